@@ -1,0 +1,84 @@
+#include "base/quantity.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <initializer_list>
+#include <string>
+
+namespace spindrift {
+namespace {
+
+struct Unit {
+  std::string_view name;
+  double factor;
+};
+
+struct Quantity {
+  double number = 0;
+  std::string unit;  // lower case
+};
+
+std::optional<Quantity> split(std::string_view text) {
+  Quantity quantity;
+  const char* end = text.data() + text.size();
+  auto [rest, error] = std::from_chars(text.data(), end, quantity.number);
+  if (error != std::errc{} || !std::isfinite(quantity.number) || quantity.number < 0) return {};
+  rest = std::find_if(rest, end, [](char letter) { return letter != ' '; });
+  std::transform(rest, end, std::back_inserter(quantity.unit),
+                 [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); });
+  return quantity;
+}
+
+std::optional<double> convert(const std::optional<Quantity>& quantity,
+                              std::initializer_list<Unit> units) {
+  if (!quantity) return {};
+  if (quantity->number == 0 && quantity->unit.empty()) return 0;
+  for (const Unit& unit : units) {
+    if (unit.name == quantity->unit) return quantity->number * unit.factor;
+  }
+  return {};
+}
+
+}  // namespace
+
+std::optional<std::uint64_t> parse_count(std::string_view text) {
+  std::uint64_t count = 0;
+  const char* end = text.data() + text.size();
+  const auto [rest, error] = std::from_chars(text.data(), end, count);
+  if (error != std::errc{} || rest != end) return {};
+  return count;
+}
+
+std::optional<Duration> parse_duration(std::string_view text) {
+  constexpr double longest = 1e18;  // leaves room to add it to an instant
+  // The micro sign and the Greek mu look alike.
+  const auto nanoseconds = convert(
+      split(text),
+      {{"ns", 1}, {"us", 1e3}, {"\u00b5s", 1e3}, {"\u03bcs", 1e3}, {"ms", 1e6}, {"s", 1e9}});
+  if (!nanoseconds || *nanoseconds > longest) return {};
+  return Duration{std::llround(*nanoseconds)};
+}
+
+std::optional<BitRate> parse_rate(std::string_view text) {
+  auto quantity = split(text);
+  if (!quantity || text.ends_with("B/s") || text.ends_with("Bps")) return {};  // bytes, not bits
+  for (const std::string_view suffix : {"bit/s", "b/s", "bps", "bit"}) {
+    if (quantity->unit.ends_with(suffix)) {
+      quantity->unit.resize(quantity->unit.size() - suffix.size());
+      break;
+    }
+  }
+  const auto rate = convert(quantity, {{"k", 1e3}, {"m", 1e6}, {"g", 1e9}, {"t", 1e12}});
+  if (!rate || *rate == 0) return {};
+  return BitRate{*rate};
+}
+
+std::optional<double> parse_percentage(std::string_view text) {
+  const auto fraction = convert(split(text), {{"%", 0.01}});
+  if (!fraction || *fraction > 1) return {};
+  return fraction;
+}
+
+}  // namespace spindrift

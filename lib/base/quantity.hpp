@@ -1,0 +1,21 @@
+// Quantities as people type them. Units may be in either case and may follow a space.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "base/units.hpp"
+
+namespace spindrift {
+
+/// "42"
+std::optional<std::uint64_t> parse_count(std::string_view text);
+/// "20us", "1.5 ms", "2s", "0". Any other number needs its unit.
+std::optional<Duration> parse_duration(std::string_view text);
+/// "10G", "500 Mbit/s", "25Gbps"
+std::optional<BitRate> parse_rate(std::string_view text);
+/// "1%" gives 0.01. A bare number other than 0 could mean either, and is refused.
+std::optional<double> parse_percentage(std::string_view text);
+
+}  // namespace spindrift

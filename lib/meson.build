@@ -1,0 +1,37 @@
+# In order of dependency: each library may include only those that it lists, and theirs.
+layers = [
+  ['base', ['quantity', 'timer'], [], []],
+  ['os', ['descriptor', 'mapping', 'poller', 'socket'], ['base'], []],
+  ['wire', ['address', 'channel_header', 'frame', 'greeting', 'icrc', 'opcode', 'segment'],
+   ['base'], [isal]],
+  ['congestion', ['controller', 'nscc', 'turns'], ['base'], []],
+  ['spray', ['channel', 'connection', 'endpoint', 'negotiation', 'paths', 'reassembly',
+             'scoreboard'], ['congestion', 'wire'], []],
+  ['transport', ['attributes', 'rc_queue_pair', 'requester', 'responder', 'work_request'],
+   ['congestion', 'wire'], [verbs_headers]],
+  ['memory', ['client_memory', 'process_space', 'regions'], ['os', 'transport'], []],
+  ['queue', ['client_queues', 'connection'], ['os'], [verbs_headers]],
+  ['engine', ['completion_queue', 'device', 'engine', 'lane', 'queue_pair', 'session',
+              'work_queues'], ['memory', 'queue', 'spray'], []],
+  ['fabric', ['fabric', 'pcap_writer'], ['os', 'wire'], []],
+  ['control', ['client', 'event_stream', 'run_directory', 'server', 'statistics', 'sysfs_tree'],
+   ['engine', 'fabric'], [fmt, json]],
+  ['sim', ['application', 'heap_pool', 'memory', 'world'], ['engine', 'fabric'], []],
+]
+
+lib = {}
+lib_includes = include_directories('.')
+foreach layer : layers
+  name = layer[0]
+  sources = []
+  foreach stem : layer[1]
+    sources += name / stem + '.cpp'
+  endforeach
+  needs = layer[3]
+  foreach lower : layer[2]
+    needs += lib[lower]
+  endforeach
+  archive = static_library(name, sources, include_directories: lib_includes, dependencies: needs)
+  lib += {name: declare_dependency(link_with: archive, include_directories: lib_includes,
+                                   dependencies: needs)}
+endforeach

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <sys/epoll.h>
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "base/pinned.hpp"
+#include "base/units.hpp"
+#include "os/descriptor.hpp"
+
+namespace spindrift::os {
+
+/// Waits for descriptors to become readable.
+class Poller : Pinned {
+ public:
+  enum class Trigger : std::uint32_t { level = EPOLLIN, edge = EPOLLIN | EPOLLET };
+
+  /// Watches while it lives. Closing is not enough when another process holds the same file.
+  class Watch : Pinned {
+   public:
+    Watch(Poller& poller, Descriptor descriptor, std::uint64_t tag,
+          Trigger trigger = Trigger::level);
+    ~Watch();
+
+    const Descriptor& descriptor() const { return descriptor_; }
+
+   private:
+    Poller& poller_;
+    Descriptor descriptor_;
+  };
+
+  Poller();
+
+  /// Each event's `data.u64` is the tag of its watch. With no timeout it waits for ever.
+  std::span<const epoll_event> wait(std::optional<Duration> timeout);
+
+ private:
+  Descriptor epoll_;
+  std::array<epoll_event, 32> events_{};
+  bool has_precise_wait_ = true;
+};
+
+/// Whether the descriptor becomes readable within the time.
+bool wait_readable(const Descriptor& descriptor, Duration timeout);
+
+}  // namespace spindrift::os

@@ -1,0 +1,96 @@
+#include "os/socket.hpp"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <cstring>
+
+#include "os/error.hpp"
+
+namespace spindrift::os {
+namespace {
+
+constexpr int socket_type = SOCK_SEQPACKET | SOCK_CLOEXEC;
+
+struct alignas(cmsghdr) Ancillary {
+  std::array<char, CMSG_SPACE(sizeof(int) * most_descriptors)> bytes{};
+};
+
+Descriptor open_in(const std::string& directory, const std::string& name, int type,
+                   int (*attach)(int, const sockaddr*, socklen_t)) {
+  const std::string what = directory + "/" + name;
+  const Descriptor parent{
+      check(::open(directory.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC), what.c_str())};
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  (path_of(parent.get()) + "/" + name).copy(address.sun_path, sizeof address.sun_path - 1);
+  Descriptor socket{check(::socket(AF_UNIX, type, 0), "socket")};
+  check(retrying([&] {
+          return attach(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address);
+        }),
+        what.c_str());
+  return socket;
+}
+
+}  // namespace
+
+Descriptor listen_in(const std::string& directory, const std::string& name) {
+  Descriptor socket = open_in(directory, name, socket_type | SOCK_NONBLOCK, ::bind);
+  check(::listen(socket.get(), SOMAXCONN), "listen");
+  return socket;
+}
+
+Descriptor connect_in(const std::string& directory, const std::string& name) {
+  return open_in(directory, name, socket_type, ::connect);
+}
+
+std::array<Descriptor, 2> socket_pair() {
+  std::array<int, 2> ends{};
+  check(::socketpair(AF_UNIX, socket_type, 0, ends.data()), "socketpair");
+  return {Descriptor{ends[0]}, Descriptor{ends[1]}};
+}
+
+void send_message(const Descriptor& socket, std::span<const std::byte> message,
+                  std::span<const int> descriptors) {
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): sendmsg only reads it
+  iovec data{const_cast<std::byte*>(message.data()), message.size()};
+  Ancillary ancillary;
+  msghdr header{};
+  header.msg_iov = &data;
+  header.msg_iovlen = 1;
+  if (!descriptors.empty()) {
+    header.msg_control = ancillary.bytes.data();
+    header.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
+    cmsghdr* rights = CMSG_FIRSTHDR(&header);
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    rights->cmsg_len = CMSG_LEN(descriptors.size_bytes());
+    std::memcpy(CMSG_DATA(rights), descriptors.data(), descriptors.size_bytes());
+  }
+  check(retrying([&] { return ::sendmsg(socket.get(), &header, MSG_NOSIGNAL); }), "sendmsg");
+}
+
+Received receive_message(const Descriptor& socket, std::span<std::byte> into) {
+  iovec data{into.data(), into.size()};
+  Ancillary ancillary;
+  msghdr header{};
+  header.msg_iov = &data;
+  header.msg_iovlen = 1;
+  header.msg_control = ancillary.bytes.data();
+  header.msg_controllen = ancillary.bytes.size();
+  Received received;
+  received.descriptors.reserve(most_descriptors);
+  received.size = static_cast<std::size_t>(check(
+      retrying([&] { return ::recvmsg(socket.get(), &header, MSG_CMSG_CLOEXEC); }), "recvmsg"));
+  const cmsghdr* rights = CMSG_FIRSTHDR(&header);
+  if (rights != nullptr && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
+    for (std::size_t at = 0; CMSG_LEN(at) < rights->cmsg_len; at += sizeof(int)) {
+      int number = -1;
+      std::memcpy(&number, CMSG_DATA(rights) + at, sizeof number);
+      received.descriptors.emplace_back(number);
+    }
+  }
+  return received;
+}
+
+}  // namespace spindrift::os

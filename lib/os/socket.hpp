@@ -1,0 +1,32 @@
+// Unix sockets that keep message boundaries and carry descriptors.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "os/descriptor.hpp"
+
+namespace spindrift::os {
+
+/// The directory's path may be longer than a socket address allows. The listener does not block.
+Descriptor listen_in(const std::string& directory, const std::string& name);
+Descriptor connect_in(const std::string& directory, const std::string& name);
+std::array<Descriptor, 2> socket_pair();
+
+inline constexpr std::size_t most_descriptors = 4;
+
+void send_message(const Descriptor& socket, std::span<const std::byte> message,
+                  std::span<const int> descriptors = {});
+
+struct Received {
+  std::size_t size = 0;  // 0 once the peer has closed
+  std::vector<Descriptor> descriptors;
+};
+
+/// Drops whatever does not fit.
+Received receive_message(const Descriptor& socket, std::span<std::byte> into);
+
+}  // namespace spindrift::os

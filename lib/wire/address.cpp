@@ -1,0 +1,38 @@
+#include "wire/address.hpp"
+
+#include <arpa/inet.h>
+
+#include <cstring>
+
+#include "wire/bytes.hpp"
+
+namespace spindrift::wire {
+namespace {
+
+constexpr std::array<std::uint8_t, 12> v4_prefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+
+}  // namespace
+
+IpAddress IpAddress::v4(std::uint32_t host_order) {
+  IpAddress address;
+  Writer out{address.bytes.data()};
+  out.bytes(v4_prefix);
+  out.u32(host_order);
+  return address;
+}
+
+bool IpAddress::is_v4() const {
+  return std::memcmp(bytes.data(), v4_prefix.data(), v4_prefix.size()) == 0;
+}
+
+std::string IpAddress::to_string() const {
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  return inet_ntop(is_v4() ? AF_INET : AF_INET6, on_wire().data(), text.data(), text.size());
+}
+
+MacAddress emulated_mac(const IpAddress& address) {
+  const auto& bytes = address.bytes;
+  return {0x02, 0x00, bytes[12], bytes[13], bytes[14], bytes[15]};
+}
+
+}  // namespace spindrift::wire

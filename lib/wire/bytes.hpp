@@ -1,0 +1,66 @@
+// Big-endian fields at any alignment. Callers check the length first.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace spindrift::wire {
+
+using ByteView = std::span<const std::uint8_t>;
+
+class Reader {
+ public:
+  explicit Reader(const std::uint8_t* start) : at_(start) {}
+
+  std::uint8_t u8() { return *at_++; }
+  std::uint16_t u16() { return static_cast<std::uint16_t>(field<2>()); }
+  std::uint32_t u24() { return static_cast<std::uint32_t>(field<3>()); }
+  std::uint32_t u32() { return static_cast<std::uint32_t>(field<4>()); }
+  std::uint64_t u64() { return field<8>(); }
+  void skip(std::size_t count) { at_ += count; }
+  void bytes(std::span<std::uint8_t> into) {
+    std::copy_n(at_, into.size(), into.begin());
+    at_ += into.size();
+  }
+
+ private:
+  template <int Width>
+  std::uint64_t field() {
+    std::uint64_t value = 0;
+#pragma GCC unroll 8
+    for (int i = 0; i < Width; ++i) value = value << 8 | at_[i];
+    at_ += Width;
+    return value;
+  }
+
+  const std::uint8_t* at_;
+};
+
+class Writer {
+ public:
+  explicit Writer(std::uint8_t* start) : at_(start) {}
+
+  void u8(std::uint64_t value) { field<1>(value); }
+  void u16(std::uint64_t value) { field<2>(value); }
+  void u24(std::uint64_t value) { field<3>(value); }
+  void u32(std::uint64_t value) { field<4>(value); }
+  void u64(std::uint64_t value) { field<8>(value); }
+  void bytes(ByteView from) { at_ = std::copy(from.begin(), from.end(), at_); }
+
+ private:
+  template <int Width>
+  void field(std::uint64_t value) {
+    std::uint8_t* start = at_;
+#pragma GCC unroll 8
+    for (int i = 0; i < Width; ++i) {
+      start[i] = static_cast<std::uint8_t>(value >> (8 * (Width - 1 - i)));
+    }
+    at_ = start + Width;
+  }
+
+  std::uint8_t* at_;
+};
+
+}  // namespace spindrift::wire

@@ -1,0 +1,93 @@
+#include "wire/channel_header.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace spindrift::wire {
+namespace {
+
+constexpr std::uint8_t resent_flag = 0x01;
+constexpr std::uint8_t answers_probe_flag = 0x02;
+constexpr Duration ack_delay_unit = 64ns;
+constexpr Duration::rep most_ack_delay_units = 0xffffff;
+constexpr std::size_t sack_counts_size = 4;
+
+}  // namespace
+
+std::optional<ChannelPacket> parse_channel_packet(ByteView body) {
+  if (body.size() < bth_size + channel_header_size) return {};
+  ChannelPacket packet{read_bth(body.data()), {}, body.subspan(bth_size + channel_header_size)};
+  ChannelHeader& header = packet.header;
+  Reader in{body.data() + bth_size};
+  header.channel = ChannelId{in.u16()};
+  header.order = in.u16();
+  header.epoch = Epoch{in.u32()};
+  header.sequence = ChannelSerial{in.u32()};
+  header.cumulative = ChannelSerial{in.u32()};
+  const std::uint8_t flags = in.u8();
+  header.resent = (flags & resent_flag) != 0;
+  header.answers_probe = (flags & answers_probe_flag) != 0;
+  header.source = Qpn{in.u24()};
+  header.needless = in.u8();
+  header.ack_delay = in.u24() * ack_delay_unit;
+  return packet;
+}
+
+void write_channel_header(const ChannelHeader& header, std::uint8_t* body) {
+  Writer out{body + bth_size};
+  out.u16(static_cast<std::uint16_t>(header.channel));
+  out.u16(header.order);
+  out.u32(static_cast<std::uint32_t>(header.epoch));
+  out.u32(header.sequence.value());
+  out.u32(header.cumulative.value());
+  out.u8((header.resent ? resent_flag : 0U) | (header.answers_probe ? answers_probe_flag : 0U));
+  out.u24(static_cast<std::uint32_t>(header.source));
+  out.u8(header.needless);
+  out.u24(static_cast<std::uint64_t>(
+      std::min(header.ack_delay / ack_delay_unit, most_ack_delay_units)));
+}
+
+void prepend_channel_headers(Packet& packet, const Bth& bth, const ChannelHeader& header) {
+  std::uint8_t* body = packet.prepend(bth_size + channel_header_size);
+  write_bth(bth, body);
+  write_channel_header(header, body);
+}
+
+void make_room_for_channel_header(Packet& packet) {
+  std::uint8_t* body = packet.prepend(channel_header_size);
+  std::memcpy(body, body + channel_header_size, bth_size);
+  body[0] |= channel_opcode::rc;
+}
+
+std::optional<Segment> unwrap_rc(const ChannelPacket& packet) {
+  if (!carries_rc(packet.bth.opcode)) return {};
+  Bth bth = packet.bth;
+  bth.opcode -= channel_opcode::rc;
+  return parse_segment(bth, packet.rest);
+}
+
+std::optional<SackView> SackView::parse(ByteView rest) {
+  if (rest.size() < sack_counts_size) return {};
+  Reader in{rest.data()};
+  const std::size_t marks = in.u16();
+  const std::size_t words = in.u16();
+  if (marks > most_marks || words > sequence_span / 64 ||
+      rest.size() < sack_counts_size + 4 * marks + 8 * words) {
+    return {};
+  }
+  SackView view;
+  view.marks_ = rest.subspan(sack_counts_size, 4 * marks);
+  view.words_ = rest.subspan(sack_counts_size + 4 * marks, 8 * words);
+  return view;
+}
+
+void append_sack(Packet& packet, std::span<const ChannelSerial> marks,
+                 std::span<const std::uint64_t> words) {
+  Writer out{packet.append(sack_counts_size + 4 * marks.size() + 8 * words.size()).data()};
+  out.u16(marks.size());
+  out.u16(words.size());
+  for (const ChannelSerial mark : marks) out.u32(mark.value());
+  for (const std::uint64_t word : words) out.u64(word);
+}
+
+}  // namespace spindrift::wire

@@ -1,0 +1,91 @@
+// The spray channel's packets, as doc/protocol.md specifies them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "base/sequence.hpp"
+#include "base/units.hpp"
+#include "wire/segment.hpp"
+
+namespace spindrift::wire {
+
+using ChannelSerial = Serial<32>;
+enum class ChannelId : std::uint16_t {};
+enum class Epoch : std::uint32_t {};
+
+namespace channel_opcode {
+/// Plus an RC opcode, which is below 0x20.
+inline constexpr std::uint8_t rc = 0xc0;
+inline constexpr std::uint8_t tombstone = 0xfc;
+inline constexpr std::uint8_t probe = 0xfd;
+inline constexpr std::uint8_t sack = 0xfe;
+inline constexpr std::uint8_t reset = 0xff;
+}  // namespace channel_opcode
+
+constexpr bool is_channel_opcode(std::uint8_t opcode) { return opcode >= channel_opcode::rc; }
+constexpr bool carries_rc(std::uint8_t opcode) { return (opcode & 0xe0) == channel_opcode::rc; }
+
+inline constexpr std::size_t channel_header_size = 24;
+/// No sequence number is used this far beyond the cumulative acknowledgement.
+inline constexpr std::size_t sequence_span = 4096;
+inline constexpr std::size_t most_marks = 64;
+
+struct ChannelHeader {
+  ChannelId channel{};      // the receiver's name for the channel
+  std::uint16_t order = 0;  // deliver after the packet this many places back; 0 for at once
+  Epoch epoch{};
+  ChannelSerial sequence{};    // in a probe and in its answer, the probe's number
+  ChannelSerial cumulative{};  // everything before this has arrived
+  bool resent = false;
+  bool answers_probe = false;
+  Qpn source{};
+  Duration ack_delay{};       // since the latest arrival
+  std::uint8_t needless = 0;  // resent packets that had already arrived, modulo 256
+};
+
+struct ChannelPacket {
+  Bth bth;
+  ChannelHeader header;
+  ByteView rest;
+};
+
+/// `body` runs from the BTH through the pad.
+std::optional<ChannelPacket> parse_channel_packet(ByteView body);
+
+/// Puts a BTH and the channel header in front of what `packet` holds.
+void prepend_channel_headers(Packet& packet, const Bth& bth, const ChannelHeader& header);
+
+/// Turns a standard RC packet, from its BTH on, into a channel's, leaving the header to be written.
+void make_room_for_channel_header(Packet& packet);
+/// `body` starts at the BTH.
+void write_channel_header(const ChannelHeader& header, std::uint8_t* body);
+
+/// The RC packet inside a channel's packet.
+std::optional<Segment> unwrap_rc(const ChannelPacket& packet);
+
+/// What follows the channel header in a SACK.
+class SackView {
+ public:
+  SackView() = default;
+  static std::optional<SackView> parse(ByteView rest);
+
+  std::size_t mark_count() const { return marks_.size() / 4; }
+  ChannelSerial mark(std::size_t index) const {
+    return ChannelSerial{Reader{&marks_[4 * index]}.u32()};
+  }
+  /// Bit b of word w, counting from the least significant, is packet `cumulative + 64 w + b`.
+  std::size_t word_count() const { return words_.size() / 8; }
+  std::uint64_t word(std::size_t index) const { return Reader{&words_[8 * index]}.u64(); }
+
+ private:
+  ByteView marks_;
+  ByteView words_;
+};
+
+void append_sack(Packet& packet, std::span<const ChannelSerial> marks,
+                 std::span<const std::uint64_t> words);
+
+}  // namespace spindrift::wire

@@ -1,0 +1,36 @@
+// The vendor-class MAD with which two engines set up a channel. See doc/protocol.md.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "wire/channel_header.hpp"
+#include "wire/segment.hpp"
+
+namespace spindrift::wire {
+
+inline constexpr Qpn management_qp{1};
+inline constexpr std::uint8_t channel_version = 1;
+
+struct Greeting {
+  enum class Kind : std::uint8_t { hello = 1, welcome = 2 };
+
+  Kind kind = Kind::hello;
+  std::uint8_t oldest_version = channel_version;
+  std::uint8_t newest_version = channel_version;
+  std::uint8_t traffic_class = 0;
+  std::uint16_t frame_limit = 0;  // the largest IP packet that the sender takes
+  ChannelId channel{};
+  std::uint32_t nonce = 0;
+  std::uint32_t echoed_nonce = 0;  // in a welcome, the hello's
+  std::uint8_t core_bits = 0;      // this many low bits of a QPN name its core
+  std::uint8_t source_core = 0;
+  std::uint8_t destination_core = 0;
+};
+
+/// Fills an empty packet, from the BTH on.
+void write_greeting(Packet& packet, const Greeting& greeting);
+/// Gives nothing for any other packet.
+std::optional<Greeting> parse_greeting(const Segment& segment);
+
+}  // namespace spindrift::wire

@@ -1,0 +1,85 @@
+// Packet buffers, independent of where they come from: DPDK mbufs in the engine, the heap in the
+// simulator. A packet is built from its payload outwards, and is read-only once it is shared.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <utility>
+
+#include "base/pinned.hpp"
+#include "wire/bytes.hpp"
+
+namespace spindrift::wire {
+
+/// A new buffer has this much room before its data, for all headers, and this much from there on.
+inline constexpr std::size_t buffer_headroom = 192;
+inline constexpr std::size_t buffer_room = 4288;
+
+class PacketPool;
+
+struct Buffer {
+  std::uint8_t* data = nullptr;
+  std::uint32_t size = 0;
+  std::uint32_t references = 0;  // not atomic: a buffer stays on one core
+  PacketPool* pool = nullptr;
+};
+
+/// A counted reference to a buffer, or to none.
+class Packet {
+ public:
+  Packet() = default;
+  explicit Packet(Buffer& buffer) : buffer_(&buffer) { ++buffer.references; }
+  Packet(const Packet& other) : buffer_(other.buffer_) {
+    if (buffer_ != nullptr) ++buffer_->references;
+  }
+  Packet(Packet&& other) noexcept : buffer_(std::exchange(other.buffer_, nullptr)) {}
+  Packet& operator=(Packet other) noexcept {
+    std::swap(buffer_, other.buffer_);
+    return *this;
+  }
+  ~Packet();
+
+  explicit operator bool() const { return buffer_ != nullptr; }
+  Buffer& buffer() const { return *buffer_; }
+  std::size_t size() const { return buffer_->size; }
+  ByteView bytes() const { return {buffer_->data, buffer_->size}; }
+  std::uint8_t* data() { return buffer_->data; }
+
+  std::uint8_t* prepend(std::size_t count) {
+    buffer_->size += static_cast<std::uint32_t>(count);
+    return buffer_->data -= count;
+  }
+
+  std::span<std::uint8_t> append(std::size_t count) {
+    const std::span<std::uint8_t> added{buffer_->data + buffer_->size, count};
+    buffer_->size += static_cast<std::uint32_t>(count);
+    return added;
+  }
+
+ private:
+  Buffer* buffer_ = nullptr;
+};
+
+class PacketPool : public Interface {
+ public:
+  /// A packet of no bytes, or no packet when the pool has run out.
+  virtual Packet allocate() = 0;
+
+  Packet copy_of(ByteView bytes) {
+    Packet copy = allocate();
+    if (copy) Writer{copy.append(bytes.size()).data()}.bytes(bytes);
+    return copy;
+  }
+
+ private:
+  friend class Packet;
+
+  virtual void recycle(Buffer& buffer) = 0;
+};
+
+inline Packet::~Packet() {
+  if (buffer_ != nullptr && --buffer_->references == 0) buffer_->pool->recycle(*buffer_);
+}
+
+}  // namespace spindrift::wire

@@ -1,0 +1,97 @@
+#include "wire/segment.hpp"
+
+#include <algorithm>
+
+namespace spindrift::wire {
+
+Bth read_bth(const std::uint8_t* from) {
+  Reader in{from};
+  Bth bth;
+  bth.opcode = in.u8();
+  const std::uint8_t flags = in.u8();
+  bth.solicited = (flags & 0x80) != 0;
+  bth.migrated = (flags & 0x40) != 0;
+  bth.pad = flags >> 4 & 3;
+  bth.version = flags & 0x0f;
+  bth.pkey = in.u16();
+  in.skip(1);
+  bth.destination = Qpn{in.u24()};
+  bth.ack_request = (in.u8() & 0x80) != 0;
+  bth.psn = Psn{in.u24()};
+  return bth;
+}
+
+void write_bth(const Bth& bth, std::uint8_t* to) {
+  Writer out{to};
+  out.u8(bth.opcode);
+  out.u8((bth.solicited ? 0x80U : 0) | (bth.migrated ? 0x40U : 0) | unsigned{bth.pad} << 4 |
+         bth.version);
+  out.u16(bth.pkey);
+  out.u32(static_cast<std::uint32_t>(bth.destination));
+  out.u32((bth.ack_request ? 1U << 31 : 0) | bth.psn.value());
+}
+
+std::optional<Segment> parse_segment(const Bth& bth, ByteView rest) {
+  const OpcodeInfo& info = describe(bth.opcode);
+  const std::size_t framing = info.extended_size + std::size_t{bth.pad};
+  if (info.operation == Operation::unknown || rest.size() < framing || rest.size() % 4 != 0 ||
+      (!info.has_payload && rest.size() != info.extended_size)) {
+    return {};
+  }
+  Segment segment;
+  segment.bth = bth;
+  segment.payload = rest.subspan(info.extended_size, rest.size() - framing);
+  Reader in{rest.data()};
+  if (info.has_deth) {
+    segment.qkey = in.u32();
+    in.skip(1);
+    segment.source = Qpn{in.u24()};
+  }
+  if (info.has_reth || info.has_atomic_eth) {
+    segment.address = in.u64();
+    segment.rkey = in.u32();
+  }
+  if (info.has_reth) segment.length = in.u32();
+  if (info.has_atomic_eth) {
+    segment.swap_or_add = in.u64();
+    segment.compare = in.u64();
+  }
+  if (info.has_aeth) {
+    segment.syndrome.bits = in.u8();
+    segment.msn = Msn{in.u24()};
+  }
+  if (info.has_atomic_result) segment.atomic_result = in.u64();
+  if (info.has_immediate || info.has_invalidate) segment.immediate = in.u32();
+  return segment;
+}
+
+void wrap_payload(Packet& packet, const Headers& headers) {
+  Bth bth = headers.bth;
+  bth.pad = static_cast<std::uint8_t>(-packet.size() & 3);
+  std::ranges::fill(packet.append(bth.pad), 0);
+
+  const OpcodeInfo& info = describe(bth.opcode);
+  Writer out{packet.prepend(info.extended_size)};
+  if (info.has_deth) {
+    out.u32(headers.qkey);
+    out.u32(static_cast<std::uint32_t>(headers.source));
+  }
+  if (info.has_reth || info.has_atomic_eth) {
+    out.u64(headers.address);
+    out.u32(headers.rkey);
+  }
+  if (info.has_reth) out.u32(headers.length);
+  if (info.has_atomic_eth) {
+    out.u64(headers.swap_or_add);
+    out.u64(headers.compare);
+  }
+  if (info.has_aeth) {
+    out.u8(headers.syndrome.bits);
+    out.u24(headers.msn.value());
+  }
+  if (info.has_atomic_result) out.u64(headers.atomic_result);
+  if (info.has_immediate || info.has_invalidate) out.u32(headers.immediate);
+  write_bth(bth, packet.prepend(bth_size));
+}
+
+}  // namespace spindrift::wire

@@ -1,0 +1,33 @@
+project('spindrift', 'cpp',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>= 1.0',
+  default_options: ['cpp_std=c++20', 'buildtype=debugoptimized', 'warning_level=3'],
+)
+
+cpp = meson.get_compiler('cpp')
+add_project_arguments(
+  cpp.get_supported_arguments('-Wshadow', '-Wconversion', '-Wno-sign-conversion',
+                              '-Wnon-virtual-dtor', '-Woverloaded-virtual', '-Wimplicit-fallthrough'),
+  '-fvisibility=hidden',
+  language: 'cpp',
+)
+
+# The provider and the shim go here. The program finds them relative to itself.
+private_libdir = get_option('libdir') / 'spindrift'
+
+verbs = dependency('libibverbs', include_type: 'system')
+# The engine uses the public header's constants and structures, and none of the library.
+verbs_headers = verbs.partial_dependency(compile_args: true, includes: true)
+isal = dependency('libisal')
+fmt = dependency('fmt')
+json = dependency('nlohmann_json')
+cli11 = dependency('CLI11')
+threads = dependency('threads')
+
+subdir('lib')
+subdir('drivers')
+subdir('apps/spindrift')
+if get_option('tests')
+  subdir('tests')
+endif
