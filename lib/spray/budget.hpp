@@ -1,0 +1,42 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include "base/pinned.hpp"
+
+namespace spindrift::spray {
+
+/// A number of packet buffers that all of a core's channels may hold between them.
+struct Budget {
+  std::size_t limit = 0;
+  std::size_t limit_per_channel = 0;
+  std::size_t used = 0;
+};
+
+/// One channel's part of a budget.
+class Share : Pinned {
+ public:
+  explicit Share(Budget& budget) : budget_(budget) {}
+  ~Share() { budget_.used -= held_; }
+
+  std::size_t held() const { return held_; }
+  std::size_t room() const {
+    return std::min(budget_.limit - std::min(budget_.used, budget_.limit),
+                    budget_.limit_per_channel - std::min(held_, budget_.limit_per_channel));
+  }
+  void take() {
+    ++held_;
+    ++budget_.used;
+  }
+  void give_back() {
+    --held_;
+    --budget_.used;
+  }
+
+ private:
+  Budget& budget_;
+  std::size_t held_ = 0;
+};
+
+}  // namespace spindrift::spray

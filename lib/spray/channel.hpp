@@ -1,0 +1,99 @@
+// A channel to one peer. While it is open it carries its flows' packets without loss or
+// duplication, each flow in order, over many paths.
+//
+// A flow's packet is promised room in produce(), and is handed over later, once its payload has
+// been copied in, with send() or abandon().
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "spray/connection.hpp"
+#include "spray/context.hpp"
+#include "spray/flow.hpp"
+#include "spray/negotiation.hpp"
+
+namespace spindrift::spray {
+
+struct ChannelKey {
+  wire::IpAddress peer;
+  std::uint8_t traffic_class = 0;  // without the ECN bits
+
+  bool operator==(const ChannelKey&) const = default;
+  std::strong_ordering operator<=>(const ChannelKey&) const = default;
+};
+
+struct ChannelStatus {
+  ChannelKey key;
+  bool open = false;
+  Bytes window = 0;
+  Duration round_trip{};
+  std::size_t paths_used = 0;
+  std::size_t paths_retired = 0;
+};
+
+class Channel final : public congestion::Source,
+                      public ListHook<Channel>,
+                      private Timer,
+                      private Reassembly::Sink {
+ public:
+  Channel(Context& context, const ChannelKey& key, wire::ChannelId id, Instant now);
+
+  const ChannelKey& key() const { return key_; }
+  wire::ChannelId id() const { return id_; }
+  ChannelStatus status() const;
+  /// Whether it is open and has room for packets of this RoCE MTU.
+  bool can_carry(std::size_t mtu) const;
+
+  // For flows.
+  void attach(Flow& flow);
+  /// What the flow has sent still goes, unless withdrawn first.
+  void detach(Flow& flow);
+  void offer(Flow& flow);
+  void send(Flow& flow, wire::Qpn source, wire::Packet packet, Bytes charge, Instant now);
+  void abandon(Bytes charge);
+  /// Turns what the flow has sent into tombstones.
+  void withdraw(const Flow& flow);
+  /// Forgets what has arrived early for a queue pair.
+  void void_for(wire::Qpn destination);
+  bool is_carrying(const Flow& flow, wire::Psn psn) const;
+  /// Whether the peer has answered after `when`, or has had nothing to answer.
+  bool was_live_after(Instant when) const;
+
+  // For the port.
+  congestion::Demand demand() override;
+  void produce(congestion::Allowance& allowance, Instant now) override;
+
+  // For the endpoint.
+  void on_greeting(const wire::Greeting& greeting);
+  /// Returns false for a packet of an epoch that is not this channel's.
+  bool on_packet(const wire::ChannelPacket& packet, const wire::Frame& frame,
+                 const wire::Packet& buffer, Instant now);
+  void on_reset(const wire::ChannelHeader& header);
+  void begin_sending(Instant now);
+  void end_burst(Instant now);
+  bool is_expired(Instant now) const { return now >= expiry(); }
+
+ private:
+  void on_timer(Instant now) override;
+  void deliver(wire::ByteView body, const wire::Packet& frame) override;
+  void touch() { context_.touched.push_back(*this); }
+  void replace_connection();
+  void send_greeting(const wire::Greeting& greeting);
+  bool has_sent_lately(const Flow& flow) const;
+  Instant expiry() const;
+
+  Context& context_;
+  ChannelKey key_;
+  wire::ChannelId id_;
+  wire::FrameTemplate route_;
+  Negotiation negotiation_;
+  std::unique_ptr<Connection> connection_;  // while it is open
+
+  IntrusiveList<Flow, Flow> flows_;
+  congestion::Turns turns_;
+  congestion::Allowance promised_;
+  Instant last_used_;
+};
+
+}  // namespace spindrift::spray

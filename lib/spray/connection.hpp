@@ -1,0 +1,65 @@
+// One epoch of a channel: both halves, and the frames that they send. A restart discards it whole.
+#pragma once
+
+#include <memory>
+
+#include "spray/context.hpp"
+#include "spray/flow.hpp"
+#include "spray/reassembly.hpp"
+#include "spray/scoreboard.hpp"
+#include "spray/watchdog.hpp"
+
+namespace spindrift::spray {
+
+class Connection : Pinned {
+ public:
+  Connection(Context& context, const wire::FrameTemplate& route, wire::ChannelId peer_channel,
+             wire::Epoch epoch, Reassembly::Sink& sink);
+
+  /// What the window, the pacer and the budget allow, less what flows have already been promised.
+  congestion::Allowance allowance(congestion::Allowance promised) const;
+  void on_spent(Bytes bytes, Instant now);
+
+  /// `packet` is a standard RC packet from its BTH on.
+  void send(Flow& flow, wire::Qpn source, wire::Packet packet, Bytes charge, Instant now);
+  /// What the oldest loss needs in order to be resent.
+  congestion::Demand resend_demand();
+  void resend(congestion::Allowance& allowance, Instant now);
+
+  void on_packet(const wire::ChannelPacket& packet, const wire::Frame& frame,
+                 const wire::Packet& buffer, Instant now);
+  /// Acts on the burst's feedback and on the time, before anything is pulled.
+  void begin_sending(Instant now);
+  /// Sends the SACK and the probes that are due.
+  void end_burst(Instant now);
+  Instant deadline() const;
+
+  Scoreboard& scoreboard() { return scoreboard_; }
+  Reassembly& reassembly() { return reassembly_; }
+  const Watchdog& watchdog() const { return watchdog_; }
+  const Paths& paths() const { return paths_; }
+  const congestion::Controller& controller() const { return *controller_; }
+
+ private:
+  wire::ChannelHeader header(Instant now);
+  wire::ChannelHeader header_for(Sequence sequence, const SentPacket& packet, Instant now);
+  void send_sack(std::optional<wire::ChannelSerial> probe, Instant now);
+  void send_probe(PathIndex path, Instant now);
+  void transmit(wire::Packet& packet, PathIndex path);
+  Instant probe_deadline() const;
+
+  Context& context_;
+  const wire::FrameTemplate& route_;
+  wire::ChannelId peer_channel_;
+  wire::Epoch epoch_;
+
+  std::unique_ptr<congestion::Controller> controller_;
+  Paths paths_;
+  Scoreboard scoreboard_;
+  Reassembly reassembly_;
+  Watchdog watchdog_;
+  Instant pacer_opens_{};
+  bool pacer_closed_ = false;
+};
+
+}  // namespace spindrift::spray

@@ -1,0 +1,104 @@
+#include "spray/endpoint.hpp"
+
+namespace spindrift::spray {
+namespace {
+
+/// Anyone can send a hello, so the state that hellos create has to be bounded.
+constexpr std::size_t most_channels = 16384;
+
+}  // namespace
+
+Channel* Endpoint::channel_to(const wire::IpAddress& peer, std::uint8_t traffic_class,
+                              Instant now) {
+  const ChannelKey key{peer, static_cast<std::uint8_t>(traffic_class & ~wire::ecn_mask)};
+  if (const auto known = by_key_.find(key); known != by_key_.end()) return known->second.get();
+  if (by_key_.size() == most_channels) return nullptr;
+  while (by_id_.contains(wire::ChannelId{next_id_})) ++next_id_;
+  const wire::ChannelId id{next_id_++};
+  const auto added = by_key_.emplace(key, std::make_unique<Channel>(context_, key, id, now));
+  return by_id_[id] = added.first->second.get();
+}
+
+void Endpoint::for_channels_to(const wire::IpAddress& peer, auto&& visit) {
+  for (auto at = by_key_.lower_bound({peer, 0}); at != by_key_.end() && at->first.peer == peer;
+       ++at) {
+    visit(*at->second);
+  }
+}
+
+void Endpoint::void_for(const wire::IpAddress& peer, wire::Qpn destination) {
+  for_channels_to(peer, [&](Channel& channel) { channel.void_for(destination); });
+}
+
+void Endpoint::on_greeting(const wire::Envelope& from, const wire::Greeting& greeting,
+                           Instant now) {
+  const bool wanted = greeting.kind == wire::Greeting::Kind::hello ||
+                      by_key_.contains({from.source, greeting.traffic_class});
+  Channel* channel = wanted && Negotiation::is_compatible(greeting)
+                         ? channel_to(from.source, greeting.traffic_class, now)
+                         : nullptr;
+  if (channel != nullptr) {
+    channel->on_greeting(greeting);
+  } else {
+    ++context_.counters.invalid;
+  }
+}
+
+void Endpoint::on_packet(const wire::Frame& frame, const wire::Packet& buffer, Instant now) {
+  const auto packet = wire::parse_channel_packet(frame.body);
+  if (!packet) {
+    ++context_.counters.invalid;
+    return;
+  }
+  if (packet->bth.opcode == wire::channel_opcode::reset) {
+    // The peer no longer knows our name for the channel, so it quotes its own.
+    for_channels_to(frame.envelope.source,
+                    [&](Channel& channel) { channel.on_reset(packet->header); });
+    return;
+  }
+  const auto found = by_id_.find(packet->header.channel);
+  if (found == by_id_.end() || found->second->key().peer != frame.envelope.source ||
+      !found->second->on_packet(*packet, frame, buffer, now)) {
+    send_reset(frame.envelope, packet->header);
+  }
+}
+
+void Endpoint::send_reset(const wire::Envelope& from, const wire::ChannelHeader& unknown) {
+  wire::Packet packet = context_.resources.pool.allocate();
+  if (!packet) return;
+  wire::prepend_channel_headers(packet, {.opcode = wire::channel_opcode::reset},
+                                {.channel = unknown.channel, .epoch = unknown.epoch});
+  const wire::FrameTemplate route{context_.host.route_to(from.source, 0)};
+  route.seal(packet, from.source_port);
+  context_.host.transmit(std::move(packet));
+  ++context_.counters.resets_sent;
+}
+
+void Endpoint::begin_sending(Instant now) {
+  for (Channel* channel = context_.touched.front(); channel != nullptr;
+       channel = context_.touched.after(*channel)) {
+    channel->begin_sending(now);
+    port_.offer(*channel);
+  }
+}
+
+void Endpoint::end_burst(Instant now) {
+  while (Channel* channel = context_.touched.pop_front()) {
+    if (channel->is_expired(now)) {
+      by_id_.erase(channel->id());
+      by_key_.erase(ChannelKey{channel->key()});
+      continue;
+    }
+    channel->end_burst(now);
+    port_.offer(*channel);
+  }
+}
+
+std::vector<ChannelStatus> Endpoint::status() const {
+  std::vector<ChannelStatus> channels;
+  channels.reserve(by_key_.size());
+  for (const auto& [key, channel] : by_key_) channels.push_back(channel->status());
+  return channels;
+}
+
+}  // namespace spindrift::spray

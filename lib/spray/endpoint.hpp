@@ -1,0 +1,49 @@
+// All channels of one device.
+//
+// In each burst: hand in the packets that arrived, call begin_sending(), let the port pull, and
+// when the copies are done call end_burst().
+#pragma once
+
+#include <map>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "spray/channel.hpp"
+#include "spray/context.hpp"
+
+namespace spindrift::spray {
+
+class Endpoint : Pinned {
+ public:
+  /// Channels that want to send are offered to `port`.
+  Endpoint(const Settings& settings, Resources& resources, Host& host, congestion::Turns& port)
+      : context_{settings, resources, host}, port_(port) {}
+
+  /// Finds the channel, or makes one and starts greeting. Gives none if there are too many.
+  /// Attach a flow to it before the burst ends.
+  Channel* channel_to(const wire::IpAddress& peer, std::uint8_t traffic_class, Instant now);
+
+  /// Forgets what has arrived early from a peer for one queue pair.
+  void void_for(const wire::IpAddress& peer, wire::Qpn destination);
+
+  void on_greeting(const wire::Envelope& from, const wire::Greeting& greeting, Instant now);
+  void on_packet(const wire::Frame& frame, const wire::Packet& buffer, Instant now);
+  void begin_sending(Instant now);
+  void end_burst(Instant now);
+
+  const Counters& counters() const { return context_.counters; }
+  std::vector<ChannelStatus> status() const;
+
+ private:
+  void for_channels_to(const wire::IpAddress& peer, auto&& visit);
+  void send_reset(const wire::Envelope& from, const wire::ChannelHeader& unknown);
+
+  Context context_;
+  congestion::Turns& port_;
+  std::map<ChannelKey, std::unique_ptr<Channel>> by_key_;
+  std::unordered_map<wire::ChannelId, Channel*> by_id_;
+  std::uint16_t next_id_ = 0;
+};
+
+}  // namespace spindrift::spray

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+
+#include "base/intrusive_list.hpp"
+#include "congestion/turns.hpp"
+#include "spray/sequence.hpp"
+
+namespace spindrift::spray {
+
+/// A stream of packets whose order a channel keeps: one queue pair's requests, or its responses.
+class Flow : public congestion::Source, public ListHook<Flow> {
+ public:
+  /// The channel has opened or closed, or both. If it `was_open`, what it held is gone.
+  virtual void on_channel_change(bool was_open) = 0;
+
+ private:
+  friend class Channel;
+  friend class Connection;
+
+  std::optional<Sequence> latest_;
+};
+
+}  // namespace spindrift::spray

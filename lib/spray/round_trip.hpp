@@ -1,0 +1,38 @@
+#pragma once
+
+#include <algorithm>
+
+#include "base/units.hpp"
+
+namespace spindrift::spray {
+
+/// The round trip across all of a channel's paths, smoothed as in RFC 6298.
+class RoundTrip {
+ public:
+  void add(Duration sample) {
+    latest_ = std::max(sample, 1ns);
+    if (!measured_) {
+      smoothed_ = latest_;
+      variation_ = latest_ / 2;
+      measured_ = true;
+      return;
+    }
+    // A host that was descheduled for milliseconds says little about the next packet.
+    const Duration error = std::min(latest_, 4 * smoothed_ + 8ns) - smoothed_;
+    variation_ += (std::chrono::abs(error) - variation_) / 4;
+    smoothed_ += error / 8;
+  }
+
+  Duration latest() const { return latest_; }
+  Duration smoothed() const { return smoothed_; }
+  /// Few answers take longer than this.
+  Duration upper_bound() const { return smoothed_ + std::max(4 * variation_, smoothed_ / 2); }
+
+ private:
+  Duration latest_ = 200us;
+  Duration smoothed_ = 200us;
+  Duration variation_ = 100us;
+  bool measured_ = false;
+};
+
+}  // namespace spindrift::spray

@@ -1,0 +1,231 @@
+#include "spray/scoreboard.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace spindrift::spray {
+namespace {
+
+using State = SentPacket::State;
+
+/// Past this a packet is probably too large for the path, and RC should be allowed to give up.
+constexpr std::uint8_t hopeless_sends = 32;
+
+}  // namespace
+
+std::size_t Scoreboard::room() const {
+  // One packet is always allowed, so that silent peers cannot use up the budget of the others.
+  const std::size_t buffers =
+      std::max<std::size_t>(retained_.room(), retained_.held() == 0 ? 1 : 0);
+  return std::min(buffers, wire::sequence_span - packets_.size());
+}
+
+void Scoreboard::add(SentPacket packet) {
+  retained_.take();
+  packets_.push_back(std::move(packet));
+  ++counters_.sent;
+}
+
+void Scoreboard::on_sent(Sequence sequence, PathIndex path, Instant now) {
+  SentPacket& packet = at(sequence);
+  packet.transmission = ++last_transmission_;
+  packet.sent_at = now;
+  packet.overtaken_at = never;
+  packet.path = path;
+  packet.sends = std::min<std::uint8_t>(packet.sends + 1, hopeless_sends);
+  packet.state = State::in_flight;
+  bytes_in_flight_ += packet.charge;
+  ++packets_in_flight_;
+  flights_.push_back({sequence, packet.transmission});
+}
+
+Transmission Scoreboard::on_probe_sent(PathIndex path) {
+  return by_path_[path].probe = ++last_transmission_;
+}
+
+std::optional<Sequence> Scoreboard::next_lost() {
+  for (; !lost_.empty(); lost_.pop_front()) {
+    const Sequence sequence = lost_.front();
+    if (sequence >= cumulative_ && at(sequence).state == State::lost) return sequence;
+  }
+  return {};
+}
+
+bool Scoreboard::is_valid(Sequence cumulative, const wire::SackView& sack) const {
+  if (cumulative > next()) return false;
+  for (std::size_t index = sack.word_count(); index-- > 0;) {
+    if (const std::uint64_t word = sack.word(index); word != 0) {
+      return cumulative + 64 * index + std::bit_width(word) <= next();
+    }
+  }
+  return true;
+}
+
+Scoreboard::News Scoreboard::on_feedback(const wire::ChannelHeader& header,
+                                         const wire::SackView& sack, Instant now) {
+  // Feedback from behind the cumulative point was overtaken by newer feedback.
+  const bool stale =
+      header.cumulative.steps_from(wire::ChannelSerial{cumulative_}) >= wire::ChannelSerial::half;
+  const Sequence cumulative = header.cumulative.at_or_after(cumulative_);
+  if (!stale && !is_valid(cumulative, sack)) return News::invalid;
+  const bool answered = header.answers_probe && on_probe_answer(header.sequence);
+  if (stale) return answered ? News::progress : News::none;
+
+  note_needless(header.needless, now);
+  for (std::size_t index = 0; index < sack.mark_count(); ++index) {
+    const Sequence marked = sack.mark(index).at_or_after(cumulative_);
+    if (marked < next()) at(marked).marked = true;
+  }
+  Tally tally{.ack = {.now = now, .window_limited = 2 * bytes_in_flight_ >= controller_.window()},
+              .ack_delay = header.ack_delay};
+  for (; cumulative_ < cumulative; ++cumulative_) {
+    acknowledge(packets_.front(), tally);
+    packets_.pop_front();
+  }
+  for (std::size_t index = 0; index < sack.word_count(); ++index) {
+    for (std::uint64_t word = sack.word(index); word != 0; word &= word - 1) {
+      acknowledge(packets_[64 * index + static_cast<unsigned>(std::countr_zero(word))], tally);
+    }
+  }
+  if (!tally.any) return answered ? News::progress : News::none;
+
+  if (tally.newest != Transmission{}) round_trip_.add(tally.ack.round_trip);
+  margin_.age(now, round_trip_.smoothed());
+  if (tally.ack.bytes > 0) {
+    tally.ack.round_trip = round_trip_.latest();
+    tally.ack.in_flight = bytes_in_flight_;
+    controller_.on_acknowledgement(tally.ack);
+  }
+  return News::progress;
+}
+
+void Scoreboard::acknowledge(SentPacket& packet, Tally& tally) {
+  if (packet.state == State::acknowledged) return;
+  land(packet, State::acknowledged);
+  release_frame(packet);
+  tally.any = true;
+  tally.ack.bytes += packet.charge;
+  if (packet.marked) tally.ack.marked_bytes += packet.charge;
+  if (packet.sends > 1) return;
+
+  const Instant now = tally.ack.now;
+  const Duration elapsed = now - packet.sent_at;
+  const Duration took = tally.ack_delay < elapsed ? elapsed - tally.ack_delay : elapsed;
+  if (packet.transmission > tally.newest) {
+    tally.newest = packet.transmission;
+    tally.ack.round_trip = took;
+  }
+  if (packet.overtaken_at != never) {
+    margin_.on_late_arrival(now - packet.overtaken_at, round_trip_.smoothed());
+  }
+  note_answered(packet.path, packet.transmission);
+  paths_.on_delivered(packet.path, !packet.marked && took <= round_trip_.upper_bound());
+}
+
+bool Scoreboard::on_probe_answer(wire::ChannelSerial probe) {
+  for (PathIndex path = 0; path < path_count; ++path) {
+    Transmission& sent = by_path_[path].probe;
+    if (sent == Transmission{} || wire::ChannelSerial{sent} != probe) continue;
+    note_answered(path, std::exchange(sent, {}));
+    paths_.on_probe_answered(path);
+    return true;
+  }
+  return false;
+}
+
+void Scoreboard::note_answered(PathIndex path, Transmission transmission) {
+  by_path_[path].answered = std::max(by_path_[path].answered, transmission);
+  newest_answered_ = std::max(newest_answered_, transmission);
+}
+
+void Scoreboard::note_needless(std::uint8_t total, Instant now) {
+  const auto more = static_cast<std::uint8_t>(total - needless_reported_);
+  if (more == 0 || more >= 128) return;  // no news, or old news
+  needless_reported_ = total;
+  counters_.needless_resends += more;
+  margin_.on_needless_resend(now, round_trip_.smoothed());
+}
+
+void Scoreboard::land(SentPacket& packet, State state) {
+  if (packet.state == State::in_flight) {
+    bytes_in_flight_ -= packet.charge;
+    --packets_in_flight_;
+  }
+  packet.state = state;
+}
+
+void Scoreboard::release_frame(SentPacket& packet) {
+  if (!packet.frame) return;
+  packet.frame = {};
+  retained_.give_back();
+}
+
+SentPacket* Scoreboard::still_flying(Flight flight) {
+  if (flight.sequence < cumulative_) return nullptr;
+  SentPacket& packet = at(flight.sequence);
+  const bool same = packet.state == State::in_flight && packet.transmission == flight.transmission;
+  return same ? &packet : nullptr;
+}
+
+void Scoreboard::detect_losses(Instant now) {
+  while (!flights_.empty()) {
+    SentPacket* packet = still_flying(flights_.front());
+    if (packet != nullptr && packet->transmission > newest_answered_) break;
+    const Flight flight = flights_.pop_front();
+    if (packet == nullptr) continue;
+    packet->overtaken_at = now;
+    overtaken_.push_back(flight);
+  }
+
+  loss_deadline_ = never;
+  std::erase_if(overtaken_, [&](Flight flight) {
+    SentPacket* packet = still_flying(flight);
+    if (packet == nullptr) return true;
+    const bool on_own_path = by_path_[packet->path].answered > packet->transmission;
+    const Instant due =
+        packet->overtaken_at +
+        (on_own_path ? margin_.on_one_path() : margin_.across_paths(round_trip_.smoothed()));
+    if (now < due) {
+      loss_deadline_ = std::min(loss_deadline_, due);
+      return false;
+    }
+    land(*packet, State::lost);
+    lost_.push_back(flight.sequence);
+    if (paths_.on_lost(packet->path, now, round_trip_.smoothed())) ++counters_.paths_retired;
+    if (packet->charge > 0) controller_.on_loss(packet->charge, now);
+    return true;
+  });
+}
+
+void Scoreboard::withdraw(const Flow& flow) {
+  for (std::size_t index = 0; index < packets_.size(); ++index) {
+    SentPacket& packet = packets_[index];
+    if (packet.flow != &flow) continue;
+    if (packet.frame) ++counters_.tombstones;
+    release_frame(packet);
+    packet.flow = nullptr;
+  }
+}
+
+void Scoreboard::disown(const Flow& flow) {
+  for (std::size_t index = 0; index < packets_.size(); ++index) {
+    if (packets_[index].flow == &flow) packets_[index].flow = nullptr;
+  }
+}
+
+bool Scoreboard::is_carrying(const Flow& flow, wire::Psn psn) const {
+  // A packet that has arrived may still be waiting for an earlier one of its flow.
+  bool pending = false;
+  for (std::size_t index = 0; index < packets_.size(); ++index) {
+    const SentPacket& packet = packets_[index];
+    if (packet.flow != &flow) continue;
+    if (packet.state != State::acknowledged) {
+      if (packet.sends >= hopeless_sends) return false;
+      pending = true;
+    }
+    if (pending && packet.psn == psn) return true;
+  }
+  return false;
+}
+
+}  // namespace spindrift::spray

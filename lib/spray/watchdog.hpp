@@ -1,0 +1,54 @@
+#pragma once
+
+#include <algorithm>
+
+#include "base/units.hpp"
+
+namespace spindrift::spray {
+
+/// Times the probes that ask a silent peer what it has, and says when to give the peer up.
+class Watchdog {
+ public:
+  void on_answer(Instant now) {
+    answered_at_ = now;
+    silent_since_ = probed_at_ = never;
+    unanswered_ = 0;
+  }
+
+  /// Call after each burst, saying whether an answer is awaited.
+  void watch(bool awaiting, Instant now) {
+    if (awaiting && silent_since_ == never) silent_since_ = probed_at_ = now;
+  }
+
+  Instant probe_deadline(Duration answer_time) const {
+    if (silent_since_ == never) return never;
+    const Duration first = std::max(answer_time, shortest_wait);
+    const Duration backed_off = first * (1 << std::min(unanswered_, 12));
+    return probed_at_ + std::min(backed_off, std::max(first, longest_wait));
+  }
+
+  void on_probe(Instant now) {
+    probed_at_ = now;
+    ++unanswered_;
+  }
+
+  bool has_unanswered_probe() const { return unanswered_ > 0; }
+  /// Counts probes as well as time, because this host may itself have been stopped.
+  bool has_given_up(Instant now) const {
+    return unanswered_ >= probes_before_giving_up && now - silent_since_ >= silence_limit;
+  }
+  bool was_live_after(Instant when) const { return answered_at_ > when || silent_since_ == never; }
+
+ private:
+  static constexpr Duration shortest_wait = 10us;
+  static constexpr Duration longest_wait = 8ms;
+  static constexpr Duration silence_limit = 2s;
+  static constexpr int probes_before_giving_up = 32;
+
+  Instant answered_at_{};
+  Instant silent_since_ = never;
+  Instant probed_at_ = never;
+  int unanswered_ = 0;
+};
+
+}  // namespace spindrift::spray

@@ -1,0 +1,118 @@
+#include "transport/attributes.hpp"
+
+#include <algorithm>
+#include <optional>
+
+#include "base/limits.hpp"
+#include "wire/segment.hpp"
+
+namespace spindrift::transport {
+namespace {
+
+struct Transition {
+  int required = 0;
+  int optional = 0;
+};
+
+/// InfiniBand's table for RC, without alternate paths, which we do not advertise.
+std::optional<Transition> transition(ibv_qp_state from, ibv_qp_state to) {
+  constexpr int port = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+  constexpr int retries =
+      IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+  constexpr int responder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+  constexpr int live =
+      IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER | IBV_QP_PATH_MIG_STATE;
+  switch (to) {
+    case IBV_QPS_RESET:
+    case IBV_QPS_ERR: return Transition{};
+    case IBV_QPS_INIT:
+      if (from == IBV_QPS_RESET) return Transition{port, 0};
+      if (from == IBV_QPS_INIT) return Transition{0, port};
+      break;
+    case IBV_QPS_RTR:
+      if (from != IBV_QPS_INIT) break;
+      return Transition{IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | responder,
+                        IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX};
+    case IBV_QPS_RTS:
+      if (from == IBV_QPS_RTR) return Transition{retries | IBV_QP_SQ_PSN, live};
+      if (from == IBV_QPS_RTS || from == IBV_QPS_SQD) return Transition{0, live};
+      break;
+    case IBV_QPS_SQD:
+      if (from == IBV_QPS_RTS) return Transition{0, IBV_QP_EN_SQD_ASYNC_NOTIFY};
+      if (from == IBV_QPS_SQD) {
+        return Transition{0, port | retries | responder | IBV_QP_AV | IBV_QP_PATH_MIG_STATE};
+      }
+      break;
+    default: break;
+  }
+  return {};
+}
+
+bool has_valid_values(const ibv_qp_attr& change, int mask, ibv_mtu port_mtu) {
+  const auto check = [mask](int attribute, bool valid) { return (mask & attribute) == 0 || valid; };
+  const ibv_ah_attr& peer = change.ah_attr;
+  return check(IBV_QP_PKEY_INDEX, change.pkey_index == 0) &&
+         check(IBV_QP_PORT, change.port_num == 1) &&
+         check(IBV_QP_AV, peer.is_global != 0 && peer.port_num == 1 && peer.grh.sgid_index == 0) &&
+         check(IBV_QP_PATH_MTU, change.path_mtu >= IBV_MTU_256 && change.path_mtu <= port_mtu) &&
+         check(IBV_QP_DEST_QPN, change.dest_qp_num <= 0xffffff) &&
+         check(IBV_QP_TIMEOUT, change.timeout <= 31) &&
+         check(IBV_QP_MIN_RNR_TIMER, change.min_rnr_timer <= 31) &&
+         check(IBV_QP_RETRY_CNT, change.retry_cnt <= 7) &&
+         check(IBV_QP_RNR_RETRY, change.rnr_retry <= 7) &&
+         check(IBV_QP_MAX_QP_RD_ATOMIC, change.max_rd_atomic <= limits::reads_in_flight) &&
+         check(IBV_QP_MAX_DEST_RD_ATOMIC, change.max_dest_rd_atomic <= limits::reads_in_flight) &&
+         check(IBV_QP_PATH_MIG_STATE, change.path_mig_state == IBV_MIG_MIGRATED);
+}
+
+}  // namespace
+
+bool is_valid_change(const ibv_qp_attr& current, const ibv_qp_attr& change, int mask,
+                     ibv_mtu port_mtu) {
+  const ibv_qp_state from = current.qp_state;
+  if ((mask & IBV_QP_CUR_STATE) != 0 && change.cur_qp_state != from) return false;
+  const auto allowed = transition(from, (mask & IBV_QP_STATE) != 0 ? change.qp_state : from);
+  return allowed && (mask & allowed->required) == allowed->required &&
+         (mask & ~(allowed->required | allowed->optional | IBV_QP_STATE)) == 0 &&
+         has_valid_values(change, mask, port_mtu);
+}
+
+void apply_change(ibv_qp_attr& current, const ibv_qp_attr& change, int mask) {
+  const auto take = [&](int attribute, auto ibv_qp_attr::*field) {
+    if ((mask & attribute) != 0) current.*field = change.*field;
+  };
+  take(IBV_QP_STATE, &ibv_qp_attr::qp_state);
+  take(IBV_QP_EN_SQD_ASYNC_NOTIFY, &ibv_qp_attr::en_sqd_async_notify);
+  take(IBV_QP_ACCESS_FLAGS, &ibv_qp_attr::qp_access_flags);
+  take(IBV_QP_PORT, &ibv_qp_attr::port_num);
+  take(IBV_QP_AV, &ibv_qp_attr::ah_attr);
+  take(IBV_QP_PATH_MTU, &ibv_qp_attr::path_mtu);
+  take(IBV_QP_TIMEOUT, &ibv_qp_attr::timeout);
+  take(IBV_QP_RETRY_CNT, &ibv_qp_attr::retry_cnt);
+  take(IBV_QP_RNR_RETRY, &ibv_qp_attr::rnr_retry);
+  take(IBV_QP_RQ_PSN, &ibv_qp_attr::rq_psn);
+  take(IBV_QP_SQ_PSN, &ibv_qp_attr::sq_psn);
+  take(IBV_QP_MAX_QP_RD_ATOMIC, &ibv_qp_attr::max_rd_atomic);
+  take(IBV_QP_MAX_DEST_RD_ATOMIC, &ibv_qp_attr::max_dest_rd_atomic);
+  take(IBV_QP_MIN_RNR_TIMER, &ibv_qp_attr::min_rnr_timer);
+  take(IBV_QP_DEST_QPN, &ibv_qp_attr::dest_qp_num);
+  current.rq_psn &= wire::Psn::mask;
+  current.sq_psn &= wire::Psn::mask;
+}
+
+Duration rnr_delay(std::uint8_t code) {
+  // The table runs 10, 20, 30, 40, 60, 80, 120 us and so on, doubling every two steps. 0 is last.
+  if (code == 1) return 10us;
+  const int step = (code == 0 ? 32 : code) - 2;
+  return (step % 2 == 0 ? 20us : 30us) * (1 << step / 2);
+}
+
+Instant ack_deadline(std::uint8_t timeout, Instant now) {
+  // The specification lets an adapter have a least timeout. With this one, 8 ms, the usual seven
+  // retries outlast a peer that has lost its core for a while.
+  constexpr std::uint8_t least_timeout = 11;
+  return timeout == 0 ? never
+                      : now + Duration{std::int64_t{4096} << std::max(timeout, least_timeout)};
+}
+
+}  // namespace spindrift::transport

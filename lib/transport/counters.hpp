@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+
+namespace spindrift::transport {
+
+/// Named as mlx5 names them, where it has the same counter.
+struct Counters {
+  std::uint64_t rx_send_requests = 0;
+  std::uint64_t rx_write_requests = 0;
+  std::uint64_t rx_read_requests = 0;
+  std::uint64_t rx_atomic_requests = 0;
+  std::uint64_t out_of_buffer = 0;
+  std::uint64_t out_of_sequence = 0;
+  std::uint64_t duplicate_request = 0;
+  std::uint64_t packet_seq_err = 0;
+  std::uint64_t implied_nak_seq_err = 0;
+  std::uint64_t local_ack_timeout_err = 0;
+  std::uint64_t rnr_nak_retry_err = 0;
+  std::uint64_t req_cqe_error = 0;
+  std::uint64_t resp_cqe_error = 0;
+  std::uint64_t req_remote_access_errors = 0;
+  std::uint64_t resp_remote_access_errors = 0;
+  std::uint64_t req_transport_retries_exceeded = 0;
+  std::uint64_t req_rnr_retries_exceeded = 0;
+  std::uint64_t rc_sent = 0;  // requests and responses, without acknowledgements
+  std::uint64_t rc_resent = 0;
+
+  void for_each(auto&& visit) const {
+    visit("rx_send_requests", rx_send_requests);
+    visit("rx_write_requests", rx_write_requests);
+    visit("rx_read_requests", rx_read_requests);
+    visit("rx_atomic_requests", rx_atomic_requests);
+    visit("out_of_buffer", out_of_buffer);
+    visit("out_of_sequence", out_of_sequence);
+    visit("duplicate_request", duplicate_request);
+    visit("packet_seq_err", packet_seq_err);
+    visit("implied_nak_seq_err", implied_nak_seq_err);
+    visit("local_ack_timeout_err", local_ack_timeout_err);
+    visit("rnr_nak_retry_err", rnr_nak_retry_err);
+    visit("req_cqe_error", req_cqe_error);
+    visit("resp_cqe_error", resp_cqe_error);
+    visit("req_remote_access_errors", req_remote_access_errors);
+    visit("resp_remote_access_errors", resp_remote_access_errors);
+    visit("req_transport_retries_exceeded", req_transport_retries_exceeded);
+    visit("req_rnr_retries_exceeded", req_rnr_retries_exceeded);
+    visit("rc_sent", rc_sent);
+    visit("rc_resent", rc_resent);
+  }
+};
+
+}  // namespace spindrift::transport

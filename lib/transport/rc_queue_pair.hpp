@@ -1,0 +1,57 @@
+// A standard reliable-connected queue pair, complete by itself.
+//
+// Packets, changes and finished copies go in at any time. Each asks the owner for attention, and
+// the owner answers, once for the whole burst, with settle(), and again at deadline().
+#pragma once
+
+#include <optional>
+
+#include "transport/context.hpp"
+#include "transport/requester.hpp"
+#include "transport/responder.hpp"
+
+namespace spindrift::transport {
+
+class RcQueuePair : Pinned {
+ public:
+  RcQueuePair(Services& services, Owner& owner, DomainId domain, Outlet& requests,
+              Outlet& responses);
+
+  ibv_qp_state state() const { return context_.state(); }
+  ibv_qp_attr attributes() const;
+  std::uint32_t mtu() const { return context_.mtu(); }
+  wire::Qpn peer_number() const { return wire::Qpn{context_.attributes.dest_qp_num}; }
+  bool is_receiving() const {
+    return state() == IBV_QPS_RTR || state() == IBV_QPS_RTS || state() == IBV_QPS_SQD;
+  }
+
+  /// The change must be valid, and no copy may be pending for a reset.
+  void modify(const ibv_qp_attr& change, int mask);
+  void fail() { context_.fail(); }
+
+  /// A packet from the connected peer. It lies in `frame`.
+  void on_packet(const wire::Segment& segment, const wire::Packet& frame, Instant now);
+  void settle(Instant now);
+  Instant deadline() const { return halves_->requester.deadline(); }
+
+  Requester& requester() { return halves_->requester; }
+  Responder& responder() { return halves_->responder; }
+
+ private:
+  /// Everything that a reset discards.
+  struct Halves {
+    Halves(Context& context, Outlet& requests, Outlet& responses)
+        : requester(context, requests), responder(context, responses) {}
+
+    Requester requester;
+    Responder responder;
+    bool heard_from_peer = false;
+  };
+
+  Context context_;
+  Outlet& requests_;
+  Outlet& responses_;
+  std::optional<Halves> halves_;  // never empty
+};
+
+}  // namespace spindrift::transport

@@ -1,0 +1,83 @@
+// The half of an RC queue pair that sends requests and completes them.
+//
+//   completed | acknowledged, copies pending | in flight | to be resent | not yet sent
+//                                     acked_ ^     next_ ^        sent_ ^         end_ ^
+#pragma once
+
+#include "base/intrusive_list.hpp"
+#include "congestion/turns.hpp"
+#include "transport/context.hpp"
+
+namespace spindrift::transport {
+
+class Requester final : CopyListener {
+ public:
+  /// The most that PSNs can tell apart.
+  static constexpr std::uint32_t widest_window = wire::Psn::half;
+
+  Requester(Context& context, Outlet& outlet) : context_(context), outlet_(outlet) {}
+  ~Requester() override;
+
+  /// On entering RTS from RTR.
+  void start();
+  /// How many PSNs may be unacknowledged. With 0, only what was sent before is sent again.
+  void set_window(std::uint32_t packets) { window_ = packets; }
+  bool has_unacknowledged() const { return acked_ < sent_; }
+  /// Whether every request that was begun has completed.
+  bool is_drained() const;
+
+  congestion::Demand demand() { return {.data = can_send()}; }
+  void produce(congestion::Allowance& allowance);
+  void on_response(const wire::Segment& response, const wire::Packet& frame, Instant now);
+  /// Resends from the oldest unacknowledged packet, at no cost in retries.
+  void go_back();
+
+  /// Completes what can be completed, and acts on the time.
+  void settle(Instant now);
+  Instant deadline() const { return deadline_; }
+
+ private:
+  void on_copied(CopyJob& job, CopyOutcome outcome) override;
+
+  bool can_send();
+  bool may_begin(const WorkRequest& request) const;
+  void admit();
+  bool send_next(WorkRequest& request, congestion::Allowance& allowance);
+  void submit(CopyJob job, const CopyList& list);
+
+  bool acknowledge_before(PacketNumber limit);
+  void advance_to(PacketNumber acked);
+  void on_acknowledge(wire::Syndrome syndrome, PacketNumber number, Instant now);
+  void on_data(const wire::Segment& response, const wire::Packet& frame);
+  void on_gap(std::uint64_t& counter);
+  void halt(ibv_wc_status status);
+  void on_timeout();
+
+  void retire();
+  void flush();
+  void complete(WorkRequest& request);
+
+  Context& context_;
+  Outlet& outlet_;
+
+  IntrusiveList<WorkRequest> requests_;
+  WorkRequest* unacked_ = nullptr;  // holds acked_
+  WorkRequest* cursor_ = nullptr;   // holds next_
+  PacketNumber acked_;
+  PacketNumber next_;
+  PacketNumber sent_;
+  PacketNumber end_;
+
+  Instant timer_started_ = never;
+  Instant deadline_ = never;
+  std::uint32_t window_ = 0;
+  std::uint32_t jobs_ = 0;
+  std::uint8_t reads_in_flight_ = 0;  // and atomics
+  std::uint8_t retries_ = 0;
+  std::uint8_t rnr_retries_ = 0;
+  bool went_back_ = false;  // since the last progress
+  bool waiting_for_receiver_ = false;
+  bool halted_ = false;  // a request has failed, and completes once those before it have
+};
+
+}  // namespace spindrift::transport

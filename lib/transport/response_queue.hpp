@@ -1,0 +1,72 @@
+// The READs and atomics that a responder has accepted. Each is answered in order, and remembered
+// afterwards so that a duplicate of it can be answered without being executed again.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "base/limits.hpp"
+#include "transport/memory.hpp"
+
+namespace spindrift::transport {
+
+struct Response {
+  wire::Psn psn{};
+  wire::Msn msn{};
+  std::uint32_t packets = 0;
+  bool is_atomic = false;
+  Range range{};
+  AtomicOperands atomic{};
+
+  // The answer now being given, in bytes of the range.
+  std::uint32_t start = 0;
+  std::uint32_t cursor = 0;
+  std::uint32_t stop = 0;
+  std::uint32_t sent = 0;  // the furthest that any answer has come
+  bool pending = true;
+  bool ready = true;      // false while an atomic is being executed
+  bool answered = false;  // in full, at least once
+};
+
+class ResponseQueue {
+ public:
+  /// Takes the place of the oldest. Gives none if that has not been answered yet.
+  Response* add(const Response& response) {
+    Response& slot = slots_[next_];
+    if (slot.packets > 0 && !slot.answered) return nullptr;
+    next_ = (next_ + 1) % slots_.size();
+    return &(slot = response);
+  }
+
+  Response* oldest_pending() {
+    for (std::size_t index = 0; index < slots_.size(); ++index) {
+      Response& response = slots_[(next_ + index) % slots_.size()];
+      if (response.packets > 0 && response.pending) return &response;
+    }
+    return nullptr;
+  }
+
+  /// The newest, since PSNs come round again.
+  Response* containing(wire::Psn psn) {
+    for (std::size_t age = 1; age <= slots_.size(); ++age) {
+      Response& response = slots_[(next_ + slots_.size() - age) % slots_.size()];
+      if (psn.steps_from(response.psn) < response.packets) return &response;
+    }
+    return nullptr;
+  }
+
+  /// Gives up the answers that reach `psn` or lie beyond it, where `expected` is the next PSN.
+  void cancel_from(wire::Psn psn, wire::Psn expected) {
+    for (Response& response : slots_) {
+      if (expected.steps_from(response.psn + response.packets) < expected.steps_from(psn)) {
+        response.pending = false;
+      }
+    }
+  }
+
+ private:
+  std::array<Response, limits::reads_in_flight> slots_{};
+  std::size_t next_ = 0;
+};
+
+}  // namespace spindrift::transport

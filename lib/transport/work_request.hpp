@@ -1,0 +1,91 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <span>
+
+#include "base/intrusive_list.hpp"
+#include "base/limits.hpp"
+#include "base/sequence.hpp"
+#include "transport/memory.hpp"
+
+namespace spindrift::transport {
+
+/// A PSN that does not wrap. One message can span half of all PSNs.
+using PacketNumber = Ordinal<struct PacketNumberTag>;
+
+/// The fields of a work request that start afresh each time it is used.
+struct WorkRequestHead {
+  std::uint64_t id = 0;
+  std::uint64_t length = 0;
+  std::uint64_t remote_address = 0;
+  AtomicOperands atomic{};
+  std::uint32_t rkey = 0;
+  std::uint32_t immediate = 0;
+  std::uint32_t range_count = 0;
+  wire::Operation operation = wire::Operation::send;
+  bool has_immediate = false;
+  bool signalled = false;
+  bool solicited = false;
+  bool fenced = false;
+  bool is_inline = false;
+
+  ibv_wc_status status = IBV_WC_SUCCESS;
+  std::uint32_t jobs = 0;      // copy jobs that refer to it
+  std::uint32_t received = 0;  // bytes, in a receive
+  PacketNumber first{};
+  PacketNumber end{};
+};
+
+/// The engine's own copy of a send or a receive, from when it is begun until it completes.
+struct WorkRequest : ListHook<>, WorkRequestHead {
+  std::array<Range, limits::scatter_entries> ranges;
+  std::array<std::uint8_t, limits::inline_size> inline_data;
+
+  bool is_atomic() const {
+    return operation == wire::Operation::fetch_add || operation == wire::Operation::compare_swap;
+  }
+  bool awaits_response() const { return operation == wire::Operation::read || is_atomic(); }
+};
+
+/// Shared by all queue pairs, so that an idle one holds no requests.
+class WorkRequestPool : Pinned {
+ public:
+  WorkRequest& acquire() {
+    WorkRequest& request = free_.empty() ? storage_.emplace_back() : *free_.pop_front();
+    static_cast<WorkRequestHead&>(request) = {};
+    return request;
+  }
+
+  void release(WorkRequest& request) {
+    IntrusiveList<WorkRequest>::remove(request);
+    free_.push_front(request);  // the next to be used, while it is still in the cache
+  }
+
+ private:
+  IntrusiveList<WorkRequest> free_;
+  std::deque<WorkRequest> storage_;
+};
+
+/// The copies between one packet's payload and a request's scatter/gather list.
+class CopyList {
+ public:
+  /// Maps `payload` onto the request from `offset` on. Fails if a key does not allow it.
+  bool plan(const Memory& memory, DomainId domain, const WorkRequest& request, std::uint64_t offset,
+            const Copy& payload);
+  std::span<const Copy> copies() const { return std::span{copies_}.first(count_); }
+
+ private:
+  std::array<Copy, limits::scatter_entries> copies_;
+  std::size_t count_ = 0;
+};
+
+/// Whether every range of the request allows `access`.
+bool is_accessible(const Memory& memory, DomainId domain, const WorkRequest& request,
+                   unsigned access);
+
+}  // namespace spindrift::transport
