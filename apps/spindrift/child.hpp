@@ -1,0 +1,60 @@
+// Running the user's command so that it behaves as if it had been run directly.
+#pragma once
+
+#include <sys/types.h>
+
+#include <csignal>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "base/pinned.hpp"
+#include "environment.hpp"
+#include "os/descriptor.hpp"
+
+namespace spindrift::app {
+
+/// The command cannot be run. The status is a shell's: 127 if it is missing, else 126.
+class CommandError : public std::runtime_error {
+ public:
+  CommandError(const std::string& command, int error);
+  int status() const { return status_; }
+
+ private:
+  int status_;
+};
+
+/// From its construction on, signals wait to be passed to the command, so that this process lives
+/// to clean up.
+class Child : Pinned {
+ public:
+  /// Throws CommandError at once if there is no such program.
+  explicit Child(std::vector<std::string> command);
+
+  void start(const Variables& variables);
+  /// Waits for the command, and returns its wait status. If `engine` becomes readable first, the
+  /// command has lost its devices, and is ended.
+  int wait(const os::Descriptor& engine);
+  bool has_lost_engine() const { return lost_engine_; }
+
+  /// Makes this process the parent of whatever the command leaves running.
+  static void adopt_orphans();
+  /// Gives them a moment to finish, and then ends them. Spares one child.
+  void end_orphans(pid_t spared);
+
+ private:
+  [[noreturn]] void execute(const Variables& variables, pid_t parent) const;
+  void forward_signal() const;
+
+  std::vector<std::string> command_;
+  sigset_t original_mask_{};
+  sighandler_t original_child_handler_ = SIG_DFL;
+  os::Descriptor signals_;
+  pid_t process_ = 0;
+  bool lost_engine_ = false;
+};
+
+/// Ends this process in the way that a wait status describes.
+[[noreturn]] void exit_like(int status);
+
+}  // namespace spindrift::app

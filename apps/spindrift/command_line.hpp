@@ -1,0 +1,25 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "options.hpp"
+
+namespace spindrift::app {
+
+struct Invocation {
+  enum class Action { print, run, lab, env, stat };
+
+  Action action = Action::print;
+  std::string text;  // to print: help, or the version
+  std::vector<std::string> command;
+  LabOptions lab;
+  bool json = false;
+  bool for_shell = false;
+};
+
+/// `words` leaves out the program's name. Throws UsageError.
+Invocation parse_command_line(const std::vector<std::string>& words);
+
+}  // namespace spindrift::app

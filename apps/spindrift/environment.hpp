@@ -1,0 +1,20 @@
+// The variables that make stock libibverbs find an engine.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace spindrift::app {
+
+using Variables = std::vector<std::pair<std::string, std::string>>;
+
+/// Keeps what the user already preloads.
+Variables client_variables(const std::filesystem::path& run_directory);
+
+/// Under the shim, starts this program again without it: DPDK's own drivers may need the real
+/// verbs, and an engine is forked from this process.
+void leave_shim(char** arguments);
+
+}  // namespace spindrift::app

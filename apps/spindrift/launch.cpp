@@ -1,0 +1,146 @@
+#include "launch.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/wait.h>
+
+#include <cstring>
+#include <thread>
+
+#include "child.hpp"
+#include "os/poller.hpp"
+#include "private_engine.hpp"
+#include "stat.hpp"
+
+namespace spindrift::app {
+namespace fs = std::filesystem;
+namespace {
+
+using control::RunDirectory;
+
+constexpr int failed = W_EXITCODE(EXIT_FAILURE, 0);
+constexpr Duration longest_handover = 30s;
+
+/// Refuses a file that cannot be written, without creating or emptying any.
+void check_output(const char* option, const fs::path& path) {
+  if (path.empty()) return;
+  std::error_code ignored;
+  const fs::path target = fs::exists(path, ignored) ? path : fs::absolute(path).parent_path() / ".";
+  int error = ::access(target.c_str(), W_OK) == 0 ? 0 : errno;
+  if (fs::is_directory(path, ignored)) error = EISDIR;
+  if (error != 0) {
+    throw UsageError{fmt::format("{}: cannot write {:?} ({}); expected a writable file", option,
+                                 path.string(), std::strerror(error))};
+  }
+}
+
+os::Descriptor open_output(const fs::path& path) {
+  if (path.empty()) return {};
+  return os::Descriptor{os::check(
+      ::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666), path.c_str())};
+}
+
+/// A lab that is given a directory uses it, so that `stat` can find it from outside. One that is
+/// inside another lab, or beside it, makes its own.
+RunDirectory lab_directory() {
+  if (const auto named = control::named_run_directory()) {
+    if (auto claimed = RunDirectory::claim(*named)) return std::move(*claimed);
+  }
+  return RunDirectory::create_private();
+}
+
+Variables lab_variables(const LabOptions& options, const fs::path& directory) {
+  Variables variables = client_variables(directory);
+  for (std::uint32_t host = 0; host < options.hosts; ++host) {
+    variables.emplace_back(fmt::format("SPINDRIFT_LAB_IP{}", host), lab_address(host).to_string());
+  }
+  return variables;
+}
+
+/// Runs what is left to do with an engine. If that fails, a command's success is turned to failure.
+int finishing(int status, auto&& action) {
+  try {
+    action();
+    return status;
+  } catch (const std::system_error& error) {
+    fmt::print(stderr, "spindrift: {}\n", error.what());
+    return status == 0 ? failed : status;
+  }
+}
+
+int report_lost_engine() {
+  fmt::print(stderr, "spindrift: the engine ended before the command did\n");
+  return failed;
+}
+
+queue::Connection lease_shared_engine(const fs::path& directory) {
+  // Between two tries another command may be starting an engine, or the last one ending.
+  const auto give_up = std::chrono::steady_clock::now() + longest_handover;
+  for (;; std::this_thread::sleep_for(5ms)) {
+    try {
+      queue::Connection engine{directory.string()};
+      engine.call(queue::TakeLease{});
+      return engine;
+    } catch (const std::system_error& error) {
+      const int code = error.code().value();
+      if ((code != ENOENT && code != ECONNREFUSED && code != EIO) ||
+          std::chrono::steady_clock::now() > give_up) {
+        throw;
+      }
+    }
+    if (const auto claimed = RunDirectory::claim(directory)) {
+      return start_private_engine({.hosts = 1}, control::Lifetime::with_last_user, *claimed, {})
+          .lease;
+    }
+  }
+}
+
+}  // namespace
+
+int launch_lab(const LabOptions& options, const std::vector<std::string>& command) {
+  check_output("--pcap", options.pcap_file);
+  check_output("--stats", options.stats_file);
+  client_variables({});  // fails if the libraries are missing, before anything has been made
+  Child child{command};
+  os::Descriptor pcap = open_output(options.pcap_file);
+  const os::Descriptor stats = open_output(options.stats_file);
+
+  const RunDirectory directory = lab_directory();
+  StartedEngine engine =
+      start_private_engine(options, control::Lifetime::with_founder, directory, std::move(pcap));
+  Child::adopt_orphans();
+  child.start(lab_variables(options, directory.path()));
+  int status = child.wait(engine.lease.socket());
+  child.end_orphans(engine.process);
+
+  status = child.has_lost_engine() ? report_lost_engine() : finishing(status, [&] {
+    if (stats) os::write_all(stats.get(), read_statistics(engine.lease));
+  });
+  engine.lease = queue::Connection{os::Descriptor{}};
+  int engine_status = 0;
+  ::waitpid(engine.process, &engine_status, 0);
+  directory.remove();  // in case the engine was killed
+  return status == 0 && engine_status != 0 ? failed : status;
+}
+
+int launch_run(const std::vector<std::string>& command) {
+  const fs::path directory = control::run_directory();
+  const Variables variables = client_variables(directory);
+  Child child{command};
+  queue::Connection engine = lease_shared_engine(directory);
+  child.start(variables);
+  const int status = child.wait(engine.socket());
+  if (child.has_lost_engine()) return report_lost_engine();
+
+  return finishing(status, [&] {
+    const auto released = engine.call(queue::ReleaseLease{});
+    if (released.engine_is_ending == 0) return;
+    // The last to leave sees the engine out, so that nothing is left when it returns.
+    if (const os::Descriptor process = os::watch_process(released.process)) {
+      os::wait_readable(process, longest_handover);
+    }
+    ::waitpid(released.process, nullptr, WNOHANG);
+  });
+}
+
+}  // namespace spindrift::app

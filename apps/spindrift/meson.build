@@ -1,0 +1,13 @@
+# From the installed program's directory to the installed libraries', whatever the prefix.
+to_libraries = run_command('realpath', '--no-symlinks', '--canonicalize-missing',
+  '--relative-to', get_option('prefix') / get_option('bindir'),
+  get_option('prefix') / private_libdir, check: true).stdout().strip()
+
+spindrift = executable('spindrift',
+  'child.cpp', 'command_line.cpp', 'environment.cpp', 'launch.cpp', 'main.cpp', 'options.cpp',
+  'private_engine.cpp', 'stat.cpp',
+  cpp_args: ['-DSPINDRIFT_VERSION="@0@"'.format(meson.project_version()),
+             '-DSPINDRIFT_LIBRARIES="@0@"'.format(to_libraries)],
+  dependencies: [cli11, ethdev, fmt, json, lib['control']],
+  install: true,
+)

@@ -1,0 +1,152 @@
+#include "options.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/quantity.hpp"
+#include "ethdev/lab_network.hpp"
+#include "transport/attributes.hpp"
+
+namespace spindrift::app {
+namespace {
+
+using fabric::Conditions;
+
+constexpr std::uint32_t most_paths = 4096;
+constexpr Duration longest_delay = 10s;
+constexpr double slowest_rate = 1e6;
+constexpr double fastest_rate = 1e13;
+
+bool read_count(std::uint32_t& into, const std::string& text, std::uint64_t most) {
+  const std::uint64_t count = parse_count(text).value_or(0);
+  into = static_cast<std::uint32_t>(count);
+  return count >= 1 && count <= most;
+}
+
+LabOption time_option(const char* name, const char* meaning, Duration Conditions::*field) {
+  return {name, "TIME", meaning, "a time from 0 to 10s with its unit (ns, us, ms, s), such as 20us",
+          [field](LabOptions& options, const std::string& text) {
+            options.conditions.*field = parse_duration(text).value_or(Duration::max());
+            return options.conditions.*field <= longest_delay;
+          }};
+}
+
+LabOption chance_option(const char* name, const char* meaning, double Conditions::*field) {
+  return {name, "P%", meaning, "a percentage from 0% to 100%, such as 1% or 0.5%",
+          [field](LabOptions& options, const std::string& text) {
+            const auto chance = parse_percentage(text);
+            options.conditions.*field = chance.value_or(0);
+            return chance.has_value();
+          }};
+}
+
+LabOption file_option(const char* name, const char* meaning, std::string LabOptions::*field) {
+  return {name, "FILE", meaning, "the name of a file to write",
+          [field](LabOptions& options, const std::string& text) {
+            options.*field = text;
+            return !text.empty() && !text.starts_with("--");
+          }};
+}
+
+bool read_rate(LabOptions& options, const std::string& text) {
+  const auto rate = options.conditions.rate = parse_rate(text);
+  return rate && rate->bits_per_second() >= slowest_rate && rate->bits_per_second() <= fastest_rate;
+}
+
+bool read_failure(LabOptions& options, const std::string& text) {
+  const std::size_t at = text.find('@');
+  if (at == std::string::npos) return false;
+  const auto path = parse_count(text.substr(0, at));
+  const auto time = parse_duration(text.substr(at + 1));
+  if (!path || !time || *path >= most_paths) return false;
+  options.conditions.failures.push_back({static_cast<std::uint32_t>(*path), *time});
+  return true;
+}
+
+bool read_mtu(LabOptions& options, const std::string& text) {
+  for (const ibv_mtu mtu : {IBV_MTU_256, IBV_MTU_512, IBV_MTU_1024, IBV_MTU_2048, IBV_MTU_4096}) {
+    options.mtu = mtu;
+    if (parse_count(text) == transport::mtu_bytes(mtu)) return true;
+  }
+  return false;
+}
+
+bool read_algorithm(LabOptions& options, const std::string& text) {
+  const auto& known = congestion::algorithms();
+  const auto found = std::ranges::find(known, text, &congestion::Algorithm::name);
+  if (found == known.end()) return false;
+  options.create_controller = found->create;
+  return true;
+}
+
+std::string algorithm_names() {
+  std::vector<std::string_view> names;
+  for (const auto& algorithm : congestion::algorithms()) names.push_back(algorithm.name);
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
+}  // namespace
+
+void LabOption::apply(LabOptions& options, const std::string& value) const {
+  if (!read(options, value)) {
+    throw UsageError{fmt::format("{}: bad value {:?}; expected {}", name, value, accepted)};
+  }
+}
+
+const std::vector<LabOption>& lab_options() {
+  constexpr std::size_t most_hosts = ethdev::LabNetwork::most_hosts;
+  static const std::vector<LabOption> all{
+      {"--hosts", "N", "Number of devices (2)", fmt::format("a number from 1 to {}", most_hosts),
+       [](LabOptions& options, const std::string& text) {
+         return read_count(options.hosts, text, most_hosts);
+       }},
+      {"--paths", "N", "Paths between any two hosts (16)",
+       fmt::format("a number from 1 to {}", most_paths),
+       [](LabOptions& options, const std::string& text) {
+         return read_count(options.conditions.paths, text, most_paths);
+       }},
+      {"--rate", "RATE", "Speed of each host's link (unlimited)",
+       "bits per second from 1M to 10T, such as 10G or 500Mbit/s", read_rate},
+      time_option("--delay", "One-way delay", &Conditions::delay),
+      time_option("--jitter", "Up to this much more delay, which reorders across paths",
+                  &Conditions::jitter),
+      chance_option("--loss", "Share of frames dropped", &Conditions::loss),
+      chance_option("--duplicate", "Share of frames delivered twice", &Conditions::duplication),
+      chance_option("--corrupt", "Share of frames with a flipped bit", &Conditions::corruption),
+      {"--fail-path", "N@TIME", "Path N drops everything from TIME on; may be repeated",
+       "a path number and a time, such as 3@2s", read_failure},
+      {"--seed", "N", "Seed of the fabric's chances (random)", "a whole number from 0 to 2^64 - 1",
+       [](LabOptions& options, const std::string& text) {
+         options.seed = parse_count(text);
+         return options.seed.has_value();
+       }},
+      {"--mtu", "N", "RoCE MTU (4096)", "256, 512, 1024, 2048 or 4096", read_mtu},
+      {"--transport", "auto|plain", "Spray where the peer can, or only standard RoCEv2 (auto)",
+       "auto or plain",
+       [](LabOptions& options, const std::string& text) {
+         options.spray = text == "auto";
+         return options.spray || text == "plain";
+       }},
+      {"--cc", "NAME", "Congestion control of the spray channel (nscc)", algorithm_names(),
+       read_algorithm},
+      file_option("--pcap", "Record every frame, as sent", &LabOptions::pcap_file),
+      file_option("--stats", "Write the JSON of `stat` at exit", &LabOptions::stats_file),
+  };
+  return all;
+}
+
+void check_together(const LabOptions& options) {
+  const Conditions& conditions = options.conditions;
+  for (const fabric::PathFailure& failure : conditions.failures) {
+    if (failure.path >= conditions.paths) {
+      throw UsageError{fmt::format("--fail-path: there is no path {}; expected 0 to {}",
+                                   failure.path, conditions.paths - 1)};
+    }
+  }
+  if (!options.pcap_file.empty() && options.pcap_file == options.stats_file) {
+    throw UsageError{"--stats: it names the same file as --pcap; expected another file"};
+  }
+}
+
+}  // namespace spindrift::app

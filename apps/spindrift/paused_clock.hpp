@@ -1,0 +1,33 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <optional>
+
+#include "engine/port.hpp"
+
+namespace spindrift::app {
+
+/// Monotonic time, less the stretches for which this thread was kept off its core. Answers cannot
+/// be read during those, so without this a crowded machine would look like a lossy network.
+class PausedClock final : public engine::Clock {
+ public:
+  Instant now() override {
+    const auto real = std::chrono::steady_clock::now();
+    const Duration elapsed = real - std::exchange(last_, real);
+    const auto sleep = std::exchange(sleep_, Duration{});
+    return now_ += sleep ? std::min(elapsed, *sleep + longest_burst) : elapsed;
+  }
+
+  /// The thread is about to sleep on purpose, for at most this long if a limit is given.
+  void expect_sleep(std::optional<Duration> limit) { sleep_ = limit; }
+
+ private:
+  static constexpr Duration longest_burst = 1ms;
+
+  std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
+  std::optional<Duration> sleep_ = Duration{};
+  Instant now_{1s};
+};
+
+}  // namespace spindrift::app

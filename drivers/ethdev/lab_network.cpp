@@ -1,0 +1,82 @@
+#include "ethdev/lab_network.hpp"
+
+#include <fmt/format.h>
+#include <rte_eth_ring.h>
+#include <rte_mbuf.h>
+#include <rte_ring.h>
+
+#include <algorithm>
+
+#include "ethdev/eal.hpp"
+
+namespace spindrift::ethdev {
+namespace {
+
+rte_ring* create_ring(const std::string& name) {
+  rte_ring* ring = rte_ring_create(name.c_str(), LabNetwork::frames_per_cable / 2, SOCKET_ID_ANY,
+                                   RING_F_SP_ENQ | RING_F_SC_DEQ);
+  if (ring == nullptr) fail("cannot create a ring");
+  return ring;
+}
+
+}  // namespace
+
+void LabNetwork::FreeRing::operator()(rte_ring* ring) const { rte_ring_free(ring); }
+
+engine::Port& LabNetwork::add_host(const wire::IpAddress& address) {
+  const std::string name = fmt::format("lab{}", cables_.size());
+  Cable cable{fabric_.add_host(address), {}, {}, {}};
+  cable.from_host.reset(create_ring(name + "-tx"));
+  cable.to_host.reset(create_ring(name + "-rx"));
+  rte_ring* const receive = cable.to_host.get();
+  rte_ring* const transmit = cable.from_host.get();
+  const int id = rte_eth_from_rings(name.c_str(), &receive, 1, &transmit, 1, rte_socket_id());
+  if (id < 0) fail("cannot create a ring port");
+  cable.port = std::make_unique<Port>(static_cast<std::uint16_t>(id), pool_);
+  return *cables_.emplace_back(std::move(cable)).port;
+}
+
+bool LabNetwork::pump(Instant now) {
+  bool moved = false;
+  // When the fabric is full, no host is always last.
+  first_turn_ = (first_turn_ + 1) % cables_.size();
+  for (std::size_t turn = 0; turn < cables_.size(); ++turn) {
+    moved |= take_in(cables_[(first_turn_ + turn) % cables_.size()], now);
+  }
+  fabric_.advance(now);
+  for (Cable& cable : cables_) moved |= hand_out(cable);
+  return moved;
+}
+
+bool LabNetwork::take_in(Cable& cable, Instant now) {
+  bool moved = false;
+  for (void* mbuf = nullptr; fabric_.accepts_at(cable.host) <= now &&
+                             rte_ring_sc_dequeue(cable.from_host.get(), &mbuf) == 0;) {
+    wire::Packet frame = pool_.adopt(static_cast<rte_mbuf*>(mbuf));
+    if (capture_ != nullptr) capture_->write(frame.bytes(), std::chrono::system_clock::now());
+    fabric_.send(cable.host, std::move(frame), now);
+    moved = true;
+  }
+  return moved;
+}
+
+bool LabNetwork::hand_out(Cable& cable) {
+  bool moved = false;
+  while (fabric_.has_arrival(cable.host) && rte_ring_full(cable.to_host.get()) == 0) {
+    rte_ring_sp_enqueue(cable.to_host.get(), MbufPool::lend(fabric_.take_arrival(cable.host)));
+    moved = true;
+  }
+  return moved;
+}
+
+Instant LabNetwork::next_deadline() const {
+  Instant next = fabric_.next_deadline();
+  for (const Cable& cable : cables_) {
+    if (rte_ring_empty(cable.from_host.get()) == 0) {
+      next = std::min(next, fabric_.accepts_at(cable.host));
+    }
+  }
+  return next;
+}
+
+}  // namespace spindrift::ethdev

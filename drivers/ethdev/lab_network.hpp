@@ -1,0 +1,53 @@
+// The lab's cabling: each host has a DPDK ring port, whose far end plugs into the fabric model.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "ethdev/mbuf_pool.hpp"
+#include "ethdev/port.hpp"
+#include "fabric/fabric.hpp"
+#include "fabric/pcap_writer.hpp"
+
+struct rte_ring;
+
+namespace spindrift::ethdev {
+
+class LabNetwork : Pinned {
+ public:
+  /// DPDK's usual limit on ports.
+  static constexpr std::size_t most_hosts = 32;
+  /// The most frames that one host's cable holds, both ways together.
+  static constexpr std::size_t frames_per_cable = 1024;
+
+  /// `capture`, if given, gets each frame as its host sent it.
+  LabNetwork(MbufPool& pool, fabric::Fabric& fabric, fabric::PcapWriter* capture)
+      : pool_(pool), fabric_(fabric), capture_(capture) {}
+
+  engine::Port& add_host(const wire::IpAddress& address);
+  /// Moves frames from ports into the fabric, and out of it. Returns whether there were any.
+  bool pump(Instant now);
+  Instant next_deadline() const;
+
+ private:
+  struct FreeRing {
+    void operator()(rte_ring* ring) const;
+  };
+  struct Cable {
+    fabric::HostId host;
+    std::unique_ptr<rte_ring, FreeRing> from_host;
+    std::unique_ptr<rte_ring, FreeRing> to_host;
+    std::unique_ptr<Port> port;
+  };
+
+  bool take_in(Cable& cable, Instant now);
+  bool hand_out(Cable& cable);
+
+  MbufPool& pool_;
+  fabric::Fabric& fabric_;
+  fabric::PcapWriter* capture_;
+  std::vector<Cable> cables_;
+  std::size_t first_turn_ = 0;
+};
+
+}  // namespace spindrift::ethdev

@@ -1,0 +1,5 @@
+driver_includes = include_directories('.')
+
+subdir('ethdev')
+subdir('shim')
+subdir('verbs')

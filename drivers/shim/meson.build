@@ -1,0 +1,8 @@
+shim = shared_module('spindrift-shim', 'shim.cpp',
+  include_directories: driver_includes,
+  cpp_args: ['-fno-exceptions', '-fno-rtti'],
+  link_args: ['-Wl,-z,defs', '-Wl,-z,nodelete'],
+  dependencies: dependency('dl'),
+  install: true,
+  install_dir: private_libdir,
+)

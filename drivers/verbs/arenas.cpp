@@ -1,0 +1,69 @@
+#include "verbs/arenas.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "queue/ring.hpp"
+#include "verbs/errors.hpp"
+
+namespace spindrift::verbs {
+namespace {
+
+constexpr const char* arena_name = "spindrift-rings";
+constexpr std::size_t first_arena_size = std::size_t{1} << 20;
+constexpr std::size_t largest_arena_size = std::size_t{1} << 30;
+
+constexpr std::size_t round_up(std::size_t size, std::size_t unit) {
+  return (size + unit - 1) / unit * unit;
+}
+
+void release_pages(std::byte* memory, std::size_t size) {
+  const auto page = static_cast<std::size_t>(::getpagesize());
+  const auto address = reinterpret_cast<std::uintptr_t>(memory);
+  const std::size_t skipped = round_up(address, page) - address;
+  if (size >= skipped + page) {
+    ::madvise(memory + skipped, (size - skipped) / page * page, MADV_REMOVE);
+  }
+}
+
+}  // namespace
+
+os::Descriptor Arenas::start(std::size_t reserved) {
+  os::Descriptor file = os::create_shared_memory(arena_name, first_arena_size);
+  mappings_.push_back(os::Mapping::shared(file));
+  used_ = round_up(reserved, queue::cache_line);
+  return file;
+}
+
+queue::Place Arenas::take(std::size_t size) {
+  if (const auto freed = freed_.extract(size)) return freed.mapped();
+  if (const std::size_t last = mappings_.back().bytes().size(); size > last - used_) {
+    const os::Descriptor file = os::create_shared_memory(
+        arena_name, std::min(std::max(2 * last, std::bit_ceil(size)), largest_arena_size));
+    os::Mapping mapping = os::Mapping::shared(file);
+    mappings_.reserve(mappings_.size() + 1);  // so that the two sides' numbering stays in step
+    share_(file);
+    mappings_.push_back(std::move(mapping));
+    used_ = 0;
+  }
+  return {mappings_.size() - 1, std::exchange(used_, used_ + size)};
+}
+
+Arenas::Block::Block(Arenas& arenas, std::size_t size)
+    : arenas_(arenas), size_(round_up(size, queue::cache_line)) {
+  const std::lock_guard lock{arenas_.mutex_};
+  place_ = arenas_.take(size_);
+  memory_ = arenas_.mappings_[place_.arena].bytes().data() + place_.offset;
+  std::memset(memory_, 0, sizeof(queue::RingHeader));
+}
+
+Arenas::Block::~Block() {
+  release_pages(memory_, size_);
+  const std::lock_guard lock{arenas_.mutex_};
+  errno_of([&] { arenas_.freed_.emplace(size_, place_); });  // if this fails, it is not reused
+}
+
+}  // namespace spindrift::verbs

@@ -1,0 +1,153 @@
+#include "verbs/context.hpp"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include <cstdlib>
+#include <memory>
+
+#include "os/entropy.hpp"
+#include "os/error.hpp"
+#include "shim/shim.hpp"
+#include "verbs/errors.hpp"
+
+namespace spindrift::verbs {
+namespace {
+
+/// The open contexts, by command descriptor. Never destroyed, since a context may be closed from
+/// an application's exit handler.
+struct Registry {
+  std::mutex mutex;
+  std::map<int, Context*> contexts;
+
+  static Registry& get() {
+    static auto* const registry = std::make_unique<Registry>().release();
+    return *registry;
+  }
+};
+
+int create_channel_for(int command_fd) {
+  int descriptor = -ENODEV;
+  const int error = errno_of([&] {
+    Registry& registry = Registry::get();
+    const std::lock_guard lock{registry.mutex};
+    const auto found = registry.contexts.find(command_fd);
+    if (found != registry.contexts.end()) descriptor = found->second->create_channel().release();
+  });
+  return error != 0 ? -error : descriptor;
+}
+
+void introduce_to_shim() {
+  void* symbol = ::dlsym(RTLD_DEFAULT, shim::set_channel_factory_symbol);
+  if (symbol == nullptr) os::fail(ENODEV, "the shim is not preloaded");
+  reinterpret_cast<shim::SetChannelFactory>(symbol)(create_channel_for);
+}
+
+/// See memory/process_space.hpp. The address is ours to choose, so that it is random even in a
+/// process whose layout is not.
+os::Mapping map_guard() {
+  constexpr std::uint64_t lowest = 1ULL << 33;
+  constexpr std::uint64_t span = 1ULL << 38;  // within the smallest 64-bit address space
+  const auto page = static_cast<std::size_t>(::getpagesize());
+  const std::uint64_t hint = lowest + os::random_bits() % span / page * page;
+  os::Mapping guard = os::Mapping::anonymous(page, reinterpret_cast<void*>(hint));
+  os::check(::madvise(guard.bytes().data(), page, MADV_DONTFORK), "madvise");
+  return guard;
+}
+
+ino_t inode_of(int descriptor) {
+  struct stat status {};
+  return ::fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+}
+
+const char* run_directory() { return std::getenv(queue::run_directory_variable); }
+
+}  // namespace
+
+bool Context::is_configured() { return run_directory() != nullptr; }
+
+Context::Context(ibv_context& exposed)
+    : command_fd_(exposed.cmd_fd),
+      opener_(::getpid()),
+      connection_(is_configured() ? run_directory() : ""),
+      arenas_(
+          [this](const os::Descriptor& file) { call(queue::AddArena{}, std::array{file.get()}); }),
+      guard_(map_guard()) {
+  introduce_to_shim();
+  const os::Descriptor arena = arenas_.start(sizeof(queue::Doorbell));
+  // Refused to a process that has changed its user. The engine may still manage without it.
+  const os::Descriptor memory{::open("/proc/self/mem", O_RDWR | O_CLOEXEC)};
+  const std::array descriptors{arena.get(), memory.get()};
+
+  queue::Open request{.guard = reinterpret_cast<std::uintptr_t>(guard_.bytes().data())};
+  std::string_view{exposed.device->name}.copy(request.device.data(), request.device.size() - 1);
+  device_ = call(request, std::span{descriptors}.first(memory ? 2 : 1));
+  doorbell_ = reinterpret_cast<queue::Doorbell*>(arenas_.first());
+  wake_ = connection_.take_descriptor(0);
+  exposed.async_fd = connection_.take_descriptor(1).release();
+  exposed.num_comp_vectors = 1;
+
+  const std::lock_guard lock{Registry::get().mutex};
+  Registry::get().contexts[command_fd_] = this;
+}
+
+Context::~Context() {
+  {
+    const std::lock_guard lock{Registry::get().mutex};
+    Registry::get().contexts.erase(command_fd_);
+  }
+  if (::getpid() != opener_) {
+    guard_.forget();  // a child never had the page, and may have put something else there
+    return;
+  }
+  const int socket = connection_.socket().get();
+  char byte = 0;
+  ::shutdown(socket, SHUT_WR);
+  os::retrying([&] { return ::recv(socket, &byte, 1, 0); });
+}
+
+void Context::require_opener() const {
+  if (::getpid() != opener_) os::fail(EPERM, "opened by another process");
+}
+
+void Context::wake_engine() const { ::eventfd_write(wake_.get(), 1); }
+
+os::Descriptor Context::create_channel() {
+  require_opener();
+  const std::lock_guard lock{mutex_};
+  forget_closed_channels();
+  const queue::Handle handle = connection_.call(queue::CreateEventChannel{}).handle;
+  try {
+    os::Descriptor events = connection_.take_descriptor(0);
+    channels_[events.get()] = {handle, inode_of(events.get())};
+    return events;
+  } catch (...) {
+    connection_.call(queue::DestroyEventChannel{handle});
+    throw;
+  }
+}
+
+/// libibverbs closes a channel without telling its provider.
+void Context::forget_closed_channels() {
+  std::erase_if(channels_, [this](const auto& entry) {
+    const auto& [descriptor, channel] = entry;
+    if (inode_of(descriptor) == channel.socket) return false;
+    connection_.call(queue::DestroyEventChannel{channel.handle});
+    return true;
+  });
+}
+
+queue::Handle Context::channel_handle(const ibv_comp_channel& channel) {
+  const std::lock_guard lock{mutex_};
+  const auto found = channels_.find(channel.fd);
+  if (found == channels_.end() || channel.context->cmd_fd != command_fd_) {
+    os::fail(EINVAL, "another context's channel");
+  }
+  return found->second.handle;
+}
+
+}  // namespace spindrift::verbs

@@ -1,0 +1,64 @@
+#include "control/client.hpp"
+
+#include "memory/process_space.hpp"
+
+namespace spindrift::control {
+namespace {
+
+constexpr std::size_t most_channels = 4096;
+constexpr std::size_t most_arenas = 64;
+constexpr std::size_t largest_arena = std::size_t{1} << 30;
+
+std::unique_ptr<memory::AddressSpace> reach(Client::Opening& opening) {
+  const ucred& peer = opening.peer;
+  std::optional<memory::ProcessSpace::ByPid> by_pid;
+  if (memory::is_as_privileged_as_us(peer.pid, peer.uid, peer.gid)) {
+    by_pid = {peer.pid, opening.guard};
+  }
+  return std::make_unique<memory::ProcessSpace>(by_pid, std::move(opening.memory));
+}
+
+}  // namespace
+
+Client::Client(engine::Engine& engine, IntrusiveList<EventStream>& backlogged, Opening opening)
+    : process_(opening.peer.pid),
+      backlogged_(backlogged),
+      async_events_(sizeof(ib_uverbs_async_event_desc), backlogged),
+      channels_(most_channels),
+      session_(engine, opening.device, reach(opening), *this, map_arena(opening.first_arena)) {}
+
+std::span<std::byte> Client::map_arena(const os::Descriptor& file) {
+  os::Mapping arena = os::Mapping::shared(file);
+  os::require(arenas_.size() < most_arenas && arena.bytes().size() <= largest_arena, ENOMEM);
+  return arenas_.emplace_back(std::move(arena)).bytes();
+}
+
+void Client::add_arena(const os::Descriptor& file) { session_.add_arena(map_arena(file)); }
+
+queue::Handle Client::create_channel() {
+  return channels_.create(sizeof(ib_uverbs_comp_event_desc), backlogged_);
+}
+
+const os::Descriptor& Client::channel_events(queue::Handle channel) const {
+  return channels_.at(channel).application_end();
+}
+
+void Client::destroy_channel(queue::Handle channel) {
+  os::require(channels_.find(channel) != nullptr, EINVAL);
+  channels_.destroy(channel);
+}
+
+void Client::on_completion_event(queue::Handle channel, std::uint64_t cookie) {
+  if (EventStream* stream = channels_.find(channel)) stream->push({cookie, 0, 0});
+}
+
+void Client::on_async_event(ibv_event_type type, std::uint64_t cookie) {
+  async_events_.push({cookie, type, 0});
+}
+
+queue::Destroyed Client::recall(queue::Handle channel, std::uint64_t cookie) {
+  EventStream* stream = channels_.find(channel);
+  return {stream != nullptr ? stream->recall(cookie) : 0, async_events_.recall(cookie)};
+}
+
+}  // namespace spindrift::control

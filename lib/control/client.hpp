@@ -1,0 +1,51 @@
+// An application that has opened a device: its session, and the kernel objects behind it.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <optional>
+#include <vector>
+
+#include "control/event_stream.hpp"
+#include "engine/engine.hpp"
+#include "os/mapping.hpp"
+
+namespace spindrift::control {
+
+class Client final : engine::EventSink {
+ public:
+  struct Opening {
+    engine::Device& device;
+    ucred peer;
+    std::uint64_t guard;
+    os::Descriptor first_arena;
+    os::Descriptor memory;
+  };
+
+  Client(engine::Engine& engine, IntrusiveList<EventStream>& backlogged, Opening opening);
+
+  pid_t process() const { return process_; }
+  engine::Session& session() { return session_; }
+  const engine::Session& session() const { return session_; }
+  const os::Descriptor& async_events() const { return async_events_.application_end(); }
+
+  void add_arena(const os::Descriptor& file);
+  queue::Handle create_channel();
+  const os::Descriptor& channel_events(queue::Handle channel) const;
+  void destroy_channel(queue::Handle channel);
+
+ private:
+  void on_completion_event(queue::Handle channel, std::uint64_t cookie) override;
+  void on_async_event(ibv_event_type type, std::uint64_t cookie) override;
+  queue::Destroyed recall(queue::Handle channel, std::uint64_t cookie) override;
+  std::span<std::byte> map_arena(const os::Descriptor& file);
+
+  pid_t process_;
+  IntrusiveList<EventStream>& backlogged_;
+  EventStream async_events_;
+  engine::HandleTable<EventStream> channels_;
+  std::vector<os::Mapping> arenas_;
+  engine::Session session_;
+};
+
+}  // namespace spindrift::control

@@ -1,0 +1,58 @@
+#include "control/event_stream.hpp"
+
+#include <sys/socket.h>
+
+#include <vector>
+
+#include "base/limits.hpp"
+#include "os/socket.hpp"
+
+namespace spindrift::control {
+namespace {
+
+/// Room for several events of every object. An application that falls further behind loses some.
+constexpr std::size_t longest_backlog = std::size_t{4} * limits::queue_pairs;
+
+}  // namespace
+
+EventStream::EventStream(std::size_t event_size, IntrusiveList<EventStream>& backlogged)
+    : event_size_(event_size), backlogged_(backlogged) {
+  auto [ours, theirs] = os::socket_pair();
+  ::shutdown(ours.get(), SHUT_RD);
+  our_end_ = std::move(ours);
+  application_end_ = std::move(theirs);
+}
+
+bool EventStream::try_send(const Event& event) const {
+  return ::send(our_end_.get(), &event, event_size_, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0 ||
+         errno == EPIPE;
+}
+
+void EventStream::push(const Event& event) {
+  if ((backlog_.empty() && try_send(event)) || backlog_.size() >= longest_backlog) return;
+  backlog_.push_back(event);
+  backlogged_.push_back(*this);
+}
+
+void EventStream::flush() {
+  while (!backlog_.empty() && try_send(backlog_.front())) backlog_.pop_front();
+  if (backlog_.empty()) {
+    IntrusiveList<EventStream>::remove(*this);
+  } else {
+    backlogged_.push_back(*this);
+  }
+}
+
+std::uint32_t EventStream::recall(std::uint64_t cookie) {
+  std::vector<Event> unread;
+  for (Event event{}; ::recv(application_end_.get(), &event, event_size_, MSG_DONTWAIT) > 0;) {
+    unread.push_back(event);
+  }
+  backlog_.insert(backlog_.begin(), unread.begin(), unread.end());
+  const std::size_t recalled =
+      std::erase_if(backlog_, [cookie](const Event& event) { return event.element == cookie; });
+  flush();
+  return static_cast<std::uint32_t>(recalled);
+}
+
+}  // namespace spindrift::control

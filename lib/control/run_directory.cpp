@@ -1,0 +1,97 @@
+#include "control/run_directory.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <cstdlib>
+
+#include "os/entropy.hpp"
+#include "os/error.hpp"
+#include "queue/requests.hpp"
+
+namespace spindrift::control {
+namespace fs = std::filesystem;
+namespace {
+
+/// Not under TMPDIR or XDG_RUNTIME_DIR, which differ between one user's shells and jobs.
+fs::path own_directory() { return fmt::format("/tmp/spindrift-{}", ::geteuid()); }
+
+void check_ownership(const fs::path& path) {
+  struct stat status {};
+  if (::lstat(path.c_str(), &status) == 0 &&
+      (!S_ISDIR(status.st_mode) || status.st_uid != ::geteuid() || (status.st_mode & 022) != 0)) {
+    throw std::runtime_error(
+        fmt::format("{} is not a directory of yours alone; remove it or set {}", path.string(),
+                    queue::run_directory_variable));
+  }
+}
+
+}  // namespace
+
+std::optional<fs::path> named_run_directory() {
+  const char* name = std::getenv(queue::run_directory_variable);
+  if (name == nullptr || *name == '\0') return {};
+  return fs::absolute(name);
+}
+
+fs::path run_directory() {
+  if (auto named = named_run_directory()) return *named;
+  check_ownership(own_directory());
+  return own_directory();
+}
+
+fs::path sysfs_root(const fs::path& run_directory) { return run_directory / "spindrift-sysfs"; }
+
+std::optional<RunDirectory> RunDirectory::claim(const fs::path& path) {
+  const std::string what = "cannot use run directory " + path.string();
+  const bool made = ::mkdir(path.c_str(), 0700) == 0;
+  if (!made && errno != EEXIST) os::check(-1, what.c_str());
+  const bool is_own = path == own_directory();
+  if (is_own) check_ownership(path);
+
+  os::Descriptor lock{::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
+  if (!lock && errno != ENOENT) os::check(-1, what.c_str());
+  // An engine that is just ending removes the directory, which leaves a lock on nothing.
+  struct stat locked {};
+  struct stat named {};
+  if (!lock || ::flock(lock.get(), LOCK_EX | LOCK_NB) != 0 || ::fstat(lock.get(), &locked) != 0 ||
+      ::stat(path.c_str(), &named) != 0 || locked.st_ino != named.st_ino) {
+    return {};
+  }
+  os::check(::access(path.c_str(), W_OK), what.c_str());
+  RunDirectory directory{path, std::move(lock), made || is_own ? 1 : 0};
+  directory.clear();  // after an engine that was killed
+  return directory;
+}
+
+RunDirectory RunDirectory::create_private() {
+  const char* temporary = std::getenv("TMPDIR");
+  const bool is_usable = temporary != nullptr && ::access(temporary, W_OK | X_OK) == 0;
+  std::string outer = fs::absolute(is_usable ? temporary : "/tmp") / "spindrift-lab-XXXXXX";
+  if (::mkdtemp(outer.data()) == nullptr) os::check(-1, ("cannot make " + outer).c_str());
+  const fs::path inner = fs::path{outer} / fmt::format("{:016x}", os::random_bits());
+  fs::create_directory(inner);
+  fs::permissions(inner, fs::perms{0755});
+  fs::permissions(outer, fs::perms{0711});
+  RunDirectory directory = claim(inner).value();
+  directory.levels_made_ = 2;
+  return directory;
+}
+
+void RunDirectory::clear() const {
+  std::error_code ignored;
+  if (fs::is_socket(path_ / queue::socket_name, ignored)) {
+    fs::remove(path_ / queue::socket_name, ignored);
+  }
+  fs::remove_all(sysfs_root(path_), ignored);
+}
+
+void RunDirectory::remove() const {
+  clear();
+  if (levels_made_ >= 1) ::rmdir(path_.c_str());
+  if (levels_made_ >= 2) ::rmdir(path_.parent_path().c_str());
+}
+
+}  // namespace spindrift::control

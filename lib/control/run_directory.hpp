@@ -1,0 +1,43 @@
+// The directory where an engine and its clients meet: a socket, and a tree that looks like sysfs.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "os/descriptor.hpp"
+
+namespace spindrift::control {
+
+/// The one that SPINDRIFT_RUN_DIR names, if it is set.
+std::optional<std::filesystem::path> named_run_directory();
+/// The named one, or else the user's own. Throws if someone else has taken the latter's name.
+std::filesystem::path run_directory();
+std::filesystem::path sysfs_root(const std::filesystem::path& run_directory);
+
+/// The sole right to serve in a run directory. It is a lock that a forked engine inherits, and
+/// that the kernel drops however the engine ends.
+class RunDirectory {
+ public:
+  /// Makes the directory if need be. Gives nothing while another engine has it.
+  static std::optional<RunDirectory> claim(const std::filesystem::path& path);
+  /// A fresh one that no other user can find, but any who is told its name can use. So a command
+  /// may drop its privileges and keep its devices.
+  static RunDirectory create_private();
+
+  const std::filesystem::path& path() const { return path_; }
+  const os::Descriptor& lock() const { return lock_; }
+  /// Removes what an engine puts there, and the directories that were made for it.
+  void remove() const;
+
+ private:
+  RunDirectory(std::filesystem::path path, os::Descriptor lock, int levels_made)
+      : path_(std::move(path)), lock_(std::move(lock)), levels_made_(levels_made) {}
+
+  void clear() const;
+
+  std::filesystem::path path_;
+  os::Descriptor lock_;
+  int levels_made_;
+};
+
+}  // namespace spindrift::control

@@ -1,0 +1,86 @@
+// The engine's control socket. It runs on the polling thread, between bursts.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "control/client.hpp"
+#include "os/poller.hpp"
+#include "os/socket.hpp"
+
+namespace spindrift::control {
+
+enum class Lifetime : std::uint8_t {
+  with_founder,    // until the command that started the engine has finished
+  with_last_user,  // until no command holds a lease and no application has a device open
+};
+
+class Server : Pinned {
+ public:
+  struct Setup {
+    std::string run_directory;
+    Lifetime lifetime;
+    os::Descriptor founder;  // a connection that holds the first lease
+    os::Descriptor stop;     // the server stops when this becomes readable
+    std::function<std::string(const Server&)> statistics;
+  };
+
+  Server(engine::Engine& engine, Setup setup);
+
+  /// Waits for requests or a doorbell, up to the timeout if there is one, and answers them.
+  void serve(std::optional<Duration> timeout);
+  bool is_wanted() const;
+
+  std::vector<const Client*> clients() const;
+  /// How many contexts have been opened, by the way in which their memory was reached.
+  const std::map<std::string, std::uint64_t>& opened() const { return opened_; }
+
+ private:
+  /// The session goes first, so a client that sees its socket close knows that copies are over.
+  struct Peer {
+    std::optional<os::Poller::Watch> socket;
+    std::optional<os::Poller::Watch> process;
+    std::optional<os::Poller::Watch> doorbell;
+    std::optional<Client> client;
+    bool has_lease = false;
+  };
+  struct Call {
+    std::uint64_t id;
+    Peer& peer;
+    std::span<const std::byte> body;
+    std::vector<os::Descriptor>& descriptors;
+
+    Client& client() const;
+    os::Descriptor take_descriptor(std::size_t index) const;
+    void reply(const auto& answer, std::initializer_list<int> with = {}) const;
+    template <class Request>
+    void forward() const;
+  };
+
+  std::uint64_t add_peer(os::Descriptor socket);
+  void accept_peers();
+  void on_readable(std::uint64_t id);
+  void dispatch(queue::Operation operation, const Call& call);
+  void open(const Call& call);
+  void release_lease(const Call& call);
+  void sweep();
+
+  engine::Engine& engine_;
+  Lifetime lifetime_;
+  std::function<std::string(const Server&)> statistics_;
+  os::Poller poller_;
+  os::Poller::Watch listener_;
+  os::Poller::Watch stop_;
+  os::Descriptor spare_;  // given up to turn a client away when descriptors have run out
+  IntrusiveList<EventStream> backlogged_;
+  std::map<std::uint64_t, Peer> peers_;
+  std::map<std::string, std::uint64_t> opened_;
+  std::uint64_t next_id_ = 0;
+  std::uint64_t founder_;
+  bool stopped_ = false;
+};
+
+}  // namespace spindrift::control

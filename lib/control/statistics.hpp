@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "control/server.hpp"
+#include "engine/engine.hpp"
+#include "fabric/fabric.hpp"
+
+namespace spindrift::control {
+
+/// What `spindrift stat --json` prints. Its keys are a released interface: see doc/commands.md.
+std::string statistics_json(const engine::Engine& engine, const Server& server,
+                            const fabric::Counters& fabric);
+
+}  // namespace spindrift::control

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <filesystem>
+
+#include "engine/engine.hpp"
+
+namespace spindrift::control {
+
+/// Writes the files in which libibverbs looks for devices, GIDs and partition keys.
+void write_sysfs_tree(const std::filesystem::path& root, const engine::Engine& engine);
+
+}  // namespace spindrift::control

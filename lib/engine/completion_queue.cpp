@@ -1,0 +1,36 @@
+#include "engine/completion_queue.hpp"
+
+#include <cstring>
+
+namespace spindrift::engine {
+
+CompletionQueue::CompletionQueue(Core& core, EventSink& events,
+                                 const queue::CreateCompletionQueue& request, std::byte* memory)
+    : core_(core),
+      ring_(memory, queue::completion_ring_shape(request.entries)),
+      events_(events, request.cookie),
+      channel_(request.channel) {}
+
+bool CompletionQueue::push(const ibv_wc& completion, bool solicited) {
+  std::byte* slot = overrun_ ? nullptr : ring_.claim();
+  if (slot == nullptr) {
+    if (!std::exchange(overrun_, true)) events_.raise(IBV_EVENT_CQ_ERR);
+    return false;
+  }
+  std::memcpy(slot, &completion, sizeof completion);
+  satisfies_ |= queue::for_any;
+  if (solicited || completion.status != IBV_WC_SUCCESS) satisfies_ |= queue::for_solicited;
+  core_.unpublished.push_back(*this);
+  return true;
+}
+
+void CompletionQueue::publish() {
+  ring_.publish();
+  const std::uint32_t satisfied = std::exchange(satisfies_, 0);
+  if (channel_ != queue::no_handle && (ring_.notice().load() & satisfied) != 0) {
+    ring_.notice().store(0);
+    events_.notify(channel_);
+  }
+}
+
+}  // namespace spindrift::engine

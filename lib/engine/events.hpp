@@ -1,0 +1,49 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+
+#include "base/pinned.hpp"
+#include "queue/requests.hpp"
+
+namespace spindrift::engine {
+
+/// Takes events to an application. A cookie is the application's name for an object.
+class EventSink : public Interface {
+ public:
+  virtual void on_completion_event(queue::Handle channel, std::uint64_t cookie) = 0;
+  virtual void on_async_event(ibv_event_type type, std::uint64_t cookie) = 0;
+  /// Removes the unread events of an object, and says how many there were.
+  virtual queue::Destroyed recall(queue::Handle channel, std::uint64_t cookie) = 0;
+};
+
+/// The events of one object, counted because destroying it has to wait for them.
+class EventSource {
+ public:
+  EventSource(EventSink& sink, std::uint64_t cookie) : sink_(sink), cookie_(cookie) {}
+
+  void notify(queue::Handle channel) {
+    ++raised_.completion_events;
+    sink_.on_completion_event(channel, cookie_);
+  }
+  void raise(ibv_event_type type) {
+    ++raised_.async_events;
+    sink_.on_async_event(type, cookie_);
+  }
+
+  /// Takes back those that the application has not read, and counts those that it has.
+  queue::Destroyed recall(queue::Handle channel = queue::no_handle) const {
+    if (raised_.completion_events == 0 && raised_.async_events == 0) return {};
+    const queue::Destroyed unread = sink_.recall(channel, cookie_);
+    return {raised_.completion_events - unread.completion_events,
+            raised_.async_events - unread.async_events};
+  }
+
+ private:
+  EventSink& sink_;
+  std::uint64_t cookie_;
+  queue::Destroyed raised_;
+};
+
+}  // namespace spindrift::engine

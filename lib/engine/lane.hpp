@@ -1,0 +1,93 @@
+// The way out for one half of a queue pair: plain RoCEv2 straight to the port, or a channel.
+// Requests and responses each have a lane, so neither waits behind the other's losses.
+#pragma once
+
+#include "engine/device.hpp"
+#include "spray/flow.hpp"
+#include "transport/rc_queue_pair.hpp"
+
+namespace spindrift::engine {
+
+/// What the two lanes of a queue pair share.
+struct Route {
+  Device& device;
+  wire::Qpn local;
+  wire::FrameTemplate plain{};
+  std::uint16_t source_port = 0;
+};
+
+class Lane : public spray::Flow, public transport::Outlet {
+ public:
+  Lane(const Route& route, transport::RcQueuePair& queue_pair, transport::Owner& owner)
+      : route_(route), queue_pair_(queue_pair), owner_(owner) {}
+  ~Lane() override { leave(); }
+
+  bool is_sprayed() const { return sprayed_; }
+  /// Empties the packets that the channel still holds for this lane.
+  void withdraw();
+  /// Goes back to plain, with no channel. No packet may be out for copying.
+  void leave();
+
+  wire::Packet allocate() final;
+  void transmit(wire::Packet packet, Bytes charge) final;
+  void abandon(Bytes charge) final;
+  bool is_at_work_on(std::optional<wire::Psn> psn, Instant since) const final;
+
+ protected:
+  transport::RcQueuePair& queue_pair() const { return queue_pair_; }
+  transport::Owner& owner() const { return owner_; }
+  const spray::Channel* channel() const { return channel_; }
+  bool channel_is_usable() const;
+  /// Packets out for copying were promised room by the present carrier, and must go to it.
+  bool can_switch() const { return staged_ == 0; }
+
+  void attach(spray::Channel& channel);
+  void set_sprayed(bool sprayed);
+  /// Queues for a turn, if there is something to send.
+  void offer();
+
+ private:
+  const Route& route_;
+  transport::RcQueuePair& queue_pair_;
+  transport::Owner& owner_;
+  spray::Channel* channel_ = nullptr;
+  std::uint32_t staged_ = 0;
+  bool sprayed_ = false;
+};
+
+/// Goes plain until its channel opens, and drains its plain packets before it switches.
+class RequestLane final : public Lane {
+ public:
+  using Lane::attach;
+  using Lane::Lane;
+
+  /// Call after each settle().
+  void update();
+
+  congestion::Demand demand() override { return queue_pair().requester().demand(); }
+  void produce(congestion::Allowance& allowance, Instant /*now*/) override {
+    queue_pair().requester().produce(allowance);
+  }
+  void on_channel_change(bool was_open) override;
+};
+
+/// Answers plain until a request comes through a channel, and from then on through that channel.
+class ResponseLane final : public Lane {
+ public:
+  using Lane::Lane;
+
+  void on_request_through(spray::Channel& carrier);
+  /// Call after each settle().
+  void update();
+
+  congestion::Demand demand() override { return queue_pair().responder().demand(); }
+  void produce(congestion::Allowance& allowance, Instant /*now*/) override {
+    queue_pair().responder().produce(allowance);
+  }
+  void on_channel_change(bool was_open) override;
+
+ private:
+  bool peer_sprays_ = false;
+};
+
+}  // namespace spindrift::engine

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "base/pinned.hpp"
+#include "transport/memory.hpp"
+
+namespace spindrift::memory {
+
+using transport::Copy;
+
+/// One application's memory, and a way of reaching it.
+class AddressSpace : public Interface {
+ public:
+  struct Progress {
+    enum class Stop : std::uint8_t {
+      none,
+      fault,  // in the first copy that did not finish
+      gone,   // the application has ended or run another program
+    };
+
+    std::size_t finished = 0;
+    Stop stop = Stop::none;
+  };
+
+  /// Works through the batch in order. It may finish only a part, as a DMA engine would; the rest
+  /// is then offered again, at the front of a later batch.
+  virtual Progress copy(std::span<const Copy> batch) = 0;
+  virtual std::string_view method() const = 0;
+};
+
+constexpr bool is_atomic(const Copy& copy) {
+  return copy.kind == Copy::Kind::fetch_add || copy.kind == Copy::Kind::compare_swap;
+}
+
+/// What an atomic stores, if anything, once its `original` has been read.
+inline std::optional<std::uint64_t> atomic_result(const Copy& copy) {
+  const auto& operands = *static_cast<const transport::AtomicOperands*>(copy.local);
+  if (copy.kind == Copy::Kind::fetch_add) return operands.original + operands.swap_or_add;
+  if (operands.original == operands.compare) return operands.swap_or_add;
+  return {};
+}
+
+}  // namespace spindrift::memory

@@ -1,0 +1,152 @@
+#include "memory/process_space.hpp"
+
+#include <linux/capability.h>
+#include <linux/magic.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <filesystem>
+
+#include "os/error.hpp"
+
+namespace spindrift::memory {
+namespace {
+
+using Stop = AddressSpace::Progress::Stop;
+
+constexpr std::size_t longest_run = IOV_MAX - 1;  // the guard takes one
+
+bool is_fetch(const Copy& copy) { return copy.kind == Copy::Kind::fetch; }
+
+/// The kernel looks up pages once for each remote range, so fewer ranges are cheaper. It also
+/// finishes one range before it begins the next, which is what puts a last byte last.
+bool continues(const Copy& before, const Copy& copy) {
+  return copy.address == before.address + before.length && copy.kind != Copy::Kind::store_last &&
+         before.kind != Copy::Kind::store_last;
+}
+
+iovec remote_range(std::uint64_t address, std::size_t length) {
+  return {reinterpret_cast<void*>(address), length};
+}
+
+bool is_process_memory(const os::Descriptor& file) {
+  struct statfs filesystem {};
+  std::error_code error;
+  return ::fstatfs(file.get(), &filesystem) == 0 && filesystem.f_type == PROC_SUPER_MAGIC &&
+         std::filesystem::read_symlink(os::path_of(file.get()), error).filename() == "mem";
+}
+
+std::optional<std::uint64_t> effective_capabilities(pid_t process) {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, process};
+  std::array<__user_cap_data_struct, 2> sets{};
+  if (::syscall(SYS_capget, &header, sets.data()) != 0) return {};
+  return std::uint64_t{sets[1].effective} << 32 | sets[0].effective;
+}
+
+}  // namespace
+
+bool is_as_privileged_as_us(pid_t process, uid_t user, gid_t group) {
+  if (process <= 0 || user != ::geteuid() || group != ::getegid()) return false;
+  const auto ours = effective_capabilities(0);
+  const auto theirs = effective_capabilities(process);
+  return ours && theirs && (*ours & ~*theirs) == 0;
+}
+
+ProcessSpace::ProcessSpace(std::optional<ByPid> by_pid, os::Descriptor memory)
+    : by_pid_(by_pid), memory_(std::move(memory)) {
+  if (memory_ && !is_process_memory(memory_)) os::fail(EINVAL, "not a memory descriptor");
+  local_.reserve(IOV_MAX);
+  remote_.reserve(IOV_MAX);
+  std::uint8_t scratch = 0;
+  if (by_pid_) transfer(std::array{Copy{by_pid_->guard, &scratch, 1, Copy::Kind::fetch}});
+  if (!by_pid_ && !memory_) os::fail(EPERM, "no way to reach the client's memory");
+}
+
+AddressSpace::Progress ProcessSpace::copy(std::span<const Copy> batch) {
+  Progress total;
+  while (total.finished < batch.size() && total.stop == Stop::none) {
+    const auto rest = batch.subspan(total.finished);
+    std::size_t run = 0;
+    while (run < std::min(rest.size(), longest_run) && !is_atomic(rest[run]) &&
+           is_fetch(rest[run]) == is_fetch(rest[0])) {
+      ++run;
+    }
+    const Progress step = run == 0 ? execute_atomic(rest[0]) : transfer(rest.first(run));
+    total = {total.finished + step.finished, step.stop};
+  }
+  return total;
+}
+
+/// Atomic among this engine's operations, which is what IBV_ATOMIC_HCA promises.
+AddressSpace::Progress ProcessSpace::execute_atomic(const Copy& atomic) {
+  auto& original = static_cast<transport::AtomicOperands*>(atomic.local)->original;
+  const Progress read =
+      transfer(std::array{Copy{atomic.address, &original, atomic.length, Copy::Kind::fetch}});
+  auto result = read.stop == Stop::none ? atomic_result(atomic) : std::nullopt;
+  if (!result) return read;
+  return transfer(std::array{Copy{atomic.address, &*result, atomic.length, Copy::Kind::store}});
+}
+
+AddressSpace::Progress ProcessSpace::transfer(std::span<const Copy> run) {
+  auto moved = by_pid_ ? transfer_by_pid(*by_pid_, run) : std::nullopt;
+  if (!moved) {
+    by_pid_.reset();
+    moved = transfer_by_descriptor(run);
+  }
+  if (!moved) return {0, Stop::gone};
+  Progress progress;
+  for (const Copy& copy : run) {
+    if (*moved < copy.length) return {progress.finished, Stop::fault};
+    *moved -= copy.length;
+    ++progress.finished;
+  }
+  return progress;
+}
+
+std::optional<std::size_t> ProcessSpace::transfer_by_pid(ByPid target, std::span<const Copy> run) {
+  std::uint8_t guard_byte = 0;
+  local_.assign(1, {&guard_byte, 1});
+  remote_.assign(1, remote_range(target.guard, 1));
+  for (std::size_t index = 0; index < run.size(); ++index) {
+    const Copy& copy = run[index];
+    local_.push_back({copy.local, copy.length});
+    if (index > 0 && continues(run[index - 1], copy)) {
+      remote_.back().iov_len += copy.length;
+    } else {
+      remote_.push_back(remote_range(copy.address, copy.length));
+    }
+  }
+  const auto call = is_fetch(run[0]) ? ::process_vm_readv : ::process_vm_writev;
+  const ssize_t moved =
+      call(target.process, local_.data(), local_.size(), remote_.data(), remote_.size(), 0);
+  if (moved < 1) return {};
+  return moved - 1;
+}
+
+std::optional<std::size_t> ProcessSpace::transfer_by_descriptor(std::span<const Copy> run) {
+  if (!memory_) return {};
+  const auto call = is_fetch(run[0]) ? ::preadv : ::pwritev;
+  std::size_t total = 0;
+  for (std::size_t index = 0; index < run.size();) {
+    const auto offset = static_cast<off_t>(run[index].address);
+    std::size_t wanted = 0;
+    local_.clear();
+    // The kernel treats each local range of this file separately, so a last byte may join in.
+    do {
+      local_.push_back({run[index].local, run[index].length});
+      wanted += run[index++].length;
+    } while (index < run.size() &&
+             run[index].address == run[index - 1].address + run[index - 1].length);
+    const ssize_t moved =
+        call(memory_.get(), local_.data(), static_cast<int>(local_.size()), offset);
+    if (moved == 0) return {};
+    total += static_cast<std::size_t>(std::max<ssize_t>(moved, 0));
+    if (moved != static_cast<ssize_t>(wanted)) break;
+  }
+  return total;
+}
+
+}  // namespace spindrift::memory

@@ -1,0 +1,33 @@
+#include "queue/connection.hpp"
+
+#include "os/error.hpp"
+#include "os/socket.hpp"
+
+namespace spindrift::queue {
+
+Connection::Connection(const std::string& run_directory)
+    : socket_(os::connect_in(run_directory, socket_name)) {}
+
+std::span<const std::byte> Connection::exchange(std::span<const std::byte> request,
+                                                std::span<const int> descriptors) {
+  os::Received received;
+  try {
+    os::send_message(socket_, request, descriptors);
+    received = os::receive_message(socket_, reply_);
+  } catch (const std::system_error& error) {
+    if (error.code().value() != EPIPE && error.code().value() != ECONNRESET) throw;
+  }
+  if (received.size < sizeof(ReplyHeader)) os::fail(EIO, "the engine has gone");
+  received_ = std::move(received.descriptors);
+  const std::span<const std::byte> reply{reply_.data(), received.size};
+  if (const int error = decode<ReplyHeader>(reply).error) os::fail(error, "the engine refused");
+  return reply.subspan(sizeof(ReplyHeader));
+}
+
+os::Descriptor Connection::take_descriptor(std::size_t index) {
+  // The kernel drops descriptors that a process has no room for.
+  if (index >= received_.size()) os::fail(EMFILE, "a descriptor from the engine");
+  return std::move(received_[index]);
+}
+
+}  // namespace spindrift::queue

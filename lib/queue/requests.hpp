@@ -1,0 +1,189 @@
+// The client protocol: what an application or a command asks of the engine over its socket.
+//
+// A message is a header and one of these structures, and each gets one reply. Structures only ever
+// grow at the end, with zero for "as before": a reader pads a short one and ignores the end of a
+// long one. Any other change, here or in the rings, takes a new version.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <cstdint>
+
+namespace spindrift::queue {
+
+inline constexpr std::uint16_t client_protocol_version = 1;
+inline constexpr const char* socket_name = "control";
+inline constexpr const char* run_directory_variable = "SPINDRIFT_RUN_DIR";
+
+using Handle = std::uint32_t;
+inline constexpr Handle no_handle = ~0U;
+
+enum class Operation : std::uint16_t {
+  open = 1,
+  add_arena,
+  create_domain,
+  destroy_domain,
+  register_region,
+  deregister_region,
+  create_event_channel,
+  destroy_event_channel,
+  create_completion_queue,
+  destroy_completion_queue,
+  create_queue_pair,
+  modify_queue_pair,
+  query_queue_pair,
+  destroy_queue_pair,
+  take_lease,
+  release_lease,
+  read_statistics,
+};
+
+struct RequestHeader {
+  std::uint16_t version = client_protocol_version;
+  Operation operation{};
+  std::uint32_t reserved = 0;
+};
+
+struct ReplyHeader {
+  std::int32_t error = 0;  // an errno
+  std::uint32_t reserved = 0;
+};
+
+/// Where a ring lies in the client's arenas.
+struct Place {
+  std::uint64_t arena = 0;
+  std::uint64_t offset = 0;
+};
+
+struct Done {};
+
+struct Created {
+  Handle handle = 0;
+};
+
+/// How many events the application has been handed for a destroyed object, and must acknowledge.
+struct Destroyed {
+  std::uint32_t completion_events = 0;
+  std::uint32_t async_events = 0;
+};
+
+/// Brings the first arena, which starts with the doorbell, and if possible /proc/self/mem. The
+/// reply brings the eventfd that wakes the engine, and the socket of asynchronous events.
+struct Open {
+  static constexpr Operation operation = Operation::open;
+  struct Reply {
+    std::uint64_t guid = 0;
+    std::uint64_t bits_per_second = 0;
+    std::uint32_t mtu = 0;  // ibv_mtu
+    std::uint32_t reserved = 0;
+  };
+
+  std::array<char, 64> device{};
+  std::uint64_t guard = 0;  // see memory/process_space.hpp
+};
+
+/// Brings a sealed memory file. Arenas are numbered in the order in which they are added.
+struct AddArena {
+  static constexpr Operation operation = Operation::add_arena;
+  using Reply = Done;
+};
+
+struct CreateDomain {
+  static constexpr Operation operation = Operation::create_domain;
+  using Reply = Created;
+};
+
+/// The reply's handle is the key.
+struct RegisterRegion {
+  static constexpr Operation operation = Operation::register_region;
+  using Reply = Created;
+
+  Handle domain = 0;
+  std::uint32_t access = 0;
+  std::uint64_t address = 0;
+  std::uint64_t iova = 0;
+  std::uint64_t length = 0;
+};
+
+/// The reply brings the socket that completion events arrive on.
+struct CreateEventChannel {
+  static constexpr Operation operation = Operation::create_event_channel;
+  using Reply = Created;
+};
+
+struct CreateCompletionQueue {
+  static constexpr Operation operation = Operation::create_completion_queue;
+  using Reply = Created;
+
+  Place ring{};
+  std::uint64_t cookie = 0;  // names it in events
+  std::uint32_t entries = 0;
+  Handle channel = no_handle;
+};
+
+struct CreateQueuePair {
+  static constexpr Operation operation = Operation::create_queue_pair;
+  struct Reply {
+    Handle handle = 0;  // also its bit in the doorbell
+    std::uint32_t number = 0;
+  };
+
+  Place send_ring{};
+  Place receive_ring{};
+  std::uint64_t cookie = 0;
+  Handle domain = 0;
+  Handle send_completions = 0;
+  Handle receive_completions = 0;
+  std::uint32_t type = IBV_QPT_RC;
+  std::uint32_t signal_all = 0;
+  ibv_qp_cap capacity{};
+};
+
+struct ModifyQueuePair {
+  static constexpr Operation operation = Operation::modify_queue_pair;
+  using Reply = Done;
+
+  Handle handle = 0;
+  std::int32_t mask = 0;
+  ibv_qp_attr attributes{};
+};
+static_assert(sizeof(ibv_qp_attr) == 144);
+
+/// A request that only names an object.
+template <Operation Which, class Answer>
+struct OnObject {
+  static constexpr Operation operation = Which;
+  using Reply = Answer;
+
+  Handle handle = 0;
+};
+
+using DestroyDomain = OnObject<Operation::destroy_domain, Done>;
+using DeregisterRegion = OnObject<Operation::deregister_region, Done>;
+using DestroyEventChannel = OnObject<Operation::destroy_event_channel, Done>;
+using DestroyCompletionQueue = OnObject<Operation::destroy_completion_queue, Destroyed>;
+using QueryQueuePair = OnObject<Operation::query_queue_pair, ibv_qp_attr>;
+using DestroyQueuePair = OnObject<Operation::destroy_queue_pair, Destroyed>;
+
+/// Keeps a private engine running, until it is released or its connection closes.
+struct TakeLease {
+  static constexpr Operation operation = Operation::take_lease;
+  using Reply = Done;
+};
+
+struct ReleaseLease {
+  static constexpr Operation operation = Operation::release_lease;
+  struct Reply {
+    std::uint32_t engine_is_ending = 0;
+    std::int32_t process = 0;  // the engine
+  };
+};
+
+/// The reply brings a file of JSON.
+struct ReadStatistics {
+  static constexpr Operation operation = Operation::read_statistics;
+  using Reply = Done;
+};
+
+}  // namespace spindrift::queue

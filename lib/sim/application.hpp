@@ -1,0 +1,109 @@
+// A simulated verbs application: one context with one protection domain, on the real rings.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "queue/client_queues.hpp"
+#include "sim/memory.hpp"
+#include "sim/world.hpp"
+
+namespace spindrift::sim {
+
+struct ConnectionOptions {
+  ibv_mtu mtu = IBV_MTU_4096;
+  std::uint32_t psn = 0;  // of both directions
+  std::uint8_t timeout = 14;
+  std::uint8_t retries = 7;
+  std::uint8_t rnr_retries = 7;
+  std::uint8_t rnr_timer = 1;
+  std::uint8_t reads = 16;
+  std::uint8_t traffic_class = 0;
+  unsigned access = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+};
+
+class Application final : engine::EventSink {
+ public:
+  static constexpr unsigned any_access = ConnectionOptions{}.access | IBV_ACCESS_LOCAL_WRITE;
+
+  /// Has a completion queue for each direction.
+  class QueuePair : Pinned {
+   public:
+    explicit QueuePair(Application& application, std::uint32_t depth = 128);
+    ~QueuePair();
+
+    std::uint32_t number() const { return created_.number; }
+    const wire::IpAddress& address() const { return application_.address_; }
+    ibv_qp_state state() const;
+    /// From RESET to RTS.
+    void connect(const wire::IpAddress& peer, std::uint32_t peer_number,
+                 const ConnectionOptions& options);
+    void move_to(ibv_qp_state state);
+
+    /// These return an errno.
+    int post(ibv_send_wr request);
+    int post(ibv_recv_wr request);
+    std::optional<ibv_wc> poll_send() { return poll(send_completions_); }
+    std::optional<ibv_wc> poll_receive() { return poll(receive_completions_); }
+
+   private:
+    struct Completions {
+      queue::CompletionPoller poller;
+      queue::Handle handle;
+    };
+
+    Completions create_completions(std::uint32_t entries);
+    static std::optional<ibv_wc> poll(Completions& completions);
+    int finish(queue::Posted posted);
+
+    Application& application_;
+    Completions send_completions_;
+    Completions receive_completions_;
+    queue::CreateQueuePair request_;
+    queue::SendQueue sends_;
+    queue::ReceiveQueue receives_;
+    queue::CreateQueuePair::Reply created_;
+  };
+
+  Application(World& world, Host& host, MemoryBehaviour behaviour = {});
+
+  /// Returns the key. Requests name the memory by its own addresses.
+  std::uint32_t register_memory(std::span<std::uint8_t> bytes, unsigned access = any_access);
+  void deregister(std::uint32_t key) { session_.handle(queue::DeregisterRegion{key}); }
+  MemoryBehaviour& memory() { return behaviour_; }
+  const std::vector<ibv_event_type>& events() const { return events_; }
+
+ private:
+  struct alignas(queue::cache_line) Line {
+    std::array<std::byte, queue::cache_line> bytes{};
+  };
+
+  void on_completion_event(queue::Handle /*channel*/, std::uint64_t /*cookie*/) override {}
+  void on_async_event(ibv_event_type type, std::uint64_t /*cookie*/) override {
+    events_.push_back(type);
+  }
+  queue::Destroyed recall(queue::Handle /*channel*/, std::uint64_t /*cookie*/) override {
+    return {};
+  }
+
+  std::span<std::byte> new_arena(std::size_t size);
+  /// Each ring has an arena to itself, so that a sanitizer sees any overrun.
+  queue::Place place(queue::RingShape shape);
+  std::byte* memory_at(const queue::Place& place) { return arenas_[place.arena][0].bytes.data(); }
+
+  wire::IpAddress address_;
+  MemoryBehaviour behaviour_;
+  std::vector<ibv_event_type> events_;
+  std::vector<std::vector<Line>> arenas_;
+  engine::Session session_;
+  queue::Handle domain_;
+};
+
+void connect(Application::QueuePair& a, Application::QueuePair& b,
+             const ConnectionOptions& options = {});
+
+}  // namespace spindrift::sim

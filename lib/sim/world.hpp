@@ -1,0 +1,79 @@
+// Real engines, one for each host, on the fabric model in virtual time. The same seed gives the
+// same run. Time jumps from deadline to deadline, and a burst takes none.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "engine/engine.hpp"
+#include "fabric/fabric.hpp"
+#include "sim/heap_pool.hpp"
+
+namespace spindrift::sim {
+
+class World;
+
+class Host final : engine::Port {
+ public:
+  Host(World& world, engine::DeviceConfig config, const engine::BufferLimits& limits);
+
+  engine::Engine& engine() { return *engine_; }
+  engine::Device& device() { return *engine_->devices().front(); }
+  const wire::IpAddress& address() const { return config_.address; }
+
+  /// The engine loses its core for a while. Frames wait for it.
+  void pause(Duration length);
+  /// The engine starts again knowing nothing. Its applications must have gone first.
+  void restart();
+  /// Puts a frame on the host's link, as if its engine had sent it.
+  void inject(wire::Packet frame);
+
+ private:
+  friend class World;
+
+  std::size_t receive(std::span<wire::Packet> frames) override;
+  std::size_t transmit(std::span<const wire::Packet> frames) override;
+  bool poll();
+  Instant next_deadline();
+
+  World& world_;
+  engine::DeviceConfig config_;
+  engine::BufferLimits limits_;
+  fabric::HostId id_;
+  std::unique_ptr<engine::Engine> engine_;
+  Instant resumes_{};
+};
+
+class World final : engine::Clock {
+ public:
+  World(const fabric::Conditions& conditions, std::uint64_t seed);
+
+  /// With no address, hosts count up from 192.0.2.1.
+  Host& add_host(engine::DeviceConfig config = {}, const engine::BufferLimits& limits = {});
+
+  Instant now() override { return now_; }
+  Random& random() { return random_; }
+  HeapPool& pool() { return pool_; }
+  fabric::Fabric& fabric() { return fabric_; }
+
+  /// Sees each frame that an engine sends, and returns false to drop it.
+  void set_tap(std::function<bool(const wire::Frame&)> tap) { tap_ = std::move(tap); }
+
+  /// Runs until `done`, which is asked after every burst and may act as an application does.
+  /// Returns false if `limit` passes first.
+  bool run_until(const std::function<bool()>& done, Duration limit);
+  void run_for(Duration length);
+
+ private:
+  friend class Host;
+
+  Instant now_{1s};
+  Random random_;
+  HeapPool pool_;
+  fabric::Fabric fabric_;
+  std::function<bool(const wire::Frame&)> tap_;
+  std::vector<std::unique_ptr<Host>> hosts_;
+};
+
+}  // namespace spindrift::sim
