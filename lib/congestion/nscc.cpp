@@ -19,7 +19,7 @@ constexpr double delay_filter_gain = 0.0125;
 constexpr Duration no_queue = 1us;
 constexpr Bytes packets_per_increase = 8;
 
-constexpr double least_window_in_packets = 1.0 / 256;
+constexpr double least_window_in_packets = 1.0 / 64;
 /// On a slow link a few packets take longer than any measured round trip.
 constexpr Bytes least_bdp_in_packets = 8;
 
@@ -120,15 +120,21 @@ void Nscc::apply_increase(const Acknowledgement& ack) {
     last_fairness_step_ = ack.now;
   }
   // The steps are sized in packets, and would undo a fractional window at a stroke.
-  if (window_ < packet_) step = std::min(step * window_ / packet_, window_);
+  if (window_ < packet_) step = ack.marked_bytes > 0 ? 0 : std::min(step, window_ / 2);
   set_window(window_ + step);
   pending_increase_ = 0;
   acked_since_increase_ = 0;
   last_increase_ = ack.now;
 }
 
-void Nscc::on_loss(Bytes size, Instant /*now*/) {
-  set_window(std::max(window_ - static_cast<double>(size), std::min(window_, packet_) / 2));
+void Nscc::on_loss(Bytes size, Instant now) {
+  if (window_ > packet_) {
+    set_window(std::max(window_ - static_cast<double>(size), packet_));
+    last_loss_cut_ = now;
+  } else if (now - last_loss_cut_ >= base_) {  // the rest of one burst's losses say nothing new
+    set_window(window_ / 2);
+    last_loss_cut_ = now;
+  }
   marks_to_ignore_ = std::max<Bytes>(marks_to_ignore_ - size, 0);
   uncongested_run_ = 0;
   quick_adapt_armed_ = true;
@@ -138,7 +144,7 @@ void Nscc::on_timeout(Instant /*now*/) { quick_adapt_armed_ = true; }
 
 std::optional<BitRate> Nscc::pacing_rate() const {
   if (window_ >= packet_) return {};
-  return BitRate::of(window_, std::clamp(latest_, base_, 4 * base_));
+  return BitRate::of(window_, std::clamp(latest_, base_, 2 * base_));
 }
 
 }  // namespace spindrift::congestion

@@ -44,6 +44,7 @@ class Nscc final : public Controller {
   Instant last_increase_{};
   Instant last_fairness_step_{};
   Instant last_decrease_{};
+  Instant last_loss_cut_{};
 
   Instant period_end_{};
   Bytes acked_in_period_ = 0;

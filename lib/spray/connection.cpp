@@ -160,6 +160,8 @@ void Connection::end_burst(Instant now) {
     watchdog_.on_probe(now);
     send_probe(paths_.for_control(), now);
   }
+  // An idle channel sends nothing, and so can expire.
+  if (!scoreboard_.has_packets_in_flight()) return;
   if (const auto path = paths_.for_revival(now, scoreboard_.round_trip().smoothed())) {
     send_probe(*path, now);
   }

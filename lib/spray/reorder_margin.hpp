@@ -1,7 +1,7 @@
 #pragma once
 
 #include <algorithm>
-#include <optional>
+#include <utility>
 
 #include "base/units.hpp"
 
@@ -13,15 +13,21 @@ class ReorderMargin {
  public:
   /// Overtaken by a packet on another path.
   Duration across_paths(Duration round_trip) const {
-    const Duration seen = lateness_.value_or(round_trip);
-    return std::clamp(seen + seen / 4, round_trip / 4, 4 * round_trip) + penalty_;
+    const Duration least = is_informed_ ? round_trip / 4 : std::max(round_trip, first_guess);
+    return std::max(lateness_ + lateness_ / 4, least) + penalty_;
   }
   /// Overtaken on its own path, which should not happen at all.
   Duration on_one_path() const { return penalty_; }
 
   void on_late_arrival(Duration lateness, Duration round_trip) {
-    lateness_ = std::clamp(lateness, lateness_.value_or(round_trip),
-                           std::max(4 * round_trip, lateness_.value_or(round_trip)));
+    // More than this is a host that was descheduled, not a slow path.
+    const Duration credible = std::max(4 * round_trip, is_informed_ ? Duration{} : first_guess);
+    lateness_ = std::max(lateness_, std::min(lateness, credible));
+  }
+
+  /// The first answers come from the fastest paths. Only a whole flight shows the slowest.
+  void on_first_flight_answered(Duration round_trip) {
+    if (!std::exchange(is_informed_, true)) lateness_ = std::max(lateness_, round_trip);
   }
 
   void on_needless_resend(Instant now, Duration round_trip) {
@@ -33,17 +39,19 @@ class ReorderMargin {
   void age(Instant now, Duration round_trip) {
     if (now - aged_at_ < round_trip) return;
     aged_at_ = now;
-    lateness_ = scaled(lateness_.value_or(round_trip), memory);
+    lateness_ = scaled(lateness_, memory);
     penalty_ = penalty_ < round_trip / 16 ? Duration{} : scaled(penalty_, memory);
   }
 
  private:
+  static constexpr Duration first_guess = 1ms;
   static constexpr double memory = 63.0 / 64;  // kept after each round trip
 
-  std::optional<Duration> lateness_;
+  Duration lateness_{};
   Duration penalty_{};
   Instant widened_at_{};
   Instant aged_at_{};
+  bool is_informed_ = false;
 };
 
 }  // namespace spindrift::spray

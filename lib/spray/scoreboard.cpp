@@ -44,8 +44,8 @@ Transmission Scoreboard::on_probe_sent(PathIndex path) {
 }
 
 std::optional<Sequence> Scoreboard::next_lost() {
-  for (; !lost_.empty(); lost_.pop_front()) {
-    const Sequence sequence = lost_.front();
+  for (; !lost_.empty(); lost_.pop()) {
+    const Sequence sequence = lost_.top();
     if (sequence >= cumulative_ && at(sequence).state == State::lost) return sequence;
   }
   return {};
@@ -90,6 +90,8 @@ Scoreboard::News Scoreboard::on_feedback(const wire::ChannelHeader& header,
   if (!tally.any) return answered ? News::progress : News::none;
 
   if (tally.newest != Transmission{}) round_trip_.add(tally.ack.round_trip);
+  if (!first_flight_end_) first_flight_end_ = next();
+  if (cumulative_ >= *first_flight_end_) margin_.on_first_flight_answered(round_trip_.smoothed());
   margin_.age(now, round_trip_.smoothed());
   if (tally.ack.bytes > 0) {
     tally.ack.round_trip = round_trip_.latest();
@@ -190,7 +192,7 @@ void Scoreboard::detect_losses(Instant now) {
       return false;
     }
     land(*packet, State::lost);
-    lost_.push_back(flight.sequence);
+    lost_.push(flight.sequence);
     if (paths_.on_lost(packet->path, now, round_trip_.smoothed())) ++counters_.paths_retired;
     if (packet->charge > 0) controller_.on_loss(packet->charge, now);
     return true;

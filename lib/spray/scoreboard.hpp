@@ -8,6 +8,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <queue>
 #include <vector>
 
 #include "base/ring_deque.hpp"
@@ -112,7 +113,8 @@ class Scoreboard : Pinned {
   RingDeque<SentPacket> packets_;  // from cumulative_ on
   RingDeque<Flight> flights_;      // in order of transmission, not yet overtaken
   std::vector<Flight> overtaken_;
-  RingDeque<Sequence> lost_;
+  // Lowest first: it is the one that others wait for, and the one that a full receiver takes.
+  std::priority_queue<Sequence, std::vector<Sequence>, std::greater<>> lost_;
   Bytes bytes_in_flight_ = 0;
   std::size_t packets_in_flight_ = 0;
 
@@ -121,6 +123,7 @@ class Scoreboard : Pinned {
   std::array<PathRecord, path_count> by_path_{};
   RoundTrip round_trip_;
   ReorderMargin margin_;
+  std::optional<Sequence> first_flight_end_;
   Instant loss_deadline_ = never;
   std::uint8_t needless_reported_ = 0;
 };

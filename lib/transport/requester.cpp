@@ -9,6 +9,7 @@ namespace {
 using wire::Operation;
 
 constexpr std::uint8_t retry_for_ever = 7;
+constexpr std::uint64_t ack_interval = 16;
 
 ibv_wc_status status_of_nak(std::uint8_t code) {
   switch (static_cast<wire::NakCode>(code)) {
@@ -73,7 +74,8 @@ bool Requester::can_send() {
   }
   if (cursor_ == nullptr && state == IBV_QPS_RTS) admit();
   if (cursor_ == nullptr || cursor_->status != IBV_WC_SUCCESS) return false;
-  if (next_ < sent_) return true;
+  if (next_ < sent_) return !receiver_in_doubt_ || next_ == acked_;
+  if (receiver_in_doubt_) return false;
   return next_ - acked_ < window_ && (next_ != cursor_->first || may_begin(*cursor_));
 }
 
@@ -117,8 +119,9 @@ bool Requester::send_next(WorkRequest& request, congestion::Allowance& allowance
       .compare = request.atomic.compare,
       .immediate = request.immediate};
   headers.bth.solicited = position.last && request.solicited;
-  // Whenever we may be about to stop, so that nothing stays unacknowledged for want of asking.
-  headers.bth.ack_request = position.last || !allowance.permits_data() || after == sent_ ||
+  // Also whenever we may be about to stop, so that nothing stays unacknowledged for want of asking.
+  headers.bth.ack_request = position.last || after.value() % ack_interval == 0 ||
+                            !allowance.permits_data() || receiver_in_doubt_ || after == sent_ ||
                             (after > sent_ && after - acked_ >= window_);
   wire::wrap_payload(packet, headers);
   submit({this, std::move(packet), &request, psn, charge}, list);
@@ -195,7 +198,7 @@ void Requester::advance_to(PacketNumber acked) {
     cursor_ = unacked_;
   }
   retries_ = rnr_retries_ = 0;
-  went_back_ = waiting_for_receiver_ = false;
+  went_back_ = waiting_for_receiver_ = receiver_in_doubt_ = false;
   timer_started_ = never;
 }
 
@@ -224,7 +227,7 @@ void Requester::on_acknowledge(wire::Syndrome syndrome, PacketNumber number, Ins
     }
     go_back();
     retries_ = 0;
-    waiting_for_receiver_ = true;
+    waiting_for_receiver_ = receiver_in_doubt_ = true;
     deadline_ = now + rnr_delay(syndrome.detail());
   }
 }

@@ -77,7 +77,8 @@ class Requester final : CopyListener {
   std::uint8_t rnr_retries_ = 0;
   bool went_back_ = false;  // since the last progress
   bool waiting_for_receiver_ = false;
-  bool halted_ = false;  // a request has failed, and completes once those before it have
+  bool receiver_in_doubt_ = false;  // after an RNR NAK, one packet asks before the rest follow
+  bool halted_ = false;             // a request has failed, and completes once those before it have
 };
 
 }  // namespace spindrift::transport
