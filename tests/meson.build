@@ -1,1 +1,32 @@
+# Debian 12 has Catch2 2, which is all header; later systems have Catch2 3.
+catch = dependency('catch2-with-main', required: false, include_type: 'system')
+if not catch.found()
+  catch2 = dependency('catch2', include_type: 'system')
+  catch = declare_dependency(dependencies: catch2, link_with: static_library(
+    'catch-main', 'support/catch_main.cpp', dependencies: catch2, override_options: 'optimization=0'))
+endif
+test_includes = include_directories('.')
 
+# These need no engine process, and so also run under the sanitizers.
+unit_tests = executable('unit-tests',
+  'property/property_test.cpp', 'property/stream.cpp', 'property/trial.cpp',
+  'sim/channel_test.cpp', 'sim/hostile_test.cpp', 'sim/rc_test.cpp',
+  'unit/base_test.cpp', 'unit/fabric_test.cpp', 'unit/memory_test.cpp', 'unit/nscc_test.cpp',
+  'unit/queue_test.cpp', 'unit/spray_test.cpp', 'unit/wire_test.cpp',
+  cpp_args: '-DCAPTURES="@0@"'.format(meson.current_source_dir() / 'captures'),
+  include_directories: test_includes,
+  dependencies: [catch, fmt, lib['sim'], threads],
+)
+test('unit', unit_tests, timeout: 600)
+
+# These use libibverbs and nothing of Spindrift's, so they run on any RoCE device.
+verbs_tests = executable('verbs-tests',
+  'verbs/errors_test.cpp', 'verbs/events_test.cpp', 'verbs/fixture.cpp', 'verbs/memory_test.cpp',
+  'verbs/objects_test.cpp', 'verbs/processes_test.cpp', 'verbs/transfer_test.cpp',
+  include_directories: test_includes,
+  dependencies: [catch, verbs, threads],
+)
+test('verbs', spindrift, args: ['lab', '--', verbs_tests], depends: [provider, shim], timeout: 600,
+     is_parallel: false)
+
+executable('without-ptrace', 'support/without_ptrace.cpp')

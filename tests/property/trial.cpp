@@ -1,0 +1,327 @@
+#include "property/trial.hpp"
+
+#include <algorithm>
+#include <array>
+#include <list>
+
+#include "property/stream.hpp"
+
+namespace spindrift::property {
+namespace {
+
+using sim::Application;
+
+constexpr std::uint8_t usual_timeout = 14;  // 67 ms
+constexpr std::uint8_t long_timeout = 18;   // 1 s
+
+template <class T>
+T one_of(Random& random, std::initializer_list<T> choices) {
+  return choices.begin()[random.below(choices.size())];
+}
+
+/// Each feature is off in many trials, since one that is always on can hide the others' bugs.
+fabric::Conditions draw_conditions(Random& random) {
+  fabric::Conditions conditions{.paths = one_of(random, {1U, 4U, 16U, 16U}),
+                                .delay = one_of<Duration>(random, {0us, 2us, 20us, 500us}),
+                                .jitter = one_of<Duration>(random, {0us, 5us, 50us, 300us}),
+                                .loss = one_of(random, {0.0, 0.005, 0.02, 0.05}),
+                                .duplication = one_of(random, {0.0, 0.0, 0.01, 0.1}),
+                                .corruption = one_of(random, {0.0, 0.0, 0.02})};
+  if (random.chance(0.5)) conditions.rate = BitRate::gigabits(one_of(random, {1, 10, 100}));
+  if (random.chance(0.2)) {
+    const Duration from = random.up_to(5ms);
+    conditions.failures.push_back({0, from, from + random.up_to(60ms)});
+  }
+  return conditions;
+}
+
+struct Connection {
+  std::array<std::size_t, 2> hosts{};
+  std::array<End, 2> ends;
+  std::array<std::unique_ptr<Stream>, 2> streams;  // each from the end of the same index
+  std::uint32_t psn = 0;
+  bool disturbed = false;
+
+  void allow(std::initializer_list<ibv_wc_status> statuses) {
+    disturbed = true;
+    for (const auto& stream : streams) stream->allow(statuses);
+  }
+  bool is_finished() const { return streams[0]->is_finished() && streams[1]->is_finished(); }
+};
+
+class Trial {
+ public:
+  Trial(std::uint64_t seed, Tally& tally);
+  void run();
+
+ private:
+  void start_application(std::size_t host);
+  bool on_frame(const wire::Frame& frame);
+  void open(Connection& connection);
+  void finish(Connection& connection);
+  void discard(Connection& connection, std::size_t side, bool destroy);
+  void act();
+  void disturb(Connection& connection);
+  void restart(std::size_t host);
+  void disturb_network();
+  void poll();
+  void run_for(Duration length);
+  void count(std::size_t host);
+
+  Tally& tally_;
+  Random random_;
+  fabric::Conditions conditions_;
+  sim::World world_;
+  Ledger ledger_;
+  Instant greetings_pass_at_{};
+  std::vector<std::pair<std::size_t, wire::Packet>> old_greetings_;
+  bool partition_to_come_;
+  std::uint8_t timeout_ = partition_to_come_ ? long_timeout : usual_timeout;
+  bool has_strayed_ = false;
+  double disturbance_;
+  std::array<sim::Host*, 2> hosts_{};
+  std::array<std::unique_ptr<Application>, 2> applications_;
+  std::list<Connection> connections_;
+};
+
+Trial::Trial(std::uint64_t seed, Tally& tally)
+    : tally_(tally),
+      random_(seed),
+      conditions_(draw_conditions(random_)),
+      world_(conditions_, random_.next()),
+      partition_to_come_(random_.chance(0.15)),
+      disturbance_(one_of(random_, {0.0, 0.01, 0.03})) {
+  const std::uint32_t transport = random_.below(8);
+  engine::BufferLimits limits;
+  if (random_.chance(0.2)) {
+    limits.early = {random_.below(24), 16};
+    timeout_ = long_timeout;  // with no room to reorder, a round trip may gain only one packet
+  }
+  if (random_.chance(0.15)) limits.retained = {1 + random_.below(24), 16};
+  const bool v6 = random_.chance(0.25);
+  for (std::size_t host = 0; host < hosts_.size(); ++host) {
+    engine::DeviceConfig config{.name = "sim", .address = {}};
+    if (v6) config.address.bytes = {0x20, 0x01, 0x0d, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1};
+    if (v6) config.address.bytes.back() += static_cast<std::uint8_t>(host);
+    config.spray = transport > 1 || (transport == 1 && host == 0);
+    config.link.rate = conditions_.rate.value_or(config.link.rate);
+    hosts_[host] = &world_.add_host(config, limits);
+    start_application(host);
+  }
+  if (transport == 2 || transport == 3) greetings_pass_at_ = world_.now() + random_.up_to(4ms);
+  world_.set_tap([this](const wire::Frame& frame) { return on_frame(frame); });
+}
+
+void Trial::start_application(std::size_t host) {
+  const auto is_lent = [this](const memory::Copy& copy) {
+    has_strayed_ |= !ledger_.covers(copy.address, copy.length);
+    return true;
+  };
+  applications_[host] = std::make_unique<Application>(
+      world_, *hosts_[host], sim::MemoryBehaviour{one_of(random_, {0.0, 0.0, 0.1}), is_lent});
+}
+
+bool Trial::on_frame(const wire::Frame& frame) {
+  if (frame.body[0] != wire::ud_send_only) return true;
+  if (old_greetings_.size() < 8) {
+    if (wire::Packet copy = world_.pool().copy_of(frame.body)) {
+      wire::FrameTemplate{frame.envelope}.seal(copy, frame.envelope.source_port);
+      old_greetings_.emplace_back(frame.envelope.source == hosts_[0]->address() ? 0 : 1, copy);
+    }
+  }
+  return world_.now() >= greetings_pass_at_;
+}
+
+void Trial::open(Connection& connection) {
+  // Far from the last connection's, as the specification asks when a queue pair is reused.
+  connection.psn = connection.streams[0] ? connection.psn + (1U << 22)
+                                         : one_of(random_, {0U, ~random_.below(300), 0x7fff80U});
+  const sim::ConnectionOptions options{
+      .mtu = static_cast<ibv_mtu>(IBV_MTU_256 + random_.below(5)),
+      .psn = connection.psn,
+      .timeout = timeout_,
+      .rnr_timer = one_of<std::uint8_t>(random_, {1, 6, 12}),
+      .reads = one_of<std::uint8_t>(random_, {1, 2, 16}),
+      .traffic_class = one_of<std::uint8_t>(random_, {0, 0, 0, 0x60})};
+  auto& [near, far] = connection.ends;
+  for (std::size_t side = 0; side < 2; ++side) {
+    End& end = connection.ends[side];
+    end.application = applications_[connection.hosts[side]].get();
+    if (!end.queue_pair)
+      end.queue_pair = std::make_unique<Application::QueuePair>(*end.application);
+    end.discarded = false;
+  }
+  sim::connect(*near.queue_pair, *far.queue_pair, options);
+  const std::uint32_t mtu = transport::mtu_bytes(options.mtu);
+  connection.streams[0] = std::make_unique<Stream>(near, far, ledger_, random_, mtu);
+  connection.streams[1] = std::make_unique<Stream>(far, near, ledger_, random_, mtu);
+  connection.disturbed = false;
+}
+
+void Trial::discard(Connection& connection, std::size_t side, bool destroy) {
+  End& end = connection.ends[side];
+  if (destroy) {
+    end.queue_pair.reset();
+  } else if (end.queue_pair) {
+    end.queue_pair->move_to(IBV_QPS_RESET);
+    for (const auto& stream : connection.streams) stream->poll();
+  }
+  end.discarded = true;
+  for (const auto& stream : connection.streams) stream->on_discarded();
+}
+
+/// Lets the connection's work end one way or the other, checks it, and resets both ends.
+void Trial::finish(Connection& connection) {
+  for (const auto& stream : connection.streams) stream->close();
+  const auto has_ended = [&] {
+    poll();
+    for (const Connection& each : connections_) {
+      for (const auto& stream : each.streams) stream->post_receives(SIZE_MAX);
+    }
+    return connection.is_finished();
+  };
+  expect(world_.run_until(has_ended, 60s), "requests never completed");
+  for (End& end : connection.ends) {
+    if (!end.discarded && connection.disturbed) end.queue_pair->move_to(IBV_QPS_ERR);
+  }
+  poll();
+  for (const auto& stream : connection.streams) {
+    stream->verify();
+    tally_["requests that succeeded"] += stream->succeeded();
+  }
+  for (std::size_t side = 0; side < 2; ++side) discard(connection, side, random_.chance(0.3));
+}
+
+void Trial::disturb(Connection& connection) {
+  const std::size_t side = random_.below(2);
+  Stream& stream = *connection.streams[side];
+  // Whatever happens to one end, the other may be left talking to nobody.
+  connection.allow({IBV_WC_RETRY_EXC_ERR});
+  switch (random_.below(7)) {
+    case 0: ++tally_["resets"]; return discard(connection, side, false);
+    case 1: ++tally_["destructions"]; return discard(connection, side, true);
+    case 2: return connection.ends[side].queue_pair->move_to(IBV_QPS_ERR);
+    case 3:
+      ++tally_["deregistrations"];
+      stream.allow({IBV_WC_LOC_PROT_ERR});
+      return stream.deregister_source();
+    case 4: stream.allow({IBV_WC_REM_ACCESS_ERR}); return stream.deregister_target();
+    case 5:
+      stream.allow({IBV_WC_LOC_PROT_ERR});
+      return stream.post_request(Stream::Flaw::local_key);
+    default:
+      stream.allow({IBV_WC_REM_ACCESS_ERR});
+      return stream.post_request(
+          one_of(random_, {Stream::Flaw::remote_key, Stream::Flaw::remote_bounds}));
+  }
+}
+
+void Trial::restart(std::size_t host) {
+  ++tally_["peer restarts"];
+  for (Connection& connection : connections_) {
+    for (std::size_t side = 0; side < 2; ++side) {
+      if (connection.hosts[side] != host) continue;
+      connection.allow({IBV_WC_RETRY_EXC_ERR});
+      discard(connection, side, true);
+    }
+  }
+  count(host);
+  applications_[host].reset();
+  hosts_[host]->restart();
+  start_application(host);
+}
+
+void Trial::disturb_network() {
+  switch (random_.below(4)) {
+    case 0:
+      ++tally_["pauses"];
+      hosts_[random_.below(2)]->pause(random_.up_to(30ms));
+      break;
+    case 1:
+      if (!old_greetings_.empty()) {
+        const auto& [host, frame] = old_greetings_[random_.below(old_greetings_.size())];
+        hosts_[host]->inject(frame);
+      }
+      break;
+    case 2:
+      world_.pool().set_limit(world_.pool().in_use());
+      run_for(random_.up_to(500us));
+      world_.pool().set_limit(SIZE_MAX);
+      break;
+    default:
+      // Long enough to end the channels, and not the queue pairs.
+      if (!std::exchange(partition_to_come_, false)) break;
+      ++tally_["partitions"];
+      world_.fabric().set_loss(1);
+      run_for(2500ms);
+      world_.fabric().set_loss(conditions_.loss);
+  }
+}
+
+void Trial::act() {
+  Connection& connection = *std::next(connections_.begin(), random_.below(connections_.size()));
+  Stream& stream = *connection.streams[random_.below(2)];
+  for (std::uint32_t count = random_.below(5); count > 0; --count) stream.post_request();
+  if (random_.chance(0.8)) stream.post_receives(1 + random_.below(8));
+
+  if (random_.chance(0.03)) disturb_network();
+  if (!connection.disturbed && random_.chance(disturbance_)) disturb(connection);
+  if (random_.chance(disturbance_ / 8)) restart(random_.below(2));
+  if (random_.chance(connection.disturbed ? 0.1 : 0.005)) {
+    finish(connection);
+    open(connection);
+  }
+}
+
+void Trial::poll() {
+  expect(!has_strayed_, "the engine touched memory that was not lent to it");
+  for (const Connection& connection : connections_) {
+    for (const auto& stream : connection.streams) stream->poll();
+  }
+}
+
+void Trial::run_for(Duration length) {
+  world_.run_until(
+      [this] {
+        poll();
+        return false;
+      },
+      length);
+}
+
+void Trial::count(std::size_t host) {
+  const engine::Device& device = hosts_[host]->device();
+  const auto add = [this](const char* name, std::uint64_t value) { tally_[name] += value; };
+  device.port_counters().for_each(add);
+  device.transport_counters().for_each(add);
+  device.endpoint().counters().for_each(add);
+}
+
+void Trial::run() {
+  for (std::uint32_t count = 1 + random_.below(4); count > 0; --count) {
+    Connection& connection = connections_.emplace_back();
+    connection.hosts = {0, random_.chance(0.1) ? 0U : 1U};
+    open(connection);
+  }
+  const auto pace = one_of<Duration>(random_, {2us, 30us, 300us});
+  for (int step = 0; step < 120; ++step) {
+    act();
+    if (random_.chance(0.7)) run_for(random_.up_to(pace));
+  }
+  for (Connection& connection : connections_) finish(connection);
+
+  connections_.clear();
+  world_.run_for(90s);
+  old_greetings_.clear();
+  expect(world_.pool().in_use() == 0, "packet buffers leaked");
+  for (std::size_t host = 0; host < hosts_.size(); ++host) {
+    expect(hosts_[host]->device().endpoint().status().empty(), "a channel outlived its use");
+    count(host);
+  }
+}
+
+}  // namespace
+
+void run_trial(std::uint64_t seed, Tally& tally) { Trial{seed, tally}.run(); }
+
+}  // namespace spindrift::property

@@ -1,0 +1,265 @@
+// The spray channel between real engines, in virtual time.
+#include <list>
+#include <set>
+
+#include "sim/pair.hpp"
+
+namespace spindrift::sim {
+namespace {
+
+constexpr BitRate link_rate = BitRate::gigabits(25);
+constexpr int messages = 500;
+constexpr Duration wire_time = link_rate.time_for(Bytes{messages} * 65536);
+
+bool is_data(const wire::Frame& frame) { return wire::carries_rc(frame.body[0]); }
+
+TEST_CASE("one queue pair uses many source ports, even a packet at a time", "[channel]") {
+  Pair pair{{.size = 8}};
+  std::set<std::uint16_t> ports;
+  pair.world.set_tap([&](const wire::Frame& frame) {
+    if (is_data(frame) && frame.envelope.source == pair.a.host.address()) {
+      ports.insert(frame.envelope.source_port);
+    }
+    return true;
+  });
+  for (int count = 0; count < 100; ++count) pair.stream(IBV_WR_RDMA_WRITE, 1);
+  CHECK(ports.size() >= 16);
+}
+
+TEST_CASE("with jitter and no loss, under 1% of packets are resent", "[channel]") {
+  const auto delay = GENERATE(as<Duration>{}, 0us, 5us, 200us);
+  const auto jitter = GENERATE(as<Duration>{}, 10us, 50us, 500us);
+  const auto rate = GENERATE(std::optional<BitRate>{}, std::optional{link_rate});
+  for (std::uint64_t seed = 1; seed <= 4; ++seed) {
+    CAPTURE(delay.count(), jitter.count(), rate.has_value(), seed);
+    Pair pair{{.fabric = {.rate = rate, .delay = delay, .jitter = jitter}, .seed = seed}};
+    pair.stream(seed % 2 == 0 ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, 200);
+    CHECK(pair.a.spray().early + pair.b.spray().early > 100);
+    CHECK(100 * (pair.a.spray().resent + pair.b.spray().resent) <
+          pair.a.spray().sent + pair.b.spray().sent);
+    CHECK(pair.a.rc().rc_resent + pair.b.rc().rc_resent == 0);
+  }
+}
+
+TEST_CASE("only what was lost is resent, and the link stays full", "[channel]") {
+  Pair pair{{.fabric = {.rate = link_rate, .delay = 10us, .jitter = 10us, .loss = 0.02}}};
+  const auto opcode = GENERATE(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ);
+  pair.stream(opcode, 20);  // a new channel is slow to call anything lost
+  const Duration took = pair.stream(opcode, messages);
+  CHECK(pair.a.bytes == pair.b.bytes);
+  CHECK(took < scaled(wire_time, 1.15));
+  CHECK(pair.a.spray().resent + pair.b.spray().resent <= pair.world.fabric().counters().lost);
+  CHECK(pair.a.rc().rc_resent + pair.b.rc().rc_resent == 0);
+}
+
+TEST_CASE("a lost last packet is found by a probe within a few round trips", "[channel]") {
+  Pair pair{{.size = 8}};
+  for (int count = 0; count < 20; ++count) pair.stream(IBV_WR_RDMA_WRITE, 1);
+  pair.world.run_for(1ms);
+  pair.world.set_tap([dropped = false](const wire::Frame& frame) mutable {
+    return !is_data(frame) || std::exchange(dropped, true);
+  });
+  CHECK(pair.stream(IBV_WR_RDMA_WRITE, 1) < 6 * 20us);
+  CHECK(pair.a.spray().resent == 1);
+}
+
+TEST_CASE("a descheduled peer is sent a few probes and no data twice", "[channel]") {
+  Pair pair{{.fabric = {.rate = link_rate, .delay = 10us}}};
+  pair.stream(IBV_WR_RDMA_WRITE, 10);
+  pair.b.host.pause(50ms);
+  pair.stream(IBV_WR_RDMA_WRITE, 50);
+  CHECK(pair.a.spray().resent == 0);
+  CHECK(pair.a.spray().probes_sent < 25);
+}
+
+TEST_CASE("a hole delays its own queue pair only", "[channel]") {
+  Pair pair;
+  Application::QueuePair other{pair.a.application};
+  Application::QueuePair peer{pair.b.application};
+  connect(other, peer);
+  const wire::Qpn held_up{pair.b.queue_pair.number()};
+  pair.world.set_tap([&](const wire::Frame& frame) {
+    const wire::Bth bth = wire::read_bth(frame.body.data());
+    return bth.destination != held_up || bth.psn != wire::Psn{0};
+  });
+  pair.a.post(IBV_WR_RDMA_WRITE, pair.b, 16384);
+  pair.world.run_for(1us);
+  pair.a.post(other, IBV_WR_RDMA_WRITE, pair.b, 16384, 32768);
+  CHECK(pair.await(other, 25us) == IBV_WC_SUCCESS);
+  CHECK(pair.b.bytes[8192] == 0);
+
+  pair.world.set_tap({});
+  CHECK(pair.await() == IBV_WC_SUCCESS);
+  CHECK(pair.b.bytes[8192] == pair.a.bytes[8192]);
+}
+
+TEST_CASE("a destroyed queue pair's lost packets become tombstones", "[channel]") {
+  Pair pair;
+  Application::QueuePair peer{pair.b.application};
+  {
+    Application::QueuePair doomed{pair.a.application};
+    connect(doomed, peer);
+    pair.world.fabric().set_loss(1);
+    pair.a.post(doomed, IBV_WR_RDMA_WRITE, pair.b, 8 * 4096);
+    pair.world.run_for(5us);
+  }
+  pair.world.fabric().set_loss(0);
+  pair.world.run_for(10ms);
+  CHECK(pair.a.spray().tombstones == 8);
+  CHECK(pair.b.is_blank());
+  CHECK(pair.world.pool().in_use() == 0);
+  pair.stream(IBV_WR_RDMA_WRITE, 1);
+}
+
+TEST_CASE("a receiver may leave at once, though its last acknowledgement is lost", "[channel]") {
+  Pair pair;
+  Application::QueuePair sender{pair.a.application};
+  {
+    Application::QueuePair receiver{pair.b.application};
+    connect(sender, receiver);
+    REQUIRE(receiver.post(ibv_recv_wr{}) == 0);
+    pair.world.set_tap(
+        [&](const wire::Frame& frame) { return frame.envelope.source == pair.a.host.address(); });
+    pair.a.post(sender, IBV_WR_SEND, pair.b, 0);
+    REQUIRE(pair.world.run_until([&] { return receiver.poll_receive().has_value(); }, 1ms));
+  }
+  pair.world.set_tap({});
+  CHECK(pair.await(sender) == IBV_WC_SUCCESS);
+}
+
+TEST_CASE("a dead path is retired, and used again once it heals", "[channel]") {
+  Pair pair{
+      {.fabric = {.paths = 4, .rate = link_rate, .delay = 10us, .failures = {{0, 20ms, 30ms}}}}};
+  const fabric::Counters& fabric = pair.world.fabric().counters();
+  CHECK(pair.stream(IBV_WR_RDMA_WRITE, 400) < wire_time);
+  CHECK(pair.a.channel().paths_retired >= 8);
+  CHECK(20 * pair.a.spray().resent < pair.a.spray().sent);  // an even spray would lose a quarter
+
+  pair.stream(IBV_WR_RDMA_WRITE, 2 * messages);
+  CHECK(pair.a.channel().paths_retired == 0);
+  const std::uint64_t before = fabric.frames_by_path[0];
+  pair.stream(IBV_WR_RDMA_WRITE, 100);
+  CHECK(fabric.frames_by_path[0] - before > 200);
+}
+
+TEST_CASE("an idle channel with retired paths falls silent", "[channel]") {
+  Pair pair{{.fabric = {.paths = 4, .delay = 10us, .failures = {{0, 20ms}}}}};
+  pair.stream(IBV_WR_RDMA_WRITE, 100);
+  REQUIRE(pair.a.channel().paths_retired > 0);
+  pair.world.run_for(10ms);
+  const std::uint64_t frames = pair.world.fabric().counters().frames;
+  pair.a.queue_pair.move_to(IBV_QPS_RESET);
+  pair.b.queue_pair.move_to(IBV_QPS_RESET);
+  pair.world.run_for(31s);
+  CHECK(pair.world.fabric().counters().frames == frames);
+  CHECK(pair.a.host.device().endpoint().status().empty());
+}
+
+TEST_CASE("a queue pair goes plain until the greeting is answered, then drains", "[channel]") {
+  const PairOptions options{.fabric = {.rate = link_rate, .delay = 10us, .jitter = 30us}};
+  World world{options.fabric, 1};
+  Side a{world, options.device(), 8 << 20};
+  Side b{world, options.device(), 8 << 20};
+  a.fill(world.random());
+  const Instant greetings_pass = world.now() + 400us;
+  world.set_tap([&](const wire::Frame& frame) {
+    return frame.body[0] != wire::ud_send_only || world.now() >= greetings_pass;
+  });
+  connect(a.queue_pair, b.queue_pair);
+  a.post(IBV_WR_RDMA_WRITE, b, 8 << 20);
+  REQUIRE(world.run_until([&] { return a.queue_pair.poll_send().has_value(); }, 10ms));
+  CHECK(a.bytes == b.bytes);
+  CHECK(a.spray().sent > 1000);
+  CHECK(a.rc().rc_sent - a.spray().sent > 100);
+  CHECK(b.rc().out_of_sequence == 0);
+}
+
+TEST_CASE("a peer that does not spray is spoken to plainly, and seldom greeted", "[channel]") {
+  World world{{.delay = 10us}, 1};
+  Side a{world, PairOptions{}.device(), 4096};
+  const Side b{world, PairOptions{.spray = false}.device(), 4096};
+  a.queue_pair.connect(b.host.address(), b.queue_pair.number(), {});
+  world.run_for(60s);
+  CHECK(a.spray().greetings_sent < 25);
+  CHECK_FALSE(a.channel().open);
+}
+
+TEST_CASE("a queue pair whose packets would not fit the link stays plain", "[channel]") {
+  const std::uint16_t frame_limit = GENERATE(as<std::uint16_t>{}, 4183, 4184);
+  Pair pair{{.size = 4096, .frame_limit = frame_limit}};
+  std::size_t largest = 0;
+  pair.world.set_tap([&](const wire::Frame& frame) {
+    largest = std::max(largest, frame.ip_packet.size());
+    return true;
+  });
+  pair.b.post_receive(0);
+  pair.stream(IBV_WR_RDMA_WRITE_WITH_IMM, 1);
+  CHECK(largest == (frame_limit == 4184 ? 4184 : 4160));
+}
+
+TEST_CASE("a restarted peer resets the channel, and a new one opens", "[channel]") {
+  World world{{.delay = 10us}, 1};
+  Side a{world, PairOptions{}.device(), 4096};
+  Host& other = world.add_host();
+  a.queue_pair.connect(other.address(), 2, {});
+  world.run_for(1ms);
+  REQUIRE(a.channel().open);
+  other.restart();
+
+  Application application{world, other};
+  Application::QueuePair receiver{application};
+  Application::QueuePair sender{a.application};
+  sender.connect(other.address(), receiver.number(), {});
+  a.post(sender, IBV_WR_SEND, a, 0);
+  world.run_for(25us);
+  CHECK(other.device().endpoint().counters().resets_sent == 1);
+  receiver.connect(a.host.address(), sender.number(), {});
+  REQUIRE(receiver.post(ibv_recv_wr{}) == 0);
+
+  world.run_for(1ms);  // far short of a timeout
+  CHECK(sender.poll_send().value().status == IBV_WC_SUCCESS);
+  CHECK(a.spray().channel_restarts == 1);
+  CHECK(a.channel().open);
+}
+
+TEST_CASE("queue pairs share a channel in fair turns", "[channel]") {
+  Pair pair{{.fabric = {.rate = link_rate, .delay = 10us}, .size = 16 << 20}};
+  Application::QueuePair small{pair.a.application};
+  Application::QueuePair peer{pair.b.application};
+  connect(small, peer);
+  pair.a.post(IBV_WR_RDMA_WRITE, pair.b, 16 << 20);
+  pair.world.run_for(500us);
+  pair.a.post(small, IBV_WR_RDMA_WRITE, pair.b, 8);
+  CHECK(pair.await(small, 400us) == IBV_WC_SUCCESS);
+  CHECK_FALSE(pair.a.queue_pair.poll_send().has_value());
+}
+
+TEST_CASE("an incast of more senders than the path holds packets finishes", "[channel]") {
+  constexpr BitRate rate = BitRate::gigabits(1);
+  constexpr std::uint32_t size = 256 << 10;
+  constexpr int count = 96;
+  const PairOptions options{.fabric = {.rate = rate, .delay = 10us}};
+  World world{options.fabric, 1};
+  Side server{world, options.device(), size};
+  std::list<Side> senders;
+  std::list<Application::QueuePair> peers;
+  for (int index = 0; index < count; ++index) {
+    connect(senders.emplace_back(world, options.device(), size).queue_pair,
+            peers.emplace_back(server.application), {.timeout = 16});
+  }
+  world.run_for(20ms);
+  for (Side& sender : senders) sender.post(IBV_WR_RDMA_WRITE, server, size);
+
+  const Duration least = rate.time_for(Bytes{count} * size);
+  world.run_for(least / 3);
+  CHECK(std::ranges::count_if(senders, [](const Side& sender) {
+          return sender.channel().window < 4096;
+        }) > count / 2);
+  world.run_for(least);
+  for (Side& sender : senders)
+    CHECK(sender.queue_pair.poll_send().value().status == IBV_WC_SUCCESS);
+  CHECK(world.fabric().counters().marked > 0);
+}
+
+}  // namespace
+}  // namespace spindrift::sim

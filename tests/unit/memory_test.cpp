@@ -1,0 +1,115 @@
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "memory/process_space.hpp"
+#include "os/mapping.hpp"
+#include "support/catch.hpp"
+
+namespace spindrift::memory {
+namespace {
+
+using Kind = Copy::Kind;
+using Stop = AddressSpace::Progress::Stop;
+
+std::uint64_t address_of(const os::Mapping& mapping, std::size_t offset = 0) {
+  return reinterpret_cast<std::uintptr_t>(mapping.bytes().data()) + offset;
+}
+
+os::Descriptor memory_of(pid_t process) {
+  return os::Descriptor{::open(("/proc/" + std::to_string(process) + "/mem").c_str(), O_RDWR)};
+}
+
+/// A copy of this process that does nothing until it is killed.
+class Forked : Pinned {
+ public:
+  Forked() : process_(::fork()) {
+    while (process_ == 0) ::pause();
+  }
+  ~Forked() { kill(); }
+
+  pid_t process() const { return process_; }
+  void kill() {
+    if (process_ <= 0) return;
+    ::kill(process_, SIGKILL);
+    ::waitpid(std::exchange(process_, -1), nullptr, 0);
+  }
+
+ private:
+  pid_t process_;
+};
+
+TEST_CASE("another process's memory is reached either way, in order, up to a fault", "[memory]") {
+  const auto page = static_cast<std::size_t>(::getpagesize());
+  const os::Mapping guard = os::Mapping::anonymous(page);
+  const os::Mapping data = os::Mapping::anonymous(page);
+  Forked child;
+  const bool by_pid = GENERATE(true, false);
+  const ProcessSpace::ByPid target{child.process(), address_of(guard)};
+  ProcessSpace space{by_pid ? std::optional{target} : std::nullopt, memory_of(child.process())};
+  CHECK(space.method() == (by_pid ? "process_vm" : "descriptor"));
+
+  // More copies than one system call takes.
+  std::vector<std::uint8_t> sent(3000);
+  std::vector<Copy> batch;
+  for (std::size_t at = 0; at < sent.size(); ++at) {
+    sent[at] = static_cast<std::uint8_t>(at * 7);
+    batch.push_back({address_of(data, 8 + at), &sent[at], 1, Kind::store});
+  }
+  transport::AtomicOperands add{.swap_or_add = 5};
+  transport::AtomicOperands miss{.swap_or_add = 9, .compare = 4};
+  transport::AtomicOperands hit{.swap_or_add = 11, .compare = 5};
+  std::uint64_t counter = 0;
+  std::vector<std::uint8_t> fetched(sent.size());
+  std::uint8_t too_late = 1;
+  batch.insert(batch.end(), {{address_of(data), &add, 8, Kind::fetch_add},
+                             {address_of(data), &miss, 8, Kind::compare_swap},
+                             {address_of(data), &hit, 8, Kind::compare_swap},
+                             {address_of(data), &counter, 8, Kind::fetch},
+                             {address_of(data, 8), fetched.data(), 3000, Kind::fetch},
+                             {8, &too_late, 1, Kind::store},
+                             {address_of(data, 4000), &too_late, 1, Kind::store_last}});
+  const auto progress = space.copy(batch);
+  CHECK(progress.finished == batch.size() - 2);
+  CHECK(progress.stop == Stop::fault);
+  CHECK(fetched == sent);
+  CHECK((add.original == 0 && miss.original == 5 && hit.original == 5 && counter == 11));
+
+  const std::array read_back{Copy{address_of(data, 4000), &too_late, 1, Kind::fetch}};
+  CHECK(space.copy(read_back).finished == 1);
+  CHECK(too_late == 0);
+  child.kill();
+  CHECK(space.copy(read_back).stop == Stop::gone);
+}
+
+TEST_CASE("a pid that no longer has the guard is not written to", "[memory]") {
+  // To the engine this is what an exec, or a reused pid, looks like.
+  os::Mapping guard = os::Mapping::anonymous(1);
+  ProcessSpace space{ProcessSpace::ByPid{::getpid(), address_of(guard)}, {}};
+  std::uint8_t target = 0;
+  std::uint8_t value = 1;
+  const std::array store{Copy{reinterpret_cast<std::uintptr_t>(&target), &value, 1, Kind::store}};
+  CHECK(space.copy(store).finished == 1);
+  guard = {};
+  value = 2;
+  CHECK(space.copy(store).stop == Stop::gone);
+  CHECK(target == 1);
+}
+
+TEST_CASE("only a process's memory is accepted as a memory descriptor", "[memory]") {
+  os::Descriptor file{::open(GENERATE("/dev/zero", "/proc/self/comm"), O_RDWR)};
+  REQUIRE(file);
+  CHECK_THROWS_AS(ProcessSpace({}, std::move(file)), std::system_error);
+  CHECK_THROWS_AS(ProcessSpace({}, {}), std::system_error);
+}
+
+TEST_CASE("copies go by pid only to a process of our own user", "[memory]") {
+  CHECK(is_as_privileged_as_us(::getpid(), ::geteuid(), ::getegid()));
+  CHECK_FALSE(is_as_privileged_as_us(::getpid(), ::geteuid() + 1, ::getegid()));
+  CHECK_FALSE(is_as_privileged_as_us(0, ::geteuid(), ::getegid()));  // in another pid namespace
+}
+
+}  // namespace
+}  // namespace spindrift::memory

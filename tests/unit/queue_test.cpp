@@ -1,0 +1,117 @@
+#include <sys/mman.h>
+
+#include <cstring>
+#include <thread>
+
+#include "engine/work_queues.hpp"
+#include "os/mapping.hpp"
+#include "queue/connection.hpp"
+#include "queue/doorbell.hpp"
+#include "support/catch.hpp"
+
+namespace spindrift::queue {
+namespace {
+
+TEST_CASE("a ring hands every entry across threads, in order", "[queue]") {
+  constexpr RingShape shape{8, 16};
+  constexpr std::uint64_t count = 100'000;
+  const os::Mapping memory = os::Mapping::anonymous(shape.bytes());
+  const std::jthread producer{[&] {
+    RingProducer ring{memory.bytes().data(), shape};
+    for (std::uint64_t value = 0; value < count; std::this_thread::yield()) {
+      for (std::byte* slot = nullptr; value < count && (slot = ring.claim()) != nullptr; ++value) {
+        std::memcpy(slot, &value, sizeof value);
+      }
+      ring.publish();
+    }
+  }};
+  RingConsumer ring{memory.bytes().data(), shape};
+  std::uint64_t wrong = 0;
+  for (std::uint64_t value = 0; value < count; std::this_thread::yield()) {
+    for (const std::byte* slot = nullptr; (slot = ring.take()) != nullptr; ++value) {
+      if (std::memcmp(slot, &value, sizeof value) != 0) ++wrong;
+      ring.release(1);
+    }
+  }
+  CHECK(wrong == 0);
+}
+
+TEST_CASE("an impossible index from the other side yields no entry and no slot", "[queue]") {
+  constexpr RingShape shape{8, 16};
+  const os::Mapping memory = os::Mapping::anonymous(shape.bytes());
+  auto& header = *reinterpret_cast<RingHeader*>(memory.bytes().data());
+  RingConsumer consumer{memory.bytes().data(), shape};
+  header.produced = 2;
+  CHECK((consumer.take() != nullptr && consumer.take() != nullptr));
+  for (const std::uint32_t claimed : {1U, 9U, ~0U}) {
+    header.produced = claimed;
+    CHECK(consumer.take() == nullptr);
+  }
+  RingProducer producer{memory.bytes().data(), shape};
+  header.consumed = 1000;
+  int slots = 0;
+  while (slots < 100 && producer.claim() != nullptr) ++slots;
+  CHECK(slots == 8);
+}
+
+TEST_CASE("a malformed entry becomes a request that has failed", "[queue]") {
+  const CreateQueuePair created{.capacity = {1, 1, 2, 2, 32}};
+  const os::Mapping sends = os::Mapping::anonymous(send_ring_shape(created.capacity).bytes());
+  const os::Mapping receives = os::Mapping::anonymous(receive_ring_shape(created.capacity).bytes());
+  const SendEntry entry =
+      GENERATE(SendEntry{.opcode = 200}, SendEntry{.count = 3},
+               SendEntry{.flags = IBV_SEND_INLINE, .count = 33},
+               SendEntry{.opcode = IBV_WR_RDMA_READ, .flags = IBV_SEND_INLINE, .count = 8});
+  RingProducer ring{sends.bytes().data(), send_ring_shape(created.capacity)};
+  std::memcpy(ring.claim(), &entry, sizeof entry);
+  ring.publish();
+
+  engine::WorkQueues queues{created, sends.bytes().data(), receives.bytes().data()};
+  transport::WorkRequestPool pool;
+  transport::WorkRequest& request = pool.acquire();
+  REQUIRE(queues.take_send(request));
+  CHECK(request.status == IBV_WC_LOC_QP_OP_ERR);
+  CHECK(request.length == 0);
+}
+
+TEST_CASE("the doorbell names each rung queue pair once, and wakes a sleeper once", "[queue]") {
+  const auto doorbell = std::make_unique<Doorbell>();
+  REQUIRE(doorbell->fall_asleep());
+  CHECK(doorbell->ring(4097));
+  for (const std::uint32_t handle : {0U, 4097U, limits::queue_pairs - 1}) {
+    CHECK_FALSE(doorbell->ring(handle));
+  }
+  CHECK_FALSE(doorbell->fall_asleep());
+  std::vector<std::uint32_t> rung;
+  const auto note = [&](std::uint32_t handle) { rung.push_back(handle); };
+  CHECK(doorbell->collect(note));
+  CHECK_FALSE(doorbell->collect(note));
+  CHECK(rung == std::vector{0U, 4097U, limits::queue_pairs - 1});
+}
+
+TEST_CASE("version 1 of the client protocol keeps its layout", "[queue]") {
+  CHECK(sizeof(RingHeader) == 192);
+  CHECK(sizeof(Doorbell) == 33'344);
+  CHECK(static_cast<int>(Operation::read_statistics) == 17);
+  CHECK(offsetof(Open, guard) == 64);
+  CHECK(offsetof(RegisterRegion, length) == 24);
+  CHECK(offsetof(CreateCompletionQueue, channel) == 28);
+  CHECK(offsetof(CreateQueuePair, capacity) == 60);
+  CHECK(offsetof(ModifyQueuePair, attributes) == 8);
+
+  const auto message = encode(RegisterRegion{1, 2, 3, 4, 5}, std::uint64_t{6});
+  CHECK(decode<RegisterRegion>(message).length == 5);
+  CHECK(decode<RegisterRegion>(std::span{message}.first(24)).length == 0);
+}
+
+TEST_CASE("shared memory that its owner could shrink is refused", "[queue]") {
+  const os::Descriptor unsealed{::memfd_create("test", 0)};
+  REQUIRE(::ftruncate(unsealed.get(), 4096) == 0);
+  CHECK_THROWS_AS(os::Mapping::shared(unsealed), std::system_error);
+  const os::Descriptor sealed = os::create_shared_memory("test", 4096);
+  CHECK(os::Mapping::shared(sealed).bytes().size() == 4096);
+  CHECK(::ftruncate(sealed.get(), 0) != 0);
+}
+
+}  // namespace
+}  // namespace spindrift::queue

@@ -1,0 +1,182 @@
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+
+#include "base/random.hpp"
+#include "sim/heap_pool.hpp"
+#include "support/catch.hpp"
+#include "wire/frame.hpp"
+#include "wire/greeting.hpp"
+
+namespace spindrift::wire {
+namespace {
+
+using Buffer = std::vector<std::uint8_t>;
+
+Buffer copy_of(ByteView bytes) { return {bytes.begin(), bytes.end()}; }
+
+std::vector<Buffer> read_capture(const std::filesystem::path& path) {
+  std::ifstream file{std::filesystem::path{CAPTURES} / path, std::ios::binary};
+  const Buffer all{std::istreambuf_iterator<char>{file}, {}};
+  std::vector<Buffer> frames;
+  for (std::size_t at = 24; at < all.size();) {
+    std::uint32_t size = 0;
+    std::memcpy(&size, &all.at(at + 8), sizeof size);
+    frames.push_back(copy_of(ByteView{all}.subspan(at + 16, size)));
+    at += 16 + size;
+  }
+  return frames;
+}
+
+Segment segment_of(ByteView body) {
+  return parse_segment(read_bth(body.data()), body.subspan(bth_size)).value();
+}
+
+Segment segment_of(const Buffer& frame) { return segment_of(parse_frame(frame).value().body); }
+
+TEST_CASE("every captured frame parses, has a matching ICRC, and is rebuilt exactly", "[wire]") {
+  sim::HeapPool pool;
+  std::size_t count = 0;
+  for (const auto& entry : std::filesystem::directory_iterator{CAPTURES}) {
+    if (entry.path().extension() != ".pcap") continue;
+    for (const Buffer& captured : read_capture(entry.path())) {
+      CAPTURE(entry.path(), ++count);
+      const Frame frame = parse_frame(captured).value();
+      CHECK(frame.has_valid_icrc());
+      const Segment segment = segment_of(frame.body);
+
+      Packet rebuilt = pool.copy_of(segment.payload);
+      wrap_payload(rebuilt, segment);
+      FrameTemplate{frame.envelope}.seal(rebuilt, frame.envelope.source_port);
+      CHECK(copy_of(rebuilt.bytes()) == captured);
+    }
+  }
+  CHECK(count == 613);
+}
+
+TEST_CASE("captured fields have the values that their programs gave", "[wire]") {
+  const auto immediates = read_capture("immediate.pcap");
+  const Segment first = segment_of(immediates.at(0));
+  CHECK(first.bth.opcode == rc_opcode(Operation::write, {true, false}));
+  CHECK(first.bth.psn == Psn{0xfffffe});
+  CHECK(first.length == 2501);
+  const Segment last = segment_of(immediates.at(2));
+  CHECK(last.bth.opcode == rc_opcode(Operation::write, {false, true}, true));
+  CHECK(last.bth.psn == Psn{0});
+  CHECK(last.immediate == 0x11223344);
+  CHECK(last.payload.size() == 2501 - 2048);
+
+  CHECK(segment_of(read_capture("nak_rnr.pcap").at(1)).syndrome.bits == Syndrome::rnr(26).bits);
+  CHECK(segment_of(read_capture("nak_remote_access.pcap").back()).syndrome.bits ==
+        Syndrome::nak(NakCode::remote_access).bits);
+  CHECK(segment_of(read_capture("atomic_fetch_add.pcap").at(0)).swap_or_add == 1);
+  CHECK_FALSE(parse_greeting(segment_of(read_capture("cm_rping.pcap").at(0))).has_value());
+}
+
+TEST_CASE("a flipped bit is noticed unless a router may change it", "[wire]") {
+  const bool v6 = GENERATE(false, true);
+  const Buffer good = read_capture(v6 ? "rc_pingpong_ipv6.pcap" : "rc_pingpong.pcap").at(0);
+  std::size_t unnoticed = 0;
+  for (std::size_t bit = 8 * ethernet_header_size; bit < 8 * good.size(); ++bit) {
+    Buffer bad = good;
+    bad[bit / 8] ^= static_cast<std::uint8_t>(1U << bit % 8);
+    const auto frame = parse_frame(bad);
+    if (frame && frame->has_valid_icrc()) ++unnoticed;
+  }
+  // The UDP checksum and the BTH's congestion byte; in IPv6 also class, flow label and hop limit.
+  CHECK(unnoticed == (v6 ? 16 + 8 + 8 + 20 + 8 : 16 + 8));
+}
+
+TEST_CASE("a congestion mark leaves the frame valid", "[wire]") {
+  Buffer bytes = read_capture(GENERATE("rc_pingpong.pcap", "rc_pingpong_ipv6.pcap")).at(0);
+  mark_congestion(bytes.data());
+  const Frame frame = parse_frame(bytes).value();
+  CHECK(frame.envelope.is_marked());
+  CHECK(frame.has_valid_icrc());
+}
+
+TEST_CASE("a cut frame is refused, and Ethernet padding is ignored", "[wire]") {
+  Buffer bytes = read_capture(GENERATE("atomic_cmp_swap.pcap", "rc_pingpong_ipv6.pcap")).at(0);
+  for (std::size_t size = 0; size < bytes.size(); ++size) {
+    CHECK_FALSE(parse_frame(copy_of(ByteView{bytes}.first(size))).has_value());
+  }
+  bytes.resize(bytes.size() + 6);
+  CHECK(parse_frame(bytes).value().has_valid_icrc());
+}
+
+// The bytes below are the examples in doc/protocol.md. A change to them is a new protocol version.
+
+TEST_CASE("a SACK is laid out as documented", "[wire]") {
+  sim::HeapPool pool;
+  Packet packet = pool.allocate();
+  append_sack(packet, std::array{ChannelSerial{0x102}}, std::array<std::uint64_t, 1>{0b10110});
+  prepend_channel_headers(packet, {.opcode = channel_opcode::sack},
+                          {.channel = ChannelId{3},
+                           .epoch = Epoch{0xa1b2c3d4},
+                           .sequence = ChannelSerial{9},
+                           .cumulative = ChannelSerial{0x100},
+                           .answers_probe = true,
+                           .ack_delay = 640ns,
+                           .needless = 5});
+  CHECK(copy_of(packet.bytes()) == Buffer{0xfe, 0, 0xff, 0xff, 0,    0,    0,    0,
+                                          0,    0, 0,    0,                             // BTH
+                                          0,    3, 0,    0,    0xa1, 0xb2, 0xc3, 0xd4,  //
+                                          0,    0, 0,    9,    0,    0,    1,    0,     //
+                                          2,    0, 0,    0,    5,    0,    0,    10,    //
+                                          0,    1, 0,    1,    0,    0,    1,    2,     //
+                                          0,    0, 0,    0,    0,    0,    0,    0x16});
+  const ChannelPacket parsed = parse_channel_packet(packet.bytes()).value();
+  CHECK(parsed.header.ack_delay == 640ns);
+  CHECK(SackView::parse(parsed.rest).value().word(0) == 0b10110);
+  CHECK_FALSE(SackView::parse(parsed.rest.first(parsed.rest.size() - 4)).has_value());
+}
+
+TEST_CASE("an RC packet in a channel is laid out as documented", "[wire]") {
+  sim::HeapPool pool;
+  Packet packet = pool.copy_of(Buffer{'h', 'i'});
+  wrap_payload(packet, {.bth = {.opcode = rc_opcode(Operation::send),
+                                .destination = Qpn{0x123456},
+                                .ack_request = true,
+                                .psn = Psn{7}}});
+  make_room_for_channel_header(packet);
+  write_channel_header({.channel = ChannelId{3},
+                        .order = 2,
+                        .epoch = Epoch{0xa1b2c3d4},
+                        .sequence = ChannelSerial{0x104},
+                        .cumulative = ChannelSerial{0x20},
+                        .resent = true,
+                        .source = Qpn{0xabcdef}},
+                       packet.data());
+  CHECK(copy_of(packet.bytes()) == Buffer{0xc4, 0x20, 0xff, 0xff, 0,    0x12, 0x34, 0x56,  //
+                                          0x80, 0,    0,    7,                             //
+                                          0,    3,    0,    2,    0xa1, 0xb2, 0xc3, 0xd4,  //
+                                          0,    0,    1,    4,    0,    0,    0,    0x20,  //
+                                          1,    0xab, 0xcd, 0xef, 0,    0,    0,    0,     //
+                                          'h',  'i',  0,    0});
+  CHECK(unwrap_rc(parse_channel_packet(packet.bytes()).value()).value().payload.size() == 2);
+}
+
+TEST_CASE("a greeting is laid out as documented", "[wire]") {
+  sim::HeapPool pool;
+  Packet packet = pool.allocate();
+  write_greeting(packet, {.kind = Greeting::Kind::welcome,
+                          .traffic_class = 0x60,
+                          .frame_limit = 4200,
+                          .channel = ChannelId{3},
+                          .nonce = 0x01020304,
+                          .echoed_nonce = 0x0a0b0c0d});
+  Buffer expected{0x64, 0,    0xff, 0xff, 0, 0, 0, 1, 0, 0, 0, 0,  // BTH
+                  0x80, 1,    0,    0,    0, 0, 0, 1,              // DETH
+                  1,    0x0e, 1,    3};
+  expected.resize(20 + 24);
+  expected.insert(expected.end(), {'S', 'P', 'I', 'N',  'D',  'R',  'F',  'T',  //
+                                   2,   1,   1,   0x60, 0x10, 0x68, 0,    3,    //
+                                   1,   2,   3,   4,    0x0a, 0x0b, 0x0c, 0x0d});
+  expected.resize(20 + 256);
+  CHECK(copy_of(packet.bytes()) == expected);
+  CHECK(parse_greeting(segment_of(packet.bytes())).value().echoed_nonce == 0x0a0b0c0d);
+}
+
+}  // namespace
+}  // namespace spindrift::wire
