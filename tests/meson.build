@@ -10,7 +10,7 @@ test_includes = include_directories('.')
 # These need no engine process, and so also run under the sanitizers.
 unit_tests = executable('unit-tests',
   'property/property_test.cpp', 'property/stream.cpp', 'property/trial.cpp',
-  'sim/channel_test.cpp', 'sim/hostile_test.cpp', 'sim/rc_test.cpp',
+  'sim/allocation_test.cpp', 'sim/channel_test.cpp', 'sim/hostile_test.cpp', 'sim/rc_test.cpp',
   'unit/base_test.cpp', 'unit/fabric_test.cpp', 'unit/memory_test.cpp', 'unit/nscc_test.cpp',
   'unit/queue_test.cpp', 'unit/spray_test.cpp', 'unit/wire_test.cpp',
   cpp_args: '-DCAPTURES="@0@"'.format(meson.current_source_dir() / 'captures'),

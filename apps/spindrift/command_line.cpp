@@ -10,7 +10,7 @@ namespace {
 
 using Action = Invocation::Action;
 
-constexpr const char* commands = "run, lab, env or stat";
+constexpr const char* commands = "run, lab, env, stat, --help or --version";
 
 std::string option_names(const CLI::App& app) {
   std::vector<std::string> names;
@@ -74,15 +74,16 @@ Invocation parse_command_line(const std::vector<std::string>& words) {
   } catch (const CLI::CallForVersion& version) {
     return {Action::print, fmt::format("{}\n", version.what()), {}, {}};
   } catch (const CLI::ParseError& error) {
-    throw UsageError{fmt::format("{}; see --help for what is accepted", error.what())};
+    // Every option that takes a value reads it for itself, which leaves only the flags.
+    throw UsageError{fmt::format("{}; expected no value", error.what())};
   }
 
   if (!app.remaining().empty()) {
-    throw UsageError{fmt::format("unknown command or option {:?}; expected {}, --help or --version",
-                                 app.remaining().front(), "run, lab, env, stat")};
+    throw UsageError{fmt::format("unknown command or option {:?}; expected {}",
+                                 app.remaining().front(), commands)};
   }
   if (app.get_subcommands().empty()) {
-    throw UsageError{fmt::format("no command; expected {} (see --help)", commands)};
+    throw UsageError{fmt::format("no command; expected {}", commands)};
   }
   const CLI::App& chosen = *app.get_subcommands().front();
   const bool takes_command = invocation.action == Action::run || invocation.action == Action::lab;

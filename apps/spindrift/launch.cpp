@@ -58,12 +58,12 @@ Variables lab_variables(const LabOptions& options, const fs::path& directory) {
 }
 
 /// Runs what is left to do with an engine. If that fails, a command's success is turned to failure.
-int finishing(int status, auto&& action) {
+int finishing(int status, const char* what, auto&& action) {
   try {
     action();
     return status;
   } catch (const std::system_error& error) {
-    fmt::print(stderr, "spindrift: {}\n", error.what());
+    fmt::print(stderr, "spindrift: {}: {}\n", what, error.code().message());
     return status == 0 ? failed : status;
   }
 }
@@ -73,14 +73,14 @@ int report_lost_engine() {
   return failed;
 }
 
-queue::Connection lease_shared_engine(const fs::path& directory) {
+LeasedEngine lease_shared_engine(const fs::path& directory) {
   // Between two tries another command may be starting an engine, or the last one ending.
   const auto give_up = std::chrono::steady_clock::now() + longest_handover;
   for (;; std::this_thread::sleep_for(5ms)) {
     try {
       queue::Connection engine{directory.string()};
-      engine.call(queue::TakeLease{});
-      return engine;
+      const pid_t process = engine.call(queue::TakeLease{}).engine_process;
+      return {process, std::move(engine)};
     } catch (const std::system_error& error) {
       const int code = error.code().value();
       if ((code != ENOENT && code != ECONNREFUSED && code != EIO) ||
@@ -89,8 +89,7 @@ queue::Connection lease_shared_engine(const fs::path& directory) {
       }
     }
     if (const auto claimed = RunDirectory::claim(directory)) {
-      return start_private_engine({.hosts = 1}, control::Lifetime::with_last_user, *claimed, {})
-          .lease;
+      return start_private_engine({.hosts = 1}, control::Lifetime::with_last_user, *claimed, {});
     }
   }
 }
@@ -106,14 +105,14 @@ int launch_lab(const LabOptions& options, const std::vector<std::string>& comman
   const os::Descriptor stats = open_output(options.stats_file);
 
   const RunDirectory directory = lab_directory();
-  StartedEngine engine =
+  LeasedEngine engine =
       start_private_engine(options, control::Lifetime::with_founder, directory, std::move(pcap));
   Child::adopt_orphans();
   child.start(lab_variables(options, directory.path()));
   int status = child.wait(engine.lease.socket());
   child.end_orphans(engine.process);
 
-  status = child.has_lost_engine() ? report_lost_engine() : finishing(status, [&] {
+  status = child.has_lost_engine() ? report_lost_engine() : finishing(status, "--stats", [&] {
     if (stats) os::write_all(stats.get(), read_statistics(engine.lease));
   });
   engine.lease = queue::Connection{os::Descriptor{}};
@@ -127,19 +126,23 @@ int launch_run(const std::vector<std::string>& command) {
   const fs::path directory = control::run_directory();
   const Variables variables = client_variables(directory);
   Child child{command};
-  queue::Connection engine = lease_shared_engine(directory);
+  LeasedEngine engine = lease_shared_engine(directory);
+  const os::Descriptor engine_exit = os::watch_process(engine.process);
+  const auto await_engine_exit = [&] {
+    if (engine_exit) os::wait_readable(engine_exit, longest_handover);
+    ::waitpid(engine.process, nullptr, WNOHANG);
+  };
   child.start(variables);
-  const int status = child.wait(engine.socket());
-  if (child.has_lost_engine()) return report_lost_engine();
+  const int status = child.wait(engine.lease.socket());
 
-  return finishing(status, [&] {
-    const auto released = engine.call(queue::ReleaseLease{});
-    if (released.engine_is_ending == 0) return;
+  if (child.has_lost_engine()) {
+    await_engine_exit();
+    if (const auto abandoned = RunDirectory::claim(directory)) abandoned->remove();
+    return report_lost_engine();
+  }
+  return finishing(status, "leaving the engine", [&] {
     // The last to leave sees the engine out, so that nothing is left when it returns.
-    if (const os::Descriptor process = os::watch_process(released.process)) {
-      os::wait_readable(process, longest_handover);
-    }
-    ::waitpid(released.process, nullptr, WNOHANG);
+    if (engine.lease.call(queue::ReleaseLease{}).engine_is_ending != 0) await_engine_exit();
   });
 }
 

@@ -12,7 +12,6 @@
 
 #include <csignal>
 
-#include "base/quantity.hpp"
 #include "control/statistics.hpp"
 #include "control/sysfs_tree.hpp"
 #include "ethdev/eal.hpp"
@@ -153,7 +152,9 @@ void serve(const LabOptions& options, control::Lifetime lifetime,
   if (lifetime == control::Lifetime::with_last_user) silence(STDERR_FILENO);
   ask_for_prompt_wakeups();
   poll_until_unwanted(engine, network, server, clock);
-  if (capture) capture->flush();
+  if (const auto failure = capture ? capture->flush() : std::error_code{}) {
+    throw std::system_error(failure, "--pcap");
+  }
 }
 
 }  // namespace
@@ -162,8 +163,8 @@ wire::IpAddress lab_address(std::uint32_t host) {
   return wire::IpAddress::v4(INADDR_LOOPBACK + host);
 }
 
-StartedEngine start_private_engine(const LabOptions& options, control::Lifetime lifetime,
-                                   const control::RunDirectory& directory, os::Descriptor pcap) {
+LeasedEngine start_private_engine(const LabOptions& options, control::Lifetime lifetime,
+                                  const control::RunDirectory& directory, os::Descriptor pcap) {
   auto [ours, theirs] = os::socket_pair();
   const pid_t process = os::check(::fork(), "fork");
   if (process == 0) {
@@ -181,7 +182,7 @@ StartedEngine start_private_engine(const LabOptions& options, control::Lifetime 
     ::_exit(status);
   }
   theirs = {};
-  StartedEngine started{process, queue::Connection{std::move(ours)}};
+  LeasedEngine started{process, queue::Connection{std::move(ours)}};
   try {
     started.lease.call(queue::TakeLease{});
   } catch (const std::system_error&) {

@@ -13,13 +13,13 @@ namespace spindrift::app {
 /// Lab hosts count up from 127.0.0.1.
 wire::IpAddress lab_address(std::uint32_t host);
 
-struct StartedEngine {
+struct LeasedEngine {
   pid_t process;
   queue::Connection lease;
 };
 
 /// Returns once the engine is serving. It removes its run directory when it ends.
-StartedEngine start_private_engine(const LabOptions& options, control::Lifetime lifetime,
-                                   const control::RunDirectory& directory, os::Descriptor pcap);
+LeasedEngine start_private_engine(const LabOptions& options, control::Lifetime lifetime,
+                                  const control::RunDirectory& directory, os::Descriptor pcap);
 
 }  // namespace spindrift::app

@@ -170,7 +170,9 @@ void Server::dispatch(Operation operation, const Call& call) {
     case Operation::modify_queue_pair: return call.forward<queue::ModifyQueuePair>();
     case Operation::query_queue_pair: return call.forward<queue::QueryQueuePair>();
     case Operation::destroy_queue_pair: return call.forward<queue::DestroyQueuePair>();
-    case Operation::take_lease: call.peer.has_lease = true; return call.reply(queue::Done{});
+    case Operation::take_lease:
+      call.peer.has_lease = true;
+      return call.reply(queue::TakeLease::Reply{::getpid()});
     case Operation::release_lease: return release_lease(call);
     case Operation::read_statistics: {
       const os::Descriptor file{os::check(::memfd_create("stat", MFD_CLOEXEC), "memfd_create")};
@@ -222,7 +224,7 @@ void Server::release_lease(const Call& call) {
     return entry.first != call.id && has_hung_up(entry.second.socket->descriptor());
   });
   stopped_ = !is_wanted();
-  call.reply(queue::ReleaseLease::Reply{stopped_ ? 1U : 0U, ::getpid()});
+  call.reply(queue::ReleaseLease::Reply{stopped_ ? 1U : 0U});
 }
 
 bool Server::is_wanted() const {

@@ -47,9 +47,14 @@ void PcapWriter::write(wire::ByteView frame, std::chrono::system_clock::time_poi
   if (pending_.size() >= flush_size) flush();
 }
 
-void PcapWriter::flush() {
-  os::write_all(file_.get(), pending_);
+std::error_code PcapWriter::flush() {
+  try {
+    if (!failure_) os::write_all(file_.get(), pending_);
+  } catch (const std::system_error& error) {
+    failure_ = error.code();
+  }
   pending_.clear();
+  return failure_;
 }
 
 }  // namespace spindrift::fabric

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <string>
+#include <system_error>
 
 #include "base/pinned.hpp"
 #include "os/descriptor.hpp"
@@ -9,15 +10,17 @@
 
 namespace spindrift::fabric {
 
-/// Writes Ethernet frames as a classic pcap file. A failure to write throws.
+/// Writes Ethernet frames as a classic pcap file. A failure ends the capture, not the traffic.
 class PcapWriter : Pinned {
  public:
   explicit PcapWriter(os::Descriptor file);
 
   void write(wire::ByteView frame, std::chrono::system_clock::time_point when);
-  void flush();
+  /// Returns the first failure, if there has been one.
+  std::error_code flush();
 
  private:
+  std::error_code failure_;
   os::Descriptor file_;
   std::string pending_;
 };

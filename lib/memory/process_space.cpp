@@ -142,9 +142,12 @@ std::optional<std::size_t> ProcessSpace::transfer_by_descriptor(std::span<const 
              run[index].address == run[index - 1].address + run[index - 1].length);
     const ssize_t moved =
         call(memory_.get(), local_.data(), static_cast<int>(local_.size()), offset);
-    if (moved == 0) return {};
     total += static_cast<std::size_t>(std::max<ssize_t>(moved, 0));
-    if (moved != static_cast<ssize_t>(wanted)) break;
+    if (moved == static_cast<ssize_t>(wanted)) continue;
+    // A bad address gives an error, and an address space that has gone gives end of file.
+    std::uint8_t byte = 0;
+    if (::pread(memory_.get(), &byte, 1, 0) == 0) return {};
+    break;
   }
   return total;
 }

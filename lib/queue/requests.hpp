@@ -169,14 +169,15 @@ using DestroyQueuePair = OnObject<Operation::destroy_queue_pair, Destroyed>;
 /// Keeps a private engine running, until it is released or its connection closes.
 struct TakeLease {
   static constexpr Operation operation = Operation::take_lease;
-  using Reply = Done;
+  struct Reply {
+    std::int32_t engine_process = 0;
+  };
 };
 
 struct ReleaseLease {
   static constexpr Operation operation = Operation::release_lease;
   struct Reply {
     std::uint32_t engine_is_ending = 0;
-    std::int32_t process = 0;  // the engine
   };
 };
 

@@ -84,6 +84,22 @@ TEST_CASE("another process's memory is reached either way, in order, up to a fau
   CHECK(space.copy(read_back).stop == Stop::gone);
 }
 
+TEST_CASE("a process that dies in the middle of a batch is gone, not at fault", "[memory]") {
+  const os::Mapping data = os::Mapping::anonymous(4096);
+  std::uint8_t byte = 1;
+  std::vector<Copy> batch;
+  for (std::size_t at = 0; at < 1000; ++at)
+    batch.push_back({address_of(data, at), &byte, 1, Kind::store});
+  for (int round = 0; round < 20; ++round) {
+    const Forked child;
+    ProcessSpace space{{}, memory_of(child.process())};
+    ::kill(child.process(), SIGKILL);
+    Stop stop = Stop::none;
+    while (stop == Stop::none) stop = space.copy(batch).stop;
+    CHECK(stop == Stop::gone);
+  }
+}
+
 TEST_CASE("a pid that no longer has the guard is not written to", "[memory]") {
   // To the engine this is what an exec, or a reused pid, looks like.
   os::Mapping guard = os::Mapping::anonymous(1);

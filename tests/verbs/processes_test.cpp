@@ -12,6 +12,14 @@
 namespace verbs_test {
 namespace {
 
+/// Forks a child that dies with its parent.
+pid_t fork_dependant() {
+  const pid_t parent = ::getpid();
+  const pid_t child = ::fork();
+  if (child == 0 && (::prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || ::getppid() != parent)) ::_exit(1);
+  return child;
+}
+
 /// Another process with an end of its own, connected to ours. It does `then`, and waits to be
 /// killed.
 class Peer {
@@ -20,9 +28,8 @@ class Peer {
     std::array<int, 2> link{};
     REQUIRE(::socketpair(AF_UNIX, SOCK_SEQPACKET, 0, link.data()) == 0);
     const Address our_address = ours.address();
-    process_ = ::fork();
+    process_ = fork_dependant();
     if (process_ == 0) {
-      ::prctl(PR_SET_PDEATHSIG, SIGKILL);
       try {
         const End theirs{End::Role::second, ours.options};
         theirs.connect(our_address);
@@ -103,11 +110,7 @@ TEST_CASE("a process that runs another program loses its queue pairs", "[process
   const End end{End::Role::first, {}};
   const Peer peer{end, [](const End& /*theirs*/, const Address& /*ours*/) {
                     // A child keeps the descriptors open, which hides the exec from the device.
-                    if (::fork() == 0) {
-                      ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-                      ::alarm(100);
-                      return;
-                    }
+                    if (fork_dependant() == 0) return;
                     ::execlp("sleep", "sleep", "100", nullptr);
                   }};
   CHECK(write_until_failure(peer, end) == IBV_WC_RETRY_EXC_ERR);

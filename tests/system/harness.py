@@ -1,0 +1,93 @@
+"""Runs the installed program as a user would, always with a timeout."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("SPINDRIFT_TEST_BUILD", ROOT / "build")).resolve()
+NOBODY = 65534
+AS_NOBODY = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+HARSH = ["--loss", "2%", "--jitter", "50us", "--duplicate", "1%", "--corrupt", "0.5%"]
+TIMEOUT = 120
+
+
+def eventually(condition):
+    deadline = time.monotonic() + TIMEOUT
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.01)
+    return result
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def total(stats, counter):
+    return sum(device["counters"][counter] for device in stats["devices"])
+
+
+class Shell:
+    """Starts commands in a scratch directory, and ends those that a test leaves running."""
+
+    def __init__(self, tools, directory):
+        self.directory = directory
+        self.prefix = []
+        self.started = []
+        self.environment = {"PATH": f"{tools}:{os.environ['PATH']}", "TMPDIR": str(directory)}
+
+    def start(self, *command, **options):
+        pipes = {name: subprocess.PIPE for name in ("stdin", "stdout", "stderr")}
+        process = subprocess.Popen([*self.prefix, *map(str, command)], cwd=self.directory,
+                                   env=self.environment, text=True, start_new_session=True,
+                                   **pipes | options)
+        self.started.append(process)
+        return process
+
+    def finish(self, process, status=0, timeout=TIMEOUT):
+        out, err = process.communicate(timeout=timeout)
+        assert process.returncode == status, f"{process.args}\n{out}\n{err}"
+        return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+    def run(self, *command, status=0, timeout=TIMEOUT):
+        return self.finish(self.start(*command), status, timeout)
+
+    def lab(self, options, *command, timeout=TIMEOUT):
+        """Returns the command's output and the lab's final statistics."""
+        done = self.run("spindrift", "lab", "--stats", "stats.json", *options, "--", *command,
+                        timeout=timeout)
+        stats = self.directory / "stats.json"
+        final = json.loads(stats.read_text())
+        stats.unlink()
+        return done.stdout, final
+
+    def share_run_directory(self):
+        """Lets this shell's commands find one another's engine, and no other."""
+        path = self.directory / "run"
+        self.environment["SPINDRIFT_RUN_DIR"] = str(path)
+        return path
+
+    def hold(self, *launcher):
+        """Keeps an engine running until the returned process is finished."""
+        process = self.start("spindrift", *launcher, "--", "sh", "-c", "touch held; cat")
+        eventually((self.directory / "held").exists)
+        (self.directory / "held").unlink()
+        return process
+
+    def stat(self):
+        return json.loads(self.run("spindrift", "stat", "--json").stdout)
+
+    def close(self):
+        for process in self.started:
+            with contextlib.suppress(ProcessLookupError):
+                if process.returncode is None:
+                    os.killpg(process.pid, signal.SIGKILL)
+            process.wait(timeout=TIMEOUT)

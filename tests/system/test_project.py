@@ -1,0 +1,64 @@
+"""The tools, and the rules of the architecture that can be checked mechanically."""
+
+import json
+import re
+import subprocess
+
+import pytest
+from harness import BUILD, ROOT, TIMEOUT
+
+# Lowest first. A library includes only those before it.
+LAYERS = ["base", "os", "wire", "fabric", "congestion", "spray", "transport", "memory", "queue",
+          "engine", "control", "sim"]
+
+
+def output_of(*command):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True,
+                          timeout=3 * TIMEOUT).stdout
+
+
+def symbols(path, *options):
+    return {line.split()[-1].partition("@")[0]
+            for line in output_of("nm", *options, path).splitlines() if " " in line}
+
+
+def test_includes_point_down():
+    assert sorted(LAYERS) == sorted(path.name for path in (ROOT / "lib").iterdir() if path.is_dir())
+    for path in (ROOT / "lib").glob("*/*pp"):
+        allowed = LAYERS[:LAYERS.index(path.parent.name) + 1]
+        assert set(re.findall(r'#include "(\w+)/', path.read_text())) <= set(allowed), path
+
+
+@pytest.mark.parametrize("library", ["wire", "congestion", "spray", "transport"])
+def test_the_protocol_does_no_io(library):
+    needed = symbols(BUILD / f"lib/lib{library}.a", "--undefined-only")
+    pure = r"_Z|__|_GLOBAL_OFFSET_TABLE_|_Unwind_Resume|mem\w+$|crc32_gzip_refl$|inet_ntop$|strlen$"
+    assert needed
+    assert [name for name in needed if not re.match(pure, name)] == []
+    assert [name for name in needed if re.search("clock3now|6thread|spindrift2os", name)] == []
+
+
+def test_what_loads_into_applications_exports_only_its_entry_points():
+    provider = BUILD / "drivers/verbs/libspindrift-rdmav34.so"
+    shim = BUILD / "drivers/shim/libspindrift-shim.so"
+    assert symbols(provider, "--dynamic", "--defined-only") == set()
+    assert symbols(shim, "--dynamic", "--defined-only") == {
+        "open", "open64", "socket", "stat", "stat64", "write", "spindrift_shim_set_channel_factory"}
+    assert not re.search(r"librte|libstdc", output_of("ldd", provider, shim))
+
+
+def test_the_demo_prints_three_measured_rows():
+    rows = re.findall(r"(sprayed|plain) +([\d.]+) +(\d+) +(\d+) +([\d.]+)%",
+                      output_of(ROOT / "tools/demo"))
+    assert [row[0] for row in rows] == ["sprayed", "sprayed", "plain"]
+    assert all(float(row[1]) > 0 for row in rows)
+    assert int(rows[0][2]) > 8 and int(rows[2][2]) <= 2
+    assert float(rows[0][4]) < float(rows[1][4]) < float(rows[2][4])
+
+
+def test_the_benchmark_runs():
+    if subprocess.run(["unshare", "--map-root-user", "--net", "true"], timeout=TIMEOUT).returncode:
+        pytest.skip("needs network namespaces")
+    [measured] = json.loads(output_of(ROOT / "tools/bench", "--rounds=1", "--seconds=1", "--json"))
+    assert len(measured) == 13
+    assert all(value > 0 for title, value in measured.items() if "idle" not in title)

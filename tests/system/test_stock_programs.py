@@ -1,0 +1,100 @@
+"""Debian's own verbs programs, unmodified."""
+
+import re
+from pathlib import Path
+
+import pytest
+from harness import HARSH, eventually, is_running, total
+
+FABRICS = pytest.mark.parametrize("fabric", [[], HARSH], ids=["perfect", "harsh"])
+ITERATIONS = 500
+
+
+def check_carried(stats, fabric, counter, least):
+    """The traffic went through the channel, and met the faults that were asked for."""
+    assert total(stats, counter) >= least
+    assert total(stats, "spray_sent") >= least // 2
+    assert (stats["fabric"]["lost"] > 0) == bool(fabric)
+
+
+@FABRICS
+def test_devinfo(shell, any_user, fabric):
+    output, _ = shell.lab(fabric, "ibv_devinfo", "-v")
+    assert sorted(re.findall(r"hca_id:\s+(\S+)", output)) == ["spindrift0", "spindrift1"]
+    assert sorted(re.findall(r"GID\[  0\]:\s+(.*)", output)) == [
+        "::ffff:127.0.0.1, RoCE v2", "::ffff:127.0.0.2, RoCE v2"]
+    assert output.count("PORT_ACTIVE") == 2
+
+
+@FABRICS
+@pytest.mark.parametrize("waiting", [[], ["-e"]], ids=["polling", "events"])
+def test_pingpong(shell, any_user, fabric, waiting):
+    output, stats = shell.lab(fabric, "pair", "ibv_rc_pingpong", "-g", "0", "-c", "-s", "10000",
+                              "-n", ITERATIONS, *waiting)
+    assert f"{ITERATIONS} iters in" in output
+    check_carried(stats, fabric, "rx_send_requests", 2 * ITERATIONS)
+
+
+@FABRICS
+@pytest.mark.parametrize("measure", ["bw", "lat"])
+@pytest.mark.parametrize("operation", ["send", "write", "read", "atomic"])
+def test_perftest(shell, any_user, fabric, operation, measure):
+    output, stats = shell.lab(fabric, "pair", f"ib_{operation}_{measure}", "-F", "-n", ITERATIONS)
+    assert re.search(rf"^ \d+\s+{ITERATIONS}\s", output, re.MULTILINE), output
+    check_carried(stats, fabric, f"rx_{operation}_requests", ITERATIONS)
+
+
+@pytest.mark.parametrize("options", [
+    ["ib_write_bw", "-b"], ["ib_write_bw", "-q", "16"], ["ib_write_bw", "-l", "10", "-Q", "10"],
+    ["ib_send_bw", "-e"], ["ib_read_bw", "-m", "512"], ["ib_atomic_bw", "-A", "CMP_AND_SWAP"],
+], ids=" ".join)
+def test_perftest_options(shell, options):
+    _, stats = shell.lab(HARSH, "pair", *options, "-F", "-n", ITERATIONS)
+    check_carried(stats, HARSH, f"rx_{options[0].split('_')[1]}_requests", ITERATIONS)
+
+
+@FABRICS
+def test_four_pairs_at_once(shell, any_user, fabric):
+    shell.share_run_directory()
+    lab = shell.hold("lab", *fabric)
+    pairs = [shell.start("spindrift", "run", "--", "pair", f"ib_{operation}_bw", "-F", "-D", "4")
+             for operation in ("send", "write", "read", "atomic")]
+    eventually(lambda: sum(client["queue_pairs"] for client in shell.stat()["clients"]) == 8)
+    for pair in pairs:
+        shell.finish(pair)
+    for operation in ("send", "write", "read", "atomic"):
+        check_carried(shell.stat(), fabric, f"rx_{operation}_requests", 100)
+    shell.finish(lab)
+
+
+def test_two_run_commands_talk_to_each_other(shell, any_user):
+    directory = shell.share_run_directory()
+    pingpong = ["spindrift", "run", "--", "ibv_rc_pingpong", "-g", "0", "-c", "-p", "18601"]
+    server = shell.start(*pingpong)
+    eventually(lambda: re.search(r":48A9 0+:0000 0A", "".join(
+        table.read_text() for table in Path("/proc/net").glob("tcp*"))))
+    engine = shell.stat()["engine_pid"]
+    assert "1000 iters in" in shell.run(*pingpong, "127.0.0.1").stdout
+    assert "invalid data" not in shell.finish(server).stdout
+    assert not is_running(engine)
+    assert not directory.exists()
+
+
+def test_a_transfer_outlives_a_failed_path(shell):
+    _, stats = shell.lab(["--paths", "4", "--fail-path", "1@0s", "--fail-path", "2@1s"],
+                         "pair", "ib_write_bw", "-F", "-D", "2")
+    assert stats["fabric"]["lost_on_failed_path"] > 0
+    assert total(stats, "spray_paths_retired") > 0
+
+
+def test_jitter_alone_causes_few_resends(shell):
+    _, stats = shell.lab(["--jitter", "50us"], "pair", "ib_write_bw", "-F", "-n", "5000")
+    assert total(stats, "spray_early") > 10_000
+    assert 100 * total(stats, "spray_resent") < total(stats, "spray_sent")
+
+
+def test_a_limited_link_is_not_exceeded(shell):
+    output, _ = shell.lab(["--rate", "200M", "--delay", "100us", "--mtu", "1024", "--seed", "7"],
+                          "pair", "ib_write_bw", "-F", "-n", "300", "--report_gbits")
+    assert re.search(r"Mtu\s+: 1024", output)
+    assert 0 < float(re.search(r"^ 65536\s+300\s+\S+\s+(\S+)", output, re.MULTILINE)[1]) <= 0.21
