@@ -57,7 +57,7 @@ class IntrusiveList {
     before.previous_ = &hook;
   }
 
-  T* item(Hook* hook) const { return hook == &head_ ? nullptr : static_cast<T*>(hook); }
+  T* item(Hook* hook) const { return hook == &head_ ? nullptr : &static_cast<T&>(*hook); }
 
   Hook head_;
 };

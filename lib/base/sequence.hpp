@@ -21,6 +21,7 @@ class Ordinal {
     return *this;
   }
   constexpr bool operator==(const Ordinal&) const = default;
+  // NOLINTNEXTLINE(modernize-use-nullptr): it misreads the comparison that the compiler writes
   constexpr std::strong_ordering operator<=>(const Ordinal&) const = default;
 
  private:

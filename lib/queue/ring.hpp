@@ -38,20 +38,21 @@ class Ring {
  public:
   /// `memory` starts out zeroed, and is aligned to a cache line.
   Ring(std::byte* memory, RingShape shape)
-      : header_(reinterpret_cast<RingHeader*>(memory)), shape_(shape) {}
+      : header_(*reinterpret_cast<RingHeader*>(memory)), shape_(shape) {}
 
   const RingShape& shape() const { return shape_; }
-  std::atomic<std::uint32_t>& notice() const { return header_->notice; }
+  std::atomic<std::uint32_t>& notice() const { return header_.notice; }
 
  protected:
-  RingHeader& header() const { return *header_; }
+  // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.UndefReturn): it supposes a slot to be null
+  RingHeader& header() const { return header_; }
   std::byte* slot(std::uint32_t index) const {
-    return reinterpret_cast<std::byte*>(header_ + 1) +
+    return reinterpret_cast<std::byte*>(&header_ + 1) +
            std::size_t{index & (shape_.capacity - 1)} * shape_.stride;
   }
 
  private:
-  RingHeader* header_;
+  RingHeader& header_;
   RingShape shape_;
 };
 

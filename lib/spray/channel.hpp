@@ -20,6 +20,7 @@ struct ChannelKey {
   std::uint8_t traffic_class = 0;  // without the ECN bits
 
   bool operator==(const ChannelKey&) const = default;
+  // NOLINTNEXTLINE(modernize-use-nullptr): it misreads the comparison that the compiler writes
   std::strong_ordering operator<=>(const ChannelKey&) const = default;
 };
 

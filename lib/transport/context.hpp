@@ -72,6 +72,17 @@ struct Context {
     owner.needs_attention();
   }
 
+  /// Flushes the requests in hand, and then those still in one of the owner's queues. It stops
+  /// after a queue's worth, or an application that kept posting could keep the engine here.
+  void flush(IntrusiveList<WorkRequest>& in_hand, bool (Owner::*from)(WorkRequest&),
+             auto&& complete) {
+    for (std::uint32_t count = 0; count < limits::work_queue_depth; ++count) {
+      WorkRequest* request = in_hand.empty() ? take(from) : in_hand.front();
+      if (request == nullptr) return;
+      complete(*request);
+    }
+  }
+
   /// The next request of one of the owner's queues.
   WorkRequest* take(bool (Owner::*from)(WorkRequest&)) {
     WorkRequest& request = services.requests.acquire();

@@ -33,9 +33,7 @@ ibv_wc_status check_locally(const WorkRequest& request, const Context& context) 
 
 }  // namespace
 
-Requester::~Requester() {
-  while (WorkRequest* request = requests_.front()) context_.services.requests.release(*request);
-}
+Requester::~Requester() { context_.services.requests.release_all(requests_); }
 
 void Requester::start() {
   acked_ = next_ = sent_ = end_ = PacketNumber{context_.attributes.sq_psn};
@@ -335,12 +333,10 @@ void Requester::flush() {
   // Only the request that caused the failure keeps its own status.
   WorkRequest* first = requests_.front();
   if (first != nullptr && first->status != IBV_WC_SUCCESS) complete(*first);
-  for (;;) {
-    WorkRequest* request = requests_.empty() ? context_.take(&Owner::take_send) : requests_.front();
-    if (request == nullptr) return;
-    request->status = IBV_WC_WR_FLUSH_ERR;
-    complete(*request);
-  }
+  context_.flush(requests_, &Owner::take_send, [this](WorkRequest& request) {
+    request.status = IBV_WC_WR_FLUSH_ERR;
+    complete(request);
+  });
 }
 
 void Requester::complete(WorkRequest& request) {

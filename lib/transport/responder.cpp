@@ -8,9 +8,7 @@ namespace spindrift::transport {
 using wire::NakCode;
 using wire::Operation;
 
-Responder::~Responder() {
-  while (WorkRequest* receive = receives_.front()) context_.services.requests.release(*receive);
-}
+Responder::~Responder() { context_.services.requests.release_all(receives_); }
 
 // ---- Requests
 
@@ -378,11 +376,10 @@ void Responder::settle() {
   }
   if (!context_.has_failed()) return;
   receiving_ = nullptr;
-  while (WorkRequest* receive =
-             receives_.empty() ? context_.take(&Owner::take_receive) : receives_.front()) {
-    if (receive->status == IBV_WC_SUCCESS) receive->status = IBV_WC_WR_FLUSH_ERR;
-    complete(*receive);
-  }
+  context_.flush(receives_, &Owner::take_receive, [this](WorkRequest& receive) {
+    if (receive.status == IBV_WC_SUCCESS) receive.status = IBV_WC_WR_FLUSH_ERR;
+    complete(receive);
+  });
 }
 
 void Responder::complete(WorkRequest& receive) {

@@ -56,7 +56,8 @@ struct WorkRequest : ListHook<>, WorkRequestHead {
 class WorkRequestPool : Pinned {
  public:
   WorkRequest& acquire() {
-    WorkRequest& request = free_.empty() ? storage_.emplace_back() : *free_.pop_front();
+    WorkRequest* const recycled = free_.pop_front();
+    WorkRequest& request = recycled != nullptr ? *recycled : storage_.emplace_back();
     static_cast<WorkRequestHead&>(request) = {};
     return request;
   }
@@ -64,6 +65,10 @@ class WorkRequestPool : Pinned {
   void release(WorkRequest& request) {
     IntrusiveList<WorkRequest>::remove(request);
     free_.push_front(request);  // the next to be used, while it is still in the cache
+  }
+
+  void release_all(IntrusiveList<WorkRequest>& requests) {
+    while (!requests.empty()) release(*requests.front());
   }
 
  private:

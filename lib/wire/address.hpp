@@ -20,6 +20,7 @@ struct IpAddress {
   std::string to_string() const;
 
   bool operator==(const IpAddress&) const = default;
+  // NOLINTNEXTLINE(modernize-use-nullptr): it misreads the comparison that the compiler writes
   std::strong_ordering operator<=>(const IpAddress&) const = default;
 };
 

@@ -46,6 +46,18 @@ struct Connection {
     disturbed = true;
     for (const auto& stream : streams) stream->allow(statuses);
   }
+  /// Resets or destroys one end.
+  void discard(std::size_t side, bool destroy) {
+    End& end = ends[side];
+    if (destroy) {
+      end.queue_pair.reset();
+    } else if (end.queue_pair) {
+      end.queue_pair->move_to(IBV_QPS_RESET);
+      for (const auto& stream : streams) stream->poll();
+    }
+    end.discarded = true;
+    for (const auto& stream : streams) stream->on_discarded();
+  }
   bool is_finished() const { return streams[0]->is_finished() && streams[1]->is_finished(); }
 };
 
@@ -59,7 +71,6 @@ class Trial {
   bool on_frame(const wire::Frame& frame);
   void open(Connection& connection);
   void finish(Connection& connection);
-  void discard(Connection& connection, std::size_t side, bool destroy);
   void act();
   void disturb(Connection& connection);
   void restart(std::size_t host);
@@ -158,18 +169,6 @@ void Trial::open(Connection& connection) {
   connection.disturbed = false;
 }
 
-void Trial::discard(Connection& connection, std::size_t side, bool destroy) {
-  End& end = connection.ends[side];
-  if (destroy) {
-    end.queue_pair.reset();
-  } else if (end.queue_pair) {
-    end.queue_pair->move_to(IBV_QPS_RESET);
-    for (const auto& stream : connection.streams) stream->poll();
-  }
-  end.discarded = true;
-  for (const auto& stream : connection.streams) stream->on_discarded();
-}
-
 /// Lets the connection's work end one way or the other, checks it, and resets both ends.
 void Trial::finish(Connection& connection) {
   for (const auto& stream : connection.streams) stream->close();
@@ -189,7 +188,7 @@ void Trial::finish(Connection& connection) {
     stream->verify();
     tally_["requests that succeeded"] += stream->succeeded();
   }
-  for (std::size_t side = 0; side < 2; ++side) discard(connection, side, random_.chance(0.3));
+  for (std::size_t side = 0; side < 2; ++side) connection.discard(side, random_.chance(0.3));
 }
 
 void Trial::disturb(Connection& connection) {
@@ -198,8 +197,8 @@ void Trial::disturb(Connection& connection) {
   // Whatever happens to one end, the other may be left talking to nobody.
   connection.allow({IBV_WC_RETRY_EXC_ERR});
   switch (random_.below(7)) {
-    case 0: ++tally_["resets"]; return discard(connection, side, false);
-    case 1: ++tally_["destructions"]; return discard(connection, side, true);
+    case 0: ++tally_["resets"]; return connection.discard(side, false);
+    case 1: ++tally_["destructions"]; return connection.discard(side, true);
     case 2: return connection.ends[side].queue_pair->move_to(IBV_QPS_ERR);
     case 3:
       ++tally_["deregistrations"];
@@ -222,7 +221,7 @@ void Trial::restart(std::size_t host) {
     for (std::size_t side = 0; side < 2; ++side) {
       if (connection.hosts[side] != host) continue;
       connection.allow({IBV_WC_RETRY_EXC_ERR});
-      discard(connection, side, true);
+      connection.discard(side, true);
     }
   }
   count(host);

@@ -1,0 +1,47 @@
+#include "memory/client_memory.hpp"
+#include "support/catch.hpp"
+#include "transport/rc_queue_pair.hpp"
+
+namespace spindrift::transport {
+namespace {
+
+/// An application that posts as fast as the engine takes, on a network that takes nothing.
+class EndlessQueues final : public Owner, public Outlet {
+ public:
+  bool take_send(WorkRequest& /*request*/) override { return true; }
+  bool take_receive(WorkRequest& /*request*/) override { return true; }
+  void complete_send(const WorkRequest& request) override { count(request); }
+  void complete_receive(const WorkRequest& request) override { count(request); }
+  void raise(ibv_event_type /*event*/) override {}
+  void on_failure() override {}
+  void needs_attention() override {}
+
+  wire::Packet allocate() override { return {}; }
+  void transmit(wire::Packet /*packet*/, Bytes /*charge*/) override {}
+  void abandon(Bytes /*charge*/) override {}
+  bool is_at_work_on(std::optional<wire::Psn> /*psn*/, Instant /*since*/) const override {
+    return false;
+  }
+
+  std::uint32_t flushed = 0;
+
+ private:
+  void count(const WorkRequest& request) {
+    if (request.status == IBV_WC_WR_FLUSH_ERR) ++flushed;
+  }
+};
+
+TEST_CASE("a flush ends though the application keeps posting", "[transport]") {
+  memory::ClientMemory memory{nullptr};
+  WorkRequestPool requests;
+  Counters counters;
+  Services services{memory, requests, counters};
+  EndlessQueues queues;
+  RcQueuePair queue_pair{services, queues, {}, queues, queues};
+  queue_pair.fail();
+  queue_pair.settle({});
+  CHECK(queues.flushed == 2 * limits::work_queue_depth);
+}
+
+}  // namespace
+}  // namespace spindrift::transport
