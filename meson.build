@@ -10,13 +10,15 @@ add_project_arguments(
   cpp.get_supported_arguments('-Wshadow', '-Wconversion', '-Wno-sign-conversion',
                               '-Wnon-virtual-dtor', '-Woverloaded-virtual', '-Wimplicit-fallthrough'),
   '-fvisibility=hidden',
+  '-DSPINDRIFT_VERSION="@0@"'.format(meson.project_version()),
   language: 'cpp',
 )
 
 # The provider and the shim go here. The program finds them relative to itself.
 private_libdir = get_option('libdir') / 'spindrift'
 
-verbs = dependency('libibverbs', include_type: 'system')
+# Building takes the headers of rdma-core 44 or later. What is built also runs on earlier ones.
+verbs = dependency('libibverbs', version: '>= 1.14.44', include_type: 'system')
 # The engine uses the public header's constants and structures, and none of the library.
 verbs_headers = verbs.partial_dependency(compile_args: true, includes: true)
 isal = dependency('libisal')

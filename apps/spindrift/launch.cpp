@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "child.hpp"
+#include "os/error.hpp"
 #include "os/poller.hpp"
 #include "private_engine.hpp"
 #include "stat.hpp"
@@ -73,6 +74,18 @@ int report_lost_engine() {
   return failed;
 }
 
+/// Middleware that cannot use a device falls back to TCP or shared memory without a word.
+void report_disuse(queue::Connection& lease) {
+  using Usage = queue::ReadUsage::Reply;
+  const Usage usage = lease.call(queue::ReadUsage{});
+  if (usage == Usage::nothing) {
+    fmt::print(stderr, "spindrift: the command did not use a device: it opened none\n");
+  } else if (usage == Usage::prepared) {
+    fmt::print(stderr,
+               "spindrift: the command did not use a device: it set one up, but moved no data\n");
+  }
+}
+
 LeasedEngine lease_shared_engine(const fs::path& directory) {
   // Between two tries another command may be starting an engine, or the last one ending.
   const auto give_up = std::chrono::steady_clock::now() + longest_handover;
@@ -113,6 +126,7 @@ int launch_lab(const LabOptions& options, const std::vector<std::string>& comman
   child.end_orphans(engine.process);
 
   status = child.has_lost_engine() ? report_lost_engine() : finishing(status, "--stats", [&] {
+    report_disuse(engine.lease);
     if (stats) os::write_all(stats.get(), read_statistics(engine.lease));
   });
   engine.lease = queue::Connection{os::Descriptor{}};
@@ -141,6 +155,7 @@ int launch_run(const std::vector<std::string>& command) {
     return report_lost_engine();
   }
   return finishing(status, "leaving the engine", [&] {
+    report_disuse(engine.lease);
     // The last to leave sees the engine out, so that nothing is left when it returns.
     if (engine.lease.call(queue::ReleaseLease{}).engine_is_ending != 0) await_engine_exit();
   });

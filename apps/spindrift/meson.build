@@ -6,8 +6,7 @@ to_libraries = run_command('realpath', '--no-symlinks', '--canonicalize-missing'
 spindrift = executable('spindrift',
   'child.cpp', 'command_line.cpp', 'environment.cpp', 'launch.cpp', 'main.cpp', 'options.cpp',
   'private_engine.cpp', 'stat.cpp',
-  cpp_args: ['-DSPINDRIFT_VERSION="@0@"'.format(meson.project_version()),
-             '-DSPINDRIFT_LIBRARIES="@0@"'.format(to_libraries)],
+  cpp_args: '-DSPINDRIFT_LIBRARIES="@0@"'.format(to_libraries),
   dependencies: [cli11, ethdev, fmt, json, lib['control']],
   install: true,
 )

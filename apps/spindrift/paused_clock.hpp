@@ -20,6 +20,8 @@ class PausedClock final : public engine::Clock {
     return now_ += sleep ? std::min(elapsed, *sleep + longest_burst) : elapsed;
   }
 
+  Duration timestamp() override { return std::chrono::steady_clock::now().time_since_epoch(); }
+
   /// The thread is about to sleep on purpose, for at most this long if a limit is given.
   void expect_sleep(std::optional<Duration> limit) { sleep_ = limit; }
 

@@ -88,14 +88,16 @@ std::size_t buffers_for(const LabOptions& options) {
          options.hosts * ethdev::LabNetwork::frames_per_cable;
 }
 
-engine::DeviceConfig device_config(const LabOptions& options, std::uint32_t host) {
+engine::DeviceConfig device_config(const LabOptions& options, std::uint32_t host,
+                                   const fabric::Fabric& fabric) {
   return {.name = fmt::format("spindrift{}", host),
           .address = lab_address(host),
           .mtu = options.mtu,
           .spray = options.spray,
           .link = {.rate = options.conditions.rate.value_or(unlimited_rate),
                    .packet_size = transport::mtu_bytes(options.mtu)},
-          .create_controller = options.create_controller};
+          .create_controller = options.create_controller,
+          .has_route = [&fabric](const wire::IpAddress& peer) { return fabric.has_host(peer); }};
 }
 
 void poll_until_unwanted(engine::Engine& engine, ethdev::LabNetwork& network,
@@ -138,7 +140,7 @@ void serve(const LabOptions& options, control::Lifetime lifetime,
   ethdev::LabNetwork network{pool, fabric, capture ? &*capture : nullptr};
   engine::Engine engine{clock, pool, os::random_bits()};
   for (std::uint32_t host = 0; host < options.hosts; ++host) {
-    engine.add_device(device_config(options, host), network.add_host(lab_address(host)));
+    engine.add_device(device_config(options, host, fabric), network.add_host(lab_address(host)));
   }
   control::write_sysfs_tree(sysfs, engine);
   const auto statistics = [&](const control::Server& server) {

@@ -45,8 +45,11 @@ std::string as_table(const Json& all) {
                     text(client.at("queue_pairs")), text(client.at("sprayed_queue_pairs")),
                     text(client.at("regions")), text(client.at("copy_method")));
   }
-  const std::string fabric = nonzero(all.at("fabric"));
-  return fabric.empty() ? table : fmt::format("{}fabric\n{}", table, fabric);
+  for (const char* section : {"cm", "fabric"}) {
+    const std::string counters = nonzero(all.at(section));
+    if (!counters.empty()) table += fmt::format("{}\n{}", section, counters);
+  }
+  return table;
 }
 
 queue::Connection connect_to_engine() {

@@ -14,7 +14,7 @@ constexpr std::uint16_t descriptors = 1024;
 constexpr std::size_t largest_burst = 256;
 
 void check(int result, const char* what) {
-  if (result < 0) os::fail(-result, what);
+  if (result < 0) fail(-result, what);
 }
 
 }  // namespace

@@ -1,15 +1,26 @@
 // How the provider finds the shim, which is preloaded and so cannot be linked against.
 #pragma once
 
-#include <rdma/ib_user_verbs.h>
+#include <ifaddrs.h>
+
+#include <cstddef>
 
 namespace spindrift::shim {
 
-/// Answers ibv_create_comp_channel, for which libibverbs has no provider operation. Returns the
-/// channel's descriptor, or a negated errno; -ENODEV if `command_fd` is not one of the provider's.
-using ChannelFactory = int (*)(int command_fd);
-using SetChannelFactory = void (*)(ChannelFactory);
+/// What the shim leaves to the provider. librdmacm and libfabric both list the verbs devices, and
+/// so load the provider, before they need any of it.
+struct Hooks {
+  /// These two return a descriptor, or a negated errno. The first answers ibv_create_comp_channel,
+  /// which has no provider operation, and gives -ENODEV if `command_fd` is not the provider's.
+  int (*create_completion_channel)(int command_fd);
+  int (*open_cm_channel)();
+  /// Returns an errno. It does not wait for an event.
+  int (*execute_cm_command)(int channel, const void* command, std::size_t size);
+  /// A lasting list with an entry, under the device's name, for each address that is on `lo`.
+  ifaddrs* (*device_interfaces)();
+};
 
-inline constexpr const char* set_channel_factory_symbol = "spindrift_shim_set_channel_factory";
+using SetHooks = void (*)(const Hooks*);
+inline constexpr const char* set_hooks_symbol = "spindrift_shim_set_hooks";
 
 }  // namespace spindrift::shim

@@ -1,125 +1,137 @@
 #include "verbs/abi.hpp"
 
-#include <cstdint>
+#include <dlfcn.h>
+
+#include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <memory>
+#include <string>
 
 #include "verbs/context.hpp"
 #include "verbs/errors.hpp"
-
-namespace {
-
-struct DeviceOperations {
-  const char* name;
-  std::uint32_t least_kernel_abi;
-  std::uint32_t greatest_kernel_abi;
-  const void* match_table;
-  const void* static_providers;
-  bool (*match_device)(void* sysfs_device);
-  verbs_context* (*alloc_context)(ibv_device* device, int command_fd, void* private_data);
-  void* import_context;
-  void* (*alloc_device)(void* sysfs_device);
-  void (*free_device)(void* device);
-};
-
-/// A context's operations, in alphabetical order of their names.
-using Slots = std::array<void*, 76>;
-
-}  // namespace
-
-extern "C" {
-void verbs_register_driver_34(const DeviceOperations* operations);
-// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming): libibverbs' name
-void* _verbs_init_and_alloc_context(ibv_device* device, int command_fd, std::size_t size,
-                                    verbs_context* offset, std::uint32_t driver_id);
-void verbs_set_ops(verbs_context* context, const Slots* slots);
-void verbs_uninit_context(verbs_context* context);
-}
+#include "verbs/hooks.hpp"
+#include "verbs/slots.hpp"
 
 namespace spindrift::verbs {
 namespace {
 
-/// libibverbs allocates this. Its own part ends with the ibv_context.
-struct ContextBlock {
-  verbs_context verbs;
+/// The versions of the interface whose DeviceOperations and DeviceFields are known to be as ours.
+constexpr std::array known_versions{34, 57, 59, 64, 65};
+
+/// Their symbol versions change with the interface's, so they cannot be linked against.
+struct PrivateFunctions {
+  void (*register_driver)(const DeviceOperations*) = nullptr;
+  void* (*init_and_alloc_context)(ibv_device*, int, std::size_t, void*, std::uint32_t) = nullptr;
+  void (*set_ops)(void* block, const Slots*) = nullptr;
+  void (*uninit_context)(void* block) = nullptr;
+};
+
+PrivateFunctions library;
+Layout layout;
+
+/// libibverbs' part of a context grows at the front, and ends with the ibv_context.
+constexpr std::size_t block_size = 4096;
+
+/// Our part follows.
+struct ContextTail {
+  ibv_context exposed;
+  void* block;
   Context* context;
 };
 
-ContextBlock* block_of(ibv_context* context) {
-  return reinterpret_cast<ContextBlock*>(verbs_get_ctx(context));
-}
+ContextTail& tail_of(ibv_context* context) { return *reinterpret_cast<ContextTail*>(context); }
 
-void free_context(ibv_context* context) {
-  ContextBlock* block = block_of(context);
-  std::default_delete<Context>{}(block->context);
-  verbs_uninit_context(&block->verbs);
-  std::free(block);
-}
-
-Slots make_slots() {
-  const Operations& ours = operations();
-  Slots slots{};
-  const auto put = [&](std::size_t slot, auto* function) {
-    slots[slot] = reinterpret_cast<void*>(function);
-  };
-  put(5, ours.alloc_pd);
-  put(15, ours.create_cq);
-  put(19, ours.create_qp);
-  put(26, ours.dealloc_pd);
-  put(28, ours.dereg_mr);
-  put(31, ours.destroy_cq);
-  put(34, ours.destroy_qp);
-  put(39, free_context);
-  put(47, ours.modify_qp);
-  put(53, ours.poll_cq);
-  put(54, ours.post_recv);
-  put(55, ours.post_send);
-  put(58, ours.query_device);
-  put(60, ours.query_port);
-  put(61, ours.query_qp);
-  put(68, ours.reg_mr);
-  put(69, ours.req_notify_cq);
-  return slots;
-}
-
-verbs_context* alloc_context(ibv_device* device, int command_fd, void* /*private_data*/) {
-  auto* block = static_cast<ContextBlock*>(
-      _verbs_init_and_alloc_context(device, command_fd, sizeof(ContextBlock), nullptr, 0));
-  if (block == nullptr) return nullptr;
-  ibv_context& exposed = block->verbs.context;
-  const int error =
-      errno_of([&] { block->context = std::make_unique<Context>(exposed).release(); });
-  if (error != 0) {
-    free_context(&exposed);
-    errno = error;
-    return nullptr;
+/// The word before the ibv_context is the size of all up to its end.
+ibv_context* find_context(void* block, const ibv_device* device) {
+  auto* words = static_cast<std::uintptr_t*>(block);
+  for (std::size_t at = 1; at * sizeof *words + sizeof(ContextTail) <= block_size; ++at) {
+    if (words[at] == reinterpret_cast<std::uintptr_t>(device) &&
+        words[at - 1] == at * sizeof *words + sizeof(ibv_context)) {
+      return reinterpret_cast<ibv_context*>(&words[at]);
+    }
   }
-  const Slots slots = make_slots();
-  verbs_set_ops(&block->verbs, &slots);
-  return &block->verbs;
+  return nullptr;
 }
 
-/// Every device in the tree that SYSFS_PATH names is the engine's.
-bool match_device(void* /*sysfs_device*/) { return Context::is_configured(); }
+void* open_context(ibv_device* device, int command_fd, void* /*private_data*/) {
+  ibv_context* exposed = allocate_context(device, command_fd, layout.slots);
+  if (exposed == nullptr) return nullptr;
+  const int error =
+      errno_of([&] { tail_of(exposed).context = std::make_unique<Context>(*exposed).release(); });
+  if (error == 0) return block_of(exposed);
+  free_context(exposed);
+  errno = error;
+  return nullptr;
+}
 
-/// libibverbs fills it in, and keeps fields of its own after the public ones.
-void* alloc_device(void* /*sysfs_device*/) { return std::calloc(1, sizeof(ibv_device) + 1024); }
+constexpr DeviceOperations device_operations{
+    // Every device in the tree that SYSFS_PATH names is the engine's.
+    .match_device = [](void* /*sysfs_device*/) { return Context::is_configured(); },
+    .alloc_context = open_context,
+    .alloc_device = [](void* /*sysfs_device*/) { return std::calloc(1, sizeof(DeviceFields)); },
+    .free_device = std::free};
 
-constexpr DeviceOperations device_operations{.name = "spindrift",
-                                             .least_kernel_abi = 0,
-                                             .greatest_kernel_abi = ~0U,
-                                             .match_table = nullptr,
-                                             .static_providers = nullptr,
-                                             .match_device = match_device,
-                                             .alloc_context = alloc_context,
-                                             .import_context = nullptr,
-                                             .alloc_device = alloc_device,
-                                             .free_device = std::free};
+bool find_private_functions() {
+  void* handle = ::dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD);
+  const auto find = [&]<class Function>(Function*& function, const std::string& name) {
+    function = reinterpret_cast<Function*>(::dlsym(handle, name.c_str()));
+    return function != nullptr;
+  };
+  if (handle == nullptr) return false;
+  for (const int version : known_versions) {
+    if (find(library.register_driver, "verbs_register_driver_" + std::to_string(version))) break;
+  }
+  return library.register_driver != nullptr &&
+         find(library.init_and_alloc_context, "_verbs_init_and_alloc_context") &&
+         find(library.set_ops, "verbs_set_ops") &&
+         find(library.uninit_context, "verbs_uninit_context");
+}
 
-[[gnu::constructor]] void register_provider() { verbs_register_driver_34(&device_operations); }
+[[gnu::constructor]] void register_provider() {
+  const auto found = find_private_functions() ? discover_layout() : std::nullopt;
+  if (!found) {
+    std::fputs(
+        "spindrift: this libibverbs is not supported, so no device is listed; expected "
+        "rdma-core 39 to 65\n",
+        stderr);
+    return;
+  }
+  layout = *found;
+  install_hooks();
+  library.register_driver(&device_operations);
+}
 
 }  // namespace
 
-Context& context_of(ibv_context* context) { return *block_of(context)->context; }
+ibv_context* allocate_context(ibv_device* device, int command_fd, const Slots& slots) {
+  void* block = library.init_and_alloc_context(device, command_fd, block_size, nullptr, 0);
+  if (block == nullptr) return nullptr;
+  ibv_context* context = find_context(block, device);
+  if (context == nullptr) {
+    library.uninit_context(block);
+    std::free(block);
+    return nullptr;
+  }
+  tail_of(context).block = block;
+  library.set_ops(block, &slots);
+  return context;
+}
+
+void* block_of(ibv_context* context) { return tail_of(context).block; }
+
+void free_context(ibv_context* context) {
+  void* block = block_of(context);
+  errno_of([&] { std::default_delete<Context>{}(tail_of(context).context); });
+  library.uninit_context(block);
+  std::free(block);
+}
+
+Context& context_of(ibv_context* context) { return *tail_of(context).context; }
+
+void mark_as_extended(ibv_qp_ex& queue_pair) {
+  std::memcpy(reinterpret_cast<std::byte*>(&queue_pair) + layout.extended_qp_flag, &extended_qp_bit,
+              sizeof extended_qp_bit);
+}
 
 }  // namespace spindrift::verbs

@@ -1,5 +1,6 @@
-// libibverbs' private interface to providers, version 34 (rdma-core 39 to 56). No package ships
-// its header, and nothing outside this pair of files depends on its layout.
+// libibverbs' private interface to providers. No package ships its header, and it changes between
+// releases, so what can move is found at run time. Nothing outside these files and slots.cpp
+// depends on it.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -7,8 +8,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-
-#include "base/pinned.hpp"
 
 namespace spindrift::verbs {
 
@@ -19,7 +18,8 @@ template <class Public, class Object>
 struct Exposed {
   explicit Exposed(Object& behind) : object(&behind) {}
 
-  static Object& behind(Public* exposed) { return *reinterpret_cast<Exposed*>(exposed)->object; }
+  /// From a pointer to the structure, or to what it starts with.
+  static Object& behind(void* exposed) { return *static_cast<Exposed*>(exposed)->object; }
 
   Public fields{};
   /// libibverbs keeps private fields after the public ones, and zero means "ordinary" in all.
@@ -27,28 +27,52 @@ struct Exposed {
   Object* object;
 };
 
-/// What this provider implements. libibverbs answers the rest with EOPNOTSUPP.
-struct Operations {
-  int (*query_device)(ibv_context*, const ibv_query_device_ex_input*, ibv_device_attr_ex*,
-                      std::size_t);
-  int (*query_port)(ibv_context*, std::uint8_t, ibv_port_attr*);
-  ibv_pd* (*alloc_pd)(ibv_context*);
-  int (*dealloc_pd)(ibv_pd*);
-  ibv_mr* (*reg_mr)(ibv_pd*, void*, std::size_t, std::uint64_t, int);
-  int (*dereg_mr)(ibv_mr*);
-  ibv_cq* (*create_cq)(ibv_context*, int, ibv_comp_channel*, int);
-  int (*poll_cq)(ibv_cq*, int, ibv_wc*);
-  int (*req_notify_cq)(ibv_cq*, int);
-  int (*destroy_cq)(ibv_cq*);
-  ibv_qp* (*create_qp)(ibv_pd*, ibv_qp_init_attr*);
-  int (*modify_qp)(ibv_qp*, ibv_qp_attr*, int);
-  int (*query_qp)(ibv_qp*, ibv_qp_attr*, int, ibv_qp_init_attr*);
-  int (*post_send)(ibv_qp*, ibv_send_wr*, ibv_send_wr**);
-  int (*post_recv)(ibv_qp*, ibv_recv_wr*, ibv_recv_wr**);
-  int (*destroy_qp)(ibv_qp*);
+/// libibverbs looks at a region's access flags, to know whether it had to be hidden from fork.
+struct RegionFields {
+  ibv_mr region;
+  int type;
+  int access;
 };
 
-const Operations& operations();
+struct DeviceOperations {
+  const char* name = "spindrift";
+  std::uint32_t least_kernel_abi = 0;
+  std::uint32_t greatest_kernel_abi = ~0U;
+  const void* match_table = nullptr;
+  const void* static_providers = nullptr;
+  bool (*match_device)(void* sysfs_device) = nullptr;
+  void* (*alloc_context)(ibv_device* device, int command_fd, void* private_data) = nullptr;
+  void* import_context = nullptr;
+  void* (*alloc_device)(void* sysfs_device) = nullptr;
+  void (*free_device)(void* device) = nullptr;
+};
+
+/// libibverbs fills it in, and keeps more fields of its own after these.
+struct DeviceFields {
+  ibv_device device;
+  const DeviceOperations* operations;
+  std::array<std::byte, 1024> room;
+};
+
+/// A context's operations. libibverbs reads as many as it has.
+using Slots = std::array<void*, 256>;
+
+/// What differs between releases.
+struct Layout {
+  Slots slots{};
+  std::size_t extended_qp_flag = 0;  // the offset of a word behind ibv_qp_ex
+};
+inline constexpr std::uint32_t extended_qp_bit = 2;
+
+/// A context with these operations, or none. It owns `command_fd` either way.
+ibv_context* allocate_context(ibv_device* device, int command_fd, const Slots& slots);
+/// What alloc_context must return for it.
+void* block_of(ibv_context* context);
+void free_context(ibv_context* context);
 Context& context_of(ibv_context* context);
+
+/// Makes ibv_qp_to_qp_ex accept it. Call this last: in early releases the flag lies where later
+/// ones have operations.
+void mark_as_extended(ibv_qp_ex& queue_pair);
 
 }  // namespace spindrift::verbs

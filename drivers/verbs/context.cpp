@@ -1,6 +1,5 @@
 #include "verbs/context.hpp"
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -12,40 +11,10 @@
 
 #include "os/entropy.hpp"
 #include "os/error.hpp"
-#include "shim/shim.hpp"
-#include "verbs/errors.hpp"
+#include "verbs/hooks.hpp"
 
 namespace spindrift::verbs {
 namespace {
-
-/// The open contexts, by command descriptor. Never destroyed, since a context may be closed from
-/// an application's exit handler.
-struct Registry {
-  std::mutex mutex;
-  std::map<int, Context*> contexts;
-
-  static Registry& get() {
-    static auto* const registry = std::make_unique<Registry>().release();
-    return *registry;
-  }
-};
-
-int create_channel_for(int command_fd) {
-  int descriptor = -ENODEV;
-  const int error = errno_of([&] {
-    Registry& registry = Registry::get();
-    const std::lock_guard lock{registry.mutex};
-    const auto found = registry.contexts.find(command_fd);
-    if (found != registry.contexts.end()) descriptor = found->second->create_channel().release();
-  });
-  return error != 0 ? -error : descriptor;
-}
-
-void introduce_to_shim() {
-  void* symbol = ::dlsym(RTLD_DEFAULT, shim::set_channel_factory_symbol);
-  if (symbol == nullptr) os::fail(ENODEV, "the shim is not preloaded");
-  reinterpret_cast<shim::SetChannelFactory>(symbol)(create_channel_for);
-}
 
 /// See memory/process_space.hpp. The address is ours to choose, so that it is random even in a
 /// process whose layout is not.
@@ -64,8 +33,6 @@ ino_t inode_of(int descriptor) {
   return ::fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
 }
 
-const char* run_directory() { return std::getenv(queue::run_directory_variable); }
-
 }  // namespace
 
 bool Context::is_configured() { return run_directory() != nullptr; }
@@ -77,7 +44,7 @@ Context::Context(ibv_context& exposed)
       arenas_(
           [this](const os::Descriptor& file) { call(queue::AddArena{}, std::array{file.get()}); }),
       guard_(map_guard()) {
-  introduce_to_shim();
+  if (!has_shim()) fail(ENODEV, "the shim is not preloaded");
   const os::Descriptor arena = arenas_.start(sizeof(queue::Doorbell));
   // Refused to a process that has changed its user. The engine may still manage without it.
   const os::Descriptor memory{::open("/proc/self/mem", O_RDWR | O_CLOEXEC)};
@@ -91,14 +58,14 @@ Context::Context(ibv_context& exposed)
   exposed.async_fd = connection_.take_descriptor(1).release();
   exposed.num_comp_vectors = 1;
 
-  const std::lock_guard lock{Registry::get().mutex};
-  Registry::get().contexts[command_fd_] = this;
+  const std::lock_guard lock{Process::get().mutex};
+  Process::get().contexts[command_fd_] = this;
 }
 
 Context::~Context() {
   {
-    const std::lock_guard lock{Registry::get().mutex};
-    Registry::get().contexts.erase(command_fd_);
+    const std::lock_guard lock{Process::get().mutex};
+    Process::get().contexts.erase(command_fd_);
   }
   if (::getpid() != opener_) {
     guard_.forget();  // a child never had the page, and may have put something else there
@@ -111,7 +78,12 @@ Context::~Context() {
 }
 
 void Context::require_opener() const {
-  if (::getpid() != opener_) os::fail(EPERM, "opened by another process");
+  if (::getpid() != opener_) fail(EPERM, "opened by another process");
+}
+
+std::unique_ptr<Arenas::Block> Context::new_ring(queue::RingShape shape) {
+  require_opener();
+  return std::make_unique<Arenas::Block>(arenas_, shape.bytes());
 }
 
 void Context::wake_engine() const { ::eventfd_write(wake_.get(), 1); }
@@ -145,7 +117,7 @@ queue::Handle Context::channel_handle(const ibv_comp_channel& channel) {
   const std::lock_guard lock{mutex_};
   const auto found = channels_.find(channel.fd);
   if (found == channels_.end() || channel.context->cmd_fd != command_fd_) {
-    os::fail(EINVAL, "another context's channel");
+    fail(EINVAL, "another context's channel");
   }
   return found->second.handle;
 }

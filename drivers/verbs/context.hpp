@@ -9,6 +9,8 @@
 #include "queue/connection.hpp"
 #include "queue/doorbell.hpp"
 #include "verbs/arenas.hpp"
+#include "verbs/objects.hpp"
+#include "verbs/process.hpp"
 
 namespace spindrift::verbs {
 
@@ -24,9 +26,12 @@ class Context : Pinned {
   ~Context();
 
   const queue::Open::Reply& device() const { return device_; }
-  Arenas& arenas() { return arenas_; }
+  const Dependents& address_handles() const { return address_handles_; }
+  std::unique_ptr<Arenas::Block> new_ring(queue::RingShape shape);
 
-  /// Throws EPERM in a forked child, whose requests would act on its parent's objects.
+  /// Whether this is a forked child, whose requests would act on its parent's objects.
+  bool is_inherited() const { return generation_ != fork_generation(); }
+  /// Throws EPERM if it is.
   void require_opener() const;
 
   template <class Request>
@@ -55,6 +60,8 @@ class Context : Pinned {
 
   int command_fd_;
   pid_t opener_;
+  unsigned generation_ = fork_generation();
+  Dependents address_handles_;
   std::mutex mutex_;
   queue::Connection connection_;
   Arenas arenas_;

@@ -1,21 +1,38 @@
 // Exceptions stop at the provider's edge, where they become the verbs' conventional errors.
 #pragma once
 
+#include <pthread.h>
+
 #include <cerrno>
 #include <system_error>
+
+#include "base/refusal.hpp"
 
 namespace spindrift::verbs {
 
 /// For verbs that return an errno. It is left in `errno` too, where many callers look.
 int errno_of(auto&& action) noexcept {
+  // A thread that was cancelled between a request and its reply would leave the reply to another.
+  int cancellation = 0;
+  ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+  int error = 0;
   try {
     action();
-    return 0;
-  } catch (const std::system_error& error) {
-    return errno = error.code().value();
+  } catch (const std::system_error& failure) {
+    error = failure.code().value();
   } catch (const std::exception&) {
-    return errno = ENOMEM;
+    error = ENOMEM;
   }
+  ::pthread_setcancelstate(cancellation, nullptr);
+  if (error != 0) errno = error;
+  return error;
+}
+
+/// For verbs that post a list.
+template <class Request>
+int refuse_all(Request* list, Request** refused, int error) {
+  if (refused != nullptr) *refused = list;
+  return errno = error;
 }
 
 /// For verbs that return a pointer.

@@ -1,14 +1,27 @@
-# libibverbs appends "-rdmav34.so" to the name in RDMAV_DRIVERS. The provider registers itself from
-# a constructor, so it exports nothing, and it brings its own C++ library into others' processes.
+# The provider registers itself from a constructor, so it exports nothing, and it brings its own C++
+# library into others' processes.
 provider = shared_module('spindrift-rdmav34',
-  'abi.cpp', 'arenas.cpp', 'context.cpp', 'mapped_memory.cpp', 'operations.cpp', 'queries.cpp',
-  'queues.cpp',
+  'abi.cpp', 'address_handles.cpp', 'arenas.cpp', 'batch.cpp', 'cm.cpp', 'completion_queue.cpp',
+  'context.cpp', 'domains.cpp', 'hooks.cpp', 'interfaces.cpp', 'mapped_memory.cpp', 'memory.cpp',
+  'process.cpp', 'queries.cpp', 'queue_pair.cpp', 'shared_queue.cpp', 'slots.cpp',
   include_directories: driver_includes,
-  cpp_args: '-DSPINDRIFT_VERSION="@0@"'.format(meson.project_version()),
   link_args: ['-static-libstdc++', '-Wl,-z,nodelete',
               '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
   link_depends: 'exports.map',
   dependencies: [lib['queue'], verbs, threads, dependency('dl')],
   install: true,
   install_dir: private_libdir,
+)
+
+# libibverbs appends the version of its private interface to the name in RDMAV_DRIVERS. The provider
+# serves the first four of these too, and under the other names it says that it cannot.
+link_names = []
+foreach version : [57, 59, 64, 65, 25, 33, 66, 67, 68, 69, 70, 71, 72]
+  link_names += 'libspindrift-rdmav@0@.so'.format(version)
+  install_symlink(link_names[-1], pointing_to: 'libspindrift-rdmav34.so',
+                  install_dir: private_libdir)
+endforeach
+provider_links = custom_target('provider-links', input: provider, output: link_names,
+  command: ['sh', '-c', 'for link; do ln -sf libspindrift-rdmav34.so "$link"; done', 'sh', '@OUTPUT@'],
+  build_by_default: true,
 )

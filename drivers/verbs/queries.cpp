@@ -1,11 +1,16 @@
-#include "verbs/queries.hpp"
-
+// What a device and its port say about themselves. Only what works is advertised.
 #include <endian.h>
 
-#include <array>
+#include <algorithm>
+#include <cstring>
+#include <ctime>
 #include <string_view>
 
 #include "base/limits.hpp"
+#include "base/link_speed.hpp"
+#include "queue/capabilities.hpp"
+#include "verbs/context.hpp"
+#include "verbs/operations.hpp"
 
 namespace spindrift::verbs {
 namespace {
@@ -14,16 +19,19 @@ namespace {
 constexpr std::uint32_t vendor_id = 0x025344;
 constexpr std::uint8_t link_up = 5;
 
-/// InfiniBand's codes for lanes and their speed, as Linux picks them for an Ethernet link.
-struct LinkCode {
-  std::uint64_t gigabits;
-  std::uint8_t width;
-  std::uint8_t speed;
-};
-constexpr std::array<LinkCode, 7> link_codes{
-    {{2, 1, 1}, {10, 1, 4}, {25, 1, 32}, {40, 2, 4}, {50, 1, 64}, {100, 2, 32}, {200, 2, 64}}};
-
-}  // namespace
+void describe_extensions(ibv_device_attr_ex& about) {
+  constexpr std::uint32_t messages =
+      IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
+  constexpr std::uint32_t all =
+      messages | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
+  about.odp_caps = {IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+                    {all, messages | IBV_ODP_SUPPORT_WRITE, messages}};
+  about.xrc_odp_caps = all & ~IBV_ODP_SUPPORT_RECV;
+  about.completion_timestamp_mask = ~std::uint64_t{0};
+  about.hca_core_clock = 1'000'000;  // in kHz: it counts nanoseconds
+  about.device_cap_flags_ex = about.orig_attr.device_cap_flags;
+  about.phys_port_cnt_ex = about.orig_attr.phys_port_cnt;
+}
 
 ibv_device_attr_ex describe_device(const queue::Open::Reply& device) {
   ibv_device_attr_ex extended{};
@@ -34,8 +42,9 @@ ibv_device_attr_ex describe_device(const queue::Open::Reply& device) {
   about.vendor_part_id = 1;
   about.max_mr_size = ~std::uint64_t{0};
   about.page_size_cap = ~std::uint64_t{0xfff};
-  about.device_cap_flags =
-      IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN;
+  about.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
+                           IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_XRC |
+                           IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
   about.max_qp = limits::queue_pairs;
   about.max_qp_wr = limits::work_queue_depth;
   about.max_sge = about.max_sge_rd = limits::scatter_entries;
@@ -43,14 +52,21 @@ ibv_device_attr_ex describe_device(const queue::Open::Reply& device) {
   about.max_cqe = limits::completion_queue_depth;
   about.max_mr = limits::regions;
   about.max_pd = limits::protection_domains;
+  about.max_mw = limits::windows;
+  about.max_ah = limits::address_handles;
+  about.max_srq = limits::shared_receive_queues;
+  about.max_srq_wr = limits::work_queue_depth;
+  about.max_srq_sge = limits::scatter_entries;
+  about.max_mcast_grp = limits::multicast_groups;
+  about.max_mcast_qp_attach = limits::group_members;
+  about.max_total_mcast_qp_attach = limits::multicast_groups * limits::group_members;
   about.max_qp_rd_atom = about.max_qp_init_rd_atom = limits::reads_in_flight;
   about.max_res_rd_atom = limits::queue_pairs * limits::reads_in_flight;
   about.atomic_cap = IBV_ATOMIC_HCA;
   about.max_pkeys = 1;
   about.local_ca_ack_delay = 11;
   about.phys_port_cnt = 1;
-  extended.device_cap_flags_ex = about.device_cap_flags;
-  extended.phys_port_cnt_ex = about.phys_port_cnt;
+  describe_extensions(extended);
   return extended;
 }
 
@@ -60,19 +76,43 @@ ibv_port_attr describe_port(const queue::Open::Reply& device) {
   port.phys_state = link_up;
   port.link_layer = IBV_LINK_LAYER_ETHERNET;
   port.flags = IBV_QPF_GRH_REQUIRED;
-  port.port_cap_flags = IBV_PORT_IP_BASED_GIDS;
+  port.port_cap_flags = queue::port_capabilities;
   port.max_mtu = IBV_MTU_4096;
   port.active_mtu = static_cast<ibv_mtu>(device.mtu);
   port.max_msg_sz = limits::message_size;
-  port.gid_tbl_len = 1;
+  port.gid_tbl_len = queue::gid_table_size;
   port.pkey_tbl_len = 1;
   port.max_vl_num = 1;
-  for (const LinkCode& code : link_codes) {
-    port.active_width = code.width;
-    port.active_speed = code.speed;
-    if (device.bits_per_second <= code.gigabits * 1'000'000'000) break;
-  }
+  const LinkSpeed speed = LinkSpeed::of(BitRate{static_cast<double>(device.bits_per_second)});
+  port.active_width = speed.width_code;
+  port.active_speed = speed.speed_code;
   return port;
+}
+
+}  // namespace
+
+int query_device(ibv_context* context, const ibv_query_device_ex_input* input,
+                 ibv_device_attr_ex* attributes, std::size_t size) {
+  if ((input != nullptr && input->comp_mask != 0) || size < sizeof(ibv_device_attr)) return EINVAL;
+  const ibv_device_attr_ex about = describe_device(context_of(context).device());
+  std::memset(attributes, 0, size);
+  std::memcpy(attributes, &about, std::min(size, sizeof about));
+  return 0;
+}
+
+int query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* attributes) {
+  if (port != 1) return errno = EINVAL;
+  *attributes = describe_port(context_of(context).device());
+  return 0;
+}
+
+int query_rt_values(ibv_context* /*context*/, ibv_values_ex* values) {
+  if ((values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK) != 0) return errno = EINVAL;
+  timespec now{};
+  ::clock_gettime(CLOCK_MONOTONIC, &now);
+  // As ConnectX gives it: the whole count, in the units of a completion's timestamp.
+  values->raw_clock = {0, now.tv_sec * 1'000'000'000 + now.tv_nsec};
+  return 0;
 }
 
 }  // namespace spindrift::verbs

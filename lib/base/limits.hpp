@@ -18,5 +18,13 @@ inline constexpr std::uint32_t queue_pairs = 1U << 18;
 inline constexpr std::uint32_t completion_queues = 1U << 18;
 inline constexpr std::uint32_t regions = 1U << 20;
 inline constexpr std::uint32_t protection_domains = 1U << 18;
+inline constexpr std::uint32_t windows = 1U << 18;
+inline constexpr std::uint32_t shared_receive_queues = 1U << 16;
+inline constexpr std::uint32_t xrc_domains = 1U << 10;
+inline constexpr std::uint32_t address_handles = 1U << 20;
+
+// For each device.
+inline constexpr std::uint32_t multicast_groups = 1U << 10;
+inline constexpr std::uint32_t group_members = 64;
 
 }  // namespace spindrift::limits

@@ -29,7 +29,7 @@ Client::Client(engine::Engine& engine, IntrusiveList<EventStream>& backlogged, O
 
 std::span<std::byte> Client::map_arena(const os::Descriptor& file) {
   os::Mapping arena = os::Mapping::shared(file);
-  os::require(arenas_.size() < most_arenas && arena.bytes().size() <= largest_arena, ENOMEM);
+  require(arenas_.size() < most_arenas && arena.bytes().size() <= largest_arena, ENOMEM);
   return arenas_.emplace_back(std::move(arena)).bytes();
 }
 
@@ -43,10 +43,7 @@ const os::Descriptor& Client::channel_events(queue::Handle channel) const {
   return channels_.at(channel).application_end();
 }
 
-void Client::destroy_channel(queue::Handle channel) {
-  os::require(channels_.find(channel) != nullptr, EINVAL);
-  channels_.destroy(channel);
-}
+void Client::destroy_channel(queue::Handle channel) { channels_.destroy(channel); }
 
 void Client::on_completion_event(queue::Handle channel, std::uint64_t cookie) {
   if (EventStream* stream = channels_.find(channel)) stream->push({cookie, 0, 0});

@@ -43,7 +43,7 @@ class Client final : engine::EventSink {
   pid_t process_;
   IntrusiveList<EventStream>& backlogged_;
   EventStream async_events_;
-  engine::HandleTable<EventStream> channels_;
+  HandleTable<EventStream> channels_;
   std::vector<os::Mapping> arenas_;
   engine::Session session_;
 };

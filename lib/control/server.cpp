@@ -7,7 +7,9 @@
 
 #include <algorithm>
 
+#include "control/cm_commands.hpp"
 #include "os/error.hpp"
+#include "os/process.hpp"
 #include "queue/connection.hpp"
 
 namespace spindrift::control {
@@ -16,8 +18,8 @@ namespace {
 using queue::Operation;
 using Trigger = os::Poller::Trigger;
 
-/// The low bits of a poller's tag. The rest name the peer.
-enum class Source : std::uint8_t { listener, stop, socket, process, doorbell };
+/// The low bits of a poller's tag. The rest name the peer or the channel.
+enum class Source : std::uint8_t { listener, stop, socket, process, doorbell, cm_channel };
 constexpr unsigned source_bits = 3;
 
 constexpr std::uint64_t tag(Source source, std::uint64_t peer = 0) {
@@ -33,10 +35,18 @@ bool has_hung_up(const os::Descriptor& socket) {
   return ::poll(&state, 1, 0) > 0;
 }
 
+/// Of the process that made the connection.
+ucred credentials_of(const os::Descriptor& socket) {
+  ucred who{};
+  socklen_t size = sizeof who;
+  os::check(::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &who, &size), "getsockopt");
+  return who;
+}
+
 }  // namespace
 
 Client& Server::Call::client() const {
-  if (!peer.client) os::fail(EINVAL, "no device is open");
+  if (!peer.client) fail(EINVAL, "no device is open");
   return *peer.client;
 }
 
@@ -93,7 +103,10 @@ void Server::accept_peers() {
 
 void Server::serve(std::optional<Duration> timeout) {
   if (!backlogged_.empty()) timeout = std::min(timeout.value_or(backlog_retry), backlog_retry);
-  for (const epoll_event& event : poller_.wait(timeout)) {
+  const auto events = poller_.wait(timeout);
+  engine_.read_clock();
+  note_usage();
+  for (const epoll_event& event : events) {
     const std::uint64_t id = event.data.u64 >> source_bits;
     const auto source = static_cast<Source>(event.data.u64 & ((1U << source_bits) - 1));
     try {
@@ -103,6 +116,7 @@ void Server::serve(std::optional<Duration> timeout) {
         case Source::socket: on_readable(id); break;
         case Source::process: peers_.erase(id); break;  // a child may be keeping its socket open
         case Source::doorbell: break;
+        case Source::cm_channel: cm_channels_.erase(id); break;
       }
     } catch (const std::exception&) {
       if (source == Source::socket) peers_.erase(id);
@@ -135,7 +149,7 @@ void Server::on_readable(std::uint64_t id) {
   const auto header = queue::decode<queue::RequestHeader>(message);
   queue::ReplyHeader refusal;
   try {
-    os::require(header.version == queue::client_protocol_version, EPROTONOSUPPORT);
+    require(header.version == queue::client_protocol_version, EPROTONOSUPPORT);
     dispatch(header.operation,
              {id, found->second, message.subspan(sizeof header), received.descriptors});
     return;
@@ -170,6 +184,22 @@ void Server::dispatch(Operation operation, const Call& call) {
     case Operation::modify_queue_pair: return call.forward<queue::ModifyQueuePair>();
     case Operation::query_queue_pair: return call.forward<queue::QueryQueuePair>();
     case Operation::destroy_queue_pair: return call.forward<queue::DestroyQueuePair>();
+    case Operation::reregister_region: return call.forward<queue::ReregisterRegion>();
+    case Operation::locate_range: return call.forward<queue::LocateRange>();
+    case Operation::create_window: return call.forward<queue::CreateWindow>();
+    case Operation::destroy_window: return call.forward<queue::DestroyWindow>();
+    case Operation::resize_completion_queue: return call.forward<queue::ResizeCompletionQueue>();
+    case Operation::create_shared_queue: return call.forward<queue::CreateSharedQueue>();
+    case Operation::modify_shared_queue: return call.forward<queue::ModifySharedQueue>();
+    case Operation::query_shared_queue: return call.forward<queue::QuerySharedQueue>();
+    case Operation::destroy_shared_queue: return call.forward<queue::DestroySharedQueue>();
+    case Operation::open_xrc_domain: return open_xrc_domain(call);
+    case Operation::close_xrc_domain: return call.forward<queue::CloseXrcDomain>();
+    case Operation::open_queue_pair: return call.forward<queue::OpenQueuePair>();
+    case Operation::change_membership: return call.forward<queue::ChangeMembership>();
+    case Operation::open_cm_channel: return open_cm_channel(call);
+    case Operation::cm_command: return execute_cm_command(call);
+    case Operation::read_usage: return call.reply(call.peer.usage);
     case Operation::take_lease:
       call.peer.has_lease = true;
       return call.reply(queue::TakeLease::Reply{::getpid()});
@@ -180,23 +210,21 @@ void Server::dispatch(Operation operation, const Call& call) {
       return call.reply(queue::Done{}, {file.get()});
     }
   }
-  os::fail(EOPNOTSUPP, "unknown request");
+  fail(EOPNOTSUPP, "unknown request");
 }
 
 void Server::open(const Call& call) {
   Peer& peer = call.peer;
-  os::require(!peer.client, EBUSY);
+  require(!peer.client, EBUSY);
   auto request = queue::decode<queue::Open>(call.body);
   request.device.back() = '\0';
   const auto& devices = engine_.devices();
   const auto device = std::ranges::find_if(
       devices, [&](const auto& known) { return known->config().name == request.device.data(); });
-  os::require(device != devices.end(), ENODEV);
+  require(device != devices.end(), ENODEV);
 
-  ucred who{};
-  socklen_t size = sizeof who;
-  os::check(::getsockopt(peer.socket->descriptor().get(), SOL_SOCKET, SO_PEERCRED, &who, &size),
-            "getsockopt");
+  const ucred who = credentials_of(peer.socket->descriptor());
+  peer.lessees = lessees_of(who.pid);
   if (os::Descriptor process = os::watch_process(who.pid)) {
     peer.process.emplace(poller_, std::move(process), tag(Source::process, call.id));
   }
@@ -213,8 +241,79 @@ void Server::open(const Call& call) {
   const engine::DeviceConfig& config = (*device)->config();
   call.reply(queue::Open::Reply{config.guid(),
                                 static_cast<std::uint64_t>(config.link.rate.bits_per_second()),
-                                config.mtu},
+                                config.mtu, 0, config.address.bytes},
              {doorbell.descriptor().get(), client.async_events().get()});
+}
+
+void Server::open_xrc_domain(const Call& call) {
+  std::optional<engine::DomainFile> file;
+  if (const os::Descriptor given = call.take_descriptor(0)) {
+    // A copy of the application's own descriptor would keep its locks alive.
+    file = {os::id_of(given),
+            os::Descriptor{::open(os::path_of(given.get()).c_str(), O_PATH | O_CLOEXEC)}};
+  }
+  call.reply(call.client().session().handle(queue::decode<queue::OpenXrcDomain>(call.body),
+                                            std::move(file)));
+}
+
+void Server::open_cm_channel(const Call& call) {
+  auto [ours, theirs] = CmChannel::make_sockets();
+  const std::uint64_t inode = os::id_of(theirs).second;
+  const bool is_new = cm_channels_
+                          .try_emplace(inode, engine_.core().cm, poller_, std::move(ours),
+                                       tag(Source::cm_channel, inode))
+                          .second;
+  require(is_new, EBUSY);
+  call.reply(queue::Done{}, {theirs.get()});
+}
+
+void Server::execute_cm_command(const Call& call) {
+  std::array<CmChannel*, 2> channels{};
+  const std::size_t count = call.descriptors.size();
+  require(count > 0, EMFILE);  // the kernel drops a descriptor that we have no room for
+  require(count <= channels.size(), EINVAL);
+  for (std::size_t index = 0; index < count; ++index) {
+    const auto [device, inode] = os::id_of(call.descriptors[index]);
+    const auto found = cm_channels_.find(inode);
+    require(found != cm_channels_.end() && device == os::id_of(listener_.descriptor()).first,
+            EBADF);
+    channels.at(index) = &found->second;
+  }
+  const auto command = queue::decode<queue::CmCommand>(call.body);
+  const auto response =
+      control::execute_cm_command(engine_.core().cm, *channels[0], channels[1], command.bytes);
+  for (std::size_t index = 0; index < count; ++index) {
+    channels.at(index)->update(call.descriptors[index]);
+  }
+  // Before the reply, so that the application's next close is the last.
+  call.descriptors.clear();
+  call.reply(response);
+}
+
+/// A lab answers for everything in it, and a shared engine's users each for their own commands.
+std::vector<std::uint64_t> Server::lessees_of(pid_t process) const {
+  const std::vector<pid_t> lineage = os::lineage_of(process);
+  std::vector<std::uint64_t> lessees;
+  for (const auto& [id, peer] : peers_) {
+    if (!peer.has_lease) continue;
+    if ((id == founder_ && lifetime_ == Lifetime::with_founder) ||
+        std::ranges::count(lineage, credentials_of(peer.socket->descriptor()).pid) > 0) {
+      lessees.push_back(id);
+    }
+  }
+  return lessees;
+}
+
+void Server::note_usage() {
+  for (auto& [id, peer] : peers_) {
+    if (!peer.client) continue;
+    const Usage usage = peer.client->session().usage();
+    for (const std::uint64_t lessee : peer.lessees) {
+      const auto found = peers_.find(lessee);
+      if (found != peers_.end()) found->second.usage = std::max(found->second.usage, usage);
+    }
+    if (usage == Usage::transferred) peer.lessees.clear();
+  }
 }
 
 void Server::release_lease(const Call& call) {
@@ -223,15 +322,18 @@ void Server::release_lease(const Call& call) {
   std::erase_if(peers_, [&](const auto& entry) {
     return entry.first != call.id && has_hung_up(entry.second.socket->descriptor());
   });
+  std::erase_if(cm_channels_, [](const auto& entry) { return has_hung_up(entry.second.socket()); });
   stopped_ = !is_wanted();
   call.reply(queue::ReleaseLease::Reply{stopped_ ? 1U : 0U});
 }
 
 bool Server::is_wanted() const {
-  return !stopped_ && std::ranges::any_of(peers_, [this](const auto& entry) {
-    const auto& [id, peer] = entry;
-    return lifetime_ == Lifetime::with_founder ? id == founder_ && peer.has_lease
-                                               : peer.has_lease || peer.client.has_value();
+  if (stopped_) return false;
+  if (lifetime_ == Lifetime::with_founder) {
+    return peers_.contains(founder_) && peers_.at(founder_).has_lease;
+  }
+  return !cm_channels_.empty() || std::ranges::any_of(peers_, [](const auto& entry) {
+    return entry.second.has_lease || entry.second.client.has_value();
   });
 }
 

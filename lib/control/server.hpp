@@ -8,6 +8,7 @@
 #include <string>
 
 #include "control/client.hpp"
+#include "control/cm_channel.hpp"
 #include "os/poller.hpp"
 #include "os/socket.hpp"
 
@@ -15,7 +16,7 @@ namespace spindrift::control {
 
 enum class Lifetime : std::uint8_t {
   with_founder,    // until the command that started the engine has finished
-  with_last_user,  // until no command holds a lease and no application has a device open
+  with_last_user,  // until no command holds a lease and no application has a device or channel open
 };
 
 class Server : Pinned {
@@ -35,10 +36,13 @@ class Server : Pinned {
   bool is_wanted() const;
 
   std::vector<const Client*> clients() const;
+  std::size_t cm_channel_count() const { return cm_channels_.size(); }
   /// How many contexts have been opened, by the way in which their memory was reached.
   const std::map<std::string, std::uint64_t>& opened() const { return opened_; }
 
  private:
+  using Usage = queue::ReadUsage::Reply;
+
   /// The session goes first, so a client that sees its socket close knows that copies are over.
   struct Peer {
     std::optional<os::Poller::Watch> socket;
@@ -46,6 +50,8 @@ class Server : Pinned {
     std::optional<os::Poller::Watch> doorbell;
     std::optional<Client> client;
     bool has_lease = false;
+    Usage usage = Usage::nothing;        // under its lease
+    std::vector<std::uint64_t> lessees;  // the peers under whose leases its client runs
   };
   struct Call {
     std::uint64_t id;
@@ -65,7 +71,12 @@ class Server : Pinned {
   void on_readable(std::uint64_t id);
   void dispatch(queue::Operation operation, const Call& call);
   void open(const Call& call);
+  static void open_xrc_domain(const Call& call);
+  void open_cm_channel(const Call& call);
+  void execute_cm_command(const Call& call);
   void release_lease(const Call& call);
+  std::vector<std::uint64_t> lessees_of(pid_t process) const;
+  void note_usage();
   void sweep();
 
   engine::Engine& engine_;
@@ -77,6 +88,7 @@ class Server : Pinned {
   os::Descriptor spare_;  // given up to turn a client away when descriptors have run out
   IntrusiveList<EventStream> backlogged_;
   std::map<std::uint64_t, Peer> peers_;
+  std::map<std::uint64_t, CmChannel> cm_channels_;  // by the inode of the application's socket
   std::map<std::string, std::uint64_t> opened_;
   std::uint64_t next_id_ = 0;
   std::uint64_t founder_;

@@ -38,13 +38,13 @@ Json describe(const engine::Device& device) {
 Json describe(const Client& client) {
   const engine::Session& session = client.session();
   std::size_t sprayed = 0;
-  session.queue_pairs().for_each([&](const engine::QueuePair& queue_pair) {
-    if (queue_pair.is_sprayed()) ++sprayed;
+  session.queue_pairs().for_each([&](const engine::OpenQueuePair& queue_pair) {
+    if (queue_pair.get().is_sprayed()) ++sprayed;
   });
   return {{"pid", client.process()},
           {"device", session.device().config().name},
           {"copy_method", session.memory().method()},
-          {"regions", session.memory().regions().size()},
+          {"regions", session.memory().keys().region_count()},
           {"queue_pairs", session.queue_pairs().size()},
           {"sprayed_queue_pairs", sprayed}};
 }
@@ -57,11 +57,17 @@ std::string statistics_json(const engine::Engine& engine, const Server& server,
   for (const auto& device : engine.devices()) devices.push_back(describe(*device));
   Json clients = Json::array();
   for (const Client* client : server.clients()) clients.push_back(describe(*client));
+  const cm::Manager& manager = engine.core().cm;
+  Json connections{{"channels", server.cm_channel_count()},
+                   {"ids", manager.identifier_count()},
+                   {"connections", manager.connection_count()}};
+  connections.update(to_object(manager.counters()));
   const Json all{{"version", 1},
                  {"engine_pid", ::getpid()},
                  {"devices", std::move(devices)},
                  {"clients", std::move(clients)},
                  {"clients_opened", server.opened()},
+                 {"cm", std::move(connections)},
                  {"fabric", to_object(fabric)}};
   return all.dump(2) + "\n";
 }

@@ -3,12 +3,17 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 
+#include "base/link_speed.hpp"
 #include "os/descriptor.hpp"
 #include "os/error.hpp"
+#include "queue/capabilities.hpp"
 
 namespace spindrift::control {
 namespace fs = std::filesystem;
 namespace {
+
+/// The kernel interface that has the devices' addresses.
+constexpr const char* interface = "lo";
 
 void write_line(const fs::path& path, std::string_view text) {
   fs::create_directories(path.parent_path());
@@ -26,30 +31,56 @@ std::string in_groups(wire::ByteView bytes) {
   return text;
 }
 
+void write_port(const fs::path& port, const engine::DeviceConfig& config) {
+  const LinkSpeed speed = LinkSpeed::of(config.link.rate);
+  write_line(port / "state", "4: ACTIVE");
+  write_line(port / "phys_state", "5: LinkUp");
+  write_line(port / "rate", fmt::format("{} Gb/sec ({})", speed.gigabits, speed.name));
+  write_line(port / "link_layer", "Ethernet");
+  write_line(port / "cap_mask", fmt::format("{:#010x}", queue::port_capabilities));
+  for (const char* name : {"lid", "sm_lid"}) write_line(port / name, "0x0");
+  for (const char* name : {"lid_mask_count", "sm_sl"}) write_line(port / name, "0");
+  write_line(port / "pkeys/0", "0xffff");
+  for (int index = 0; index < queue::gid_table_size; ++index) {
+    const std::string name = std::to_string(index);
+    write_line(port / "gids" / name,
+               in_groups((index == 0 ? config.address : wire::IpAddress{}).bytes));
+    write_line(port / "gid_attrs/types" / name, "RoCE v2");
+  }
+  write_line(port / "gid_attrs/ndevs/0", interface);
+}
+
+void write_device(const fs::path& device, const engine::DeviceConfig& config) {
+  std::array<std::uint8_t, 8> guid{};
+  wire::Writer{guid.data()}.u64(config.guid());
+  write_line(device / "node_type", "1: CA");
+  write_line(device / "node_desc", config.name);
+  write_line(device / "node_guid", in_groups(guid));
+  write_line(device / "sys_image_guid", in_groups(guid));
+  write_line(device / "fw_ver", SPINDRIFT_VERSION);
+  write_line(device / "hw_rev", "0");
+  write_line(device / "hca_type", "Spindrift");
+  write_line(device / "board_id", "spindrift");
+  write_line(device / "device/numa_node", "-1");
+  write_line(device / "device/net" / interface / "dev_port", "0");
+  write_port(device / "ports/1", config);
+}
+
 }  // namespace
 
 void write_sysfs_tree(const fs::path& root, const engine::Engine& engine) {
   const fs::path verbs = root / "class/infiniband_verbs";
   write_line(verbs / "abi_version", "6");
+  write_line(root / "class/misc/rdma_cm/abi_version", "4");
   std::size_t index = 0;
   for (const auto& each : engine.devices()) {
     const engine::DeviceConfig& config = each->config();
-    const fs::path node = verbs / fmt::format("uverbs{}", index++);
-    write_line(node / "ibdev", config.name);
-    write_line(node / "dev", "1:3");  // the shim opens /dev/null in its place
-
-    std::array<std::uint8_t, 8> guid{};
-    wire::Writer{guid.data()}.u64(config.guid());
+    const std::string node = fmt::format("uverbs{}", index++);
+    write_line(verbs / node / "ibdev", config.name);
+    write_line(verbs / node / "dev", "1:3");  // the shim opens /dev/null in its place
     const fs::path device = root / "class/infiniband" / config.name;
-    write_line(device / "node_type", "1: CA");
-    write_line(device / "node_guid", in_groups(guid));
-    write_line(device / "sys_image_guid", in_groups(guid));
-    write_line(device / "board_id", "spindrift");
-    const fs::path port = device / "ports/1";
-    write_line(port / "pkeys/0", "0xffff");
-    write_line(port / "gids/0", in_groups(config.address.bytes));
-    write_line(port / "gid_attrs/types/0", "RoCE v2");
-    write_line(port / "gid_attrs/ndevs/0", "lo");
+    write_device(device, config);
+    write_line(device / "device/infiniband_verbs" / node / "ibdev", config.name);
   }
 }
 

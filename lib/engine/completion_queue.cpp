@@ -9,7 +9,8 @@ CompletionQueue::CompletionQueue(Core& core, EventSink& events,
     : core_(core),
       ring_(memory, queue::completion_ring_shape(request.entries)),
       events_(events, request.cookie),
-      channel_(request.channel) {}
+      channel_(request.channel),
+      wants_timestamps_(request.wants_timestamps != 0) {}
 
 bool CompletionQueue::push(const ibv_wc& completion, bool solicited) {
   std::byte* slot = overrun_ ? nullptr : ring_.claim();
@@ -17,7 +18,9 @@ bool CompletionQueue::push(const ibv_wc& completion, bool solicited) {
     if (!std::exchange(overrun_, true)) events_.raise(IBV_EVENT_CQ_ERR);
     return false;
   }
-  std::memcpy(slot, &completion, sizeof completion);
+  const Duration time = wants_timestamps_ ? core_.clock.timestamp() : Duration{};
+  const queue::CompletionEntry entry{completion, static_cast<std::uint64_t>(time.count())};
+  std::memcpy(slot, &entry, sizeof entry);
   satisfies_ |= queue::for_any;
   if (solicited || completion.status != IBV_WC_SUCCESS) satisfies_ |= queue::for_solicited;
   core_.unpublished.push_back(*this);

@@ -5,7 +5,10 @@
 #include "base/intrusive_list.hpp"
 #include "base/random.hpp"
 #include "base/timer.hpp"
+#include "cm/manager.hpp"
+#include "engine/port.hpp"
 #include "spray/context.hpp"
+#include "transport/copy_line.hpp"
 #include "transport/work_request.hpp"
 #include "wire/packet.hpp"
 
@@ -22,14 +25,18 @@ struct BufferLimits {
 
 /// What everything on one polling core shares.
 struct Core {
-  Core(wire::PacketPool& pool, const BufferLimits& limits, std::uint64_t seed)
-      : random(seed), spray{pool, timers, random, limits.retained, limits.early} {}
+  Core(Clock& time, wire::PacketPool& pool, const BufferLimits& limits, std::uint64_t seed)
+      : clock(time), random(seed), spray{pool, timers, random, limits.retained, limits.early} {}
 
+  Clock& clock;
   Instant now{};
   Random random;
   TimerQueue timers;
   spray::Resources spray;
   transport::WorkRequestPool requests;
+  /// An XRC receiver stores into many applications, and its answers wait for them all.
+  transport::CopyLine xrc_copies;
+  cm::Manager cm{{now, timers, random}};
 
   // Work is noted here as it arises, and done once for the whole burst.
   IntrusiveList<QueuePair, QueuePair> unsettled;

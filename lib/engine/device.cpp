@@ -2,6 +2,7 @@
 
 #include "engine/queue_pair.hpp"
 #include "wire/greeting.hpp"
+#include "wire/mad.hpp"
 
 namespace spindrift::engine {
 namespace {
@@ -32,6 +33,7 @@ Device::Device(Core& core, DeviceConfig config, Port& port)
                 turns_),
       incoming_(receive_burst) {
   outgoing_.reserve(most_outgoing);
+  core.cm.add_adapter(*this);
 }
 
 wire::Qpn Device::add(QueuePair& queue_pair) {
@@ -56,11 +58,12 @@ spray::Channel* Device::channel_to(const wire::IpAddress& peer, std::uint8_t tra
 }
 
 wire::Envelope Device::route_to(const wire::IpAddress& peer, std::uint8_t traffic_class) {
-  return {.destination_mac = wire::emulated_mac(peer),
-          .source_mac = mac_,
-          .source = config_.address,
-          .destination = peer,
-          .traffic_class = traffic_class};
+  return {
+      .destination_mac = peer.is_multicast() ? wire::multicast_mac(peer) : wire::emulated_mac(peer),
+      .source_mac = mac_,
+      .source = config_.address,
+      .destination = peer,
+      .traffic_class = traffic_class};
 }
 
 bool Device::receive() {
@@ -70,7 +73,17 @@ bool Device::receive() {
     counters_.rx_bytes += frame.size();
     on_frame(std::exchange(frame, {}));
   }
-  return count > 0;
+  const bool any = count > 0 || !looped_back_.empty();
+  for (const wire::Packet& frame : looped_back_) on_frame(frame);
+  looped_back_.clear();
+  return any;
+}
+
+bool Device::is_for_us(const wire::Envelope& envelope) const {
+  const wire::IpAddress& to = envelope.destination;
+  return to == config_.address
+             ? envelope.destination_mac == mac_
+             : to.is_multicast() && envelope.destination_mac == wire::multicast_mac(to);
 }
 
 void Device::on_frame(const wire::Packet& buffer) {
@@ -84,10 +97,10 @@ void Device::on_frame(const wire::Packet& buffer) {
     return;
   }
   const wire::Bth bth = wire::read_bth(frame->body.data());
-  if (frame->envelope.destination != config_.address || frame->envelope.destination_mac != mac_ ||
-      !bth.is_acceptable()) {
+  if (!is_for_us(frame->envelope) || !bth.is_acceptable()) {
     ++counters_.rx_unwanted;
-  } else if (config_.spray && wire::is_channel_opcode(bth.opcode)) {
+  } else if (config_.spray && wire::is_channel_opcode(bth.opcode) &&
+             frame->envelope.destination == config_.address) {
     endpoint_.on_packet(*frame, buffer, core_.now);
   } else {
     on_plain(*frame, bth, buffer);
@@ -98,16 +111,38 @@ void Device::on_plain(const wire::Frame& frame, const wire::Bth& bth, const wire
   const auto segment = wire::parse_segment(bth, frame.body.subspan(wire::bth_size));
   if (!segment) {
     ++counters_.rx_malformed;
-  } else if (wire::service_of(bth.opcode) == wire::Service::rc) {
-    QueuePair* target = find(bth.destination);
-    if (target == nullptr || !target->receive({frame.envelope.source}, *segment, buffer)) {
-      ++counters_.rx_unwanted;
-    }
-  } else if (const auto greeting = wire::parse_greeting(*segment); greeting && config_.spray) {
-    endpoint_.on_greeting(frame.envelope, *greeting, core_.now);
-  } else {
-    ++counters_.rx_unwanted;
+    return;
   }
+  bool wanted = false;
+  if (frame.envelope.destination != config_.address) {
+    wanted = on_multicast(frame, *segment, buffer);
+  } else if (bth.destination == wire::management_qp) {
+    wanted = on_management(frame, *segment);
+  } else if (QueuePair* target = find(bth.destination)) {
+    wanted = segment->info().has_deth ? target->receive_datagram(frame, *segment, buffer)
+                                      : target->receive({frame.envelope.source}, *segment, buffer);
+  }
+  if (!wanted) ++counters_.rx_unwanted;
+}
+
+bool Device::on_management(const wire::Frame& frame, const wire::Segment& segment) {
+  if (const auto message = wire::parse_cm_message(segment)) {
+    core_.cm.on_message(*this, frame.envelope.source, *message);
+    return true;
+  }
+  const auto greeting = config_.spray ? wire::parse_greeting(segment) : std::nullopt;
+  if (greeting) endpoint_.on_greeting(frame.envelope, *greeting, core_.now);
+  return greeting.has_value();
+}
+
+bool Device::on_multicast(const wire::Frame& frame, const wire::Segment& segment,
+                          const wire::Packet& buffer) {
+  if (!segment.info().has_deth || segment.bth.destination != wire::multicast_qp) return false;
+  bool wanted = false;
+  for (QueuePair* member : groups_.members(frame.envelope.destination)) {
+    wanted |= member->receive_datagram(frame, segment, buffer);
+  }
+  return wanted;
 }
 
 void Device::deliver(spray::Channel& channel, const wire::Segment& segment, wire::Qpn source,
@@ -134,6 +169,32 @@ void Device::transmit(wire::Packet frame) {
   } else {
     ++counters_.tx_dropped;
   }
+}
+
+void Device::transmit_to(const transport::Destination& destination, std::uint16_t source_port,
+                         wire::Packet packet) {
+  const auto traffic_class = static_cast<std::uint8_t>(destination.traffic_class & ~wire::ecn_mask);
+  wire::Envelope envelope = route_to(destination.address, traffic_class);
+  envelope.flow_label = destination.flow_label;
+  if (destination.hop_limit != 0) envelope.hop_limit = destination.hop_limit;
+  wire::FrameTemplate{envelope}.seal(packet, source_port);
+  if (!groups_.members(destination.address).empty()) looped_back_.push_back(packet);
+  transmit(std::move(packet));
+}
+
+bool Device::can_reach(const wire::IpAddress& peer) const {
+  return peer.is_v4() == config_.address.is_v4() &&
+         (peer.is_multicast() || !config_.has_route || config_.has_route(peer));
+}
+
+void Device::send(const wire::IpAddress& peer, std::uint8_t traffic_class,
+                  const wire::CmMessage& message) {
+  wire::Packet packet = allocate();
+  if (!packet) return;  // as if it were lost
+  wire::write_cm_message(packet, message);
+  // Each try takes another path, in case the last was dead.
+  transmit_to({peer, 0, traffic_class, 0}, wire::source_port_from(core_.random.next()),
+              std::move(packet));
 }
 
 bool Device::end_burst() {

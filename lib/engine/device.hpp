@@ -4,15 +4,19 @@
 
 #include <infiniband/verbs.h>
 
+#include <functional>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "congestion/turns.hpp"
 #include "engine/core.hpp"
+#include "engine/groups.hpp"
 #include "engine/port.hpp"
+#include "engine/xrc_domain.hpp"
 #include "spray/endpoint.hpp"
 #include "transport/counters.hpp"
+#include "transport/work_request.hpp"
 
 namespace spindrift::engine {
 
@@ -24,6 +28,9 @@ struct DeviceConfig {
   bool spray = true;
   congestion::Link link{};
   congestion::Factory create_controller = congestion::algorithms().front().create;
+
+  /// Whether there is a route to an address. Without it, there is one to all.
+  std::function<bool(const wire::IpAddress&)> has_route{};
 
   /// The modified EUI-64 of its MAC address.
   std::uint64_t guid() const;
@@ -51,7 +58,7 @@ struct PortCounters {
   }
 };
 
-class Device final : public spray::Host {
+class Device final : public spray::Host, public cm::Adapter {
  public:
   Device(Core& core, DeviceConfig config, Port& port);
 
@@ -71,6 +78,9 @@ class Device final : public spray::Host {
   // For queue pairs.
   wire::Qpn add(QueuePair& queue_pair);
   void remove(wire::Qpn number) { queue_pairs_.erase(number); }
+  QueuePair* find(wire::Qpn number) const;
+  Groups& groups() { return groups_; }
+  XrcDomains& xrc_domains() { return xrc_domains_; }
   /// None if the device does not spray.
   spray::Channel* channel_to(const wire::IpAddress& peer, std::uint8_t traffic_class);
   void void_for(const wire::IpAddress& peer, wire::Qpn number) { endpoint_.void_for(peer, number); }
@@ -81,13 +91,26 @@ class Device final : public spray::Host {
 
   wire::Envelope route_to(const wire::IpAddress& peer, std::uint8_t traffic_class) override;
   void transmit(wire::Packet frame) override;
+  /// `packet` runs from the BTH through the pad.
+  void transmit_to(const transport::Destination& destination, std::uint16_t source_port,
+                   wire::Packet packet);
+
+  const wire::IpAddress& address() const override { return config_.address; }
+  std::uint64_t guid() const override { return config_.guid(); }
+  ibv_mtu mtu() const override { return config_.mtu; }
+  bool can_reach(const wire::IpAddress& peer) const override;
+  void send(const wire::IpAddress& peer, std::uint8_t traffic_class,
+            const wire::CmMessage& message) override;
 
  private:
   void on_frame(const wire::Packet& buffer);
+  bool is_for_us(const wire::Envelope& envelope) const;
+  bool on_management(const wire::Frame& frame, const wire::Segment& segment);
+  bool on_multicast(const wire::Frame& frame, const wire::Segment& segment,
+                    const wire::Packet& buffer);
   void on_plain(const wire::Frame& frame, const wire::Bth& bth, const wire::Packet& buffer);
   void deliver(spray::Channel& channel, const wire::Segment& segment, wire::Qpn source,
                const wire::Packet& frame) override;
-  QueuePair* find(wire::Qpn number) const;
   bool flush();
 
   Core& core_;
@@ -99,7 +122,10 @@ class Device final : public spray::Host {
   congestion::Turns turns_;
   spray::Endpoint endpoint_;
   std::unordered_map<wire::Qpn, QueuePair*> queue_pairs_;
+  Groups groups_;
+  XrcDomains xrc_domains_;
   std::vector<wire::Packet> incoming_;
+  std::vector<wire::Packet> looped_back_;  // our own multicast, which no switch returns
   std::vector<wire::Packet> outgoing_;
   Instant last_transmission_{};
   bool port_is_full_ = false;

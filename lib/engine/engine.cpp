@@ -37,7 +37,8 @@ bool Engine::poll() {
   worked |= core_.timers.fire(core_.now);
   worked |= settle();
   worked |= for_devices(&Device::pull);
-  if (for_sessions([](Session& session) { return session.memory().run(); })) {
+  const bool copied = for_sessions([](Session& session) { return session.run_copies(); });
+  if (core_.xrc_copies.run() || copied) {
     worked = true;
     read_clock();
     settle();
@@ -58,7 +59,8 @@ void Engine::publish() {
 }
 
 Instant Engine::next_deadline() {
-  const bool held_up = for_sessions([](Session& session) { return !session.memory().is_idle(); }) ||
+  const bool held_up = for_sessions([](Session& session) { return session.has_copies(); }) ||
+                       !core_.xrc_copies.is_idle() ||
                        std::ranges::any_of(devices_, &Device::is_held_up);
   return std::min(core_.timers.next_deadline(), held_up ? core_.now + retry_interval : never);
 }

@@ -18,7 +18,7 @@ class Engine : Pinned {
  public:
   /// Sessions must be destroyed before their engine.
   Engine(Clock& clock, wire::PacketPool& pool, std::uint64_t seed, const BufferLimits& limits = {})
-      : clock_(clock), core_(pool, limits, seed) {}
+      : core_(clock, pool, limits, seed) {}
 
   Device& add_device(DeviceConfig config, Port& port);
   const std::vector<std::unique_ptr<Device>>& devices() const { return devices_; }
@@ -32,8 +32,9 @@ class Engine : Pinned {
 
   // For sessions.
   Core& core() { return core_; }
+  const Core& core() const { return core_; }
   void attach(Session& session) { sessions_.push_back(session); }
-  void read_clock() { core_.now = clock_.now(); }
+  void read_clock() { core_.now = core_.clock.now(); }
   bool settle();
   void publish();
 
@@ -41,7 +42,6 @@ class Engine : Pinned {
   bool for_sessions(auto&& step);
   bool for_devices(bool (Device::*step)());
 
-  Clock& clock_;
   Core core_;
   std::vector<std::unique_ptr<Device>> devices_;
   IntrusiveList<Session> sessions_;

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "base/intrusive_list.hpp"
 #include "base/pinned.hpp"
 #include "queue/requests.hpp"
 
@@ -19,7 +20,7 @@ class EventSink : public Interface {
 };
 
 /// The events of one object, counted because destroying it has to wait for them.
-class EventSource {
+class EventSource : public ListHook<> {
  public:
   EventSource(EventSink& sink, std::uint64_t cookie) : sink_(sink), cookie_(cookie) {}
 

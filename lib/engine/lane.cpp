@@ -55,6 +55,11 @@ void Lane::transmit(wire::Packet packet, Bytes charge) {
   }
 }
 
+void Lane::transmit_to(const transport::Destination& destination, wire::Packet packet) {
+  --staged_;
+  route_.device.transmit_to(destination, route_.source_port, std::move(packet));
+}
+
 void Lane::abandon(Bytes charge) {
   --staged_;
   if (sprayed_) channel_->abandon(charge);

@@ -4,7 +4,7 @@
 
 #include "engine/device.hpp"
 #include "spray/flow.hpp"
-#include "transport/rc_queue_pair.hpp"
+#include "transport/queue_pair.hpp"
 
 namespace spindrift::engine {
 
@@ -12,13 +12,13 @@ namespace spindrift::engine {
 struct Route {
   Device& device;
   wire::Qpn local;
+  std::uint16_t source_port;
   wire::FrameTemplate plain{};
-  std::uint16_t source_port = 0;
 };
 
 class Lane : public spray::Flow, public transport::Outlet {
  public:
-  Lane(const Route& route, transport::RcQueuePair& queue_pair, transport::Owner& owner)
+  Lane(const Route& route, transport::QueuePair& queue_pair, transport::Owner& owner)
       : route_(route), queue_pair_(queue_pair), owner_(owner) {}
   ~Lane() override { leave(); }
 
@@ -30,11 +30,12 @@ class Lane : public spray::Flow, public transport::Outlet {
 
   wire::Packet allocate() final;
   void transmit(wire::Packet packet, Bytes charge) final;
+  void transmit_to(const transport::Destination& destination, wire::Packet packet) final;
   void abandon(Bytes charge) final;
   bool is_at_work_on(std::optional<wire::Psn> psn, Instant since) const final;
 
  protected:
-  transport::RcQueuePair& queue_pair() const { return queue_pair_; }
+  transport::QueuePair& queue_pair() const { return queue_pair_; }
   transport::Owner& owner() const { return owner_; }
   const spray::Channel* channel() const { return channel_; }
   bool channel_is_usable() const;
@@ -48,7 +49,7 @@ class Lane : public spray::Flow, public transport::Outlet {
 
  private:
   const Route& route_;
-  transport::RcQueuePair& queue_pair_;
+  transport::QueuePair& queue_pair_;
   transport::Owner& owner_;
   spray::Channel* channel_ = nullptr;
   std::uint32_t staged_ = 0;

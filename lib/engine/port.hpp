@@ -20,6 +20,8 @@ class Port : public Interface {
 class Clock : public Interface {
  public:
   virtual Instant now() = 0;
+  /// For completions: a time that applications can compare with their own clock.
+  virtual Duration timestamp() { return now().time_since_epoch(); }
 };
 
 }  // namespace spindrift::engine

@@ -1,78 +1,118 @@
 #pragma once
 
+#include <memory>
+#include <optional>
+#include <vector>
+
 #include "engine/completion_queue.hpp"
 #include "engine/core.hpp"
 #include "engine/device.hpp"
 #include "engine/lane.hpp"
-#include "engine/work_queues.hpp"
-#include "transport/rc_queue_pair.hpp"
+#include "engine/shared_queue.hpp"
+#include "engine/work_rings.hpp"
+#include "transport/queue_pair.hpp"
 
 namespace spindrift::engine {
 
-/// Joins an RC state machine to an application's rings on one side and to a device on the other.
-/// Except while it is receiving or settling, no copy of its own may be pending when it is called.
-class QueuePair final : public ListHook<QueuePair>, private transport::Owner, private Timer {
+/// Joins a transport's state machine to an application's rings on one side and to a device on the
+/// other. Except while it is receiving or settling, no copy of its own may be pending when it is
+/// called.
+class QueuePair final : public ListHook<QueuePair>,
+                        public std::enable_shared_from_this<QueuePair>,
+                        private transport::Owner,
+                        private Timer {
  public:
+  /// Null for what its type does not have. An XRC receiver has nothing of an application's.
   struct Parts {
     Core& core;
     Device& device;
-    transport::Services& services;
-    Shared& domain;
-    CompletionQueue& send_completions;
-    CompletionQueue& receive_completions;
-    EventSink& events;
-    std::byte* send_ring;
-    std::byte* receive_ring;
+    transport::CopyLine& copies;
+    transport::Memory* memory = nullptr;
+    Shared* domain = nullptr;
+    CompletionQueue* send_completions = nullptr;
+    CompletionQueue* receive_completions = nullptr;
+    std::byte* send_ring = nullptr;
+    std::byte* receive_ring = nullptr;
+    SharedQueue* shared_queue = nullptr;
+    std::shared_ptr<XrcDomain> xrc_domain{};
   };
 
   QueuePair(const Parts& parts, const queue::CreateQueuePair& request);
   ~QueuePair() override;
 
   wire::Qpn number() const { return route_.local; }
-  const wire::IpAddress& peer() const { return peer_; }
   bool is_sprayed() const { return requests_.is_sprayed(); }
-  ibv_qp_attr attributes() const { return rc_.attributes(); }
-  queue::Destroyed recall_events() const { return events_.recall(); }
+  ibv_qp_attr attributes() const { return transport_.attributes(); }
+  const XrcDomain* xrc_domain() const { return xrc_domain_.get(); }
+  bool is_in_a_group() const { return !groups_.empty(); }
+  void add_listener(EventSource& events) { listeners_.push_back(events); }
 
-  /// Throws EINVAL, having changed nothing, if the change is not allowed.
+  /// These throw, having changed nothing, if the change is not allowed.
   void modify(const ibv_qp_attr& change, int mask);
+  void set_membership(const wire::IpAddress& group, bool is_member);
 
   struct Sender {
     const wire::IpAddress& address;
     spray::Channel* channel = nullptr;
     wire::Qpn number{};  // known only through a channel
   };
-  /// Returns false if the queue pair is not listening to that sender.
+  /// These return false if the queue pair is not listening for such a packet.
   bool receive(const Sender& sender, const wire::Segment& segment, const wire::Packet& frame);
+  bool receive_datagram(const wire::Frame& frame, const wire::Segment& segment,
+                        const wire::Packet& buffer);
   void needs_attention() override { core_.unsettled.push_back(*this); }
   void settle();
 
  private:
-  bool take_send(transport::WorkRequest& request) override { return queues_.take_send(request); }
-  bool take_receive(transport::WorkRequest& request) override {
-    return queues_.take_receive(request);
-  }
+  bool take_send(transport::WorkRequest& request) override;
+  bool take_receive(transport::WorkRequest& request) override;
+  std::optional<transport::Scope> receive_scope(wire::Srqn srq) override;
   void complete_send(const transport::WorkRequest& request) override;
   void complete_receive(const transport::WorkRequest& request) override;
-  void raise(ibv_event_type event) override { events_.raise(event); }
+  void raise(ibv_event_type event) override;
   void on_failure() override;
   void on_timer(Instant /*now*/) override { needs_attention(); }
 
+  SharedQueue* shared_queue(wire::Srqn srq) const;
   void report(CompletionQueue& completions, ibv_wc completion, bool solicited);
+  void publish_state();
   void connect(const ibv_global_route& to);
   void disconnect();
 
   Core& core_;
-  CompletionQueue& send_completions_;
-  CompletionQueue& receive_completions_;
-  std::array<Shared::Use, 3> uses_;
-  EventSource events_;
-  WorkQueues queues_;
+  CompletionQueue* send_completions_;
+  CompletionQueue* receive_completions_;
+  SharedQueue* shared_queue_;
+  std::shared_ptr<XrcDomain> xrc_domain_;
+  std::array<Shared::Use, 4> uses_;
+  IntrusiveList<EventSource> listeners_;
+  std::optional<SendRing> sends_;
+  std::optional<ReceiveRing> receives_;
+  std::vector<wire::IpAddress> groups_;
   wire::IpAddress peer_;
+  bool took_last_receive_ = false;
   Route route_;
   RequestLane requests_;
   ResponseLane responses_;
-  transport::RcQueuePair rc_;
+  transport::QueuePair transport_;
+};
+
+/// An application's hold on a queue pair. Only an XRC receiver has more than one.
+class OpenQueuePair : Pinned {
+ public:
+  OpenQueuePair(std::shared_ptr<QueuePair> held, OpenXrcDomain* xrc, EventSink& events,
+                std::uint64_t cookie)
+      : held_(std::move(held)), xrc_(xrc), events_(events, cookie) {
+    held_->add_listener(events_);
+  }
+
+  QueuePair& get() const { return *held_; }
+  queue::Destroyed recall_events() const { return events_.recall(); }
+
+ private:
+  std::shared_ptr<QueuePair> held_;
+  Shared::Use xrc_;
+  EventSource events_;
 };
 
 }  // namespace spindrift::engine

@@ -66,13 +66,21 @@ void Fabric::send(HostId host, wire::Packet frame, Instant now) {
     entry = uplink_free = std::max(uplink_free, now) + time_on_link(frame, *conditions_.rate);
   }
   const auto parsed = wire::parse_frame(frame.bytes());
-  const auto route = parsed ? routes_.find(parsed->envelope.destination) : routes_.end();
-  if (!parsed || route == routes_.end()) {
+  if (parsed && parsed->envelope.destination.is_multicast()) {
+    for (std::uint32_t other = 0; other < hosts_.size(); ++other) {
+      if (HostId{other} != host) forward(frame, parsed->envelope, HostId{other}, entry, now);
+    }
+  } else if (const auto route = parsed ? routes_.find(parsed->envelope.destination) : routes_.end();
+             parsed && route != routes_.end()) {
+    forward(std::move(frame), parsed->envelope, route->second, entry, now);
+  } else {
     ++counters_.unroutable;
-    return;
   }
-  const auto path =
-      static_cast<std::uint32_t>(hash_five_tuple(parsed->envelope) % conditions_.paths);
+}
+
+void Fabric::forward(wire::Packet frame, const wire::Envelope& envelope, HostId to, Instant entry,
+                     Instant now) {
+  const auto path = static_cast<std::uint32_t>(hash_five_tuple(envelope) % conditions_.paths);
   ++counters_.frames_by_path[path];
   if (has_failed(path, now)) {
     ++counters_.lost_on_failed_path;
@@ -81,9 +89,9 @@ void Fabric::send(HostId host, wire::Packet frame, Instant now) {
   } else {
     if (random_.chance(conditions_.duplication)) {
       ++counters_.duplicated;
-      cross(frame, route->second, path, entry, now);
+      cross(frame, to, path, entry, now);
     }
-    cross(std::move(frame), route->second, path, entry, now);
+    cross(std::move(frame), to, path, entry, now);
   }
 }
 

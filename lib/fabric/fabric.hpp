@@ -5,7 +5,8 @@
 //                    └──  ...   ──┘
 //
 // A hash of the five-tuple picks the path. Each path is first in, first out, so jitter reorders
-// frames only across paths. The model reads no clock, and its chances come from one seed.
+// frames only across paths. Multicast goes to every other host. The model reads no clock, and its
+// chances come from one seed.
 #pragma once
 
 #include <cstdint>
@@ -72,6 +73,7 @@ class Fabric : Pinned {
   Fabric(Conditions conditions, wire::PacketPool& pool, std::uint64_t seed, Instant start);
 
   HostId add_host(const wire::IpAddress& address);
+  bool has_host(const wire::IpAddress& address) const { return routes_.contains(address); }
   const Counters& counters() const { return counters_; }
   /// Changes the chance of loss from now on; 1 is a partition.
   void set_loss(double loss) { conditions_.loss = loss; }
@@ -107,6 +109,8 @@ class Fabric : Pinned {
 
   static std::size_t index(HostId host) { return static_cast<std::size_t>(host); }
   bool has_failed(std::uint32_t path, Instant now) const;
+  void forward(wire::Packet frame, const wire::Envelope& envelope, HostId to, Instant entry,
+               Instant now);
   void cross(wire::Packet frame, HostId to, std::uint32_t path, Instant entry, Instant now);
   void schedule(Instant due, wire::Packet frame, HostId to, bool has_queued);
   void enqueue(Transit transit, BitRate rate);

@@ -16,19 +16,9 @@ using transport::Copy;
 /// One application's memory, and a way of reaching it.
 class AddressSpace : public Interface {
  public:
-  struct Progress {
-    enum class Stop : std::uint8_t {
-      none,
-      fault,  // in the first copy that did not finish
-      gone,   // the application has ended or run another program
-    };
+  using Progress = transport::CopyProgress;
 
-    std::size_t finished = 0;
-    Stop stop = Stop::none;
-  };
-
-  /// Works through the batch in order. It may finish only a part, as a DMA engine would; the rest
-  /// is then offered again, at the front of a later batch.
+  /// As transport::Memory::copy().
   virtual Progress copy(std::span<const Copy> batch) = 0;
   virtual std::string_view method() const = 0;
 };

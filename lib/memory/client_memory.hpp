@@ -1,52 +1,46 @@
 #pragma once
 
 #include <memory>
-#include <vector>
 
 #include "memory/address_space.hpp"
-#include "memory/regions.hpp"
+#include "memory/keys.hpp"
 #include "transport/memory.hpp"
 
 namespace spindrift::memory {
 
-/// One application's regions, and the line of copies waiting to cross into or out of them.
+/// One application's keys, and its address space.
 class ClientMemory final : public transport::Memory {
  public:
   explicit ClientMemory(std::unique_ptr<AddressSpace> space) : space_(std::move(space)) {}
 
-  Regions& regions() { return regions_; }
-  const Regions& regions() const { return regions_; }
+  Keys& keys() { return keys_; }
+  const Keys& keys() const { return keys_; }
   std::string_view method() const { return space_->method(); }
-
-  std::optional<std::uint64_t> translate(transport::DomainId domain, const transport::Range& range,
-                                         unsigned access) const override {
-    return regions_.translate(domain, range, access);
-  }
-  void submit(transport::CopyJob job, std::span<const Copy> copies) override;
-
-  /// Hands the line to the address space as one batch, and reports the jobs that finish.
-  /// Returns whether any did.
-  bool run();
-  /// Runs until no copy refers to the application's memory.
-  void drain();
-  bool is_idle() const { return jobs_.empty(); }
   bool is_gone() const { return gone_; }
+  bool was_touched() const { return touched_; }
+
+  std::optional<std::uint64_t> translate(KeyUser user, const transport::Range& range,
+                                         unsigned access) const override {
+    return keys_.translate(user, range, access);
+  }
+  bool bind(KeyUser user, const transport::WindowBinding& binding) override {
+    return keys_.bind(user, binding);
+  }
+  bool invalidate(KeyUser user, std::uint32_t key) override { return keys_.invalidate(user, key); }
+
+  transport::CopyProgress copy(std::span<const Copy> batch) override {
+    using Stop = transport::CopyProgress::Stop;
+    const auto progress = gone_ ? transport::CopyProgress{0, Stop::gone} : space_->copy(batch);
+    gone_ = progress.stop == Stop::gone;
+    touched_ = true;
+    return progress;
+  }
 
  private:
-  struct Entry {
-    transport::CopyJob job;
-    std::size_t copies = 0;  // that have not finished
-    transport::CopyOutcome outcome = transport::CopyOutcome::done;
-  };
-
-  std::size_t report(std::size_t finished_copies);
-  void cancel(const transport::CopyListener* listener);
-
-  Regions regions_;
+  Keys keys_;
   std::unique_ptr<AddressSpace> space_;
-  std::vector<Entry> jobs_;
-  std::vector<Copy> copies_;
   bool gone_ = false;
+  bool touched_ = false;
 };
 
 }  // namespace spindrift::memory

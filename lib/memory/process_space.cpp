@@ -57,12 +57,12 @@ bool is_as_privileged_as_us(pid_t process, uid_t user, gid_t group) {
 
 ProcessSpace::ProcessSpace(std::optional<ByPid> by_pid, os::Descriptor memory)
     : by_pid_(by_pid), memory_(std::move(memory)) {
-  if (memory_ && !is_process_memory(memory_)) os::fail(EINVAL, "not a memory descriptor");
+  if (memory_ && !is_process_memory(memory_)) fail(EINVAL, "not a memory descriptor");
   local_.reserve(IOV_MAX);
   remote_.reserve(IOV_MAX);
   std::uint8_t scratch = 0;
   if (by_pid_) transfer(std::array{Copy{by_pid_->guard, &scratch, 1, Copy::Kind::fetch}});
-  if (!by_pid_ && !memory_) os::fail(EPERM, "no way to reach the client's memory");
+  if (!by_pid_ && !memory_) fail(EPERM, "no way to reach the client's memory");
 }
 
 AddressSpace::Progress ProcessSpace::copy(std::span<const Copy> batch) {

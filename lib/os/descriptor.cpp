@@ -1,5 +1,6 @@
 #include "os/descriptor.hpp"
 
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <array>
@@ -7,6 +8,12 @@
 #include "os/error.hpp"
 
 namespace spindrift::os {
+
+FileId id_of(const Descriptor& file) {
+  struct stat status {};
+  check(::fstat(file.get(), &status), "fstat");
+  return {status.st_dev, status.st_ino};
+}
 
 std::string path_of(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
 

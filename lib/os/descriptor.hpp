@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -29,6 +30,10 @@ class Descriptor {
  private:
   int number_ = -1;
 };
+
+/// A device and an inode.
+using FileId = std::pair<std::uint64_t, std::uint64_t>;
+FileId id_of(const Descriptor& file);
 
 /// A name for whatever the descriptor refers to.
 std::string path_of(int descriptor);

@@ -1,19 +1,10 @@
 #pragma once
 
 #include <cerrno>
-#include <string>
-#include <system_error>
+
+#include "base/refusal.hpp"
 
 namespace spindrift::os {
-
-[[noreturn]] inline void fail(int error, const std::string& what) {
-  throw std::system_error(error, std::generic_category(), what);
-}
-
-/// Refuses a request with an errno.
-inline void require(bool condition, int error) {
-  if (!condition) fail(error, "refused");
-}
 
 /// Passes on the result of a system call, or throws with its errno.
 template <class Result>

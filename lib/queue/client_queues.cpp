@@ -2,7 +2,8 @@
 
 #include <cerrno>
 #include <cstring>
-#include <span>
+#include <new>
+#include <utility>
 
 #include "base/limits.hpp"
 
@@ -13,31 +14,8 @@ ibv_qp_state state_of(const Ring& ring) {
   return static_cast<ibv_qp_state>(ring.notice().load(std::memory_order_relaxed));
 }
 
-/// Adds requests until one is refused, and publishes those before it.
-template <class Request>
-Posted post_list(RingProducer& ring, Request* list, Request** refused, auto&& add) {
-  Posted posted;
-  for (; list != nullptr && posted.error == 0; list = list->next) {
-    posted.error = add(*list);
-    if (posted.error == 0) {
-      posted.needs_doorbell = true;
-    } else if (refused != nullptr) {
-      *refused = list;
-    }
-  }
-  if (posted.needs_doorbell) ring.publish();
-  return posted;
-}
-
 void copy_ranges(std::byte* to, std::span<const ibv_sge> ranges) {
   if (!ranges.empty()) std::memcpy(to, ranges.data(), ranges.size_bytes());
-}
-
-void gather(std::byte* to, std::span<const ibv_sge> ranges) {
-  for (const ibv_sge& range : ranges) {
-    if (range.length > 0) std::memcpy(to, reinterpret_cast<const void*>(range.addr), range.length);
-    to += range.length;
-  }
 }
 
 }  // namespace
@@ -48,60 +26,138 @@ bool is_within_limits(const ibv_qp_cap& capacity) {
          capacity.max_inline_data <= limits::inline_size;
 }
 
-Posted SendQueue::post(ibv_send_wr* list, ibv_send_wr** refused) {
-  const bool is_ready = state_of(ring_) >= IBV_QPS_RTS;
-  return post_list(ring_, list, refused,
-                   [&](const ibv_send_wr& request) { return is_ready ? add(request) : EINVAL; });
+bool is_within_limits(std::uint32_t entries, std::uint32_t ranges) {
+  return entries > 0 && is_within_limits({0, entries, 0, ranges, 0});
 }
 
-int SendQueue::add(const ibv_send_wr& request) {
-  if (static_cast<std::uint32_t>(request.num_sge) > capacity_.max_send_sge) return EINVAL;
+Posted SendQueue::post(ibv_send_wr* list, ibv_send_wr** refused) {
+  for (; list != nullptr; list = list->next) {
+    const std::uint32_t before = ring_.position();
+    add(*list);
+    if (error_ == 0) continue;
+    ring_.rewind(before);
+    if (refused != nullptr) *refused = list;
+    break;
+  }
+  // Unlike a batch, a list keeps the requests before the one that was refused.
+  const int error = std::exchange(error_, 0);
+  return {error, complete().needs_doorbell};
+}
+
+void SendQueue::add(const ibv_send_wr& request) {
+  add(request.wr_id, request.opcode, request.send_flags);
+  SendEntry& entry = latest();
+  entry.immediate = request.imm_data;
+  if (request.opcode == IBV_WR_BIND_MW) {
+    const auto& [window, key, info] = request.bind_mw;
+    if (window == nullptr || window->type != IBV_MW_TYPE_2) return refuse(EINVAL);
+    return set_binding(*window, key, info);
+  }
+  if (request.opcode == IBV_WR_LOCAL_INV) return;
+
+  const std::uint32_t srq = request.qp_type.xrc.remote_srqn;
+  if (type_ == IBV_QPT_UD) {
+    const auto& to = request.wr.ud;
+    if (error_ == 0) set_destination(to.ah, to.remote_qpn, to.remote_qkey);
+  } else if (request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
+             request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+    const auto& atomic = request.wr.atomic;
+    entry.operands.remote = {atomic.remote_addr, atomic.rkey, srq, atomic.compare_add, atomic.swap};
+  } else {
+    entry.operands.remote = {request.wr.rdma.remote_addr, request.wr.rdma.rkey, srq, 0, 0};
+  }
+
+  if (static_cast<std::uint32_t>(request.num_sge) > capacity_.max_send_sge) return refuse(EINVAL);
   const std::span<const ibv_sge> ranges{request.sg_list, static_cast<std::size_t>(request.num_sge)};
-  SendEntry entry{.id = request.wr_id,
-                  .opcode = static_cast<std::uint8_t>(request.opcode),
-                  .flags = static_cast<std::uint8_t>(request.send_flags),
-                  .count = static_cast<std::uint16_t>(ranges.size()),
-                  .immediate = request.imm_data,
-                  .remote_address = request.wr.rdma.remote_addr,
-                  .rkey = request.wr.rdma.rkey};
-  switch (request.opcode) {
-    case IBV_WR_SEND:
-    case IBV_WR_SEND_WITH_IMM:
-    case IBV_WR_RDMA_WRITE:
-    case IBV_WR_RDMA_WRITE_WITH_IMM: break;
-    case IBV_WR_ATOMIC_CMP_AND_SWP:
-    case IBV_WR_ATOMIC_FETCH_AND_ADD:
-      entry.rkey = request.wr.atomic.rkey;
-      entry.compare_add = request.wr.atomic.compare_add;
-      entry.swap = request.wr.atomic.swap;
-      [[fallthrough]];
-    case IBV_WR_RDMA_READ:
-      entry.flags &= static_cast<std::uint8_t>(~IBV_SEND_INLINE);  // nothing goes out to be inlined
-      break;
-    default: return EOPNOTSUPP;
+  if (request.opcode != IBV_WR_ATOMIC_WRITE &&
+      ((request.send_flags & IBV_SEND_INLINE) == 0 || !carries_data())) {
+    return set_ranges(ranges);
   }
-  const bool is_inline = (entry.flags & IBV_SEND_INLINE) != 0;
-  if (is_inline) {
-    std::uint64_t length = 0;
-    for (const ibv_sge& range : ranges) length += range.length;
-    if (length > capacity_.max_inline_data) return EINVAL;
-    entry.count = static_cast<std::uint16_t>(length);
+  for (const ibv_sge& range : ranges) {
+    append_inline(reinterpret_cast<const void*>(range.addr), range.length);
   }
+}
+
+void SendQueue::add(std::uint64_t id, ibv_wr_opcode opcode, unsigned flags) {
+  latest_ = &spare_;
+  if (!takes(type_, opcode)) refuse(takes(IBV_QPT_RC, opcode) ? EINVAL : EOPNOTSUPP);
+  if (state_of(ring_) < IBV_QPS_RTS) refuse(EINVAL);
+  if (error_ != 0) return;
   std::byte* slot = ring_.claim();
-  if (slot == nullptr) return ENOMEM;
-  std::memcpy(slot, &entry, sizeof entry);
-  (is_inline ? gather : copy_ranges)(slot + sizeof entry, ranges);
-  return 0;
+  if (slot == nullptr) return refuse(ENOMEM);
+  latest_ = new (slot) SendEntry{.id = id,
+                                 .opcode = static_cast<std::uint8_t>(opcode),
+                                 .flags = static_cast<std::uint8_t>(flags & ~IBV_SEND_INLINE)};
+}
+
+bool SendQueue::carries_data() const {
+  const unsigned opcode = latest_->opcode;
+  return opcode <= IBV_WR_SEND_WITH_IMM || opcode == IBV_WR_SEND_WITH_INV ||
+         opcode == IBV_WR_ATOMIC_WRITE;
+}
+
+void SendQueue::set_ranges(std::span<const ibv_sge> ranges) {
+  if (latest_ == &spare_ || ranges.size() > capacity_.max_send_sge) return refuse(EINVAL);
+  latest_->count = static_cast<std::uint16_t>(ranges.size());
+  copy_ranges(reinterpret_cast<std::byte*>(latest_ + 1), ranges);
+}
+
+void SendQueue::append_inline(const void* bytes, std::size_t size) {
+  const std::size_t used = latest_->count;
+  const std::size_t room =
+      latest_->opcode == IBV_WR_ATOMIC_WRITE ? sizeof(std::uint64_t) : capacity_.max_inline_data;
+  if (latest_ == &spare_ || !carries_data() || used > room || size > room - used) {
+    return refuse(EINVAL);
+  }
+  if (size > 0) std::memcpy(reinterpret_cast<std::byte*>(latest_ + 1) + used, bytes, size);
+  latest_->flags |= IBV_SEND_INLINE;
+  latest_->count = static_cast<std::uint16_t>(used + size);
+}
+
+void SendQueue::set_destination(const ibv_ah* handle, std::uint32_t queue_pair,
+                                std::uint32_t qkey) {
+  if (handle == nullptr || type_ != IBV_QPT_UD) return refuse(EINVAL);
+  latest_->operands.datagram = {reinterpret_cast<const AddressHandle*>(handle)->route, queue_pair,
+                                qkey};
+}
+
+void SendQueue::set_binding(const ibv_mw& window, std::uint32_t key, const ibv_mw_bind_info& info) {
+  latest_->operands.binding = {
+      window.handle,        key,       info.mr != nullptr ? info.mr->lkey : 0,
+      info.mw_access_flags, info.addr, info.length};
+}
+
+void SendQueue::refuse(int error) {
+  if (error_ == 0) error_ = error;
+}
+
+Posted SendQueue::complete() {
+  const Posted posted{error_, error_ == 0 && ring_.position() != published_};
+  if (posted.needs_doorbell) {
+    ring_.publish();
+    published_ = ring_.position();
+  }
+  abort();
+  return posted;
+}
+
+void SendQueue::abort() {
+  ring_.rewind(published_);
+  latest_ = &spare_;
+  error_ = 0;
 }
 
 Posted ReceiveQueue::post(ibv_recv_wr* list, ibv_recv_wr** refused) {
-  const bool is_ready = state_of(ring_) != IBV_QPS_RESET;
-  Posted posted = post_list(ring_, list, refused, [&](const ibv_recv_wr& request) {
-    return is_ready ? add(request) : EINVAL;
-  });
+  const std::uint32_t before = ring_.position();
+  int error = 0;
+  for (; list != nullptr && error == 0; list = list->next) {
+    error = state_of(ring_) != IBV_QPS_RESET ? add(*list) : EINVAL;
+    if (error != 0 && refused != nullptr) *refused = list;
+  }
+  if (ring_.position() == before) return {error};
+  ring_.publish();
   // The engine looks for a receive when a message comes, and needs telling only to flush it.
-  posted.needs_doorbell &= state_of(ring_) == IBV_QPS_ERR;
-  return posted;
+  return {error, state_of(ring_) == IBV_QPS_ERR};
 }
 
 int ReceiveQueue::add(const ibv_recv_wr& request) {
@@ -123,6 +179,20 @@ int CompletionPoller::poll(int most, ibv_wc* completions) {
   }
   if (count > 0) ring_.release(static_cast<std::uint32_t>(count));
   return count;
+}
+
+bool CompletionPoller::take(CompletionEntry& entry) {
+  const std::byte* slot = ring_.take();
+  if (slot == nullptr) return false;
+  std::memcpy(&entry, slot, sizeof entry);
+  ring_.release(1);
+  return true;
+}
+
+void CompletionPoller::remove_those_of(std::uint32_t queue_pair) {
+  ring_.remove_if([&](const std::byte* slot) {
+    return reinterpret_cast<const ibv_wc*>(slot)->qp_num == queue_pair;
+  });
 }
 
 void CompletionPoller::arm(bool solicited_only) {

@@ -4,38 +4,70 @@
 #include <infiniband/verbs.h>
 
 #include <cstddef>
+#include <span>
 
+#include "base/pinned.hpp"
 #include "queue/entries.hpp"
 #include "queue/ring.hpp"
 
 namespace spindrift::queue {
 
 bool is_within_limits(const ibv_qp_cap& capacity);
+/// Of a shared receive queue.
+bool is_within_limits(std::uint32_t entries, std::uint32_t ranges);
 
 struct Posted {
   int error = 0;
   bool needs_doorbell = false;
 };
 
-class SendQueue {
+/// What an application's ibv_ah points to.
+struct AddressHandle {
+  ibv_ah fields;
+  Route route;
+};
+
+class SendQueue : Pinned {
  public:
-  SendQueue(std::byte* memory, const ibv_qp_cap& capacity)
-      : ring_(memory, send_ring_shape(capacity)), capacity_(capacity) {}
+  SendQueue(std::byte* memory, const ibv_qp_cap& capacity, ibv_qp_type type)
+      : ring_(memory, send_ring_shape(capacity)), capacity_(capacity), type_(type) {}
 
   /// As ibv_post_send.
   Posted post(ibv_send_wr* list, ibv_send_wr** refused);
 
+  // As ibv_wr_*. Requests are built in place, and posted all together or not at all.
+  void add(std::uint64_t id, ibv_wr_opcode opcode, unsigned flags);
+  // These fill in the latest request.
+  SendEntry& latest() { return *latest_; }
+  void set_ranges(std::span<const ibv_sge> ranges);
+  void append_inline(const void* bytes, std::size_t size);
+  void set_destination(const ibv_ah* handle, std::uint32_t queue_pair, std::uint32_t qkey);
+  void set_binding(const ibv_mw& window, std::uint32_t key, const ibv_mw_bind_info& info);
+  /// Fails the batch, unless it has failed already.
+  void refuse(int error);
+  Posted complete();
+  void abort();
+
  private:
-  int add(const ibv_send_wr& request);
+  void add(const ibv_send_wr& request);
+  bool carries_data() const;
 
   RingProducer ring_;
   ibv_qp_cap capacity_;
+  ibv_qp_type type_;
+  std::uint32_t published_ = 0;
+  int error_ = 0;
+  SendEntry spare_;  // stands in when there is no latest request
+  SendEntry* latest_ = &spare_;
 };
 
+/// A queue pair's, or a shared one.
 class ReceiveQueue {
  public:
-  ReceiveQueue(std::byte* memory, const ibv_qp_cap& capacity)
-      : ring_(memory, receive_ring_shape(capacity)), most_ranges_(capacity.max_recv_sge) {}
+  ReceiveQueue(std::byte* memory, std::uint32_t entries, std::uint32_t ranges)
+      : ring_(memory, receive_ring_shape(entries, ranges)), most_ranges_(ranges) {
+    ring_.resume();
+  }
 
   /// As ibv_post_recv.
   Posted post(ibv_recv_wr* list, ibv_recv_wr** refused);
@@ -54,6 +86,8 @@ class CompletionPoller {
 
   /// As ibv_poll_cq.
   int poll(int most, ibv_wc* completions);
+  bool take(CompletionEntry& entry);
+  void remove_those_of(std::uint32_t queue_pair);
   void arm(bool solicited_only);
 
  private:

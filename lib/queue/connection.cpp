@@ -17,16 +17,16 @@ std::span<const std::byte> Connection::exchange(std::span<const std::byte> reque
   } catch (const std::system_error& error) {
     if (error.code().value() != EPIPE && error.code().value() != ECONNRESET) throw;
   }
-  if (received.size < sizeof(ReplyHeader)) os::fail(EIO, "the engine has gone");
+  if (received.size < sizeof(ReplyHeader)) fail(EIO, "the engine has gone");
   received_ = std::move(received.descriptors);
   const std::span<const std::byte> reply{reply_.data(), received.size};
-  if (const int error = decode<ReplyHeader>(reply).error) os::fail(error, "the engine refused");
+  if (const int error = decode<ReplyHeader>(reply).error) fail(error, "the engine refused");
   return reply.subspan(sizeof(ReplyHeader));
 }
 
 os::Descriptor Connection::take_descriptor(std::size_t index) {
   // The kernel drops descriptors that a process has no room for.
-  if (index >= received_.size()) os::fail(EMFILE, "a descriptor from the engine");
+  if (index >= received_.size()) fail(EMFILE, "a descriptor from the engine");
   return std::move(received_[index]);
 }
 

@@ -4,31 +4,92 @@
 #include <infiniband/verbs.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "queue/ring.hpp"
 
 namespace spindrift::queue {
 
+/// An address handle's contents. They go into each entry, so the engine keeps no handles.
+struct Route {
+  std::array<std::uint8_t, 16> gid;
+  std::uint32_t flow_label;
+  std::uint8_t traffic_class;
+  std::uint8_t hop_limit;
+};
+
 /// Followed by `count` ibv_sge, or with IBV_SEND_INLINE by `count` bytes.
 struct SendEntry {
+  struct Remote {
+    std::uint64_t address;
+    std::uint32_t rkey;
+    std::uint32_t srq;  // XRC
+    std::uint64_t compare_add;
+    std::uint64_t swap;
+  };
+  struct Datagram {
+    Route route;
+    std::uint32_t queue_pair;
+    std::uint32_t qkey;
+  };
+  struct Binding {
+    std::uint32_t window;
+    std::uint32_t key;
+    std::uint32_t region;
+    std::uint32_t access;
+    std::uint64_t address;
+    std::uint64_t length;
+  };
+  /// `binding` for IBV_WR_BIND_MW, or else `datagram` on a UD queue pair, or else `remote`.
+  union Operands {
+    Remote remote;
+    Datagram datagram;
+    Binding binding;
+  };
+
   std::uint64_t id = 0;
   std::uint8_t opcode = 0;  // ibv_wr_opcode
   std::uint8_t flags = 0;   // ibv_send_flags
   std::uint16_t count = 0;
-  std::uint32_t immediate = 0;  // big-endian, as the application gave it
-  std::uint64_t remote_address = 0;
-  std::uint32_t rkey = 0;
-  std::uint32_t reserved = 0;
-  std::uint64_t compare_add = 0;
-  std::uint64_t swap = 0;
+  std::uint32_t immediate = 0;  // as the application gave it: big-endian, or a key to invalidate
+  Operands operands{};
 };
+
+/// The requests that a kind of queue pair takes, as ibv_qp_create_send_ops_flags.
+constexpr std::uint64_t operations_of(ibv_qp_type type) {
+  constexpr std::uint64_t sends = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
+  constexpr std::uint64_t connected = sends | IBV_QP_EX_WITH_RDMA_WRITE |
+                                      IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_BIND_MW |
+                                      IBV_QP_EX_WITH_LOCAL_INV;
+  constexpr std::uint64_t reliable =
+      connected | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
+      IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | IBV_QP_EX_WITH_SEND_WITH_INV;
+  switch (type) {
+    case IBV_QPT_RC: return reliable | IBV_QP_EX_WITH_ATOMIC_WRITE;
+    case IBV_QPT_XRC_SEND: return reliable;
+    case IBV_QPT_UC: return connected;
+    case IBV_QPT_UD: return sends;
+    default: return 0;
+  }
+}
+
+constexpr bool takes(ibv_qp_type type, unsigned opcode) {
+  if (opcode == IBV_WR_ATOMIC_WRITE)
+    return (operations_of(type) & IBV_QP_EX_WITH_ATOMIC_WRITE) != 0;
+  return opcode <= IBV_WR_SEND_WITH_INV && (operations_of(type) >> opcode & 1) != 0;
+}
 
 /// Followed by `count` ibv_sge.
 struct ReceiveEntry {
   std::uint64_t id = 0;
   std::uint32_t count = 0;
   std::uint32_t reserved = 0;
+};
+
+struct CompletionEntry {
+  ibv_wc completion;
+  std::uint64_t timestamp;  // CLOCK_MONOTONIC in nanoseconds, if the queue asked for it
 };
 
 static_assert(sizeof(SendEntry) == 48 && sizeof(ReceiveEntry) == 16 && sizeof(ibv_sge) == 16 &&
@@ -41,15 +102,19 @@ constexpr RingShape send_ring_shape(const ibv_qp_cap& capacity) {
   return RingShape::holding(
       capacity.max_send_wr,
       sizeof(SendEntry) +
-          std::max<std::size_t>(capacity.max_send_sge * sizeof(ibv_sge), capacity.max_inline_data));
+          std::max<std::size_t>(std::max(capacity.max_send_sge, 1U) * sizeof(ibv_sge),
+                                capacity.max_inline_data));
+}
+
+constexpr RingShape receive_ring_shape(std::uint32_t entries, std::uint32_t ranges) {
+  return RingShape::holding(entries, sizeof(ReceiveEntry) + ranges * sizeof(ibv_sge));
 }
 
 constexpr RingShape receive_ring_shape(const ibv_qp_cap& capacity) {
-  return RingShape::holding(capacity.max_recv_wr,
-                            sizeof(ReceiveEntry) + capacity.max_recv_sge * sizeof(ibv_sge));
+  return receive_ring_shape(capacity.max_recv_wr, capacity.max_recv_sge);
 }
 
-/// Each entry is an ibv_wc, alone on its cache line.
+/// Each entry is alone on its cache line.
 constexpr RingShape completion_ring_shape(std::uint32_t entries) {
   return RingShape::holding(entries, cache_line);
 }

@@ -10,13 +10,15 @@
 #include <array>
 #include <cstdint>
 
+#include "base/handle_table.hpp"
+
 namespace spindrift::queue {
 
 inline constexpr std::uint16_t client_protocol_version = 1;
 inline constexpr const char* socket_name = "control";
 inline constexpr const char* run_directory_variable = "SPINDRIFT_RUN_DIR";
 
-using Handle = std::uint32_t;
+using spindrift::Handle;
 inline constexpr Handle no_handle = ~0U;
 
 enum class Operation : std::uint16_t {
@@ -37,6 +39,22 @@ enum class Operation : std::uint16_t {
   take_lease,
   release_lease,
   read_statistics,
+  reregister_region,
+  locate_range,
+  create_window,
+  destroy_window,
+  resize_completion_queue,
+  create_shared_queue,
+  modify_shared_queue,
+  query_shared_queue,
+  destroy_shared_queue,
+  open_xrc_domain,
+  close_xrc_domain,
+  open_queue_pair,
+  change_membership,
+  open_cm_channel,
+  cm_command,
+  read_usage,
 };
 
 struct RequestHeader {
@@ -77,6 +95,7 @@ struct Open {
     std::uint64_t bits_per_second = 0;
     std::uint32_t mtu = 0;  // ibv_mtu
     std::uint32_t reserved = 0;
+    std::array<std::uint8_t, 16> gid{};
   };
 
   std::array<char, 64> device{};
@@ -106,6 +125,37 @@ struct RegisterRegion {
   std::uint64_t length = 0;
 };
 
+/// The key stays.
+struct ReregisterRegion {
+  static constexpr Operation operation = Operation::reregister_region;
+  using Reply = Done;
+
+  RegisterRegion region{};
+  std::uint32_t key = 0;
+  std::uint32_t reserved = 0;
+};
+
+/// Where part of an on-demand region lies in the application. Fails as ibv_advise_mr does.
+struct LocateRange {
+  static constexpr Operation operation = Operation::locate_range;
+  struct Reply {
+    std::uint64_t address = 0;
+  };
+
+  ibv_sge range{};
+  Handle domain = 0;
+  std::uint32_t access = 0;
+};
+
+/// The reply's handle is the first key.
+struct CreateWindow {
+  static constexpr Operation operation = Operation::create_window;
+  using Reply = Created;
+
+  Handle domain = 0;
+  std::uint32_t type = 0;  // ibv_mw_type
+};
+
 /// The reply brings the socket that completion events arrive on.
 struct CreateEventChannel {
   static constexpr Operation operation = Operation::create_event_channel;
@@ -120,8 +170,59 @@ struct CreateCompletionQueue {
   std::uint64_t cookie = 0;  // names it in events
   std::uint32_t entries = 0;
   Handle channel = no_handle;
+  std::uint32_t wants_timestamps = 0;
+  std::uint32_t reserved = 0;
 };
 
+/// The engine moves the waiting completions into the new ring.
+struct ResizeCompletionQueue {
+  static constexpr Operation operation = Operation::resize_completion_queue;
+  using Reply = Done;
+
+  Place ring{};
+  Handle handle = 0;
+  std::uint32_t entries = 0;
+};
+
+struct CreateSharedQueue {
+  static constexpr Operation operation = Operation::create_shared_queue;
+  struct Reply {
+    Handle handle = 0;
+    std::uint32_t number = 0;  // XRC
+  };
+
+  Place ring{};
+  std::uint64_t cookie = 0;
+  Handle domain = 0;
+  std::uint32_t entries = 0;
+  std::uint32_t ranges = 0;
+  Handle xrc_domain = no_handle;
+  Handle completions = no_handle;  // XRC
+  std::uint32_t reserved = 0;
+};
+
+/// With IBV_SRQ_MAX_WR, the engine moves the waiting receives into the new ring.
+struct ModifySharedQueue {
+  static constexpr Operation operation = Operation::modify_shared_queue;
+  using Reply = Done;
+
+  Place ring{};
+  Handle handle = 0;
+  std::int32_t mask = 0;
+  std::uint32_t entries = 0;
+  std::uint32_t limit = 0;
+};
+
+/// May bring a file, whose inode names the domain for all applications.
+struct OpenXrcDomain {
+  static constexpr Operation operation = Operation::open_xrc_domain;
+  using Reply = Created;
+
+  std::uint32_t may_create = 0;
+  std::uint32_t must_create = 0;
+};
+
+/// What the type of queue pair does not have is ignored.
 struct CreateQueuePair {
   static constexpr Operation operation = Operation::create_queue_pair;
   struct Reply {
@@ -138,6 +239,27 @@ struct CreateQueuePair {
   std::uint32_t type = IBV_QPT_RC;
   std::uint32_t signal_all = 0;
   ibv_qp_cap capacity{};
+  Handle shared_queue = no_handle;
+  Handle xrc_domain = no_handle;
+};
+
+/// Another handle on an XRC receiver, which lives until its last one is destroyed.
+struct OpenQueuePair {
+  static constexpr Operation operation = Operation::open_queue_pair;
+  using Reply = CreateQueuePair::Reply;
+
+  std::uint64_t cookie = 0;
+  Handle xrc_domain = 0;
+  std::uint32_t number = 0;
+};
+
+struct ChangeMembership {
+  static constexpr Operation operation = Operation::change_membership;
+  using Reply = Done;
+
+  std::array<std::uint8_t, 16> group{};
+  Handle queue_pair = 0;
+  std::uint32_t is_member = 0;
 };
 
 struct ModifyQueuePair {
@@ -165,6 +287,26 @@ using DestroyEventChannel = OnObject<Operation::destroy_event_channel, Done>;
 using DestroyCompletionQueue = OnObject<Operation::destroy_completion_queue, Destroyed>;
 using QueryQueuePair = OnObject<Operation::query_queue_pair, ibv_qp_attr>;
 using DestroyQueuePair = OnObject<Operation::destroy_queue_pair, Destroyed>;
+using DestroyWindow = OnObject<Operation::destroy_window, Done>;
+using QuerySharedQueue = OnObject<Operation::query_shared_queue, ibv_srq_attr>;
+using DestroySharedQueue = OnObject<Operation::destroy_shared_queue, Destroyed>;
+using CloseXrcDomain = OnObject<Operation::close_xrc_domain, Done>;
+
+/// The reply brings a socket that stands for /dev/infiniband/rdma_cm. It is readable while events
+/// wait, and the channel's ids last until its last copy is closed.
+struct OpenCmChannel {
+  static constexpr Operation operation = Operation::open_cm_channel;
+  using Reply = Done;
+};
+
+/// A command of Linux's <rdma/rdma_user_cm.h>, and its response. It brings the channel's socket,
+/// and after it, for MIGRATE_ID, the old one's. SET_OPTION has its value in place of its pointer.
+struct CmCommand {
+  static constexpr Operation operation = Operation::cm_command;
+  using Reply = std::array<std::byte, 384>;
+
+  std::array<std::byte, 384> bytes{};
+};
 
 /// Keeps a private engine running, until it is released or its connection closes.
 struct TakeLease {
@@ -179,6 +321,12 @@ struct ReleaseLease {
   struct Reply {
     std::uint32_t engine_is_ending = 0;
   };
+};
+
+/// What the processes under this connection's lease have done with the devices.
+struct ReadUsage {
+  static constexpr Operation operation = Operation::read_usage;
+  enum class Reply : std::uint32_t { nothing, queried, prepared, transferred };
 };
 
 /// The reply brings a file of JSON.

@@ -5,10 +5,12 @@
 // the release of `produced`, and handed back by the release of `consumed`.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 namespace spindrift::queue {
 
@@ -38,21 +40,30 @@ class Ring {
  public:
   /// `memory` starts out zeroed, and is aligned to a cache line.
   Ring(std::byte* memory, RingShape shape)
-      : header_(*reinterpret_cast<RingHeader*>(memory)), shape_(shape) {}
+      : header_(reinterpret_cast<RingHeader*>(memory)), shape_(shape) {}
 
   const RingShape& shape() const { return shape_; }
-  std::atomic<std::uint32_t>& notice() const { return header_.notice; }
+  std::atomic<std::uint32_t>& notice() const { return header_->notice; }
 
  protected:
+  /// Starts a fresh ring of the same stride with `count` entries from `first` on, and the notice.
+  void copy_to(Ring& fresh, std::uint32_t first, std::uint32_t count) const {
+    for (std::uint32_t index = 0; index < count; ++index) {
+      std::memcpy(fresh.slot(index), slot(first + index), shape_.stride);
+    }
+    fresh.notice().store(notice().load());
+    fresh.header_->produced.store(count, std::memory_order_release);
+  }
+
   // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.UndefReturn): it supposes a slot to be null
-  RingHeader& header() const { return header_; }
+  RingHeader& header() const { return *header_; }
   std::byte* slot(std::uint32_t index) const {
-    return reinterpret_cast<std::byte*>(&header_ + 1) +
+    return reinterpret_cast<std::byte*>(header_ + 1) +
            std::size_t{index & (shape_.capacity - 1)} * shape_.stride;
   }
 
  private:
-  RingHeader& header_;
+  RingHeader* header_;
   RingShape shape_;
 };
 
@@ -67,6 +78,24 @@ class RingProducer : public Ring {
       if (produced_ - consumed_ >= shape().capacity) return nullptr;
     }
     return slot(produced_++);
+  }
+
+  /// Takes back the slots claimed since position() was `earlier`. They must not be published.
+  void rewind(std::uint32_t earlier) { produced_ = earlier; }
+  std::uint32_t position() const { return produced_; }
+  /// Goes on after the entries that the other side has moved into a fresh ring.
+  void resume() { produced_ = header().produced.load(std::memory_order_acquire); }
+
+  /// Moves, with the entries not yet consumed, to fresh memory. Returns false if they do not fit.
+  /// The consumer must keep still meanwhile.
+  bool move_to(std::byte* memory, RingShape new_shape) {
+    const std::uint32_t count = produced_ - header().consumed.load(std::memory_order_acquire);
+    if (count > std::min(shape().capacity, new_shape.capacity)) return false;
+    RingProducer fresh{memory, new_shape};
+    copy_to(fresh, produced_ - count, count);
+    fresh.produced_ = count;
+    *this = fresh;
+    return true;
   }
 
   /// Ends with a fence: of two sides that each write and then read, one sees the other's write.
@@ -86,21 +115,48 @@ class RingConsumer : public Ring {
 
   /// The next entry, or none. The producer may not reuse its slot until release().
   const std::byte* take() {
-    if (taken_ == produced_) {
-      const std::uint32_t claimed = header().produced.load(std::memory_order_acquire);
-      // No honest producer is more than a ring ahead, or behind what it has published.
-      if (claimed == taken_ || claimed - released_ > shape().capacity ||
-          claimed - released_ < taken_ - released_) {
-        return nullptr;
-      }
+    return taken_ != produced_ || waiting() > 0 ? slot(taken_++) : nullptr;
+  }
+
+  /// How many entries are there to be taken.
+  std::uint32_t waiting() {
+    const std::uint32_t claimed = header().produced.load(std::memory_order_acquire);
+    // No honest producer is more than a ring ahead, or behind what it has published.
+    if (claimed - released_ <= shape().capacity && claimed - released_ >= produced_ - released_) {
       produced_ = claimed;
     }
-    return slot(taken_++);
+    return produced_ - taken_;
+  }
+
+  /// As the producer's. Every entry taken must have been released.
+  bool move_to(std::byte* memory, RingShape new_shape) {
+    const std::uint32_t count = waiting();
+    if (count > new_shape.capacity) return false;
+    RingConsumer fresh{memory, new_shape};
+    copy_to(fresh, taken_, count);
+    *this = fresh;
+    return true;
   }
 
   /// Hands back the oldest slots that were taken.
   void release(std::uint32_t count) {
     header().consumed.store(released_ += count, std::memory_order_release);
+  }
+
+  /// Removes waiting entries, and keeps the order of the rest. Every entry taken must have been
+  /// released.
+  void remove_if(auto&& is_unwanted) {
+    std::uint32_t removed = 0;
+    for (std::uint32_t count = waiting(); count-- > 0;) {
+      const std::uint32_t index = taken_ + count;
+      if (is_unwanted(slot(index))) {
+        ++removed;
+      } else if (removed > 0) {
+        std::memcpy(slot(index + removed), slot(index), shape().stride);
+      }
+    }
+    taken_ += removed;
+    release(removed);
   }
 
   /// Hands back everything that has been published.

@@ -49,8 +49,9 @@ Application::QueuePair::QueuePair(Application& application, std::uint32_t depth)
             .receive_completions = receive_completions_.handle,
             .capacity = capacity};
       }()),
-      sends_(application.memory_at(request_.send_ring), request_.capacity),
-      receives_(application.memory_at(request_.receive_ring), request_.capacity),
+      sends_(application.memory_at(request_.send_ring), request_.capacity, IBV_QPT_RC),
+      receives_(application.memory_at(request_.receive_ring), request_.capacity.max_recv_wr,
+                request_.capacity.max_recv_sge),
       created_(application.session_.handle(request_)) {}
 
 Application::QueuePair::~QueuePair() {

@@ -202,8 +202,7 @@ void Channel::send_greeting(const wire::Greeting& greeting) {
   if (!packet) return;
   wire::write_greeting(packet, greeting);
   // Each try takes another path, in case the last was dead.
-  route_.seal(packet, wire::first_source_port |
-                          static_cast<std::uint16_t>(context_.resources.random.next()));
+  route_.seal(packet, wire::source_port_from(context_.resources.random.next()));
   context_.host.transmit(std::move(packet));
   ++context_.counters.greetings_sent;
 }

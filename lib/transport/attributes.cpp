@@ -14,14 +14,32 @@ struct Transition {
   int optional = 0;
 };
 
-/// InfiniBand's table for RC, without alternate paths, which we do not advertise.
+constexpr int retries = IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+constexpr int responding = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+constexpr int peer = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+
+/// The attributes that a kind of queue pair does not have.
+int lacking(ibv_qp_type type) {
+  constexpr int reliability = retries | responding | IBV_QP_TIMEOUT;
+  switch (type) {
+    case IBV_QPT_UD: return reliability | peer | IBV_QP_ACCESS_FLAGS | IBV_QP_PATH_MIG_STATE;
+    case IBV_QPT_UC: return reliability | IBV_QP_QKEY;
+    default: return IBV_QP_QKEY;
+  }
+}
+
+/// Those of XRC's other half. Linux lets programs give them, and programs do.
+int ignored(ibv_qp_type type) {
+  if (type == IBV_QPT_XRC_SEND) return responding;
+  return type == IBV_QPT_XRC_RECV ? retries : 0;
+}
+
+/// InfiniBand's table for all kinds at once, without alternate paths, which we do not advertise.
 std::optional<Transition> transition(ibv_qp_state from, ibv_qp_state to) {
-  constexpr int port = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
-  constexpr int retries =
-      IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
-  constexpr int responder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-  constexpr int live =
-      IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER | IBV_QP_PATH_MIG_STATE;
+  constexpr int keys = IBV_QP_ACCESS_FLAGS | IBV_QP_QKEY;
+  constexpr int port = IBV_QP_PKEY_INDEX | IBV_QP_PORT | keys;
+  constexpr int sending = retries | IBV_QP_TIMEOUT;
+  constexpr int live = IBV_QP_CUR_STATE | keys | IBV_QP_MIN_RNR_TIMER | IBV_QP_PATH_MIG_STATE;
   switch (to) {
     case IBV_QPS_RESET:
     case IBV_QPS_ERR: return Transition{};
@@ -30,17 +48,16 @@ std::optional<Transition> transition(ibv_qp_state from, ibv_qp_state to) {
       if (from == IBV_QPS_INIT) return Transition{0, port};
       break;
     case IBV_QPS_RTR:
-      if (from != IBV_QPS_INIT) break;
-      return Transition{IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | responder,
-                        IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX};
+      if (from == IBV_QPS_INIT) return Transition{peer | responding, keys | IBV_QP_PKEY_INDEX};
+      break;
     case IBV_QPS_RTS:
-      if (from == IBV_QPS_RTR) return Transition{retries | IBV_QP_SQ_PSN, live};
-      if (from == IBV_QPS_RTS || from == IBV_QPS_SQD) return Transition{0, live};
+      if (from == IBV_QPS_RTR) return Transition{sending | IBV_QP_SQ_PSN, live};
+      if (from >= IBV_QPS_RTS && from <= IBV_QPS_SQE) return Transition{0, live};
       break;
     case IBV_QPS_SQD:
       if (from == IBV_QPS_RTS) return Transition{0, IBV_QP_EN_SQD_ASYNC_NOTIFY};
       if (from == IBV_QPS_SQD) {
-        return Transition{0, port | retries | responder | IBV_QP_AV | IBV_QP_PATH_MIG_STATE};
+        return Transition{0, port | sending | responding | IBV_QP_AV | IBV_QP_PATH_MIG_STATE};
       }
       break;
     default: break;
@@ -50,10 +67,11 @@ std::optional<Transition> transition(ibv_qp_state from, ibv_qp_state to) {
 
 bool has_valid_values(const ibv_qp_attr& change, int mask, ibv_mtu port_mtu) {
   const auto check = [mask](int attribute, bool valid) { return (mask & attribute) == 0 || valid; };
-  const ibv_ah_attr& peer = change.ah_attr;
+  const ibv_ah_attr& route = change.ah_attr;
   return check(IBV_QP_PKEY_INDEX, change.pkey_index == 0) &&
          check(IBV_QP_PORT, change.port_num == 1) &&
-         check(IBV_QP_AV, peer.is_global != 0 && peer.port_num == 1 && peer.grh.sgid_index == 0) &&
+         check(IBV_QP_AV,
+               route.is_global != 0 && route.port_num == 1 && route.grh.sgid_index == 0) &&
          check(IBV_QP_PATH_MTU, change.path_mtu >= IBV_MTU_256 && change.path_mtu <= port_mtu) &&
          check(IBV_QP_DEST_QPN, change.dest_qp_num <= 0xffffff) &&
          check(IBV_QP_TIMEOUT, change.timeout <= 31) &&
@@ -67,13 +85,25 @@ bool has_valid_values(const ibv_qp_attr& change, int mask, ibv_mtu port_mtu) {
 
 }  // namespace
 
-bool is_valid_change(const ibv_qp_attr& current, const ibv_qp_attr& change, int mask,
-                     ibv_mtu port_mtu) {
+wire::Service service_of(ibv_qp_type type) {
+  switch (type) {
+    case IBV_QPT_RC: return wire::Service::rc;
+    case IBV_QPT_UC: return wire::Service::uc;
+    case IBV_QPT_UD: return wire::Service::ud;
+    default: return wire::Service::xrc;
+  }
+}
+
+bool is_valid_change(ibv_qp_type type, const ibv_qp_attr& current, const ibv_qp_attr& change,
+                     int mask, ibv_mtu port_mtu) {
   const ibv_qp_state from = current.qp_state;
   if ((mask & IBV_QP_CUR_STATE) != 0 && change.cur_qp_state != from) return false;
   const auto allowed = transition(from, (mask & IBV_QP_STATE) != 0 ? change.qp_state : from);
-  return allowed && (mask & allowed->required) == allowed->required &&
-         (mask & ~(allowed->required | allowed->optional | IBV_QP_STATE)) == 0 &&
+  if (!allowed) return false;
+  mask &= ~ignored(type);
+  const int required = allowed->required & ~lacking(type) & ~ignored(type);
+  const int permitted = required | (allowed->optional & ~lacking(type)) | IBV_QP_STATE;
+  return (mask & required) == required && (mask & ~permitted) == 0 &&
          has_valid_values(change, mask, port_mtu);
 }
 
@@ -84,6 +114,7 @@ void apply_change(ibv_qp_attr& current, const ibv_qp_attr& change, int mask) {
   take(IBV_QP_STATE, &ibv_qp_attr::qp_state);
   take(IBV_QP_EN_SQD_ASYNC_NOTIFY, &ibv_qp_attr::en_sqd_async_notify);
   take(IBV_QP_ACCESS_FLAGS, &ibv_qp_attr::qp_access_flags);
+  take(IBV_QP_QKEY, &ibv_qp_attr::qkey);
   take(IBV_QP_PORT, &ibv_qp_attr::port_num);
   take(IBV_QP_AV, &ibv_qp_attr::ah_attr);
   take(IBV_QP_PATH_MTU, &ibv_qp_attr::path_mtu);

@@ -6,12 +6,15 @@
 #include <cstdint>
 
 #include "base/units.hpp"
+#include "wire/opcode.hpp"
 
 namespace spindrift::transport {
 
-/// Whether ibv_modify_qp may do this to an RC queue pair whose port has this MTU.
-bool is_valid_change(const ibv_qp_attr& current, const ibv_qp_attr& change, int mask,
-                     ibv_mtu port_mtu);
+wire::Service service_of(ibv_qp_type type);
+
+/// Whether ibv_modify_qp may do this to a queue pair whose port has this MTU.
+bool is_valid_change(ibv_qp_type type, const ibv_qp_attr& current, const ibv_qp_attr& change,
+                     int mask, ibv_mtu port_mtu);
 void apply_change(ibv_qp_attr& current, const ibv_qp_attr& change, int mask);
 
 constexpr std::uint32_t mtu_bytes(ibv_mtu mtu) { return 128U << mtu; }

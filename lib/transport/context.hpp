@@ -7,6 +7,7 @@
 
 #include "base/pinned.hpp"
 #include "transport/attributes.hpp"
+#include "transport/copy_line.hpp"
 #include "transport/counters.hpp"
 #include "transport/memory.hpp"
 #include "transport/work_request.hpp"
@@ -16,14 +17,17 @@ namespace spindrift::transport {
 /// The application's side.
 class Owner : public Interface {
  public:
-  /// These fill a fresh request from the queue, or return false if it is empty.
+  /// These fill a fresh request from the queue, or return false if it is empty. For XRC, the
+  /// request's `srq` says which queue.
   virtual bool take_send(WorkRequest& request) = 0;
   virtual bool take_receive(WorkRequest& request) = 0;
+  /// Of the receive queue, which may be a shared one. None for an XRC number that names no queue.
+  virtual std::optional<Scope> receive_scope(wire::Srqn srq) = 0;
   /// Requests complete in the order in which they were taken.
   virtual void complete_send(const WorkRequest& request) = 0;
   virtual void complete_receive(const WorkRequest& request) = 0;
   virtual void raise(ibv_event_type event) = 0;
-  /// The queue pair has entered the error state, and has flushed nothing yet.
+  /// The queue pair has entered ERR or SQE, and has flushed nothing yet.
   virtual void on_failure() = 0;
   /// Asks for a call of settle().
   virtual void needs_attention() = 0;
@@ -32,42 +36,49 @@ class Owner : public Interface {
 /// The network's side, for one half.
 class Outlet : public Interface {
  public:
-  /// Every packet that this gives goes back, in order, through transmit() or abandon().
+  /// Every packet that this gives goes back, in order, through one of the next three.
   virtual wire::Packet allocate() = 0;
   /// `packet` runs from the BTH through the pad.
   virtual void transmit(wire::Packet packet, Bytes charge) = 0;
+  virtual void transmit_to(const Destination& destination, wire::Packet packet) = 0;
   virtual void abandon(Bytes charge) = 0;
   /// Whether a packet, or without one whatever waits for a turn, is in the hands of a layer that
   /// has shown signs of life after `since`. RC does not time out on such a packet.
   virtual bool is_at_work_on(std::optional<wire::Psn> psn, Instant since) const = 0;
 };
 
-/// Shared by the queue pairs of one application on one device.
 struct Services {
-  Memory& memory;
+  CopyLine& copies;
   WorkRequestPool& requests;
   Counters& counters;
 };
 
 struct Context {
-  Services& services;
+  Services services;
   Owner& owner;
-  DomainId domain;
+  ibv_qp_type type;
+  Scope scope;  // has no memory in an XRC receiver, which belongs to no application
+  wire::Service service = service_of(type);
   ibv_qp_attr attributes{};
 
+  bool is_reliable() const { return service == wire::Service::rc || service == wire::Service::xrc; }
   ibv_qp_state state() const { return attributes.qp_state; }
   bool has_failed() const { return state() == IBV_QPS_ERR; }
+  bool sending_has_failed() const { return has_failed() || state() == IBV_QPS_SQE; }
   std::uint32_t mtu() const { return mtu_bytes(attributes.path_mtu); }
   std::uint32_t packets_for(std::uint64_t length) const {
     return length == 0 ? 1 : static_cast<std::uint32_t>((length + mtu() - 1) / mtu());
   }
-  wire::Bth bth(std::uint8_t opcode, wire::Psn psn) const {
-    return {.opcode = opcode, .destination = wire::Qpn{attributes.dest_qp_num}, .psn = psn};
+  wire::Bth bth(wire::Psn psn, wire::Operation operation, wire::Position position = {},
+                wire::Rider rider = wire::Rider::none) const {
+    return {.opcode = wire::opcode_for(operation, position, rider, service),
+            .destination = wire::Qpn{attributes.dest_qp_num},
+            .psn = psn};
   }
 
-  void fail() {
-    if (has_failed()) return;
-    attributes.qp_state = IBV_QPS_ERR;
+  void fail(ibv_qp_state to = IBV_QPS_ERR) {
+    if (has_failed() || state() == to) return;
+    attributes.qp_state = to;
     owner.on_failure();
     owner.needs_attention();
   }
@@ -84,8 +95,9 @@ struct Context {
   }
 
   /// The next request of one of the owner's queues.
-  WorkRequest* take(bool (Owner::*from)(WorkRequest&)) {
+  WorkRequest* take(bool (Owner::*from)(WorkRequest&), wire::Srqn srq = {}) {
     WorkRequest& request = services.requests.acquire();
+    request.srq = srq;
     if ((owner.*from)(request)) return &request;
     services.requests.release(request);
     return nullptr;

@@ -25,6 +25,9 @@ struct Counters {
   std::uint64_t req_rnr_retries_exceeded = 0;
   std::uint64_t rc_sent = 0;  // requests and responses, without acknowledgements
   std::uint64_t rc_resent = 0;
+  std::uint64_t unreliable_sent = 0;
+  std::uint64_t unreliable_dropped = 0;
+  std::uint64_t bad_qkey = 0;
 
   void for_each(auto&& visit) const {
     visit("rx_send_requests", rx_send_requests);
@@ -46,6 +49,9 @@ struct Counters {
     visit("req_rnr_retries_exceeded", req_rnr_retries_exceeded);
     visit("rc_sent", rc_sent);
     visit("rc_resent", rc_resent);
+    visit("unreliable_sent", unreliable_sent);
+    visit("unreliable_dropped", unreliable_dropped);
+    visit("bad_qkey", bad_qkey);
   }
 };
 

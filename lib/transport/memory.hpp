@@ -1,14 +1,12 @@
-// How the transport reaches an application's memory: it asks for copies, and is told later that
-// they are done. It sends and completes nothing that depends on a copy before then.
+// An application's memory as the transport sees it: keys to check, and copies to ask for.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <span>
 
 #include "base/pinned.hpp"
-#include "base/units.hpp"
-#include "wire/packet.hpp"
 #include "wire/segment.hpp"
 
 namespace spindrift::transport {
@@ -49,36 +47,55 @@ struct Copy {
   }
 };
 
-struct WorkRequest;
-class CopyListener;
+struct CopyProgress {
+  enum class Stop : std::uint8_t {
+    none,
+    fault,  // in the first copy that did not finish
+    gone,   // the application has ended or run another program
+  };
 
-/// Says what a group of copies was for. A job may have none, and then only keeps its place in line.
-struct CopyJob {
-  CopyListener* listener = nullptr;
-  wire::Packet packet{};  // being filled, or being stored from
-  WorkRequest* request = nullptr;
-  wire::Psn psn{};
-  std::optional<Bytes> charge{};  // set if the packet is to be sent afterwards
+  std::size_t finished = 0;
+  Stop stop = Stop::none;
 };
 
-enum class CopyOutcome : std::uint8_t {
-  done,
-  faulted,    // the application has unmapped or protected the memory
-  cancelled,  // an earlier job of this listener faulted, or the application is gone
+struct WindowBinding {
+  std::uint32_t window;  // any of its keys
+  std::uint32_t key;     // the new one, of which the low byte counts
+  std::uint32_t region;
+  std::uint32_t access;
+  std::uint64_t address;
+  std::uint64_t length;
 };
 
-class CopyListener : public Interface {
- public:
-  virtual void on_copied(CopyJob& job, CopyOutcome outcome) = 0;
+/// Who uses a key.
+struct KeyUser {
+  DomainId domain{};
+  wire::Qpn queue_pair{};
 };
 
 class Memory : public Interface {
  public:
   /// The application's address of a range, if key, domain, bounds and `ibv_access_flags` allow.
-  virtual std::optional<std::uint64_t> translate(DomainId domain, const Range& range,
+  virtual std::optional<std::uint64_t> translate(KeyUser user, const Range& range,
                                                  unsigned access) const = 0;
-  /// Jobs take effect, and are reported, in the order in which they were submitted.
-  virtual void submit(CopyJob job, std::span<const Copy> copies) = 0;
+  /// These two return whether it was allowed.
+  virtual bool bind(KeyUser user, const WindowBinding& binding) = 0;
+  virtual bool invalidate(KeyUser user, std::uint32_t key) = 0;
+
+  /// Works through the batch in order. It may finish only a part, as a DMA engine would; the rest
+  /// is then offered again, at the front of a later batch.
+  virtual CopyProgress copy(std::span<const Copy> batch) = 0;
+};
+
+/// The keys that a request may use.
+struct Scope {
+  Memory* memory = nullptr;
+  KeyUser user{};
+
+  std::optional<std::uint64_t> translate(const Range& range, unsigned access) const {
+    if (range.length == 0) return 0;  // touches nothing, so it needs no key
+    return memory != nullptr ? memory->translate(user, range, access) : std::nullopt;
+  }
 };
 
 }  // namespace spindrift::transport

@@ -21,14 +21,12 @@ ibv_wc_status status_of_nak(std::uint8_t code) {
 }
 
 ibv_wc_status check_locally(const WorkRequest& request, const Context& context) {
-  if (request.length > limits::message_size ||
-      (request.is_atomic() && request.length < sizeof(std::uint64_t))) {
+  const std::uint64_t longest = context.type == IBV_QPT_UD ? context.mtu() : limits::message_size;
+  if (request.length > longest || (request.is_atomic() && request.length < sizeof(std::uint64_t))) {
     return IBV_WC_LOC_LEN_ERR;
   }
   const unsigned access = request.awaits_response() ? IBV_ACCESS_LOCAL_WRITE : 0;
-  return is_accessible(context.services.memory, context.domain, request, access)
-             ? IBV_WC_SUCCESS
-             : IBV_WC_LOC_PROT_ERR;
+  return is_accessible(context.scope, request, access) ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
 }
 
 }  // namespace
@@ -51,11 +49,21 @@ void Requester::admit() {
   if (request->status == IBV_WC_SUCCESS) request->status = check_locally(*request, context_);
   if (request->status != IBV_WC_SUCCESS) context_.owner.needs_attention();
   if (request->is_atomic()) request->length = sizeof(std::uint64_t);
-  request->first = end_;
-  request->end = end_ = end_ + context_.packets_for(request->length);
+  request->first = request->end = end_;
   requests_.push_back(*request);
+  if (request->local != LocalAction::none) {
+    local_ = request;
+    return;
+  }
+  request->end = end_ = end_ + context_.packets_for(request->length);
   cursor_ = request;
   if (unacked_ == nullptr) unacked_ = request;
+}
+
+WorkRequest* Requester::next_on_wire(const WorkRequest& request) const {
+  WorkRequest* next = requests_.after(request);
+  while (next != nullptr && next->local != LocalAction::none) next = requests_.after(*next);
+  return next;
 }
 
 bool Requester::may_begin(const WorkRequest& request) const {
@@ -70,16 +78,56 @@ bool Requester::can_send() {
   if (halted_ || waiting_for_receiver_ || (state != IBV_QPS_RTS && state != IBV_QPS_SQD)) {
     return false;
   }
-  if (cursor_ == nullptr && state == IBV_QPS_RTS) admit();
-  if (cursor_ == nullptr || cursor_->status != IBV_WC_SUCCESS) return false;
+  if (cursor_ == nullptr && local_ == nullptr && state == IBV_QPS_RTS) admit();
+  if (cursor_ == nullptr) {
+    return local_ != nullptr && local_->status == IBV_WC_SUCCESS && may_begin(*local_);
+  }
+  if (cursor_->status != IBV_WC_SUCCESS) return false;
   if (next_ < sent_) return !receiver_in_doubt_ || next_ == acked_;
   if (receiver_in_doubt_) return false;
   return next_ - acked_ < window_ && (next_ != cursor_->first || may_begin(*cursor_));
 }
 
 void Requester::produce(congestion::Allowance& allowance) {
-  while (allowance.permits_data() && can_send() && send_next(*cursor_, allowance)) {
+  while (allowance.permits_data() && can_send()) {
+    if (cursor_ == nullptr) {
+      act_locally(*local_);
+    } else if (!send_next(*cursor_, allowance)) {
+      return;
+    }
   }
+}
+
+/// Once only, however often the requests around it are resent.
+void Requester::act_locally(WorkRequest& request) {
+  const auto& [memory, user] = context_.scope;
+  if (request.local == LocalAction::bind ? memory->bind(user, request.binding)
+                                         : memory->invalidate(user, request.immediate)) {
+    local_ = nullptr;
+  } else {
+    request.status = IBV_WC_MW_BIND_ERR;
+  }
+  // It completes behind any copy that the window's old key has already allowed.
+  submit({.listener = this, .request = &request}, {});
+}
+
+wire::Headers Requester::headers_for(const WorkRequest& request, wire::Position position) const {
+  constexpr std::uint32_t use_own_qkey = 1U << 31;
+  const std::uint64_t offset = (next_ - request.first) * context_.mtu();
+  wire::Headers headers{
+      .bth = context_.bth(wire::Psn{next_}, request.operation, position, request.rider),
+      .qkey = (request.qkey & use_own_qkey) != 0 ? context_.attributes.qkey : request.qkey,
+      .source = context_.scope.user.queue_pair,
+      .srq = request.srq,
+      .address = request.remote_address + offset,
+      .rkey = request.rkey,
+      .length = static_cast<std::uint32_t>(request.length - offset),
+      .swap_or_add = request.atomic.swap_or_add,
+      .compare = request.atomic.compare,
+      .immediate = request.immediate};
+  headers.bth.solicited = position.last && request.solicited;
+  if (context_.type == IBV_QPT_UD) headers.bth.destination = request.remote_qp;
+  return headers;
 }
 
 bool Requester::send_next(WorkRequest& request, congestion::Allowance& allowance) {
@@ -89,9 +137,8 @@ bool Requester::send_next(WorkRequest& request, congestion::Allowance& allowance
   // A READ is one packet however many PSNs it takes. Resent, it asks only for what is missing.
   const bool is_single = request.awaits_response();
   const std::uint64_t offset = (next_ - request.first) * context_.mtu();
-  const std::uint64_t left = request.length - offset;
-  const auto size =
-      is_single ? 0 : static_cast<std::uint32_t>(std::min<std::uint64_t>(left, context_.mtu()));
+  const std::uint64_t left = is_single && !request.is_inline ? 0 : request.length - offset;
+  const auto size = static_cast<std::uint32_t>(std::min<std::uint64_t>(left, context_.mtu()));
   const PacketNumber after = is_single ? request.end : next_ + 1;
   const wire::Position position{is_single || next_ == request.first, after == request.end};
   const Bytes charge = congestion::charge_for(size);
@@ -100,48 +147,41 @@ bool Requester::send_next(WorkRequest& request, congestion::Allowance& allowance
   CopyList list;
   if (request.is_inline) {
     std::memcpy(payload, request.inline_data.data() + offset, size);
-  } else if (!list.plan(context_.services.memory, context_.domain, request, offset,
-                        {0, payload, size, Copy::Kind::fetch})) {
+  } else if (!list.plan(context_.scope, request, offset, {0, payload, size, Copy::Kind::fetch})) {
     request.status = IBV_WC_LOC_PROT_ERR;
     list = {};
   }
   allowance.spend(charge);
 
-  const wire::Psn psn{next_};
-  wire::Headers headers{
-      .bth = context_.bth(wire::rc_opcode(request.operation, position, request.has_immediate), psn),
-      .address = request.remote_address + offset,
-      .rkey = request.rkey,
-      .length = static_cast<std::uint32_t>(left),
-      .swap_or_add = request.atomic.swap_or_add,
-      .compare = request.atomic.compare,
-      .immediate = request.immediate};
-  headers.bth.solicited = position.last && request.solicited;
+  wire::Headers headers = headers_for(request, position);
   // Also whenever we may be about to stop, so that nothing stays unacknowledged for want of asking.
-  headers.bth.ack_request = position.last || after.value() % ack_interval == 0 ||
-                            !allowance.permits_data() || receiver_in_doubt_ || after == sent_ ||
-                            (after > sent_ && after - acked_ >= window_);
+  headers.bth.ack_request =
+      context_.is_reliable() &&
+      (position.last || after.value() % ack_interval == 0 || !allowance.permits_data() ||
+       receiver_in_doubt_ || after == sent_ || (after > sent_ && after - acked_ >= window_));
   wire::wrap_payload(packet, headers);
-  submit({this, std::move(packet), &request, psn, charge}, list);
+  submit({this, std::move(packet), &request, headers.bth.psn, charge}, list.copies());
   if (request.status != IBV_WC_SUCCESS) return false;
 
-  ++context_.services.counters.rc_sent;
+  Counters& counters = context_.services.counters;
+  ++(context_.is_reliable() ? counters.rc_sent : counters.unreliable_sent);
   if (next_ < sent_) {
-    ++context_.services.counters.rc_resent;
+    ++counters.rc_resent;
   } else if (is_single) {
     ++reads_in_flight_;
   }
   if (next_ == acked_) timer_started_ = never;
   next_ = after;
   sent_ = std::max(sent_, after);
-  if (position.last) cursor_ = requests_.after(request);
+  if (position.last) cursor_ = next_on_wire(request);
+  if (!context_.is_reliable()) advance_to(after);
   return true;
 }
 
-void Requester::submit(CopyJob job, const CopyList& list) {
+void Requester::submit(CopyJob job, std::span<const Copy> copies) {
   ++jobs_;
   ++job.request->jobs;
-  context_.services.memory.submit(std::move(job), list.copies());
+  context_.services.copies.submit(std::move(job), context_.scope.memory, copies);
 }
 
 void Requester::on_copied(CopyJob& job, CopyOutcome outcome) {
@@ -149,18 +189,25 @@ void Requester::on_copied(CopyJob& job, CopyOutcome outcome) {
   --jobs_;
   --request.jobs;
   context_.owner.needs_attention();
-  if (request.status == IBV_WC_SUCCESS) {
-    if (outcome == CopyOutcome::faulted) request.status = IBV_WC_LOC_PROT_ERR;
-    // A response that was accepted and not stored cannot be had again.
-    if (outcome == CopyOutcome::cancelled && !job.charge) request.status = IBV_WC_WR_FLUSH_ERR;
+  if (request.local != LocalAction::none) return;
+
+  const bool went_well =
+      outcome == CopyOutcome::done && !(job.charge && context_.sending_has_failed());
+  if (request.status == IBV_WC_SUCCESS && !went_well) {
+    if (outcome == CopyOutcome::faulted) {
+      request.status = IBV_WC_LOC_PROT_ERR;
+    } else if (!job.charge || !context_.is_reliable()) {
+      request.status = IBV_WC_WR_FLUSH_ERR;  // only a reliable request's packet can be had again
+    }
   }
   if (!job.charge) {
-    halted_ |= outcome != CopyOutcome::done;
-  } else if (outcome == CopyOutcome::done && request.status == IBV_WC_SUCCESS &&
-             !context_.has_failed()) {
-    outlet_.transmit(std::move(job.packet), *job.charge);
-  } else {
+    halted_ |= !went_well;
+  } else if (!went_well || request.status != IBV_WC_SUCCESS) {
     outlet_.abandon(*job.charge);
+  } else if (context_.type == IBV_QPT_UD) {
+    outlet_.transmit_to(request.destination, std::move(job.packet));
+  } else {
+    outlet_.transmit(std::move(job.packet), *job.charge);
   }
 }
 
@@ -190,7 +237,7 @@ bool Requester::acknowledge_before(PacketNumber limit) {
 
 void Requester::advance_to(PacketNumber acked) {
   acked_ = acked;
-  if (acked_ == unacked_->end) unacked_ = requests_.after(*unacked_);
+  if (acked_ == unacked_->end) unacked_ = next_on_wire(*unacked_);
   if (next_ < acked_) {
     next_ = acked_;
     cursor_ = unacked_;
@@ -237,11 +284,12 @@ void Requester::on_data(const wire::Segment& response, const wire::Packet& frame
   wire::ByteView data = response.payload;
   // First is not checked for: Soft-RoCE resumes a READ with Middle. Last can come early, too, for
   // a duplicate request.
-  const bool fits =
-      info.operation == Operation::read_response
-          ? request.operation == Operation::read &&
-                data.size() == std::min<std::uint64_t>(request.length - offset, context_.mtu())
-          : request.is_atomic();
+  const bool is_read = request.operation == Operation::read;
+  const std::uint64_t due = is_read ? request.length - offset : 0;
+  const bool fits = info.operation == Operation::read_response
+                        ? request.awaits_response() && !request.is_atomic() &&
+                              data.size() == std::min<std::uint64_t>(due, context_.mtu())
+                        : request.is_atomic();
   if (!fits) {
     halt(IBV_WC_BAD_RESP_ERR);
     return;
@@ -251,12 +299,11 @@ void Requester::on_data(const wire::Segment& response, const wire::Packet& frame
     data = {reinterpret_cast<const std::uint8_t*>(&request.atomic.original), request.length};
   }
   CopyList list;
-  if (!list.plan(context_.services.memory, context_.domain, request, offset,
-                 Copy::store(0, data))) {
+  if (!list.plan(context_.scope, request, offset, Copy::store(0, data))) {
     halt(IBV_WC_LOC_PROT_ERR);
     return;
   }
-  submit({this, frame, &request, response.bth.psn}, list);
+  submit({this, frame, &request, response.bth.psn}, list.copies());
   advance_to(acked_ + 1);
 }
 
@@ -274,7 +321,8 @@ void Requester::go_back() {
 }
 
 void Requester::halt(ibv_wc_status status) {
-  if (unacked_->status == IBV_WC_SUCCESS) unacked_->status = status;
+  WorkRequest& oldest = unacked_ != nullptr ? *unacked_ : *local_;
+  if (oldest.status == IBV_WC_SUCCESS) oldest.status = status;
   halted_ = true;
 }
 
@@ -298,9 +346,9 @@ void Requester::settle(Instant now) {
     timer_started_ = never;
   }
   retire();
-  if (context_.has_failed()) flush();
+  if (context_.sending_has_failed()) flush();
 
-  if (halted_ || context_.has_failed()) {
+  if (halted_ || context_.has_failed() || !context_.is_reliable()) {
     deadline_ = never;
   } else if (!waiting_for_receiver_) {
     // It also runs while the first packet waits for a turn, which a silent peer never gives it.
@@ -317,10 +365,10 @@ void Requester::retire() {
   while (WorkRequest* request = requests_.front()) {
     if (request->jobs > 0) return;
     if (request->status != IBV_WC_SUCCESS) {
-      context_.fail();
+      context_.fail(context_.is_reliable() ? IBV_QPS_ERR : IBV_QPS_SQE);
       return;
     }
-    if (request->end > acked_) return;
+    if (request->end > acked_ || request == local_) return;
     if (request->awaits_response()) --reads_in_flight_;
     complete(*request);
   }
@@ -328,7 +376,7 @@ void Requester::retire() {
 
 void Requester::flush() {
   if (jobs_ > 0) return;  // the application's buffers are still in use
-  unacked_ = cursor_ = nullptr;
+  unacked_ = cursor_ = local_ = nullptr;
   next_ = sent_ = end_ = acked_;
   // Only the request that caused the failure keeps its own status.
   WorkRequest* first = requests_.front();

@@ -1,4 +1,5 @@
-// The half of an RC queue pair that sends requests and completes them.
+// The half of a queue pair that sends requests and completes them. Without reliability, a packet
+// counts as acknowledged as soon as it is sent.
 //
 //   completed | acknowledged, copies pending | in flight | to be resent | not yet sent
 //                                     acked_ ^     next_ ^        sent_ ^         end_ ^
@@ -20,6 +21,8 @@ class Requester final : CopyListener {
 
   /// On entering RTS from RTR.
   void start();
+  /// On entering RTS from SQE.
+  void recover() { halted_ = false; }
   /// How many PSNs may be unacknowledged. With 0, only what was sent before is sent again.
   void set_window(std::uint32_t packets) { window_ = packets; }
   bool has_unacknowledged() const { return acked_ < sent_; }
@@ -42,8 +45,11 @@ class Requester final : CopyListener {
   bool can_send();
   bool may_begin(const WorkRequest& request) const;
   void admit();
+  WorkRequest* next_on_wire(const WorkRequest& request) const;
+  void act_locally(WorkRequest& request);
+  wire::Headers headers_for(const WorkRequest& request, wire::Position position) const;
   bool send_next(WorkRequest& request, congestion::Allowance& allowance);
-  void submit(CopyJob job, const CopyList& list);
+  void submit(CopyJob job, std::span<const Copy> copies);
 
   bool acknowledge_before(PacketNumber limit);
   void advance_to(PacketNumber acked);
@@ -63,6 +69,7 @@ class Requester final : CopyListener {
   IntrusiveList<WorkRequest> requests_;
   WorkRequest* unacked_ = nullptr;  // holds acked_
   WorkRequest* cursor_ = nullptr;   // holds next_
+  WorkRequest* local_ = nullptr;    // the newest, if it sends nothing and has yet to take effect
   PacketNumber acked_;
   PacketNumber next_;
   PacketNumber sent_;

@@ -1,6 +1,7 @@
-// The half of an RC queue pair that executes the peer's requests and answers them.
+// The half of a queue pair that executes the peer's requests and, if it is reliable, answers them.
+// If it is not, a message that cannot be served is dropped.
 //
-// Stores, responses and acknowledgements all pass through the memory's one line of jobs, so no
+// Stores, responses and acknowledgements all pass through one line of copy jobs, so no
 // answer can leave before the stores that it vouches for.
 #pragma once
 
@@ -23,8 +24,12 @@ class Responder final : CopyListener {
   void start() { expected_ = wire::Psn{context_.attributes.rq_psn}; }
 
   void on_request(const wire::Segment& request, const wire::Packet& frame);
+  void on_datagram(const wire::Segment& datagram, wire::ByteView ip_header,
+                   const wire::Packet& frame);
   congestion::Demand demand();
   void produce(congestion::Allowance& allowance);
+  /// Whether the queue pair has failed, and has completed every receive that it took.
+  bool is_flushed() const { return context_.has_failed() && receives_.empty(); }
   /// Completes the receives that can be completed.
   void settle();
 
@@ -39,27 +44,39 @@ class Responder final : CopyListener {
 
   void on_copied(CopyJob& job, CopyOutcome outcome) override;
 
+  // responder.cpp
+  bool is_in_sequence(const wire::Segment& request);
   bool is_in_place(const wire::Segment& request) const;
   bool permits(unsigned access);
-  std::optional<std::uint64_t> translate(const Range& range, unsigned access) const;
-  WorkRequest* take_receive();
-  void on_send(const wire::Segment& request, const wire::Packet& frame);
-  void on_write(const wire::Segment& request, const wire::Packet& frame);
-  void on_read(const wire::Segment& request);
-  void on_atomic(const wire::Segment& request);
+  std::optional<Scope> remote_scope(wire::Srqn srq) const;
+  void on_write(const wire::Segment& request, const Scope& scope, const wire::Packet& frame);
+  void on_read(const wire::Segment& request, const Scope& scope);
+  void on_atomic(const wire::Segment& request, const Scope& scope, const wire::Packet& frame);
   void on_duplicate(const wire::Segment& request);
-  Response* remember(const Response& response);
+  Response* remember(const wire::Segment& request, const Response& response);
   void accept(const wire::Segment& request, std::uint32_t packets);
-  void refuse(wire::NakCode code, wire::Psn psn, bool reported_by_completion = false);
-  void refuse_receive(WorkRequest& receive, ibv_wc_status status, wire::Psn psn);
+  void refuse(wire::NakCode code);
+  void drop_message();
+  void stop(wire::NakCode code, wire::Psn psn, bool reported_by_completion = false);
+  void submit(CopyJob job, Memory* memory = nullptr, std::span<const Copy> copies = {});
 
+  // responder_receives.cpp
+  WorkRequest* take_receive();
+  bool begin_receive();
+  bool has_room_for(std::size_t size);
+  bool store(wire::ByteView bytes, const wire::Packet& frame);
+  void on_send(const wire::Segment& request, const wire::Packet& frame);
+  void end_receive(const wire::Segment& last);
+  void refuse_receive(WorkRequest& receive, ibv_wc_status status, wire::Psn psn);
+  bool can_complete(const WorkRequest& receive) const;
+  void complete(WorkRequest& receive);
+
+  // responder_answers.cpp
   Response* oldest_pending() const { return responses_ ? responses_->oldest_pending() : nullptr; }
-  bool owes_acknowledgement() const;
+  bool has_said_all() const;
+  bool owes_acknowledgement() const { return refusal_ || owed_; }
   bool send_response(Response& response, congestion::Allowance& allowance);
   void send_acknowledgement(congestion::Allowance& allowance);
-  void submit(CopyJob job, std::span<const Copy> copies);
-  void on_fault(const CopyJob& job);
-  void complete(WorkRequest& receive);
 
   Context& context_;
   Outlet& outlet_;
@@ -67,9 +84,10 @@ class Responder final : CopyListener {
   wire::Psn expected_;
   wire::Msn msn_;
   wire::Operation in_progress_ = wire::Operation::unknown;  // between a First and its Last
+  wire::Srqn srq_{};                                        // of the present message
   Range write_left_;
   std::uint32_t write_length_ = 0;
-  WorkRequest* receiving_ = nullptr;
+  WorkRequest* receiving_ = nullptr;  // UC keeps it for the next message if this one is dropped
   IntrusiveList<WorkRequest> receives_;
   std::unique_ptr<ResponseQueue> responses_;  // from the first READ or atomic on
 

@@ -14,7 +14,8 @@ struct Response {
   wire::Psn psn{};
   wire::Msn msn{};
   std::uint32_t packets = 0;
-  bool is_atomic = false;
+  wire::Operation request = wire::Operation::read;
+  wire::Srqn srq{};
   Range range{};
   AtomicOperands atomic{};
 

@@ -4,8 +4,8 @@
 
 namespace spindrift::transport {
 
-bool CopyList::plan(const Memory& memory, DomainId domain, const WorkRequest& request,
-                    std::uint64_t offset, const Copy& payload) {
+bool CopyList::plan(const Scope& scope, const WorkRequest& request, std::uint64_t offset,
+                    const Copy& payload) {
   const unsigned access = payload.kind == Copy::Kind::fetch ? 0 : IBV_ACCESS_LOCAL_WRITE;
   auto* local = static_cast<std::uint8_t*>(payload.local);
   std::uint32_t left = payload.length;
@@ -17,8 +17,7 @@ bool CopyList::plan(const Memory& memory, DomainId domain, const WorkRequest& re
     }
     const std::uint32_t length = std::min(left, range.length - static_cast<std::uint32_t>(offset));
     // Keys are looked up afresh for each packet, so a deregistration takes effect at once.
-    const auto address =
-        memory.translate(domain, {range.address + offset, length, range.key}, access);
+    const auto address = scope.translate({range.address + offset, length, range.key}, access);
     if (!address) return false;
     copies_[count_++] = {*address, local, length, payload.kind};
     local += length;
@@ -28,12 +27,10 @@ bool CopyList::plan(const Memory& memory, DomainId domain, const WorkRequest& re
   return left == 0;
 }
 
-bool is_accessible(const Memory& memory, DomainId domain, const WorkRequest& request,
-                   unsigned access) {
-  return std::ranges::all_of(std::span{request.ranges}.first(request.range_count),
-                             [&](const Range& range) {
-                               return range.length == 0 || memory.translate(domain, range, access);
-                             });
+bool is_accessible(const Scope& scope, const WorkRequest& request, unsigned access) {
+  return std::ranges::all_of(
+      std::span{request.ranges}.first(request.range_count),
+      [&](const Range& range) { return scope.translate(range, access).has_value(); });
 }
 
 }  // namespace spindrift::transport

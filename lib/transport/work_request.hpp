@@ -12,11 +12,23 @@
 #include "base/limits.hpp"
 #include "base/sequence.hpp"
 #include "transport/memory.hpp"
+#include "wire/address.hpp"
 
 namespace spindrift::transport {
 
 /// A PSN that does not wrap. One message can span half of all PSNs.
 using PacketNumber = Ordinal<struct PacketNumberTag>;
+
+/// A request that acts on a memory window, and sends nothing.
+enum class LocalAction : std::uint8_t { none, bind, invalidate };
+
+/// Where a datagram goes.
+struct Destination {
+  wire::IpAddress address;
+  std::uint32_t flow_label;
+  std::uint8_t traffic_class;
+  std::uint8_t hop_limit;
+};
 
 /// The fields of a work request that start afresh each time it is used.
 struct WorkRequestHead {
@@ -25,10 +37,15 @@ struct WorkRequestHead {
   std::uint64_t remote_address = 0;
   AtomicOperands atomic{};
   std::uint32_t rkey = 0;
-  std::uint32_t immediate = 0;
+  std::uint32_t immediate = 0;  // or the key to invalidate
   std::uint32_t range_count = 0;
+  wire::Srqn srq{};        // XRC
+  wire::Qpn remote_qp{};   // UD
+  std::uint32_t qkey = 0;  // UD
   wire::Operation operation = wire::Operation::send;
-  bool has_immediate = false;
+  wire::Rider rider = wire::Rider::none;
+  LocalAction local = LocalAction::none;
+  bool came_over_ipv4 = false;  // UD
   bool signalled = false;
   bool solicited = false;
   bool fenced = false;
@@ -45,11 +62,13 @@ struct WorkRequestHead {
 struct WorkRequest : ListHook<>, WorkRequestHead {
   std::array<Range, limits::scatter_entries> ranges;
   std::array<std::uint8_t, limits::inline_size> inline_data;
+  Destination destination;
+  WindowBinding binding;
 
   bool is_atomic() const {
     return operation == wire::Operation::fetch_add || operation == wire::Operation::compare_swap;
   }
-  bool awaits_response() const { return operation == wire::Operation::read || is_atomic(); }
+  bool awaits_response() const { return wire::awaits_response(operation); }
 };
 
 /// Shared by all queue pairs, so that an idle one holds no requests.
@@ -80,7 +99,7 @@ class WorkRequestPool : Pinned {
 class CopyList {
  public:
   /// Maps `payload` onto the request from `offset` on. Fails if a key does not allow it.
-  bool plan(const Memory& memory, DomainId domain, const WorkRequest& request, std::uint64_t offset,
+  bool plan(const Scope& scope, const WorkRequest& request, std::uint64_t offset,
             const Copy& payload);
   std::span<const Copy> copies() const { return std::span{copies_}.first(count_); }
 
@@ -90,7 +109,6 @@ class CopyList {
 };
 
 /// Whether every range of the request allows `access`.
-bool is_accessible(const Memory& memory, DomainId domain, const WorkRequest& request,
-                   unsigned access);
+bool is_accessible(const Scope& scope, const WorkRequest& request, unsigned access);
 
 }  // namespace spindrift::transport

@@ -35,4 +35,10 @@ MacAddress emulated_mac(const IpAddress& address) {
   return {0x02, 0x00, bytes[12], bytes[13], bytes[14], bytes[15]};
 }
 
+MacAddress multicast_mac(const IpAddress& group) {
+  const auto& bytes = group.bytes;
+  if (!group.is_v4()) return {0x33, 0x33, bytes[12], bytes[13], bytes[14], bytes[15]};
+  return {0x01, 0x00, 0x5e, static_cast<std::uint8_t>(bytes[13] & 0x7f), bytes[14], bytes[15]};
+}
+
 }  // namespace spindrift::wire

@@ -15,6 +15,7 @@ struct IpAddress {
   static IpAddress v4(std::uint32_t host_order);
 
   bool is_v4() const;
+  bool is_multicast() const { return is_v4() ? bytes[12] >> 4 == 0xe : bytes[0] == 0xff; }
   /// The four or sixteen bytes that an IP header carries.
   std::span<const std::uint8_t> on_wire() const { return std::span{bytes}.last(is_v4() ? 4 : 16); }
   std::string to_string() const;
@@ -28,5 +29,6 @@ using MacAddress = std::array<std::uint8_t, 6>;
 
 /// The locally administered address of an emulated host: 02:00 and the end of its IP address.
 MacAddress emulated_mac(const IpAddress& address);
+MacAddress multicast_mac(const IpAddress& group);
 
 }  // namespace spindrift::wire

@@ -56,13 +56,14 @@ void prepend_channel_headers(Packet& packet, const Bth& bth, const ChannelHeader
 void make_room_for_channel_header(Packet& packet) {
   std::uint8_t* body = packet.prepend(channel_header_size);
   std::memcpy(body, body + channel_header_size, bth_size);
-  body[0] |= channel_opcode::rc;
+  body[0] |= channel_opcode::rc;  // which also turns XRC's 0xa0 into 0xe0
 }
 
 std::optional<Segment> unwrap_rc(const ChannelPacket& packet) {
   if (!carries_rc(packet.bth.opcode)) return {};
   Bth bth = packet.bth;
-  bth.opcode -= channel_opcode::rc;
+  const Service service = bth.opcode < channel_opcode::xrc ? Service::rc : Service::xrc;
+  bth.opcode = static_cast<std::uint8_t>(service) | (bth.opcode & 0x1f);
   return parse_segment(bth, packet.rest);
 }
 

@@ -19,6 +19,8 @@ enum class Epoch : std::uint32_t {};
 namespace channel_opcode {
 /// Plus an RC opcode, which is below 0x20.
 inline constexpr std::uint8_t rc = 0xc0;
+/// Plus the low five bits of an XRC opcode, which are below 0x18.
+inline constexpr std::uint8_t xrc = 0xe0;
 inline constexpr std::uint8_t tombstone = 0xfc;
 inline constexpr std::uint8_t probe = 0xfd;
 inline constexpr std::uint8_t sack = 0xfe;
@@ -26,7 +28,10 @@ inline constexpr std::uint8_t reset = 0xff;
 }  // namespace channel_opcode
 
 constexpr bool is_channel_opcode(std::uint8_t opcode) { return opcode >= channel_opcode::rc; }
-constexpr bool carries_rc(std::uint8_t opcode) { return (opcode & 0xe0) == channel_opcode::rc; }
+/// Or XRC.
+constexpr bool carries_rc(std::uint8_t opcode) {
+  return opcode >= channel_opcode::rc && opcode < channel_opcode::xrc + 0x18;
+}
 
 inline constexpr std::size_t channel_header_size = 24;
 /// No sequence number is used this far beyond the cumulative acknowledgement.

@@ -72,6 +72,10 @@ bool Frame::has_valid_icrc() const {
   return le32toh(stored) == compute_icrc(ip_packet.first(ip_packet.size() - icrc_size));
 }
 
+ByteView Frame::ip_header() const {
+  return ip_packet.first(envelope.source.is_v4() ? ipv4_size : ipv6_size);
+}
+
 std::optional<Frame> parse_frame(ByteView bytes) {
   if (bytes.size() < ethernet_header_size + ipv6_size) return {};  // no IPv4 frame is shorter
   Frame frame;

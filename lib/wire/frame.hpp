@@ -17,6 +17,10 @@ inline constexpr std::size_t ethernet_header_size = 14;
 /// RoCEv2 takes source ports from 0xC000 up.
 inline constexpr std::uint16_t first_source_port = 0xc000;
 
+constexpr std::uint16_t source_port_from(std::uint64_t random_bits) {
+  return first_source_port | static_cast<std::uint16_t>(random_bits);
+}
+
 inline constexpr std::uint8_t ecn_mask = 0b11;
 inline constexpr std::uint8_t ecn_capable = 0b10;
 inline constexpr std::uint8_t ecn_marked = 0b11;
@@ -41,6 +45,7 @@ struct Frame {
   ByteView body;       // from the BTH through the pad
 
   bool has_valid_icrc() const;
+  ByteView ip_header() const;
 };
 
 /// Gives nothing unless the bytes are a well-formed RoCEv2 frame. Leaves the ICRC unchecked.

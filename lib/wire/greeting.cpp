@@ -1,25 +1,19 @@
 #include "wire/greeting.hpp"
 
-#include <algorithm>
+#include "wire/mad.hpp"
 
 namespace spindrift::wire {
 namespace {
 
-constexpr std::size_t mad_size = 256;
-constexpr std::uint32_t management_qkey = 0x80010000;
 /// Base version 1, vendor class 0x0e, class version 1, method Send (which nobody answers).
-constexpr std::uint32_t mad_type = 0x010e0103;
-constexpr std::size_t mad_header_size = 24;
+constexpr MadType mad_type{0x010e0103};
 /// "SPINDRFT". The vendor classes below 0x10 carry no OUI, so this tells us from other users.
 constexpr std::uint64_t signature = 0x5350494e44524654;
 
 }  // namespace
 
 void write_greeting(Packet& packet, const Greeting& greeting) {
-  const auto mad = packet.append(mad_size);
-  std::ranges::fill(mad, 0);
-  Writer{mad.data()}.u32(mad_type);
-  Writer out{mad.data() + mad_header_size};
+  Writer out{write_mad(packet, mad_type).data() + mad_header_size};
   out.u64(signature);
   out.u8(static_cast<std::uint8_t>(greeting.kind));
   out.u8(greeting.oldest_version);
@@ -32,17 +26,10 @@ void write_greeting(Packet& packet, const Greeting& greeting) {
   out.u8(greeting.core_bits);
   out.u8(greeting.source_core);
   out.u8(greeting.destination_core);
-  wrap_payload(packet, {.bth = {.opcode = ud_send_only, .destination = management_qp},
-                        .qkey = management_qkey,
-                        .source = management_qp});
 }
 
 std::optional<Greeting> parse_greeting(const Segment& segment) {
-  if (segment.bth.opcode != ud_send_only || segment.bth.destination != management_qp ||
-      segment.qkey != management_qkey || segment.payload.size() != mad_size ||
-      Reader{segment.payload.data()}.u32() != mad_type) {
-    return {};
-  }
+  if (!holds_mad(segment, mad_type)) return {};
   Reader in{segment.payload.data() + mad_header_size};
   if (in.u64() != signature) return {};
   Greeting greeting;

@@ -9,7 +9,6 @@
 
 namespace spindrift::wire {
 
-inline constexpr Qpn management_qp{1};
 inline constexpr std::uint8_t channel_version = 1;
 
 struct Greeting {

@@ -6,7 +6,7 @@
 namespace spindrift::wire {
 
 /// The top three bits of an opcode.
-enum class Service : std::uint8_t { rc = 0x00, uc = 0x20, ud = 0x60 };
+enum class Service : std::uint8_t { rc = 0x00, uc = 0x20, ud = 0x60, xrc = 0xa0 };
 
 enum class Operation : std::uint8_t {
   unknown,
@@ -18,7 +18,17 @@ enum class Operation : std::uint8_t {
   atomic_acknowledge,
   compare_swap,
   fetch_add,
+  atomic_write,
 };
+
+/// Whether a request is answered with a response of its own, and not merely acknowledged.
+constexpr bool awaits_response(Operation operation) {
+  return operation == Operation::read || operation == Operation::compare_swap ||
+         operation == Operation::fetch_add || operation == Operation::atomic_write;
+}
+
+/// What a message's last packet carries besides its payload.
+enum class Rider : std::uint8_t { none, immediate, invalidate };
 
 /// Where a packet stands in its message.
 struct Position {
@@ -32,15 +42,15 @@ struct OpcodeInfo {
   bool has_payload = false;
   // The extended headers, in wire order.
   bool has_deth = false;
+  bool has_xrceth = false;
   bool has_reth = false;
   bool has_atomic_eth = false;
   bool has_aeth = false;
   bool has_atomic_result = false;
-  bool has_immediate = false;
-  bool has_invalidate = false;
+  Rider rider = Rider::none;
   std::uint8_t extended_size = 0;
 
-  bool is_response() const {
+  constexpr bool is_response() const {
     return operation == Operation::read_response || operation == Operation::acknowledge ||
            operation == Operation::atomic_acknowledge;
   }
@@ -50,8 +60,9 @@ const OpcodeInfo& describe(std::uint8_t opcode);
 
 constexpr Service service_of(std::uint8_t opcode) { return static_cast<Service>(opcode & 0xe0); }
 
-/// The opcode of an RC packet. Only a last packet carries the immediate.
-std::uint8_t rc_opcode(Operation operation, Position position = {}, bool immediate = false);
+/// Only a last packet carries the rider.
+std::uint8_t opcode_for(Operation operation, Position position = {}, Rider rider = Rider::none,
+                        Service service = Service::rc);
 
 inline constexpr std::uint8_t ud_send_only = 0x64;
 

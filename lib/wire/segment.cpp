@@ -47,6 +47,10 @@ std::optional<Segment> parse_segment(const Bth& bth, ByteView rest) {
     in.skip(1);
     segment.source = Qpn{in.u24()};
   }
+  if (info.has_xrceth) {
+    in.skip(1);
+    segment.srq = Srqn{in.u24()};
+  }
   if (info.has_reth || info.has_atomic_eth) {
     segment.address = in.u64();
     segment.rkey = in.u32();
@@ -61,7 +65,7 @@ std::optional<Segment> parse_segment(const Bth& bth, ByteView rest) {
     segment.msn = Msn{in.u24()};
   }
   if (info.has_atomic_result) segment.atomic_result = in.u64();
-  if (info.has_immediate || info.has_invalidate) segment.immediate = in.u32();
+  if (info.rider != Rider::none) segment.immediate = in.u32();
   return segment;
 }
 
@@ -76,6 +80,7 @@ void wrap_payload(Packet& packet, const Headers& headers) {
     out.u32(headers.qkey);
     out.u32(static_cast<std::uint32_t>(headers.source));
   }
+  if (info.has_xrceth) out.u32(static_cast<std::uint32_t>(headers.srq));
   if (info.has_reth || info.has_atomic_eth) {
     out.u64(headers.address);
     out.u32(headers.rkey);
@@ -90,7 +95,7 @@ void wrap_payload(Packet& packet, const Headers& headers) {
     out.u24(headers.msn.value());
   }
   if (info.has_atomic_result) out.u64(headers.atomic_result);
-  if (info.has_immediate || info.has_invalidate) out.u32(headers.immediate);
+  if (info.rider != Rider::none) out.u32(headers.immediate);
   write_bth(bth, packet.prepend(bth_size));
 }
 

@@ -15,10 +15,14 @@ namespace spindrift::wire {
 using Psn = Serial<24>;
 using Msn = Serial<24>;
 enum class Qpn : std::uint32_t {};
+/// The number of an XRC shared receive queue.
+enum class Srqn : std::uint32_t {};
+
+inline constexpr Qpn multicast_qp{0xffffff};
 
 inline constexpr std::size_t bth_size = 12;
-/// The most that extended headers add to a full payload: a RETH and an immediate.
-inline constexpr std::size_t largest_payload_headers = 20;
+/// The most that extended headers add to a full payload: an XRCETH, a RETH and an immediate.
+inline constexpr std::size_t largest_payload_headers = 24;
 inline constexpr std::uint16_t default_pkey = 0xffff;
 
 struct Bth {
@@ -61,6 +65,8 @@ struct Headers {
   // DETH
   std::uint32_t qkey = 0;
   Qpn source{};
+  // XRCETH
+  Srqn srq{};
   // RETH and AtomicETH
   std::uint64_t address = 0;
   std::uint32_t rkey = 0;

@@ -13,7 +13,7 @@ class Forger {
       : envelope(pair.a.host.device().route_to(pair.b.host.address(), 0)), pair_(pair) {}
 
   wire::Headers write(wire::Position position, std::uint32_t length, std::uint32_t psn = 0) const {
-    return {.bth = {.opcode = wire::rc_opcode(Operation::write, position),
+    return {.bth = {.opcode = wire::opcode_for(Operation::write, position),
                     .destination = wire::Qpn{pair_.b.queue_pair.number()},
                     .psn = wire::Psn{psn}},
             .address = pair_.b.address(),
@@ -116,7 +116,7 @@ TEST_CASE("responses to what was never asked complete and store nothing", "[host
   pair.world.run_for(1ms);
   wire::Headers response = forger.write({}, 0, 1);
   for (const Operation operation : {Operation::acknowledge, Operation::read_response}) {
-    response.bth.opcode = wire::rc_opcode(operation);
+    response.bth.opcode = wire::opcode_for(operation);
     forger.send(response, operation == Operation::acknowledge ? 0 : 64);
   }
   CHECK_FALSE(pair.b.queue_pair.poll_send().has_value());

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <thread>
 
-#include "engine/work_queues.hpp"
+#include "engine/work_rings.hpp"
 #include "os/mapping.hpp"
 #include "queue/connection.hpp"
 #include "queue/doorbell.hpp"
@@ -57,19 +57,19 @@ TEST_CASE("an impossible index from the other side yields no entry and no slot",
 TEST_CASE("a malformed entry becomes a request that has failed", "[queue]") {
   const CreateQueuePair created{.capacity = {1, 1, 2, 2, 32}};
   const os::Mapping sends = os::Mapping::anonymous(send_ring_shape(created.capacity).bytes());
-  const os::Mapping receives = os::Mapping::anonymous(receive_ring_shape(created.capacity).bytes());
   const SendEntry entry =
       GENERATE(SendEntry{.opcode = 200}, SendEntry{.count = 3},
                SendEntry{.flags = IBV_SEND_INLINE, .count = 33},
+               SendEntry{.opcode = IBV_WR_ATOMIC_WRITE, .count = 1},
                SendEntry{.opcode = IBV_WR_RDMA_READ, .flags = IBV_SEND_INLINE, .count = 8});
   RingProducer ring{sends.bytes().data(), send_ring_shape(created.capacity)};
   std::memcpy(ring.claim(), &entry, sizeof entry);
   ring.publish();
 
-  engine::WorkQueues queues{created, sends.bytes().data(), receives.bytes().data()};
+  engine::SendRing engine_end{sends.bytes().data(), created};
   transport::WorkRequestPool pool;
   transport::WorkRequest& request = pool.acquire();
-  REQUIRE(queues.take_send(request));
+  REQUIRE(engine_end.take(request));
   CHECK(request.status == IBV_WC_LOC_QP_OP_ERR);
   CHECK(request.length == 0);
 }
@@ -93,6 +93,7 @@ TEST_CASE("version 1 of the client protocol keeps its layout", "[queue]") {
   CHECK(sizeof(RingHeader) == 192);
   CHECK(sizeof(Doorbell) == 33'344);
   CHECK(static_cast<int>(Operation::read_statistics) == 17);
+  CHECK(static_cast<int>(Operation::read_usage) == 33);
   CHECK(offsetof(Open, guard) == 64);
   CHECK(offsetof(RegisterRegion, length) == 24);
   CHECK(offsetof(CreateCompletionQueue, channel) == 28);

@@ -1,6 +1,5 @@
-#include "memory/client_memory.hpp"
 #include "support/catch.hpp"
-#include "transport/rc_queue_pair.hpp"
+#include "transport/queue_pair.hpp"
 
 namespace spindrift::transport {
 namespace {
@@ -10,6 +9,7 @@ class EndlessQueues final : public Owner, public Outlet {
  public:
   bool take_send(WorkRequest& /*request*/) override { return true; }
   bool take_receive(WorkRequest& /*request*/) override { return true; }
+  std::optional<Scope> receive_scope(wire::Srqn /*srq*/) override { return {}; }
   void complete_send(const WorkRequest& request) override { count(request); }
   void complete_receive(const WorkRequest& request) override { count(request); }
   void raise(ibv_event_type /*event*/) override {}
@@ -18,6 +18,7 @@ class EndlessQueues final : public Owner, public Outlet {
 
   wire::Packet allocate() override { return {}; }
   void transmit(wire::Packet /*packet*/, Bytes /*charge*/) override {}
+  void transmit_to(const Destination& /*destination*/, wire::Packet /*packet*/) override {}
   void abandon(Bytes /*charge*/) override {}
   bool is_at_work_on(std::optional<wire::Psn> /*psn*/, Instant /*since*/) const override {
     return false;
@@ -32,12 +33,12 @@ class EndlessQueues final : public Owner, public Outlet {
 };
 
 TEST_CASE("a flush ends though the application keeps posting", "[transport]") {
-  memory::ClientMemory memory{nullptr};
+  CopyLine copies;
   WorkRequestPool requests;
   Counters counters;
-  Services services{memory, requests, counters};
   EndlessQueues queues;
-  RcQueuePair queue_pair{services, queues, {}, queues, queues};
+  QueuePair queue_pair{
+      {{copies, requests, counters}, queues, IBV_QPT_RC, {}}, IBV_MTU_4096, queues, queues};
   queue_pair.fail();
   queue_pair.settle({});
   CHECK(queues.flushed == 2 * limits::work_queue_depth);

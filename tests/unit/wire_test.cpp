@@ -58,11 +58,11 @@ TEST_CASE("every captured frame parses, has a matching ICRC, and is rebuilt exac
 TEST_CASE("captured fields have the values that their programs gave", "[wire]") {
   const auto immediates = read_capture("immediate.pcap");
   const Segment first = segment_of(immediates.at(0));
-  CHECK(first.bth.opcode == rc_opcode(Operation::write, {true, false}));
+  CHECK(first.bth.opcode == opcode_for(Operation::write, {true, false}));
   CHECK(first.bth.psn == Psn{0xfffffe});
   CHECK(first.length == 2501);
   const Segment last = segment_of(immediates.at(2));
-  CHECK(last.bth.opcode == rc_opcode(Operation::write, {false, true}, true));
+  CHECK(last.bth.opcode == opcode_for(Operation::write, {false, true}, Rider::immediate));
   CHECK(last.bth.psn == Psn{0});
   CHECK(last.immediate == 0x11223344);
   CHECK(last.payload.size() == 2501 - 2048);
@@ -135,7 +135,7 @@ TEST_CASE("a SACK is laid out as documented", "[wire]") {
 TEST_CASE("an RC packet in a channel is laid out as documented", "[wire]") {
   sim::HeapPool pool;
   Packet packet = pool.copy_of(Buffer{'h', 'i'});
-  wrap_payload(packet, {.bth = {.opcode = rc_opcode(Operation::send),
+  wrap_payload(packet, {.bth = {.opcode = opcode_for(Operation::send),
                                 .destination = Qpn{0x123456},
                                 .ack_request = true,
                                 .psn = Psn{7}}});

@@ -1,16 +1,15 @@
 #pragma once
 
-#include <cerrno>
+#include <cstdint>
 #include <memory>
 #include <vector>
 
 #include "base/pinned.hpp"
-#include "os/error.hpp"
-#include "queue/requests.hpp"
+#include "base/refusal.hpp"
 
-namespace spindrift::engine {
+namespace spindrift {
 
-using os::require;
+using Handle = std::uint32_t;
 
 /// Owns the objects that a client names by small numbers.
 template <class T>
@@ -20,33 +19,40 @@ class HandleTable {
 
   std::size_t size() const { return slots_.size() - free_.size(); }
 
+  bool is_full() const { return size() == limit_; }
+
   template <class... Arguments>
-  queue::Handle create(Arguments&&... arguments) {
+  Handle create(Arguments&&... arguments) {
     if (free_.empty()) {
       require(slots_.size() < limit_, ENOMEM);
       slots_.emplace_back();
       free_.reserve(slots_.capacity());  // so that destroy() cannot fail
-      free_.push_back(static_cast<queue::Handle>(slots_.size() - 1));
+      free_.push_back(static_cast<Handle>(slots_.size() - 1));
     }
-    const queue::Handle handle = free_.back();
+    const Handle handle = free_.back();
     slots_[handle] = std::make_unique<T>(std::forward<Arguments>(arguments)...);
     free_.pop_back();
     return handle;
   }
 
-  T* find(queue::Handle handle) const {
-    return handle < slots_.size() ? slots_[handle].get() : nullptr;
-  }
+  T* find(Handle handle) const { return handle < slots_.size() ? slots_[handle].get() : nullptr; }
 
-  T& at(queue::Handle handle) const {
+  T& at(Handle handle) const {
     T* found = find(handle);
-    if (found == nullptr) os::fail(EINVAL, "no such handle");
+    if (found == nullptr) fail(EINVAL, "no such handle");
     return *found;
   }
 
-  void destroy(queue::Handle handle) {
+  void destroy(Handle handle) {
+    at(handle);
     slots_[handle].reset();
     free_.push_back(handle);
+  }
+
+  void destroy_if(auto&& is_doomed) {
+    for (Handle handle = 0; handle < slots_.size(); ++handle) {
+      if (slots_[handle] && is_doomed(*slots_[handle])) destroy(handle);
+    }
   }
 
   void for_each(auto&& visit) const {
@@ -58,19 +64,24 @@ class HandleTable {
  private:
   std::size_t limit_;
   std::vector<std::unique_ptr<T>> slots_;
-  std::vector<queue::Handle> free_;
+  std::vector<Handle> free_;
 };
 
 /// Counts the objects that depend on one, which cannot be destroyed before them.
 class Shared : Pinned {
  public:
+  /// Of one object, or of none.
   class Use : Pinned {
    public:
-    explicit Use(Shared& used) : used_(used) { used_.acquire(); }
-    ~Use() { used_.release(); }
+    explicit Use(Shared* used) : used_(used) {
+      if (used_ != nullptr) used_->acquire();
+    }
+    ~Use() {
+      if (used_ != nullptr) used_->release();
+    }
 
    private:
-    Shared& used_;
+    Shared* used_;
   };
 
   bool is_in_use() const { return users_ > 0; }
@@ -81,4 +92,4 @@ class Shared : Pinned {
   std::size_t users_ = 0;
 };
 
-}  // namespace spindrift::engine
+}  // namespace spindrift

@@ -1,4 +1,4 @@
-// A standard reliable-connected queue pair, complete by itself.
+// A standard queue pair, complete by itself: RC, UC, UD, or either half of XRC.
 //
 // Packets, changes and finished copies go in at any time. Each asks the owner for attention, and
 // the owner answers, once for the whole burst, with settle(), and again at deadline().
@@ -12,18 +12,20 @@
 
 namespace spindrift::transport {
 
-class RcQueuePair : Pinned {
+class QueuePair : Pinned {
  public:
-  RcQueuePair(Services& services, Owner& owner, DomainId domain, Outlet& requests,
-              Outlet& responses);
+  QueuePair(const Context& context, ibv_mtu port_mtu, Outlet& requests, Outlet& responses);
+
+  const Scope& scope() const { return context_.scope; }
+  ibv_qp_type type() const { return context_.type; }
+  wire::Service service() const { return context_.service; }
+  bool is_reliable() const { return context_.is_reliable(); }
 
   ibv_qp_state state() const { return context_.state(); }
   ibv_qp_attr attributes() const;
   std::uint32_t mtu() const { return context_.mtu(); }
   wire::Qpn peer_number() const { return wire::Qpn{context_.attributes.dest_qp_num}; }
-  bool is_receiving() const {
-    return state() == IBV_QPS_RTR || state() == IBV_QPS_RTS || state() == IBV_QPS_SQD;
-  }
+  bool is_receiving() const { return state() >= IBV_QPS_RTR && state() <= IBV_QPS_SQE; }
 
   /// The change must be valid, and no copy may be pending for a reset.
   void modify(const ibv_qp_attr& change, int mask);
@@ -31,6 +33,8 @@ class RcQueuePair : Pinned {
 
   /// A packet from the connected peer. It lies in `frame`.
   void on_packet(const wire::Segment& segment, const wire::Packet& frame, Instant now);
+  void on_datagram(const wire::Segment& segment, wire::ByteView ip_header,
+                   const wire::Packet& frame);
   void settle(Instant now);
   Instant deadline() const { return halves_->requester.deadline(); }
 
@@ -48,7 +52,10 @@ class RcQueuePair : Pinned {
     bool heard_from_peer = false;
   };
 
+  void reset();
+
   Context context_;
+  ibv_mtu port_mtu_;
   Outlet& requests_;
   Outlet& responses_;
   std::optional<Halves> halves_;  // never empty

@@ -1,39 +1,43 @@
-#include "transport/rc_queue_pair.hpp"
+#include "transport/queue_pair.hpp"
 
 namespace spindrift::transport {
 
-RcQueuePair::RcQueuePair(Services& services, Owner& owner, DomainId domain, Outlet& requests,
-                         Outlet& responses)
-    : context_{services, owner, domain},
-      requests_(requests),
-      responses_(responses),
-      halves_(std::in_place, context_, requests, responses) {}
+QueuePair::QueuePair(const Context& context, ibv_mtu port_mtu, Outlet& requests, Outlet& responses)
+    : context_(context), port_mtu_(port_mtu), requests_(requests), responses_(responses) {
+  reset();
+}
 
-ibv_qp_attr RcQueuePair::attributes() const {
+void QueuePair::reset() {
+  halves_.emplace(context_, requests_, responses_);
+  context_.attributes = {};
+  if (type() == IBV_QPT_UD) context_.attributes.path_mtu = port_mtu_;
+}
+
+ibv_qp_attr QueuePair::attributes() const {
   ibv_qp_attr attributes = context_.attributes;
   attributes.cur_qp_state = attributes.qp_state;
   attributes.sq_draining = state() == IBV_QPS_SQD && !halves_->requester.is_drained() ? 1 : 0;
   return attributes;
 }
 
-void RcQueuePair::modify(const ibv_qp_attr& change, int mask) {
+void QueuePair::modify(const ibv_qp_attr& change, int mask) {
   const ibv_qp_state from = state();
   const ibv_qp_state to = (mask & IBV_QP_STATE) != 0 ? change.qp_state : from;
   if (to == IBV_QPS_ERR) {
     fail();
   } else if (to == IBV_QPS_RESET) {
-    halves_.emplace(context_, requests_, responses_);
-    context_.attributes = {};
+    reset();
   } else {
     if (to != from) context_.attributes.en_sqd_async_notify = 0;
     apply_change(context_.attributes, change, mask);
     if (from == IBV_QPS_INIT && to == IBV_QPS_RTR) responder().start();
     if (from == IBV_QPS_RTR) requester().start();
+    if (from == IBV_QPS_SQE) requester().recover();
   }
   context_.owner.needs_attention();
 }
 
-void RcQueuePair::on_packet(const wire::Segment& segment, const wire::Packet& frame, Instant now) {
+void QueuePair::on_packet(const wire::Segment& segment, const wire::Packet& frame, Instant now) {
   if (!std::exchange(halves_->heard_from_peer, true) && state() == IBV_QPS_RTR) {
     context_.owner.raise(IBV_EVENT_COMM_EST);
   }
@@ -45,7 +49,13 @@ void RcQueuePair::on_packet(const wire::Segment& segment, const wire::Packet& fr
   context_.owner.needs_attention();
 }
 
-void RcQueuePair::settle(Instant now) {
+void QueuePair::on_datagram(const wire::Segment& segment, wire::ByteView ip_header,
+                            const wire::Packet& frame) {
+  responder().on_datagram(segment, ip_header, frame);
+  context_.owner.needs_attention();
+}
+
+void QueuePair::settle(Instant now) {
   responder().settle();
   requester().settle(now);
   if (state() == IBV_QPS_SQD && requester().is_drained() &&

@@ -1,0 +1,148 @@
+// Stands in for the little that libibverbs, librdmacm and libfabric ask of the kernel, paths apart.
+#include <linux/netlink.h>
+#include <rdma/ib_user_verbs.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <optional>
+
+#include "queue/cm_abi.hpp"
+#include "shim/hidden.hpp"
+
+namespace spindrift::shim {
+namespace {
+
+std::atomic<const Hooks*> installed_hooks;
+
+static_assert(sizeof(struct stat) == sizeof(struct stat64), "one hook serves for both");
+
+/// Not through fstat, which is disguised.
+bool is_cm_channel(int descriptor) {
+  struct stat status {};
+  return ::syscall(SYS_fstat, descriptor, &status) == 0 && status.st_mode == queue::cm_channel_mode;
+}
+
+/// What libibverbs writes to the command descriptor to ask for a completion channel.
+struct ChannelCommand {
+  ib_uverbs_cmd_hdr header;
+  ib_uverbs_create_comp_channel body;
+};
+
+// These two give an errno or 0, or nothing if the write is something else.
+
+std::optional<int> create_channel(const Hooks& provider, int descriptor, const void* data,
+                                  std::size_t size) {
+  if (size != sizeof(ChannelCommand)) return {};
+  ChannelCommand command{};
+  std::memcpy(&command, data, size);
+  if (command.header.command != IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL ||
+      command.header.in_words != size / 4 ||
+      command.header.out_words != sizeof(ib_uverbs_create_comp_channel_resp) / 4) {
+    return {};
+  }
+  const int channel = provider.create_completion_channel(descriptor);
+  if (channel == -ENODEV) return {};
+  if (channel < 0) return -channel;
+  reinterpret_cast<ib_uverbs_create_comp_channel_resp*>(command.body.response)->fd = channel;
+  return 0;
+}
+
+std::optional<int> execute_cm_command(const Hooks& provider, int descriptor, const void* data,
+                                      std::size_t size) {
+  constexpr std::size_t longest_command = 512;
+  constexpr std::uint32_t command_count = 64;
+  rdma_ucm_cmd_hdr header{};
+  if (size <= sizeof header || size > longest_command) return {};
+  std::memcpy(&header, data, sizeof header);
+  if (header.in != size - sizeof header || header.cmd >= command_count ||
+      !is_cm_channel(descriptor)) {
+    return {};
+  }
+  if (header.cmd != RDMA_USER_CM_CMD_GET_EVENT) {
+    return provider.execute_cm_command(descriptor, data, size);
+  }
+  for (;;) {
+    // Waiting in recv gives what the kernel's own wait does: O_NONBLOCK, SA_RESTART, cancellation.
+    char byte = 0;
+    const ssize_t waiting = ::recv(descriptor, &byte, 1, MSG_PEEK);
+    if (waiting <= 0) return waiting == 0 ? ENODEV : errno;
+    const int error = provider.execute_cm_command(descriptor, data, size);
+    if (error != EAGAIN) return error;  // or another thread came first
+  }
+}
+
+bool is_in_libfabric(const void* code) {
+  Dl_info library{};
+  return ::dladdr(code, &library) != 0 && std::strstr(library.dli_fname, "libfabric") != nullptr;
+}
+
+/// librdmacm insists on a character device.
+int disguise(int result, struct stat* status) {
+  if (result == 0 && status->st_mode == queue::cm_channel_mode) status->st_mode = S_IFCHR | 0666;
+  return result;
+}
+
+}  // namespace
+
+const Hooks* hooks() { return installed_hooks.load(); }
+
+SPINDRIFT_EXPORT(void, spindrift_shim_set_hooks, (const Hooks* provider)) {
+  installed_hooks.store(provider);
+}
+
+SPINDRIFT_HOOK(int, fstat, (int descriptor, struct stat* status)) {
+  return disguise(real_fstat.get()(descriptor, status), status);
+}
+
+SPINDRIFT_EXPORT(int, fstat64, (int descriptor, struct stat* status)) {
+  return hook_fstat(descriptor, status);
+}
+
+// What programs built against glibc before 2.33 call.
+SPINDRIFT_EXPORT(int, __fxstat, (int /*version*/, int descriptor, struct stat* status)) {
+  return hook_fstat(descriptor, status);
+}
+
+SPINDRIFT_EXPORT(int, __fxstat64, (int /*version*/, int descriptor, struct stat* status)) {
+  return hook_fstat(descriptor, status);
+}
+
+// Where the kernel has ib_core, RDMA netlink answers and libibverbs never reads the sysfs tree.
+SPINDRIFT_HOOK(int, socket, (int domain, int type, int protocol)) {
+  if (domain != AF_NETLINK || protocol != NETLINK_RDMA) {
+    return real_socket.get()(domain, type, protocol);
+  }
+  errno = EPROTONOSUPPORT;
+  return -1;
+}
+
+SPINDRIFT_HOOK(ssize_t, write, (int descriptor, const void* data, std::size_t size)) {
+  std::optional<int> error;
+  if (const Hooks* provider = hooks(); provider != nullptr && data != nullptr) {
+    error = create_channel(*provider, descriptor, data, size);
+    if (!error) error = execute_cm_command(*provider, descriptor, data, size);
+  }
+  if (!error) return real_write.get()(descriptor, data, size);
+  if (*error == 0) return static_cast<ssize_t>(size);
+  errno = *error;
+  return -1;
+}
+
+// libfabric skips any interface named "lo". glibc frees its list as one block, so more can be hung
+// on the end.
+SPINDRIFT_HOOK(int, getifaddrs, (ifaddrs * *list)) {
+  const int result = real_getifaddrs.get()(list);
+  if (result != 0 || *list == nullptr || hooks() == nullptr ||
+      !is_in_libfabric(__builtin_return_address(0))) {
+    return result;
+  }
+  ifaddrs* last = *list;
+  while (last->ifa_next != nullptr) last = last->ifa_next;
+  last->ifa_next = hooks()->device_interfaces();
+  return 0;
+}
+
+}  // namespace spindrift::shim

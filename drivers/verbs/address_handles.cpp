@@ -1,0 +1,46 @@
+// An address handle is only a route that each datagram takes a copy of.
+#include <algorithm>
+
+#include "queue/client_queues.hpp"
+#include "verbs/context.hpp"
+#include "verbs/domains.hpp"
+#include "verbs/operations.hpp"
+
+namespace spindrift::verbs {
+namespace {
+
+class AddressHandle : public Object<queue::AddressHandle, AddressHandle> {
+ public:
+  AddressHandle(ibv_pd* pd, const ibv_global_route& to)
+      : domain_(Domain::of(pd).hold()), count_(context_of(pd->context).address_handles().hold()) {
+    exposed().route = {std::to_array(to.dgid.raw), to.flow_label, to.traffic_class, to.hop_limit};
+  }
+
+  void close() {}
+
+ private:
+  Dependents::Hold domain_;
+  Dependents::Hold count_;
+};
+
+bool is_ipv4(std::span<const std::uint8_t> gid) {
+  constexpr std::array<std::uint8_t, 12> prefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+  return std::ranges::equal(gid.first(prefix.size()), prefix);
+}
+
+}  // namespace
+
+ibv_ah* create_ah(ibv_pd* pd, ibv_ah_attr* wanted) {
+  return pointer_from([&] {
+    const Context& context = context_of(pd->context);
+    require(wanted->is_global != 0 && wanted->port_num == 1 && wanted->grh.sgid_index == 0 &&
+                is_ipv4(wanted->grh.dgid.raw) == is_ipv4(context.device().gid),
+            EINVAL);
+    require(context.address_handles().count() < long{limits::address_handles}, ENOMEM);
+    return &AddressHandle::create(pd, wanted->grh)->fields;
+  });
+}
+
+int destroy_ah(ibv_ah* ah) { return AddressHandle::destroy(ah); }
+
+}  // namespace spindrift::verbs

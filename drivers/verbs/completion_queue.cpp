@@ -1,0 +1,207 @@
+// Polling touches only shared memory, and yields the core when it finds nothing.
+#include "verbs/completion_queue.hpp"
+
+#include <sched.h>
+
+#include <chrono>
+
+#include "queue/client_queues.hpp"
+#include "verbs/context.hpp"
+#include "verbs/domains.hpp"
+#include "verbs/operations.hpp"
+
+namespace spindrift::verbs {
+namespace {
+
+constexpr std::uint64_t timestamp_flags =
+    IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+
+std::uint32_t checked(std::uint32_t entries) {
+  require(entries > 0 && entries <= limits::completion_queue_depth, EINVAL);
+  return entries;
+}
+
+bool has(const ibv_cq_init_attr_ex& wanted, std::uint32_t field) {
+  return (wanted.comp_mask & field) != 0;
+}
+
+std::uint32_t flags_of(const ibv_cq_init_attr_ex& wanted) {
+  return has(wanted, IBV_CQ_INIT_ATTR_MASK_FLAGS) ? wanted.flags : 0;
+}
+
+class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue> {
+ public:
+  CompletionQueue(Context& context, const ibv_cq_init_attr_ex& wanted)
+      : context_(context),
+        domain_(has(wanted, IBV_CQ_INIT_ATTR_MASK_PD) ? Domain::of(wanted.parent_domain).hold()
+                                                      : nullptr),
+        ring_(new_ring(wanted.cqe)),
+        poll_mutex_((flags_of(wanted) & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) == 0),
+        poller_(std::in_place, ring_->memory(), wanted.cqe) {
+    require(wanted.comp_vector == 0, EINVAL);
+    const queue::CreateCompletionQueue request{
+        .ring = ring_->place(),
+        .cookie = reinterpret_cast<std::uintptr_t>(&exposed()),
+        .entries = wanted.cqe,
+        .channel =
+            wanted.channel != nullptr ? context.channel_handle(*wanted.channel) : queue::no_handle,
+        .wants_timestamps = (wanted.wc_flags & timestamp_flags) != 0 ? 1U : 0U};
+    exposed().handle = context.call(request).handle;
+    exposed().cqe = static_cast<int>(queue::completion_ring_shape(wanted.cqe).capacity);
+  }
+
+  int poll(int most, ibv_wc* completions) {
+    if (context_.is_inherited()) return -(errno = EPERM);
+    std::unique_lock lock{poll_mutex_};
+    const int count = poller_->poll(most, completions);
+    lock.unlock();
+    // The engine, or the peer, may be waiting for this very core.
+    if (count == 0) ::sched_yield();
+    return count;
+  }
+
+  // As ibv_start_poll and its kin.
+  int start_poll() {
+    if (context_.is_inherited()) return EPERM;
+    poll_mutex_.lock();
+    if (next_poll() == 0) return 0;
+    end_poll();
+    ::sched_yield();
+    return ENOENT;
+  }
+  int next_poll() {
+    if (!poller_->take(current_)) return ENOENT;
+    exposed().status = current_.completion.status;
+    exposed().wr_id = current_.completion.wr_id;
+    return 0;
+  }
+  void end_poll() { poll_mutex_.unlock(); }
+  const queue::CompletionEntry& current() const { return current_; }
+
+  void remove_those_of(std::uint32_t queue_pair) {
+    const std::lock_guard lock{poll_mutex_};
+    poller_->remove_those_of(queue_pair);
+  }
+
+  int arm(bool solicited_only) {
+    if (context_.is_inherited()) return EPERM;
+    const std::lock_guard lock{arm_mutex_};
+    poller_->arm(solicited_only);
+    return 0;
+  }
+
+  void resize(std::uint32_t entries) {
+    auto ring = new_ring(entries);
+    const std::lock_guard polling{poll_mutex_};
+    const std::lock_guard arming{arm_mutex_};
+    context_.call(queue::ResizeCompletionQueue{ring->place(), exposed().handle, entries});
+    poller_.emplace(ring->memory(), entries);
+    ring_ = std::move(ring);
+    exposed().cqe = static_cast<int>(queue::completion_ring_shape(entries).capacity);
+  }
+
+  void close() {
+    ibv_cq_ex& cq = exposed();
+    const queue::Destroyed read = context_.call(queue::DestroyCompletionQueue{cq.handle});
+    await_acknowledgements(cq, [&] {
+      return cq.comp_events_completed >= read.completion_events &&
+             cq.async_events_completed >= read.async_events;
+    });
+  }
+
+ private:
+  std::unique_ptr<Arenas::Block> new_ring(std::uint32_t entries) {
+    return context_.new_ring(queue::completion_ring_shape(checked(entries)));
+  }
+
+  Context& context_;
+  Dependents::Hold domain_;
+  std::unique_ptr<Arenas::Block> ring_;
+  OptionalMutex poll_mutex_;
+  std::mutex arm_mutex_;  // its own, because a program may arm between ibv_start_poll and the end
+  std::optional<queue::CompletionPoller> poller_;  // never empty
+  queue::CompletionEntry current_{};
+};
+
+template <auto Field, class Result>
+Result read_field(ibv_cq_ex* cq) {
+  return CompletionQueue::of(cq).current().completion.*Field;
+}
+
+std::uint64_t read_timestamp(ibv_cq_ex* cq) { return CompletionQueue::of(cq).current().timestamp; }
+
+std::uint64_t read_wall_clock(ibv_cq_ex* cq) {
+  using namespace std::chrono;
+  const nanoseconds offset =
+      system_clock::now().time_since_epoch() - steady_clock::now().time_since_epoch();
+  return read_timestamp(cq) + static_cast<std::uint64_t>(offset.count());
+}
+
+void add_polling_functions(ibv_cq_ex& cq) {
+  cq.start_poll = [](ibv_cq_ex* polled, ibv_poll_cq_attr* options) {
+    return options->comp_mask != 0 ? EINVAL : CompletionQueue::of(polled).start_poll();
+  };
+  cq.next_poll = [](ibv_cq_ex* polled) { return CompletionQueue::of(polled).next_poll(); };
+  cq.end_poll = [](ibv_cq_ex* polled) { CompletionQueue::of(polled).end_poll(); };
+  cq.read_opcode = read_field<&ibv_wc::opcode>;
+  cq.read_vendor_err = read_field<&ibv_wc::vendor_err>;
+  cq.read_byte_len = read_field<&ibv_wc::byte_len>;
+  cq.read_imm_data = read_field<&ibv_wc::imm_data>;
+  cq.read_qp_num = read_field<&ibv_wc::qp_num>;
+  cq.read_src_qp = read_field<&ibv_wc::src_qp>;
+  cq.read_wc_flags = read_field<&ibv_wc::wc_flags>;
+  cq.read_slid = read_field<&ibv_wc::slid>;
+  cq.read_sl = read_field<&ibv_wc::sl>;
+  cq.read_dlid_path_bits = read_field<&ibv_wc::dlid_path_bits>;
+  cq.read_completion_ts = read_timestamp;
+  cq.read_completion_wallclock_ns = read_wall_clock;
+}
+
+}  // namespace
+
+void remove_completions(const ibv_qp& qp) {
+  for (ibv_cq* cq : {qp.send_cq, qp.recv_cq}) {
+    if (cq != nullptr) CompletionQueue::of(cq).remove_those_of(qp.qp_num);
+  }
+}
+
+ibv_cq* create_cq(ibv_context* context, int entries, ibv_comp_channel* channel, int vector) {
+  ibv_cq_init_attr_ex wanted{};
+  wanted.cqe = static_cast<std::uint32_t>(entries);
+  wanted.channel = channel;
+  wanted.comp_vector = static_cast<std::uint32_t>(vector);
+  return ibv_cq_ex_to_cq(create_cq_ex(context, &wanted));
+}
+
+ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted) {
+  return pointer_from([&] {
+    require(
+        (wanted->wc_flags & ~(IBV_WC_STANDARD_FLAGS | timestamp_flags)) == 0 &&
+            (wanted->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) == 0 &&
+            (flags_of(*wanted) & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED) == 0,
+        EOPNOTSUPP);
+    require(
+        !has(*wanted, IBV_CQ_INIT_ATTR_MASK_PD) || (belongs_to(context, wanted->parent_domain) &&
+                                                    Domain::of(wanted->parent_domain).is_parent()),
+        EINVAL);
+    ibv_cq_ex* cq = CompletionQueue::create(context_of(context), *wanted);
+    add_polling_functions(*cq);
+    return cq;
+  });
+}
+
+int poll_cq(ibv_cq* cq, int most, ibv_wc* completions) {
+  return CompletionQueue::of(cq).poll(most, completions);
+}
+
+int req_notify_cq(ibv_cq* cq, int solicited_only) {
+  return CompletionQueue::of(cq).arm(solicited_only != 0);
+}
+
+int resize_cq(ibv_cq* cq, int entries) {
+  return errno_of([&] { CompletionQueue::of(cq).resize(static_cast<std::uint32_t>(entries)); });
+}
+
+int destroy_cq(ibv_cq* cq) { return CompletionQueue::destroy(cq); }
+
+}  // namespace spindrift::verbs

@@ -1,0 +1,73 @@
+#include "verbs/domains.hpp"
+
+#include <fcntl.h>
+
+#include "verbs/context.hpp"
+#include "verbs/operations.hpp"
+
+namespace spindrift::verbs {
+
+Domain::Domain(ibv_context* context) {
+  exposed() = {context, context_of(context).call(queue::CreateDomain{}).handle};
+}
+
+Domain::Domain(Domain& inner, const ThreadDomain* thread)
+    : inner_(inner.hold()), thread_(thread != nullptr ? thread->dependents.hold() : nullptr) {
+  exposed() = inner.exposed();
+}
+
+void Domain::close() {
+  require(dependents_.count() == 0, EBUSY);
+  if (!is_parent()) context_of(exposed().context).call(queue::DestroyDomain{exposed().handle});
+}
+
+XrcDomain::XrcDomain(ibv_context* context, const ibv_xrcd_init_attr& wanted) {
+  const bool may_create = (wanted.oflags & O_CREAT) != 0;
+  const bool must_create = may_create && (wanted.oflags & O_EXCL) != 0;
+  const queue::OpenXrcDomain request{may_create ? 1U : 0U, must_create ? 1U : 0U};
+  handle = context_of(context).call(request, {&wanted.fd, wanted.fd == -1 ? 0U : 1U}).handle;
+  exposed().context = context;
+}
+
+void XrcDomain::close() { context_of(exposed().context).call(queue::CloseXrcDomain{handle}); }
+
+ibv_pd* alloc_pd(ibv_context* context) {
+  return pointer_from([&] { return Domain::create(context); });
+}
+
+// Its allocator is never called: rings have to lie in memory that is shared with the engine.
+ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* wanted) {
+  return pointer_from([&] {
+    constexpr unsigned known =
+        IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+    require((wanted->comp_mask & ~known) == 0 && belongs_to(context, wanted->pd) &&
+                (wanted->td == nullptr || belongs_to(context, wanted->td)),
+            EINVAL);
+    return Domain::create(Domain::of(wanted->pd),
+                          wanted->td != nullptr ? &ThreadDomain::of(wanted->td) : nullptr);
+  });
+}
+
+int dealloc_pd(ibv_pd* pd) { return Domain::destroy(pd); }
+
+ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* wanted) {
+  return pointer_from([&] {
+    require(wanted->comp_mask == 0, EINVAL);
+    ibv_td* td = ThreadDomain::create();
+    td->context = context;
+    return td;
+  });
+}
+
+int dealloc_td(ibv_td* td) { return ThreadDomain::destroy(td); }
+
+ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* wanted) {
+  return pointer_from([&] {
+    require(wanted->comp_mask == (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS), EINVAL);
+    return XrcDomain::create(context, *wanted);
+  });
+}
+
+int close_xrcd(ibv_xrcd* xrcd) { return XrcDomain::destroy(xrcd); }
+
+}  // namespace spindrift::verbs

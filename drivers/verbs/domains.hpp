@@ -1,0 +1,38 @@
+#pragma once
+
+#include "queue/requests.hpp"
+#include "verbs/objects.hpp"
+
+namespace spindrift::verbs {
+
+struct ThreadDomain : Object<ibv_td, ThreadDomain> {
+  void close() const { require(dependents.count() == 0, EBUSY); }
+
+  Dependents dependents;
+};
+
+/// A protection domain, or a parent domain, which to the engine is the one inside it.
+class Domain : public Object<ibv_pd, Domain> {
+ public:
+  explicit Domain(ibv_context* context);
+  Domain(Domain& inner, const ThreadDomain* thread);
+
+  Dependents::Hold hold() const { return dependents_.hold(); }
+  bool is_parent() const { return inner_ != nullptr; }
+  bool is_single_threaded() const { return thread_ != nullptr; }
+  void close();
+
+ private:
+  Dependents dependents_;
+  Dependents::Hold inner_;
+  Dependents::Hold thread_;
+};
+
+struct XrcDomain : Object<ibv_xrcd, XrcDomain> {
+  XrcDomain(ibv_context* context, const ibv_xrcd_init_attr& wanted);
+  void close();
+
+  queue::Handle handle;
+};
+
+}  // namespace spindrift::verbs

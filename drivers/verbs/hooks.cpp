@@ -1,0 +1,40 @@
+#include "verbs/hooks.hpp"
+
+#include <dlfcn.h>
+
+#include "shim/shim.hpp"
+#include "verbs/cm.hpp"
+#include "verbs/context.hpp"
+#include "verbs/interfaces.hpp"
+
+namespace spindrift::verbs {
+namespace {
+
+int create_completion_channel(int command_fd) {
+  int descriptor = -ENODEV;
+  const int error = errno_of([&] {
+    Process& process = Process::get();
+    const std::lock_guard lock{process.mutex};
+    const auto found = process.contexts.find(command_fd);
+    if (found != process.contexts.end()) descriptor = found->second->create_channel().release();
+  });
+  return error != 0 ? -error : descriptor;
+}
+
+constexpr shim::Hooks hooks{create_completion_channel, open_cm_channel, execute_cm_command,
+                            device_interfaces};
+
+shim::SetHooks find_shim() {
+  return reinterpret_cast<shim::SetHooks>(::dlsym(RTLD_DEFAULT, shim::set_hooks_symbol));
+}
+
+}  // namespace
+
+void install_hooks() {
+  Process::get();  // now, while no thread can be forking in the middle of it
+  if (const shim::SetHooks set_hooks = find_shim()) set_hooks(&hooks);
+}
+
+bool has_shim() { return find_shim() != nullptr; }
+
+}  // namespace spindrift::verbs

@@ -1,0 +1,32 @@
+// What the provider keeps for the whole process.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "queue/connection.hpp"
+
+namespace spindrift::verbs {
+
+class Context;
+
+/// Never destroyed, since a context may be closed from an application's exit handler. No other
+/// thread has it locked in the child of a fork.
+struct Process {
+  static Process& get();
+
+  std::mutex mutex;
+  std::map<int, Context*> contexts;     // by command descriptor
+  std::optional<queue::Connection> cm;  // made on first use, and again in a child
+  static inline std::atomic<unsigned> forks;
+};
+
+/// Differs between a parent and its child, and takes no system call to read.
+inline unsigned fork_generation() { return Process::forks.load(std::memory_order_relaxed); }
+
+/// Where the environment says that the engine is, or null.
+const char* run_directory();
+
+}  // namespace spindrift::verbs

@@ -1,0 +1,259 @@
+#include "verbs/queue_pair.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "verbs/completion_queue.hpp"
+#include "verbs/domains.hpp"
+#include "verbs/operations.hpp"
+
+namespace spindrift::verbs {
+namespace {
+
+bool needs_locks(ibv_pd* pd) { return pd == nullptr || !Domain::of(pd).is_single_threaded(); }
+
+queue::Handle handle_of(const auto* object) {
+  return object != nullptr ? object->handle : queue::no_handle;
+}
+
+/// Of the fields that may be there, only those that ask for nothing are accepted.
+void check_extensions(const ibv_qp_init_attr_ex& wanted) {
+  const auto asks = [&](std::uint32_t field, auto ibv_qp_init_attr_ex::*value) {
+    return (wanted.comp_mask & field) != 0 ? wanted.*value : 0;
+  };
+  constexpr std::uint32_t known = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD |
+                                  IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_MAX_TSO_HEADER |
+                                  IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+  const std::uint64_t offered = queue::operations_of(wanted.qp_type);
+  require((offered != 0 || wanted.qp_type == IBV_QPT_XRC_RECV) &&
+              (wanted.comp_mask & ~known) == 0 &&
+              asks(IBV_QP_INIT_ATTR_CREATE_FLAGS, &ibv_qp_init_attr_ex::create_flags) == 0 &&
+              asks(IBV_QP_INIT_ATTR_MAX_TSO_HEADER, &ibv_qp_init_attr_ex::max_tso_header) == 0 &&
+              (asks(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS, &ibv_qp_init_attr_ex::send_ops_flags) &
+               ~offered) == 0,
+          EOPNOTSUPP);
+}
+
+/// Checks what the type of queue pair has, clears the rest, and gives the real capacities.
+ibv_qp_init_attr_ex normalised(ibv_context* context, const ibv_qp_init_attr_ex& given) {
+  ibv_qp_init_attr_ex wanted{};
+  wanted.qp_context = given.qp_context;
+  wanted.qp_type = given.qp_type;
+  if (given.qp_type == IBV_QPT_XRC_RECV) {
+    require((given.comp_mask & IBV_QP_INIT_ATTR_XRCD) != 0 && belongs_to(context, given.xrcd),
+            EINVAL);
+    wanted.xrcd = given.xrcd;
+    return wanted;
+  }
+  require((given.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 && belongs_to(context, given.pd) &&
+              belongs_to(context, given.send_cq),
+          EINVAL);
+  wanted.pd = given.pd;
+  wanted.send_cq = given.send_cq;
+  wanted.sq_sig_all = given.sq_sig_all;
+  ibv_qp_cap& capacity = wanted.cap = given.cap;
+  if (given.qp_type != IBV_QPT_XRC_SEND) {
+    require(belongs_to(context, given.recv_cq) &&
+                (given.srq == nullptr || belongs_to(context, given.srq)),
+            EINVAL);
+    wanted.recv_cq = given.recv_cq;
+    wanted.srq = given.srq;
+  }
+  const bool receives = wanted.recv_cq != nullptr && wanted.srq == nullptr;
+  if (!receives) capacity.max_recv_wr = capacity.max_recv_sge = 0;
+  require(queue::is_within_limits(capacity), EINVAL);
+  capacity.max_send_wr = std::bit_ceil(capacity.max_send_wr);
+  capacity.max_send_sge = std::max(capacity.max_send_sge, 1U);
+  if (receives) {
+    capacity.max_recv_wr = std::bit_ceil(capacity.max_recv_wr);
+    capacity.max_recv_sge = std::max(capacity.max_recv_sge, 1U);
+  }
+  return wanted;
+}
+
+int change_membership(ibv_qp* qp, const ibv_gid& group, bool is_member) {
+  return errno_of([&] {
+    context_of(qp->context)
+        .call(queue::ChangeMembership{std::to_array(group.raw), qp->handle, is_member ? 1U : 0U});
+  });
+}
+
+}  // namespace
+
+QueuePair::QueuePair(ibv_context* context, const ibv_qp_init_attr_ex& wanted)
+    : context_(context_of(context)),
+      created_with_{wanted.qp_context, wanted.send_cq, wanted.recv_cq,   wanted.srq,
+                    wanted.cap,        wanted.qp_type, wanted.sq_sig_all},
+      domain_(wanted.pd != nullptr ? Domain::of(wanted.pd).hold() : nullptr),
+      send_mutex_(needs_locks(wanted.pd)),
+      receive_mutex_(needs_locks(wanted.pd)) {
+  const ibv_qp_cap& capacity = wanted.cap;
+  queue::CreateQueuePair request{
+      .cookie = reinterpret_cast<std::uintptr_t>(&exposed()),
+      .domain = handle_of(wanted.pd),
+      .send_completions = handle_of(wanted.send_cq),
+      .receive_completions = handle_of(wanted.recv_cq),
+      .type = wanted.qp_type,
+      .signal_all = wanted.sq_sig_all != 0 ? 1U : 0U,
+      .capacity = capacity,
+      .shared_queue = handle_of(wanted.srq),
+      .xrc_domain = wanted.xrcd != nullptr ? XrcDomain::of(wanted.xrcd).handle : queue::no_handle};
+  if (capacity.max_send_wr > 0) {
+    send_ring_ = context_.new_ring(queue::send_ring_shape(capacity));
+    sends_.emplace(send_ring_->memory(), capacity, wanted.qp_type);
+    request.send_ring = send_ring_->place();
+  }
+  if (capacity.max_recv_wr > 0) {
+    receive_ring_ = context_.new_ring(queue::receive_ring_shape(capacity));
+    receives_.emplace(receive_ring_->memory(), capacity.max_recv_wr, capacity.max_recv_sge);
+    request.receive_ring = receive_ring_->place();
+  }
+  fill_in(context, wanted.pd, context_.call(request));
+}
+
+QueuePair::QueuePair(ibv_context* context, const ibv_qp_open_attr& wanted)
+    : context_(context_of(context)), send_mutex_(false), receive_mutex_(false) {
+  created_with_.qp_type = wanted.qp_type;
+  if ((wanted.comp_mask & IBV_QP_OPEN_ATTR_CONTEXT) != 0)
+    created_with_.qp_context = wanted.qp_context;
+  fill_in(context, nullptr,
+          context_.call(queue::OpenQueuePair{reinterpret_cast<std::uintptr_t>(&exposed()),
+                                             XrcDomain::of(wanted.xrcd).handle, wanted.qp_num}));
+}
+
+void QueuePair::fill_in(ibv_context* context, ibv_pd* pd,
+                        const queue::CreateQueuePair::Reply& created) {
+  exposed().qp_base = {.context = context,
+                       .qp_context = created_with_.qp_context,
+                       .pd = pd,
+                       .send_cq = created_with_.send_cq,
+                       .recv_cq = created_with_.recv_cq,
+                       .srq = created_with_.srq,
+                       .handle = created.handle,
+                       .qp_num = created.number,
+                       .state = IBV_QPS_RESET,
+                       .qp_type = created_with_.qp_type,
+                       .mutex = PTHREAD_MUTEX_INITIALIZER,
+                       .cond = PTHREAD_COND_INITIALIZER,
+                       .events_completed = 0};
+}
+
+int QueuePair::finish(queue::Posted posted) {
+  if (posted.needs_doorbell) context_.ring_doorbell(exposed().qp_base.handle);
+  if (posted.error != 0) errno = posted.error;
+  return posted.error;
+}
+
+int QueuePair::post(ibv_send_wr* list, ibv_send_wr** refused) {
+  if (!sends_ || context_.is_inherited()) return refuse_all(list, refused, sends_ ? EPERM : EINVAL);
+  std::unique_lock lock{send_mutex_};
+  const queue::Posted posted = sends_->post(list, refused);
+  lock.unlock();
+  return finish(posted);
+}
+
+int QueuePair::post(ibv_recv_wr* list, ibv_recv_wr** refused) {
+  if (!receives_ || context_.is_inherited()) {
+    return refuse_all(list, refused, receives_ ? EPERM : EINVAL);
+  }
+  std::unique_lock lock{receive_mutex_};
+  const queue::Posted posted = receives_->post(list, refused);
+  lock.unlock();
+  return finish(posted);
+}
+
+queue::SendQueue& QueuePair::start_batch() {
+  if (context_.is_inherited()) {
+    batch().refuse(EPERM);
+  } else {
+    send_mutex_.lock();
+  }
+  return batch();
+}
+
+int QueuePair::complete_batch() {
+  const queue::Posted posted = batch().complete();
+  if (!context_.is_inherited()) send_mutex_.unlock();
+  return finish(posted);
+}
+
+void QueuePair::abort_batch() {
+  batch().abort();
+  if (!context_.is_inherited()) send_mutex_.unlock();
+}
+
+void QueuePair::close() {
+  ibv_qp& qp = exposed().qp_base;
+  const queue::Destroyed read = context_.call(queue::DestroyQueuePair{qp.handle});
+  remove_completions(qp);
+  await_acknowledgements(qp, [&] { return qp.events_completed >= read.async_events; });
+}
+
+ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* wanted) {
+  ibv_qp_init_attr_ex extended{};
+  std::memcpy(&extended, wanted, offsetof(ibv_qp_init_attr_ex, comp_mask));
+  extended.comp_mask = IBV_QP_INIT_ATTR_PD;
+  extended.pd = pd;
+  ibv_qp* qp = create_qp_ex(pd->context, &extended);
+  wanted->cap = extended.cap;
+  return qp;
+}
+
+ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* wanted) {
+  return pointer_from([&] {
+    check_extensions(*wanted);
+    ibv_qp_ex* qp = QueuePair::create(context, normalised(context, *wanted));
+    wanted->cap = QueuePair::of(qp).created_with().cap;
+    if ((wanted->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0 && wanted->cap.max_send_wr > 0) {
+      add_batch_functions(*qp);
+      mark_as_extended(*qp);
+    }
+    return &qp->qp_base;
+  });
+}
+
+ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* wanted) {
+  return pointer_from([&] {
+    constexpr std::uint32_t needed =
+        IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
+    require((wanted->comp_mask & ~IBV_QP_OPEN_ATTR_CONTEXT) == needed &&
+                wanted->qp_type == IBV_QPT_XRC_RECV && belongs_to(context, wanted->xrcd),
+            EINVAL);
+    return &QueuePair::create(context, *wanted)->qp_base;
+  });
+}
+
+int modify_qp(ibv_qp* qp, ibv_qp_attr* change, int mask) {
+  return errno_of([&] {
+    context_of(qp->context).call(queue::ModifyQueuePair{qp->handle, mask, *change});
+    if ((mask & IBV_QP_STATE) != 0 && change->qp_state == IBV_QPS_RESET) remove_completions(*qp);
+  });
+}
+
+int query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int /*mask*/, ibv_qp_init_attr* created_with) {
+  return errno_of([&] {
+    *attributes = context_of(qp->context).call(queue::QueryQueuePair{qp->handle});
+    *created_with = QueuePair::of(qp).created_with();
+    attributes->cap = created_with->cap;
+  });
+}
+
+int post_send(ibv_qp* qp, ibv_send_wr* list, ibv_send_wr** refused) {
+  return QueuePair::of(qp).post(list, refused);
+}
+
+int post_recv(ibv_qp* qp, ibv_recv_wr* list, ibv_recv_wr** refused) {
+  return QueuePair::of(qp).post(list, refused);
+}
+
+int attach_mcast(ibv_qp* qp, const ibv_gid* group, std::uint16_t /*lid*/) {
+  return change_membership(qp, *group, true);
+}
+
+int detach_mcast(ibv_qp* qp, const ibv_gid* group, std::uint16_t /*lid*/) {
+  return change_membership(qp, *group, false);
+}
+
+int destroy_qp(ibv_qp* qp) { return QueuePair::destroy(qp); }
+
+}  // namespace spindrift::verbs

@@ -1,0 +1,51 @@
+// Posting touches only shared memory, unless the engine is asleep.
+#pragma once
+
+#include <optional>
+
+#include "queue/client_queues.hpp"
+#include "verbs/context.hpp"
+#include "verbs/objects.hpp"
+
+namespace spindrift::verbs {
+
+class QueuePair : public Object<ibv_qp_ex, QueuePair> {
+ public:
+  /// `wanted` has been checked, and is null or zero in what its type does not have.
+  QueuePair(ibv_context* context, const ibv_qp_init_attr_ex& wanted);
+  /// Another handle on an XRC receiver.
+  QueuePair(ibv_context* context, const ibv_qp_open_attr& wanted);
+
+  const ibv_qp_init_attr& created_with() const { return created_with_; }
+
+  int post(ibv_send_wr* list, ibv_send_wr** refused);
+  int post(ibv_recv_wr* list, ibv_recv_wr** refused);
+
+  /// The send queue is the caller's alone until the batch is completed or aborted.
+  queue::SendQueue& start_batch();
+  queue::SendQueue& batch() { return *sends_; }
+  int complete_batch();
+  void abort_batch();
+
+  /// Ends it in the engine, and waits until its events have been acknowledged.
+  void close();
+
+ private:
+  void fill_in(ibv_context* context, ibv_pd* pd, const queue::CreateQueuePair::Reply& created);
+  int finish(queue::Posted posted);
+
+  Context& context_;
+  ibv_qp_init_attr created_with_{};
+  Dependents::Hold domain_;
+  std::unique_ptr<Arenas::Block> send_ring_;
+  std::unique_ptr<Arenas::Block> receive_ring_;
+  OptionalMutex send_mutex_;
+  std::optional<queue::SendQueue> sends_;
+  OptionalMutex receive_mutex_;
+  std::optional<queue::ReceiveQueue> receives_;
+};
+
+/// Gives it the functions behind ibv_wr_*.
+void add_batch_functions(ibv_qp_ex& qp);
+
+}  // namespace spindrift::verbs

@@ -1,0 +1,136 @@
+#include <algorithm>
+#include <bit>
+
+#include "queue/client_queues.hpp"
+#include "verbs/context.hpp"
+#include "verbs/domains.hpp"
+#include "verbs/operations.hpp"
+
+namespace spindrift::verbs {
+namespace {
+
+bool is_xrc(const ibv_srq_init_attr_ex& wanted) {
+  return (wanted.comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 && wanted.srq_type == IBV_SRQT_XRC;
+}
+
+class SharedQueue : public Object<ibv_srq, SharedQueue> {
+ public:
+  /// The sizes in `wanted` are raised to the real ones.
+  SharedQueue(ibv_context* context, ibv_srq_init_attr_ex& wanted)
+      : context_(context_of(context)),
+        domain_(Domain::of(wanted.pd).hold()),
+        ranges_(std::max(wanted.attr.max_sge, 1U)),
+        ring_(new_ring(wanted.attr.max_wr)) {
+    const bool xrc = is_xrc(wanted);
+    const auto created = context_.call(queue::CreateSharedQueue{
+        .ring = ring_->place(),
+        .cookie = reinterpret_cast<std::uintptr_t>(&exposed()),
+        .domain = wanted.pd->handle,
+        .entries = wanted.attr.max_wr,
+        .ranges = ranges_,
+        .xrc_domain = xrc ? XrcDomain::of(wanted.xrcd).handle : queue::no_handle,
+        .completions = xrc ? wanted.cq->handle : queue::no_handle});
+    receives_.emplace(ring_->memory(), wanted.attr.max_wr, ranges_);
+    number_ = created.number;
+    exposed() = {context,
+                 wanted.srq_context,
+                 wanted.pd,
+                 created.handle,
+                 PTHREAD_MUTEX_INITIALIZER,
+                 PTHREAD_COND_INITIALIZER,
+                 0};
+    wanted.attr.max_wr = std::bit_ceil(wanted.attr.max_wr);
+    wanted.attr.max_sge = ranges_;
+  }
+
+  std::uint32_t number() const { return number_; }
+
+  int post(ibv_recv_wr* list, ibv_recv_wr** refused) {
+    if (context_.is_inherited()) return refuse_all(list, refused, EPERM);
+    const std::lock_guard lock{mutex_};
+    const int error = receives_->post(list, refused).error;
+    if (error != 0) errno = error;
+    return error;
+  }
+
+  void modify(ibv_srq_attr& change, int mask) {
+    auto ring = (mask & IBV_SRQ_MAX_WR) != 0 ? new_ring(change.max_wr) : nullptr;
+    context_.require_opener();
+    const std::lock_guard lock{mutex_};
+    context_.call(queue::ModifySharedQueue{ring ? ring->place() : queue::Place{}, exposed().handle,
+                                           mask, change.max_wr, change.srq_limit});
+    if (!ring) return;
+    receives_.emplace(ring->memory(), change.max_wr, ranges_);
+    ring_ = std::move(ring);
+    change.max_wr = std::bit_ceil(change.max_wr);
+  }
+
+  void close() {
+    ibv_srq& srq = exposed();
+    const queue::Destroyed read = context_.call(queue::DestroySharedQueue{srq.handle});
+    await_acknowledgements(srq, [&] { return srq.events_completed >= read.async_events; });
+  }
+
+ private:
+  std::unique_ptr<Arenas::Block> new_ring(std::uint32_t entries) {
+    require(queue::is_within_limits(entries, ranges_), EINVAL);
+    return context_.new_ring(queue::receive_ring_shape(entries, ranges_));
+  }
+
+  Context& context_;
+  Dependents::Hold domain_;
+  std::uint32_t ranges_;
+  std::uint32_t number_ = 0;
+  std::unique_ptr<Arenas::Block> ring_;
+  std::mutex mutex_;
+  std::optional<queue::ReceiveQueue> receives_;  // never empty
+};
+
+}  // namespace
+
+ibv_srq* create_srq(ibv_pd* pd, ibv_srq_init_attr* wanted) {
+  ibv_srq_init_attr_ex extended{};
+  extended.attr = wanted->attr;
+  extended.comp_mask = IBV_SRQ_INIT_ATTR_PD;
+  extended.pd = pd;
+  ibv_srq* srq = create_srq_ex(pd->context, &extended);
+  wanted->attr = extended.attr;
+  return srq;
+}
+
+ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* wanted) {
+  return pointer_from([&] {
+    const auto has = [&](std::uint32_t field) { return (wanted->comp_mask & field) != 0; };
+    require(wanted->comp_mask < IBV_SRQ_INIT_ATTR_TM &&
+                (!has(IBV_SRQ_INIT_ATTR_TYPE) || wanted->srq_type <= IBV_SRQT_XRC),
+            EOPNOTSUPP);
+    require(has(IBV_SRQ_INIT_ATTR_PD) && belongs_to(context, wanted->pd), EINVAL);
+    require(!is_xrc(*wanted) || (has(IBV_SRQ_INIT_ATTR_XRCD) && belongs_to(context, wanted->xrcd) &&
+                                 has(IBV_SRQ_INIT_ATTR_CQ) && belongs_to(context, wanted->cq)),
+            EINVAL);
+    return SharedQueue::create(context, *wanted);
+  });
+}
+
+int get_srq_num(ibv_srq* srq, std::uint32_t* number) {
+  if (SharedQueue::of(srq).number() == 0) return EOPNOTSUPP;  // only XRC's have one
+  *number = SharedQueue::of(srq).number();
+  return 0;
+}
+
+int modify_srq(ibv_srq* srq, ibv_srq_attr* change, int mask) {
+  return errno_of([&] { SharedQueue::of(srq).modify(*change, mask); });
+}
+
+int query_srq(ibv_srq* srq, ibv_srq_attr* attributes) {
+  return errno_of(
+      [&] { *attributes = context_of(srq->context).call(queue::QuerySharedQueue{srq->handle}); });
+}
+
+int post_srq_recv(ibv_srq* srq, ibv_recv_wr* list, ibv_recv_wr** refused) {
+  return SharedQueue::of(srq).post(list, refused);
+}
+
+int destroy_srq(ibv_srq* srq) { return SharedQueue::destroy(srq); }
+
+}  // namespace spindrift::verbs

@@ -1,0 +1,53 @@
+// What the connection manager needs from outside.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+
+#include "base/pinned.hpp"
+#include "base/random.hpp"
+#include "base/timer.hpp"
+#include "wire/cm_message.hpp"
+
+namespace spindrift::cm {
+
+/// A device, and its QP1.
+class Adapter : public Interface {
+ public:
+  virtual const wire::IpAddress& address() const = 0;
+  virtual std::uint64_t guid() const = 0;
+  virtual ibv_mtu mtu() const = 0;
+  virtual bool can_reach(const wire::IpAddress& peer) const = 0;
+  virtual void send(const wire::IpAddress& peer, std::uint8_t traffic_class,
+                    const wire::CmMessage& message) = 0;
+};
+
+struct Counters {
+  std::uint64_t requests_sent = 0;
+  std::uint64_t requests_received = 0;
+  std::uint64_t established = 0;
+  std::uint64_t rejects_sent = 0;
+  std::uint64_t resent = 0;
+  std::uint64_t timeouts = 0;
+  std::uint64_t ignored = 0;
+
+  void for_each(auto&& visit) const {
+    visit("requests_sent", requests_sent);
+    visit("requests_received", requests_received);
+    visit("established", established);
+    visit("rejects_sent", rejects_sent);
+    visit("resent", resent);
+    visit("timeouts", timeouts);
+    visit("ignored", ignored);
+  }
+};
+
+struct Context {
+  const Instant& now;
+  TimerQueue& timers;
+  Random& random;
+  Counters counters{};
+};
+
+}  // namespace spindrift::cm

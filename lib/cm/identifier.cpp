@@ -1,0 +1,248 @@
+#include "cm/identifier.hpp"
+
+#include <algorithm>
+
+#include "cm/manager.hpp"
+
+namespace spindrift::cm {
+namespace {
+
+using wire::CmKind;
+using wire::CmMessage;
+
+constexpr std::uint32_t longest_backlog = 1024;
+/// 268 ms: with the usual seven retries, two seconds for a peer to get its core back.
+constexpr std::uint8_t default_ack_timeout = 16;
+/// RoCE has no LIDs, and this is the one that matches any.
+constexpr std::uint16_t permissive_lid = 0xffff;
+constexpr std::uint8_t most_retries = 7;
+
+/// The transport service type and its extension.
+std::pair<std::uint8_t, std::uint8_t> transport_of(ibv_qp_type type) {
+  if (type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV) return {3, 1};
+  return {type == IBV_QPT_UC ? 1 : 0, 0};
+}
+
+std::size_t header_size(CmKind kind) {
+  return kind == CmKind::request || kind == CmKind::datagram_request ? wire::IpHeader::size : 0;
+}
+
+Parameters parameters_of(const CmMessage& message) {
+  const auto data = std::span{message.private_data}
+                        .first(wire::private_data_size(message.kind))
+                        .subspan(header_size(message.kind));
+  return {.queue_pair = std::max(message.queue_pair, message.xrc_queue_pair),
+          .qkey = message.qkey,
+          .has_srq = message.has_srq,
+          .responder_resources = message.initiator_depth,
+          .initiator_depth = message.responder_resources,
+          .flow_control = message.flow_control,
+          .retry_count = message.retry_count,
+          .rnr_retry_count = message.rnr_retry_count,
+          .private_data = {data.begin(), data.end()}};
+}
+
+}  // namespace
+
+Identifier::Identifier(Manager& manager, EventQueue& events, PortSpace space, ibv_qp_type type,
+                       std::uint64_t cookie)
+    : manager_(manager), events_(&events), cookie_(cookie), type_(type), binding_{this, space} {}
+
+Identifier::~Identifier() {
+  if (holds_port_) manager_.ports().remove(binding_);
+  if (connection_ != nullptr) connection_->abandon();
+}
+
+std::optional<SocketAddress> Identifier::source() const {
+  return state_ != State::idle ? std::optional{binding_.address} : std::nullopt;
+}
+
+Connection& Identifier::connection() const {
+  if (connection_ == nullptr) fail(EINVAL, "not connected");
+  return *connection_;
+}
+
+void Identifier::report(Event event) {
+  // A passive end has no name before it is accepted, and learns of trouble when that fails.
+  if (cookie_ == 0) return;
+  event.owner = this;
+  if (event.subject == nullptr) event.subject = this;
+  events_->push(std::move(event));
+}
+
+// ---- Addresses
+
+void Identifier::set_reuse_address(bool reuses) {
+  require(state_ == State::idle || (reuses && state_ != State::listening), EINVAL);
+  binding_.reuses_address = reuses;
+}
+
+void Identifier::set_v6_only(bool only) {
+  require(state_ <= State::bound, EINVAL);
+  binding_.is_v6_only = only;
+}
+
+void Identifier::bind(const SocketAddress& address) {
+  require(state_ == State::idle, EINVAL);
+  Adapter* adapter = address.is_any() ? nullptr : manager_.adapter_at(address.ip);
+  require(address.is_any() || adapter != nullptr, EADDRNOTAVAIL);
+  binding_.address = address;
+  manager_.ports().add(binding_, manager_.context().random);
+  holds_port_ = true;
+  path_.adapter = adapter;
+  state_ = State::bound;
+}
+
+void Identifier::listen(std::uint32_t backlog) {
+  if (state_ == State::idle) bind({wire::IpAddress::v4(0)});
+  require(state_ == State::bound, EINVAL);
+  Binding listening = binding_;
+  listening.is_listening = true;
+  manager_.ports().check(listening);
+  binding_ = listening;
+  backlog_ = backlog == 0 ? longest_backlog : std::min(backlog, longest_backlog);
+  state_ = State::listening;
+}
+
+void Identifier::resolve_address(const std::optional<SocketAddress>& source,
+                                 const SocketAddress& destination) {
+  const bool is_v4 = destination.ip.is_v4();
+  if (state_ == State::idle) {
+    require(!source || source->ip.is_v4() == is_v4, EINVAL);
+    bind(source.value_or(SocketAddress{is_v4 ? wire::IpAddress::v4(0) : wire::IpAddress{}}));
+  }
+  require(state_ == State::bound && binding_.address.ip.is_v4() == is_v4, EINVAL);
+
+  const auto way = manager_.find_way(path_.adapter, destination);
+  if (!way) {
+    report({EventType::address_error, -EHOSTUNREACH});
+    return;
+  }
+  path_ = way->path;
+  if (binding_.address.is_any()) binding_.address.ip = way->source;
+  destination_ = {way->destination, destination.port};
+  state_ = State::resolved;
+  report({EventType::address_resolved});
+}
+
+void Identifier::resolve_route() {
+  require(state_ == State::resolved, EINVAL);
+  path_.traffic_class = options_.traffic_class;
+  state_ = State::routed;
+  report({EventType::route_resolved});
+}
+
+// ---- Connections
+
+CmMessage Identifier::describe(CmKind kind, const Parameters& parameters) const {
+  const std::size_t offset = header_size(kind);
+  require(parameters.private_data.size() <= wire::private_data_size(kind) - offset, EINVAL);
+  CmMessage message{.kind = kind,
+                    .guid = path_.adapter->guid(),
+                    .qkey = is_datagram() ? datagram_qkey : 0,
+                    .responder_resources = parameters.responder_resources,
+                    .initiator_depth = parameters.initiator_depth,
+                    .flow_control = parameters.flow_control != 0,
+                    .retry_count = std::min(parameters.retry_count, most_retries),
+                    .rnr_retry_count = std::min(parameters.rnr_retry_count, most_retries),
+                    .has_srq = parameters.has_srq != 0};
+  (type_ == IBV_QPT_XRC_RECV ? message.xrc_queue_pair : message.queue_pair) = parameters.queue_pair;
+  std::ranges::copy(parameters.private_data,
+                    std::span{message.private_data}.subspan(offset).begin());
+  return message;
+}
+
+void Identifier::connect(const Parameters& parameters) {
+  if (state_ != State::routed || !destination_) fail(EINVAL, "no route");
+  require(type_ != IBV_QPT_XRC_RECV && !path_.peer.is_multicast(), EINVAL);
+  CmMessage request =
+      describe(is_datagram() ? CmKind::datagram_request : CmKind::request, parameters);
+  wire::IpHeader{binding_.address.ip, destination_->ip, binding_.address.port}.write_to(request);
+  request.service = Binding{.space = binding_.space, .address = *destination_}.service();
+  std::tie(request.transport, request.extended_transport) = transport_of(type_);
+  request.mtu = static_cast<std::uint8_t>(path_.adapter->mtu());
+  request.pkey = wire::default_pkey;
+  request.local_lid = request.remote_lid = permissive_lid;
+  request.local_gid = path_.adapter->address();
+  request.remote_gid = path_.peer;
+  request.traffic_class = path_.traffic_class;
+  request.hop_limit = hop_limit;
+  request.ack_timeout = options_.ack_timeout.value_or(default_ack_timeout);
+  connection_ = &manager_.open(path_, Connection::Role::active, request);
+  connection_->observe(*this);
+  state_ = State::connecting;
+}
+
+std::optional<std::uint16_t> Identifier::objection_to(const CmMessage& request,
+                                                      const Adapter& adapter) const {
+  if ((path_.adapter != nullptr && path_.adapter != &adapter) ||
+      is_datagram() != (request.kind == CmKind::datagram_request)) {
+    return reject_reason::no_listener;
+  }
+  if (is_datagram()) return {};
+  if (transport_of(type_) != std::pair{request.transport, request.extended_transport}) {
+    return reject_reason::invalid_transport;
+  }
+  if (request.mtu < IBV_MTU_256 || request.mtu > adapter.mtu()) return reject_reason::invalid_mtu;
+  return {};
+}
+
+void Identifier::adopt(Connection& connection, const wire::IpHeader& addresses,
+                       Identifier& listener) {
+  connection_ = &connection;
+  connection.observe(*this);
+  path_ = connection.path();
+  options_ = listener.options_;
+  binding_.address = {addresses.destination, listener.binding_.address.port};
+  destination_ = {addresses.source, addresses.source_port};
+  state_ = State::connecting;
+  is_unannounced_ = true;
+  --listener.backlog_;
+  listener.report({.type = EventType::connect_request,
+                   .parameters = parameters_of(connection.request()),
+                   .subject = this});
+}
+
+void Identifier::accept(const Parameters& parameters, std::uint64_t cookie) {
+  Connection& asked = connection();
+  asked.send_reply(describe(is_datagram() ? CmKind::datagram_reply : CmKind::reply, parameters));
+  cookie_ = cookie;
+}
+
+void Identifier::reject(std::uint16_t reason, std::span<const std::uint8_t> private_data) {
+  connection().reject(reason == 0 ? reject_reason::consumer : reason, private_data);
+}
+
+void Identifier::disconnect() {
+  require(state_ == State::connecting && !is_datagram(), EINVAL);
+  if (connection_ != nullptr) connection_->disconnect();
+}
+
+Change Identifier::attributes_for(ibv_qp_state state) const {
+  require(path_.adapter != nullptr, EINVAL);
+  Change change = change_to(state, type_, connection_);
+  change.attributes.timeout = options_.ack_timeout.value_or(change.attributes.timeout);
+  return change;
+}
+
+void Identifier::on_news(Connection::News news, const CmMessage& cause) {
+  using News = Connection::News;
+  switch (news) {
+    case News::replied: return report({EventType::connect_response, 0, parameters_of(cause)});
+    case News::established:
+      if (!is_datagram()) return report({EventType::established});
+      return report({EventType::established, 0, parameters_of(cause), path_.peer});
+    case News::rejected:
+      return report({is_datagram() ? EventType::unreachable : EventType::rejected, cause.status,
+                     parameters_of(cause)});
+    case News::timed_out: return report({EventType::unreachable, -ETIMEDOUT});
+    case News::disconnected: return report({EventType::disconnected});
+  }
+}
+
+void Identifier::on_time_wait_over(bool was_established) {
+  connection_ = nullptr;
+  if (was_established) report({EventType::time_wait_exit});
+}
+
+}  // namespace spindrift::cm

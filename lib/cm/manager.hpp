@@ -1,0 +1,88 @@
+// The connection manager of all of an engine's devices: it owns the identifiers and the
+// connections, and finds the one that a message is for.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <tuple>
+#include <unordered_map>
+#include <vector>
+
+#include "base/handle_table.hpp"
+#include "cm/identifier.hpp"
+
+namespace spindrift::cm {
+
+class Manager final : Connection::Keeper {
+ public:
+  /// An identifier's place in a multicast group. Queue pairs attach themselves.
+  struct Membership {
+    Identifier* member;
+    std::uint64_t cookie;
+    std::uint32_t events_read = 0;
+  };
+
+  explicit Manager(const Context& context) : context_(context) {}
+
+  void add_adapter(Adapter& adapter) { adapters_.push_back(&adapter); }
+  void on_message(Adapter& adapter, const wire::IpAddress& sender, const wire::CmMessage& message);
+
+  const Counters& counters() const { return context_.counters; }
+  std::size_t identifier_count() const { return identifiers_.size(); }
+  std::size_t connection_count() const { return connections_.size(); }
+
+  // For applications. These throw std::system_error.
+  Identifier& create(EventQueue& events, PortSpace space, ibv_qp_type type, std::uint64_t cookie);
+  /// Only among those of one queue.
+  Identifier& find(const EventQueue& events, Handle handle) const;
+  /// With its unread events, and the connection requests among them.
+  void destroy(Identifier& identifier);
+  void migrate(Identifier& identifier, EventQueue& to);
+  /// Call before a queue is destroyed.
+  void destroy_all(EventQueue& events);
+
+  Handle join(Identifier& member, const wire::IpAddress& group, std::uint64_t cookie);
+  /// Returns how many of its events were read.
+  std::uint32_t leave(EventQueue& events, Handle membership);
+
+  struct Delivery {
+    Event event;
+    std::uint64_t cookie = 0;
+  };
+  /// Throws EAGAIN if there is none.
+  Delivery read_event(EventQueue& events);
+
+  // For identifiers.
+  struct Way {
+    Connection::Path path;
+    wire::IpAddress source;
+    wire::IpAddress destination;
+  };
+  Context& context() { return context_; }
+  Ports& ports() { return ports_; }
+  Adapter* adapter_at(const wire::IpAddress& address) const;
+  /// From the given adapter, or from the best.
+  std::optional<Way> find_way(Adapter* from, const SocketAddress& to) const;
+  Connection& open(const Connection::Path& path, Connection::Role role,
+                   const wire::CmMessage& request);
+
+ private:
+  /// A passive connection is also known by what its peer calls it.
+  using RemoteName = std::tuple<const Adapter*, wire::IpAddress, std::uint32_t>;
+
+  void destroy(Connection& connection) override;
+  Connection* addressee(const Adapter& adapter, const wire::IpAddress& sender,
+                        const wire::CmMessage& message) const;
+  void on_request(const Connection::Path& path, const wire::CmMessage& request);
+
+  Context context_;
+  std::vector<Adapter*> adapters_;
+  Ports ports_;
+  std::unordered_map<std::uint32_t, std::unique_ptr<Connection>> connections_;
+  std::map<RemoteName, Connection*> passive_;
+  HandleTable<Identifier> identifiers_{1U << 20};
+  HandleTable<Membership> memberships_{1U << 16};
+};
+
+}  // namespace spindrift::cm

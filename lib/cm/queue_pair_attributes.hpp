@@ -1,0 +1,24 @@
+// What a queue pair must be set to, so as to match what its connection's two ends have said.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "cm/connection.hpp"
+
+namespace spindrift::cm {
+
+/// Of rdma_cm's datagram port spaces, and of its multicast groups.
+inline constexpr std::uint32_t datagram_qkey = 0x01234567;
+inline constexpr std::uint8_t hop_limit = 64;
+
+struct Change {
+  ibv_qp_attr attributes{};
+  int mask = 0;
+};
+
+ibv_ah_attr route_to(const wire::IpAddress& peer, std::uint8_t traffic_class);
+
+/// Throws EINVAL if too little is known yet for that state.
+Change change_to(ibv_qp_state state, ibv_qp_type type, const Connection* connection);
+
+}  // namespace spindrift::cm

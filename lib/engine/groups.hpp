@@ -1,0 +1,40 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "base/limits.hpp"
+#include "base/refusal.hpp"
+#include "wire/address.hpp"
+
+namespace spindrift::engine {
+
+class QueuePair;
+
+/// Which of a device's queue pairs listen to which multicast groups.
+class Groups {
+ public:
+  std::span<QueuePair* const> members(const wire::IpAddress& group) const {
+    const auto found = groups_.find(group);
+    if (found == groups_.end()) return {};
+    return found->second;
+  }
+
+  void join(const wire::IpAddress& group, QueuePair& member) {
+    require(groups_.contains(group) || groups_.size() < limits::multicast_groups, ENOMEM);
+    require(members(group).size() < limits::group_members, ENOMEM);
+    groups_[group].push_back(&member);
+  }
+
+  void leave(const wire::IpAddress& group, QueuePair& member) {
+    std::erase(groups_.at(group), &member);
+    if (members(group).empty()) groups_.erase(group);
+  }
+
+ private:
+  std::map<wire::IpAddress, std::vector<QueuePair*>> groups_;
+};
+
+}  // namespace spindrift::engine

@@ -1,0 +1,75 @@
+// Requests about protection domains, regions and windows.
+#include "engine/engine.hpp"
+#include "engine/session.hpp"
+
+namespace spindrift::engine {
+namespace {
+
+memory::Region region_of(const queue::RegisterRegion& request) {
+  const bool is_zero_based = (request.access & IBV_ACCESS_ZERO_BASED) != 0;
+  return {transport::DomainId{request.domain}, request.address, is_zero_based ? 0 : request.iova,
+          request.length, request.access};
+}
+
+}  // namespace
+
+queue::Created Session::handle(const queue::CreateDomain& /*request*/) {
+  has_made_a_domain_ = true;
+  return {domains_.create()};
+}
+
+queue::Done Session::handle(const queue::DestroyDomain& request) {
+  require(!domains_.at(request.handle).is_in_use(), EBUSY);
+  domains_.destroy(request.handle);
+  return {};
+}
+
+queue::Created Session::handle(const queue::RegisterRegion& request) {
+  Shared& owner = domains_.at(request.domain);
+  const std::uint32_t key = memory_.keys().add_region(region_of(request), engine_.core().random);
+  owner.acquire();
+  return {key};
+}
+
+queue::Done Session::handle(const queue::ReregisterRegion& request) {
+  Shared& owner = domains_.at(request.region.domain);
+  quiesce();
+  domain(memory_.keys().replace_region(request.key, region_of(request.region)).domain).release();
+  owner.acquire();
+  return {};
+}
+
+queue::LocateRange::Reply Session::handle(const queue::LocateRange& request) const {
+  const memory::Region& region = memory_.keys().region(request.range.lkey);
+  require((region.access & IBV_ACCESS_ON_DEMAND) != 0, EINVAL);
+  require(region.domain == transport::DomainId{request.domain} &&
+              (region.access & request.access) == request.access,
+          EPERM);
+  const auto address = region.locate(request.range.addr, request.range.length);
+  if (!address) fail(EFAULT, "outside the region");
+  return {*address};
+}
+
+queue::Done Session::handle(const queue::DeregisterRegion& request) {
+  quiesce();
+  domain(memory_.keys().remove_region(request.handle).domain).release();
+  return {};
+}
+
+queue::Created Session::handle(const queue::CreateWindow& request) {
+  Shared& owner = domains_.at(request.domain);
+  require(request.type == IBV_MW_TYPE_1 || request.type == IBV_MW_TYPE_2, EINVAL);
+  const std::uint32_t key =
+      memory_.keys().add_window(transport::DomainId{request.domain},
+                                static_cast<ibv_mw_type>(request.type), engine_.core().random);
+  owner.acquire();
+  return {key};
+}
+
+queue::Done Session::handle(const queue::DestroyWindow& request) {
+  quiesce();
+  domain(memory_.keys().remove_window(request.handle)).release();
+  return {};
+}
+
+}  // namespace spindrift::engine

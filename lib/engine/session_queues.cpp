@@ -1,0 +1,171 @@
+// Requests about completion queues, shared receive queues and queue pairs.
+#include "engine/engine.hpp"
+#include "engine/session.hpp"
+#include "queue/client_queues.hpp"
+
+namespace spindrift::engine {
+namespace {
+
+std::size_t completion_ring_size(std::uint32_t entries) {
+  require(entries > 0 && entries <= limits::completion_queue_depth, EINVAL);
+  return queue::completion_ring_shape(entries).bytes();
+}
+
+std::size_t shared_ring_size(std::uint32_t entries, std::uint32_t ranges) {
+  require(queue::is_within_limits(entries, ranges), EINVAL);
+  return queue::receive_ring_shape(entries, ranges).bytes();
+}
+
+queue::Destroyed destroy_unused(auto& table, Handle handle) {
+  require(!table.at(handle).is_in_use(), EBUSY);
+  const queue::Destroyed destroyed = table.at(handle).recall_events();
+  table.destroy(handle);
+  return destroyed;
+}
+
+}  // namespace
+
+queue::Created Session::handle(const queue::CreateCompletionQueue& request) {
+  std::byte* ring = locate(request.ring, completion_ring_size(request.entries));
+  return {completion_queues_.create(engine_.core(), events_, request, ring)};
+}
+
+queue::Done Session::handle(const queue::ResizeCompletionQueue& request) {
+  CompletionQueue& completions = completion_queues_.at(request.handle);
+  std::byte* ring = locate(request.ring, completion_ring_size(request.entries));
+  // An adapter would have begun on what was posted before this call, and programs count on it.
+  engine_.poll();
+  quiesce();
+  require(completions.move_to(ring, request.entries), EINVAL);
+  return {};
+}
+
+queue::Destroyed Session::handle(const queue::DestroyCompletionQueue& request) {
+  return destroy_unused(completion_queues_, request.handle);
+}
+
+queue::Created Session::handle(const queue::OpenXrcDomain& request,
+                               std::optional<DomainFile> file) {
+  return {xrc_domains_.create(device_.xrc_domains().open(request, std::move(file)))};
+}
+
+queue::Done Session::handle(const queue::CloseXrcDomain& request) {
+  require(!xrc_domains_.at(request.handle).is_in_use(), EBUSY);
+  xrc_domains_.destroy(request.handle);
+  return {};
+}
+
+queue::CreateSharedQueue::Reply Session::handle(const queue::CreateSharedQueue& request) {
+  const bool is_xrc = request.xrc_domain != queue::no_handle;
+  const SharedQueue::Parts parts{
+      .core = engine_.core(),
+      .memory = memory_,
+      .domain = domains_.at(request.domain),
+      .events = events_,
+      .ring = locate(request.ring, shared_ring_size(request.entries, request.ranges)),
+      .xrc = is_xrc ? &xrc_domains_.at(request.xrc_domain) : nullptr,
+      .completions = is_xrc ? &completion_queues_.at(request.completions) : nullptr};
+  const Handle handle = shared_queues_.create(parts, request);
+  return {handle, static_cast<std::uint32_t>(shared_queues_.at(handle).number())};
+}
+
+queue::Done Session::handle(const queue::ModifySharedQueue& request) {
+  SharedQueue& shared = shared_queues_.at(request.handle);
+  require((request.mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)) == 0, EINVAL);
+  std::byte* ring = nullptr;
+  if ((request.mask & IBV_SRQ_MAX_WR) != 0) {
+    ring = locate(request.ring, shared_ring_size(request.entries, shared.attributes().max_sge));
+  }
+  shared.modify(request, ring);
+  return {};
+}
+
+ibv_srq_attr Session::handle(const queue::QuerySharedQueue& request) const {
+  return shared_queues_.at(request.handle).attributes();
+}
+
+queue::Destroyed Session::handle(const queue::DestroySharedQueue& request) {
+  quiesce();  // an XRC receiver may be storing into one of its receives
+  return destroy_unused(shared_queues_, request.handle);
+}
+
+QueuePair::Parts Session::parts_for(const queue::CreateQueuePair& request) {
+  Core& core = engine_.core();
+  if (request.type == IBV_QPT_XRC_RECV) {
+    return {.core = core,
+            .device = device_,
+            .copies = core.xrc_copies,
+            .xrc_domain = xrc_domains_.at(request.xrc_domain).domain};
+  }
+  require(request.type == IBV_QPT_RC || request.type == IBV_QPT_UC || request.type == IBV_QPT_UD ||
+              request.type == IBV_QPT_XRC_SEND,
+          EOPNOTSUPP);
+  require(queue::is_within_limits(request.capacity), EINVAL);
+  QueuePair::Parts parts{
+      .core = core,
+      .device = device_,
+      .copies = copies_,
+      .memory = &memory_,
+      .domain = &domains_.at(request.domain),
+      .send_completions = &completion_queues_.at(request.send_completions),
+      .send_ring = locate(request.send_ring, queue::send_ring_shape(request.capacity).bytes())};
+  if (request.type == IBV_QPT_XRC_SEND) return parts;
+
+  parts.receive_completions = &completion_queues_.at(request.receive_completions);
+  if (request.shared_queue == queue::no_handle) {
+    parts.receive_ring =
+        locate(request.receive_ring, queue::receive_ring_shape(request.capacity).bytes());
+  } else {
+    parts.shared_queue = &shared_queues_.at(request.shared_queue);
+    require(parts.shared_queue->completions() == nullptr, EINVAL);  // not an XRC one
+  }
+  return parts;
+}
+
+queue::CreateQueuePair::Reply Session::hold(std::shared_ptr<QueuePair> queue_pair,
+                                            OpenXrcDomain* xrc, std::uint64_t cookie) {
+  const auto number = static_cast<std::uint32_t>(queue_pair->number());
+  return {queue_pairs_.create(std::move(queue_pair), xrc, events_, cookie), number};
+}
+
+queue::CreateQueuePair::Reply Session::handle(const queue::CreateQueuePair& request) {
+  const QueuePair::Parts parts = parts_for(request);
+  return hold(std::make_shared<QueuePair>(parts, request),
+              parts.xrc_domain ? &xrc_domains_.at(request.xrc_domain) : nullptr, request.cookie);
+}
+
+queue::CreateQueuePair::Reply Session::handle(const queue::OpenQueuePair& request) {
+  OpenXrcDomain& xrc = xrc_domains_.at(request.xrc_domain);
+  QueuePair* found = device_.find(wire::Qpn{request.number});
+  if (found == nullptr || found->xrc_domain() != xrc.domain.get())
+    fail(EINVAL, "not in the domain");
+  return hold(found->shared_from_this(), &xrc, request.cookie);
+}
+
+queue::Done Session::handle(const queue::ModifyQueuePair& request) {
+  QueuePair& queue_pair = queue_pairs_.at(request.handle).get();
+  quiesce();
+  queue_pair.modify(request.attributes, request.mask);
+  quiesce();  // a flush is visible by the time that the call returns
+  return {};
+}
+
+queue::Done Session::handle(const queue::ChangeMembership& request) {
+  queue_pairs_.at(request.queue_pair).get().set_membership({request.group}, request.is_member != 0);
+  return {};
+}
+
+ibv_qp_attr Session::handle(const queue::QueryQueuePair& request) const {
+  return queue_pairs_.at(request.handle).get().attributes();
+}
+
+queue::Destroyed Session::handle(const queue::DestroyQueuePair& request) {
+  const OpenQueuePair& open = queue_pairs_.at(request.handle);
+  require(!open.get().is_in_a_group(), EBUSY);
+  quiesce();
+  const queue::Destroyed destroyed = open.recall_events();
+  queue_pairs_.destroy(request.handle);
+  return destroyed;
+}
+
+}  // namespace spindrift::engine

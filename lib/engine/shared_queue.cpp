@@ -1,0 +1,38 @@
+#include "engine/shared_queue.hpp"
+
+namespace spindrift::engine {
+
+SharedQueue::SharedQueue(const Parts& parts, const queue::CreateSharedQueue& request)
+    : memory_(parts.memory),
+      domain_(transport::DomainId{request.domain}),
+      xrc_(parts.xrc),
+      completions_(parts.completions),
+      uses_{Use{&parts.domain}, Use{xrc_}, Use{completions_}},
+      events_(parts.events, request.cookie),
+      ring_(parts.ring, request.entries, request.ranges),
+      number_(xrc_ != nullptr ? xrc_->domain->add(*this, parts.core.random) : wire::Srqn{}) {
+  ring_.publish_state(IBV_QPS_RTS);
+}
+
+SharedQueue::~SharedQueue() {
+  if (xrc_ != nullptr) xrc_->domain->remove(number_);
+}
+
+bool SharedQueue::take(transport::WorkRequest& request) {
+  if (!ring_.take(request)) return false;
+  ring_.release();
+  if (limit_ > 0 && ring_.waiting() < limit_) {
+    limit_ = 0;
+    events_.raise(IBV_EVENT_SRQ_LIMIT_REACHED);
+  }
+  return true;
+}
+
+void SharedQueue::modify(const queue::ModifySharedQueue& request, std::byte* ring) {
+  const std::uint32_t limit = (request.mask & IBV_SRQ_LIMIT) != 0 ? request.limit : limit_;
+  require(limit <= (ring != nullptr ? request.entries : ring_.capacity()), EINVAL);
+  require(ring == nullptr || ring_.move_to(ring, request.entries), EINVAL);
+  limit_ = limit;
+}
+
+}  // namespace spindrift::engine

@@ -1,0 +1,181 @@
+#include "engine/work_rings.hpp"
+
+#include <endian.h>
+
+#include <cstring>
+
+namespace spindrift::engine {
+namespace {
+
+using transport::LocalAction;
+using transport::WorkRequest;
+using wire::Operation;
+using wire::Rider;
+
+static_assert(sizeof(transport::Range) == sizeof(ibv_sge) &&
+              offsetof(transport::Range, length) == offsetof(ibv_sge, length) &&
+              offsetof(transport::Range, key) == offsetof(ibv_sge, lkey));
+
+/// The fence stops the compiler from reading the shared memory again in place of the copy.
+void copy_out(void* to, const std::byte* shared, std::size_t size) {
+  std::memcpy(to, shared, size);
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+}
+
+void read_opcode(WorkRequest& request, const queue::SendEntry& entry) {
+  switch (entry.opcode) {
+    case IBV_WR_RDMA_WRITE:
+    case IBV_WR_RDMA_WRITE_WITH_IMM: request.operation = Operation::write; break;
+    case IBV_WR_RDMA_READ: request.operation = Operation::read; break;
+    case IBV_WR_ATOMIC_CMP_AND_SWP: request.operation = Operation::compare_swap; break;
+    case IBV_WR_ATOMIC_FETCH_AND_ADD: request.operation = Operation::fetch_add; break;
+    case IBV_WR_ATOMIC_WRITE: request.operation = Operation::atomic_write; break;
+    case IBV_WR_BIND_MW: request.local = LocalAction::bind; break;
+    case IBV_WR_LOCAL_INV: request.local = LocalAction::invalidate; break;
+    case IBV_WR_SEND_WITH_INV: request.rider = Rider::invalidate; break;
+    default: break;
+  }
+  request.immediate = entry.immediate;
+  if (entry.opcode == IBV_WR_SEND_WITH_IMM || entry.opcode == IBV_WR_RDMA_WRITE_WITH_IMM) {
+    request.rider = Rider::immediate;
+    request.immediate = be32toh(entry.immediate);
+  }
+}
+
+void read_operands(WorkRequest& request, const queue::SendEntry::Operands& operands,
+                   ibv_qp_type type) {
+  constexpr std::uint32_t number_mask = 0xffffff;
+  if (request.local == LocalAction::bind) {
+    const auto& [window, key, region, access, address, length] = operands.binding;
+    request.binding = {window, key, region, access, address, length};
+  } else if (type == IBV_QPT_UD) {
+    const auto& [route, queue_pair, qkey] = operands.datagram;
+    request.destination = {{route.gid}, route.flow_label, route.traffic_class, route.hop_limit};
+    request.remote_qp = wire::Qpn{queue_pair & number_mask};
+    request.qkey = qkey;
+  } else {
+    const auto& [address, rkey, srq, compare_add, swap] = operands.remote;
+    request.remote_address = address;
+    request.rkey = rkey;
+    request.srq = wire::Srqn{srq & number_mask};
+    request.atomic = request.operation == Operation::compare_swap
+                         ? transport::AtomicOperands{swap, compare_add}
+                         : transport::AtomicOperands{compare_add};
+  }
+}
+
+ibv_wc_opcode completion_opcode(const WorkRequest& request) {
+  if (request.local != LocalAction::none) {
+    return request.local == LocalAction::bind ? IBV_WC_BIND_MW : IBV_WC_LOCAL_INV;
+  }
+  switch (request.operation) {
+    case Operation::write: return IBV_WC_RDMA_WRITE;
+    case Operation::read: return IBV_WC_RDMA_READ;
+    case Operation::compare_swap: return IBV_WC_COMP_SWAP;
+    case Operation::fetch_add: return IBV_WC_FETCH_ADD;
+    case Operation::atomic_write: return IBV_WC_ATOMIC_WRITE;
+    default: return IBV_WC_SEND;
+  }
+}
+
+void read_ranges(WorkRequest& request, const std::byte* from, std::uint32_t count,
+                 std::uint32_t most) {
+  if (count > most) {
+    request.status = IBV_WC_LOC_QP_OP_ERR;
+    return;
+  }
+  copy_out(request.ranges.data(), from, count * sizeof(ibv_sge));
+  request.range_count = count;
+  for (std::uint32_t index = 0; index < count; ++index) {
+    request.length += request.ranges[index].length;
+  }
+}
+
+}  // namespace
+
+void WorkRing::publish_state(ibv_qp_state state) {
+  ring_.notice().store(state);
+  // Either the application sees the error state, or the flush sees its receive.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+}
+
+SendRing::SendRing(std::byte* memory, const queue::CreateQueuePair& request)
+    : WorkRing(memory, queue::send_ring_shape(request.capacity)),
+      type_(static_cast<ibv_qp_type>(request.type)),
+      most_ranges_(request.capacity.max_send_sge),
+      most_inline_(request.capacity.max_inline_data),
+      signal_all_(request.signal_all != 0) {}
+
+bool SendRing::take(WorkRequest& request) {
+  const std::byte* slot = ring().take();
+  if (slot == nullptr) return false;
+  queue::SendEntry entry;
+  copy_out(&entry, slot, sizeof entry);
+
+  request.id = entry.id;
+  read_opcode(request, entry);
+  read_operands(request, entry.operands, type_);
+  request.signalled = signal_all_ || (entry.flags & IBV_SEND_SIGNALED) != 0;
+  request.solicited = (entry.flags & IBV_SEND_SOLICITED) != 0 &&
+                      (request.operation == Operation::send || request.rider == Rider::immediate);
+  request.fenced = (entry.flags & IBV_SEND_FENCE) != 0;
+  request.is_inline = (entry.flags & IBV_SEND_INLINE) != 0;
+
+  const bool has_fitting_data =
+      request.operation == Operation::atomic_write
+          ? request.is_inline && entry.count == sizeof(std::uint64_t)
+          : !request.is_inline || (!request.awaits_response() && entry.count <= most_inline_);
+  if (!queue::takes(type_, entry.opcode) || !has_fitting_data) {
+    request.status = IBV_WC_LOC_QP_OP_ERR;
+  } else if (request.is_inline) {
+    request.length = entry.count;
+    copy_out(request.inline_data.data(), slot + sizeof entry, entry.count);
+  } else if (request.local == LocalAction::none) {
+    read_ranges(request, slot + sizeof entry, entry.count, most_ranges_);
+  }
+  return true;
+}
+
+bool ReceiveRing::take(WorkRequest& request) {
+  const std::byte* slot = ring().take();
+  if (slot == nullptr) return false;
+  queue::ReceiveEntry entry;
+  copy_out(&entry, slot, sizeof entry);
+  request.id = entry.id;
+  read_ranges(request, slot + sizeof entry, entry.count, most_ranges_);
+  return true;
+}
+
+ibv_wc send_completion(const WorkRequest& request) {
+  ibv_wc completion{};
+  completion.wr_id = request.id;
+  completion.status = request.status;
+  completion.byte_len = static_cast<std::uint32_t>(request.length);
+  completion.opcode = completion_opcode(request);
+  return completion;
+}
+
+ibv_wc receive_completion(const WorkRequest& request, ibv_qp_type type) {
+  ibv_wc completion{};
+  completion.wr_id = request.id;
+  completion.status = request.status;
+  completion.byte_len = request.received;
+  completion.opcode =
+      request.operation == Operation::write ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;
+  if (request.rider == Rider::immediate) {
+    completion.wc_flags = IBV_WC_WITH_IMM;
+    completion.imm_data = htobe32(request.immediate);
+  } else if (request.rider == Rider::invalidate) {
+    completion.wc_flags = IBV_WC_WITH_INV;
+    completion.invalidated_rkey = request.immediate;
+  }
+  if (type == IBV_QPT_UD) {
+    completion.wc_flags |= IBV_WC_GRH;
+    completion.src_qp = static_cast<std::uint32_t>(request.remote_qp);
+    // RoCE has no service level. ConnectX gives the kind of IP header here, and UCX relies on it.
+    completion.sl = request.came_over_ipv4 ? 2 : 1;
+  }
+  return completion;
+}
+
+}  // namespace spindrift::engine

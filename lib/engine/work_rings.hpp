@@ -1,0 +1,65 @@
+// The engine's ends of the rings that bring work requests.
+//
+// The application can rewrite an entry at any moment, so each byte is copied out once and only the
+// copy is looked at. A malformed entry becomes a request that completes with an error.
+#pragma once
+
+#include "queue/entries.hpp"
+#include "queue/requests.hpp"
+#include "transport/work_request.hpp"
+
+namespace spindrift::engine {
+
+class WorkRing {
+ public:
+  WorkRing(std::byte* memory, queue::RingShape shape) : ring_(memory, shape) {}
+
+  /// Hands back the oldest request's slot.
+  void release() { ring_.release(1); }
+  void discard() { ring_.discard(); }
+  /// Tells the application which posts are in order, and whether receives need a doorbell.
+  void publish_state(ibv_qp_state state);
+
+ protected:
+  queue::RingConsumer& ring() { return ring_; }
+  const queue::RingConsumer& ring() const { return ring_; }
+
+ private:
+  queue::RingConsumer ring_;
+};
+
+class SendRing : public WorkRing {
+ public:
+  SendRing(std::byte* memory, const queue::CreateQueuePair& request);
+
+  bool take(transport::WorkRequest& request);
+
+ private:
+  ibv_qp_type type_;
+  std::uint32_t most_ranges_;
+  std::uint32_t most_inline_;
+  bool signal_all_;
+};
+
+class ReceiveRing : public WorkRing {
+ public:
+  ReceiveRing(std::byte* memory, std::uint32_t entries, std::uint32_t ranges)
+      : WorkRing(memory, queue::receive_ring_shape(entries, ranges)), most_ranges_(ranges) {}
+
+  bool take(transport::WorkRequest& request);
+  std::uint32_t waiting() { return ring().waiting(); }
+  std::uint32_t capacity() const { return ring().shape().capacity; }
+  std::uint32_t most_ranges() const { return most_ranges_; }
+  /// Returns false if the waiting receives do not fit.
+  bool move_to(std::byte* memory, std::uint32_t entries) {
+    return ring().move_to(memory, queue::receive_ring_shape(entries, most_ranges_));
+  }
+
+ private:
+  std::uint32_t most_ranges_;
+};
+
+ibv_wc send_completion(const transport::WorkRequest& request);
+ibv_wc receive_completion(const transport::WorkRequest& request, ibv_qp_type type);
+
+}  // namespace spindrift::engine

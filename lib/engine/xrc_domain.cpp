@@ -1,0 +1,36 @@
+#include "engine/xrc_domain.hpp"
+
+namespace spindrift::engine {
+
+wire::Srqn XrcDomain::add(SharedQueue& queue, Random& random) {
+  constexpr std::uint32_t count = 0xffffff;
+  require(queues_.size() < count / 2, ENOMEM);
+  for (;;) {
+    const wire::Srqn number{1 + random.below(count)};
+    if (queues_.try_emplace(number, &queue).second) return number;
+  }
+}
+
+SharedQueue* XrcDomain::find(wire::Srqn number) const {
+  const auto found = queues_.find(number);
+  return found == queues_.end() ? nullptr : found->second;
+}
+
+std::shared_ptr<XrcDomain> XrcDomains::open(const queue::OpenXrcDomain& request,
+                                            std::optional<DomainFile> file) {
+  if (!file) {
+    require(request.may_create != 0, EINVAL);
+    return std::make_shared<XrcDomain>();
+  }
+  std::erase_if(named_, [](const auto& entry) { return entry.second.expired(); });
+  if (const auto known = named_.find(file->id); known != named_.end()) {
+    require(request.must_create == 0, EEXIST);
+    return known->second.lock();
+  }
+  require(request.may_create != 0, ENOENT);
+  auto created = std::make_shared<XrcDomain>(std::move(file->descriptor));
+  named_[file->id] = created;
+  return created;
+}
+
+}  // namespace spindrift::engine

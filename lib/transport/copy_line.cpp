@@ -1,0 +1,74 @@
+#include "transport/copy_line.hpp"
+
+#include <utility>
+
+namespace spindrift::transport {
+
+using Stop = CopyProgress::Stop;
+
+void CopyLine::submit(CopyJob job, Memory* memory, std::span<const Copy> copies) {
+  jobs_.push_back({std::move(job), memory, copies.size()});
+  for (const Copy& copy : copies) copies_.push_back(copy);
+}
+
+CopyLine::Batch CopyLine::next_batch() const {
+  Batch batch;
+  for (const Entry& entry : jobs_) {
+    if (entry.copies == 0) continue;
+    if (batch.memory != nullptr && entry.memory != batch.memory) break;
+    batch = {entry.memory, batch.copies + entry.copies};
+  }
+  return batch;
+}
+
+bool CopyLine::run() {
+  std::size_t reported = 0;
+  while (!jobs_.empty()) {
+    const Batch batch = next_batch();
+    const CopyProgress progress = batch.memory != nullptr
+                                      ? batch.memory->copy(std::span{copies_}.first(batch.copies))
+                                      : CopyProgress{};
+    reported += report(progress.finished);
+    if (progress.stop != Stop::none) {
+      // What follows a failed store must not land, least of all the byte that announces it.
+      cancel(*jobs_.front().job.listener);
+      jobs_.front().outcome =
+          progress.stop == Stop::gone ? CopyOutcome::gone : CopyOutcome::faulted;
+    } else if (progress.finished < batch.copies) {
+      break;
+    }
+  }
+  return reported > 0;
+}
+
+void CopyLine::drain() {
+  while (!is_idle()) run();
+}
+
+std::size_t CopyLine::report(std::size_t finished_copies) {
+  copies_.erase(copies_.begin(), copies_.begin() + static_cast<std::ptrdiff_t>(finished_copies));
+  auto entry = jobs_.begin();
+  for (; entry != jobs_.end() && entry->copies <= finished_copies; ++entry) {
+    finished_copies -= entry->copies;
+    entry->job.listener->on_copied(entry->job, entry->outcome);
+  }
+  if (entry != jobs_.end()) entry->copies -= finished_copies;
+  const auto count = static_cast<std::size_t>(entry - jobs_.begin());
+  jobs_.erase(jobs_.begin(), entry);
+  return count;
+}
+
+void CopyLine::cancel(const CopyListener& listener) {
+  std::size_t read = 0;
+  std::size_t kept = 0;
+  for (Entry& entry : jobs_) {
+    if (entry.job.listener == &listener) {
+      read += std::exchange(entry.copies, 0);
+      entry.outcome = CopyOutcome::cancelled;
+    }
+    for (std::size_t count = 0; count < entry.copies; ++count) copies_[kept++] = copies_[read++];
+  }
+  copies_.resize(kept);
+}
+
+}  // namespace spindrift::transport

@@ -1,0 +1,73 @@
+// The transport asks for copies, and is told later that they are done. It sends and completes
+// nothing that depends on a copy before then.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/units.hpp"
+#include "transport/memory.hpp"
+#include "wire/packet.hpp"
+
+namespace spindrift::transport {
+
+struct WorkRequest;
+class CopyListener;
+
+/// Says what a group of copies was for. A job may have none, and then only keeps its place in line.
+struct CopyJob {
+  CopyListener* listener = nullptr;
+  wire::Packet packet{};  // being filled, or being stored from
+  WorkRequest* request = nullptr;
+  wire::Psn psn{};
+  std::optional<Bytes> charge{};  // set if the packet is to be sent afterwards
+};
+
+enum class CopyOutcome : std::uint8_t {
+  done,
+  faulted,    // the application has unmapped or protected the memory
+  gone,       // the application has ended
+  cancelled,  // an earlier job of this listener met one of those
+};
+
+class CopyListener : public Interface {
+ public:
+  /// Must not submit.
+  virtual void on_copied(CopyJob& job, CopyOutcome outcome) = 0;
+};
+
+/// Jobs take effect, and are reported, in the order in which they were submitted.
+class CopyLine : Pinned {
+ public:
+  /// A job without copies needs no memory.
+  void submit(CopyJob job, Memory* memory = nullptr, std::span<const Copy> copies = {});
+
+  /// Hands the copies over in batches as long as possible, and reports the jobs that finish.
+  /// Returns whether any did.
+  bool run();
+  /// Runs until no copy refers to any application's memory.
+  void drain();
+  bool is_idle() const { return jobs_.empty(); }
+
+ private:
+  struct Entry {
+    CopyJob job;
+    Memory* memory = nullptr;
+    std::size_t copies = 0;  // that have not finished
+    CopyOutcome outcome = CopyOutcome::done;
+  };
+  struct Batch {
+    Memory* memory = nullptr;
+    std::size_t copies = 0;
+  };
+
+  Batch next_batch() const;
+  std::size_t report(std::size_t finished_copies);
+  void cancel(const CopyListener& listener);
+
+  std::vector<Entry> jobs_;
+  std::vector<Copy> copies_;
+};
+
+}  // namespace spindrift::transport

@@ -1,0 +1,157 @@
+// Taking, filling and completing receives.
+#include "transport/responder.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace spindrift::transport {
+namespace {
+
+/// A datagram's receive starts with room for InfiniBand's global route header.
+constexpr std::size_t grh_size = 40;
+constexpr std::array<std::uint8_t, grh_size> blank_grh{};
+
+}  // namespace
+
+using wire::NakCode;
+
+WorkRequest* Responder::take_receive() {
+  if (receiving_ != nullptr) {
+    receiving_->received = 0;
+    return receiving_;
+  }
+  WorkRequest* receive = context_.take(&Owner::take_receive, srq_);
+  if (receive != nullptr) {
+    receives_.push_back(*receive);
+  } else {
+    ++context_.services.counters.out_of_buffer;
+    owed_ = wire::Syndrome::rnr(context_.attributes.min_rnr_timer);
+    gap_reported_ = true;
+  }
+  return receive;
+}
+
+// These three return whether the message may go on, and have dealt with it if not.
+
+bool Responder::begin_receive() {
+  receiving_ = take_receive();
+  if (receiving_ == nullptr) return false;
+  const Scope scope = context_.owner.receive_scope(srq_).value_or(Scope{});
+  ibv_wc_status status = receiving_->status;
+  if (status == IBV_WC_SUCCESS && !is_accessible(scope, *receiving_, IBV_ACCESS_LOCAL_WRITE)) {
+    status = IBV_WC_LOC_PROT_ERR;
+  }
+  if (status != IBV_WC_SUCCESS) refuse_receive(*receiving_, status, expected_);
+  return status == IBV_WC_SUCCESS;
+}
+
+bool Responder::has_room_for(std::size_t size) {
+  WorkRequest& receive = *receiving_;
+  if (size <= std::min<std::uint64_t>(receive.length, limits::message_size) - receive.received) {
+    return true;
+  }
+  if (context_.is_reliable()) {
+    refuse_receive(receive, IBV_WC_LOC_LEN_ERR, expected_);
+  } else {
+    // No sender can end an unreliable queue pair.
+    receive.status = IBV_WC_LOC_LEN_ERR;
+    receiving_ = nullptr;
+    drop_message();
+  }
+  return false;
+}
+
+bool Responder::store(wire::ByteView bytes, const wire::Packet& frame) {
+  WorkRequest& receive = *receiving_;
+  const Scope scope = context_.owner.receive_scope(srq_).value_or(Scope{});
+  CopyList list;
+  if (!list.plan(scope, receive, receive.received, Copy::store(0, bytes))) {
+    refuse_receive(receive, IBV_WC_LOC_PROT_ERR, expected_);
+    return false;
+  }
+  submit({this, frame, &receive, expected_}, scope.memory, list.copies());
+  receive.received += static_cast<std::uint32_t>(bytes.size());
+  return true;
+}
+
+void Responder::end_receive(const wire::Segment& last) {
+  WorkRequest& receive = *std::exchange(receiving_, nullptr);
+  receive.rider = last.info().rider;
+  receive.immediate = last.immediate;
+  receive.solicited = last.bth.solicited;
+}
+
+void Responder::on_send(const wire::Segment& request, const wire::Packet& frame) {
+  const wire::OpcodeInfo& info = request.info();
+  if ((info.position.first && !begin_receive()) || !has_room_for(request.payload.size())) return;
+  if (info.rider == wire::Rider::invalidate) {
+    const std::optional<Scope> scope = remote_scope(srq_);
+    if (!scope || !scope->memory->invalidate(scope->user, request.immediate)) {
+      refuse(NakCode::remote_access);
+      return;
+    }
+  }
+  if (!store(request.payload, frame)) return;
+  if (info.position.last) {
+    end_receive(request);
+    ++context_.services.counters.rx_send_requests;
+  }
+  accept(request, 1);
+}
+
+void Responder::on_datagram(const wire::Segment& datagram, wire::ByteView ip_header,
+                            const wire::Packet& frame) {
+  if (refusal_) return;
+  if (datagram.qkey != context_.attributes.qkey) {
+    ++context_.services.counters.bad_qkey;
+    return;
+  }
+  // An IPv4 header takes the second half of the GRH's room.
+  const wire::ByteView padding = std::span{blank_grh}.subspan(ip_header.size());
+  if (begin_receive() && has_room_for(grh_size + datagram.payload.size()) &&
+      store(padding, frame) && store(ip_header, frame) && store(datagram.payload, frame)) {
+    receiving_->remote_qp = datagram.source;
+    receiving_->came_over_ipv4 = !padding.empty();
+    end_receive(datagram);
+    ++context_.services.counters.rx_send_requests;
+  }
+}
+
+void Responder::refuse_receive(WorkRequest& receive, ibv_wc_status status, wire::Psn psn) {
+  receive.status = status;
+  stop(status == IBV_WC_LOC_LEN_ERR ? NakCode::invalid_request : NakCode::remote_operation, psn,
+       true);
+}
+
+bool Responder::can_complete(const WorkRequest& receive) const {
+  const bool was_too_short = !context_.is_reliable() && receive.status == IBV_WC_LOC_LEN_ERR;
+  return &receive != receiving_ && receive.jobs == 0 &&
+         (receive.status == IBV_WC_SUCCESS || was_too_short);
+}
+
+void Responder::settle() {
+  while (!receives_.empty() && can_complete(*receives_.front())) complete(*receives_.front());
+  if (jobs_ > 0) return;  // the application's buffers are in use, or the NAK has not gone
+
+  if (refusal_ && refusal_->queued && !context_.has_failed()) {
+    context_.fail();
+    if (!refusal_->reported_by_completion) {
+      context_.owner.raise(refusal_->code == NakCode::remote_access ? IBV_EVENT_QP_ACCESS_ERR
+                                                                    : IBV_EVENT_QP_REQ_ERR);
+    }
+  }
+  if (!context_.has_failed()) return;
+  receiving_ = nullptr;
+  context_.flush(receives_, &Owner::take_receive, [this](WorkRequest& receive) {
+    if (receive.status == IBV_WC_SUCCESS) receive.status = IBV_WC_WR_FLUSH_ERR;
+    complete(receive);
+  });
+}
+
+void Responder::complete(WorkRequest& receive) {
+  if (receive.status != IBV_WC_SUCCESS) ++context_.services.counters.resp_cqe_error;
+  context_.owner.complete_receive(receive);
+  context_.services.requests.release(receive);
+}
+
+}  // namespace spindrift::transport

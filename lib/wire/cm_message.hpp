@@ -1,0 +1,92 @@
+// The MADs of InfiniBand's communication manager, and the header with which rdma_cm puts IP
+// addresses in them.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include "wire/address.hpp"
+#include "wire/segment.hpp"
+
+namespace spindrift::wire {
+
+/// The MAD's attribute id.
+enum class CmKind : std::uint16_t {
+  request = 0x10,
+  receipt,  // MRA
+  reject,
+  reply,
+  ready,
+  disconnect_request,
+  disconnect_reply,
+  datagram_request,  // SIDR
+  datagram_reply,
+};
+
+/// The kind says which fields count. "Local" is the sender's side.
+struct CmMessage {
+  CmKind kind{};
+  std::uint64_t transaction = 0;
+  std::uint32_t local_id = 0;  // in both SIDR messages, the request's id
+  std::uint32_t remote_id = 0;
+
+  std::uint64_t service = 0;
+  std::uint64_t guid = 0;
+  std::uint32_t qkey = 0;
+  std::uint32_t queue_pair = 0;  // in a DREQ, the receiver's
+  std::uint32_t xrc_queue_pair = 0;
+  std::uint32_t psn = 0;  // what the sender expects to receive
+  std::uint8_t responder_resources = 0;
+  std::uint8_t initiator_depth = 0;
+  std::uint8_t transport = 0;  // 0 for RC, 1 for UC, 3 for an extended one
+  std::uint8_t extended_transport = 0;
+  std::uint8_t flow_control = 0;
+  std::uint8_t retry_count = 0;
+  std::uint8_t rnr_retry_count = 0;
+  std::uint8_t has_srq = 0;
+  std::uint8_t mtu = 0;
+  std::uint16_t pkey = 0;
+  std::uint16_t local_lid = 0;
+  std::uint16_t remote_lid = 0;
+  IpAddress local_gid{};
+  IpAddress remote_gid{};
+  std::uint32_t flow_label = 0;
+  std::uint8_t rate = 0;
+  std::uint8_t traffic_class = 0;
+  std::uint8_t hop_limit = 0;
+
+  // Times are 4.096 us times two to this power.
+  std::uint8_t ack_timeout = 0;
+  std::uint8_t ack_delay = 0;
+  std::uint8_t remote_response_timeout = 0;
+  std::uint8_t local_response_timeout = 0;
+  std::uint8_t service_timeout = 0;
+  std::uint8_t retries = 0;
+
+  std::uint8_t answered = 0;  // by an MRA or a REJ: 0 for a REQ, 1 for a REP, 2 for neither
+  std::uint16_t status = 0;   // a REJ's reason, or SIDR's status
+  std::array<std::uint8_t, 224> private_data{};
+};
+
+/// How much private data a message has room for.
+std::size_t private_data_size(CmKind kind);
+
+/// Fills an empty packet, from the BTH on.
+void write_cm_message(Packet& packet, const CmMessage& message);
+/// Gives nothing for any other packet.
+std::optional<CmMessage> parse_cm_message(const Segment& segment);
+
+/// The start of a request's private data.
+struct IpHeader {
+  static constexpr std::size_t size = 36;
+
+  IpAddress source;
+  IpAddress destination;
+  std::uint16_t source_port = 0;
+
+  static std::optional<IpHeader> of(const CmMessage& request);
+  void write_to(CmMessage& request) const;
+};
+
+}  // namespace spindrift::wire
