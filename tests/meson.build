@@ -9,8 +9,9 @@ test_includes = include_directories('.')
 
 # These need no engine process, and so also run under the sanitizers.
 unit_tests = executable('unit-tests',
-  'property/property_test.cpp', 'property/stream.cpp', 'property/trial.cpp',
-  'sim/allocation_test.cpp', 'sim/channel_test.cpp', 'sim/hostile_test.cpp', 'sim/rc_test.cpp',
+  'property/cm_test.cpp', 'property/property_test.cpp', 'property/services_test.cpp',
+  'property/stream.cpp', 'property/trial.cpp', 'sim/allocation_test.cpp', 'sim/channel_test.cpp',
+  'sim/cm_test.cpp', 'sim/hostile_test.cpp', 'sim/rc_test.cpp',
   'unit/base_test.cpp', 'unit/fabric_test.cpp', 'unit/memory_test.cpp', 'unit/nscc_test.cpp',
   'unit/queue_test.cpp', 'unit/spray_test.cpp', 'unit/transport_test.cpp', 'unit/wire_test.cpp',
   cpp_args: '-DCAPTURES="@0@"'.format(meson.current_source_dir() / 'captures'),
@@ -19,14 +20,18 @@ unit_tests = executable('unit-tests',
 )
 test('unit', unit_tests, timeout: 600)
 
-# These use libibverbs and nothing of Spindrift's, so they run on any RoCE device.
+# These use libibverbs, librdmacm and nothing of Spindrift's, so they run on any RoCE device.
 verbs_tests = executable('verbs-tests',
-  'verbs/errors_test.cpp', 'verbs/events_test.cpp', 'verbs/fixture.cpp', 'verbs/memory_test.cpp',
-  'verbs/objects_test.cpp', 'verbs/processes_test.cpp', 'verbs/transfer_test.cpp',
+  'verbs/cm_test.cpp', 'verbs/errors_test.cpp', 'verbs/events_test.cpp', 'verbs/extended_test.cpp',
+  'verbs/fixture.cpp', 'verbs/keys_test.cpp', 'verbs/limits_test.cpp', 'verbs/memory_test.cpp',
+  'verbs/objects_test.cpp', 'verbs/processes_test.cpp', 'verbs/shared_test.cpp',
+  'verbs/transfer_test.cpp', 'verbs/unreliable_test.cpp',
   include_directories: test_includes,
-  dependencies: [catch, verbs, threads],
+  dependencies: [catch, verbs, dependency('librdmacm', include_type: 'system'), threads],
 )
-test('verbs', spindrift, args: ['lab', '--', verbs_tests], depends: [provider, shim], timeout: 600,
-     is_parallel: false)
+test('verbs', spindrift, args: ['lab', '--', verbs_tests, '~[alone]'], timeout: 600,
+     depends: [provider_links, shim], is_parallel: false)
 
 executable('without-ptrace', 'support/without_ptrace.cpp')
+executable('mpi-collectives', 'support/mpi_collectives.cpp', cpp_args: '-DOMPI_SKIP_MPICXX',
+           dependencies: dependency('ompi-c', include_type: 'system'))

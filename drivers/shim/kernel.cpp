@@ -131,7 +131,7 @@ SPINDRIFT_HOOK(ssize_t, write, (int descriptor, const void* data, std::size_t si
   return -1;
 }
 
-// libfabric skips any interface named "lo". glibc frees its list as one block, so more can be hung
+// libfabric skips a loopback interface. glibc frees its list as one block, so more can be hung
 // on the end.
 SPINDRIFT_HOOK(int, getifaddrs, (ifaddrs * *list)) {
   const int result = real_getifaddrs.get()(list);

@@ -50,7 +50,7 @@ ifaddrs* list_interfaces() {
   for (auto& [name, interface] : *interfaces.release()) {
     interface.entry = {first,
                        interface.name.data(),
-                       IFF_UP | IFF_RUNNING | IFF_LOOPBACK,
+                       IFF_UP | IFF_RUNNING,
                        reinterpret_cast<sockaddr*>(&interface.address),
                        reinterpret_cast<sockaddr*>(&interface.mask),
                        {},

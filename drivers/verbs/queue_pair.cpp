@@ -64,6 +64,9 @@ ibv_qp_init_attr_ex normalised(ibv_context* context, const ibv_qp_init_attr_ex& 
   require(queue::is_within_limits(capacity), EINVAL);
   capacity.max_send_wr = std::bit_ceil(capacity.max_send_wr);
   capacity.max_send_sge = std::max(capacity.max_send_sge, 1U);
+  // Inline data may use the list's room. Adapters allow that too, and some programs never ask.
+  capacity.max_inline_data =
+      std::max<std::uint32_t>(capacity.max_inline_data, capacity.max_send_sge * sizeof(ibv_sge));
   if (receives) {
     capacity.max_recv_wr = std::bit_ceil(capacity.max_recv_wr);
     capacity.max_recv_sge = std::max(capacity.max_recv_sge, 1U);
@@ -204,6 +207,8 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* wanted) {
     check_extensions(*wanted);
     ibv_qp_ex* qp = QueuePair::create(context, normalised(context, *wanted));
     wanted->cap = QueuePair::of(qp).created_with().cap;
+    // An XRC receiver has no domain, but librdmacm gives one and reads it back.
+    if ((wanted->comp_mask & IBV_QP_INIT_ATTR_PD) != 0) qp->qp_base.pd = wanted->pd;
     if ((wanted->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0 && wanted->cap.max_send_wr > 0) {
       add_batch_functions(*qp);
       mark_as_extended(*qp);

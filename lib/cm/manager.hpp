@@ -30,6 +30,7 @@ class Manager final : Connection::Keeper {
 
   const Counters& counters() const { return context_.counters; }
   std::size_t identifier_count() const { return identifiers_.size(); }
+  std::size_t listener_count() const { return ports_.listener_count(); }
   std::size_t connection_count() const { return connections_.size(); }
 
   // For applications. These throw std::system_error.

@@ -1,5 +1,7 @@
 #include "cm/ports.hpp"
 
+#include <algorithm>
+
 #include "base/refusal.hpp"
 
 namespace spindrift::cm {
@@ -45,6 +47,11 @@ void Ports::check(const Binding& binding) const {
     if (other.owner == binding.owner || (shares(binding) && shares(other))) continue;
     require(!other.covers(binding.address.ip) && !binding.covers(other.address.ip), EADDRINUSE);
   }
+}
+
+std::size_t Ports::listener_count() const {
+  return std::ranges::count_if(bindings_,
+                               [](const auto& entry) { return entry.second->is_listening; });
 }
 
 Identifier* Ports::listener_for(std::uint64_t service, const wire::IpAddress& address) const {

@@ -43,6 +43,7 @@ class Ports {
   void remove(const Binding& binding);
   /// Throws if it conflicts with another.
   void check(const Binding& binding) const;
+  std::size_t listener_count() const;
   Identifier* listener_for(std::uint64_t service, const wire::IpAddress& address) const;
 
  private:

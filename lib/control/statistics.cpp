@@ -1,5 +1,7 @@
 #include "control/statistics.hpp"
 
+#include <malloc.h>
+
 #include <nlohmann/json.hpp>
 
 namespace spindrift::control {
@@ -30,6 +32,7 @@ Json describe(const engine::Device& device) {
           {"address", config.address.to_string()},
           {"mtu", transport::mtu_bytes(config.mtu)},
           {"transport", config.spray ? "auto" : "plain"},
+          {"multicast_groups", device.groups().size()},
           {"counters", to_object(device.port_counters(), device.transport_counters(),
                                  device.endpoint().counters())},
           {"channels", std::move(channels)}};
@@ -60,10 +63,13 @@ std::string statistics_json(const engine::Engine& engine, const Server& server,
   const cm::Manager& manager = engine.core().cm;
   Json connections{{"channels", server.cm_channel_count()},
                    {"ids", manager.identifier_count()},
+                   {"listeners", manager.listener_count()},
                    {"connections", manager.connection_count()}};
   connections.update(to_object(manager.counters()));
+  const struct mallinfo2 heap = ::mallinfo2();
   const Json all{{"version", 1},
                  {"engine_pid", ::getpid()},
+                 {"engine_heap_bytes", heap.uordblks + heap.hblkhd},
                  {"devices", std::move(devices)},
                  {"clients", std::move(clients)},
                  {"clients_opened", server.opened()},

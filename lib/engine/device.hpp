@@ -80,6 +80,7 @@ class Device final : public spray::Host, public cm::Adapter {
   void remove(wire::Qpn number) { queue_pairs_.erase(number); }
   QueuePair* find(wire::Qpn number) const;
   Groups& groups() { return groups_; }
+  const Groups& groups() const { return groups_; }
   XrcDomains& xrc_domains() { return xrc_domains_; }
   /// None if the device does not spray.
   spray::Channel* channel_to(const wire::IpAddress& peer, std::uint8_t traffic_class);

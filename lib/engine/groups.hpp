@@ -16,6 +16,7 @@ class QueuePair;
 /// Which of a device's queue pairs listen to which multicast groups.
 class Groups {
  public:
+  std::size_t size() const { return groups_.size(); }
   std::span<QueuePair* const> members(const wire::IpAddress& group) const {
     const auto found = groups_.find(group);
     if (found == groups_.end()) return {};

@@ -24,7 +24,8 @@ void Lane::leave() {
 }
 
 bool Lane::channel_is_usable() const {
-  return channel_ != nullptr && channel_->can_carry(queue_pair_.mtu());
+  const std::size_t extra = queue_pair_.service() == wire::Service::xrc ? wire::xrceth_size : 0;
+  return channel_ != nullptr && channel_->can_carry(queue_pair_.mtu() + extra);
 }
 
 void Lane::set_sprayed(bool sprayed) {

@@ -10,7 +10,9 @@ Application::Application(World& world, Host& host, MemoryBehaviour behaviour)
       session_(host.engine(), host.device(),
                std::make_unique<Memory>(behaviour_, world.random().next()), *this,
                new_arena(sizeof(queue::Doorbell))),
-      domain_(session_.handle(queue::CreateDomain{}).handle) {}
+      domain_(session_.handle(queue::CreateDomain{}).handle),
+      xrc_domain_(
+          session_.handle(queue::OpenXrcDomain{.may_create = 1}, engine::DomainFile{}).handle) {}
 
 std::span<std::byte> Application::new_arena(std::size_t size) {
   return std::as_writable_bytes(
@@ -28,37 +30,65 @@ std::uint32_t Application::register_memory(std::span<std::uint8_t> bytes, unsign
       .handle;
 }
 
-Application::QueuePair::Completions Application::QueuePair::create_completions(
-    std::uint32_t entries) {
-  const queue::Place ring = application_.place(queue::completion_ring_shape(entries));
-  const queue::CreateCompletionQueue request{.ring = ring, .entries = entries};
-  return {{application_.memory_at(ring), entries}, application_.session_.handle(request).handle};
+ibv_mw Application::create_window(ibv_mw_type type) {
+  const std::uint32_t key = session_.handle(queue::CreateWindow{domain_, type}).handle;
+  return {nullptr, nullptr, key, key, type};
 }
 
-Application::QueuePair::QueuePair(Application& application, std::uint32_t depth)
+Application::Completions::Completions(Application& application, std::uint32_t entries)
     : application_(application),
-      send_completions_(create_completions(2 * depth)),
-      receive_completions_(create_completions(2 * depth)),
+      ring_(application.place(queue::completion_ring_shape(entries))),
+      poller_(application.memory_at(ring_), entries),
+      handle_(application.session_
+                  .handle(queue::CreateCompletionQueue{.ring = ring_, .entries = entries})
+                  .handle) {}
+
+Application::Completions::~Completions() {
+  application_.session_.handle(queue::DestroyCompletionQueue{handle_});
+}
+
+std::optional<ibv_wc> Application::Completions::poll() {
+  ibv_wc completion{};
+  if (poller_.poll(1, &completion) == 0) return {};
+  return completion;
+}
+
+Application::XrcQueue::XrcQueue(Application& application, std::uint32_t depth)
+    : application_(application),
+      completions_(application, depth),
+      ring_(application.place(queue::receive_ring_shape(depth, 1))),
+      created_(application.session_.handle(
+          queue::CreateSharedQueue{ring_, 0, application.domain_, depth, 1, application.xrc_domain_,
+                                   completions_.handle()})),
+      receives_(application.memory_at(ring_), depth, 1) {}
+
+Application::XrcQueue::~XrcQueue() {
+  application_.session_.handle(queue::DestroySharedQueue{created_.handle});
+}
+
+Application::QueuePair::QueuePair(Application& application, const QueuePairOptions& options)
+    : application_(application),
+      send_completions_(application, 2 * options.depth),
+      receive_completions_(application, 2 * options.depth),
       request_([&] {
-        const ibv_qp_cap capacity{depth, depth, 4, 4, limits::inline_size};
+        const ibv_qp_cap capacity{options.depth, options.depth, 4, 4, limits::inline_size};
         return queue::CreateQueuePair{
             .send_ring = application.place(queue::send_ring_shape(capacity)),
             .receive_ring = application.place(queue::receive_ring_shape(capacity)),
             .domain = application.domain_,
-            .send_completions = send_completions_.handle,
-            .receive_completions = receive_completions_.handle,
-            .capacity = capacity};
+            .send_completions = send_completions_.handle(),
+            .receive_completions = receive_completions_.handle(),
+            .type = options.type,
+            .capacity = capacity,
+            .xrc_domain = application.xrc_domain_};
       }()),
-      sends_(application.memory_at(request_.send_ring), request_.capacity, IBV_QPT_RC),
+      sends_(application.memory_at(request_.send_ring), request_.capacity, options.type),
       receives_(application.memory_at(request_.receive_ring), request_.capacity.max_recv_wr,
                 request_.capacity.max_recv_sge),
       created_(application.session_.handle(request_)) {}
 
 Application::QueuePair::~QueuePair() {
-  engine::Session& session = application_.session_;
-  session.handle(queue::DestroyQueuePair{created_.handle});
-  session.handle(queue::DestroyCompletionQueue{send_completions_.handle});
-  session.handle(queue::DestroyCompletionQueue{receive_completions_.handle});
+  application_.session_.handle(queue::DestroyQueuePair{created_.handle});
 }
 
 ibv_qp_state Application::QueuePair::state() const {
@@ -86,10 +116,13 @@ void Application::QueuePair::connect(const wire::IpAddress& peer, std::uint32_t 
         queue::ModifyQueuePair{created_.handle, mask | IBV_QP_STATE, wanted});
   };
   step(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  const bool is_reliable = request_.type != IBV_QPT_UC;
+  constexpr int responding = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+  constexpr int retrying =
+      IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
   step(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                        IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
-  step(IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                        IBV_QP_MAX_QP_RD_ATOMIC);
+                        (is_reliable ? responding : 0));
+  step(IBV_QPS_RTS, IBV_QP_SQ_PSN | (is_reliable ? retrying : 0));
 }
 
 void Application::QueuePair::move_to(ibv_qp_state state) {
@@ -109,12 +142,6 @@ int Application::QueuePair::post(ibv_send_wr request) {
 
 int Application::QueuePair::post(ibv_recv_wr request) {
   return finish(receives_.post(&request, nullptr));
-}
-
-std::optional<ibv_wc> Application::QueuePair::poll(Completions& completions) {
-  ibv_wc completion{};
-  if (completions.poller.poll(1, &completion) == 0) return {};
-  return completion;
 }
 
 void connect(Application::QueuePair& a, Application::QueuePair& b,

@@ -1,4 +1,5 @@
-// A simulated verbs application: one context with one protection domain, on the real rings.
+// A simulated verbs application: one context with one protection domain, on the real rings. The
+// applications of a host share one XRC domain.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -26,14 +27,52 @@ struct ConnectionOptions {
   unsigned access = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
 };
 
+struct QueuePairOptions {
+  ibv_qp_type type = IBV_QPT_RC;
+  std::uint32_t depth = 128;
+};
+
 class Application final : engine::EventSink {
  public:
   static constexpr unsigned any_access = ConnectionOptions{}.access | IBV_ACCESS_LOCAL_WRITE;
 
+  class Completions : Pinned {
+   public:
+    Completions(Application& application, std::uint32_t entries);
+    ~Completions();
+
+    queue::Handle handle() const { return handle_; }
+    std::optional<ibv_wc> poll();
+
+   private:
+    Application& application_;
+    queue::Place ring_;
+    queue::CompletionPoller poller_;
+    queue::Handle handle_;
+  };
+
+  /// A receive queue in the XRC domain, with a completion queue of its own.
+  class XrcQueue : Pinned {
+   public:
+    XrcQueue(Application& application, std::uint32_t depth);
+    ~XrcQueue();
+
+    std::uint32_t number() const { return created_.number; }
+    int post(ibv_recv_wr request) { return receives_.post(&request, nullptr).error; }
+    std::optional<ibv_wc> poll() { return completions_.poll(); }
+
+   private:
+    Application& application_;
+    Completions completions_;
+    queue::Place ring_;
+    queue::CreateSharedQueue::Reply created_;
+    queue::ReceiveQueue receives_;
+  };
+
   /// Has a completion queue for each direction.
   class QueuePair : Pinned {
    public:
-    explicit QueuePair(Application& application, std::uint32_t depth = 128);
+    explicit QueuePair(Application& application, const QueuePairOptions& options = {});
     ~QueuePair();
 
     std::uint32_t number() const { return created_.number; }
@@ -47,17 +86,10 @@ class Application final : engine::EventSink {
     /// These return an errno.
     int post(ibv_send_wr request);
     int post(ibv_recv_wr request);
-    std::optional<ibv_wc> poll_send() { return poll(send_completions_); }
-    std::optional<ibv_wc> poll_receive() { return poll(receive_completions_); }
+    std::optional<ibv_wc> poll_send() { return send_completions_.poll(); }
+    std::optional<ibv_wc> poll_receive() { return receive_completions_.poll(); }
 
    private:
-    struct Completions {
-      queue::CompletionPoller poller;
-      queue::Handle handle;
-    };
-
-    Completions create_completions(std::uint32_t entries);
-    static std::optional<ibv_wc> poll(Completions& completions);
     int finish(queue::Posted posted);
 
     Application& application_;
@@ -74,6 +106,7 @@ class Application final : engine::EventSink {
   /// Returns the key. Requests name the memory by its own addresses.
   std::uint32_t register_memory(std::span<std::uint8_t> bytes, unsigned access = any_access);
   void deregister(std::uint32_t key) { session_.handle(queue::DeregisterRegion{key}); }
+  ibv_mw create_window(ibv_mw_type type);
   MemoryBehaviour& memory() { return behaviour_; }
   const std::vector<ibv_event_type>& events() const { return events_; }
 
@@ -101,6 +134,7 @@ class Application final : engine::EventSink {
   std::vector<std::vector<Line>> arenas_;
   engine::Session session_;
   queue::Handle domain_;
+  queue::Handle xrc_domain_;
 };
 
 void connect(Application::QueuePair& a, Application::QueuePair& b,

@@ -1,30 +1,17 @@
-#include <cstdlib>
-
-#include "base/quantity.hpp"
+#include "property/seeds.hpp"
 #include "property/trial.hpp"
-#include "support/catch.hpp"
 
 namespace spindrift::property {
 namespace {
 
-std::optional<std::uint64_t> setting(const char* variable) {
-  const char* text = std::getenv(variable);
-  if (text == nullptr) return {};
-  const auto count = parse_count(text);
-  if (!count) FAIL(variable << " must be a whole number");
-  return count;
-}
-
 TEST_CASE("RC agrees with its model under random faults", "[property]") {
-  const auto only = setting("SPINDRIFT_TEST_SEED");
-  const std::uint64_t first = only.value_or(1);
-  const std::uint64_t count = setting("SPINDRIFT_TEST_SEEDS").value_or(only ? 1 : 2000);
   Tally tally;
-  for (std::uint64_t seed = first; seed < first + count; ++seed) {
-    INFO("seed " << seed << "; repeat it with SPINDRIFT_TEST_SEED=" << seed);
-    CHECK_NOTHROW(run_trial(seed, tally));
-  }
-  if (count < 1000) return;
+  std::uint64_t count = 0;
+  const auto trial = [&](std::uint64_t seed) {
+    ++count;
+    run_trial(seed, tally);
+  };
+  if (!for_seeds(2000, trial)) return;
 
   // A workload that stopped reaching these would pass without showing anything.
   for (const char* event : {"requests that succeeded",

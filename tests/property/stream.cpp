@@ -31,16 +31,9 @@ Buffer gather(const std::vector<ibv_sge>& ranges) {
   return all;
 }
 
-Buffer random_bytes(Random& random, std::size_t size) {
-  Buffer bytes(size + 8);
-  for (std::size_t at = 0; at < size; at += 8) wire::Writer{&bytes[at]}.u64(random.next());
-  bytes.resize(size);
-  return bytes;
-}
-
 bool is_send(ibv_wr_opcode op) { return op == IBV_WR_SEND || op == IBV_WR_SEND_WITH_IMM; }
 bool is_write(ibv_wr_opcode op) {
-  return op == IBV_WR_RDMA_WRITE || op == IBV_WR_RDMA_WRITE_WITH_IMM;
+  return op == IBV_WR_RDMA_WRITE || op == IBV_WR_RDMA_WRITE_WITH_IMM || op == IBV_WR_ATOMIC_WRITE;
 }
 bool is_atomic(ibv_wr_opcode op) {
   return op == IBV_WR_ATOMIC_CMP_AND_SWP || op == IBV_WR_ATOMIC_FETCH_AND_ADD;
@@ -53,16 +46,15 @@ bool needs_receive(ibv_wr_opcode op) { return is_send(op) || has_immediate(op); 
 
 ibv_wc_opcode completion_opcode(ibv_wr_opcode op) {
   if (is_send(op)) return IBV_WC_SEND;
+  if (op == IBV_WR_ATOMIC_WRITE) return IBV_WC_ATOMIC_WRITE;
+  if (op == IBV_WR_BIND_MW) return IBV_WC_BIND_MW;
+  if (op == IBV_WR_LOCAL_INV) return IBV_WC_LOCAL_INV;
   if (is_write(op)) return IBV_WC_RDMA_WRITE;
   if (op == IBV_WR_RDMA_READ) return IBV_WC_RDMA_READ;
   return op == IBV_WR_ATOMIC_CMP_AND_SWP ? IBV_WC_COMP_SWAP : IBV_WC_FETCH_ADD;
 }
 
 }  // namespace
-
-void expect(bool condition, const char* otherwise) {
-  if (!condition) throw std::logic_error(otherwise);
-}
 
 void Ledger::lend(const ibv_sge& range) {
   if (range.length > 0) lent_[range.addr] = range.addr + range.length;
@@ -84,7 +76,9 @@ Stream::Stream(End& requester, End& responder, Ledger& ledger, Random& random, s
       target_(random_bytes(random, target_size)),
       initial_(target_),
       model_(target_),
-      target_key_(responder.application->register_memory(target_)) {
+      target_key_(responder.application->register_memory(target_)),
+      window_(requester.application->create_window(IBV_MW_TYPE_2)) {
+  window_region_.lkey = requester.application->register_memory(initial_, IBV_ACCESS_MW_BIND);
   source_.key = requester.application->register_memory(source_.bytes);
   sink_.key = responder.application->register_memory(sink_.bytes);
   ledger_.lend(range_of(target_, 0));
@@ -122,7 +116,17 @@ Stream::Request Stream::draw_request(Flaw flaw) {
                   .immediate = random_.next32(),
                   .signalled = random_.chance(0.7),
                   .flawed = flaw != Flaw::none};
-  if (is_atomic(request.opcode)) {
+  if (!request.flawed && random_.chance(0.08)) {
+    // Binding a bound window fails, and so does invalidating under a key that it does not have.
+    // These succeed only if they take effect in turn, once each.
+    request.opcode = (window_is_bound_ = !window_is_bound_) ? IBV_WR_BIND_MW : IBV_WR_LOCAL_INV;
+    if (window_is_bound_) window_.rkey = ibv_inc_rkey(window_.rkey);
+    request.immediate = window_.rkey;
+  } else if (!request.flawed && random_.chance(0.08)) {
+    request.opcode = IBV_WR_ATOMIC_WRITE;
+    request.offset = std::size_t{8} * random_.below(4);
+    request.data = random_bytes(random_, 8);
+  } else if (is_atomic(request.opcode)) {
     request.offset = std::size_t{8} * random_.below(4);  // few, so that they meet
     request.compare_add = random_.next();
     request.swap = random_.next();
@@ -175,6 +179,9 @@ void Stream::post(Request request, Flaw flaw) {
   work.sg_list = request.ranges.data();
   work.num_sge = static_cast<int>(request.ranges.size());
   work.imm_data = request.immediate;
+  work.bind_mw = {&window_,
+                  window_.rkey,
+                  {&window_region_, range_of(initial_, 0).addr, 1, IBV_ACCESS_REMOTE_READ}};
   if (request.signalled) work.send_flags |= IBV_SEND_SIGNALED;
   if (is_inline) work.send_flags |= IBV_SEND_INLINE;
   if (overtakes_a_read(request) || random_.chance(0.05)) work.send_flags |= IBV_SEND_FENCE;

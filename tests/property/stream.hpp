@@ -12,14 +12,10 @@
 #include <string>
 #include <vector>
 
+#include "property/draws.hpp"
 #include "sim/application.hpp"
 
 namespace spindrift::property {
-
-using Buffer = std::vector<std::uint8_t>;
-
-/// Throws std::logic_error, for the test to report with its seed.
-void expect(bool condition, const char* otherwise);
 
 /// The memory that an engine has a right to touch at this moment.
 class Ledger {
@@ -111,6 +107,9 @@ class Stream : Pinned {
   Buffer initial_;
   Buffer model_;
   std::uint32_t target_key_;
+  ibv_mw window_;
+  ibv_mr window_region_{};
+  bool window_is_bound_ = false;
 
   std::vector<Request> requests_;
   std::vector<Receive> receives_;

@@ -14,27 +14,6 @@ using sim::Application;
 constexpr std::uint8_t usual_timeout = 14;  // 67 ms
 constexpr std::uint8_t long_timeout = 18;   // 1 s
 
-template <class T>
-T one_of(Random& random, std::initializer_list<T> choices) {
-  return choices.begin()[random.below(choices.size())];
-}
-
-/// Each feature is off in many trials, since one that is always on can hide the others' bugs.
-fabric::Conditions draw_conditions(Random& random) {
-  fabric::Conditions conditions{.paths = one_of(random, {1U, 4U, 16U, 16U}),
-                                .delay = one_of<Duration>(random, {0us, 2us, 20us, 500us}),
-                                .jitter = one_of<Duration>(random, {0us, 5us, 50us, 300us}),
-                                .loss = one_of(random, {0.0, 0.005, 0.02, 0.05}),
-                                .duplication = one_of(random, {0.0, 0.0, 0.01, 0.1}),
-                                .corruption = one_of(random, {0.0, 0.0, 0.02})};
-  if (random.chance(0.5)) conditions.rate = BitRate::gigabits(one_of(random, {1, 10, 100}));
-  if (random.chance(0.2)) {
-    const Duration from = random.up_to(5ms);
-    conditions.failures.push_back({0, from, from + random.up_to(60ms)});
-  }
-  return conditions;
-}
-
 struct Connection {
   std::array<std::size_t, 2> hosts{};
   std::array<End, 2> ends;

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -31,6 +32,11 @@ def is_running(pid):
         return False
 
 
+def is_listening(port):
+    tables = "".join(table.read_text() for table in Path("/proc/net").glob("tcp*"))
+    return re.search(rf":{port:04X} 0+:0000 0A", tables)
+
+
 def total(stats, counter):
     return sum(device["counters"][counter] for device in stats["devices"])
 
@@ -42,7 +48,8 @@ class Shell:
         self.directory = directory
         self.prefix = []
         self.started = []
-        self.environment = {"PATH": f"{tools}:{os.environ['PATH']}", "TMPDIR": str(directory)}
+        self.environment = {"PATH": f"{tools}:{os.environ['PATH']}", "TMPDIR": str(directory),
+                            "HOME": str(directory)}
 
     def start(self, *command, **options):
         pipes = {name: subprocess.PIPE for name in ("stdin", "stdout", "stderr")}

@@ -11,6 +11,7 @@ from pathlib import Path
 from harness import TIMEOUT, eventually, total
 
 OPEN, CREATE_DOMAIN = 1, 3
+NEEDING_A_DEVICE_OR_CHANNEL = [*range(1, 15), *range(18, 31), 32]
 
 
 def resources(pid):
@@ -73,7 +74,8 @@ def test_nonsense_on_the_control_socket_is_refused(shell):
         assert ask(OPEN, b"spindrift0") != 0  # it brings no arena
         noise = random.Random(1)
         for _ in range(2000):
-            assert ask(noise.randrange(1, 15), noise.randbytes(noise.randrange(600))) != 0
+            operation = noise.choice(NEEDING_A_DEVICE_OR_CHANNEL)
+            assert ask(operation, noise.randbytes(noise.randrange(600))) != 0
         control.send(b"x")
         assert control.recv(512) == b""
     shell.run("spindrift", "run", "--", "pair", "ibv_rc_pingpong", "-g", "0", "-c")

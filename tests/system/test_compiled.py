@@ -1,16 +1,20 @@
 """Runs the C++ suites, each case in a process of its own."""
 
+import os
 import re
 import subprocess
 
 import pytest
-from harness import AS_NOBODY, BUILD, HARSH, ROOT, TIMEOUT, total
+from harness import AS_NOBODY, BUILD, HARSH, ROOT, TIMEOUT, eventually, total
+
+QUICK = "~[large]~[alone]"
 
 
 def cases(*folders):
     sources = [path for folder in folders for path in sorted((ROOT / "tests" / folder).glob("*"))]
     return [pytest.param(name.replace(",", r"\,"), tags, id=name) for path in sources
-            for name, tags in re.findall(r'TEST_CASE\(\s*"([^"]+)",\s*"([^"]+)"', path.read_text())]
+            for name, tags in re.findall(r'TEST_CASE\(\s*"([^"]+)",\s*"([^"]+)"', path.read_text())
+            if "[cycles]" not in tags]  # which has a test of its own below
 
 
 def assert_passed(output):
@@ -31,14 +35,37 @@ def test_verbs(shell, name, tags):
     assert_passed(output)
 
 
+def test_connections_leave_nothing_behind_in_client_or_engine(shell):
+    shell.share_run_directory()
+    lab = shell.hold("lab")
+
+    def idle_engine():
+        stats = shell.stat()
+        if any(stats["cm"][key] for key in ("channels", "ids", "connections")) or stats["clients"]:
+            return None
+        return stats, len(os.listdir(f"/proc/{stats['engine_pid']}/fd"))
+
+    def engine_after(tags):
+        assert_passed(shell.run("spindrift", "run", "--", "verbs-tests", tags).stdout)
+        return eventually(idle_engine)
+
+    before, descriptors = engine_after("[cm]" + QUICK)
+    after, _ = engine_after("[cycles]")
+    assert after["cm"]["established"] - before["cm"]["established"] >= 2 * 5000
+    eventually(lambda: idle_engine()[1] <= descriptors)
+    # Tables keep their peak size. One leaked block for each connection would be twice this.
+    assert after["engine_heap_bytes"] - before["engine_heap_bytes"] < 16 * 5000
+    shell.finish(lab)
+
+
 def test_verbs_on_a_harsh_fabric(shell):
-    output, stats = shell.lab(HARSH, "verbs-tests", "~[large]", timeout=3 * TIMEOUT)
+    output, stats = shell.lab(HARSH, "verbs-tests", QUICK + "~[lossless]", timeout=3 * TIMEOUT)
     assert_passed(output)
     assert total(stats, "spray_resent") > 0
 
 
 def test_verbs_over_plain_roce(shell):
-    output, stats = shell.lab(["--transport", "plain"], "verbs-tests", "~[large]")
+    output, stats = shell.lab(["--transport", "plain"], "verbs-tests", QUICK)
     assert_passed(output)
     assert total(stats, "spray_sent") + total(stats, "spray_greetings_sent") == 0
 
@@ -52,12 +79,12 @@ def test_verbs_transfers_over_lossy_plain_roce(shell):
 
 def test_verbs_on_one_loopback_device(shell):
     shell.share_run_directory()
-    assert_passed(shell.run("spindrift", "run", "--", "verbs-tests", "~[large]").stdout)
+    assert_passed(shell.run("spindrift", "run", "--", "verbs-tests", QUICK).stdout)
 
 
 def test_verbs_where_ptrace_is_refused(shell):
     shell.prefix = ["without-ptrace"]
-    output, stats = shell.lab([], "verbs-tests", "~[large]")
+    output, stats = shell.lab([], "verbs-tests", QUICK)
     assert_passed(output)
     assert list(stats["clients_opened"]) == ["descriptor"]
 

@@ -7,6 +7,7 @@ import signal
 import pytest
 from harness import eventually, is_running, total
 
+UNUSED = "spindrift: the command did not use a device"
 LAUNCHERS = pytest.mark.parametrize("launcher", ["run", "lab"])
 
 
@@ -33,7 +34,24 @@ def test_streams_and_status_pass_through(shell, launch):
     process = launch("cat; echo problem >&2; exit 7")
     process.stdin.write("input")
     done = shell.finish(process, status=7)
-    assert (done.stdout, done.stderr) == ("input", "problem\n")
+    assert (done.stdout, done.stderr) == ("input", f"problem\n{UNUSED}: it opened none\n")
+
+
+@LAUNCHERS
+@pytest.mark.parametrize("script, complaint", [
+    ("ibv_devinfo", ""),
+    ("pair ibv_rc_pingpong -g 0 -n 1", ""),
+    ("rping -c -a 127.0.0.1 2>&1", f"{UNUSED}: it set one up, but moved no data\n"),
+], ids=["asks", "transfers", "gives up"])
+def test_a_command_that_moves_no_data_is_told_on(shell, launch, script, complaint):
+    assert shell.finish(launch(f"{script}; true")).stderr == complaint
+
+
+def test_a_shared_engine_tells_on_each_command_by_itself(shell):
+    shell.share_run_directory()
+    idle = shell.hold("run")
+    assert not shell.run("spindrift", "run", "--", "pair", "ibv_rc_pingpong", "-g", "0").stderr
+    assert UNUSED in shell.finish(idle).stderr
 
 
 @LAUNCHERS

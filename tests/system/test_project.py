@@ -8,8 +8,8 @@ import pytest
 from harness import BUILD, ROOT, TIMEOUT
 
 # Lowest first. A library includes only those before it.
-LAYERS = ["base", "os", "wire", "fabric", "congestion", "spray", "transport", "memory", "queue",
-          "engine", "control", "sim"]
+LAYERS = ["base", "os", "wire", "fabric", "congestion", "spray", "transport", "cm", "memory",
+          "queue", "engine", "control", "sim"]
 
 
 def output_of(*command):
@@ -29,7 +29,7 @@ def test_includes_point_down():
         assert set(re.findall(r'#include "(\w+)/', path.read_text())) <= set(allowed), path
 
 
-@pytest.mark.parametrize("library", ["wire", "congestion", "spray", "transport"])
+@pytest.mark.parametrize("library", ["wire", "congestion", "spray", "transport", "cm"])
 def test_the_protocol_does_no_io(library):
     needed = symbols(BUILD / f"lib/lib{library}.a", "--undefined-only")
     pure = r"_Z|__|_GLOBAL_OFFSET_TABLE_|_Unwind_Resume|mem\w+$|crc32_gzip_refl$|inet_ntop$|strlen$"
@@ -42,8 +42,9 @@ def test_what_loads_into_applications_exports_only_its_entry_points():
     provider = BUILD / "drivers/verbs/libspindrift-rdmav34.so"
     shim = BUILD / "drivers/shim/libspindrift-shim.so"
     assert symbols(provider, "--dynamic", "--defined-only") == set()
-    assert symbols(shim, "--dynamic", "--defined-only") == {
-        "open", "open64", "socket", "stat", "stat64", "write", "spindrift_shim_set_channel_factory"}
+    libc = re.search(r"libc\.so\.6 => (\S+)", output_of("ldd", shim))[1]
+    assert symbols(shim, "--dynamic", "--defined-only") - symbols(libc, "--dynamic") == {
+        "spindrift_shim_set_hooks"}
     assert not re.search(r"librte|libstdc", output_of("ldd", provider, shim))
 
 

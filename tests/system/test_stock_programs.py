@@ -1,10 +1,9 @@
 """Debian's own verbs programs, unmodified."""
 
 import re
-from pathlib import Path
 
 import pytest
-from harness import HARSH, eventually, is_running, total
+from harness import HARSH, eventually, is_listening, is_running, total
 
 FABRICS = pytest.mark.parametrize("fabric", [[], HARSH], ids=["perfect", "harsh"])
 ITERATIONS = 500
@@ -71,8 +70,7 @@ def test_two_run_commands_talk_to_each_other(shell, any_user):
     directory = shell.share_run_directory()
     pingpong = ["spindrift", "run", "--", "ibv_rc_pingpong", "-g", "0", "-c", "-p", "18601"]
     server = shell.start(*pingpong)
-    eventually(lambda: re.search(r":48A9 0+:0000 0A", "".join(
-        table.read_text() for table in Path("/proc/net").glob("tcp*"))))
+    eventually(lambda: is_listening(18601))
     engine = shell.stat()["engine_pid"]
     assert "1000 iters in" in shell.run(*pingpong, "127.0.0.1").stdout
     assert "invalid data" not in shell.finish(server).stdout

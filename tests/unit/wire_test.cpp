@@ -6,6 +6,7 @@
 #include "base/random.hpp"
 #include "sim/heap_pool.hpp"
 #include "support/catch.hpp"
+#include "wire/cm_message.hpp"
 #include "wire/frame.hpp"
 #include "wire/greeting.hpp"
 
@@ -72,6 +73,59 @@ TEST_CASE("captured fields have the values that their programs gave", "[wire]") 
         Syndrome::nak(NakCode::remote_access).bits);
   CHECK(segment_of(read_capture("atomic_fetch_add.pcap").at(0)).swap_or_add == 1);
   CHECK_FALSE(parse_greeting(segment_of(read_capture("cm_rping.pcap").at(0))).has_value());
+}
+
+std::vector<CmMessage> cm_messages_of(const char* capture) {
+  sim::HeapPool pool;
+  std::vector<CmMessage> messages;
+  for (const Buffer& captured : read_capture(capture)) {
+    const Segment segment = segment_of(captured);
+    const auto message = parse_cm_message(segment);
+    if (!message) continue;
+    CAPTURE(capture, messages.size());
+    Packet rebuilt = pool.allocate();
+    write_cm_message(rebuilt, messages.emplace_back(*message));
+    CHECK(copy_of(segment_of(rebuilt.bytes()).payload) == copy_of(segment.payload));
+  }
+  return messages;
+}
+
+TEST_CASE("the connection manager's messages from Linux parse, and are rebuilt exactly", "[wire]") {
+  const auto rping = cm_messages_of("cm_rping.pcap");
+  REQUIRE(rping.size() >= 5);
+  const CmMessage& request = rping[0];
+  CHECK((request.kind == CmKind::request && request.service == 0x01060000 + 7174));
+  CHECK((request.mtu == 3 && request.retry_count == 7 && request.retries == 15));
+  CHECK(request.remote_gid.to_string() == "192.0.2.1");
+  const IpHeader addresses = IpHeader::of(request).value();
+  CHECK((addresses.source == request.local_gid && addresses.destination == request.remote_gid));
+  CmMessage rewritten = request;
+  addresses.write_to(rewritten);
+  CHECK(rewritten.private_data == request.private_data);
+  CHECK((rping[1].kind == CmKind::reply && rping[1].remote_id == request.local_id));
+  // The first request after the RTU goes where the reply said, and starts where it said.
+  const Bth first = segment_of(read_capture("cm_rping.pcap").at(3)).bth;
+  CHECK((first.destination == Qpn{rping[1].queue_pair} && first.psn == Psn{rping[1].psn}));
+
+  CHECK(cm_messages_of("cm_reject.pcap").at(1).status == 8);
+  CHECK(cm_messages_of("cm_sidr_udaddy.pcap").at(1).qkey == 0x01234567);
+}
+
+TEST_CASE("XRC's headers, an invalidation and an atomic write have their places", "[wire]") {
+  sim::HeapPool pool;
+  Packet packet = pool.allocate();
+  wrap_payload(packet, {.bth = {opcode_for(Operation::send, {}, Rider::invalidate, Service::xrc)},
+                        .srq = Srqn{0x010203},
+                        .immediate = 0x0a0b0c0d});
+  CHECK(packet.bytes()[0] == 0xb7);
+  CHECK(copy_of(packet.bytes().subspan(bth_size)) == Buffer{0, 1, 2, 3, 10, 11, 12, 13});
+  make_room_for_channel_header(packet);
+  CHECK(packet.bytes()[0] == 0xf7);
+  CHECK(unwrap_rc(parse_channel_packet(packet.bytes()).value()).value().srq == Srqn{0x010203});
+  CHECK(
+      (describe(0x1d).operation == Operation::atomic_write && describe(0x1d).extended_size == 16));
+  CHECK(describe(0xb1).extended_size == 4);               // an acknowledgement has no XRCETH
+  CHECK(describe(0x2c).operation == Operation::unknown);  // UC has no READ
 }
 
 TEST_CASE("a flipped bit is noticed unless a router may change it", "[wire]") {

@@ -2,8 +2,11 @@
 
 #include <poll.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstdlib>
 #include <string>
 #include <thread>
@@ -31,12 +34,6 @@ Context open_device(End::Role role) {
   }
   if (chosen == nullptr) FAIL("no device; run under `spindrift lab`, or set SPINDRIFT_TEST_DEVICE");
   return Context{ibv_open_device(chosen)};
-}
-
-template <class Object>
-Object* made(Object* object) {
-  if (object == nullptr) throw std::system_error(errno, std::generic_category(), "set-up");
-  return object;
 }
 
 }  // namespace
@@ -68,6 +65,13 @@ bool is_readable(int descriptor) {
   return ::poll(&state, 1, 0) > 0;
 }
 
+pid_t fork_dependant() {
+  const pid_t parent = ::getpid();
+  const pid_t child = ::fork();
+  if (child == 0 && (::prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || ::getppid() != parent)) ::_exit(1);
+  return child;
+}
+
 Pages::Pages(std::size_t size) {
   void* start = ::mmap(nullptr, size, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -91,13 +95,41 @@ End::End(Role role, const Options& wanted)
       channel(made(ibv_create_comp_channel(context.get()))),
       send_cq(made(ibv_create_cq(context.get(), options.completions, nullptr, nullptr, 0))),
       receive_cq(made(ibv_create_cq(context.get(), options.completions, this, channel.get(), 0))) {
-  ibv_qp_init_attr attributes{};
+  ibv_qp_init_attr_ex attributes = recipe();
+  qp.reset(made(ibv_create_qp_ex(context.get(), &attributes)));
+  options.capacity = attributes.cap;
+}
+
+ibv_qp_init_attr_ex End::recipe() const {
+  ibv_qp_init_attr_ex attributes{};
   attributes.send_cq = send_cq.get();
   attributes.recv_cq = receive_cq.get();
+  attributes.srq = srq.get();
   attributes.cap = options.capacity;
-  attributes.qp_type = IBV_QPT_RC;
-  qp.reset(made(ibv_create_qp(domain.get(), &attributes)));
-  options.capacity = attributes.cap;
+  attributes.qp_type = options.type;
+  attributes.comp_mask = IBV_QP_INIT_ATTR_PD;
+  attributes.pd = domain.get();
+  attributes.send_ops_flags = options.batch_operations;
+  if (options.batch_operations != 0) attributes.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+  return attributes;
+}
+
+ibv_device_attr_ex End::device() const {
+  ibv_device_attr_ex attributes{};
+  REQUIRE(ibv_query_device_ex(context.get(), nullptr, &attributes) == 0);
+  return attributes;
+}
+
+ibv_ah_attr End::route_to(const ibv_gid& gid) {
+  ibv_ah_attr route{};
+  route.is_global = route.port_num = 1;
+  route.grh = {gid, 0, gid_index(), 64, 0};
+  return route;
+}
+
+Ah End::create_ah(const ibv_gid& gid) const {
+  ibv_ah_attr route = route_to(gid);
+  return Ah{made(ibv_create_ah(domain.get(), &route))};
 }
 
 Address End::address() const {
@@ -117,23 +149,26 @@ std::pair<ibv_qp_attr, int> End::step(ibv_qp_state to, const Address& peer) cons
   attributes.qp_state = to;
   attributes.port_num = 1;
   attributes.qp_access_flags = options.access;
-  attributes.ah_attr.is_global = attributes.ah_attr.port_num = 1;
-  attributes.ah_attr.grh = {peer.gid, 0, gid_index(), 64, 0};
+  attributes.qkey = qkey;
+  attributes.ah_attr = route_to(peer.gid);
   attributes.path_mtu = std::min(options.mtu.value_or(port.active_mtu), port.active_mtu);
   attributes.dest_qp_num = peer.qpn;
   attributes.rq_psn = attributes.sq_psn = options.psn;
-  attributes.max_rd_atomic = attributes.max_dest_rd_atomic = 8;
+  attributes.max_rd_atomic = attributes.max_dest_rd_atomic = options.reads;
   attributes.min_rnr_timer = 10;
   attributes.timeout = options.timeout;
   attributes.retry_cnt = options.retries;
   attributes.rnr_retry = options.rnr_retries;
-  int mask = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+  const bool is_connected = qp->qp_type != IBV_QPT_UD;
+  const bool is_reliable = is_connected && qp->qp_type != IBV_QPT_UC;
+  int mask = IBV_QP_PKEY_INDEX | IBV_QP_PORT | (is_connected ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY);
   if (to == IBV_QPS_RTR) {
-    mask = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-           IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+    mask = is_connected ? IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN : 0;
+    if (is_reliable) mask |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
   } else if (to == IBV_QPS_RTS) {
-    mask = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-           IBV_QP_MAX_QP_RD_ATOMIC;
+    mask = IBV_QP_SQ_PSN;
+    if (is_reliable)
+      mask |= IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
   }
   return {attributes, mask | IBV_QP_STATE};
 }
@@ -168,7 +203,11 @@ int End::try_post(Request request) const {
   work.num_sge = static_cast<int>(request.ranges.size());
   work.send_flags = request.flags;
   work.imm_data = request.immediate;
-  if (work.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || work.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+  work.qp_type.xrc.remote_srqn = request.srq;
+  if (request.ah != nullptr) {
+    work.wr.ud = {request.ah, static_cast<std::uint32_t>(request.remote), request.rkey};
+  } else if (work.opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
+             work.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
     work.wr.atomic = {request.remote, request.compare_add, request.swap, request.rkey};
   } else {
     work.wr.rdma = {request.remote, request.rkey};
@@ -180,7 +219,8 @@ int End::try_post(Request request) const {
 int End::try_receive(std::vector<ibv_sge> ranges, std::uint64_t id) const {
   ibv_recv_wr work{id, nullptr, ranges.data(), static_cast<int>(ranges.size())};
   ibv_recv_wr* refused = nullptr;
-  return ibv_post_recv(qp.get(), &work, &refused);
+  return srq ? ibv_post_srq_recv(srq.get(), &work, &refused)
+             : ibv_post_recv(qp.get(), &work, &refused);
 }
 
 ibv_wc_status End::perform(const Request& request) const {
@@ -211,6 +251,14 @@ Pair::Pair(const Options& options) : a(End::Role::first, options), b(End::Role::
   std::ranges::copy(pattern(a.bytes.size()), a.bytes.begin());
   a.connect(b.address());
   b.connect(a.address());
+}
+
+std::pair<Qp, Qp> Pair::reconnect() {
+  std::pair old{std::exchange(a.qp, a.create_qp(a.recipe())),
+                std::exchange(b.qp, b.create_qp(b.recipe()))};
+  a.connect(b.address());
+  b.connect(a.address());
+  return old;
 }
 
 Request Pair::request(ibv_wr_opcode opcode, std::size_t length, std::size_t offset) const {

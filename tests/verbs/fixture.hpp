@@ -7,12 +7,14 @@
 
 #include <infiniband/verbs.h>
 
+#include <cerrno>
 #include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <span>
+#include <system_error>
 #include <vector>
 
 #include "support/catch.hpp"
@@ -31,6 +33,22 @@ using Region = std::unique_ptr<ibv_mr, Destroyer<ibv_dereg_mr>>;
 using Channel = std::unique_ptr<ibv_comp_channel, Destroyer<ibv_destroy_comp_channel>>;
 using Cq = std::unique_ptr<ibv_cq, Destroyer<ibv_destroy_cq>>;
 using Qp = std::unique_ptr<ibv_qp, Destroyer<ibv_destroy_qp>>;
+using Srq = std::unique_ptr<ibv_srq, Destroyer<ibv_destroy_srq>>;
+using Xrcd = std::unique_ptr<ibv_xrcd, Destroyer<ibv_close_xrcd>>;
+using Window = std::unique_ptr<ibv_mw, Destroyer<ibv_dealloc_mw>>;
+using Ah = std::unique_ptr<ibv_ah, Destroyer<ibv_destroy_ah>>;
+
+template <class Object>
+Object* made(Object* object) {
+  if (object == nullptr) throw std::system_error(errno, std::generic_category(), "set-up");
+  return object;
+}
+
+/// The errno with which something was not made, or 0.
+int refusal(const auto& object) { return object ? 0 : errno; }
+
+inline constexpr std::uint32_t qkey = 0x11223344;
+inline constexpr std::size_t grh_size = 40;
 
 inline constexpr unsigned remote_access =
     IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
@@ -42,6 +60,8 @@ bool eventually(const std::function<bool()>& condition);
 Bytes pattern(std::size_t size, std::uint32_t seed = 1);
 bool is_blank(std::span<const std::uint8_t> bytes);
 bool is_readable(int descriptor);
+/// Forks a child that dies with its parent.
+pid_t fork_dependant();
 
 /// Anonymous memory, whose pages cost nothing until they are touched.
 class Pages {
@@ -61,9 +81,12 @@ struct Options {
   std::uint8_t timeout = 14;
   std::uint8_t retries = 7;
   std::uint8_t rnr_retries = 7;
+  std::uint8_t reads = 8;
   unsigned access = remote_access;
   int completions = 512;
   ibv_qp_cap capacity{128, 128, 4, 4, 128};
+  ibv_qp_type type = IBV_QPT_RC;
+  std::uint64_t batch_operations = 0;  // for ibv_wr_*
 };
 
 /// What one end tells the other.
@@ -84,6 +107,8 @@ struct Request {
   std::uint32_t immediate = 0;
   std::uint64_t compare_add = 0;
   std::uint64_t swap = 0;
+  std::uint32_t srq = 0;
+  ibv_ah* ah = nullptr;  // with this, `remote` is a queue pair and `rkey` a Q_Key
 };
 
 ibv_sge range_of(const ibv_mr& region, std::size_t offset, std::size_t length);
@@ -96,6 +121,14 @@ class End {
   End(Role role, const Options& wanted);
 
   Address address() const;
+  ibv_device_attr_ex device() const;
+  /// What its own queue pair was made from.
+  ibv_qp_init_attr_ex recipe() const;
+  Qp create_qp(ibv_qp_init_attr_ex attributes) const {
+    return Qp{ibv_create_qp_ex(context.get(), &attributes)};
+  }
+  static ibv_ah_attr route_to(const ibv_gid& gid);
+  Ah create_ah(const ibv_gid& gid) const;
   Region register_memory(std::span<std::uint8_t> memory, unsigned access = any_access) const;
   ibv_sge range(std::size_t offset, std::size_t length) const {
     return range_of(*region, offset, length);
@@ -110,6 +143,7 @@ class End {
 
   int try_post(Request request) const;
   void post(const Request& request) const { REQUIRE(try_post(request) == 0); }
+  /// To its shared queue, if it has one.
   int try_receive(std::vector<ibv_sge> ranges, std::uint64_t id = 0) const;
   void receive(const std::vector<ibv_sge>& ranges, std::uint64_t id = 0) const {
     REQUIRE(try_receive(ranges, id) == 0);
@@ -130,6 +164,7 @@ class End {
   Channel channel;  // of the receive queue's completions
   Cq send_cq;
   Cq receive_cq;
+  Srq srq;
   Qp qp;
 };
 
@@ -137,6 +172,8 @@ class End {
 struct Pair {
   explicit Pair(const Options& options = {});
 
+  /// With queue pairs made anew. Returns the old ones.
+  std::pair<Qp, Qp> reconnect();
   /// From `a`, between the same offset of both buffers.
   Request request(ibv_wr_opcode opcode, std::size_t length, std::size_t offset = 0) const;
 

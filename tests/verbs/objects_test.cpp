@@ -6,18 +6,11 @@
 namespace verbs_test {
 namespace {
 
-ibv_device_attr device_of(const End& end) {
-  ibv_device_attr device{};
-  REQUIRE(ibv_query_device(end.context.get(), &device) == 0);
-  return device;
-}
-
 Qp create_qp(const End& end, ibv_qp_cap capacity, ibv_qp_type type = IBV_QPT_RC) {
-  ibv_qp_init_attr attributes{};
-  attributes.send_cq = attributes.recv_cq = end.send_cq.get();
+  ibv_qp_init_attr_ex attributes = end.recipe();
   attributes.cap = capacity;
   attributes.qp_type = type;
-  return Qp{ibv_create_qp(end.domain.get(), &attributes)};
+  return end.create_qp(attributes);
 }
 
 TEST_CASE("the port is an active RoCEv2 port with a usable GID", "[objects]") {
@@ -30,13 +23,16 @@ TEST_CASE("the port is an active RoCEv2 port with a usable GID", "[objects]") {
   CHECK((gid.gid_type == IBV_GID_TYPE_ROCE_V2 && gid.ndev_ifindex != 0));
   std::uint16_t pkey = 0;
   CHECK((ibv_query_pkey(end.context.get(), 1, 0, &pkey) == 0 && pkey == 0xffff));
-  CHECK(device_of(end).node_guid == ibv_get_device_guid(end.context->device));
+  CHECK(end.device().orig_attr.node_guid == ibv_get_device_guid(end.context->device));
+  CHECK(end.device().orig_attr.sys_image_guid != 0);
+  CHECK(ibv_query_pkey(end.context.get(), 1, end.device().orig_attr.max_pkeys, &pkey) != 0);
+  CHECK(ibv_query_gid_ex(end.context.get(), 1, port.gid_tbl_len, &gid, 0) != 0);
   CHECK(ibv_query_port(end.context.get(), 2, &port) == EINVAL);
 }
 
 TEST_CASE("queues can be as large as advertised, and no larger", "[objects]") {
   const End end{End::Role::first, {}};
-  const ibv_device_attr device = device_of(end);
+  const ibv_device_attr device = end.device().orig_attr;
   const auto depth = static_cast<std::uint32_t>(device.max_qp_wr);
   const auto ranges = static_cast<std::uint32_t>(device.max_sge);
   CHECK(create_qp(end, {depth, depth, ranges, ranges, 0}));
@@ -56,12 +52,16 @@ TEST_CASE("queues can be as large as advertised, and no larger", "[objects]") {
 TEST_CASE("what is not advertised fails with EOPNOTSUPP", "[objects]") {
   const End end{End::Role::first, {}};
   CHECK((!create_qp(end, {1, 1, 1, 1, 0}, IBV_QPT_RAW_PACKET) && errno == EOPNOTSUPP));
-  if (device_of(end).max_srq == 0) {
-    ibv_srq_init_attr shared{nullptr, {1, 1, 0}};
-    CHECK((ibv_create_srq(end.domain.get(), &shared) == nullptr && errno == EOPNOTSUPP));
+  const ibv_device_attr_ex device = end.device();
+  if (device.max_dm_size == 0) {
+    ibv_alloc_dm_attr wanted{64, 0, 0};
+    CHECK(refusal(ibv_alloc_dm(end.context.get(), &wanted)) == EOPNOTSUPP);
   }
-  if (device_of(end).max_mw == 0) {
-    CHECK((ibv_alloc_mw(end.domain.get(), IBV_MW_TYPE_1) == nullptr && errno == EOPNOTSUPP));
+  if (device.tso_caps.max_tso == 0) {
+    ibv_qp_init_attr_ex wanted = end.recipe();
+    wanted.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    wanted.send_ops_flags = IBV_QP_EX_WITH_TSO;
+    CHECK(refusal(end.create_qp(wanted)) == EOPNOTSUPP);
   }
 }
 
@@ -150,6 +150,33 @@ TEST_CASE("a reset discards what was posted, and the queue pair can be used agai
   CHECK(pair.b.perform({.ranges = {pair.b.range(0, 8)}}) == IBV_WC_SUCCESS);
   CHECK(pair.a.received().wr_id == 2);
   CHECK(End::is_empty(*pair.a.send_cq));
+}
+
+TEST_CASE("a transition may be made to depend on the present state", "[objects]") {
+  const Pair pair;
+  ibv_qp_attr attributes{};
+  attributes.qp_state = attributes.cur_qp_state = IBV_QPS_RTS;
+  CHECK(ibv_modify_qp(pair.a.qp.get(), &attributes, IBV_QP_STATE | IBV_QP_CUR_STATE) == 0);
+  attributes.cur_qp_state = IBV_QPS_SQD;
+  CHECK(ibv_modify_qp(pair.a.qp.get(), &attributes, IBV_QP_STATE | IBV_QP_CUR_STATE) == EINVAL);
+}
+
+TEST_CASE("a queue pair that is reset or destroyed takes its completions with it", "[objects]") {
+  End end{End::Role::first, {}};
+  Qp other = end.create_qp(end.recipe());
+  for (std::uint64_t id = 0; id < 6; ++id) {
+    std::swap(end.qp, other);
+    if (id < 2) end.advance(IBV_QPS_INIT, end.address());
+    end.receive({}, id);
+    REQUIRE(end.move_to(IBV_QPS_ERR) == 0);
+  }
+  if (GENERATE(true, false)) {
+    REQUIRE(end.move_to(IBV_QPS_RESET) == 0);
+  } else {
+    end.qp.reset();
+  }
+  for (const std::uint64_t id : {0, 2, 4}) CHECK(end.received().wr_id == id);
+  CHECK(End::is_empty(*end.receive_cq));
 }
 
 TEST_CASE("a thousand queue pairs work at once, also after a thousand others", "[objects]") {

@@ -1,4 +1,3 @@
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,14 +10,6 @@
 
 namespace verbs_test {
 namespace {
-
-/// Forks a child that dies with its parent.
-pid_t fork_dependant() {
-  const pid_t parent = ::getpid();
-  const pid_t child = ::fork();
-  if (child == 0 && (::prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || ::getppid() != parent)) ::_exit(1);
-  return child;
-}
 
 /// Another process with an end of its own, connected to ours. It does `then`, and waits to be
 /// killed.
@@ -104,6 +95,37 @@ TEST_CASE("a process killed in mid-transfer fails its own peer and no other", "[
   CHECK(write_until_failure(peer, end) == IBV_WC_RETRY_EXC_ERR);
   for (int index = 0; index < 64; ++index) CHECK(bystanders.a.sent().status == IBV_WC_SUCCESS);
   CHECK(bystanders.a.bytes == bystanders.b.bytes);
+}
+
+TEST_CASE("whatever a forked child does with its parent's objects, the parent goes on",
+          "[processes][unpinned]") {
+  Pair pair{{.batch_operations = IBV_QP_EX_WITH_SEND}};
+  pair.b.receive({pair.b.range(0, 8)}, 1);
+  pair.a.post(pair.request(IBV_WR_SEND, 8));
+  REQUIRE(pair.a.sent().status == IBV_WC_SUCCESS);
+
+  const pid_t child = fork_dependant();
+  if (child == 0) {
+    ibv_wc completion{};
+    ibv_qp_ex* batch = ibv_qp_to_qp_ex(pair.a.qp.get());
+    ibv_wr_start(batch);
+    ibv_wr_send(batch);
+    const bool all_refused = ibv_wr_complete(batch) == EPERM && pair.a.try_post({}) == EPERM &&
+                             pair.b.try_receive({}) == EPERM &&
+                             ibv_poll_cq(pair.b.receive_cq.get(), 1, &completion) < 0 &&
+                             ibv_resize_cq(pair.b.receive_cq.get(), 4) == EPERM &&
+                             pair.a.move_to(IBV_QPS_ERR) == EPERM &&
+                             ibv_destroy_qp(pair.a.qp.get()) == EPERM &&
+                             ibv_close_device(pair.b.context.get()) == 0;
+    ::execlp(all_refused ? "true" : "false", "child", nullptr);
+    ::_exit(2);
+  }
+  int status = -1;
+  REQUIRE(::waitpid(child, &status, 0) == child);
+  CHECK(status == 0);
+  CHECK(pair.b.received().wr_id == 1);
+  CHECK(pair.a.perform(pair.request(IBV_WR_RDMA_WRITE, pair.a.bytes.size())) == IBV_WC_SUCCESS);
+  CHECK(pair.a.bytes == pair.b.bytes);
 }
 
 TEST_CASE("a process that runs another program loses its queue pairs", "[processes][unpinned]") {

@@ -1,0 +1,163 @@
+// The connection manager's answers to silence, delay and strangers.
+#include "sim/cm_host.hpp"
+#include "support/catch.hpp"
+
+namespace spindrift::sim {
+namespace {
+
+using cm::EventType;
+using wire::CmKind;
+
+struct Hosts : Pinned {
+  Hosts() {
+    world.set_tap([this](const wire::Frame& frame) {
+      const auto segment = wire::parse_segment(wire::read_bth(frame.body.data()),
+                                               frame.body.subspan(wire::bth_size));
+      const wire::CmMessage& message =
+          sent.emplace_back(wire::parse_cm_message(segment.value()).value());
+      return message.kind != dropped;
+    });
+  }
+
+  cm::Event await(CmApplication& application, EventType type, Duration limit = 1s) {
+    REQUIRE(world.run_until([&] { return !application.empty(); }, limit));
+    cm::Event event = application.next();
+    REQUIRE(event.type == type);
+    return event;
+  }
+  std::ptrdiff_t count(CmKind kind) const {
+    return std::ranges::count(sent, kind, &wire::CmMessage::kind);
+  }
+  /// Returns the active end and the passive one, once the RTU has been sent.
+  std::pair<cm::Identifier&, cm::Identifier&> connect() {
+    server.listen();
+    cm::Identifier& active = client.connect(server.address);
+    cm::Identifier& passive = *await(server, EventType::connect_request).subject;
+    passive.accept({}, 2);
+    await(client, EventType::connect_response);
+    active.establish();
+    return {active, passive};
+  }
+
+  World world{{.delay = 10us}, 1};
+  Host& near = world.add_host();
+  Host& far = world.add_host();
+  CmApplication client{near};
+  CmApplication server{far};
+  std::vector<wire::CmMessage> sent;
+  std::optional<CmKind> dropped;
+};
+
+TEST_CASE("a REQ that nobody answers is repeated, and ends as unreachable", "[cm]") {
+  Hosts hosts;
+  hosts.dropped = CmKind::request;
+  const Instant start = hosts.world.now();
+  hosts.client.connect(hosts.server.address);
+  CHECK(hosts.await(hosts.client, EventType::unreachable, 200s).status == -ETIMEDOUT);
+  CHECK((hosts.world.now() - start > 60s && hosts.world.now() - start < 70s));
+  CHECK((hosts.count(CmKind::request) > 15 && hosts.count(CmKind::request) < 30));
+}
+
+TEST_CASE("an MRA buys a slow application time, once", "[cm]") {
+  Hosts hosts;
+  hosts.server.listen();
+  hosts.client.connect(hosts.server.address);
+  cm::Identifier& passive = *hosts.await(hosts.server, EventType::connect_request).subject;
+  hosts.world.run_for(100s);
+  CHECK(hosts.count(CmKind::receipt) > 0);
+  CHECK((hosts.client.empty() && hosts.server.empty()));
+  if (GENERATE(true, false)) {
+    passive.accept({}, 2);
+    hosts.await(hosts.client, EventType::connect_response);
+  } else {
+    hosts.await(hosts.client, EventType::unreachable, 100s);
+    hosts.world.run_for(1ms);
+    CHECK_THROWS(passive.accept({}, 2));
+  }
+}
+
+TEST_CASE("a lost RTU is made up for by a resend, a first packet or a DREQ", "[cm]") {
+  Hosts hosts;
+  hosts.dropped = CmKind::ready;
+  const auto [active, passive] = hosts.connect();
+  hosts.world.run_for(1ms);
+  REQUIRE(hosts.server.empty());
+  SECTION("resend") { hosts.dropped.reset(); }
+  SECTION("packet") { passive.notify_established(); }
+  SECTION("DREQ") { active.disconnect(); }
+  hosts.await(hosts.server, EventType::established);
+}
+
+TEST_CASE("a disconnection that is never answered still ends, and then leaves time-wait", "[cm]") {
+  Hosts hosts;
+  const auto [active, passive] = hosts.connect();
+  hosts.await(hosts.server, EventType::established);
+  hosts.dropped = CmKind::disconnect_request;
+  active.disconnect();
+  hosts.await(hosts.client, EventType::disconnected, 200s);
+  CHECK(hosts.client.manager.connection_count() == 1);
+  hosts.await(hosts.client, EventType::time_wait_exit, 10s);
+  CHECK(hosts.client.manager.connection_count() == 0);
+}
+
+TEST_CASE("a lost rejection is repeated, with its private data", "[cm]") {
+  Hosts hosts;
+  hosts.server.listen();
+  hosts.client.connect(hosts.server.address);
+  hosts.dropped = CmKind::reject;
+  cm::Identifier& passive = *hosts.await(hosts.server, EventType::connect_request).subject;
+  passive.reject(0, std::array<std::uint8_t, 1>{42});
+  hosts.server.manager.destroy(passive);
+  hosts.world.run_for(1ms);
+  hosts.dropped.reset();
+  const cm::Event rejected = hosts.await(hosts.client, EventType::rejected);
+  CHECK((rejected.status == 28 && rejected.parameters.private_data.at(0) == 42));
+  CHECK(hosts.server.empty());
+}
+
+TEST_CASE("requests past the backlog wait their turn and hold no state", "[cm]") {
+  Hosts hosts;
+  hosts.server.listen(cm::PortSpace::tcp, 2);
+  for (int count = 0; count < 10; ++count) hosts.client.connect(hosts.server.address);
+  hosts.world.run_for(100ms);
+  CHECK(hosts.server.manager.connection_count() == 2);
+  for (int count = 0; count < 10; ++count)
+    hosts.await(hosts.server, EventType::connect_request, 10s);
+  CHECK(hosts.client.empty());
+}
+
+TEST_CASE("only the peer, with both ids, can end a connection", "[cm]") {
+  Hosts hosts;
+  Host& stranger = hosts.world.add_host();
+  hosts.connect();
+  hosts.await(hosts.server, EventType::established);
+  wire::CmMessage forged = hosts.sent.back();
+  forged.kind = GENERATE(CmKind::disconnect_request, CmKind::reject);
+  const auto send = [&](Host& from) {
+    from.device().send(hosts.server.address, 0, forged);
+    hosts.world.run_for(1ms);
+    return !hosts.server.empty();
+  };
+  CHECK_FALSE(send(stranger));
+  ++forged.local_id;
+  CHECK_FALSE(send(hosts.near));
+  --forged.local_id;
+  CHECK(send(hosts.near));
+}
+
+TEST_CASE("a request for another transport or a larger MTU is rejected with its reason", "[cm]") {
+  Hosts hosts;
+  hosts.server.listen();
+  hosts.dropped = CmKind::request;
+  hosts.client.connect(hosts.server.address);
+  hosts.world.run_for(1ms);
+  wire::CmMessage request = hosts.sent.at(0);
+  const int reason = GENERATE(9, 26);
+  ++(reason == 9 ? request.transport : request.mtu);
+  hosts.dropped.reset();
+  hosts.near.device().send(hosts.server.address, 0, request);
+  CHECK(hosts.await(hosts.client, EventType::rejected).status == reason);
+}
+
+}  // namespace
+}  // namespace spindrift::sim

@@ -1,0 +1,41 @@
+"""rdma-core's own tests, and a release of it that the provider does not know."""
+
+import gzip
+import re
+from pathlib import Path
+
+from harness import ROOT
+
+INSTALLED = Path("/usr/share/doc/rdma-core/tests")
+
+
+def test_the_vendor_neutral_tests_pass(shell):
+    (shell.directory / "tests").mkdir()
+    for path in INSTALLED.glob("*.py*"):
+        if not re.match("test_(mlx5|efa|cuda)", path.name):
+            text = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+            (shell.directory / "tests" / path.name.removesuffix(".gz")).write_bytes(text)
+
+    report = shell.run("spindrift", "lab", "--", "/usr/bin/python3", "-B", "tests/run_tests.py",
+                       "--verbose").stderr
+    ran = int(re.search(r"^Ran (\d+) tests", report, re.MULTILINE)[1])
+    skipped = [entry.split()[0] for entry in re.split(r"^(?=test_\w+ \()", report, flags=re.MULTILINE)
+               if "... skipped" in entry]
+    assert f"OK (skipped={len(skipped)})" in report
+    assert ran - len(skipped) >= 120
+    documented = re.findall(r"`(\w+)`", (ROOT / "doc/conformance.md").read_text())
+    assert {name.removeprefix("test_") for name in skipped} <= set(documented)
+
+
+def test_an_unknown_release_is_refused_in_one_line(shell):
+    linked = shell.run("sh", "-c", "ldd $(command -v ibv_devices)").stdout
+    library = Path(re.search(r"libibverbs.so.1 => (\S+)", linked)[1]).read_bytes()
+    future, count = re.subn(rb"(?<=rdmav)\d\d|(?<=verbs_register_driver_)\d\d", b"70", library)
+    assert count >= 2
+    (shell.directory / "libibverbs.so.1").write_bytes(future)
+
+    done = shell.run("spindrift", "lab", "--", "env", "LD_LIBRARY_PATH=.", "ibv_devices")
+    assert "spindrift0" not in done.stdout
+    assert [line for line in done.stderr.splitlines() if "rdma-core 39 to 65" in line] == [
+        "spindrift: this libibverbs is not supported, so no device is listed; "
+        "expected rdma-core 39 to 65"]
