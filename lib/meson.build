@@ -7,8 +7,8 @@ layers = [
   ['congestion', ['controller', 'nscc', 'turns'], ['base'], []],
   ['spray', ['channel', 'connection', 'endpoint', 'negotiation', 'paths', 'reassembly',
              'scoreboard'], ['congestion', 'wire'], []],
-  ['transport', ['attributes', 'copy_line', 'queue_pair', 'requester', 'responder',
-                 'responder_answers', 'responder_receives', 'work_request'],
+  ['transport', ['attributes', 'copy_line', 'queue_pair', 'requester', 'requester_completion',
+                 'responder', 'responder_answers', 'responder_receives', 'work_request'],
    ['congestion', 'wire'], [verbs_headers]],
   ['cm', ['connection', 'identifier', 'manager', 'ports', 'queue_pair_attributes'], ['wire'],
    [verbs_headers]],
@@ -18,8 +18,8 @@ layers = [
               'session_memory', 'session_queues', 'shared_queue', 'work_rings', 'xrc_domain'],
    ['cm', 'memory', 'queue', 'spray'], []],
   ['fabric', ['fabric', 'pcap_writer'], ['os', 'wire'], []],
-  ['control', ['client', 'cm_channel', 'cm_commands', 'event_stream', 'run_directory', 'server',
-               'statistics', 'sysfs_tree'], ['engine', 'fabric'], [fmt, json]],
+  ['control', ['client', 'cm_channels', 'cm_commands', 'event_stream', 'run_directory', 'server',
+               'server_requests', 'statistics', 'sysfs_tree'], ['engine', 'fabric'], [fmt, json]],
   ['sim', ['application', 'heap_pool', 'memory', 'world'], ['engine', 'fabric'], []],
 ]
 

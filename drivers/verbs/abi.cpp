@@ -129,6 +129,10 @@ void free_context(ibv_context* context) {
 
 Context& context_of(ibv_context* context) { return *tail_of(context).context; }
 
+bool has_batch_atomic_write() {
+  return layout.extended_qp_flag > offsetof(ibv_qp_ex, wr_atomic_write);
+}
+
 void mark_as_extended(ibv_qp_ex& queue_pair) {
   std::memcpy(reinterpret_cast<std::byte*>(&queue_pair) + layout.extended_qp_flag, &extended_qp_bit,
               sizeof extended_qp_bit);

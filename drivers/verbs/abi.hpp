@@ -71,6 +71,8 @@ void* block_of(ibv_context* context);
 void free_context(ibv_context* context);
 Context& context_of(ibv_context* context);
 
+/// Releases before 44 have no room for it in ibv_qp_ex.
+bool has_batch_atomic_write();
 /// Makes ibv_qp_to_qp_ex accept it. Call this last: in early releases the flag lies where later
 /// ones have operations.
 void mark_as_extended(ibv_qp_ex& queue_pair);

@@ -24,7 +24,8 @@ void check_extensions(const ibv_qp_init_attr_ex& wanted) {
   constexpr std::uint32_t known = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD |
                                   IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_MAX_TSO_HEADER |
                                   IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-  const std::uint64_t offered = queue::operations_of(wanted.qp_type);
+  std::uint64_t offered = queue::operations_of(wanted.qp_type);
+  if (!has_batch_atomic_write()) offered &= ~std::uint64_t{IBV_QP_EX_WITH_ATOMIC_WRITE};
   require((offered != 0 || wanted.qp_type == IBV_QPT_XRC_RECV) &&
               (wanted.comp_mask & ~known) == 0 &&
               asks(IBV_QP_INIT_ATTR_CREATE_FLAGS, &ibv_qp_init_attr_ex::create_flags) == 0 &&

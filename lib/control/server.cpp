@@ -3,23 +3,19 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 
-#include "control/cm_commands.hpp"
 #include "os/error.hpp"
 #include "os/process.hpp"
-#include "queue/connection.hpp"
 
 namespace spindrift::control {
 namespace {
 
-using queue::Operation;
 using Trigger = os::Poller::Trigger;
 
-/// The low bits of a poller's tag. The rest name the peer or the channel.
-enum class Source : std::uint8_t { listener, stop, socket, process, doorbell, cm_channel };
+/// The low bits of a poller's tag. The rest name the peer.
+enum class Source : std::uint8_t { listener, stop, socket, process, doorbell, cm_closure };
 constexpr unsigned source_bits = 3;
 
 constexpr std::uint64_t tag(Source source, std::uint64_t peer = 0) {
@@ -45,24 +41,6 @@ ucred credentials_of(const os::Descriptor& socket) {
 
 }  // namespace
 
-Client& Server::Call::client() const {
-  if (!peer.client) fail(EINVAL, "no device is open");
-  return *peer.client;
-}
-
-os::Descriptor Server::Call::take_descriptor(std::size_t index) const {
-  return index < descriptors.size() ? std::move(descriptors[index]) : os::Descriptor{};
-}
-
-void Server::Call::reply(const auto& answer, std::initializer_list<int> with) const {
-  os::send_message(peer.socket->descriptor(), queue::encode(queue::ReplyHeader{}, answer), with);
-}
-
-template <class Request>
-void Server::Call::forward() const {
-  reply(client().session().handle(queue::decode<Request>(body)));
-}
-
 Server::Server(engine::Engine& engine, Setup setup)
     : engine_(engine),
       lifetime_(setup.lifetime),
@@ -70,6 +48,8 @@ Server::Server(engine::Engine& engine, Setup setup)
       listener_(poller_, os::listen_in(setup.run_directory, queue::socket_name),
                 tag(Source::listener)),
       stop_(poller_, std::move(setup.stop), tag(Source::stop)),
+      cm_channels_(engine.core().cm),
+      cm_closures_(poller_, os::duplicate(cm_channels_.closures()), tag(Source::cm_closure)),
       spare_(open_spare()),
       founder_(add_peer(std::move(setup.founder))) {
   peers_.at(founder_).has_lease = true;
@@ -116,7 +96,7 @@ void Server::serve(std::optional<Duration> timeout) {
         case Source::socket: on_readable(id); break;
         case Source::process: peers_.erase(id); break;  // a child may be keeping its socket open
         case Source::doorbell: break;
-        case Source::cm_channel: cm_channels_.erase(id); break;
+        case Source::cm_closure: cm_channels_.reap(); break;
       }
     } catch (const std::exception&) {
       if (source == Source::socket) peers_.erase(id);
@@ -161,58 +141,6 @@ void Server::on_readable(std::uint64_t id) {
   os::send_message(socket, std::as_bytes(std::span{&refusal, 1}));
 }
 
-void Server::dispatch(Operation operation, const Call& call) {
-  switch (operation) {
-    case Operation::open: return open(call);
-    case Operation::add_arena:
-      call.client().add_arena(call.take_descriptor(0));
-      return call.reply(queue::Done{});
-    case Operation::create_domain: return call.forward<queue::CreateDomain>();
-    case Operation::destroy_domain: return call.forward<queue::DestroyDomain>();
-    case Operation::register_region: return call.forward<queue::RegisterRegion>();
-    case Operation::deregister_region: return call.forward<queue::DeregisterRegion>();
-    case Operation::create_event_channel: {
-      const queue::Handle channel = call.client().create_channel();
-      return call.reply(queue::Created{channel}, {call.client().channel_events(channel).get()});
-    }
-    case Operation::destroy_event_channel:
-      call.client().destroy_channel(queue::decode<queue::DestroyEventChannel>(call.body).handle);
-      return call.reply(queue::Done{});
-    case Operation::create_completion_queue: return call.forward<queue::CreateCompletionQueue>();
-    case Operation::destroy_completion_queue: return call.forward<queue::DestroyCompletionQueue>();
-    case Operation::create_queue_pair: return call.forward<queue::CreateQueuePair>();
-    case Operation::modify_queue_pair: return call.forward<queue::ModifyQueuePair>();
-    case Operation::query_queue_pair: return call.forward<queue::QueryQueuePair>();
-    case Operation::destroy_queue_pair: return call.forward<queue::DestroyQueuePair>();
-    case Operation::reregister_region: return call.forward<queue::ReregisterRegion>();
-    case Operation::locate_range: return call.forward<queue::LocateRange>();
-    case Operation::create_window: return call.forward<queue::CreateWindow>();
-    case Operation::destroy_window: return call.forward<queue::DestroyWindow>();
-    case Operation::resize_completion_queue: return call.forward<queue::ResizeCompletionQueue>();
-    case Operation::create_shared_queue: return call.forward<queue::CreateSharedQueue>();
-    case Operation::modify_shared_queue: return call.forward<queue::ModifySharedQueue>();
-    case Operation::query_shared_queue: return call.forward<queue::QuerySharedQueue>();
-    case Operation::destroy_shared_queue: return call.forward<queue::DestroySharedQueue>();
-    case Operation::open_xrc_domain: return open_xrc_domain(call);
-    case Operation::close_xrc_domain: return call.forward<queue::CloseXrcDomain>();
-    case Operation::open_queue_pair: return call.forward<queue::OpenQueuePair>();
-    case Operation::change_membership: return call.forward<queue::ChangeMembership>();
-    case Operation::open_cm_channel: return open_cm_channel(call);
-    case Operation::cm_command: return execute_cm_command(call);
-    case Operation::read_usage: return call.reply(call.peer.usage);
-    case Operation::take_lease:
-      call.peer.has_lease = true;
-      return call.reply(queue::TakeLease::Reply{::getpid()});
-    case Operation::release_lease: return release_lease(call);
-    case Operation::read_statistics: {
-      const os::Descriptor file{os::check(::memfd_create("stat", MFD_CLOEXEC), "memfd_create")};
-      os::write_all(file.get(), statistics_(*this));
-      return call.reply(queue::Done{}, {file.get()});
-    }
-  }
-  fail(EOPNOTSUPP, "unknown request");
-}
-
 void Server::open(const Call& call) {
   Peer& peer = call.peer;
   require(!peer.client, EBUSY);
@@ -243,51 +171,6 @@ void Server::open(const Call& call) {
                                 static_cast<std::uint64_t>(config.link.rate.bits_per_second()),
                                 config.mtu, 0, config.address.bytes},
              {doorbell.descriptor().get(), client.async_events().get()});
-}
-
-void Server::open_xrc_domain(const Call& call) {
-  std::optional<engine::DomainFile> file;
-  if (const os::Descriptor given = call.take_descriptor(0)) {
-    // A copy of the application's own descriptor would keep its locks alive.
-    file = {os::id_of(given),
-            os::Descriptor{::open(os::path_of(given.get()).c_str(), O_PATH | O_CLOEXEC)}};
-  }
-  call.reply(call.client().session().handle(queue::decode<queue::OpenXrcDomain>(call.body),
-                                            std::move(file)));
-}
-
-void Server::open_cm_channel(const Call& call) {
-  auto [ours, theirs] = CmChannel::make_sockets();
-  const std::uint64_t inode = os::id_of(theirs).second;
-  const bool is_new = cm_channels_
-                          .try_emplace(inode, engine_.core().cm, poller_, std::move(ours),
-                                       tag(Source::cm_channel, inode))
-                          .second;
-  require(is_new, EBUSY);
-  call.reply(queue::Done{}, {theirs.get()});
-}
-
-void Server::execute_cm_command(const Call& call) {
-  std::array<CmChannel*, 2> channels{};
-  const std::size_t count = call.descriptors.size();
-  require(count > 0, EMFILE);  // the kernel drops a descriptor that we have no room for
-  require(count <= channels.size(), EINVAL);
-  for (std::size_t index = 0; index < count; ++index) {
-    const auto [device, inode] = os::id_of(call.descriptors[index]);
-    const auto found = cm_channels_.find(inode);
-    require(found != cm_channels_.end() && device == os::id_of(listener_.descriptor()).first,
-            EBADF);
-    channels.at(index) = &found->second;
-  }
-  const auto command = queue::decode<queue::CmCommand>(call.body);
-  const auto response =
-      control::execute_cm_command(engine_.core().cm, *channels[0], channels[1], command.bytes);
-  for (std::size_t index = 0; index < count; ++index) {
-    channels.at(index)->update(call.descriptors[index]);
-  }
-  // Before the reply, so that the application's next close is the last.
-  call.descriptors.clear();
-  call.reply(response);
 }
 
 /// A lab answers for everything in it, and a shared engine's users each for their own commands.
@@ -322,7 +205,7 @@ void Server::release_lease(const Call& call) {
   std::erase_if(peers_, [&](const auto& entry) {
     return entry.first != call.id && has_hung_up(entry.second.socket->descriptor());
   });
-  std::erase_if(cm_channels_, [](const auto& entry) { return has_hung_up(entry.second.socket()); });
+  cm_channels_.reap();
   stopped_ = !is_wanted();
   call.reply(queue::ReleaseLease::Reply{stopped_ ? 1U : 0U});
 }
@@ -332,9 +215,9 @@ bool Server::is_wanted() const {
   if (lifetime_ == Lifetime::with_founder) {
     return peers_.contains(founder_) && peers_.at(founder_).has_lease;
   }
-  return !cm_channels_.empty() || std::ranges::any_of(peers_, [](const auto& entry) {
-    return entry.second.has_lease || entry.second.client.has_value();
-  });
+  return cm_channels_.size() > 0 || std::ranges::any_of(peers_, [](const auto& entry) {
+           return entry.second.has_lease || entry.second.client.has_value();
+         });
 }
 
 std::vector<const Client*> Server::clients() const {

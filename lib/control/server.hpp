@@ -8,9 +8,10 @@
 #include <string>
 
 #include "control/client.hpp"
-#include "control/cm_channel.hpp"
+#include "control/cm_channels.hpp"
 #include "os/poller.hpp"
 #include "os/socket.hpp"
+#include "queue/connection.hpp"
 
 namespace spindrift::control {
 
@@ -61,7 +62,10 @@ class Server : Pinned {
 
     Client& client() const;
     os::Descriptor take_descriptor(std::size_t index) const;
-    void reply(const auto& answer, std::initializer_list<int> with = {}) const;
+    void reply(const auto& answer, std::initializer_list<int> with = {}) const {
+      os::send_message(peer.socket->descriptor(), queue::encode(queue::ReplyHeader{}, answer),
+                       with);
+    }
     template <class Request>
     void forward() const;
   };
@@ -72,8 +76,6 @@ class Server : Pinned {
   void dispatch(queue::Operation operation, const Call& call);
   void open(const Call& call);
   static void open_xrc_domain(const Call& call);
-  void open_cm_channel(const Call& call);
-  void execute_cm_command(const Call& call);
   void release_lease(const Call& call);
   std::vector<std::uint64_t> lessees_of(pid_t process) const;
   void note_usage();
@@ -85,10 +87,11 @@ class Server : Pinned {
   os::Poller poller_;
   os::Poller::Watch listener_;
   os::Poller::Watch stop_;
+  CmChannels cm_channels_;
+  os::Poller::Watch cm_closures_;
   os::Descriptor spare_;  // given up to turn a client away when descriptors have run out
   IntrusiveList<EventStream> backlogged_;
   std::map<std::uint64_t, Peer> peers_;
-  std::map<std::uint64_t, CmChannel> cm_channels_;  // by the inode of the application's socket
   std::map<std::string, std::uint64_t> opened_;
   std::uint64_t next_id_ = 0;
   std::uint64_t founder_;

@@ -1,5 +1,6 @@
 #include "os/descriptor.hpp"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -8,6 +9,10 @@
 #include "os/error.hpp"
 
 namespace spindrift::os {
+
+Descriptor duplicate(const Descriptor& original) {
+  return Descriptor{check(::fcntl(original.get(), F_DUPFD_CLOEXEC, 0), "fcntl")};
+}
 
 FileId id_of(const Descriptor& file) {
   struct stat status {};

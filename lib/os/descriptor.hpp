@@ -31,6 +31,8 @@ class Descriptor {
   int number_ = -1;
 };
 
+Descriptor duplicate(const Descriptor& original);
+
 /// A device and an inode.
 using FileId = std::pair<std::uint64_t, std::uint64_t>;
 FileId id_of(const Descriptor& file);

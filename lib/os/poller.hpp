@@ -34,6 +34,8 @@ class Poller : Pinned {
 
   Poller();
 
+  /// Readable when wait() would return at once, so that one poller can watch another.
+  const Descriptor& descriptor() const { return epoll_; }
   /// Each event's `data.u64` is the tag of its watch. With no timeout it waits for ever.
   std::span<const epoll_event> wait(std::optional<Duration> timeout);
 

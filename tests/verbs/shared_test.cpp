@@ -198,6 +198,23 @@ TEST_CASE("an XRC receiver serves every context of its domain, and outlives its 
       (received.wr_id == 5 && received.qp_num == other.qp->qp_num && other.bytes == sender.bytes));
 }
 
+TEST_CASE("XRC writes, reads and adds, also on untouched pages of an on-demand region", "[xrc]") {
+  const Pages pages{1 << 20};
+  End sender{End::Role::first, {.type = IBV_QPT_XRC_SEND}};
+  XrcMember member{nullptr};
+  member.accept(sender);
+  member.region = member.register_memory(pages.bytes, any_access | IBV_ACCESS_ON_DEMAND);
+  std::ranges::fill(sender.bytes, 1);
+  for (const ibv_wr_opcode opcode :
+       {IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ}) {
+    Request request = member.request_from(sender, opcode);
+    request.ranges = {sender.range(std::size_t{8} * opcode, 8)};
+    request.remote += std::uint64_t{opcode} << 16;
+    CHECK(sender.perform(request) == IBV_WC_SUCCESS);
+  }
+  CHECK((pages.bytes[0] == 1 && std::ranges::count(sender.bytes, 0) == 16));
+}
+
 TEST_CASE("an XRC request reaches neither another domain nor another queue's keys", "[xrc]") {
   const File file{made(std::tmpfile())};
   End sender{End::Role::first, {.type = IBV_QPT_XRC_SEND}};

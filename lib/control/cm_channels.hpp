@@ -1,0 +1,58 @@
+// Applications' rdma_cm event channels.
+//
+// The events wait here, and the application has a socket that holds one byte while there are any.
+// The engine keeps no copy of that socket, so it sees when the last one is closed. Each command
+// brings a copy, which also shows the right to use the channel.
+#pragma once
+
+#include <map>
+#include <span>
+
+#include "cm/manager.hpp"
+#include "os/poller.hpp"
+#include "queue/requests.hpp"
+
+namespace spindrift::control {
+
+class CmChannels : Pinned {
+ public:
+  explicit CmChannels(cm::Manager& manager) : manager_(manager) {}
+
+  /// Readable when reap() has work.
+  const os::Descriptor& closures() const { return poller_.descriptor(); }
+  std::size_t size() const { return channels_.size(); }
+
+  /// Returns the application's socket.
+  os::Descriptor open();
+  queue::CmCommand::Reply execute(const queue::CmCommand& command,
+                                  std::span<const os::Descriptor> sockets);
+  /// Destroys the channels that have been closed, with their identifiers.
+  void reap();
+
+ private:
+  class Channel final : public cm::EventQueue {
+   public:
+    Channel(CmChannels& owner, os::Descriptor our_end, std::uint64_t inode)
+        : manager_(owner.manager_), our_end_(owner.poller_, std::move(our_end), inode) {}
+    ~Channel() override { manager_.destroy_all(*this); }
+
+    /// Takes the byte back if the last event has gone.
+    void update(const os::Descriptor& application_end);
+
+   private:
+    void on_push() override;
+
+    cm::Manager& manager_;
+    os::Poller::Watch our_end_;
+    bool is_readable_ = false;
+  };
+
+  Channel& find(const os::Descriptor& application_end);
+
+  cm::Manager& manager_;
+  os::Poller poller_;
+  std::uint64_t socket_device_ = 0;
+  std::map<std::uint64_t, Channel> channels_;  // by the inode of the application's socket
+};
+
+}  // namespace spindrift::control

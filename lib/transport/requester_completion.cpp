@@ -1,0 +1,212 @@
+// Following requests to their completion: responses, timeouts and flushes.
+#include <algorithm>
+
+#include "transport/requester.hpp"
+
+namespace spindrift::transport {
+namespace {
+
+using wire::Operation;
+
+constexpr std::uint8_t retry_for_ever = 7;
+
+ibv_wc_status status_of_nak(std::uint8_t code) {
+  switch (static_cast<wire::NakCode>(code)) {
+    case wire::NakCode::invalid_request: return IBV_WC_REM_INV_REQ_ERR;
+    case wire::NakCode::remote_access: return IBV_WC_REM_ACCESS_ERR;
+    case wire::NakCode::remote_operation: return IBV_WC_REM_OP_ERR;
+    default: return IBV_WC_BAD_RESP_ERR;
+  }
+}
+
+}  // namespace
+
+// ---- Responses
+
+void Requester::on_response(const wire::Segment& response, const wire::Packet& frame, Instant now) {
+  const PacketNumber number = response.bth.psn.at_or_after(acked_);
+  if (halted_ || number >= sent_) return;  // stale, or for something never sent
+  if (response.info().operation == Operation::acknowledge) {
+    on_acknowledge(response.syndrome, number, now);
+  } else if (acknowledge_before(number)) {
+    on_data(response, frame);
+  }
+}
+
+/// Only its own response acknowledges a READ or an atomic. One that is passed over was lost.
+bool Requester::acknowledge_before(PacketNumber limit) {
+  while (acked_ < limit) {
+    if (unacked_->awaits_response()) {
+      on_gap(context_.services.counters.implied_nak_seq_err);
+      return false;
+    }
+    advance_to(std::min(limit, unacked_->end));
+  }
+  return true;
+}
+
+void Requester::advance_to(PacketNumber acked) {
+  acked_ = acked;
+  if (acked_ == unacked_->end) unacked_ = next_on_wire(*unacked_);
+  if (next_ < acked_) {
+    next_ = acked_;
+    cursor_ = unacked_;
+  }
+  retries_ = rnr_retries_ = 0;
+  went_back_ = waiting_for_receiver_ = receiver_in_doubt_ = false;
+  timer_started_ = never;
+}
+
+void Requester::on_acknowledge(wire::Syndrome syndrome, PacketNumber number, Instant now) {
+  using Kind = wire::Syndrome::Kind;
+  Counters& counters = context_.services.counters;
+  if (syndrome.kind() == Kind::reserved) return;
+  if (syndrome.kind() == Kind::ack) {
+    acknowledge_before(number + 1);
+    return;
+  }
+  if (!acknowledge_before(number)) return;
+
+  if (syndrome.kind() == Kind::nak) {
+    if (syndrome.detail() == static_cast<std::uint8_t>(wire::NakCode::sequence)) {
+      on_gap(counters.packet_seq_err);
+    } else {
+      halt(status_of_nak(syndrome.detail()));
+    }
+  } else if (!waiting_for_receiver_) {
+    ++counters.rnr_nak_retry_err;
+    const std::uint8_t allowed = context_.attributes.rnr_retry;
+    if (allowed != retry_for_ever && rnr_retries_++ >= allowed) {
+      halt(IBV_WC_RNR_RETRY_EXC_ERR);
+      return;
+    }
+    go_back();
+    retries_ = 0;
+    waiting_for_receiver_ = receiver_in_doubt_ = true;
+    deadline_ = now + rnr_delay(syndrome.detail());
+  }
+}
+
+void Requester::on_data(const wire::Segment& response, const wire::Packet& frame) {
+  WorkRequest& request = *unacked_;
+  const wire::OpcodeInfo& info = response.info();
+  const std::uint64_t offset = (acked_ - request.first) * context_.mtu();
+  wire::ByteView data = response.payload;
+  // First is not checked for: Soft-RoCE resumes a READ with Middle. Last can come early, too, for
+  // a duplicate request.
+  const bool is_read = request.operation == Operation::read;
+  const std::uint64_t due = is_read ? request.length - offset : 0;
+  const bool fits = info.operation == Operation::read_response
+                        ? request.awaits_response() && !request.is_atomic() &&
+                              data.size() == std::min<std::uint64_t>(due, context_.mtu())
+                        : request.is_atomic();
+  if (!fits) {
+    halt(IBV_WC_BAD_RESP_ERR);
+    return;
+  }
+  if (request.is_atomic()) {
+    request.atomic.original = response.atomic_result;
+    data = {reinterpret_cast<const std::uint8_t*>(&request.atomic.original), request.length};
+  }
+  CopyList list;
+  if (!list.plan(context_.scope, request, offset, Copy::store(0, data))) {
+    halt(IBV_WC_LOC_PROT_ERR);
+    return;
+  }
+  submit({this, frame, &request, response.bth.psn}, list.copies());
+  advance_to(acked_ + 1);
+}
+
+void Requester::on_gap(std::uint64_t& counter) {
+  // Everything that was behind the lost packet reports the same gap.
+  if (went_back_) return;
+  ++counter;
+  go_back();
+}
+
+void Requester::go_back() {
+  next_ = acked_;
+  cursor_ = unacked_;
+  went_back_ = has_unacknowledged();
+}
+
+void Requester::halt(ibv_wc_status status) {
+  WorkRequest& oldest = unacked_ != nullptr ? *unacked_ : *local_;
+  if (oldest.status == IBV_WC_SUCCESS) oldest.status = status;
+  halted_ = true;
+}
+
+// ---- Time and completion
+
+void Requester::on_timeout() {
+  const bool is_waiting = next_ == acked_;
+  const auto oldest = is_waiting ? std::nullopt : std::optional{wire::Psn{acked_}};
+  if (outlet_.is_at_work_on(oldest, timer_started_)) return;
+  ++context_.services.counters.local_ack_timeout_err;
+  if (retries_++ >= context_.attributes.retry_cnt) {
+    halt(IBV_WC_RETRY_EXC_ERR);
+  } else {
+    go_back();
+  }
+}
+
+void Requester::settle(Instant now) {
+  if (now >= deadline_ && !halted_ && !context_.has_failed()) {
+    if (!std::exchange(waiting_for_receiver_, false) && timer_started_ != never) on_timeout();
+    timer_started_ = never;
+  }
+  retire();
+  if (context_.sending_has_failed()) flush();
+
+  if (halted_ || context_.has_failed() || !context_.is_reliable()) {
+    deadline_ = never;
+  } else if (!waiting_for_receiver_) {
+    // It also runs while the first packet waits for a turn, which a silent peer never gives it.
+    if (!has_unacknowledged() && !can_send()) {
+      timer_started_ = deadline_ = never;
+    } else if (timer_started_ == never) {
+      timer_started_ = now;
+      deadline_ = ack_deadline(context_.attributes.timeout, now);
+    }
+  }
+}
+
+void Requester::retire() {
+  while (WorkRequest* request = requests_.front()) {
+    if (request->jobs > 0) return;
+    if (request->status != IBV_WC_SUCCESS) {
+      context_.fail(context_.is_reliable() ? IBV_QPS_ERR : IBV_QPS_SQE);
+      return;
+    }
+    if (request->end > acked_ || request == local_) return;
+    if (request->awaits_response()) --reads_in_flight_;
+    complete(*request);
+  }
+}
+
+void Requester::flush() {
+  if (jobs_ > 0) return;  // the application's buffers are still in use
+  unacked_ = cursor_ = local_ = nullptr;
+  next_ = sent_ = end_ = acked_;
+  // Only the request that caused the failure keeps its own status.
+  WorkRequest* first = requests_.front();
+  if (first != nullptr && first->status != IBV_WC_SUCCESS) complete(*first);
+  context_.flush(requests_, &Owner::take_send, [this](WorkRequest& request) {
+    request.status = IBV_WC_WR_FLUSH_ERR;
+    complete(request);
+  });
+}
+
+void Requester::complete(WorkRequest& request) {
+  Counters& counters = context_.services.counters;
+  if (request.status != IBV_WC_SUCCESS) {
+    ++counters.req_cqe_error;
+    if (request.status == IBV_WC_REM_ACCESS_ERR) ++counters.req_remote_access_errors;
+    if (request.status == IBV_WC_RETRY_EXC_ERR) ++counters.req_transport_retries_exceeded;
+    if (request.status == IBV_WC_RNR_RETRY_EXC_ERR) ++counters.req_rnr_retries_exceeded;
+  }
+  context_.owner.complete_send(request);
+  context_.services.requests.release(request);
+}
+
+}  // namespace spindrift::transport
