@@ -25,6 +25,8 @@ isal = dependency('libisal')
 fmt = dependency('fmt')
 json = dependency('nlohmann_json')
 cli11 = dependency('CLI11')
+toml = dependency('tomlplusplus')
+mnl = dependency('libmnl')
 threads = dependency('threads')
 
 subdir('lib')

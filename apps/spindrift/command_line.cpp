@@ -10,7 +10,7 @@ namespace {
 
 using Action = Invocation::Action;
 
-constexpr const char* commands = "run, lab, env, stat, --help or --version";
+constexpr const char* commands = "run, lab, daemon, env, stat, --help or --version";
 
 std::string option_names(const CLI::App& app) {
   std::vector<std::string> names;
@@ -18,18 +18,36 @@ std::string option_names(const CLI::App& app) {
   return fmt::format("{}", fmt::join(names, ", "));
 }
 
+/// A missing value is let through as an empty one, to be refused in the option's own words.
+void add_value(CLI::App& command, const std::string& name, const std::string& placeholder,
+               const std::string& meaning, const std::function<void(const std::string&)>& take) {
+  const auto read = [take](const CLI::results_t& values) {
+    std::ranges::for_each(values, take);
+    return true;
+  };
+  command.add_option(name, read, meaning)
+      ->option_text(placeholder)
+      ->expected(0, 1)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
 void add_lab_options(CLI::App& lab, LabOptions& options) {
   for (const LabOption& option : lab_options()) {
-    // A missing value is let through as an empty one, to be refused in the option's own words.
-    const auto read = [&](const CLI::results_t& values) {
-      for (const std::string& value : values) option.apply(options, value);
-      return true;
-    };
-    lab.add_option(option.name, read, option.meaning)
-        ->option_text(option.placeholder)
-        ->expected(0, 1)
-        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+    add_value(lab, option.name, option.placeholder, option.meaning,
+              [&](const std::string& value) { option.apply(options, value); });
   }
+}
+
+void add_daemon_options(CLI::App& daemon, DaemonOptions& options) {
+  add_value(daemon, "--iface", "NAME", "Share this interface with the kernel; may be repeated",
+            [&](const std::string& value) { options.interfaces.push_back(value); });
+  add_value(daemon, "--driver", "af_packet|af_xdp", "How to share it (af_packet)",
+            [&](const std::string& value) { options.driver = value; });
+  add_value(daemon, "--cores", "N", "Polling cores (1)",
+            [&](const std::string& value) { options.cores = value; });
+  add_value(daemon, "--config", "FILE", "Take everything from a TOML file",
+            [&](const std::string& value) { options.file = value; });
+  daemon.add_flag("--check", options.only_check, "Only check the settings against this host");
 }
 
 void refuse_leftovers(const CLI::App& chosen, bool takes_command) {
@@ -56,11 +74,16 @@ Invocation parse_command_line(const std::vector<std::string>& words) {
       invocation.action = action;
     });
   };
-  add("run", Action::run, "Run a command with the running engine's devices, or a loopback one")
-      ->footer("Give the command after `--`: spindrift run -- ibv_devinfo");
+  add_value(
+      *add("run", Action::run, "Run a command with the running engine's devices, or a loopback one")
+           ->footer("Give the command after `--`: spindrift run -- ibv_devinfo"),
+      "--config", "FILE", "Use this configuration's daemon, or else serve its devices meanwhile",
+      [&](const std::string& value) { invocation.daemon.file = value; });
   add_lab_options(*add("lab", Action::lab, "Run a command with devices on an emulated fabric")
                        ->footer("Give the command after `--`: spindrift lab -- ibv_devinfo"),
                   invocation.lab);
+  add_daemon_options(*add("daemon", Action::daemon, "Serve real ports, in the foreground"),
+                     invocation.daemon);
   add("env", Action::env, "Print the variables that `run` sets")
       ->add_flag("--export", invocation.for_shell, "As quoted shell commands, for eval");
   add("stat", Action::stat, "Print the running engine's counters")

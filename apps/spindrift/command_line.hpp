@@ -9,12 +9,13 @@
 namespace spindrift::app {
 
 struct Invocation {
-  enum class Action { print, run, lab, env, stat };
+  enum class Action { print, run, lab, daemon, env, stat };
 
   Action action = Action::print;
   std::string text;  // to print: help, or the version
   std::vector<std::string> command;
   LabOptions lab;
+  DaemonOptions daemon{};  // `run` has its file too
   bool json = false;
   bool for_shell = false;
 };

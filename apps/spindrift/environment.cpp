@@ -71,6 +71,8 @@ Variables client_variables(const fs::path& run_directory) {
           {"LD_PRELOAD", joined(preloads)}};
 }
 
+fs::path xdp_program() { return find_library("spindrift-steer.o", "../../drivers/ethdev"); }
+
 void leave_shim(char** arguments) {
   const Preloads preloads = read_preloads();
   if (!preloads.has_shim) return;

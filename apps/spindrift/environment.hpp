@@ -13,6 +13,8 @@ using Variables = std::vector<std::pair<std::string, std::string>>;
 /// Keeps what the user already preloads.
 Variables client_variables(const std::filesystem::path& run_directory);
 
+std::filesystem::path xdp_program();
+
 /// Under the shim, starts this program again without it: DPDK's own drivers may need the real
 /// verbs, and an engine is forked from this process.
 void leave_shim(char** arguments);

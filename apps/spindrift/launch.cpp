@@ -8,6 +8,8 @@
 #include <thread>
 
 #include "child.hpp"
+#include "daemon.hpp"
+#include "lab.hpp"
 #include "os/error.hpp"
 #include "os/poller.hpp"
 #include "private_engine.hpp"
@@ -86,7 +88,21 @@ void report_disuse(queue::Connection& lease) {
   }
 }
 
-LeasedEngine lease_shared_engine(const fs::path& directory) {
+LeasedEngine start_shared_engine(const RunDirectory& directory,
+                                 const std::optional<Config>& config) {
+  try {
+    if (config) check_against_host(*config);
+  } catch (...) {
+    directory.remove();
+    throw;
+  }
+  return start_private_engine(control::Lifetime::with_last_user, directory, [&](Service service) {
+    if (config) return serve_links(*config, std::move(service));
+    serve_lab({.hosts = 1}, std::move(service), {});
+  });
+}
+
+LeasedEngine lease_shared_engine(const fs::path& directory, const std::optional<Config>& config) {
   // Between two tries another command may be starting an engine, or the last one ending.
   const auto give_up = std::chrono::steady_clock::now() + longest_handover;
   for (;; std::this_thread::sleep_for(5ms)) {
@@ -102,7 +118,7 @@ LeasedEngine lease_shared_engine(const fs::path& directory) {
       }
     }
     if (const auto claimed = RunDirectory::claim(directory)) {
-      return start_private_engine({.hosts = 1}, control::Lifetime::with_last_user, *claimed, {});
+      return start_shared_engine(*claimed, config);
     }
   }
 }
@@ -118,8 +134,10 @@ int launch_lab(const LabOptions& options, const std::vector<std::string>& comman
   const os::Descriptor stats = open_output(options.stats_file);
 
   const RunDirectory directory = lab_directory();
-  LeasedEngine engine =
-      start_private_engine(options, control::Lifetime::with_founder, directory, std::move(pcap));
+  LeasedEngine engine = start_private_engine(
+      control::Lifetime::with_founder, directory,
+      [&](Service service) { serve_lab(options, std::move(service), std::move(pcap)); }, pcap);
+  pcap = {};
   Child::adopt_orphans();
   child.start(lab_variables(options, directory.path()));
   int status = child.wait(engine.lease.socket());
@@ -136,11 +154,15 @@ int launch_lab(const LabOptions& options, const std::vector<std::string>& comman
   return status == 0 && engine_status != 0 ? failed : status;
 }
 
-int launch_run(const std::vector<std::string>& command) {
-  const fs::path directory = control::run_directory();
+int launch_run(const std::optional<std::string>& config_file,
+               const std::vector<std::string>& command) {
+  const auto config =
+      config_file ? std::optional{load_config({.file = config_file})} : std::nullopt;
+  const auto configured = config ? run_directory_of(*config) : std::nullopt;
+  const fs::path directory = configured ? *configured : control::run_directory();
   const Variables variables = client_variables(directory);
   Child child{command};
-  LeasedEngine engine = lease_shared_engine(directory);
+  LeasedEngine engine = lease_shared_engine(directory, config);
   const os::Descriptor engine_exit = os::watch_process(engine.process);
   const auto await_engine_exit = [&] {
     if (engine_exit) os::wait_readable(engine_exit, longest_handover);
@@ -151,7 +173,9 @@ int launch_run(const std::vector<std::string>& command) {
 
   if (child.has_lost_engine()) {
     await_engine_exit();
-    if (const auto abandoned = RunDirectory::claim(directory)) abandoned->remove();
+    if (::access(directory.c_str(), W_OK) == 0) {  // a daemon's may be another user's
+      if (const auto abandoned = RunDirectory::claim(directory)) abandoned->remove();
+    }
     return report_lost_engine();
   }
   return finishing(status, "leaving the engine", [&] {

@@ -9,6 +9,7 @@
 namespace spindrift::app {
 
 int launch_lab(const LabOptions& options, const std::vector<std::string>& command);
-int launch_run(const std::vector<std::string>& command);
+int launch_run(const std::optional<std::string>& config_file,
+               const std::vector<std::string>& command);
 
 }  // namespace spindrift::app

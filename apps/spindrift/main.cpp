@@ -6,6 +6,7 @@
 #include "child.hpp"
 #include "command_line.hpp"
 #include "control/run_directory.hpp"
+#include "daemon.hpp"
 #include "environment.hpp"
 #include "launch.hpp"
 #include "stat.hpp"
@@ -39,12 +40,13 @@ void occupy_standard_descriptors() {
 
 void perform(const Invocation& invocation, char** arguments) {
   using Action = Invocation::Action;
-  if (!invocation.command.empty()) leave_shim(arguments);
+  if (!invocation.command.empty() || invocation.action == Action::daemon) leave_shim(arguments);
   switch (invocation.action) {
     case Action::print: return os::write_all(STDOUT_FILENO, invocation.text);
     case Action::env: return os::write_all(STDOUT_FILENO, env_report(invocation.for_shell));
     case Action::stat: return os::write_all(STDOUT_FILENO, stat_report(invocation.json));
-    case Action::run: exit_like(launch_run(invocation.command));
+    case Action::daemon: return run_daemon(invocation.daemon);
+    case Action::run: exit_like(launch_run(invocation.daemon.file, invocation.command));
     case Action::lab: exit_like(launch_lab(invocation.lab, invocation.command));
   }
 }

@@ -7,6 +7,7 @@
 #include "base/quantity.hpp"
 #include "ethdev/lab_network.hpp"
 #include "transport/attributes.hpp"
+#include "values.hpp"
 
 namespace spindrift::app {
 namespace {
@@ -15,8 +16,6 @@ using fabric::Conditions;
 
 constexpr std::uint32_t most_paths = 4096;
 constexpr Duration longest_delay = 10s;
-constexpr double slowest_rate = 1e6;
-constexpr double fastest_rate = 1e13;
 
 bool read_count(std::uint32_t& into, const std::string& text, std::uint64_t most) {
   const std::uint64_t count = parse_count(text).value_or(0);
@@ -50,8 +49,8 @@ LabOption file_option(const char* name, const char* meaning, std::string LabOpti
 }
 
 bool read_rate(LabOptions& options, const std::string& text) {
-  const auto rate = options.conditions.rate = parse_rate(text);
-  return rate && rate->bits_per_second() >= slowest_rate && rate->bits_per_second() <= fastest_rate;
+  options.conditions.rate = parse_link_rate(text);
+  return options.conditions.rate.has_value();
 }
 
 bool read_failure(LabOptions& options, const std::string& text) {
@@ -73,17 +72,8 @@ bool read_mtu(LabOptions& options, const std::string& text) {
 }
 
 bool read_algorithm(LabOptions& options, const std::string& text) {
-  const auto& known = congestion::algorithms();
-  const auto found = std::ranges::find(known, text, &congestion::Algorithm::name);
-  if (found == known.end()) return false;
-  options.create_controller = found->create;
-  return true;
-}
-
-std::string algorithm_names() {
-  std::vector<std::string_view> names;
-  for (const auto& algorithm : congestion::algorithms()) names.push_back(algorithm.name);
-  return fmt::format("{}", fmt::join(names, ", "));
+  options.create_controller = find_algorithm(text);
+  return options.create_controller != nullptr;
 }
 
 }  // namespace
@@ -106,8 +96,7 @@ const std::vector<LabOption>& lab_options() {
        [](LabOptions& options, const std::string& text) {
          return read_count(options.conditions.paths, text, most_paths);
        }},
-      {"--rate", "RATE", "Speed of each host's link (unlimited)",
-       "bits per second from 1M to 10T, such as 10G or 500Mbit/s", read_rate},
+      {"--rate", "RATE", "Speed of each host's link (unlimited)", link_rates, read_rate},
       time_option("--delay", "One-way delay", &Conditions::delay),
       time_option("--jitter", "Up to this much more delay, which reorders across paths",
                   &Conditions::jitter),
@@ -128,8 +117,8 @@ const std::vector<LabOption>& lab_options() {
          options.spray = text == "auto";
          return options.spray || text == "plain";
        }},
-      {"--cc", "NAME", "Congestion control of the spray channel (nscc)", algorithm_names(),
-       read_algorithm},
+      {"--cc", "NAME", "Congestion control (nscc when sprayed, dcqcn when plain)",
+       algorithm_names(), read_algorithm},
       file_option("--pcap", "Record every frame, as sent", &LabOptions::pcap_file),
       file_option("--stats", "Write the JSON of `stat` at exit", &LabOptions::stats_file),
   };

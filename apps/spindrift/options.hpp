@@ -1,24 +1,19 @@
-// The lab's options, and how their values are read.
+// The options of the lab and of the daemon, and how the lab's values are read.
 #pragma once
 
 #include <infiniband/verbs.h>
 
 #include <functional>
 #include <optional>
-#include <stdexcept>
+
 #include <string>
 #include <vector>
 
 #include "congestion/controller.hpp"
 #include "fabric/fabric.hpp"
+#include "usage_error.hpp"
 
 namespace spindrift::app {
-
-/// A mistake on the command line. Its text is the whole message.
-class UsageError : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
 
 struct LabOptions {
   std::uint32_t hosts = 2;
@@ -26,9 +21,18 @@ struct LabOptions {
   std::optional<std::uint64_t> seed{};
   ibv_mtu mtu = IBV_MTU_4096;
   bool spray = true;
-  congestion::Factory create_controller = congestion::algorithms().front().create;
+  congestion::Factory create_controller = nullptr;  // for channels and plain peers alike
   std::string pcap_file{};
   std::string stats_file{};
+};
+
+/// As they were typed.
+struct DaemonOptions {
+  std::optional<std::string> file{};
+  std::vector<std::string> interfaces{};
+  std::optional<std::string> driver{};
+  std::optional<std::string> cores{};
+  bool only_check = false;
 };
 
 struct LabOption {

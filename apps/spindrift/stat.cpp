@@ -27,9 +27,18 @@ std::string nonzero(const Json& counters) {
 std::string as_table(const Json& all) {
   std::string table;
   for (const Json& device : all.at("devices")) {
-    table += fmt::format("{}: {}, MTU {}, transport {}\n{}", text(device.at("name")),
+    table += fmt::format("{}: {}, MTU {}, transport {}, {} on {}\n{}", text(device.at("name")),
                          text(device.at("address")), text(device.at("mtu")),
-                         text(device.at("transport")), nonzero(device.at("counters")));
+                         text(device.at("transport")), text(device.at("state")),
+                         text(device.at("interface")), nonzero(device.at("counters")));
+    const Json& cores = device.at("cores");
+    for (std::size_t core = 0; cores.size() > 1 && core < cores.size(); ++core) {
+      const Json& counters = cores[core].at("counters");
+      table +=
+          fmt::format("  core {}: {} queue pairs, {} packets sent, {} received, {} handed over\n",
+                      core, text(cores[core].at("queue_pairs")), text(counters.at("tx_packets")),
+                      text(counters.at("rx_packets")), text(counters.at("handed_over")));
+    }
     for (const Json& channel : device.at("channels")) {
       table += fmt::format(
           "  channel to {}: {}, window {} B, round trip {:.1f} us, {} paths used, {} retired\n",
@@ -58,8 +67,8 @@ queue::Connection connect_to_engine() {
     return queue::Connection{directory};
   } catch (const std::system_error& error) {
     throw std::runtime_error(
-        fmt::format("no engine answers in {} ({}); use stat under `spindrift run` or `spindrift "
-                    "lab`, or set {}",
+        fmt::format("no engine answers in {} ({}); start `spindrift daemon`, use stat under "
+                    "`spindrift run` or `spindrift lab`, or set {}",
                     directory, error.code().message(), queue::run_directory_variable));
   }
 }

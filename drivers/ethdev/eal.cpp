@@ -1,48 +1,100 @@
 #include "ethdev/eal.hpp"
 
 #include <fmt/format.h>
+#include <rte_bus.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
+#include <rte_lcore.h>
 #include <rte_log.h>
 #include <sched.h>
 
+#include <algorithm>
+#include <cctype>
 #include <cstdlib>
+#include <fstream>
 #include <stdexcept>
-#include <vector>
 
 #include "os/error.hpp"
+#include "os/scheduling.hpp"
 
 namespace spindrift::ethdev {
+namespace {
 
-Eal::Eal(std::size_t megabytes, const std::filesystem::path& scratch) {
-  cpu_set_t allowed;
-  os::check(::sched_getaffinity(0, sizeof allowed, &allowed), "sched_getaffinity");
-  std::vector<std::string> words{"spindrift",
-                                 "--no-pci",
-                                 "--no-huge",
-                                 "--no-shconf",
-                                 "--no-telemetry",
-                                 "--iova-mode=va",
-                                 "--log-level=*:error",
-                                 fmt::format("-m{}", megabytes),
+constexpr std::size_t own_megabytes = 32;
+
+std::vector<std::string> arguments_for(const Eal::Options& options) {
+  std::vector<std::string> words{"spindrift", "--no-telemetry", "--log-level=*:error",
                                  fmt::format("--lcores=0@{}", std::max(::sched_getcpu(), 0))};
+  if (options.hugepages) {
+    words.emplace_back("--in-memory");
+  } else {
+    // A pool sets whole small pages aside for each buffer, though it does not touch them all.
+    words.insert(words.end(), {"--no-huge", "--no-shconf", "--iova-mode=va",
+                               fmt::format("-m{}", 2 * options.megabytes + own_megabytes)});
+  }
+  for (const std::string& device : options.devices) {
+    words.push_back((bus_of(device) == Bus::virtual_device ? "--vdev=" : "--allow=") + device);
+  }
+  // A bus with no device named on it would offer all of its own.
+  if (std::ranges::count(options.devices, Bus::pci, bus_of) == 0) words.emplace_back("--no-pci");
+  if (std::ranges::count(options.devices, Bus::auxiliary, bus_of) == 0 &&
+      rte_bus_find_by_name("auxiliary") != nullptr) {
+    words.emplace_back("--allow=auxiliary:");
+  }
+  return words;
+}
+
+}  // namespace
+
+Bus bus_of(const std::string& device) {
+  const std::string name = device.substr(0, device.find(','));
+  std::string shape = name;
+  std::ranges::replace_if(
+      shape, [](unsigned char letter) { return std::isxdigit(letter) != 0; }, '0');
+  if (shape == "0000:00:00.0" || shape == "00:00.0") return Bus::pci;
+  if (name.starts_with("auxiliary:") && !name.ends_with(':')) return Bus::auxiliary;
+  return name.starts_with("net_") ? Bus::virtual_device : Bus::none;
+}
+
+std::size_t free_hugepage_megabytes() {
+  constexpr std::string_view prefix = "hugepages-";  // and their size in kB
+  std::size_t kilobytes = 0;
+  std::error_code none;
+  for (const auto& size : std::filesystem::directory_iterator{"/sys/kernel/mm/hugepages", none}) {
+    std::size_t free = 0;
+    std::ifstream{size.path() / "free_hugepages"} >> free;
+    kilobytes += free * std::stoul(size.path().filename().string().substr(prefix.size()));
+  }
+  return kilobytes / 1024;
+}
+
+Eal::Eal(const Options& options) {
+  const std::vector<unsigned> allowed = os::allowed_cpus();
+  std::vector<std::string> words = arguments_for(options);
   std::vector<char*> arguments;
   arguments.reserve(words.size());
   for (std::string& word : words) arguments.push_back(word.data());
 
-  ::setenv("RUNTIME_DIRECTORY", scratch.c_str(), 1);
+  ::setenv("RUNTIME_DIRECTORY", options.scratch.c_str(), 1);
   rte_openlog_stream(stderr);
   if (rte_eal_init(static_cast<int>(arguments.size()), arguments.data()) < 0) {
     fail("cannot start DPDK");
   }
-  // An engine that shares its cores has to be free to move.
-  ::sched_setaffinity(0, sizeof allowed, &allowed);
+  os::run_only_on(allowed);  // an engine that shares its cores has to be free to move
 }
 
 Eal::~Eal() { rte_eal_cleanup(); }
 
+void Eal::adopt_thread() {
+  if (rte_thread_register() != 0) fail("cannot register a thread");
+}
+
 void fail(const std::string& what) {
   throw std::runtime_error(fmt::format("{}: {}", what, rte_strerror(rte_errno)));
+}
+
+void check(int result, const std::string& what) {
+  if (result < 0) spindrift::fail(-result, what);
 }
 
 }  // namespace spindrift::ethdev

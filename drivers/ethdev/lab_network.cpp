@@ -25,18 +25,20 @@ void LabNetwork::FreeRing::operator()(rte_ring* ring) const { rte_ring_free(ring
 
 engine::Port& LabNetwork::add_host(const wire::IpAddress& address) {
   const std::string name = fmt::format("lab{}", cables_.size());
-  Cable cable{fabric_.add_host(address), {}, {}, {}};
+  Cable cable{fabric_.add_host(address), {}, {}};
   cable.from_host.reset(create_ring(name + "-tx"));
   cable.to_host.reset(create_ring(name + "-rx"));
   rte_ring* const receive = cable.to_host.get();
   rte_ring* const transmit = cable.from_host.get();
   const int id = rte_eth_from_rings(name.c_str(), &receive, 1, &transmit, 1, rte_socket_id());
   if (id < 0) fail("cannot create a ring port");
-  cable.port = std::make_unique<Port>(static_cast<std::uint16_t>(id), pool_);
-  return *cables_.emplace_back(std::move(cable)).port;
+  cable.port = std::make_unique<Port>(static_cast<std::uint16_t>(id), pool_, Port::Setup{});
+  cable.port->start();
+  cable.queues = std::make_unique<Queues>(*cable.port, 0, 1);
+  return *cables_.emplace_back(std::move(cable)).queues;
 }
 
-bool LabNetwork::pump(Instant now) {
+bool LabNetwork::pump(wire::CoreIndex /*core*/, Instant now) {
   bool moved = false;
   // When the fabric is full, no host is always last.
   first_turn_ = (first_turn_ + 1) % cables_.size();
@@ -69,7 +71,7 @@ bool LabNetwork::hand_out(Cable& cable) {
   return moved;
 }
 
-Instant LabNetwork::next_deadline() const {
+Instant LabNetwork::before_sleep(wire::CoreIndex /*core*/, Instant /*now*/) {
   Instant next = fabric_.next_deadline();
   for (const Cable& cable : cables_) {
     if (rte_ring_empty(cable.from_host.get()) == 0) {

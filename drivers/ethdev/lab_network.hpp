@@ -4,8 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "ethdev/mbuf_pool.hpp"
-#include "ethdev/port.hpp"
+#include "ethdev/queues.hpp"
 #include "fabric/fabric.hpp"
 #include "fabric/pcap_writer.hpp"
 
@@ -13,7 +12,7 @@ struct rte_ring;
 
 namespace spindrift::ethdev {
 
-class LabNetwork : Pinned {
+class LabNetwork final : public engine::Wiring {
  public:
   /// DPDK's usual limit on ports.
   static constexpr std::size_t most_hosts = 32;
@@ -25,9 +24,9 @@ class LabNetwork : Pinned {
       : pool_(pool), fabric_(fabric), capture_(capture) {}
 
   engine::Port& add_host(const wire::IpAddress& address);
-  /// Moves frames from ports into the fabric, and out of it. Returns whether there were any.
-  bool pump(Instant now);
-  Instant next_deadline() const;
+  /// Moves frames from ports into the fabric, and out of it. There is only one core.
+  bool pump(wire::CoreIndex core, Instant now) override;
+  Instant before_sleep(wire::CoreIndex core, Instant now) override;
 
  private:
   struct FreeRing {
@@ -37,7 +36,8 @@ class LabNetwork : Pinned {
     fabric::HostId host;
     std::unique_ptr<rte_ring, FreeRing> from_host;
     std::unique_ptr<rte_ring, FreeRing> to_host;
-    std::unique_ptr<Port> port;
+    std::unique_ptr<Port> port{};
+    std::unique_ptr<Queues> queues{};
   };
 
   bool take_in(Cable& cable, Instant now);

@@ -1,6 +1,11 @@
 #include "ethdev/mbuf_pool.hpp"
 
+#include <fmt/format.h>
 #include <rte_mbuf.h>
+#include <rte_mbuf_pool_ops.h>
+#include <rte_memzone.h>
+
+#include <algorithm>
 
 #include "ethdev/eal.hpp"
 
@@ -8,7 +13,24 @@ namespace spindrift::ethdev {
 namespace {
 
 constexpr std::uint16_t private_size = RTE_ALIGN_CEIL(sizeof(wire::Buffer), RTE_CACHE_LINE_SIZE);
-constexpr std::uint16_t data_room = wire::buffer_headroom + wire::buffer_room;
+constexpr std::size_t page = 4096;
+
+std::uint16_t data_room_for(const MbufPool::Shape& shape) {
+  // Adapters count a receive buffer in whole kilobytes.
+  const std::size_t largest = wire::buffer_headroom + RTE_ALIGN_CEIL(shape.largest_frame, 1024);
+  return static_cast<std::uint16_t>(std::max(wire::buffer_headroom + wire::buffer_room, largest));
+}
+
+// ThreadSanitizer cannot see into DPDK, where a buffer passes from one core to the next.
+#ifdef SPINDRIFT_THREAD_SANITIZER
+extern "C" void __tsan_acquire(void* address);
+extern "C" void __tsan_release(void* address);
+void note_taken(rte_mbuf* mbuf) { __tsan_acquire(mbuf); }
+void note_given_up(rte_mbuf* mbuf) { __tsan_release(mbuf); }
+#else
+void note_taken(rte_mbuf* /*mbuf*/) {}
+void note_given_up(rte_mbuf* /*mbuf*/) {}
+#endif
 
 /// The pool zeroes it at the start, and it is free of references whenever its mbuf is.
 wire::Buffer& buffer_of(rte_mbuf* mbuf) { return *reinterpret_cast<wire::Buffer*>(mbuf + 1); }
@@ -16,19 +38,53 @@ rte_mbuf* mbuf_of(wire::Buffer& buffer) { return reinterpret_cast<rte_mbuf*>(&bu
 
 }  // namespace
 
-std::size_t MbufPool::megabytes_for(std::size_t buffers) {
+std::size_t MbufPool::Shape::megabytes() const {
   constexpr std::size_t mempool_overhead = 512;
-  return buffers * (sizeof(rte_mbuf) + private_size + data_room + mempool_overhead) / (1 << 20) + 1;
+  return buffers * (sizeof(rte_mbuf) + private_size + data_room_for(*this) + mempool_overhead) /
+             (1 << 20) +
+         1;
 }
 
-MbufPool::MbufPool(std::size_t buffers)
-    : mempool_(rte_pktmbuf_pool_create("packets", static_cast<unsigned>(buffers),
-                                       RTE_MEMPOOL_CACHE_MAX_SIZE, private_size, data_room,
-                                       SOCKET_ID_ANY)) {
-  if (mempool_ == nullptr) fail("cannot allocate packet buffers");
+MbufPool::MbufPool(const Shape& shape, std::optional<int> node) {
+  static int pools = 0;
+  const std::string name = fmt::format("packets{}", pools++);
+  if (shape.one_page_each) {
+    create_in_pages(name.c_str(), shape.buffers);
+    return;
+  }
+  for (const int socket : {node.value_or(SOCKET_ID_ANY), SOCKET_ID_ANY}) {
+    mempool_ = rte_pktmbuf_pool_create(name.c_str(), static_cast<unsigned>(shape.buffers),
+                                       RTE_MEMPOOL_CACHE_MAX_SIZE, private_size,
+                                       data_room_for(shape), socket);
+    if (mempool_ != nullptr) return;
+  }
+  fail("cannot allocate packet buffers");
 }
 
-MbufPool::~MbufPool() { rte_mempool_free(mempool_); }
+/// The driver takes the pool for one array of equal objects, and none may cross a page.
+void MbufPool::create_in_pages(const char* name, std::size_t buffers) {
+  constexpr unsigned flags = RTE_MEMPOOL_F_NO_SPREAD | RTE_MEMPOOL_F_NO_IOVA_CONTIG;
+  const std::size_t object =
+      page - (rte_mempool_calc_obj_size(page / 2, flags, nullptr) - page / 2);
+  pages_ = rte_memzone_reserve_aligned(name, buffers * page, SOCKET_ID_ANY, 0, page);
+  mempool_ = rte_mempool_create_empty(name, static_cast<unsigned>(buffers),
+                                      static_cast<unsigned>(object), RTE_MEMPOOL_CACHE_MAX_SIZE,
+                                      sizeof(rte_pktmbuf_pool_private), SOCKET_ID_ANY, flags);
+  if (pages_ == nullptr || mempool_ == nullptr) fail("cannot allocate packet buffers");
+  rte_pktmbuf_pool_private sizes{
+      static_cast<std::uint16_t>(object - sizeof(rte_mbuf) - private_size), private_size, 0};
+  check(rte_mempool_set_ops_byname(mempool_, rte_mbuf_best_mempool_ops(), nullptr), "mempool");
+  rte_pktmbuf_pool_init(mempool_, &sizes);
+  check(rte_mempool_populate_iova(mempool_, static_cast<char*>(pages_->addr), RTE_BAD_IOVA,
+                                  pages_->len, nullptr, nullptr),
+        "mempool");
+  rte_mempool_obj_iter(mempool_, rte_pktmbuf_init, nullptr);
+}
+
+MbufPool::~MbufPool() {
+  rte_mempool_free(mempool_);
+  rte_memzone_free(pages_);
+}
 
 wire::Packet MbufPool::allocate() {
   rte_mbuf* mbuf = rte_pktmbuf_alloc(mempool_);
@@ -38,6 +94,7 @@ wire::Packet MbufPool::allocate() {
 }
 
 wire::Packet MbufPool::adopt(rte_mbuf* mbuf) {
+  note_taken(mbuf);
   wire::Buffer& buffer = buffer_of(mbuf);
   if (buffer.references > 0) {
     // A ring port gives back the very mbuf that was sent, which the sender may be keeping.
@@ -58,6 +115,9 @@ rte_mbuf* MbufPool::lend(const wire::Packet& packet) {
   return mbuf;
 }
 
-void MbufPool::recycle(wire::Buffer& buffer) { rte_pktmbuf_free(mbuf_of(buffer)); }
+void MbufPool::recycle(wire::Buffer& buffer) {
+  note_given_up(mbuf_of(buffer));
+  rte_pktmbuf_free(mbuf_of(buffer));
+}
 
 }  // namespace spindrift::ethdev

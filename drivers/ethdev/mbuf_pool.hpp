@@ -1,21 +1,31 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 
 #include "wire/packet.hpp"
 
 struct rte_mbuf;
 struct rte_mempool;
+struct rte_memzone;
 
 namespace spindrift::ethdev {
 
 /// Packets in mbufs. A packet's wire::Buffer lies in its mbuf's private area, and all the engine's
-/// references to it together hold one of the mbuf's. Ports hold their own.
+/// references to it together hold one of the mbuf's. Ports hold their own. Any core may use
+/// the pool.
 class MbufPool final : public wire::PacketPool {
  public:
-  static std::size_t megabytes_for(std::size_t buffers);
+  struct Shape {
+    std::size_t buffers = 0;
+    std::size_t largest_frame = 0;  // if it is more than any RoCE frame
+    bool one_page_each = false;     // as AF_XDP wants them, which leaves no room for MTU 4096
 
-  explicit MbufPool(std::size_t buffers);
+    std::size_t megabytes() const;
+  };
+
+  /// On the NUMA node, if one is given and has the memory.
+  explicit MbufPool(const Shape& shape, std::optional<int> node = {});
   ~MbufPool() override;
 
   rte_mempool* mempool() const { return mempool_; }
@@ -26,9 +36,11 @@ class MbufPool final : public wire::PacketPool {
   static rte_mbuf* lend(const wire::Packet& packet);
 
  private:
+  void create_in_pages(const char* name, std::size_t buffers);
   void recycle(wire::Buffer& buffer) override;
 
-  rte_mempool* mempool_;
+  rte_mempool* mempool_ = nullptr;
+  const rte_memzone* pages_ = nullptr;
 };
 
 }  // namespace spindrift::ethdev

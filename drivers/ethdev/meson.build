@@ -1,11 +1,37 @@
 # Only this directory sees DPDK's headers and compiler flags.
 dpdk = [dependency('libdpdk', include_type: 'system'), cpp.find_library('rte_net_ring')]
+bpf = dependency('libbpf', version: '>= 0.7', include_type: 'system')
+
+# The auxiliary bus has to be there before DPDK starts, to be told to take no device.
+auxiliary_bus = []
+if cpp.find_library('rte_bus_auxiliary', required: false).found()
+  auxiliary_bus = ['-Wl,--push-state,--no-as-needed,-lrte_bus_auxiliary,--pop-state']
+endif
+
+# ThreadSanitizer does not understand DPDK's own inline synchronisation, and is told its effect.
+hidden_from_sanitizer = []
+if get_option('b_sanitize') == 'thread'
+  hidden_from_sanitizer = ['-fno-sanitize=thread', '-DSPINDRIFT_THREAD_SANITIZER']
+endif
 
 ethdev = declare_dependency(
   include_directories: driver_includes,
-  dependencies: [lib['engine'], lib['fabric']],
-  link_with: static_library('ethdev', 'eal.cpp', 'lab_network.cpp', 'mbuf_pool.cpp', 'port.cpp',
+  dependencies: lib['kernel'],
+  link_args: auxiliary_bus,
+  link_with: static_library('ethdev',
+    'eal.cpp', 'flow_steering.cpp', 'lab_network.cpp', 'mbuf_pool.cpp', 'owned_link.cpp',
+    'packet_port.cpp', 'port.cpp', 'queues.cpp', 'shared_link.cpp', 'tap.cpp', 'xdp_port.cpp',
+    cpp_args: hidden_from_sanitizer,
     include_directories: driver_includes,
-    dependencies: [dpdk, fmt, lib['engine'], lib['fabric']],
+    dependencies: [dpdk, bpf, lib['kernel']],
   ),
+)
+
+multiarch = run_command(cpp.cmd_array(), '-print-multiarch', check: false).stdout().strip()
+xdp_program = custom_target('xdp-program', input: 'steer.bpf.c', output: 'spindrift-steer.o',
+  command: [find_program('clang'), '-target', 'bpf', '-O2', '-g', '-Wall', '-Werror',
+            '-idirafter', '/usr/include' / multiarch, '-c', '@INPUT@', '-o', '@OUTPUT@'],
+  install: true,
+  install_dir: private_libdir,
+  install_mode: 'rw-r--r--',
 )

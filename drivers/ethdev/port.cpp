@@ -1,63 +1,71 @@
 #include "ethdev/port.hpp"
 
+#include <fmt/format.h>
 #include <rte_ethdev.h>
 
-#include <algorithm>
-#include <array>
-
-#include "os/error.hpp"
+#include "ethdev/eal.hpp"
 
 namespace spindrift::ethdev {
-namespace {
 
-constexpr std::uint16_t descriptors = 1024;
-constexpr std::size_t largest_burst = 256;
-
-void check(int result, const char* what) {
-  if (result < 0) fail(-result, what);
-}
-
-}  // namespace
-
-Port::Port(std::uint16_t id, MbufPool& pool) : id_(id), pool_(pool) {
-  const rte_eth_conf configuration{};
-  const auto socket = static_cast<unsigned>(rte_eth_dev_socket_id(id));
-  check(rte_eth_dev_configure(id, 1, 1, &configuration), "cannot configure the port");
-  check(rte_eth_rx_queue_setup(id, 0, descriptors, socket, nullptr, pool.mempool()),
-        "cannot set up the port's receive queue");
-  check(rte_eth_tx_queue_setup(id, 0, descriptors, socket, nullptr),
-        "cannot set up the port's transmit queue");
-  check(rte_eth_dev_start(id), "cannot start the port");
-}
-
-Port::~Port() {
-  rte_eth_dev_stop(id_);
-  rte_eth_dev_close(id_);
-}
-
-std::size_t Port::receive(std::span<wire::Packet> frames) {
-  std::array<rte_mbuf*, largest_burst> mbufs;
-  const auto room = static_cast<std::uint16_t>(std::min(frames.size(), mbufs.size()));
-  const std::size_t count = rte_eth_rx_burst(id_, 0, mbufs.data(), room);
-  for (std::size_t index = 0; index < count; ++index) frames[index] = pool_.adopt(mbufs[index]);
-  return count;
-}
-
-std::size_t Port::transmit(std::span<const wire::Packet> frames) {
-  std::size_t sent = 0;
-  while (sent < frames.size()) {
-    std::array<rte_mbuf*, largest_burst> mbufs;
-    const auto burst = frames.subspan(sent, std::min(frames.size() - sent, mbufs.size()));
-    std::ranges::transform(burst, mbufs.begin(), MbufPool::lend);
-    const std::size_t taken =
-        rte_eth_tx_burst(id_, 0, mbufs.data(), static_cast<std::uint16_t>(burst.size()));
-    sent += taken;
-    if (taken < burst.size()) {
-      rte_pktmbuf_free_bulk(&mbufs[taken], static_cast<unsigned>(burst.size() - taken));
-      break;
+std::uint16_t Port::find(const std::string& device) {
+  const std::size_t arguments = device.find(',');
+  // Only a representor's arguments say which of a device's ports is meant.
+  const bool is_representor = device.find("representor=") != std::string::npos;
+  const std::string name = is_representor ? device : device.substr(0, arguments);
+  rte_dev_iterator ports{};
+  if (rte_eth_iterator_init(&ports, name.c_str()) == 0) {
+    if (const std::uint16_t id = rte_eth_iterator_next(&ports); id != RTE_MAX_ETHPORTS) {
+      rte_eth_iterator_cleanup(&ports);
+      return id;
     }
   }
-  return sent;
+  throw std::runtime_error(fmt::format("DPDK has no port for {}", device.substr(0, arguments)));
+}
+
+std::uint16_t Port::create(const std::string& driver, const std::string& arguments) {
+  static int devices = 0;
+  const std::string name = fmt::format("{}_spindrift{}", driver, devices++);
+  if (rte_dev_probe(fmt::format("{},{}", name, arguments).c_str()) != 0) {
+    throw std::runtime_error(fmt::format("DPDK's {} did not take {}", driver, arguments));
+  }
+  return find(name);
+}
+
+Port::Port(std::uint16_t id, MbufPool& pool, const Setup& setup)
+    : handle_(id), pool_(pool), queues_(setup.queues) {
+  rte_eth_dev_info offered{};
+  check(rte_eth_dev_info_get(id, &offered), "cannot query the port");
+  rte_eth_conf wanted{};
+  wanted.rxmode.mtu = setup.mtu.value_or(0);
+  wanted.txmode.offloads = offered.tx_offload_capa & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM;
+  if (wanted.txmode.offloads != 0) checksum_ = wire::Checksum::left_to_port;
+  if (const auto hash = offered.flow_type_rss_offloads & (RTE_ETH_RSS_IP | RTE_ETH_RSS_UDP);
+      hash != 0 && queues_ > 1) {
+    wanted.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
+    wanted.rx_adv_conf.rss_conf.rss_hf = hash;
+  }
+  check(rte_eth_dev_configure(id, queues_, queues_, &wanted), "cannot configure the port");
+
+  std::uint16_t receiving = setup.descriptors;
+  std::uint16_t sending = setup.descriptors;
+  check(rte_eth_dev_adjust_nb_rx_tx_desc(id, &receiving, &sending),
+        "cannot size the port's queues");
+  const auto socket = static_cast<unsigned>(pool.mempool()->socket_id);
+  for (std::uint16_t queue = 0; queue < queues_; ++queue) {
+    check(rte_eth_rx_queue_setup(id, queue, receiving, socket, nullptr, pool.mempool()),
+          "cannot set up the port's receive queue");
+    check(rte_eth_tx_queue_setup(id, queue, sending, socket, nullptr),
+          "cannot set up the port's transmit queue");
+  }
+  // Starting would otherwise switch it off, also on an interface that is not ours alone.
+  if (setup.is_promiscuous) rte_eth_promiscuous_enable(id);
+}
+
+void Port::start() const { check(rte_eth_dev_start(id()), "cannot start the port"); }
+
+Port::Handle::~Handle() {
+  rte_eth_dev_stop(id);
+  rte_eth_dev_close(id);
 }
 
 }  // namespace spindrift::ethdev

@@ -1,24 +1,54 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
 
-#include "engine/port.hpp"
 #include "ethdev/mbuf_pool.hpp"
+#include "wire/frame.hpp"
 
 namespace spindrift::ethdev {
 
-/// A DPDK port with one queue each way, started while this lives.
-class Port final : public engine::Port {
+/// A DPDK port, which is stopped and closed with this.
+class Port : Pinned {
  public:
-  Port(std::uint16_t id, MbufPool& pool);
-  ~Port() override;
+  static constexpr std::uint16_t usual_descriptors = 1024;
 
-  std::size_t receive(std::span<wire::Packet> frames) override;
-  std::size_t transmit(std::span<const wire::Packet> frames) override;
+  struct Setup {
+    std::uint16_t queues = 1;  // each way
+    std::uint16_t descriptors = usual_descriptors;
+    std::optional<std::uint16_t> mtu{};  // without it, the interface's is left alone
+    bool is_promiscuous = false;
+  };
+
+  /// The port of a device that DPDK has been given. Throws if its driver did not take it.
+  static std::uint16_t find(const std::string& device);
+  /// Makes a virtual device, and returns its port.
+  static std::uint16_t create(const std::string& driver, const std::string& arguments);
+
+  /// Uses RSS and the IPv4 checksum offload where they are offered. The pool must outlive it.
+  Port(std::uint16_t id, MbufPool& pool, const Setup& setup);
+
+  void start() const;
+
+  std::uint16_t id() const { return handle_.id; }
+  MbufPool& pool() const { return pool_; }
+  std::uint16_t queues() const { return queues_; }
+  wire::Checksum checksum() const { return checksum_; }
 
  private:
-  std::uint16_t id_;
+  /// Closes the port even if it never started.
+  struct Handle : Pinned {
+    explicit Handle(std::uint16_t port) : id(port) {}
+    ~Handle();
+
+    std::uint16_t id;
+  };
+
+  Handle handle_;
   MbufPool& pool_;
+  std::uint16_t queues_;
+  wire::Checksum checksum_ = wire::Checksum::computed;
 };
 
 }  // namespace spindrift::ethdev

@@ -13,7 +13,8 @@ class AddressHandle : public Object<queue::AddressHandle, AddressHandle> {
  public:
   AddressHandle(ibv_pd* pd, const ibv_global_route& to)
       : domain_(Domain::of(pd).hold()), count_(context_of(pd->context).address_handles().hold()) {
-    exposed().route = {std::to_array(to.dgid.raw), to.flow_label, to.traffic_class, to.hop_limit};
+    exposed().route = {std::to_array(to.dgid.raw), to.flow_label, to.traffic_class, to.hop_limit,
+                       to.sgid_index};
   }
 
   void close() {}
@@ -28,14 +29,22 @@ bool is_ipv4(std::span<const std::uint8_t> gid) {
   return std::ranges::equal(gid.first(prefix.size()), prefix);
 }
 
+/// The GID table is in the sysfs tree, where libibverbs reads it.
+bool has_source_for(ibv_context* context, const ibv_global_route& route) {
+  ibv_gid source{};
+  return ibv_query_gid(context, 1, route.sgid_index, &source) == 0 &&
+         (source.global.interface_id | source.global.subnet_prefix) != 0 &&
+         is_ipv4(source.raw) == is_ipv4(route.dgid.raw);
+}
+
 }  // namespace
 
 ibv_ah* create_ah(ibv_pd* pd, ibv_ah_attr* wanted) {
   return pointer_from([&] {
     const Context& context = context_of(pd->context);
-    require(wanted->is_global != 0 && wanted->port_num == 1 && wanted->grh.sgid_index == 0 &&
-                is_ipv4(wanted->grh.dgid.raw) == is_ipv4(context.device().gid),
-            EINVAL);
+    require(
+        wanted->is_global != 0 && wanted->port_num == 1 && has_source_for(pd->context, wanted->grh),
+        EINVAL);
     require(context.address_handles().count() < long{limits::address_handles}, ENOMEM);
     return &AddressHandle::create(pd, wanted->grh)->fields;
   });

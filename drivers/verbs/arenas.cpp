@@ -6,7 +6,6 @@
 #include <bit>
 #include <cstring>
 
-#include "queue/ring.hpp"
 #include "verbs/errors.hpp"
 
 namespace spindrift::verbs {
@@ -14,7 +13,7 @@ namespace {
 
 constexpr const char* arena_name = "spindrift-rings";
 constexpr std::size_t first_arena_size = std::size_t{1} << 20;
-constexpr std::size_t largest_arena_size = std::size_t{1} << 30;
+constexpr std::size_t largest_step = std::size_t{1} << 30;
 
 constexpr std::size_t round_up(std::size_t size, std::size_t unit) {
   return (size + unit - 1) / unit * unit;
@@ -42,7 +41,7 @@ queue::Place Arenas::take(std::size_t size) {
   if (const auto freed = freed_.extract(size)) return freed.mapped();
   if (const std::size_t last = mappings_.back().bytes().size(); size > last - used_) {
     const os::Descriptor file = os::create_shared_memory(
-        arena_name, std::min(std::max(2 * last, std::bit_ceil(size)), largest_arena_size));
+        arena_name, std::max(std::min(2 * last, largest_step), std::bit_ceil(size)));
     os::Mapping mapping = os::Mapping::shared(file);
     mappings_.reserve(mappings_.size() + 1);  // so that the two sides' numbering stays in step
     share_(file);
@@ -52,12 +51,14 @@ queue::Place Arenas::take(std::size_t size) {
   return {mappings_.size() - 1, std::exchange(used_, used_ + size)};
 }
 
-Arenas::Block::Block(Arenas& arenas, std::size_t size)
-    : arenas_(arenas), size_(round_up(size, queue::cache_line)) {
+Arenas::Block::Block(Arenas& arenas, queue::RingShape shape, std::size_t count)
+    : arenas_(arenas), size_(round_up(count * shape.bytes(), queue::cache_line)) {
   const std::lock_guard lock{arenas_.mutex_};
   place_ = arenas_.take(size_);
   memory_ = arenas_.mappings_[place_.arena].bytes().data() + place_.offset;
-  std::memset(memory_, 0, sizeof(queue::RingHeader));
+  for (std::size_t ring = 0; ring < count; ++ring) {
+    std::memset(memory_ + ring * shape.bytes(), 0, sizeof(queue::RingHeader));
+  }
 }
 
 Arenas::Block::~Block() {

@@ -9,6 +9,7 @@
 #include "base/pinned.hpp"
 #include "os/mapping.hpp"
 #include "queue/requests.hpp"
+#include "queue/ring.hpp"
 
 namespace spindrift::verbs {
 
@@ -16,10 +17,11 @@ namespace spindrift::verbs {
 /// no ring has touched take no memory.
 class Arenas : Pinned {
  public:
-  /// Starts with a zeroed ring header, and goes back to its arenas when destroyed.
+  /// Rings of one shape, end to end, with zeroed headers. It goes back to its arenas when
+  /// destroyed.
   class Block : Pinned {
    public:
-    Block(Arenas& arenas, std::size_t size);
+    Block(Arenas& arenas, queue::RingShape shape, std::size_t count);
     ~Block();
 
     const queue::Place& place() const { return place_; }

@@ -37,7 +37,7 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue> {
                                                       : nullptr),
         ring_(new_ring(wanted.cqe)),
         poll_mutex_((flags_of(wanted) & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) == 0),
-        poller_(std::in_place, ring_->memory(), wanted.cqe) {
+        poller_(std::in_place, ring_->memory(), wanted.cqe, context.device().cores) {
     require(wanted.comp_vector == 0, EINVAL);
     const queue::CreateCompletionQueue request{
         .ring = ring_->place(),
@@ -95,7 +95,7 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue> {
     const std::lock_guard polling{poll_mutex_};
     const std::lock_guard arming{arm_mutex_};
     context_.call(queue::ResizeCompletionQueue{ring->place(), exposed().handle, entries});
-    poller_.emplace(ring->memory(), entries);
+    poller_.emplace(ring->memory(), entries, context_.device().cores);
     ring_ = std::move(ring);
     exposed().cqe = static_cast<int>(queue::completion_ring_shape(entries).capacity);
   }
@@ -111,7 +111,8 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue> {
 
  private:
   std::unique_ptr<Arenas::Block> new_ring(std::uint32_t entries) {
-    return context_.new_ring(queue::completion_ring_shape(checked(entries)));
+    return context_.new_ring(queue::completion_ring_shape(checked(entries)),
+                             context_.device().cores);
   }
 
   Context& context_;

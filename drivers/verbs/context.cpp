@@ -45,7 +45,7 @@ Context::Context(ibv_context& exposed)
           [this](const os::Descriptor& file) { call(queue::AddArena{}, std::array{file.get()}); }),
       guard_(map_guard()) {
   if (!has_shim()) fail(ENODEV, "the shim is not preloaded");
-  const os::Descriptor arena = arenas_.start(sizeof(queue::Doorbell));
+  const os::Descriptor arena = arenas_.start(limits::cores * sizeof(queue::Doorbell));
   // Refused to a process that has changed its user. The engine may still manage without it.
   const os::Descriptor memory{::open("/proc/self/mem", O_RDWR | O_CLOEXEC)};
   const std::array descriptors{arena.get(), memory.get()};
@@ -53,10 +53,11 @@ Context::Context(ibv_context& exposed)
   queue::Open request{.guard = reinterpret_cast<std::uintptr_t>(guard_.bytes().data())};
   std::string_view{exposed.device->name}.copy(request.device.data(), request.device.size() - 1);
   device_ = call(request, std::span{descriptors}.first(memory ? 2 : 1));
-  doorbell_ = reinterpret_cast<queue::Doorbell*>(arenas_.first());
+  doorbells_ = reinterpret_cast<queue::Doorbell*>(arenas_.first());
   wake_ = connection_.take_descriptor(0);
   exposed.async_fd = connection_.take_descriptor(1).release();
   exposed.num_comp_vectors = 1;
+  port_ = call(queue::QueryPort{});
 
   const std::lock_guard lock{Process::get().mutex};
   Process::get().contexts[command_fd_] = this;
@@ -77,13 +78,19 @@ Context::~Context() {
   os::retrying([&] { return ::recv(socket, &byte, 1, 0); });
 }
 
+queue::QueryPort::Reply Context::port() {
+  if (is_inherited()) return port_;
+  const std::lock_guard lock{mutex_};
+  return port_ = connection_.call(queue::QueryPort{});
+}
+
 void Context::require_opener() const {
   if (::getpid() != opener_) fail(EPERM, "opened by another process");
 }
 
-std::unique_ptr<Arenas::Block> Context::new_ring(queue::RingShape shape) {
+std::unique_ptr<Arenas::Block> Context::new_ring(queue::RingShape shape, std::size_t count) {
   require_opener();
-  return std::make_unique<Arenas::Block>(arenas_, shape.bytes());
+  return std::make_unique<Arenas::Block>(arenas_, shape, count);
 }
 
 void Context::wake_engine() const { ::eventfd_write(wake_.get(), 1); }

@@ -26,8 +26,10 @@ class Context : Pinned {
   ~Context();
 
   const queue::Open::Reply& device() const { return device_; }
+  /// A forked child gets what its parent last saw.
+  queue::QueryPort::Reply port();
   const Dependents& address_handles() const { return address_handles_; }
-  std::unique_ptr<Arenas::Block> new_ring(queue::RingShape shape);
+  std::unique_ptr<Arenas::Block> new_ring(queue::RingShape shape, std::size_t count = 1);
 
   /// Whether this is a forked child, whose requests would act on its parent's objects.
   bool is_inherited() const { return generation_ != fork_generation(); }
@@ -41,8 +43,8 @@ class Context : Pinned {
     return connection_.call(request, descriptors);
   }
 
-  void ring_doorbell(queue::Handle queue_pair) {
-    if (doorbell_->ring(queue_pair)) wake_engine();
+  void ring_doorbell(std::uint32_t core, queue::Handle queue_pair) {
+    if (doorbells_[core].ring(queue_pair)) wake_engine();
   }
 
   /// Returns the application's descriptor.
@@ -67,7 +69,8 @@ class Context : Pinned {
   Arenas arenas_;
   os::Mapping guard_;
   queue::Open::Reply device_;
-  queue::Doorbell* doorbell_ = nullptr;
+  queue::QueryPort::Reply port_;
+  queue::Doorbell* doorbells_ = nullptr;  // one for each core
   os::Descriptor wake_;
   std::map<int, Channel> channels_;  // by the application's descriptor
 };

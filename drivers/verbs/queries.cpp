@@ -17,6 +17,7 @@ namespace {
 
 /// A locally administered OUI. Middleware takes 0 and 0xffffff for Soft-RoCE.
 constexpr std::uint32_t vendor_id = 0x025344;
+constexpr std::uint8_t link_disabled = 3;
 constexpr std::uint8_t link_up = 5;
 
 void describe_extensions(ibv_device_attr_ex& about) {
@@ -70,20 +71,20 @@ ibv_device_attr_ex describe_device(const queue::Open::Reply& device) {
   return extended;
 }
 
-ibv_port_attr describe_port(const queue::Open::Reply& device) {
+ibv_port_attr describe_port(const queue::QueryPort::Reply& link) {
   ibv_port_attr port{};
-  port.state = IBV_PORT_ACTIVE;
-  port.phys_state = link_up;
+  port.state = link.is_up != 0 ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
+  port.phys_state = link.is_up != 0 ? link_up : link_disabled;
   port.link_layer = IBV_LINK_LAYER_ETHERNET;
   port.flags = IBV_QPF_GRH_REQUIRED;
   port.port_cap_flags = queue::port_capabilities;
   port.max_mtu = IBV_MTU_4096;
-  port.active_mtu = static_cast<ibv_mtu>(device.mtu);
+  port.active_mtu = static_cast<ibv_mtu>(link.mtu);
   port.max_msg_sz = limits::message_size;
   port.gid_tbl_len = queue::gid_table_size;
   port.pkey_tbl_len = 1;
   port.max_vl_num = 1;
-  const LinkSpeed speed = LinkSpeed::of(BitRate{static_cast<double>(device.bits_per_second)});
+  const LinkSpeed speed = LinkSpeed::of(BitRate{static_cast<double>(link.bits_per_second)});
   port.active_width = speed.width_code;
   port.active_speed = speed.speed_code;
   return port;
@@ -102,8 +103,7 @@ int query_device(ibv_context* context, const ibv_query_device_ex_input* input,
 
 int query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* attributes) {
   if (port != 1) return errno = EINVAL;
-  *attributes = describe_port(context_of(context).device());
-  return 0;
+  return errno_of([&] { *attributes = describe_port(context_of(context).port()); });
 }
 
 int query_rt_values(ibv_context* /*context*/, ibv_values_ex* values) {

@@ -127,6 +127,7 @@ QueuePair::QueuePair(ibv_context* context, const ibv_qp_open_attr& wanted)
 
 void QueuePair::fill_in(ibv_context* context, ibv_pd* pd,
                         const queue::CreateQueuePair::Reply& created) {
+  core_ = created.core;
   exposed().qp_base = {.context = context,
                        .qp_context = created_with_.qp_context,
                        .pd = pd,
@@ -143,7 +144,7 @@ void QueuePair::fill_in(ibv_context* context, ibv_pd* pd,
 }
 
 int QueuePair::finish(queue::Posted posted) {
-  if (posted.needs_doorbell) context_.ring_doorbell(exposed().qp_base.handle);
+  if (posted.needs_doorbell) context_.ring_doorbell(core_, exposed().qp_base.handle);
   if (posted.error != 0) errno = posted.error;
   return posted.error;
 }

@@ -36,6 +36,7 @@ class QueuePair : public Object<ibv_qp_ex, QueuePair> {
 
   Context& context_;
   ibv_qp_init_attr created_with_{};
+  std::uint32_t core_ = 0;
   Dependents::Hold domain_;
   std::unique_ptr<Arenas::Block> send_ring_;
   std::unique_ptr<Arenas::Block> receive_ring_;

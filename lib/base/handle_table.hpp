@@ -84,6 +84,7 @@ class Shared : Pinned {
     Shared* used_;
   };
 
+  std::size_t users() const { return users_; }
   bool is_in_use() const { return users_ > 0; }
   void acquire() { ++users_; }
   void release() { --users_; }

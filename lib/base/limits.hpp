@@ -2,6 +2,7 @@
 // at once, and the engine checks again because it does not trust the provider.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace spindrift::limits {
@@ -23,7 +24,10 @@ inline constexpr std::uint32_t shared_receive_queues = 1U << 16;
 inline constexpr std::uint32_t xrc_domains = 1U << 10;
 inline constexpr std::uint32_t address_handles = 1U << 20;
 
+inline constexpr std::size_t arena_size = std::size_t{1} << 33;
+
 // For each device.
+inline constexpr std::uint32_t cores = 16;
 inline constexpr std::uint32_t multicast_groups = 1U << 10;
 inline constexpr std::uint32_t group_members = 64;
 

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <initializer_list>
 #include <string>
+#include <utility>
 
 namespace spindrift {
 namespace {
@@ -20,14 +21,26 @@ struct Quantity {
   std::string unit;  // lower case
 };
 
+/// Text copied from a document may have a space that does not break.
+std::string_view trimmed(std::string_view text) {
+  for (std::size_t before = 0; std::exchange(before, text.size()) != text.size();) {
+    for (const std::string_view space : {" ", "\t", "\u00a0", "\u202f"}) {
+      if (text.starts_with(space)) text.remove_prefix(space.size());
+      if (text.ends_with(space)) text.remove_suffix(space.size());
+    }
+  }
+  return text;
+}
+
 std::optional<Quantity> split(std::string_view text) {
+  text = trimmed(text);
   Quantity quantity;
   const char* end = text.data() + text.size();
   auto [rest, error] = std::from_chars(text.data(), end, quantity.number);
   if (error != std::errc{} || !std::isfinite(quantity.number) || quantity.number < 0) return {};
-  rest = std::find_if(rest, end, [](char letter) { return letter != ' '; });
-  std::transform(rest, end, std::back_inserter(quantity.unit),
-                 [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); });
+  std::ranges::transform(
+      trimmed({rest, end}), std::back_inserter(quantity.unit),
+      [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); });
   return quantity;
 }
 
@@ -62,6 +75,7 @@ std::optional<Duration> parse_duration(std::string_view text) {
 }
 
 std::optional<BitRate> parse_rate(std::string_view text) {
+  text = trimmed(text);
   auto quantity = split(text);
   if (!quantity || text.ends_with("B/s") || text.ends_with("Bps")) return {};  // bytes, not bits
   for (const std::string_view suffix : {"bit/s", "b/s", "bps", "bit"}) {

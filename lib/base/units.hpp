@@ -32,6 +32,7 @@ class BitRate {
     return BitRate{bytes * 8 / to_seconds(period)};
   }
 
+  constexpr bool operator==(const BitRate&) const = default;
   constexpr double bits_per_second() const { return bits_per_second_; }
   constexpr double bytes_in(Duration period) const {
     return bits_per_second_ / 8 * to_seconds(period);

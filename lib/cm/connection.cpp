@@ -86,8 +86,8 @@ CmMessage Connection::compose(CmKind kind) const {
           .remote_id = remote_id_.value_or(0)};
 }
 
-void Connection::send(const CmMessage& message) {
-  path_.adapter->send(path_.peer, path_.traffic_class, message);
+void Connection::send(const CmMessage& message) const {
+  path_.adapter->send(path_.ends, path_.traffic_class, message);
 }
 
 void Connection::send_until_answered(State state, const CmMessage& message) {

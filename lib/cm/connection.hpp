@@ -37,7 +37,7 @@ class Connection final : Timer {
   /// How the network gets to a connection's other end.
   struct Path {
     Adapter* adapter = nullptr;
-    wire::IpAddress peer{};
+    wire::Ends ends{};
     std::uint8_t traffic_class = 0;
   };
 
@@ -105,7 +105,7 @@ class Connection final : Timer {
 
   bool is_datagram() const { return request_.kind == wire::CmKind::datagram_request; }
   wire::CmMessage compose(wire::CmKind kind) const;
-  void send(const wire::CmMessage& message);
+  void send(const wire::CmMessage& message) const;
   void send_until_answered(State state, const wire::CmMessage& message);
   void establish();
   void enter_time_wait(std::optional<wire::CmMessage> last_word = {});

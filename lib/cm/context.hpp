@@ -4,6 +4,8 @@
 #include <infiniband/verbs.h>
 
 #include <cstdint>
+#include <optional>
+#include <span>
 
 #include "base/pinned.hpp"
 #include "base/random.hpp"
@@ -15,11 +17,17 @@ namespace spindrift::cm {
 /// A device, and its QP1.
 class Adapter : public Interface {
  public:
-  virtual const wire::IpAddress& address() const = 0;
+  /// The most useful first.
+  virtual std::span<const wire::LocalAddress> addresses() const = 0;
+  /// One past the table for an address that has gone.
+  virtual std::uint8_t gid_index(const wire::LocalAddress& address) const = 0;
   virtual std::uint64_t guid() const = 0;
   virtual ibv_mtu mtu() const = 0;
-  virtual bool can_reach(const wire::IpAddress& peer) const = 0;
-  virtual void send(const wire::IpAddress& peer, std::uint8_t traffic_class,
+  /// Its address that the routes to a peer lead from. `scope` is as in a socket address.
+  virtual std::optional<wire::LocalAddress> source_for(const wire::IpAddress& peer,
+                                                       std::uint32_t scope) const = 0;
+  virtual bool has_route(const wire::Ends& ends) const = 0;
+  virtual void send(const wire::Ends& ends, std::uint8_t traffic_class,
                     const wire::CmMessage& message) = 0;
 };
 

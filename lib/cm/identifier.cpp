@@ -84,12 +84,12 @@ void Identifier::set_v6_only(bool only) {
 
 void Identifier::bind(const SocketAddress& address) {
   require(state_ == State::idle, EINVAL);
-  Adapter* adapter = address.is_any() ? nullptr : manager_.adapter_at(address.ip);
-  require(address.is_any() || adapter != nullptr, EADDRNOTAVAIL);
+  const auto path = address.is_any() ? Connection::Path{} : manager_.path_from(address);
+  if (!path) fail(EADDRNOTAVAIL, "no device has that address");
   binding_.address = address;
   manager_.ports().add(binding_, manager_.context().random);
   holds_port_ = true;
-  path_.adapter = adapter;
+  path_ = *path;
   state_ = State::bound;
 }
 
@@ -113,14 +113,14 @@ void Identifier::resolve_address(const std::optional<SocketAddress>& source,
   }
   require(state_ == State::bound && binding_.address.ip.is_v4() == is_v4, EINVAL);
 
-  const auto way = manager_.find_way(path_.adapter, destination);
+  const auto way = manager_.find_way(path_, destination);
   if (!way) {
     report({EventType::address_error, -EHOSTUNREACH});
     return;
   }
   path_ = way->path;
   if (binding_.address.is_any()) binding_.address.ip = way->source;
-  destination_ = {way->destination, destination.port};
+  destination_ = {way->destination, destination.port, destination.scope};
   state_ = State::resolved;
   report({EventType::address_resolved});
 }
@@ -142,10 +142,10 @@ CmMessage Identifier::describe(CmKind kind, const Parameters& parameters) const 
                     .qkey = is_datagram() ? datagram_qkey : 0,
                     .responder_resources = parameters.responder_resources,
                     .initiator_depth = parameters.initiator_depth,
-                    .flow_control = parameters.flow_control != 0,
+                    .flow_control = std::min<std::uint8_t>(parameters.flow_control, 1),
                     .retry_count = std::min(parameters.retry_count, most_retries),
                     .rnr_retry_count = std::min(parameters.rnr_retry_count, most_retries),
-                    .has_srq = parameters.has_srq != 0};
+                    .has_srq = std::min<std::uint8_t>(parameters.has_srq, 1)};
   (type_ == IBV_QPT_XRC_RECV ? message.xrc_queue_pair : message.queue_pair) = parameters.queue_pair;
   std::ranges::copy(parameters.private_data,
                     std::span{message.private_data}.subspan(offset).begin());
@@ -154,7 +154,7 @@ CmMessage Identifier::describe(CmKind kind, const Parameters& parameters) const 
 
 void Identifier::connect(const Parameters& parameters) {
   if (state_ != State::routed || !destination_) fail(EINVAL, "no route");
-  require(type_ != IBV_QPT_XRC_RECV && !path_.peer.is_multicast(), EINVAL);
+  require(type_ != IBV_QPT_XRC_RECV && !path_.ends.peer.is_multicast(), EINVAL);
   CmMessage request =
       describe(is_datagram() ? CmKind::datagram_request : CmKind::request, parameters);
   wire::IpHeader{binding_.address.ip, destination_->ip, binding_.address.port}.write_to(request);
@@ -163,8 +163,8 @@ void Identifier::connect(const Parameters& parameters) {
   request.mtu = static_cast<std::uint8_t>(path_.adapter->mtu());
   request.pkey = wire::default_pkey;
   request.local_lid = request.remote_lid = permissive_lid;
-  request.local_gid = path_.adapter->address();
-  request.remote_gid = path_.peer;
+  request.local_gid = path_.ends.local.ip;
+  request.remote_gid = path_.ends.peer;
   request.traffic_class = path_.traffic_class;
   request.hop_limit = hop_limit;
   request.ack_timeout = options_.ack_timeout.value_or(default_ack_timeout);
@@ -231,7 +231,7 @@ void Identifier::on_news(Connection::News news, const CmMessage& cause) {
     case News::replied: return report({EventType::connect_response, 0, parameters_of(cause)});
     case News::established:
       if (!is_datagram()) return report({EventType::established});
-      return report({EventType::established, 0, parameters_of(cause), path_.peer});
+      return report({EventType::established, 0, parameters_of(cause), path_.ends.peer});
     case News::rejected:
       return report({is_datagram() ? EventType::unreachable : EventType::rejected, cause.status,
                      parameters_of(cause)});

@@ -10,7 +10,12 @@ using wire::CmMessage;
 
 /// Those in time-wait count, so this bounds what a flood of requests can hold.
 constexpr std::size_t most_connections = 1U << 19;
+constexpr wire::IpAddress v4_loopback{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1}};
 constexpr wire::IpAddress v6_loopback{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}};
+
+bool is_loopback(const wire::IpAddress& address) {
+  return address == v4_loopback || address == v6_loopback;
+}
 
 bool is_request(const CmMessage& message) {
   return message.kind == CmKind::request || message.kind == CmKind::datagram_request;
@@ -79,7 +84,7 @@ void Manager::migrate(Identifier& identifier, EventQueue& to) {
 
 Handle Manager::join(Identifier& member, const wire::IpAddress& group, std::uint64_t cookie) {
   require(member.is_datagram() && member.adapter() != nullptr && group.is_multicast() &&
-              member.adapter()->can_reach(group),
+              member.adapter()->has_route({member.path().ends.local, group}),
           EINVAL);
   const Handle membership = memberships_.create(Membership{&member, cookie});
   member.report({.type = EventType::multicast_join,
@@ -117,31 +122,45 @@ Manager::Delivery Manager::read_event(EventQueue& events) {
 
 // ---- Addresses
 
-Adapter* Manager::adapter_at(const wire::IpAddress& address) const {
-  // As on Linux, ::1 stands for the first device, whatever that one's own address is.
-  const auto found = std::ranges::find_if(adapters_, [&](const Adapter* adapter) {
-    return address == v6_loopback || adapter->address() == address;
-  });
-  return found != adapters_.end() ? *found : nullptr;
-}
-
-std::optional<Manager::Way> Manager::find_way(Adapter* from, const SocketAddress& to) const {
-  if (adapters_.empty()) return {};
-  wire::IpAddress destination = to.ip;
-  if (to.is_any()) {
-    destination = !to.ip.is_v4() ? v6_loopback : (from != nullptr ? from : adapters_[0])->address();
-  }
-  Adapter* const local = adapter_at(destination);
-  const wire::IpAddress peer = local != nullptr ? local->address() : destination;
-  if (from == nullptr) from = local;
+std::optional<Connection::Path> Manager::path_from(const SocketAddress& address) const {
   for (Adapter* adapter : adapters_) {
-    if ((from == nullptr || adapter == from) && adapter->can_reach(peer)) {
-      return Way{{adapter, peer},
-                 destination == v6_loopback ? v6_loopback : adapter->address(),
-                 destination};
+    const auto own = adapter->addresses();
+    const auto found = std::ranges::find(own, address.ip, &wire::LocalAddress::ip);
+    if (found == own.end()) continue;
+    if (!address.ip.is_link_local() || address.scope == 0) return {{adapter, {*found}}};
+    if (const auto scoped = adapter->source_for(address.ip, address.scope)) {
+      return {{adapter, {{address.ip, scoped->vlan}}}};
     }
   }
+  // As on Linux, a loopback address stands for the first device, whatever that one's own is.
+  for (Adapter* adapter : adapters_) {
+    const auto own = adapter->addresses();
+    if (is_loopback(address.ip) && !own.empty()) return {{adapter, {own.front()}}};
+  }
   return {};
+}
+
+std::optional<Manager::Way> Manager::find_way(const Connection::Path& from,
+                                              const SocketAddress& to) const {
+  SocketAddress destination = to;
+  if (to.is_any()) {
+    const bool has_own = from.adapter != nullptr && from.ends.local.ip.is_v4() == to.ip.is_v4();
+    const wire::IpAddress loopback = to.ip.is_v4() ? v4_loopback : v6_loopback;
+    destination.ip = has_own ? from.ends.local.ip : loopback;
+  }
+  const auto here = path_from(destination);
+  Connection::Path path = from.adapter != nullptr ? from : here.value_or(from);
+  path.ends.peer = here ? here->ends.local.ip : destination.ip;
+  if (path.adapter != nullptr && !path.adapter->has_route(path.ends)) return {};
+  for (Adapter* adapter : adapters_) {
+    if (path.adapter != nullptr) break;
+    if (const auto source = adapter->source_for(destination.ip, destination.scope)) {
+      path = {adapter, {*source, destination.ip}};
+    }
+  }
+  if (path.adapter == nullptr) return {};
+  return Way{path, is_loopback(destination.ip) ? destination.ip : path.ends.local.ip,
+             destination.ip};
 }
 
 // ---- Connections
@@ -155,7 +174,7 @@ Connection& Manager::open(const Connection::Path& path, Connection::Role role,
   auto created = std::make_unique<Connection>(context_, keeper, path, id, role, request);
   Connection& connection = *connections_.emplace(id, std::move(created)).first->second;
   if (role == Connection::Role::passive) {
-    passive_[{path.adapter, path.peer, request.local_id}] = &connection;
+    passive_[{path.adapter, path.ends, request.local_id}] = &connection;
   }
   return connection;
 }
@@ -163,35 +182,34 @@ Connection& Manager::open(const Connection::Path& path, Connection::Role role,
 void Manager::destroy(Connection& connection) {
   if (connection.role() == Connection::Role::passive) {
     passive_.erase(
-        {connection.path().adapter, connection.path().peer, connection.request().local_id});
+        {connection.path().adapter, connection.path().ends, connection.request().local_id});
   }
   connections_.erase(connection.id());
 }
 
-Connection* Manager::addressee(const Adapter& adapter, const wire::IpAddress& sender,
+Connection* Manager::addressee(const Adapter& adapter, const wire::Ends& ends,
                                const CmMessage& message) const {
   // A requester that gives up has not learnt our name for the connection.
   if (is_request(message) || (message.kind == CmKind::reject && message.remote_id == 0)) {
-    const auto found = passive_.find({&adapter, sender, message.local_id});
+    const auto found = passive_.find({&adapter, ends, message.local_id});
     return found != passive_.end() ? found->second : nullptr;
   }
   const auto found = connections_.find(message.kind == CmKind::datagram_reply ? message.local_id
                                                                               : message.remote_id);
   if (found == connections_.end()) return nullptr;
   const Connection::Path& path = found->second->path();
-  return path.adapter == &adapter && path.peer == sender ? found->second.get() : nullptr;
+  return path.adapter == &adapter && path.ends == ends ? found->second.get() : nullptr;
 }
 
-void Manager::on_message(Adapter& adapter, const wire::IpAddress& sender,
-                         const CmMessage& message) {
-  if (Connection* connection = addressee(adapter, sender, message)) {
+void Manager::on_message(Adapter& adapter, const wire::Ends& ends, const CmMessage& message) {
+  if (Connection* connection = addressee(adapter, ends, message)) {
     if (!connection->on_message(message)) ++context_.counters.ignored;
   } else if (is_request(message)) {
-    on_request({&adapter, sender, message.traffic_class}, message);
+    on_request({&adapter, ends, message.traffic_class}, message);
   } else if (message.kind == CmKind::disconnect_request) {
-    adapter.send(sender, 0, disconnect_reply_to(message));
+    adapter.send(ends, 0, disconnect_reply_to(message));
   } else if (message.kind == CmKind::reply) {
-    adapter.send(sender, 0, rejection_of(message, reject_reason::invalid_id));
+    adapter.send(ends, 0, rejection_of(message, reject_reason::invalid_id));
   } else {
     ++context_.counters.ignored;
   }
@@ -214,7 +232,7 @@ void Manager::on_request(const Connection::Path& path, const CmMessage& request)
     }
   }
   ++context_.counters.rejects_sent;
-  path.adapter->send(path.peer, path.traffic_class,
+  path.adapter->send(path.ends, path.traffic_class,
                      rejection_of(request, objection.value_or(reject_reason::no_resources)));
 }
 

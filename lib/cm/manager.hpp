@@ -26,7 +26,7 @@ class Manager final : Connection::Keeper {
   explicit Manager(const Context& context) : context_(context) {}
 
   void add_adapter(Adapter& adapter) { adapters_.push_back(&adapter); }
-  void on_message(Adapter& adapter, const wire::IpAddress& sender, const wire::CmMessage& message);
+  void on_message(Adapter& adapter, const wire::Ends& ends, const wire::CmMessage& message);
 
   const Counters& counters() const { return context_.counters; }
   std::size_t identifier_count() const { return identifiers_.size(); }
@@ -39,7 +39,7 @@ class Manager final : Connection::Keeper {
   Identifier& find(const EventQueue& events, Handle handle) const;
   /// With its unread events, and the connection requests among them.
   void destroy(Identifier& identifier);
-  void migrate(Identifier& identifier, EventQueue& to);
+  static void migrate(Identifier& identifier, EventQueue& to);
   /// Call before a queue is destroyed.
   void destroy_all(EventQueue& events);
 
@@ -62,18 +62,19 @@ class Manager final : Connection::Keeper {
   };
   Context& context() { return context_; }
   Ports& ports() { return ports_; }
-  Adapter* adapter_at(const wire::IpAddress& address) const;
-  /// From the given adapter, or from the best.
-  std::optional<Way> find_way(Adapter* from, const SocketAddress& to) const;
+  /// The near half of a path, if the address is ours.
+  std::optional<Connection::Path> path_from(const SocketAddress& address) const;
+  /// From the given path's adapter and address if it has them, or else from the best.
+  std::optional<Way> find_way(const Connection::Path& from, const SocketAddress& to) const;
   Connection& open(const Connection::Path& path, Connection::Role role,
                    const wire::CmMessage& request);
 
  private:
   /// A passive connection is also known by what its peer calls it.
-  using RemoteName = std::tuple<const Adapter*, wire::IpAddress, std::uint32_t>;
+  using RemoteName = std::tuple<const Adapter*, wire::Ends, std::uint32_t>;
 
   void destroy(Connection& connection) override;
-  Connection* addressee(const Adapter& adapter, const wire::IpAddress& sender,
+  Connection* addressee(const Adapter& adapter, const wire::Ends& ends,
                         const wire::CmMessage& message) const;
   void on_request(const Connection::Path& path, const wire::CmMessage& request);
 

@@ -12,6 +12,7 @@ namespace spindrift::cm {
 struct SocketAddress {
   wire::IpAddress ip{};
   std::uint16_t port = 0;
+  std::uint32_t scope = 0;  // the interface of a link-local address
 
   bool is_any() const { return ip == wire::IpAddress{} || ip == wire::IpAddress::v4(0); }
 };

@@ -40,7 +40,7 @@ Change to_init(ibv_qp_type type, const Connection* connection) {
 Change to_receiving(ibv_qp_type type, const Connection& connection, const wire::CmMessage& peer) {
   Change change{.mask = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN};
   ibv_qp_attr& attributes = change.attributes;
-  attributes.ah_attr = route_to(connection.path().peer, connection.path().traffic_class);
+  attributes.ah_attr = route_along(connection.path());
   attributes.path_mtu = static_cast<ibv_mtu>(connection.request().mtu);
   attributes.dest_qp_num = type == IBV_QPT_XRC_SEND ? peer.xrc_queue_pair : peer.queue_pair;
   attributes.rq_psn = connection.starting_psn();
@@ -69,11 +69,12 @@ Change to_sending(ibv_qp_type type, const Connection& connection, const wire::Cm
 
 }  // namespace
 
-ibv_ah_attr route_to(const wire::IpAddress& peer, std::uint8_t traffic_class) {
+ibv_ah_attr route_along(const Connection::Path& path) {
   ibv_ah_attr route{};
-  std::ranges::copy(peer.bytes, std::begin(route.grh.dgid.raw));
+  std::ranges::copy(path.ends.peer.bytes, std::begin(route.grh.dgid.raw));
   route.grh.hop_limit = hop_limit;
-  route.grh.traffic_class = traffic_class;
+  route.grh.traffic_class = path.traffic_class;
+  if (path.adapter != nullptr) route.grh.sgid_index = path.adapter->gid_index(path.ends.local);
   route.is_global = route.port_num = 1;
   return route;
 }

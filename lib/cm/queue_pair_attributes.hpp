@@ -16,7 +16,7 @@ struct Change {
   int mask = 0;
 };
 
-ibv_ah_attr route_to(const wire::IpAddress& peer, std::uint8_t traffic_class);
+ibv_ah_attr route_along(const Connection::Path& path);
 
 /// Throws EINVAL if too little is known yet for that state.
 Change change_to(ibv_qp_state state, ibv_qp_type type, const Connection* connection);

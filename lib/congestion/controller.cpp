@@ -1,5 +1,6 @@
 #include "congestion/controller.hpp"
 
+#include "congestion/dcqcn.hpp"
 #include "congestion/nscc.hpp"
 
 namespace spindrift::congestion {
@@ -13,8 +14,11 @@ std::unique_ptr<Controller> create(const Link& link) {
 }  // namespace
 
 const std::vector<Algorithm>& algorithms() {
-  static const std::vector<Algorithm> known{{"nscc", create<Nscc>}};
+  static const std::vector<Algorithm> known{{"nscc", create<Nscc>}, {"dcqcn", create<Dcqcn>}};
   return known;
 }
+
+Factory default_for_channels() { return create<Nscc>; }
+Factory default_for_plain_peers() { return create<Dcqcn>; }
 
 }  // namespace spindrift::congestion

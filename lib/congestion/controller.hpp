@@ -35,6 +35,11 @@ class Controller : public Interface {
   virtual void on_loss(Bytes size, Instant now) = 0;
   /// Neither data nor a probe was answered.
   virtual void on_timeout(Instant now) = 0;
+  /// A CNP, which is how a plain peer reports marks.
+  virtual void on_congestion_notice(Instant now) = 0;
+  virtual void on_sent(Bytes /*size*/) {}
+  /// Comes before each use of the window and the rate, and stands in for timers.
+  virtual void on_time(Instant /*now*/) {}
 
   /// A packet may start while fewer bytes than this are in flight. A window under one packet
   /// therefore allows one at a time, and the pacing rate spaces them.
@@ -49,7 +54,8 @@ struct Algorithm {
   Factory create;
 };
 
-/// The first is the default.
 const std::vector<Algorithm>& algorithms();
+Factory default_for_channels();
+Factory default_for_plain_peers();
 
 }  // namespace spindrift::congestion

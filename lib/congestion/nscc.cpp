@@ -1,6 +1,7 @@
 #include "congestion/nscc.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace spindrift::congestion {
 namespace {
@@ -45,7 +46,9 @@ void Nscc::set_window(double bytes) {
   window_ = std::clamp(bytes, least_window_in_packets * packet_, max_window_);
 }
 
-void Nscc::on_acknowledgement(const Acknowledgement& ack) {
+void Nscc::on_acknowledgement(const Acknowledgement& received) {
+  Acknowledgement ack = received;
+  if (std::exchange(was_notified_, false)) ack.marked_bytes = ack.bytes;
   latest_ = ack.round_trip;
   if (ack.round_trip < least_seen_) {
     least_seen_ = ack.round_trip;

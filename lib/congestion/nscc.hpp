@@ -13,9 +13,10 @@ class Nscc final : public Controller {
  public:
   explicit Nscc(const Link& link);
 
-  void on_acknowledgement(const Acknowledgement& ack) override;
+  void on_acknowledgement(const Acknowledgement& received) override;
   void on_loss(Bytes size, Instant now) override;
   void on_timeout(Instant now) override;
+  void on_congestion_notice(Instant /*now*/) override { was_notified_ = true; }
   Bytes window() const override { return static_cast<Bytes>(window_); }
   std::optional<BitRate> pacing_rate() const override;
 
@@ -50,6 +51,7 @@ class Nscc final : public Controller {
   Bytes acked_in_period_ = 0;
   Bytes marks_to_ignore_ = 0;
   bool quick_adapt_armed_ = false;
+  bool was_notified_ = false;  // a CNP marks the next acknowledgement
 };
 
 }  // namespace spindrift::congestion

@@ -7,7 +7,6 @@ namespace {
 
 constexpr std::size_t most_channels = 4096;
 constexpr std::size_t most_arenas = 64;
-constexpr std::size_t largest_arena = std::size_t{1} << 30;
 
 std::unique_ptr<memory::AddressSpace> reach(Client::Opening& opening) {
   const ucred& peer = opening.peer;
@@ -20,23 +19,23 @@ std::unique_ptr<memory::AddressSpace> reach(Client::Opening& opening) {
 
 }  // namespace
 
-Client::Client(engine::Engine& engine, IntrusiveList<EventStream>& backlogged, Opening opening)
+Client::Client(const EventStream::OnBacklog& on_backlog, Opening opening)
     : process_(opening.peer.pid),
-      backlogged_(backlogged),
-      async_events_(sizeof(ib_uverbs_async_event_desc), backlogged),
+      on_backlog_(on_backlog),
+      async_events_(sizeof(ib_uverbs_async_event_desc), on_backlog),
       channels_(most_channels),
-      session_(engine, opening.device, reach(opening), *this, map_arena(opening.first_arena)) {}
+      session_(opening.device, reach(opening), *this, map_arena(opening.first_arena)) {}
 
 std::span<std::byte> Client::map_arena(const os::Descriptor& file) {
   os::Mapping arena = os::Mapping::shared(file);
-  require(arenas_.size() < most_arenas && arena.bytes().size() <= largest_arena, ENOMEM);
+  require(arenas_.size() < most_arenas && arena.bytes().size() <= limits::arena_size, ENOMEM);
   return arenas_.emplace_back(std::move(arena)).bytes();
 }
 
 void Client::add_arena(const os::Descriptor& file) { session_.add_arena(map_arena(file)); }
 
 queue::Handle Client::create_channel() {
-  return channels_.create(sizeof(ib_uverbs_comp_event_desc), backlogged_);
+  return channels_.create(sizeof(ib_uverbs_comp_event_desc), on_backlog_);
 }
 
 const os::Descriptor& Client::channel_events(queue::Handle channel) const {
@@ -44,6 +43,11 @@ const os::Descriptor& Client::channel_events(queue::Handle channel) const {
 }
 
 void Client::destroy_channel(queue::Handle channel) { channels_.destroy(channel); }
+
+void Client::flush_events() {
+  async_events_.flush();
+  channels_.for_each([](EventStream& stream) { stream.flush(); });
+}
 
 void Client::on_completion_event(queue::Handle channel, std::uint64_t cookie) {
   if (EventStream* stream = channels_.find(channel)) stream->push({cookie, 0, 0});

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "control/event_stream.hpp"
-#include "engine/engine.hpp"
+#include "engine/session.hpp"
 #include "os/mapping.hpp"
 
 namespace spindrift::control {
@@ -22,7 +22,7 @@ class Client final : engine::EventSink {
     os::Descriptor memory;
   };
 
-  Client(engine::Engine& engine, IntrusiveList<EventStream>& backlogged, Opening opening);
+  Client(const EventStream::OnBacklog& on_backlog, Opening opening);
 
   pid_t process() const { return process_; }
   engine::Session& session() { return session_; }
@@ -33,6 +33,7 @@ class Client final : engine::EventSink {
   queue::Handle create_channel();
   const os::Descriptor& channel_events(queue::Handle channel) const;
   void destroy_channel(queue::Handle channel);
+  void flush_events();
 
  private:
   void on_completion_event(queue::Handle channel, std::uint64_t cookie) override;
@@ -41,7 +42,7 @@ class Client final : engine::EventSink {
   std::span<std::byte> map_arena(const os::Descriptor& file);
 
   pid_t process_;
-  IntrusiveList<EventStream>& backlogged_;
+  const EventStream::OnBacklog& on_backlog_;
   EventStream async_events_;
   HandleTable<EventStream> channels_;
   std::vector<os::Mapping> arenas_;

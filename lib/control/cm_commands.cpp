@@ -24,7 +24,8 @@ Reply respond(const Response& response) {
 cm::SocketAddress read_address(const sockaddr_in6& address) {
   if (address.sin6_family == AF_INET6) {
     return {{std::bit_cast<std::array<std::uint8_t, 16>>(address.sin6_addr)},
-            ntohs(address.sin6_port)};
+            ntohs(address.sin6_port),
+            address.sin6_scope_id};
   }
   require(address.sin6_family == AF_INET, EAFNOSUPPORT);
   const auto v4 = queue::decode<sockaddr_in>(std::as_bytes(std::span{&address, 1}));
@@ -35,7 +36,7 @@ sockaddr_in6 write_address(const std::optional<cm::SocketAddress>& address) {
   if (!address) return {};
   const std::uint16_t port = htons(address->port);
   if (!address->ip.is_v4()) {
-    return {AF_INET6, port, 0, std::bit_cast<in6_addr>(address->ip.bytes), 0};
+    return {AF_INET6, port, 0, std::bit_cast<in6_addr>(address->ip.bytes), address->scope};
   }
   const sockaddr_in v4{
       AF_INET, port, {htonl(wire::Reader{address->ip.on_wire().data()}.u32())}, {}};
@@ -45,6 +46,7 @@ sockaddr_in6 write_address(const std::optional<cm::SocketAddress>& address) {
 ib_uverbs_ah_attr write_route(const ibv_ah_attr& route) {
   ib_uverbs_ah_attr written{};
   std::ranges::copy(route.grh.dgid.raw, std::begin(written.grh.dgid));
+  written.grh.sgid_index = route.grh.sgid_index;
   written.grh.hop_limit = route.grh.hop_limit;
   written.grh.traffic_class = route.grh.traffic_class;
   written.is_global = route.is_global;
@@ -64,8 +66,8 @@ rdma_ucm_query_route_resp describe_route(const cm::Identifier& identifier) {
   route.port_num = 1;
   route.num_paths = identifier.has_route() ? 1 : 0;
   ib_user_path_rec& path = route.ib_route[0];
-  std::ranges::copy(adapter->address().bytes, std::begin(path.sgid));
-  std::ranges::copy(identifier.path().peer.bytes, std::begin(path.dgid));
+  std::ranges::copy(identifier.path().ends.local.ip.bytes, std::begin(path.sgid));
+  std::ranges::copy(identifier.path().ends.peer.bytes, std::begin(path.dgid));
   path.pkey = wire::default_pkey;
   path.reversible = path.numb_path = 1;
   path.mtu_selector = exactly;
@@ -109,8 +111,11 @@ rdma_ucm_event_resp describe_event(const cm::Manager::Delivery& delivery) {
   described.status = static_cast<std::uint32_t>(event.status);
   if (event.subject->is_datagram()) {
     write_common(parameters, described.param.ud);
+    const cm::Connection::Path& own = event.subject->path();
     described.param.ud.ah_attr =
-        write_route(cm::route_to(event.destination, event.subject->options().traffic_class));
+        write_route(cm::route_along({own.adapter,
+                                     {own.ends.local, event.destination},
+                                     event.subject->options().traffic_class}));
     return described;
   }
   rdma_ucm_conn_param& written = described.param.conn;
@@ -189,7 +194,7 @@ class Executor {
   auto execute(const rdma_ucm_migrate_id& command) const {
     if (old_ == nullptr) fail(EINVAL, "no channel to migrate from");
     cm::Identifier& identifier = manager_.find(*old_, command.id);
-    manager_.migrate(identifier, channel_);
+    cm::Manager::migrate(identifier, channel_);
     return rdma_ucm_migrate_resp{identifier.events_read()};
   }
 

@@ -15,8 +15,8 @@ constexpr std::size_t longest_backlog = std::size_t{4} * limits::queue_pairs;
 
 }  // namespace
 
-EventStream::EventStream(std::size_t event_size, IntrusiveList<EventStream>& backlogged)
-    : event_size_(event_size), backlogged_(backlogged) {
+EventStream::EventStream(std::size_t event_size, const OnBacklog& on_backlog)
+    : event_size_(event_size), on_backlog_(on_backlog) {
   auto [ours, theirs] = os::socket_pair();
   ::shutdown(ours.get(), SHUT_RD);
   our_end_ = std::move(ours);
@@ -29,21 +29,24 @@ bool EventStream::try_send(const Event& event) const {
 }
 
 void EventStream::push(const Event& event) {
+  const std::lock_guard lock{mutex_};
   if ((backlog_.empty() && try_send(event)) || backlog_.size() >= longest_backlog) return;
   backlog_.push_back(event);
-  backlogged_.push_back(*this);
+  on_backlog_();
 }
 
 void EventStream::flush() {
+  const std::lock_guard lock{mutex_};
+  send_backlog();
+}
+
+void EventStream::send_backlog() {
   while (!backlog_.empty() && try_send(backlog_.front())) backlog_.pop_front();
-  if (backlog_.empty()) {
-    IntrusiveList<EventStream>::remove(*this);
-  } else {
-    backlogged_.push_back(*this);
-  }
+  if (!backlog_.empty()) on_backlog_();
 }
 
 std::uint32_t EventStream::recall(std::uint64_t cookie) {
+  const std::lock_guard lock{mutex_};
   std::vector<Event> unread;
   for (Event event{}; ::recv(application_end_.get(), &event, event_size_, MSG_DONTWAIT) > 0;) {
     unread.push_back(event);
@@ -51,7 +54,7 @@ std::uint32_t EventStream::recall(std::uint64_t cookie) {
   backlog_.insert(backlog_.begin(), unread.begin(), unread.end());
   const std::size_t recalled =
       std::erase_if(backlog_, [cookie](const Event& event) { return event.element == cookie; });
-  flush();
+  send_backlog();
   return static_cast<std::uint32_t>(recalled);
 }
 

@@ -5,21 +5,25 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <functional>
+#include <mutex>
 
-#include "base/intrusive_list.hpp"
+#include "base/pinned.hpp"
 #include "os/descriptor.hpp"
 
 namespace spindrift::control {
 
 /// A socket that libibverbs reads events from, as it would from the kernel's. Writing never
-/// blocks: what the application has no room for waits here.
-class EventStream : public ListHook<> {
+/// blocks: what the application has no room for waits here. Any core may push.
+class EventStream : Pinned {
  public:
   /// A completion event is this structure's first eight bytes.
   using Event = ib_uverbs_async_event_desc;
 
-  /// While events wait, the stream is on the `backlogged` list and wants calls of flush().
-  EventStream(std::size_t event_size, IntrusiveList<EventStream>& backlogged);
+  /// Asks for a call of flush() in a little while.
+  using OnBacklog = std::function<void()>;
+
+  EventStream(std::size_t event_size, const OnBacklog& on_backlog);
 
   const os::Descriptor& application_end() const { return application_end_; }
   void push(const Event& event);
@@ -29,9 +33,11 @@ class EventStream : public ListHook<> {
 
  private:
   bool try_send(const Event& event) const;
+  void send_backlog();
 
   std::size_t event_size_;
-  IntrusiveList<EventStream>& backlogged_;
+  const OnBacklog& on_backlog_;
+  std::mutex mutex_;
   os::Descriptor our_end_;
   os::Descriptor application_end_;
   std::deque<Event> backlog_;

@@ -9,11 +9,14 @@
 
 #include "os/entropy.hpp"
 #include "os/error.hpp"
+#include "os/socket.hpp"
 #include "queue/requests.hpp"
 
 namespace spindrift::control {
 namespace fs = std::filesystem;
 namespace {
+
+constexpr const char* system_directory = "/run/spindrift";
 
 /// Not under TMPDIR or XDG_RUNTIME_DIR, which differ between one user's shells and jobs.
 fs::path own_directory() { return fmt::format("/tmp/spindrift-{}", ::geteuid()); }
@@ -28,6 +31,15 @@ void check_ownership(const fs::path& path) {
   }
 }
 
+bool is_served(const std::string& directory) {
+  try {
+    os::connect_in(directory, queue::socket_name);
+    return true;
+  } catch (const std::system_error&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 std::optional<fs::path> named_run_directory() {
@@ -38,17 +50,23 @@ std::optional<fs::path> named_run_directory() {
 
 fs::path run_directory() {
   if (auto named = named_run_directory()) return *named;
+  if (is_served(system_directory)) return system_directory;
   check_ownership(own_directory());
   return own_directory();
 }
 
+fs::path default_daemon_directory() {
+  const bool may_write = ::access(system_directory, W_OK) == 0 || ::access("/run", W_OK) == 0;
+  return may_write ? system_directory : own_directory();
+}
+
 fs::path sysfs_root(const fs::path& run_directory) { return run_directory / "spindrift-sysfs"; }
 
-std::optional<RunDirectory> RunDirectory::claim(const fs::path& path) {
+std::optional<RunDirectory> RunDirectory::claim(const fs::path& path, Access access) {
   const std::string what = "cannot use run directory " + path.string();
-  const bool made = ::mkdir(path.c_str(), 0700) == 0;
-  if (!made && errno != EEXIST) os::check(-1, what.c_str());
   const bool is_own = path == own_directory();
+  const bool made = ::mkdir(path.c_str(), access == Access::everyone && !is_own ? 0755 : 0700) == 0;
+  if (!made && errno != EEXIST) os::check(-1, what.c_str());
   if (is_own) check_ownership(path);
 
   os::Descriptor lock{::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)};

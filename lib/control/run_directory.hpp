@@ -10,16 +10,22 @@ namespace spindrift::control {
 
 /// The one that SPINDRIFT_RUN_DIR names, if it is set.
 std::optional<std::filesystem::path> named_run_directory();
-/// The named one, or else the user's own. Throws if someone else has taken the latter's name.
+/// For a client: the named one, or else the system's if a daemon answers there, or else the user's
+/// own. Throws if someone else has taken the last one's name.
 std::filesystem::path run_directory();
+/// For a daemon that is given none: the system's, if it may write there.
+std::filesystem::path default_daemon_directory();
 std::filesystem::path sysfs_root(const std::filesystem::path& run_directory);
 
 /// The sole right to serve in a run directory. It is a lock that a forked engine inherits, and
 /// that the kernel drops however the engine ends.
 class RunDirectory {
  public:
+  enum class Access : std::uint8_t { owner, everyone };
+
   /// Makes the directory if need be. Gives nothing while another engine has it.
-  static std::optional<RunDirectory> claim(const std::filesystem::path& path);
+  static std::optional<RunDirectory> claim(const std::filesystem::path& path,
+                                           Access access = Access::owner);
   /// A fresh one that no other user can find, but any who is told its name can use. So a command
   /// may drop its privileges and keep its devices.
   static RunDirectory create_private();

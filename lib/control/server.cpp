@@ -2,10 +2,10 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/eventfd.h>
 
 #include <algorithm>
 
+#include "os/alarm.hpp"
 #include "os/error.hpp"
 #include "os/process.hpp"
 
@@ -14,8 +14,16 @@ namespace {
 
 using Trigger = os::Poller::Trigger;
 
-/// The low bits of a poller's tag. The rest name the peer.
-enum class Source : std::uint8_t { listener, stop, socket, process, doorbell, cm_closure };
+/// The low bits of a poller's tag. The rest name the peer or the watcher.
+enum class Source : std::uint8_t {
+  wake = Crew::wake_tag,
+  watcher,
+  listener,
+  stop,
+  socket,
+  process,
+  cm_closure
+};
 constexpr unsigned source_bits = 3;
 
 constexpr std::uint64_t tag(Source source, std::uint64_t peer = 0) {
@@ -41,18 +49,28 @@ ucred credentials_of(const os::Descriptor& socket) {
 
 }  // namespace
 
-Server::Server(engine::Engine& engine, Setup setup)
-    : engine_(engine),
+Server::Server(Crew& crew, Setup setup)
+    : crew_(crew),
       lifetime_(setup.lifetime),
       statistics_(std::move(setup.statistics)),
+      poller_(crew.poller(0)),
       listener_(poller_, os::listen_in(setup.run_directory, queue::socket_name),
                 tag(Source::listener)),
       stop_(poller_, std::move(setup.stop), tag(Source::stop)),
-      cm_channels_(engine.core().cm),
-      cm_closures_(poller_, os::duplicate(cm_channels_.closures()), tag(Source::cm_closure)),
+      cm_channels_(crew.engine().cm()),
+      cm_closures_(poller_, os::duplicate(cm_channels_.closures().get()), tag(Source::cm_closure)),
       spare_(open_spare()),
-      founder_(add_peer(std::move(setup.founder))) {
-  peers_.at(founder_).has_lease = true;
+      on_backlog_([this] {
+        if (!has_backlog_.exchange(true)) crew_.call_first();
+      }) {
+  if (!setup.founder) return;
+  founder_ = add_peer(std::move(setup.founder));
+  peers_.at(*founder_).has_lease = true;
+}
+
+void Server::watch(const os::Descriptor& descriptor, std::function<void()> on_readable) {
+  watchers_.emplace_back(poller_, os::duplicate(descriptor.get()),
+                         tag(Source::watcher, watchers_.size()), std::move(on_readable));
 }
 
 std::uint64_t Server::add_peer(os::Descriptor socket) {
@@ -82,37 +100,49 @@ void Server::accept_peers() {
 }
 
 void Server::serve(std::optional<Duration> timeout) {
-  if (!backlogged_.empty()) timeout = std::min(timeout.value_or(backlog_retry), backlog_retry);
+  if (has_backlog_) timeout = std::min(timeout.value_or(backlog_retry), backlog_retry);
   const auto events = poller_.wait(timeout);
-  engine_.read_clock();
+  crew_.engine().cores().front()->read_clock();
   note_usage();
-  for (const epoll_event& event : events) {
-    const std::uint64_t id = event.data.u64 >> source_bits;
-    const auto source = static_cast<Source>(event.data.u64 & ((1U << source_bits) - 1));
-    try {
-      switch (source) {
-        case Source::listener: accept_peers(); break;
-        case Source::stop: stopped_ = true; break;
-        case Source::socket: on_readable(id); break;
-        case Source::process: peers_.erase(id); break;  // a child may be keeping its socket open
-        case Source::doorbell: break;
-        case Source::cm_closure: cm_channels_.reap(); break;
-      }
-    } catch (const std::exception&) {
-      if (source == Source::socket) peers_.erase(id);
-    }
-  }
+  for (const epoll_event& event : events) on_event(event.data.u64);
   sweep();
 }
 
-void Server::sweep() {
-  for (EventStream* stream = backlogged_.front(); stream != nullptr;) {
-    std::exchange(stream, backlogged_.after(*stream))->flush();
+void Server::on_event(std::uint64_t tagged) {
+  const std::uint64_t id = tagged >> source_bits;
+  const auto source = static_cast<Source>(tagged & ((1U << source_bits) - 1));
+  if (source == Source::wake) return;
+  if (source == Source::watcher) return watchers_[id].on_readable();
+  const Crew::Pause pause{crew_};
+  try {
+    switch (source) {
+      case Source::listener: accept_peers(); break;
+      case Source::socket: on_readable(id); break;
+      case Source::process: peers_.erase(id); break;  // a child may be keeping its socket open
+      case Source::cm_closure: cm_channels_.reap(); break;
+      default: stopped_ = true;
+    }
+  } catch (const std::exception&) {
+    if (source == Source::socket) peers_.erase(id);
   }
-  std::erase_if(peers_, [](const auto& entry) {
+}
+
+void Server::sweep() {
+  const Instant now = crew_.engine().cores().front()->now;
+  if (now >= next_flush_ && has_backlog_.exchange(false)) {
+    next_flush_ = now + backlog_retry;
+    for (auto& [id, peer] : peers_) {
+      if (peer.client) peer.client->flush_events();
+    }
+  }
+  const auto is_gone = [](const auto& entry) {
     const std::optional<Client>& client = entry.second.client;
     return client && client->session().memory().is_gone();
-  });
+  };
+  if (std::ranges::any_of(peers_, is_gone)) {
+    const Crew::Pause pause{crew_};
+    std::erase_if(peers_, is_gone);
+  }
 }
 
 void Server::on_readable(std::uint64_t id) {
@@ -146,7 +176,7 @@ void Server::open(const Call& call) {
   require(!peer.client, EBUSY);
   auto request = queue::decode<queue::Open>(call.body);
   request.device.back() = '\0';
-  const auto& devices = engine_.devices();
+  const auto& devices = crew_.engine().devices();
   const auto device = std::ranges::find_if(
       devices, [&](const auto& known) { return known->config().name == request.device.data(); });
   require(device != devices.end(), ENODEV);
@@ -156,21 +186,32 @@ void Server::open(const Call& call) {
   if (os::Descriptor process = os::watch_process(who.pid)) {
     peer.process.emplace(poller_, std::move(process), tag(Source::process, call.id));
   }
-  // It is never read, so each write is a new edge and waking costs one system call.
-  const auto& doorbell = peer.doorbell.emplace(
-      poller_, os::Descriptor{os::check(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")},
-      tag(Source::doorbell), Trigger::edge);
-  const Client& client =
-      peer.client.emplace(engine_, backlogged_,
-                          Client::Opening{**device, who, request.guard, call.take_descriptor(0),
-                                          call.take_descriptor(1)});
+  peer.doorbell = os::create_alarm();
+  const Client& client = peer.client.emplace(
+      on_backlog_, Client::Opening{**device, who, request.guard, call.take_descriptor(0),
+                                   call.take_descriptor(1)});
   ++opened_[std::string{client.session().memory().method()}];
+  call.reply(
+      queue::Open::Reply{(*device)->guid(), static_cast<std::uint32_t>((*device)->slices().size())},
+      {peer.doorbell.get(), client.async_events().get()});
+}
 
-  const engine::DeviceConfig& config = (*device)->config();
-  call.reply(queue::Open::Reply{config.guid(),
-                                static_cast<std::uint64_t>(config.link.rate.bits_per_second()),
-                                config.mtu, 0, config.address.bytes},
-             {doorbell.descriptor().get(), client.async_events().get()});
+/// Only the cores that have one of a context's queue pairs are woken by it.
+void Server::create_queue_pair(const Call& call) {
+  engine::Session& session = call.client().session();
+  const auto created = session.handle(queue::decode<queue::CreateQueuePair>(call.body));
+  const auto core = static_cast<CoreIndex>(created.core);
+  try {
+    if (!call.peer.doorbell_watches.contains(core)) {
+      call.peer.doorbell_watches.try_emplace(core, crew_.poller(core),
+                                             os::duplicate(call.peer.doorbell.get()),
+                                             Crew::wake_tag, Trigger::edge);
+    }
+  } catch (...) {
+    session.handle(queue::DestroyQueuePair{created.handle});
+    throw;
+  }
+  call.reply(created);
 }
 
 /// A lab answers for everything in it, and a shared engine's users each for their own commands.
@@ -212,8 +253,9 @@ void Server::release_lease(const Call& call) {
 
 bool Server::is_wanted() const {
   if (stopped_) return false;
+  if (lifetime_ == Lifetime::until_stopped) return true;
   if (lifetime_ == Lifetime::with_founder) {
-    return peers_.contains(founder_) && peers_.at(founder_).has_lease;
+    return founder_ && peers_.contains(*founder_) && peers_.at(*founder_).has_lease;
   }
   return cm_channels_.size() > 0 || std::ranges::any_of(peers_, [](const auto& entry) {
            return entry.second.has_lease || entry.second.client.has_value();

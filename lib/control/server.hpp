@@ -1,6 +1,8 @@
-// The engine's control socket. It runs on the polling thread, between bursts.
+// The engine's control socket. It runs on the first core's thread, between bursts.
 #pragma once
 
+#include <atomic>
+#include <deque>
 #include <functional>
 #include <map>
 #include <optional>
@@ -9,6 +11,7 @@
 
 #include "control/client.hpp"
 #include "control/cm_channels.hpp"
+#include "control/crew.hpp"
 #include "os/poller.hpp"
 #include "os/socket.hpp"
 #include "queue/connection.hpp"
@@ -18,6 +21,7 @@ namespace spindrift::control {
 enum class Lifetime : std::uint8_t {
   with_founder,    // until the command that started the engine has finished
   with_last_user,  // until no command holds a lease and no application has a device or channel open
+  until_stopped,
 };
 
 class Server : Pinned {
@@ -25,12 +29,15 @@ class Server : Pinned {
   struct Setup {
     std::string run_directory;
     Lifetime lifetime;
-    os::Descriptor founder;  // a connection that holds the first lease
+    os::Descriptor founder;  // a connection that holds the first lease, or none
     os::Descriptor stop;     // the server stops when this becomes readable
     std::function<std::string(const Server&)> statistics;
   };
 
-  Server(engine::Engine& engine, Setup setup);
+  Server(Crew& crew, Setup setup);
+
+  /// Calls back whenever the descriptor is readable, with the other cores running.
+  void watch(const os::Descriptor& descriptor, std::function<void()> on_readable);
 
   /// Waits for requests or a doorbell, up to the timeout if there is one, and answers them.
   void serve(std::optional<Duration> timeout);
@@ -48,11 +55,20 @@ class Server : Pinned {
   struct Peer {
     std::optional<os::Poller::Watch> socket;
     std::optional<os::Poller::Watch> process;
-    std::optional<os::Poller::Watch> doorbell;
+    os::Descriptor doorbell;
+    std::map<CoreIndex, os::Poller::Watch> doorbell_watches;
     std::optional<Client> client;
     bool has_lease = false;
     Usage usage = Usage::nothing;        // under its lease
     std::vector<std::uint64_t> lessees;  // the peers under whose leases its client runs
+  };
+  struct Watcher {
+    Watcher(os::Poller& poller, os::Descriptor descriptor, std::uint64_t tag,
+            std::function<void()> callback)
+        : watch(poller, std::move(descriptor), tag), on_readable(std::move(callback)) {}
+
+    os::Poller::Watch watch;
+    std::function<void()> on_readable;
   };
   struct Call {
     std::uint64_t id;
@@ -72,29 +88,34 @@ class Server : Pinned {
 
   std::uint64_t add_peer(os::Descriptor socket);
   void accept_peers();
+  void on_event(std::uint64_t tagged);
   void on_readable(std::uint64_t id);
   void dispatch(queue::Operation operation, const Call& call);
   void open(const Call& call);
+  void create_queue_pair(const Call& call);
   static void open_xrc_domain(const Call& call);
   void release_lease(const Call& call);
   std::vector<std::uint64_t> lessees_of(pid_t process) const;
   void note_usage();
   void sweep();
 
-  engine::Engine& engine_;
+  Crew& crew_;
   Lifetime lifetime_;
   std::function<std::string(const Server&)> statistics_;
-  os::Poller poller_;
+  os::Poller& poller_;
   os::Poller::Watch listener_;
   os::Poller::Watch stop_;
   CmChannels cm_channels_;
   os::Poller::Watch cm_closures_;
   os::Descriptor spare_;  // given up to turn a client away when descriptors have run out
-  IntrusiveList<EventStream> backlogged_;
+  std::deque<Watcher> watchers_;
+  std::atomic<bool> has_backlog_ = false;
+  EventStream::OnBacklog on_backlog_;
+  Instant next_flush_{};
   std::map<std::uint64_t, Peer> peers_;
   std::map<std::string, std::uint64_t> opened_;
   std::uint64_t next_id_ = 0;
-  std::uint64_t founder_;
+  std::optional<std::uint64_t> founder_;
   bool stopped_ = false;
 };
 

@@ -29,6 +29,7 @@ void Server::dispatch(Operation operation, const Call& call) {
     case Operation::add_arena:
       call.client().add_arena(call.take_descriptor(0));
       return call.reply(queue::Done{});
+    case Operation::query_port: return call.forward<queue::QueryPort>();
     case Operation::create_domain: return call.forward<queue::CreateDomain>();
     case Operation::destroy_domain: return call.forward<queue::DestroyDomain>();
     case Operation::register_region: return call.forward<queue::RegisterRegion>();
@@ -42,7 +43,7 @@ void Server::dispatch(Operation operation, const Call& call) {
       return call.reply(queue::Done{});
     case Operation::create_completion_queue: return call.forward<queue::CreateCompletionQueue>();
     case Operation::destroy_completion_queue: return call.forward<queue::DestroyCompletionQueue>();
-    case Operation::create_queue_pair: return call.forward<queue::CreateQueuePair>();
+    case Operation::create_queue_pair: return create_queue_pair(call);
     case Operation::modify_queue_pair: return call.forward<queue::ModifyQueuePair>();
     case Operation::query_queue_pair: return call.forward<queue::QueryQueuePair>();
     case Operation::destroy_queue_pair: return call.forward<queue::DestroyQueuePair>();

@@ -9,32 +9,65 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-template <class... Counters>
-Json to_object(const Counters&... counters) {
+Json to_object(const auto& counters) {
   Json object = Json::object();
-  (counters.for_each([&](const char* name, const auto& value) { object[name] = value; }), ...);
+  counters.for_each([&](const char* name, const auto& value) { object[name] = value; });
   return object;
 }
 
-Json describe(const spray::ChannelStatus& channel) {
-  return {
-      {"peer", channel.key.peer.to_string()},        {"traffic_class", channel.key.traffic_class},
-      {"state", channel.open ? "open" : "greeting"}, {"window_bytes", channel.window},
-      {"round_trip_ns", channel.round_trip.count()}, {"paths_used", channel.paths_used},
-      {"paths_retired", channel.paths_retired}};
+Json describe(const spray::ChannelStatus& channel, CoreIndex core) {
+  return {{"peer", channel.key.ends.peer.to_string()},
+          {"local", channel.key.ends.local.ip.to_string()},
+          {"core", core},
+          {"peer_core", channel.key.remote_core},
+          {"traffic_class", channel.key.traffic_class},
+          {"state", channel.open ? "open" : "greeting"},
+          {"window_bytes", channel.window},
+          {"round_trip_ns", channel.round_trip.count()},
+          {"paths_used", channel.paths_used},
+          {"paths_retired", channel.paths_retired}};
+}
+
+Json describe(const engine::GidTable& gids) {
+  Json all = Json::array();
+  for (int index = 0; index < queue::gid_table_size; ++index) {
+    if (const engine::Gid* gid = gids.at(index)) {
+      all.push_back({{"index", index},
+                     {"address", gid->address.ip.to_string()},
+                     {"interface", gid->interface},
+                     {"vlan", gid->address.vlan}});
+    }
+  }
+  return all;
 }
 
 Json describe(const engine::Device& device) {
-  const engine::DeviceConfig& config = device.config();
   Json channels = Json::array();
-  for (const auto& channel : device.endpoint().status()) channels.push_back(describe(channel));
-  return {{"name", config.name},
-          {"address", config.address.to_string()},
-          {"mtu", transport::mtu_bytes(config.mtu)},
-          {"transport", config.spray ? "auto" : "plain"},
+  Json cores = Json::array();
+  Json totals = Json::object();
+  for (const auto& slice : device.slices()) {
+    for (const auto& channel : slice->endpoint().status()) {
+      channels.push_back(describe(channel, slice->core().index));
+    }
+    Json counters = Json::object();
+    slice->for_each_counter([&](const char* name, std::uint64_t value) {
+      counters[name] = value;
+      totals[name] = totals.value(name, std::uint64_t{0}) + value;
+    });
+    cores.push_back(
+        {{"queue_pairs", slice->queue_pair_count()}, {"counters", std::move(counters)}});
+  }
+  const auto addresses = device.addresses();
+  return {{"name", device.config().name},
+          {"address", addresses.empty() ? "" : addresses.front().ip.to_string()},
+          {"interface", device.attachment().interface},
+          {"state", device.attachment().is_up ? "up" : "down"},
+          {"mtu", transport::mtu_bytes(device.mtu())},
+          {"transport", device.config().spray ? "auto" : "plain"},
+          {"gids", describe(device.gids())},
           {"multicast_groups", device.groups().size()},
-          {"counters", to_object(device.port_counters(), device.transport_counters(),
-                                 device.endpoint().counters())},
+          {"counters", std::move(totals)},
+          {"cores", std::move(cores)},
           {"channels", std::move(channels)}};
 }
 
@@ -55,12 +88,12 @@ Json describe(const Client& client) {
 }  // namespace
 
 std::string statistics_json(const engine::Engine& engine, const Server& server,
-                            const fabric::Counters& fabric) {
+                            const fabric::Counters* fabric) {
   Json devices = Json::array();
   for (const auto& device : engine.devices()) devices.push_back(describe(*device));
   Json clients = Json::array();
   for (const Client* client : server.clients()) clients.push_back(describe(*client));
-  const cm::Manager& manager = engine.core().cm;
+  const cm::Manager& manager = engine.cm();
   Json connections{{"channels", server.cm_channel_count()},
                    {"ids", manager.identifier_count()},
                    {"listeners", manager.listener_count()},
@@ -74,7 +107,7 @@ std::string statistics_json(const engine::Engine& engine, const Server& server,
                  {"clients", std::move(clients)},
                  {"clients_opened", server.opened()},
                  {"cm", std::move(connections)},
-                 {"fabric", to_object(fabric)}};
+                 {"fabric", fabric != nullptr ? to_object(*fabric) : Json::object()}};
   return all.dump(2) + "\n";
 }
 

@@ -12,13 +12,11 @@ namespace spindrift::control {
 namespace fs = std::filesystem;
 namespace {
 
-/// The kernel interface that has the devices' addresses.
-constexpr const char* interface = "lo";
-
 void write_line(const fs::path& path, std::string_view text) {
   fs::create_directories(path.parent_path());
   const os::Descriptor file{
-      os::check(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644), path.c_str())};
+      os::check(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0644),
+                path.c_str())};
   os::write_all(file.get(), fmt::format("{}\n", text));
 }
 
@@ -31,30 +29,23 @@ std::string in_groups(wire::ByteView bytes) {
   return text;
 }
 
-void write_port(const fs::path& port, const engine::DeviceConfig& config) {
-  const LinkSpeed speed = LinkSpeed::of(config.link.rate);
-  write_line(port / "state", "4: ACTIVE");
-  write_line(port / "phys_state", "5: LinkUp");
-  write_line(port / "rate", fmt::format("{} Gb/sec ({})", speed.gigabits, speed.name));
+void write_port(const fs::path& port) {
   write_line(port / "link_layer", "Ethernet");
   write_line(port / "cap_mask", fmt::format("{:#010x}", queue::port_capabilities));
   for (const char* name : {"lid", "sm_lid"}) write_line(port / name, "0x0");
   for (const char* name : {"lid_mask_count", "sm_sl"}) write_line(port / name, "0");
   write_line(port / "pkeys/0", "0xffff");
   for (int index = 0; index < queue::gid_table_size; ++index) {
-    const std::string name = std::to_string(index);
-    write_line(port / "gids" / name,
-               in_groups((index == 0 ? config.address : wire::IpAddress{}).bytes));
-    write_line(port / "gid_attrs/types" / name, "RoCE v2");
+    write_line(port / "gid_attrs/types" / std::to_string(index), "RoCE v2");
   }
-  write_line(port / "gid_attrs/ndevs/0", interface);
+  for (const char* name : {"gids", "gid_attrs/ndevs"}) fs::create_directory(port / name);
 }
 
-void write_device(const fs::path& device, const engine::DeviceConfig& config) {
+void write_device(const fs::path& device, const engine::Device& described) {
   std::array<std::uint8_t, 8> guid{};
-  wire::Writer{guid.data()}.u64(config.guid());
+  wire::Writer{guid.data()}.u64(described.guid());
   write_line(device / "node_type", "1: CA");
-  write_line(device / "node_desc", config.name);
+  write_line(device / "node_desc", described.config().name);
   write_line(device / "node_guid", in_groups(guid));
   write_line(device / "sys_image_guid", in_groups(guid));
   write_line(device / "fw_ver", SPINDRIFT_VERSION);
@@ -62,11 +53,32 @@ void write_device(const fs::path& device, const engine::DeviceConfig& config) {
   write_line(device / "hca_type", "Spindrift");
   write_line(device / "board_id", "spindrift");
   write_line(device / "device/numa_node", "-1");
-  write_line(device / "device/net" / interface / "dev_port", "0");
-  write_port(device / "ports/1", config);
+  write_line(device / "device/net" / described.attachment().interface / "dev_port", "0");
+  write_port(device / "ports/1");
 }
 
 }  // namespace
+
+void update_sysfs_port(const fs::path& root, const engine::Device& device) {
+  const fs::path port = root / "class/infiniband" / device.config().name / "ports/1";
+  const auto replace = [&](const fs::path& path, std::string_view text) {
+    write_line(root / "draft", text);
+    fs::rename(root / "draft", path);
+  };
+  for (int index = 0; index < queue::gid_table_size; ++index) {
+    const std::string name = std::to_string(index);
+    const engine::Gid* gid = device.gids().at(index);
+    if (gid != nullptr) replace(port / "gid_attrs/ndevs" / name, gid->interface);
+    replace(port / "gids" / name,
+            in_groups((gid != nullptr ? gid->address.ip : wire::IpAddress{}).bytes));
+    if (gid == nullptr) fs::remove(port / "gid_attrs/ndevs" / name);
+  }
+  const engine::Attachment& link = device.attachment();
+  const LinkSpeed speed = LinkSpeed::of(link.rate);
+  replace(port / "rate", fmt::format("{} Gb/sec ({})", speed.gigabits, speed.name));
+  replace(port / "phys_state", link.is_up ? "5: LinkUp" : "3: Disabled");
+  replace(port / "state", link.is_up ? "4: ACTIVE" : "1: DOWN");
+}
 
 void write_sysfs_tree(const fs::path& root, const engine::Engine& engine) {
   const fs::path verbs = root / "class/infiniband_verbs";
@@ -79,7 +91,8 @@ void write_sysfs_tree(const fs::path& root, const engine::Engine& engine) {
     write_line(verbs / node / "ibdev", config.name);
     write_line(verbs / node / "dev", "1:3");  // the shim opens /dev/null in its place
     const fs::path device = root / "class/infiniband" / config.name;
-    write_device(device, config);
+    write_device(device, *each);
+    update_sysfs_port(root, *each);
     write_line(device / "device/infiniband_verbs" / node / "ibdev", config.name);
   }
 }

@@ -4,21 +4,13 @@
 
 namespace spindrift::engine {
 
-CompletionQueue::CompletionQueue(Core& core, EventSink& events,
-                                 const queue::CreateCompletionQueue& request, std::byte* memory)
-    : core_(core),
-      ring_(memory, queue::completion_ring_shape(request.entries)),
-      events_(events, request.cookie),
-      channel_(request.channel),
-      wants_timestamps_(request.wants_timestamps != 0) {}
-
-bool CompletionQueue::push(const ibv_wc& completion, bool solicited) {
-  std::byte* slot = overrun_ ? nullptr : ring_.claim();
+bool CompletionRing::push(const ibv_wc& completion, bool solicited) {
+  std::byte* slot = whole_.overrun_.load(std::memory_order_relaxed) ? nullptr : ring_.claim();
   if (slot == nullptr) {
-    if (!std::exchange(overrun_, true)) events_.raise(IBV_EVENT_CQ_ERR);
+    if (!whole_.overrun_.exchange(true)) whole_.events_.raise(IBV_EVENT_CQ_ERR);
     return false;
   }
-  const Duration time = wants_timestamps_ ? core_.clock.timestamp() : Duration{};
+  const Duration time = whole_.wants_timestamps_ ? core_.clock.timestamp() : Duration{};
   const queue::CompletionEntry entry{completion, static_cast<std::uint64_t>(time.count())};
   std::memcpy(slot, &entry, sizeof entry);
   satisfies_ |= queue::for_any;
@@ -27,13 +19,39 @@ bool CompletionQueue::push(const ibv_wc& completion, bool solicited) {
   return true;
 }
 
-void CompletionQueue::publish() {
+void CompletionRing::publish() {
   ring_.publish();
   const std::uint32_t satisfied = std::exchange(satisfies_, 0);
-  if (channel_ != queue::no_handle && (ring_.notice().load() & satisfied) != 0) {
-    ring_.notice().store(0);
-    events_.notify(channel_);
+  // Of several cores, only the one that takes the arming away sends the event.
+  if (whole_.channel_ != queue::no_handle && (whole_.arming_->load() & satisfied) != 0 &&
+      whole_.arming_->exchange(0) != 0) {
+    whole_.events_.notify(whole_.channel_);
   }
+}
+
+CompletionQueue::CompletionQueue(const Device& device, EventSink& events,
+                                 const queue::CreateCompletionQueue& request, std::byte* memory)
+    : events_(events, request.cookie),
+      channel_(request.channel),
+      wants_timestamps_(request.wants_timestamps != 0) {
+  const queue::RingShape shape = queue::completion_ring_shape(request.entries);
+  for (const auto& slice : device.slices()) {
+    rings_.emplace_back(*this, slice->core(), memory + rings_.size() * shape.bytes(), shape);
+  }
+  arming_ = &rings_.front().ring_.notice();
+}
+
+bool CompletionQueue::move_to(std::byte* memory, std::uint32_t entries) {
+  const queue::RingShape shape = queue::completion_ring_shape(entries);
+  std::uint64_t waiting = 0;
+  for (const CompletionRing& each : rings_) waiting += each.ring_.unconsumed();
+  // After this, only an application that scribbles on its rings can make a move fail.
+  bool moved = waiting <= shape.capacity;
+  for (CompletionRing& each : rings_) {
+    moved = moved && each.ring_.move_to(std::exchange(memory, memory + shape.bytes()), shape);
+  }
+  arming_ = &rings_.front().ring_.notice();
+  return moved;
 }
 
 }  // namespace spindrift::engine

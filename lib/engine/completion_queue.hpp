@@ -1,36 +1,58 @@
 #pragma once
 
+#include <atomic>
+#include <deque>
+
 #include "base/handle_table.hpp"
 #include "base/intrusive_list.hpp"
-#include "engine/core.hpp"
+#include "engine/device.hpp"
 #include "engine/events.hpp"
 #include "queue/entries.hpp"
 
 namespace spindrift::engine {
 
-class CompletionQueue : public Shared, public ListHook<> {
+class CompletionQueue;
+
+/// One core's part of a completion queue.
+class CompletionRing : public ListHook<> {
  public:
-  CompletionQueue(Core& core, EventSink& events, const queue::CreateCompletionQueue& request,
-                  std::byte* memory);
+  CompletionRing(CompletionQueue& whole, Core& core, std::byte* memory, queue::RingShape shape)
+      : whole_(whole), core_(core), ring_(memory, shape) {}
 
   /// Returns false if the queue has overrun, which it never recovers from.
   bool push(const ibv_wc& completion, bool solicited);
   /// Lets the application see the burst's completions.
   void publish();
+
+ private:
+  friend class CompletionQueue;
+
+  CompletionQueue& whole_;
+  Core& core_;
+  queue::RingProducer ring_;
+  std::uint32_t satisfies_ = 0;  // the kinds of arming that the unpublished completions answer
+};
+
+/// Has a ring for each of the device's cores, so that they need no lock.
+class CompletionQueue : public Shared {
+ public:
+  CompletionQueue(const Device& device, EventSink& events,
+                  const queue::CreateCompletionQueue& request, std::byte* memory);
+
+  CompletionRing& on(const Core& core) { return rings_[core.index]; }
   /// Returns false if the waiting completions do not fit.
-  bool move_to(std::byte* memory, std::uint32_t entries) {
-    return ring_.move_to(memory, queue::completion_ring_shape(entries));
-  }
+  bool move_to(std::byte* memory, std::uint32_t entries);
   queue::Destroyed recall_events() const { return events_.recall(channel_); }
 
  private:
-  Core& core_;
-  queue::RingProducer ring_;
+  friend class CompletionRing;
+
+  std::deque<CompletionRing> rings_;
+  std::atomic<std::uint32_t>* arming_;
   EventSource events_;
   queue::Handle channel_;
-  std::uint32_t satisfies_ = 0;  // the kinds of arming that the unpublished completions answer
   bool wants_timestamps_;
-  bool overrun_ = false;
+  std::atomic<bool> overrun_ = false;
 };
 
 }  // namespace spindrift::engine

@@ -1,33 +1,64 @@
+// One polling core. It makes no system call itself: ports, time, memory and events all come
+// through interfaces, so the daemon and the simulator run the very same loop.
+//
+// Call poll() until it returns false, and after every control request. Then sleep until
+// next_deadline(), a frame, a doorbell or its alarm, between fall_asleep() and wake_up().
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
 
 #include "base/intrusive_list.hpp"
 #include "base/random.hpp"
 #include "base/timer.hpp"
-#include "cm/manager.hpp"
 #include "engine/port.hpp"
 #include "spray/context.hpp"
 #include "transport/copy_line.hpp"
 #include "transport/work_request.hpp"
-#include "wire/packet.hpp"
 
 namespace spindrift::engine {
 
-class CompletionQueue;
+class CompletionRing;
+class DeviceSlice;
 class QueuePair;
+class SessionSlice;
 
-/// How many packet buffers the channels may hold.
+using wire::CoreIndex;
+
+/// How many packet buffers one core's channels may hold.
 struct BufferLimits {
   spray::Budget retained{.limit = 4096, .limit_per_channel = 2048};
   spray::Budget early{.limit = 4096, .limit_per_channel = 2048};
 };
 
-/// What everything on one polling core shares.
-struct Core {
-  Core(Clock& time, wire::PacketPool& pool, const BufferLimits& limits, std::uint64_t seed)
-      : clock(time), random(seed), spray{pool, timers, random, limits.retained, limits.early} {}
+class Core : Pinned {
+ public:
+  using All = std::vector<std::unique_ptr<Core>>;
 
+  Core(const All& all, Clock& time, const BufferLimits& limits, std::uint64_t seed);
+
+  /// One burst. Returns whether it did anything.
+  bool poll();
+  Instant next_deadline();
+  /// Returns false if work has come meanwhile.
+  bool fall_asleep();
+  void wake_up();
+  /// How another thread ends its sleep.
+  void set_alarm(std::function<void()> alarm) { alarm_ = std::move(alarm); }
+  /// From any thread, after giving it work.
+  void rouse();
+
+  void read_clock() { now = clock.now(); }
+  bool settle();
+  void publish();
+  /// Holds this burst's completions back until the copies that other cores have begun are over.
+  void await_other_cores() { awaits_others_ = true; }
+
+  // What everything on this core shares.
+  const CoreIndex index;
   Clock& clock;
   Instant now{};
   Random random;
@@ -36,11 +67,24 @@ struct Core {
   transport::WorkRequestPool requests;
   /// An XRC receiver stores into many applications, and its answers wait for them all.
   transport::CopyLine xrc_copies;
-  cm::Manager cm{{now, timers, random}};
+  std::vector<DeviceSlice*> devices;
+  IntrusiveList<SessionSlice> sessions;
 
   // Work is noted here as it arises, and done once for the whole burst.
   IntrusiveList<QueuePair, QueuePair> unsettled;
-  IntrusiveList<CompletionQueue> unpublished;
+  IntrusiveList<CompletionRing> unpublished;
+
+ private:
+  bool for_sessions(auto&& step);
+  bool for_devices(bool (DeviceSlice::*step)());
+  void advance_phase();
+  void outlast_other_bursts() const;
+
+  const All& all_;
+  std::function<void()> alarm_;
+  bool awaits_others_ = false;
+  std::atomic<std::uint64_t> phase_ = 0;  // odd from a burst's start until its copies are over
+  alignas(64) std::atomic<bool> asleep_ = false;
 };
 
 }  // namespace spindrift::engine

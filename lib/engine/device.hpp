@@ -1,135 +1,89 @@
-// One verbs device: an address on a port. It checks and sorts the frames that arrive, and shares
-// the port among those who want to send.
+// One verbs device: addresses on a port. Its traffic is handled by a slice on each of its cores,
+// which only read what is here.
 #pragma once
 
 #include <infiniband/verbs.h>
 
-#include <functional>
+#include <memory>
+#include <span>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
-#include "congestion/turns.hpp"
-#include "engine/core.hpp"
+#include "cm/manager.hpp"
+#include "engine/device_slice.hpp"
+#include "engine/events.hpp"
+#include "engine/gid_table.hpp"
 #include "engine/groups.hpp"
-#include "engine/port.hpp"
 #include "engine/xrc_domain.hpp"
-#include "spray/endpoint.hpp"
-#include "transport/counters.hpp"
-#include "transport/work_request.hpp"
 
 namespace spindrift::engine {
 
 struct DeviceConfig {
   std::string name;
-  wire::IpAddress address;
-  ibv_mtu mtu = IBV_MTU_4096;
-  std::uint16_t frame_limit = 4200;  // the link's MTU
+  Attachment attachment{};
   bool spray = true;
-  congestion::Link link{};
-  congestion::Factory create_controller = congestion::algorithms().front().create;
-
-  /// Whether there is a route to an address. Without it, there is one to all.
-  std::function<bool(const wire::IpAddress&)> has_route{};
-
-  /// The modified EUI-64 of its MAC address.
-  std::uint64_t guid() const;
+  congestion::Factory channel_controller = congestion::default_for_channels();
+  congestion::Factory plain_controller = congestion::default_for_plain_peers();
+  Duration least_round_trip = congestion::Link{}.least_round_trip;
+  std::uint8_t dscp = 0;  // for applications that give none
+  std::uint8_t cnp_dscp = 48;
+  Duration cnp_interval = 50us;
 };
 
-struct PortCounters {
-  std::uint64_t tx_packets = 0;
-  std::uint64_t tx_bytes = 0;
-  std::uint64_t tx_dropped = 0;
-  std::uint64_t rx_packets = 0;
-  std::uint64_t rx_bytes = 0;
-  std::uint64_t rx_malformed = 0;
-  std::uint64_t rx_icrc_errors = 0;
-  std::uint64_t rx_unwanted = 0;  // sound, but for no address, queue pair or service of ours
-
-  void for_each(auto&& visit) const {
-    visit("tx_packets", tx_packets);
-    visit("tx_bytes", tx_bytes);
-    visit("tx_dropped", tx_dropped);
-    visit("rx_packets", rx_packets);
-    visit("rx_bytes", rx_bytes);
-    visit("rx_malformed", rx_malformed);
-    visit("rx_icrc_errors", rx_icrc_errors);
-    visit("rx_unwanted", rx_unwanted);
-  }
-};
-
-class Device final : public spray::Host, public cm::Adapter {
+class Device final : public cm::Adapter {
  public:
-  Device(Core& core, DeviceConfig config, Port& port);
+  Device(DeviceConfig config, Network& network, cm::Manager& manager, const Core::All& cores,
+         std::span<Port* const> ports);
 
   const DeviceConfig& config() const { return config_; }
-  const PortCounters& port_counters() const { return counters_; }
-  transport::Counters& transport_counters() { return transport_counters_; }
-  const transport::Counters& transport_counters() const { return transport_counters_; }
-  const spray::Endpoint& endpoint() const { return endpoint_; }
+  const Attachment& attachment() const { return config_.attachment; }
+  const GidTable& gids() const { return gids_; }
+  congestion::Link link() const;
+  spray::Settings channel_settings() const;
+  Network& network() const { return network_; }
+  cm::Manager& manager() const { return manager_; }
+  std::span<const std::unique_ptr<DeviceSlice>> slices() const { return slices_; }
 
-  // The steps of a burst. Each returns whether it did anything.
-  bool receive();
-  bool pull();
-  bool end_burst();
-  /// Whether sending waits for the port or for buffers, which give no notice when they come free.
-  bool is_held_up() const;
+  /// Takes the link's new state, and returns the events that tell of it.
+  std::vector<ibv_event_type> update(Attachment attachment);
+  void raise(ibv_event_type event);
+  void add_listener(EventSource& events) { listeners_.push_back(events); }
+  /// As NextHops', for all cores.
+  void learn(const wire::Ends& ends, const std::optional<NextHop>& hop);
+  NextHops::Census review_next_hops();
 
-  // For queue pairs.
-  wire::Qpn add(QueuePair& queue_pair);
-  void remove(wire::Qpn number) { queue_pairs_.erase(number); }
+  // For sessions.
+  DeviceSlice& least_loaded() const;
   QueuePair* find(wire::Qpn number) const;
-  Groups& groups() { return groups_; }
   const Groups& groups() const { return groups_; }
+  void join(const wire::IpAddress& group, QueuePair& member);
+  void leave(const wire::IpAddress& group, QueuePair& member);
   XrcDomains& xrc_domains() { return xrc_domains_; }
-  /// None if the device does not spray.
-  spray::Channel* channel_to(const wire::IpAddress& peer, std::uint8_t traffic_class);
-  void void_for(const wire::IpAddress& peer, wire::Qpn number) { endpoint_.void_for(peer, number); }
-  Instant now() const { return core_.now; }
-  void offer(congestion::Source& source) { turns_.offer(source); }
-  wire::Packet allocate() { return core_.spray.pool.allocate(); }
-  bool has_transmitted_after(Instant when) const { return last_transmission_ > when; }
+  /// The address at an index, if there is one and it can talk to the peer.
+  std::optional<wire::Ends> ends_for(std::size_t gid_index, const wire::IpAddress& peer) const;
+  /// What goes on the wire for an application's choice, without the ECN bits.
+  std::uint8_t traffic_class_for(std::uint8_t asked) const;
 
-  wire::Envelope route_to(const wire::IpAddress& peer, std::uint8_t traffic_class) override;
-  void transmit(wire::Packet frame) override;
-  /// `packet` runs from the BTH through the pad.
-  void transmit_to(const transport::Destination& destination, std::uint16_t source_port,
-                   wire::Packet packet);
-
-  const wire::IpAddress& address() const override { return config_.address; }
-  std::uint64_t guid() const override { return config_.guid(); }
-  ibv_mtu mtu() const override { return config_.mtu; }
-  bool can_reach(const wire::IpAddress& peer) const override;
-  void send(const wire::IpAddress& peer, std::uint8_t traffic_class,
+  std::span<const wire::LocalAddress> addresses() const override { return gids_.addresses(); }
+  std::uint8_t gid_index(const wire::LocalAddress& address) const override;
+  std::uint64_t guid() const override { return guid_; }
+  ibv_mtu mtu() const override { return attachment().mtu; }
+  std::optional<wire::LocalAddress> source_for(const wire::IpAddress& peer,
+                                               std::uint32_t scope) const override;
+  bool has_route(const wire::Ends& ends) const override;
+  void send(const wire::Ends& ends, std::uint8_t traffic_class,
             const wire::CmMessage& message) override;
 
  private:
-  void on_frame(const wire::Packet& buffer);
-  bool is_for_us(const wire::Envelope& envelope) const;
-  bool on_management(const wire::Frame& frame, const wire::Segment& segment);
-  bool on_multicast(const wire::Frame& frame, const wire::Segment& segment,
-                    const wire::Packet& buffer);
-  void on_plain(const wire::Frame& frame, const wire::Bth& bth, const wire::Packet& buffer);
-  void deliver(spray::Channel& channel, const wire::Segment& segment, wire::Qpn source,
-               const wire::Packet& frame) override;
-  bool flush();
-
-  Core& core_;
   DeviceConfig config_;
-  wire::MacAddress mac_;
-  Port& port_;
-  PortCounters counters_;
-  transport::Counters transport_counters_;
-  congestion::Turns turns_;
-  spray::Endpoint endpoint_;
-  std::unordered_map<wire::Qpn, QueuePair*> queue_pairs_;
+  Network& network_;
+  cm::Manager& manager_;
+  std::uint64_t guid_;
+  GidTable gids_;
   Groups groups_;
   XrcDomains xrc_domains_;
-  std::vector<wire::Packet> incoming_;
-  std::vector<wire::Packet> looped_back_;  // our own multicast, which no switch returns
-  std::vector<wire::Packet> outgoing_;
-  Instant last_transmission_{};
-  bool port_is_full_ = false;
+  IntrusiveList<EventSource> listeners_;
+  std::vector<std::unique_ptr<DeviceSlice>> slices_;
 };
 
 }  // namespace spindrift::engine

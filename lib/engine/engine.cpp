@@ -5,75 +5,37 @@
 namespace spindrift::engine {
 namespace {
 
-/// How soon to look again at a full port, an empty pool or an unfinished copy.
-constexpr Duration retry_interval = 20us;
+static_assert(limits::cores == wire::most_cores);
+
+cm::Context start_cores(Core::All& cores, std::span<Clock* const> clocks, std::uint64_t seed,
+                        const BufferLimits& limits) {
+  for (Clock* clock : clocks) {
+    cores.push_back(std::make_unique<Core>(cores, *clock, limits, seed++));
+  }
+  Core& first = *cores.front();
+  return {first.now, first.timers, first.random};
+}
 
 }  // namespace
 
-Device& Engine::add_device(DeviceConfig config, Port& port) {
-  return *devices_.emplace_back(std::make_unique<Device>(core_, std::move(config), port));
-}
+Engine::Engine(std::span<Clock* const> clocks, std::uint64_t seed, const BufferLimits& limits)
+    : cm_(start_cores(cores_, clocks, seed, limits)) {}
 
-bool Engine::for_sessions(auto&& step) {
-  bool any = false;
-  for (Session* session = sessions_.front(); session != nullptr;
-       session = sessions_.after(*session)) {
-    any |= step(*session);
-  }
-  return any;
-}
-
-bool Engine::for_devices(bool (Device::*step)()) {
-  bool any = false;
-  for (const auto& device : devices_) any |= (*device.*step)();
-  return any;
+Device& Engine::add_device(DeviceConfig config, Network& network, std::span<Port* const> ports) {
+  return *devices_.emplace_back(
+      std::make_unique<Device>(std::move(config), network, cm_, cores_, ports));
 }
 
 bool Engine::poll() {
-  read_clock();
-  // Frames come before timers, so that an answer which has arrived is never taken to be late.
-  bool worked = for_sessions([](Session& session) { return session.answer_doorbell(); });
-  worked |= for_devices(&Device::receive);
-  worked |= core_.timers.fire(core_.now);
-  worked |= settle();
-  worked |= for_devices(&Device::pull);
-  const bool copied = for_sessions([](Session& session) { return session.run_copies(); });
-  if (core_.xrc_copies.run() || copied) {
-    worked = true;
-    read_clock();
-    settle();
-  }
-  worked |= for_devices(&Device::end_burst);
-  publish();
+  bool worked = false;
+  for (const auto& core : cores_) worked |= core->poll();
   return worked;
 }
 
-bool Engine::settle() {
-  const bool any = !core_.unsettled.empty();
-  while (QueuePair* queue_pair = core_.unsettled.pop_front()) queue_pair->settle();
-  return any;
-}
-
-void Engine::publish() {
-  while (CompletionQueue* completions = core_.unpublished.pop_front()) completions->publish();
-}
-
 Instant Engine::next_deadline() {
-  const bool held_up = for_sessions([](Session& session) { return session.has_copies(); }) ||
-                       !core_.xrc_copies.is_idle() ||
-                       std::ranges::any_of(devices_, &Device::is_held_up);
-  return std::min(core_.timers.next_deadline(), held_up ? core_.now + retry_interval : never);
-}
-
-bool Engine::fall_asleep() {
-  return !for_sessions([](Session& session) { return !session.doorbell().fall_asleep(); });
-}
-
-void Engine::wake_up() {
-  for_sessions([](Session& session) {
-    session.doorbell().wake_up();
-    return false;
-  });
+  Instant next = never;
+  for (const auto& core : cores_) next = std::min(next, core->next_deadline());
+  return next;
 }
 
 }  // namespace spindrift::engine

@@ -1,50 +1,40 @@
-// One polling core. It makes no system call itself: ports, time, memory and events all come
-// through interfaces, so the daemon and the simulator run the very same loop.
+// Cores, the devices that they serve, and the connection manager, which runs on the first core.
 //
-// Call poll() until it returns false, and after every control request. Then sleep until
-// next_deadline(), a frame, or a doorbell, between fall_asleep() and wake_up().
+// Each core may poll on a thread of its own. Everything else here, and in devices and sessions, is
+// for a moment at which all of them stand still between bursts.
 #pragma once
 
 #include <memory>
+#include <span>
 #include <vector>
 
+#include "cm/manager.hpp"
 #include "engine/core.hpp"
 #include "engine/device.hpp"
-#include "engine/session.hpp"
 
 namespace spindrift::engine {
 
 class Engine : Pinned {
  public:
-  /// Sessions must be destroyed before their engine.
-  Engine(Clock& clock, wire::PacketPool& pool, std::uint64_t seed, const BufferLimits& limits = {})
-      : core_(clock, pool, limits, seed) {}
+  /// Has a core for each clock. Sessions must be destroyed before their engine.
+  Engine(std::span<Clock* const> clocks, std::uint64_t seed, const BufferLimits& limits = {});
 
-  Device& add_device(DeviceConfig config, Port& port);
+  /// The device is served by as many cores, from the first on, as it has ports.
+  Device& add_device(DeviceConfig config, Network& network, std::span<Port* const> ports);
+
   const std::vector<std::unique_ptr<Device>>& devices() const { return devices_; }
+  const Core::All& cores() const { return cores_; }
+  cm::Manager& cm() { return cm_; }
+  const cm::Manager& cm() const { return cm_; }
 
-  /// One burst. Returns whether it did anything.
+  /// One burst of each core, on this thread. Returns whether any did anything.
   bool poll();
   Instant next_deadline();
-  /// Returns false if a doorbell has rung meanwhile.
-  bool fall_asleep();
-  void wake_up();
-
-  // For sessions.
-  Core& core() { return core_; }
-  const Core& core() const { return core_; }
-  void attach(Session& session) { sessions_.push_back(session); }
-  void read_clock() { core_.now = core_.clock.now(); }
-  bool settle();
-  void publish();
 
  private:
-  bool for_sessions(auto&& step);
-  bool for_devices(bool (Device::*step)());
-
-  Core core_;
+  Core::All cores_;
+  cm::Manager cm_;
   std::vector<std::unique_ptr<Device>> devices_;
-  IntrusiveList<Session> sessions_;
 };
 
 }  // namespace spindrift::engine

@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <atomic>
 #include <cstdint>
 
 #include "base/intrusive_list.hpp"
@@ -10,7 +11,7 @@
 
 namespace spindrift::engine {
 
-/// Takes events to an application. A cookie is the application's name for an object.
+/// Takes events to an application, from any core. A cookie is the application's name for an object.
 class EventSink : public Interface {
  public:
   virtual void on_completion_event(queue::Handle channel, std::uint64_t cookie) = 0;
@@ -25,26 +26,32 @@ class EventSource : public ListHook<> {
   EventSource(EventSink& sink, std::uint64_t cookie) : sink_(sink), cookie_(cookie) {}
 
   void notify(queue::Handle channel) {
-    ++raised_.completion_events;
+    ++completion_events_;
     sink_.on_completion_event(channel, cookie_);
   }
   void raise(ibv_event_type type) {
-    ++raised_.async_events;
+    ++async_events_;
     sink_.on_async_event(type, cookie_);
   }
 
   /// Takes back those that the application has not read, and counts those that it has.
   queue::Destroyed recall(queue::Handle channel = queue::no_handle) const {
-    if (raised_.completion_events == 0 && raised_.async_events == 0) return {};
+    if (completion_events_ == 0 && async_events_ == 0) return {};
     const queue::Destroyed unread = sink_.recall(channel, cookie_);
-    return {raised_.completion_events - unread.completion_events,
-            raised_.async_events - unread.async_events};
+    return {completion_events_ - unread.completion_events, async_events_ - unread.async_events};
   }
 
  private:
   EventSink& sink_;
   std::uint64_t cookie_;
-  queue::Destroyed raised_;
+  std::atomic<std::uint32_t> completion_events_ = 0;
+  std::atomic<std::uint32_t> async_events_ = 0;
 };
+
+inline void raise_all(const IntrusiveList<EventSource>& listeners, ibv_event_type type) {
+  for (EventSource* each = listeners.front(); each != nullptr; each = listeners.after(*each)) {
+    each->raise(type);
+  }
+}
 
 }  // namespace spindrift::engine

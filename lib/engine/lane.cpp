@@ -1,12 +1,8 @@
 #include "engine/lane.hpp"
 
+#include <algorithm>
+
 namespace spindrift::engine {
-namespace {
-
-/// Go-back-N resends the whole window after a loss, so plain RC gets a modest one.
-constexpr std::uint32_t plain_window = 128;
-
-}  // namespace
 
 void Lane::attach(spray::Channel& channel) {
   leave();
@@ -40,8 +36,24 @@ void Lane::offer() {
   }
 }
 
+congestion::Demand Lane::demand() {
+  congestion::Demand wanted = own_demand();
+  if (const PlainFlow* flow = plain_flow()) wanted.data &= flow->credit() > 0;
+  return wanted;
+}
+
+void Lane::produce(congestion::Allowance& allowance, Instant /*now*/) {
+  PlainFlow* flow = plain_flow();
+  if (flow == nullptr) return own_produce(allowance);
+  const Bytes granted = std::min(allowance.bytes, flow->credit());
+  congestion::Allowance left{granted, allowance.packets};
+  own_produce(left);
+  flow->spend(granted - left.bytes);
+  allowance = {allowance.bytes - (granted - left.bytes), left.packets};
+}
+
 wire::Packet Lane::allocate() {
-  wire::Packet packet = route_.device.allocate();
+  wire::Packet packet = route_.device.pool().allocate();
   if (packet) ++staged_;
   return packet;
 }
@@ -50,15 +62,14 @@ void Lane::transmit(wire::Packet packet, Bytes charge) {
   --staged_;
   if (sprayed_) {
     channel_->send(*this, route_.local, std::move(packet), charge, route_.device.now());
-  } else {
-    route_.plain.seal(packet, route_.source_port);
-    route_.device.transmit(std::move(packet));
+  } else if (route_.plain) {
+    route_.plain->transmit(std::move(packet));
   }
 }
 
 void Lane::transmit_to(const transport::Destination& destination, wire::Packet packet) {
   --staged_;
-  route_.device.transmit_to(destination, route_.source_port, std::move(packet));
+  route_.device.transmit_datagram(destination, route_.datagram_port, std::move(packet));
 }
 
 void Lane::abandon(Bytes charge) {
@@ -75,7 +86,11 @@ void RequestLane::update() {
   transport::Requester& requester = queue_pair().requester();
   const bool usable = channel_is_usable();
   if (can_switch() && !(usable && requester.has_unacknowledged())) set_sprayed(usable);
-  const std::uint32_t window = usable ? transport::Requester::widest_window : plain_window;
+  std::uint32_t window = transport::Requester::widest_window;
+  if (PlainFlow* flow = plain_flow(); flow != nullptr && queue_pair().is_reliable()) {
+    flow->follow(requester);
+    window = flow->window_in_packets();
+  }
   requester.set_window(usable == is_sprayed() ? window : 0);
   offer();
 }

@@ -2,7 +2,7 @@
 // Requests and responses each have a lane, so neither waits behind the other's losses.
 #pragma once
 
-#include "engine/device.hpp"
+#include "engine/plain_flow.hpp"
 #include "spray/flow.hpp"
 #include "transport/queue_pair.hpp"
 
@@ -10,15 +10,15 @@ namespace spindrift::engine {
 
 /// What the two lanes of a queue pair share.
 struct Route {
-  Device& device;
+  DeviceSlice& device;
   wire::Qpn local;
-  std::uint16_t source_port;
-  wire::FrameTemplate plain{};
+  std::uint16_t datagram_port;
+  std::optional<PlainFlow> plain{};  // once it is connected
 };
 
 class Lane : public spray::Flow, public transport::Outlet {
  public:
-  Lane(const Route& route, transport::QueuePair& queue_pair, transport::Owner& owner)
+  Lane(Route& route, transport::QueuePair& queue_pair, transport::Owner& owner)
       : route_(route), queue_pair_(queue_pair), owner_(owner) {}
   ~Lane() override { leave(); }
 
@@ -28,6 +28,8 @@ class Lane : public spray::Flow, public transport::Outlet {
   /// Goes back to plain, with no channel. No packet may be out for copying.
   void leave();
 
+  congestion::Demand demand() final;
+  void produce(congestion::Allowance& allowance, Instant now) final;
   wire::Packet allocate() final;
   void transmit(wire::Packet packet, Bytes charge) final;
   void transmit_to(const transport::Destination& destination, wire::Packet packet) final;
@@ -37,6 +39,8 @@ class Lane : public spray::Flow, public transport::Outlet {
  protected:
   transport::QueuePair& queue_pair() const { return queue_pair_; }
   transport::Owner& owner() const { return owner_; }
+  /// None if there is none, or if the lane is in a channel.
+  PlainFlow* plain_flow() const { return !sprayed_ && route_.plain ? &*route_.plain : nullptr; }
   const spray::Channel* channel() const { return channel_; }
   bool channel_is_usable() const;
   /// Packets out for copying were promised room by the present carrier, and must go to it.
@@ -48,7 +52,10 @@ class Lane : public spray::Flow, public transport::Outlet {
   void offer();
 
  private:
-  const Route& route_;
+  virtual congestion::Demand own_demand() = 0;
+  virtual void own_produce(congestion::Allowance& allowance) = 0;
+
+  Route& route_;
   transport::QueuePair& queue_pair_;
   transport::Owner& owner_;
   spray::Channel* channel_ = nullptr;
@@ -65,11 +72,13 @@ class RequestLane final : public Lane {
   /// Call after each settle().
   void update();
 
-  congestion::Demand demand() override { return queue_pair().requester().demand(); }
-  void produce(congestion::Allowance& allowance, Instant /*now*/) override {
+  void on_channel_change(bool was_open) override;
+
+ private:
+  congestion::Demand own_demand() override { return queue_pair().requester().demand(); }
+  void own_produce(congestion::Allowance& allowance) override {
     queue_pair().requester().produce(allowance);
   }
-  void on_channel_change(bool was_open) override;
 };
 
 /// Answers plain until a request comes through a channel, and from then on through that channel.
@@ -81,13 +90,14 @@ class ResponseLane final : public Lane {
   /// Call after each settle().
   void update();
 
-  congestion::Demand demand() override { return queue_pair().responder().demand(); }
-  void produce(congestion::Allowance& allowance, Instant /*now*/) override {
-    queue_pair().responder().produce(allowance);
-  }
   void on_channel_change(bool was_open) override;
 
  private:
+  congestion::Demand own_demand() override { return queue_pair().responder().demand(); }
+  void own_produce(congestion::Allowance& allowance) override {
+    queue_pair().responder().produce(allowance);
+  }
+
   bool peer_sprays_ = false;
 };
 

@@ -2,19 +2,36 @@
 
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "base/pinned.hpp"
 #include "base/units.hpp"
-#include "wire/packet.hpp"
+#include "wire/steering.hpp"
 
 namespace spindrift::engine {
 
-/// One queue pair of an Ethernet port. Both calls return at once, with how many frames they moved.
+/// One core's queues on an Ethernet port. Both calls return at once, with how many frames they
+/// moved.
 class Port : public Interface {
  public:
+  /// The same for all cores.
+  virtual wire::PacketPool& pool() = 0;
+  virtual wire::Checksum checksum() const { return wire::Checksum::computed; }
+
   virtual std::size_t receive(std::span<wire::Packet> frames) = 0;
   /// Takes its own references to the frames that it accepts.
   virtual std::size_t transmit(std::span<const wire::Packet> frames) = 0;
+};
+
+/// What lies behind ports, and needs a core's attention between its bursts.
+class Wiring : public Interface {
+ public:
+  /// Those that become readable when there is work for the core.
+  virtual std::vector<int> descriptors(wire::CoreIndex /*core*/) const { return {}; }
+  /// Returns whether it did anything.
+  virtual bool pump(wire::CoreIndex /*core*/, Instant /*now*/) { return false; }
+  /// Called when the core has nothing to do. Returns when it must look again.
+  virtual Instant before_sleep(wire::CoreIndex core, Instant now) = 0;
 };
 
 class Clock : public Interface {

@@ -5,14 +5,16 @@
 namespace spindrift::engine {
 
 QueuePair::QueuePair(const Parts& parts, const queue::CreateQueuePair& request)
-    : Timer(parts.core.timers),
-      core_(parts.core),
+    : Timer(parts.device.core().timers),
+      core_(parts.device.core()),
+      device_(parts.device.device()),
       send_completions_(parts.send_completions),
       receive_completions_(parts.receive_completions),
       shared_queue_(parts.shared_queue),
       xrc_domain_(parts.xrc_domain),
       uses_{Shared::Use{parts.domain}, Shared::Use{send_completions_},
-            Shared::Use{receive_completions_}, Shared::Use{shared_queue_}},
+            Shared::Use{receive_completions_}, Shared::Use{shared_queue_},
+            Shared::Use{&parts.device}},
       route_{parts.device, parts.device.add(*this), wire::source_port_from(core_.random.next())},
       requests_(route_, transport_, *this),
       responses_(route_, transport_, *this),
@@ -20,7 +22,7 @@ QueuePair::QueuePair(const Parts& parts, const queue::CreateQueuePair& request)
                   .owner = *this,
                   .type = static_cast<ibv_qp_type>(request.type),
                   .scope = {parts.memory, {transport::DomainId{request.domain}, number()}}},
-                 parts.device.config().mtu, requests_, responses_) {
+                 requests_, responses_) {
   if (parts.send_ring != nullptr) sends_.emplace(parts.send_ring, request);
   if (parts.receive_ring != nullptr) {
     receives_.emplace(parts.receive_ring, request.capacity.max_recv_wr,
@@ -32,15 +34,28 @@ QueuePair::~QueuePair() {
   // Its last acknowledgements still go: an application may rightly leave as soon as it has
   // received, and its peer's send must not fail for that.
   disconnect();
-  for (const wire::IpAddress& group : groups_) route_.device.groups().leave(group, *this);
+  for (const wire::IpAddress& group : groups_) device_.leave(group, *this);
   route_.device.remove(number());
+}
+
+ibv_qp_attr QueuePair::attributes() const {
+  ibv_qp_attr attributes = transport_.attributes();
+  if (transport_.type() == IBV_QPT_UD) attributes.path_mtu = device_.mtu();
+  return attributes;
 }
 
 void QueuePair::modify(const ibv_qp_attr& change, int mask) {
   require(transport::is_valid_change(transport_.type(), transport_.attributes(), change, mask,
-                                     route_.device.config().mtu),
+                                     device_.mtu()),
           EINVAL);
-  if ((mask & IBV_QP_AV) != 0) connect(change.ah_attr.grh);
+  if ((mask & IBV_QP_AV) != 0) {
+    const ibv_global_route& to = change.ah_attr.grh;
+    const auto ends = device_.ends_for(to.sgid_index, wire::IpAddress::from_wire(to.dgid.raw));
+    if (!ends || ends->peer.is_multicast()) fail(EINVAL, "no such pair of addresses");
+    connect(
+        *ends, to,
+        (mask & IBV_QP_DEST_QPN) != 0 ? wire::Qpn{change.dest_qp_num} : transport_.peer_number());
+  }
   if ((mask & IBV_QP_STATE) != 0 && change.qp_state == IBV_QPS_RESET) {
     responses_.withdraw();  // they could be taken for answers in the next connection
     disconnect();
@@ -53,17 +68,19 @@ void QueuePair::modify(const ibv_qp_attr& change, int mask) {
 }
 
 void QueuePair::set_membership(const wire::IpAddress& group, bool is_member) {
-  Device& device = route_.device;
-  require(transport_.type() == IBV_QPT_UD && group.is_multicast() && device.can_reach(group),
-          EINVAL);
+  require(transport_.type() == IBV_QPT_UD && group.is_multicast(), EINVAL);
   const bool was_member = std::ranges::count(groups_, group) > 0;
-  require(is_member || was_member, EINVAL);
+  const auto is_of_its_family = [&](const wire::LocalAddress& address) {
+    return address.ip.is_v4() == group.is_v4();
+  };
+  require(was_member || (is_member && std::ranges::any_of(device_.addresses(), is_of_its_family)),
+          EINVAL);
   if (!is_member) {
-    device.groups().leave(group, *this);
+    device_.leave(group, *this);
     std::erase(groups_, group);
   } else if (!was_member) {
     groups_.reserve(groups_.size() + 1);  // so that the two lists stay in step
-    device.groups().join(group, *this);
+    device_.join(group, *this);
     groups_.push_back(group);
   }
 }
@@ -73,22 +90,24 @@ void QueuePair::publish_state() {
   if (receives_) receives_->publish_state(transport_.state());
 }
 
-void QueuePair::connect(const ibv_global_route& to) {
+void QueuePair::connect(const wire::Ends& ends, const ibv_global_route& to, wire::Qpn peer) {
   disconnect();
   transport_.requester().go_back();
-  std::ranges::copy(to.dgid.raw, peer_.bytes.begin());
-  Device& device = route_.device;
-  const auto traffic_class = static_cast<std::uint8_t>(to.traffic_class & ~wire::ecn_mask);
-  route_.plain = wire::FrameTemplate{device.route_to(peer_, traffic_class)};
-  if (!transport_.is_reliable()) return;
-  if (spray::Channel* channel = device.channel_to(peer_, traffic_class)) requests_.attach(*channel);
+  ends_ = ends;
+  route_.plain.emplace(route_.device, ends, to, peer);
+  if (!transport_.is_reliable() || !device_.config().spray) return;
+  const spray::ChannelKey key{ends, device_.traffic_class_for(to.traffic_class),
+                              wire::core_of(peer)};
+  if (spray::Channel* channel = route_.device.endpoint().channel_to(key, core_.now)) {
+    requests_.attach(*channel);
+  }
 }
 
 void QueuePair::disconnect() {
   requests_.withdraw();
   requests_.leave();
   responses_.leave();
-  route_.device.void_for(peer_, number());
+  route_.device.endpoint().void_for(ends_, number());
 }
 
 void QueuePair::on_failure() {
@@ -97,17 +116,12 @@ void QueuePair::on_failure() {
   publish_state();
 }
 
-void QueuePair::raise(ibv_event_type event) {
-  for (EventSource* listener = listeners_.front(); listener != nullptr;
-       listener = listeners_.after(*listener)) {
-    listener->raise(event);
-  }
-}
+void QueuePair::raise(ibv_event_type event) { raise_all(listeners_, event); }
 
 bool QueuePair::receive(const Sender& sender, const wire::Segment& segment,
                         const wire::Packet& frame) {
   const bool is_request = !segment.info().is_response();
-  if (!transport_.is_receiving() || sender.address != peer_ ||
+  if (!transport_.is_receiving() || sender.ends != ends_ ||
       wire::service_of(segment.bth.opcode) != transport_.service() ||
       (is_request && transport_.type() == IBV_QPT_XRC_SEND)) {
     return false;
@@ -116,7 +130,15 @@ bool QueuePair::receive(const Sender& sender, const wire::Segment& segment,
     if (sender.number != transport_.peer_number()) return false;
     if (is_request) responses_.on_request_through(*sender.channel);
   }
+  if (sender.met_congestion && route_.plain) route_.plain->on_marked_packet();
   transport_.on_packet(segment, frame, core_.now);
+  return true;
+}
+
+bool QueuePair::receive_congestion_notice(const wire::Ends& ends) {
+  if (!transport_.is_receiving() || !route_.plain || ends != ends_) return false;
+  route_.plain->on_congestion_notice();
+  needs_attention();
   return true;
 }
 
@@ -128,15 +150,16 @@ bool QueuePair::receive_datagram(const wire::Frame& frame, const wire::Segment& 
 }
 
 void QueuePair::settle() {
+  if (route_.plain) route_.plain->refill();
   requests_.update();
   transport_.settle(core_.now);
   requests_.update();  // completions may have lifted a fence, and a timeout gone back
   responses_.update();
-  wake_by(transport_.deadline());
+  wake_by(std::min(transport_.deadline(), route_.plain ? route_.plain->deadline() : never));
 
   if (shared_queue_ != nullptr && transport_.responder().is_flushed() &&
       !std::exchange(took_last_receive_, true)) {
-    receive_completions_->publish();  // the event promises that none will follow
+    receive_completions_->on(core_).publish();  // the event promises that none will follow
     raise(IBV_EVENT_QP_LAST_WQE_REACHED);
   }
 }
@@ -147,9 +170,12 @@ SharedQueue* QueuePair::shared_queue(wire::Srqn srq) const {
 
 bool QueuePair::take_send(transport::WorkRequest& request) {
   if (!sends_ || !sends_->take(request)) return false;
-  if (transport_.type() == IBV_QPT_UD &&
-      request.destination.address.is_v4() != route_.device.address().is_v4()) {
-    request.status = IBV_WC_LOC_QP_OP_ERR;
+  if (transport_.type() == IBV_QPT_UD && request.status == IBV_WC_SUCCESS) {
+    if (!device_.ends_for(request.destination.gid_index, request.destination.address)) {
+      request.status = IBV_WC_LOC_QP_OP_ERR;
+    } else if (request.length > transport::mtu_bytes(device_.mtu())) {
+      request.status = IBV_WC_LOC_LEN_ERR;
+    }
   }
   return true;
 }
@@ -169,6 +195,9 @@ std::optional<transport::Scope> QueuePair::receive_scope(wire::Srqn srq) {
 
 void QueuePair::complete_send(const transport::WorkRequest& request) {
   sends_->release();
+  if (request.status == IBV_WC_RETRY_EXC_ERR) {
+    device_.network().diagnose({ends_, number(), transport_.attributes().path_mtu});
+  }
   if (request.signalled || request.status != IBV_WC_SUCCESS) {
     report(*send_completions_, send_completion(request), false);
   }
@@ -191,7 +220,7 @@ void QueuePair::complete_receive(const transport::WorkRequest& request) {
 
 void QueuePair::report(CompletionQueue& completions, ibv_wc completion, bool solicited) {
   completion.qp_num = static_cast<std::uint32_t>(number());
-  if (!completions.push(completion, solicited) && transport_.state() != IBV_QPS_ERR) {
+  if (!completions.on(core_).push(completion, solicited) && transport_.state() != IBV_QPS_ERR) {
     transport_.fail();
     raise(IBV_EVENT_QP_FATAL);
   }

@@ -15,8 +15,8 @@
 namespace spindrift::engine {
 
 /// Joins a transport's state machine to an application's rings on one side and to a device on the
-/// other. Except while it is receiving or settling, no copy of its own may be pending when it is
-/// called.
+/// other, on one core. Except while it is receiving or settling, no copy of its own may be pending
+/// when it is called.
 class QueuePair final : public ListHook<QueuePair>,
                         public std::enable_shared_from_this<QueuePair>,
                         private transport::Owner,
@@ -24,8 +24,7 @@ class QueuePair final : public ListHook<QueuePair>,
  public:
   /// Null for what its type does not have. An XRC receiver has nothing of an application's.
   struct Parts {
-    Core& core;
-    Device& device;
+    DeviceSlice& device;
     transport::CopyLine& copies;
     transport::Memory* memory = nullptr;
     Shared* domain = nullptr;
@@ -42,7 +41,7 @@ class QueuePair final : public ListHook<QueuePair>,
 
   wire::Qpn number() const { return route_.local; }
   bool is_sprayed() const { return requests_.is_sprayed(); }
-  ibv_qp_attr attributes() const { return transport_.attributes(); }
+  ibv_qp_attr attributes() const;
   const XrcDomain* xrc_domain() const { return xrc_domain_.get(); }
   bool is_in_a_group() const { return !groups_.empty(); }
   void add_listener(EventSource& events) { listeners_.push_back(events); }
@@ -52,14 +51,16 @@ class QueuePair final : public ListHook<QueuePair>,
   void set_membership(const wire::IpAddress& group, bool is_member);
 
   struct Sender {
-    const wire::IpAddress& address;
+    wire::Ends ends;
     spray::Channel* channel = nullptr;
-    wire::Qpn number{};  // known only through a channel
+    wire::Qpn number{};           // known only through a channel
+    bool met_congestion = false;  // on a plain path
   };
   /// These return false if the queue pair is not listening for such a packet.
   bool receive(const Sender& sender, const wire::Segment& segment, const wire::Packet& frame);
   bool receive_datagram(const wire::Frame& frame, const wire::Segment& segment,
                         const wire::Packet& buffer);
+  bool receive_congestion_notice(const wire::Ends& ends);
   void needs_attention() override { core_.unsettled.push_back(*this); }
   void settle();
 
@@ -76,20 +77,21 @@ class QueuePair final : public ListHook<QueuePair>,
   SharedQueue* shared_queue(wire::Srqn srq) const;
   void report(CompletionQueue& completions, ibv_wc completion, bool solicited);
   void publish_state();
-  void connect(const ibv_global_route& to);
+  void connect(const wire::Ends& ends, const ibv_global_route& to, wire::Qpn peer);
   void disconnect();
 
   Core& core_;
+  Device& device_;
   CompletionQueue* send_completions_;
   CompletionQueue* receive_completions_;
   SharedQueue* shared_queue_;
   std::shared_ptr<XrcDomain> xrc_domain_;
-  std::array<Shared::Use, 4> uses_;
+  std::array<Shared::Use, 5> uses_;
   IntrusiveList<EventSource> listeners_;
   std::optional<SendRing> sends_;
   std::optional<ReceiveRing> receives_;
   std::vector<wire::IpAddress> groups_;
-  wire::IpAddress peer_;
+  wire::Ends ends_;
   bool took_last_receive_ = false;
   Route route_;
   RequestLane requests_;

@@ -1,18 +1,22 @@
 #include "engine/session.hpp"
 
-#include "engine/engine.hpp"
+#include <algorithm>
 
 namespace spindrift::engine {
 
-Session::Session(Engine& engine, Device& device, std::unique_ptr<memory::AddressSpace> space,
-                 EventSink& events, std::span<std::byte> first_arena)
-    : engine_(engine),
-      device_(device),
+Session::Session(Device& device, std::unique_ptr<memory::AddressSpace> space, EventSink& events,
+                 std::span<std::byte> first_arena)
+    : device_(device),
       events_(events),
       arenas_{first_arena},
-      doorbell_(*reinterpret_cast<queue::Doorbell*>(locate({}, sizeof(queue::Doorbell)))),
-      memory_(std::move(space)) {
-  engine.attach(*this);
+      memory_(std::move(space)),
+      port_events_(events, 1) {  // they name the port by its number
+  auto* doorbells = reinterpret_cast<queue::Doorbell*>(
+      locate({}, device.slices().size() * sizeof(queue::Doorbell)));
+  for (const auto& slice : device.slices()) {
+    slices_.emplace_back(slice->core(), doorbells[slices_.size()], queue_pairs_, memory_);
+  }
+  device.add_listener(port_events_);
 }
 
 Session::~Session() { finish_copies(); }
@@ -27,33 +31,33 @@ std::byte* Session::locate(const queue::Place& place, std::size_t size) const {
 }
 
 void Session::finish_copies() {
-  copies_.drain();
-  engine_.core().xrc_copies.drain();
+  for (SessionSlice& slice : slices_) {
+    slice.copies().drain();
+    slice.core().xrc_copies.drain();
+  }
 }
 
 /// Finishes the copies under way and makes their completions visible.
 void Session::quiesce() {
-  engine_.read_clock();
+  for (const SessionSlice& slice : slices_) slice.core().read_clock();
   finish_copies();
-  engine_.settle();
-  engine_.publish();
+  for (const SessionSlice& slice : slices_) {
+    slice.core().settle();
+    slice.core().publish();
+  }
 }
 
-bool Session::answer_doorbell() {
-  return doorbell_.collect([this](queue::Handle handle) {
-    if (const OpenQueuePair* open = queue_pairs_.find(handle)) open->get().needs_attention();
-  });
-}
-
-bool Session::run_copies() {
-  has_run_copies_ |= has_copies();
-  return copies_.run();
+queue::QueryPort::Reply Session::handle(const queue::QueryPort& /*request*/) const {
+  const Attachment& link = device_.attachment();
+  return {static_cast<std::uint64_t>(link.rate.bits_per_second()), link.mtu, link.is_up ? 1U : 0U};
 }
 
 queue::ReadUsage::Reply Session::usage() const {
   using enum queue::ReadUsage::Reply;
   // Every packet sent or stored has been a copy job, if only an empty one.
-  if (has_run_copies_ || memory_.was_touched()) return transferred;
+  if (std::ranges::any_of(slices_, &SessionSlice::has_run_copies) || memory_.was_touched()) {
+    return transferred;
+  }
   return has_made_a_domain_ ? prepared : queried;
 }
 

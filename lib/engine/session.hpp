@@ -3,6 +3,7 @@
 // handle() carries out a control request, or throws std::system_error having changed nothing.
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <span>
 #include <vector>
@@ -10,22 +11,21 @@
 #include "base/handle_table.hpp"
 #include "engine/completion_queue.hpp"
 #include "engine/queue_pair.hpp"
-#include "memory/client_memory.hpp"
-#include "queue/doorbell.hpp"
+#include "engine/session_slice.hpp"
 #include "queue/requests.hpp"
 
 namespace spindrift::engine {
 
-class Engine;
-
-class Session : public ListHook<> {
+class Session : Pinned {
  public:
-  /// The first arena starts with the doorbell. Arenas and `events` must outlive the session.
-  Session(Engine& engine, Device& device, std::unique_ptr<memory::AddressSpace> space,
-          EventSink& events, std::span<std::byte> first_arena);
+  /// The first arena starts with the doorbells. Arenas and `events` must outlive the session.
+  Session(Device& device, std::unique_ptr<memory::AddressSpace> space, EventSink& events,
+          std::span<std::byte> first_arena);
   ~Session();
 
   void add_arena(std::span<std::byte> arena) { arenas_.push_back(arena); }
+
+  queue::QueryPort::Reply handle(const queue::QueryPort& request) const;
 
   // session_memory.cpp
   queue::Created handle(const queue::CreateDomain& request);
@@ -57,16 +57,13 @@ class Session : public ListHook<> {
   const Device& device() const { return device_; }
   const HandleTable<OpenQueuePair>& queue_pairs() const { return queue_pairs_; }
   const memory::ClientMemory& memory() const { return memory_; }
+  /// May be called while the cores run.
   queue::ReadUsage::Reply usage() const;
-
-  // For the engine.
-  bool run_copies();
-  bool has_copies() const { return !copies_.is_idle(); }
-  queue::Doorbell& doorbell() { return doorbell_; }
-  bool answer_doorbell();
 
  private:
   std::byte* locate(const queue::Place& place, std::size_t size) const;
+  std::byte* locate_completions(const queue::Place& place, std::uint32_t entries) const;
+  Random& random() const { return slices_.front().core().random; }
   void finish_copies();
   void quiesce();
   QueuePair::Parts parts_for(const queue::CreateQueuePair& request);
@@ -74,15 +71,13 @@ class Session : public ListHook<> {
                                      std::uint64_t cookie);
   Shared& domain(transport::DomainId id) const { return domains_.at(static_cast<Handle>(id)); }
 
-  Engine& engine_;
   Device& device_;
   EventSink& events_;
   std::vector<std::span<std::byte>> arenas_;
-  queue::Doorbell& doorbell_;
   memory::ClientMemory memory_;
-  transport::CopyLine copies_;
+  std::deque<SessionSlice> slices_;
+  EventSource port_events_;
   bool has_made_a_domain_ = false;
-  bool has_run_copies_ = false;
   HandleTable<Shared> domains_{limits::protection_domains};
   HandleTable<CompletionQueue> completion_queues_{limits::completion_queues};
   HandleTable<OpenXrcDomain> xrc_domains_{limits::xrc_domains};

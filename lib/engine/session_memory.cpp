@@ -1,5 +1,4 @@
 // Requests about protection domains, regions and windows.
-#include "engine/engine.hpp"
 #include "engine/session.hpp"
 
 namespace spindrift::engine {
@@ -26,7 +25,7 @@ queue::Done Session::handle(const queue::DestroyDomain& request) {
 
 queue::Created Session::handle(const queue::RegisterRegion& request) {
   Shared& owner = domains_.at(request.domain);
-  const std::uint32_t key = memory_.keys().add_region(region_of(request), engine_.core().random);
+  const std::uint32_t key = memory_.keys().add_region(region_of(request), random());
   owner.acquire();
   return {key};
 }
@@ -59,9 +58,8 @@ queue::Done Session::handle(const queue::DeregisterRegion& request) {
 queue::Created Session::handle(const queue::CreateWindow& request) {
   Shared& owner = domains_.at(request.domain);
   require(request.type == IBV_MW_TYPE_1 || request.type == IBV_MW_TYPE_2, EINVAL);
-  const std::uint32_t key =
-      memory_.keys().add_window(transport::DomainId{request.domain},
-                                static_cast<ibv_mw_type>(request.type), engine_.core().random);
+  const std::uint32_t key = memory_.keys().add_window(
+      transport::DomainId{request.domain}, static_cast<ibv_mw_type>(request.type), random());
   owner.acquire();
   return {key};
 }

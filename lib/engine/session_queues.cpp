@@ -1,15 +1,9 @@
 // Requests about completion queues, shared receive queues and queue pairs.
-#include "engine/engine.hpp"
 #include "engine/session.hpp"
 #include "queue/client_queues.hpp"
 
 namespace spindrift::engine {
 namespace {
-
-std::size_t completion_ring_size(std::uint32_t entries) {
-  require(entries > 0 && entries <= limits::completion_queue_depth, EINVAL);
-  return queue::completion_ring_shape(entries).bytes();
-}
 
 std::size_t shared_ring_size(std::uint32_t entries, std::uint32_t ranges) {
   require(queue::is_within_limits(entries, ranges), EINVAL);
@@ -25,16 +19,21 @@ queue::Destroyed destroy_unused(auto& table, Handle handle) {
 
 }  // namespace
 
+std::byte* Session::locate_completions(const queue::Place& place, std::uint32_t entries) const {
+  require(entries > 0 && entries <= limits::completion_queue_depth, EINVAL);
+  return locate(place, slices_.size() * queue::completion_ring_shape(entries).bytes());
+}
+
 queue::Created Session::handle(const queue::CreateCompletionQueue& request) {
-  std::byte* ring = locate(request.ring, completion_ring_size(request.entries));
-  return {completion_queues_.create(engine_.core(), events_, request, ring)};
+  std::byte* ring = locate_completions(request.ring, request.entries);
+  return {completion_queues_.create(device_, events_, request, ring)};
 }
 
 queue::Done Session::handle(const queue::ResizeCompletionQueue& request) {
   CompletionQueue& completions = completion_queues_.at(request.handle);
-  std::byte* ring = locate(request.ring, completion_ring_size(request.entries));
+  std::byte* ring = locate_completions(request.ring, request.entries);
   // An adapter would have begun on what was posted before this call, and programs count on it.
-  engine_.poll();
+  for (const SessionSlice& slice : slices_) slice.core().poll();
   quiesce();
   require(completions.move_to(ring, request.entries), EINVAL);
   return {};
@@ -58,7 +57,7 @@ queue::Done Session::handle(const queue::CloseXrcDomain& request) {
 queue::CreateSharedQueue::Reply Session::handle(const queue::CreateSharedQueue& request) {
   const bool is_xrc = request.xrc_domain != queue::no_handle;
   const SharedQueue::Parts parts{
-      .core = engine_.core(),
+      .device = is_xrc ? *device_.slices().front() : device_.least_loaded(),
       .memory = memory_,
       .domain = domains_.at(request.domain),
       .events = events_,
@@ -90,21 +89,25 @@ queue::Destroyed Session::handle(const queue::DestroySharedQueue& request) {
 }
 
 QueuePair::Parts Session::parts_for(const queue::CreateQueuePair& request) {
-  Core& core = engine_.core();
   if (request.type == IBV_QPT_XRC_RECV) {
-    return {.core = core,
-            .device = device_,
-            .copies = core.xrc_copies,
+    // It may use any receive queue of its domain, so they are all on the first core.
+    DeviceSlice& first = *device_.slices().front();
+    return {.device = first,
+            .copies = first.core().xrc_copies,
             .xrc_domain = xrc_domains_.at(request.xrc_domain).domain};
   }
   require(request.type == IBV_QPT_RC || request.type == IBV_QPT_UC || request.type == IBV_QPT_UD ||
               request.type == IBV_QPT_XRC_SEND,
           EOPNOTSUPP);
   require(queue::is_within_limits(request.capacity), EINVAL);
+  const bool shares = request.type != IBV_QPT_XRC_SEND && request.shared_queue != queue::no_handle;
+  DeviceSlice& owner =
+      shares ? shared_queues_.at(request.shared_queue).device() : device_.least_loaded();
+  SessionSlice& slice = slices_[owner.core().index];
+  slice.activate();
   QueuePair::Parts parts{
-      .core = core,
-      .device = device_,
-      .copies = copies_,
+      .device = owner,
+      .copies = slice.copies(),
       .memory = &memory_,
       .domain = &domains_.at(request.domain),
       .send_completions = &completion_queues_.at(request.send_completions),
@@ -124,8 +127,9 @@ QueuePair::Parts Session::parts_for(const queue::CreateQueuePair& request) {
 
 queue::CreateQueuePair::Reply Session::hold(std::shared_ptr<QueuePair> queue_pair,
                                             OpenXrcDomain* xrc, std::uint64_t cookie) {
-  const auto number = static_cast<std::uint32_t>(queue_pair->number());
-  return {queue_pairs_.create(std::move(queue_pair), xrc, events_, cookie), number};
+  const wire::Qpn number = queue_pair->number();
+  return {queue_pairs_.create(std::move(queue_pair), xrc, events_, cookie),
+          static_cast<std::uint32_t>(number), wire::core_of(number)};
 }
 
 queue::CreateQueuePair::Reply Session::handle(const queue::CreateQueuePair& request) {

@@ -3,14 +3,15 @@
 namespace spindrift::engine {
 
 SharedQueue::SharedQueue(const Parts& parts, const queue::CreateSharedQueue& request)
-    : memory_(parts.memory),
+    : device_(parts.device),
+      memory_(parts.memory),
       domain_(transport::DomainId{request.domain}),
       xrc_(parts.xrc),
       completions_(parts.completions),
-      uses_{Use{&parts.domain}, Use{xrc_}, Use{completions_}},
+      uses_{Use{&parts.domain}, Use{xrc_}, Use{completions_}, Use{&device_}},
       events_(parts.events, request.cookie),
       ring_(parts.ring, request.entries, request.ranges),
-      number_(xrc_ != nullptr ? xrc_->domain->add(*this, parts.core.random) : wire::Srqn{}) {
+      number_(xrc_ != nullptr ? xrc_->domain->add(*this, device_.core().random) : wire::Srqn{}) {
   ring_.publish_state(IBV_QPS_RTS);
 }
 

@@ -7,10 +7,11 @@
 namespace spindrift::engine {
 
 /// A shared receive queue. Its receives complete in any order, so a slot is free once it is taken.
+/// The queue pairs that use it are all on its core.
 class SharedQueue : public Shared {
  public:
   struct Parts {
-    Core& core;
+    DeviceSlice& device;
     transport::Memory& memory;
     Shared& domain;
     EventSink& events;
@@ -23,6 +24,7 @@ class SharedQueue : public Shared {
   SharedQueue(const Parts& parts, const queue::CreateSharedQueue& request);
   ~SharedQueue();
 
+  DeviceSlice& device() const { return device_; }
   wire::Srqn number() const { return number_; }
   transport::Scope scope_for(wire::Qpn user) const { return {&memory_, {domain_, user}}; }
   CompletionQueue* completions() const { return completions_; }
@@ -34,11 +36,12 @@ class SharedQueue : public Shared {
   void modify(const queue::ModifySharedQueue& request, std::byte* ring);
 
  private:
+  DeviceSlice& device_;
   transport::Memory& memory_;
   transport::DomainId domain_;
   OpenXrcDomain* xrc_;
   CompletionQueue* completions_;
-  std::array<Shared::Use, 3> uses_;
+  std::array<Shared::Use, 4> uses_;
   EventSource events_;
   ReceiveRing ring_;
   std::uint32_t limit_ = 0;

@@ -50,7 +50,8 @@ void read_operands(WorkRequest& request, const queue::SendEntry::Operands& opera
     request.binding = {window, key, region, access, address, length};
   } else if (type == IBV_QPT_UD) {
     const auto& [route, queue_pair, qkey] = operands.datagram;
-    request.destination = {{route.gid}, route.flow_label, route.traffic_class, route.hop_limit};
+    request.destination = {
+        {route.gid}, route.flow_label, route.traffic_class, route.hop_limit, route.gid_index};
     request.remote_qp = wire::Qpn{queue_pair & number_mask};
     request.qkey = qkey;
   } else {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 
 #include "memory/address_space.hpp"
@@ -8,7 +9,7 @@
 
 namespace spindrift::memory {
 
-/// One application's keys, and its address space.
+/// One application's keys, and its address space. Several cores may use it at once.
 class ClientMemory final : public transport::Memory {
  public:
   explicit ClientMemory(std::unique_ptr<AddressSpace> space) : space_(std::move(space)) {}
@@ -31,16 +32,16 @@ class ClientMemory final : public transport::Memory {
   transport::CopyProgress copy(std::span<const Copy> batch) override {
     using Stop = transport::CopyProgress::Stop;
     const auto progress = gone_ ? transport::CopyProgress{0, Stop::gone} : space_->copy(batch);
-    gone_ = progress.stop == Stop::gone;
-    touched_ = true;
+    if (progress.stop == Stop::gone) gone_ = true;
+    if (!touched_) touched_ = true;
     return progress;
   }
 
  private:
   Keys keys_;
   std::unique_ptr<AddressSpace> space_;
-  bool gone_ = false;
-  bool touched_ = false;
+  std::atomic<bool> gone_ = false;
+  std::atomic<bool> touched_ = false;
 };
 
 }  // namespace spindrift::memory

@@ -103,7 +103,10 @@ transport::DomainId Keys::remove_window(std::uint32_t key) {
 std::optional<std::uint64_t> Keys::translate(KeyUser user, const transport::Range& range,
                                              unsigned access) const {
   const Entry* entry = find(entries_, range.key);
-  if (entry == nullptr || entry->key != range.key || entry->extent.domain != user.domain ||
+  if (entry == nullptr) return {};
+  std::unique_lock lock{windows_mutex_, std::defer_lock};
+  if (entry->kind != Kind::region) lock.lock();
+  if (entry->key != range.key || entry->extent.domain != user.domain ||
       (entry->extent.access & access) != access) {
     return {};
   }
@@ -119,6 +122,7 @@ void Keys::unbind(Entry& window) {
 }
 
 bool Keys::bind(KeyUser user, const transport::WindowBinding& binding) {
+  const std::lock_guard lock{windows_mutex_};
   Entry* window = find(entries_, binding.window);
   if (window == nullptr || window->kind == Kind::region || window->extent.domain != user.domain) {
     return false;
@@ -149,10 +153,12 @@ bool Keys::bind(KeyUser user, const transport::WindowBinding& binding) {
     ++region->windows;
   }
   window->key = index_of(window->key) | (binding.key & tag_mask);
+  bindings_.fetch_add(1, std::memory_order_relaxed);
   return true;
 }
 
 bool Keys::invalidate(KeyUser user, std::uint32_t key) {
+  const std::lock_guard lock{windows_mutex_};
   Entry* window = find(entries_, key);
   if (window == nullptr || window->key != key || window->kind != Kind::window_2 ||
       window->extent.domain != user.domain ||

@@ -2,11 +2,16 @@
 //
 // A key's top 24 bits find its entry, and the whole key must match. They are drawn at random, so
 // that a stale or mistaken key finds nothing. The low byte is a window's to change at each binding.
+//
+// Several cores read the table, and control requests change it while they stand still. Only windows
+// change under way, so only their use takes a lock.
 #pragma once
 
 #include <infiniband/verbs.h>
 
+#include <atomic>
 #include <cstdint>
+#include <mutex>
 #include <optional>
 #include <unordered_map>
 
@@ -48,6 +53,8 @@ class Keys {
                                          unsigned access) const;
   bool bind(KeyUser user, const transport::WindowBinding& binding);
   bool invalidate(KeyUser user, std::uint32_t key);
+  /// Changes with each binding.
+  std::uint32_t bindings() const { return bindings_.load(std::memory_order_relaxed); }
 
  private:
   enum class Kind : std::uint8_t { region, window_1, window_2 };
@@ -66,6 +73,8 @@ class Keys {
 
   std::unordered_map<std::uint32_t, Entry> entries_;
   std::size_t window_count_ = 0;
+  mutable std::mutex windows_mutex_;
+  std::atomic<std::uint32_t> bindings_ = 0;
 };
 
 }  // namespace spindrift::memory

@@ -1,16 +1,16 @@
 #include "memory/process_space.hpp"
 
-#include <linux/capability.h>
 #include <linux/magic.h>
-#include <sys/syscall.h>
 #include <sys/vfs.h>
 
 #include <algorithm>
 #include <array>
 #include <climits>
 #include <filesystem>
+#include <mutex>
 
 #include "os/error.hpp"
+#include "os/process.hpp"
 
 namespace spindrift::memory {
 namespace {
@@ -18,6 +18,19 @@ namespace {
 using Stop = AddressSpace::Progress::Stop;
 
 constexpr std::size_t longest_run = IOV_MAX - 1;  // the guard takes one
+
+/// On the stack, since several cores may be copying.
+class Ranges {
+ public:
+  void push_back(iovec range) { ranges_[size_++] = range; }
+  iovec& back() { return ranges_[size_ - 1]; }
+  const iovec* data() const { return ranges_.data(); }
+  std::size_t size() const { return size_; }
+
+ private:
+  std::array<iovec, IOV_MAX> ranges_;
+  std::size_t size_ = 0;
+};
 
 bool is_fetch(const Copy& copy) { return copy.kind == Copy::Kind::fetch; }
 
@@ -39,30 +52,23 @@ bool is_process_memory(const os::Descriptor& file) {
          std::filesystem::read_symlink(os::path_of(file.get()), error).filename() == "mem";
 }
 
-std::optional<std::uint64_t> effective_capabilities(pid_t process) {
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, process};
-  std::array<__user_cap_data_struct, 2> sets{};
-  if (::syscall(SYS_capget, &header, sets.data()) != 0) return {};
-  return std::uint64_t{sets[1].effective} << 32 | sets[0].effective;
-}
-
 }  // namespace
 
 bool is_as_privileged_as_us(pid_t process, uid_t user, gid_t group) {
   if (process <= 0 || user != ::geteuid() || group != ::getegid()) return false;
-  const auto ours = effective_capabilities(0);
-  const auto theirs = effective_capabilities(process);
+  const auto ours = os::effective_capabilities(0);
+  const auto theirs = os::effective_capabilities(process);
   return ours && theirs && (*ours & ~*theirs) == 0;
 }
 
 ProcessSpace::ProcessSpace(std::optional<ByPid> by_pid, os::Descriptor memory)
-    : by_pid_(by_pid), memory_(std::move(memory)) {
+    : target_(by_pid.value_or(ByPid{})),
+      goes_by_pid_(by_pid.has_value()),
+      memory_(std::move(memory)) {
   if (memory_ && !is_process_memory(memory_)) fail(EINVAL, "not a memory descriptor");
-  local_.reserve(IOV_MAX);
-  remote_.reserve(IOV_MAX);
   std::uint8_t scratch = 0;
-  if (by_pid_) transfer(std::array{Copy{by_pid_->guard, &scratch, 1, Copy::Kind::fetch}});
-  if (!by_pid_ && !memory_) fail(EPERM, "no way to reach the client's memory");
+  if (goes_by_pid_) transfer(std::array{Copy{target_.guard, &scratch, 1, Copy::Kind::fetch}});
+  if (!goes_by_pid_ && !memory_) fail(EPERM, "no way to reach the client's memory");
 }
 
 AddressSpace::Progress ProcessSpace::copy(std::span<const Copy> batch) {
@@ -82,6 +88,9 @@ AddressSpace::Progress ProcessSpace::copy(std::span<const Copy> batch) {
 
 /// Atomic among this engine's operations, which is what IBV_ATOMIC_HCA promises.
 AddressSpace::Progress ProcessSpace::execute_atomic(const Copy& atomic) {
+  // One for all applications, because they may share the memory.
+  static std::mutex among_cores;
+  const std::lock_guard lock{among_cores};
   auto& original = static_cast<transport::AtomicOperands*>(atomic.local)->original;
   const Progress read =
       transfer(std::array{Copy{atomic.address, &original, atomic.length, Copy::Kind::fetch}});
@@ -91,11 +100,12 @@ AddressSpace::Progress ProcessSpace::execute_atomic(const Copy& atomic) {
 }
 
 AddressSpace::Progress ProcessSpace::transfer(std::span<const Copy> run) {
-  auto moved = by_pid_ ? transfer_by_pid(*by_pid_, run) : std::nullopt;
-  if (!moved) {
-    by_pid_.reset();
-    moved = transfer_by_descriptor(run);
+  std::optional<std::size_t> moved;
+  if (goes_by_pid_) {
+    moved = transfer_by_pid(run);
+    if (!moved) goes_by_pid_ = false;
   }
+  if (!moved) moved = transfer_by_descriptor(run);
   if (!moved) return {0, Stop::gone};
   Progress progress;
   for (const Copy& copy : run) {
@@ -106,42 +116,43 @@ AddressSpace::Progress ProcessSpace::transfer(std::span<const Copy> run) {
   return progress;
 }
 
-std::optional<std::size_t> ProcessSpace::transfer_by_pid(ByPid target, std::span<const Copy> run) {
+std::optional<std::size_t> ProcessSpace::transfer_by_pid(std::span<const Copy> run) const {
   std::uint8_t guard_byte = 0;
-  local_.assign(1, {&guard_byte, 1});
-  remote_.assign(1, remote_range(target.guard, 1));
+  Ranges local;
+  Ranges remote;
+  local.push_back({&guard_byte, 1});
+  remote.push_back(remote_range(target_.guard, 1));
   for (std::size_t index = 0; index < run.size(); ++index) {
     const Copy& copy = run[index];
-    local_.push_back({copy.local, copy.length});
+    local.push_back({copy.local, copy.length});
     if (index > 0 && continues(run[index - 1], copy)) {
-      remote_.back().iov_len += copy.length;
+      remote.back().iov_len += copy.length;
     } else {
-      remote_.push_back(remote_range(copy.address, copy.length));
+      remote.push_back(remote_range(copy.address, copy.length));
     }
   }
   const auto call = is_fetch(run[0]) ? ::process_vm_readv : ::process_vm_writev;
   const ssize_t moved =
-      call(target.process, local_.data(), local_.size(), remote_.data(), remote_.size(), 0);
+      call(target_.process, local.data(), local.size(), remote.data(), remote.size(), 0);
   if (moved < 1) return {};
   return moved - 1;
 }
 
-std::optional<std::size_t> ProcessSpace::transfer_by_descriptor(std::span<const Copy> run) {
+std::optional<std::size_t> ProcessSpace::transfer_by_descriptor(std::span<const Copy> run) const {
   if (!memory_) return {};
   const auto call = is_fetch(run[0]) ? ::preadv : ::pwritev;
   std::size_t total = 0;
   for (std::size_t index = 0; index < run.size();) {
     const auto offset = static_cast<off_t>(run[index].address);
     std::size_t wanted = 0;
-    local_.clear();
+    Ranges local;
     // The kernel treats each local range of this file separately, so a last byte may join in.
     do {
-      local_.push_back({run[index].local, run[index].length});
+      local.push_back({run[index].local, run[index].length});
       wanted += run[index++].length;
     } while (index < run.size() &&
              run[index].address == run[index - 1].address + run[index - 1].length);
-    const ssize_t moved =
-        call(memory_.get(), local_.data(), static_cast<int>(local_.size()), offset);
+    const ssize_t moved = call(memory_.get(), local.data(), static_cast<int>(local.size()), offset);
     total += static_cast<std::size_t>(std::max<ssize_t>(moved, 0));
     if (moved == static_cast<ssize_t>(wanted)) continue;
     // A bad address gives an error, and an address space that has gone gives end of file.

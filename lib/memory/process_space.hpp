@@ -12,7 +12,7 @@
 #include <sys/types.h>
 #include <sys/uio.h>
 
-#include <vector>
+#include <atomic>
 
 #include "memory/address_space.hpp"
 #include "os/descriptor.hpp"
@@ -30,18 +30,17 @@ class ProcessSpace final : public AddressSpace {
   ProcessSpace(std::optional<ByPid> by_pid, os::Descriptor memory);
 
   Progress copy(std::span<const Copy> batch) override;
-  std::string_view method() const override { return by_pid_ ? "process_vm" : "descriptor"; }
+  std::string_view method() const override { return goes_by_pid_ ? "process_vm" : "descriptor"; }
 
  private:
   Progress execute_atomic(const Copy& atomic);
   Progress transfer(std::span<const Copy> run);
-  std::optional<std::size_t> transfer_by_pid(ByPid target, std::span<const Copy> run);
-  std::optional<std::size_t> transfer_by_descriptor(std::span<const Copy> run);
+  std::optional<std::size_t> transfer_by_pid(std::span<const Copy> run) const;
+  std::optional<std::size_t> transfer_by_descriptor(std::span<const Copy> run) const;
 
-  std::optional<ByPid> by_pid_;
+  ByPid target_;
+  std::atomic<bool> goes_by_pid_;
   os::Descriptor memory_;
-  std::vector<iovec> local_;
-  std::vector<iovec> remote_;
 };
 
 /// Whether this process would gain nothing that the peer lacks by reaching into it by pid.

@@ -10,8 +10,8 @@
 
 namespace spindrift::os {
 
-Descriptor duplicate(const Descriptor& original) {
-  return Descriptor{check(::fcntl(original.get(), F_DUPFD_CLOEXEC, 0), "fcntl")};
+Descriptor duplicate(int original) {
+  return Descriptor{check(::fcntl(original, F_DUPFD_CLOEXEC, 0), "fcntl")};
 }
 
 FileId id_of(const Descriptor& file) {

@@ -31,7 +31,7 @@ class Descriptor {
   int number_ = -1;
 };
 
-Descriptor duplicate(const Descriptor& original);
+Descriptor duplicate(int original);
 
 /// A device and an inode.
 using FileId = std::pair<std::uint64_t, std::uint64_t>;

@@ -1,6 +1,13 @@
 #include "os/process.hpp"
 
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
+#include <filesystem>
 #include <fstream>
 #include <string>
 
@@ -17,6 +24,24 @@ std::vector<pid_t> lineage_of(pid_t process) {
     }
   }
   return lineage;
+}
+
+std::optional<std::uint64_t> effective_capabilities(pid_t process) {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, process};
+  std::array<__user_cap_data_struct, 2> sets{};
+  if (::syscall(SYS_capget, &header, sets.data()) != 0) return {};
+  return std::uint64_t{sets[1].effective} << 32 | sets[0].effective;
+}
+
+std::vector<int> open_descriptors() {
+  std::vector<int> all;
+  for (const auto& entry : std::filesystem::directory_iterator{"/proc/self/fd"}) {
+    all.push_back(std::stoi(entry.path().filename()));
+  }
+  std::erase_if(all,
+                [](int number) { return ::fcntl(number, F_GETFD) < 0; });  // the directory's own
+  std::ranges::sort(all);
+  return all;
 }
 
 }  // namespace spindrift::os

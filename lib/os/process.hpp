@@ -2,11 +2,17 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
+#include <optional>
 #include <vector>
 
 namespace spindrift::os {
 
 /// The process, its parent, and so on, as far as /proc tells.
 std::vector<pid_t> lineage_of(pid_t process);
+/// A bit for each. 0 is this process.
+std::optional<std::uint64_t> effective_capabilities(pid_t process);
+/// This process's, in rising order.
+std::vector<int> open_descriptors();
 
 }  // namespace spindrift::os

@@ -7,8 +7,7 @@
 
 namespace spindrift::queue {
 
-/// All but the first are empty.
-inline constexpr int gid_table_size = 4;
+inline constexpr int gid_table_size = 32;
 inline constexpr std::uint32_t port_capabilities = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS;
 
 }  // namespace spindrift::queue

@@ -170,33 +170,55 @@ int ReceiveQueue::add(const ibv_recv_wr& request) {
   return 0;
 }
 
+CompletionPoller::CompletionPoller(std::byte* memory, std::uint32_t entries, std::size_t cores) {
+  const RingShape shape = completion_ring_shape(entries);
+  for (std::size_t core = 0; core < cores; ++core) {
+    rings_.emplace_back(memory + core * shape.bytes(), shape);
+  }
+}
+
+RingConsumer& CompletionPoller::next_ring() {
+  if (++turn_ == rings_.size()) turn_ = 0;
+  return rings_[turn_];
+}
+
 int CompletionPoller::poll(int most, ibv_wc* completions) {
   int count = 0;
-  for (; count < most; ++count) {
-    const std::byte* slot = ring_.take();
-    if (slot == nullptr) break;
-    std::memcpy(&completions[count], slot, sizeof(ibv_wc));
+  for (std::size_t tried = 0; tried < rings_.size() && count < most; ++tried) {
+    RingConsumer& ring = next_ring();
+    const int first = count;
+    for (; count < most; ++count) {
+      const std::byte* slot = ring.take();
+      if (slot == nullptr) break;
+      std::memcpy(&completions[count], slot, sizeof(ibv_wc));
+    }
+    if (count > first) ring.release(static_cast<std::uint32_t>(count - first));
   }
-  if (count > 0) ring_.release(static_cast<std::uint32_t>(count));
   return count;
 }
 
 bool CompletionPoller::take(CompletionEntry& entry) {
-  const std::byte* slot = ring_.take();
-  if (slot == nullptr) return false;
-  std::memcpy(&entry, slot, sizeof entry);
-  ring_.release(1);
-  return true;
+  for (std::size_t tried = 0; tried < rings_.size(); ++tried) {
+    RingConsumer& ring = next_ring();
+    if (const std::byte* slot = ring.take()) {
+      std::memcpy(&entry, slot, sizeof entry);
+      ring.release(1);
+      return true;
+    }
+  }
+  return false;
 }
 
 void CompletionPoller::remove_those_of(std::uint32_t queue_pair) {
-  ring_.remove_if([&](const std::byte* slot) {
-    return reinterpret_cast<const ibv_wc*>(slot)->qp_num == queue_pair;
-  });
+  for (RingConsumer& ring : rings_) {
+    ring.remove_if([&](const std::byte* slot) {
+      return reinterpret_cast<const ibv_wc*>(slot)->qp_num == queue_pair;
+    });
+  }
 }
 
 void CompletionPoller::arm(bool solicited_only) {
-  ring_.notice().fetch_or(solicited_only ? for_solicited : for_any);
+  rings_.front().notice().fetch_or(solicited_only ? for_solicited : for_any);
   // Either the engine sees this, or the caller's next poll sees the engine's completion.
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }

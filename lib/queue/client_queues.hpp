@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "base/pinned.hpp"
 #include "queue/entries.hpp"
@@ -79,10 +80,10 @@ class ReceiveQueue {
   std::uint32_t most_ranges_;
 };
 
+/// Takes from each core's ring in turn.
 class CompletionPoller {
  public:
-  CompletionPoller(std::byte* memory, std::uint32_t entries)
-      : ring_(memory, completion_ring_shape(entries)) {}
+  CompletionPoller(std::byte* memory, std::uint32_t entries, std::size_t cores);
 
   /// As ibv_poll_cq.
   int poll(int most, ibv_wc* completions);
@@ -91,7 +92,10 @@ class CompletionPoller {
   void arm(bool solicited_only);
 
  private:
-  RingConsumer ring_;
+  RingConsumer& next_ring();
+
+  std::vector<RingConsumer> rings_;
+  std::size_t turn_ = 0;
 };
 
 }  // namespace spindrift::queue

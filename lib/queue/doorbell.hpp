@@ -10,9 +10,9 @@
 
 namespace spindrift::queue {
 
-/// Tells the engine which of a context's queue pairs have new work, through shared memory that
-/// starts out zeroed. It is a tree of bitmaps: any thread can ring it without a lock, it cannot
-/// overflow, and the engine reads one word to learn that nothing has happened.
+/// Tells one of the engine's cores which of a context's queue pairs have new work, through shared
+/// memory that starts out zeroed. It is a tree of bitmaps: any thread can ring it without a lock,
+/// it cannot overflow, and the engine reads one word to learn that nothing has happened.
 class Doorbell {
  public:
   /// Call after publishing the ring. Returns whether the engine has to be woken.

@@ -17,6 +17,7 @@ struct Route {
   std::uint32_t flow_label;
   std::uint8_t traffic_class;
   std::uint8_t hop_limit;
+  std::uint8_t gid_index;
 };
 
 /// Followed by `count` ibv_sge, or with IBV_SEND_INLINE by `count` bytes.
@@ -95,7 +96,7 @@ struct CompletionEntry {
 static_assert(sizeof(SendEntry) == 48 && sizeof(ReceiveEntry) == 16 && sizeof(ibv_sge) == 16 &&
               sizeof(ibv_wc) == 48);
 
-/// A completion queue's notice.
+/// The notice of a completion queue's first ring.
 enum Arming : std::uint32_t { for_solicited = 1, for_any = 2 };
 
 constexpr RingShape send_ring_shape(const ibv_qp_cap& capacity) {
@@ -114,7 +115,8 @@ constexpr RingShape receive_ring_shape(const ibv_qp_cap& capacity) {
   return receive_ring_shape(capacity.max_recv_wr, capacity.max_recv_sge);
 }
 
-/// Each entry is alone on its cache line.
+/// A completion queue is one of these for each core, end to end. Each entry is alone on its cache
+/// line.
 constexpr RingShape completion_ring_shape(std::uint32_t entries) {
   return RingShape::holding(entries, cache_line);
 }

@@ -55,6 +55,7 @@ enum class Operation : std::uint16_t {
   open_cm_channel,
   cm_command,
   read_usage,
+  query_port,
 };
 
 struct RequestHeader {
@@ -86,20 +87,28 @@ struct Destroyed {
   std::uint32_t async_events = 0;
 };
 
-/// Brings the first arena, which starts with the doorbell, and if possible /proc/self/mem. The
-/// reply brings the eventfd that wakes the engine, and the socket of asynchronous events.
+/// Brings the first arena, which starts with a doorbell for each core, and if possible
+/// /proc/self/mem. The reply brings the eventfd that wakes the engine, and the socket of
+/// asynchronous events.
 struct Open {
   static constexpr Operation operation = Operation::open;
   struct Reply {
     std::uint64_t guid = 0;
-    std::uint64_t bits_per_second = 0;
-    std::uint32_t mtu = 0;  // ibv_mtu
+    std::uint32_t cores = 0;  // each has a ring in every completion queue
     std::uint32_t reserved = 0;
-    std::array<std::uint8_t, 16> gid{};
   };
 
   std::array<char, 64> device{};
   std::uint64_t guard = 0;  // see memory/process_space.hpp
+};
+
+struct QueryPort {
+  static constexpr Operation operation = Operation::query_port;
+  struct Reply {
+    std::uint64_t bits_per_second = 0;
+    std::uint32_t mtu = 0;  // ibv_mtu
+    std::uint32_t is_up = 0;
+  };
 };
 
 /// Brings a sealed memory file. Arenas are numbered in the order in which they are added.
@@ -174,7 +183,7 @@ struct CreateCompletionQueue {
   std::uint32_t reserved = 0;
 };
 
-/// The engine moves the waiting completions into the new ring.
+/// The engine moves the waiting completions into the new rings.
 struct ResizeCompletionQueue {
   static constexpr Operation operation = Operation::resize_completion_queue;
   using Reply = Done;
@@ -226,8 +235,9 @@ struct OpenXrcDomain {
 struct CreateQueuePair {
   static constexpr Operation operation = Operation::create_queue_pair;
   struct Reply {
-    Handle handle = 0;  // also its bit in the doorbell
+    Handle handle = 0;  // also its bit in its core's doorbell
     std::uint32_t number = 0;
+    std::uint32_t core = 0;
   };
 
   Place send_ring{};

@@ -86,10 +86,15 @@ class RingProducer : public Ring {
   /// Goes on after the entries that the other side has moved into a fresh ring.
   void resume() { produced_ = header().produced.load(std::memory_order_acquire); }
 
+  /// How many entries the consumer says that it has yet to hand back.
+  std::uint32_t unconsumed() const {
+    return produced_ - header().consumed.load(std::memory_order_acquire);
+  }
+
   /// Moves, with the entries not yet consumed, to fresh memory. Returns false if they do not fit.
   /// The consumer must keep still meanwhile.
   bool move_to(std::byte* memory, RingShape new_shape) {
-    const std::uint32_t count = produced_ - header().consumed.load(std::memory_order_acquire);
+    const std::uint32_t count = unconsumed();
     if (count > std::min(shape().capacity, new_shape.capacity)) return false;
     RingProducer fresh{memory, new_shape};
     copy_to(fresh, produced_ - count, count);

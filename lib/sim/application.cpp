@@ -6,10 +6,10 @@ namespace spindrift::sim {
 
 Application::Application(World& world, Host& host, MemoryBehaviour behaviour)
     : address_(host.address()),
+      cores_(host.device().slices().size()),
       behaviour_(std::move(behaviour)),
-      session_(host.engine(), host.device(),
-               std::make_unique<Memory>(behaviour_, world.random().next()), *this,
-               new_arena(sizeof(queue::Doorbell))),
+      session_(host.device(), std::make_unique<Memory>(behaviour_, world.random().next()), *this,
+               new_arena(cores_ * sizeof(queue::Doorbell))),
       domain_(session_.handle(queue::CreateDomain{}).handle),
       xrc_domain_(
           session_.handle(queue::OpenXrcDomain{.may_create = 1}, engine::DomainFile{}).handle) {}
@@ -19,8 +19,8 @@ std::span<std::byte> Application::new_arena(std::size_t size) {
       std::span{arenas_.emplace_back((size + sizeof(Line) - 1) / sizeof(Line))});
 }
 
-queue::Place Application::place(queue::RingShape shape) {
-  session_.add_arena(new_arena(shape.bytes()));
+queue::Place Application::place(queue::RingShape shape, std::size_t count) {
+  session_.add_arena(new_arena(count * shape.bytes()));
   return {.arena = arenas_.size() - 1};
 }
 
@@ -37,8 +37,8 @@ ibv_mw Application::create_window(ibv_mw_type type) {
 
 Application::Completions::Completions(Application& application, std::uint32_t entries)
     : application_(application),
-      ring_(application.place(queue::completion_ring_shape(entries))),
-      poller_(application.memory_at(ring_), entries),
+      ring_(application.place(queue::completion_ring_shape(entries), application.cores_)),
+      poller_(application.memory_at(ring_), entries, application.cores_),
       handle_(application.session_
                   .handle(queue::CreateCompletionQueue{.ring = ring_, .entries = entries})
                   .handle) {}
@@ -132,7 +132,8 @@ void Application::QueuePair::move_to(ibv_qp_state state) {
 }
 
 int Application::QueuePair::finish(queue::Posted posted) {
-  if (posted.needs_doorbell) application_.session_.doorbell().ring(created_.handle);
+  auto* doorbells = reinterpret_cast<queue::Doorbell*>(application_.memory_at({}));
+  if (posted.needs_doorbell) doorbells[created_.core].ring(created_.handle);
   return posted.error;
 }
 

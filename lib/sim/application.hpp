@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/session.hpp"
 #include "queue/client_queues.hpp"
 #include "sim/memory.hpp"
 #include "sim/world.hpp"
@@ -125,10 +126,11 @@ class Application final : engine::EventSink {
 
   std::span<std::byte> new_arena(std::size_t size);
   /// Each ring has an arena to itself, so that a sanitizer sees any overrun.
-  queue::Place place(queue::RingShape shape);
+  queue::Place place(queue::RingShape shape, std::size_t count = 1);
   std::byte* memory_at(const queue::Place& place) { return arenas_[place.arena][0].bytes.data(); }
 
   wire::IpAddress address_;
+  std::size_t cores_;
   MemoryBehaviour behaviour_;
   std::vector<ibv_event_type> events_;
   std::vector<std::vector<Line>> arenas_;

@@ -12,42 +12,62 @@ constexpr std::uint64_t most_bursts_at_one_instant = 10'000'000;
 
 }  // namespace
 
-Host::Host(World& world, engine::DeviceConfig config, const engine::BufferLimits& limits)
+Host::Host(World& world, HostOptions options)
     : world_(world),
-      config_(std::move(config)),
-      limits_(limits),
-      id_(world.fabric_.add_host(config_.address)) {
+      options_(std::move(options)),
+      id_(world.fabric_.add_host(address())),
+      network_(address(), [](const wire::IpAddress& /*any*/) { return true; }) {
+  const engine::Attachment emulated = engine::Attachment::emulated(address());
+  options_.device.attachment.mac = emulated.mac;
+  options_.device.attachment.addresses = emulated.addresses;
+  while (queues_.size() < options_.cores) queues_.emplace_back(*this);
   restart();
 }
 
 void Host::restart() {
-  engine::Clock& clock = world_;
-  engine_ = std::make_unique<engine::Engine>(clock, world_.pool_, world_.random_.next(), limits_);
-  engine_->add_device(config_, *this);
+  const std::vector<engine::Clock*> clocks(queues_.size(), &world_);
+  std::vector<engine::Port*> ports;
+  for (Queue& queue : queues_) ports.push_back(&queue);
+  engine_ = std::make_unique<engine::Engine>(clocks, world_.random_.next(), options_.limits);
+  engine_->add_device(options_.device, network_, ports);
 }
 
 void Host::pause(Duration length) { resumes_ = std::max(resumes_, world_.now_ + length); }
 
 void Host::inject(wire::Packet frame) { world_.fabric_.send(id_, std::move(frame), world_.now_); }
 
-std::size_t Host::receive(std::span<wire::Packet> frames) {
-  std::size_t count = 0;
-  while (count < frames.size() && world_.fabric_.has_arrival(id_)) {
-    frames[count++] = world_.fabric_.take_arrival(id_);
+void Host::scatter(std::size_t most) {
+  for (std::size_t count = 0; count < most && world_.fabric_.has_arrival(id_); ++count) {
+    wire::Packet frame = world_.fabric_.take_arrival(id_);
+    const auto parsed = queues_.size() > 1 ? wire::parse_frame(frame.bytes()) : std::nullopt;
+    const std::uint64_t hash = parsed ? mix_bits(parsed->envelope.source_port) : 0;
+    queues_[hash % queues_.size()].arrived.push_back(std::move(frame));
   }
+}
+
+wire::PacketPool& Host::Queue::pool() { return host_.world_.pool_; }
+
+std::size_t Host::Queue::receive(std::span<wire::Packet> frames) {
+  host_.scatter(frames.size());
+  std::size_t count = 0;
+  while (count < frames.size() && !arrived.empty()) frames[count++] = arrived.pop_front();
   return count;
 }
 
-std::size_t Host::transmit(std::span<const wire::Packet> frames) {
+std::size_t Host::Queue::transmit(std::span<const wire::Packet> frames) {
+  World& world = host_.world_;
   std::size_t count = 0;
-  for (; count < frames.size() && world_.fabric_.accepts_at(id_) <= world_.now_; ++count) {
+  for (; count < frames.size() && world.fabric_.accepts_at(host_.id_) <= world.now_; ++count) {
     const wire::Packet& frame = frames[count];
-    if (!world_.tap_ || world_.tap_(wire::parse_frame(frame.bytes()).value())) inject(frame);
+    if (!world.tap_ || world.tap_(wire::parse_frame(frame.bytes()).value())) host_.inject(frame);
   }
   return count;
 }
 
-bool Host::poll() { return world_.now_ >= resumes_ && engine_->poll(); }
+bool Host::poll() {
+  const auto has_arrivals = [](const Queue& queue) { return !queue.arrived.empty(); };
+  return world_.now_ >= resumes_ && (engine_->poll() || std::ranges::any_of(queues_, has_arrivals));
+}
 
 Instant Host::next_deadline() {
   return world_.now_ < resumes_ ? resumes_ : engine_->next_deadline();
@@ -56,11 +76,12 @@ Instant Host::next_deadline() {
 World::World(const fabric::Conditions& conditions, std::uint64_t seed)
     : random_(seed), fabric_(conditions, pool_, random_.next(), now_) {}
 
-Host& World::add_host(engine::DeviceConfig config, const engine::BufferLimits& limits) {
-  if (config.address == wire::IpAddress{}) {
-    config.address = wire::IpAddress::v4(first_address + static_cast<std::uint32_t>(hosts_.size()));
+Host& World::add_host(HostOptions options) {
+  if (options.address == wire::IpAddress{}) {
+    options.address =
+        wire::IpAddress::v4(first_address + static_cast<std::uint32_t>(hosts_.size()));
   }
-  return *hosts_.emplace_back(std::make_unique<Host>(*this, std::move(config), limits));
+  return *hosts_.emplace_back(std::make_unique<Host>(*this, std::move(options)));
 }
 
 bool World::run_until(const std::function<bool()>& done, Duration limit) {

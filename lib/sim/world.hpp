@@ -2,6 +2,7 @@
 // same run. Time jumps from deadline to deadline, and a burst takes none.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <memory>
 #include <vector>
@@ -14,13 +15,23 @@ namespace spindrift::sim {
 
 class World;
 
-class Host final : engine::Port {
+struct HostOptions {
+  wire::IpAddress address{};  // without one, hosts count up from 192.0.2.1
+  std::size_t cores = 1;
+  /// Its attachment's addresses are filled in.
+  engine::DeviceConfig device{.name = "sim"};
+  engine::BufferLimits limits{};
+};
+
+class Host : Pinned {
  public:
-  Host(World& world, engine::DeviceConfig config, const engine::BufferLimits& limits);
+  Host(World& world, HostOptions options);
 
   engine::Engine& engine() { return *engine_; }
   engine::Device& device() { return *engine_->devices().front(); }
-  const wire::IpAddress& address() const { return config_.address; }
+  /// The first core's.
+  engine::DeviceSlice& slice() { return *device().slices().front(); }
+  const wire::IpAddress& address() const { return options_.address; }
 
   /// The engine loses its core for a while. Frames wait for it.
   void pause(Duration length);
@@ -32,25 +43,39 @@ class Host final : engine::Port {
  private:
   friend class World;
 
-  std::size_t receive(std::span<wire::Packet> frames) override;
-  std::size_t transmit(std::span<const wire::Packet> frames) override;
+  /// Frames are scattered over the cores' queues by their source ports, as RSS would.
+  class Queue final : public engine::Port {
+   public:
+    explicit Queue(Host& host) : host_(host) {}
+
+    wire::PacketPool& pool() override;
+    std::size_t receive(std::span<wire::Packet> frames) override;
+    std::size_t transmit(std::span<const wire::Packet> frames) override;
+
+    RingDeque<wire::Packet> arrived;
+
+   private:
+    Host& host_;
+  };
+
+  void scatter(std::size_t most);
   bool poll();
   Instant next_deadline();
 
   World& world_;
-  engine::DeviceConfig config_;
-  engine::BufferLimits limits_;
+  HostOptions options_;
   fabric::HostId id_;
+  engine::EmulatedNetwork network_;
+  std::deque<Queue> queues_;
   std::unique_ptr<engine::Engine> engine_;
   Instant resumes_{};
 };
 
-class World final : engine::Clock {
+class World final : public engine::Clock {
  public:
   World(const fabric::Conditions& conditions, std::uint64_t seed);
 
-  /// With no address, hosts count up from 192.0.2.1.
-  Host& add_host(engine::DeviceConfig config = {}, const engine::BufferLimits& limits = {});
+  Host& add_host(HostOptions options = {});
 
   Instant now() override { return now_; }
   Random& random() { return random_; }

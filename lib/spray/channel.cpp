@@ -9,10 +9,6 @@ constexpr Bytes flow_turn = 16 * congestion::charge_for(4096);
 /// How long a channel outlives its last flow and its last packet.
 constexpr Duration idle_limit = 30s;
 
-wire::FrameTemplate route_for(Host& host, const ChannelKey& key) {
-  return wire::FrameTemplate{host.route_to(key.peer, key.traffic_class | wire::ecn_capable)};
-}
-
 }  // namespace
 
 Channel::Channel(Context& context, const ChannelKey& key, wire::ChannelId id, Instant now)
@@ -20,10 +16,12 @@ Channel::Channel(Context& context, const ChannelKey& key, wire::ChannelId id, In
       context_(context),
       key_(key),
       id_(id),
-      route_(route_for(context.host, key)),
+      route_(context.host.route_to(key.ends, key.traffic_class | wire::ecn_capable)),
       negotiation_({.traffic_class = key.traffic_class,
                     .frame_limit = context.settings.frame_limit,
-                    .channel = id},
+                    .channel = id,
+                    .source_core = context.resources.core,
+                    .destination_core = key.remote_core},
                    context.resources.random),
       turns_(flow_turn),
       last_used_(now) {
@@ -118,7 +116,7 @@ void Channel::produce(congestion::Allowance& allowance, Instant now) {
   promised_.packets += fresh_limit - left.packets;
 
   const Bytes spent = granted.bytes - left.bytes;
-  connection_->on_spent(spent, now);
+  connection_->on_spent(spent);
   allowance = {allowance.bytes - spent, after_resends.packets - (fresh_limit - left.packets)};
   touch();
 }
@@ -129,7 +127,7 @@ void Channel::replace_connection() {
   if (was_open) ++context_.counters.channel_restarts;
   if (negotiation_.is_agreed()) {
     Reassembly::Sink& sink = *this;
-    connection_ = std::make_unique<Connection>(context_, route_, negotiation_.peer().channel,
+    connection_ = std::make_unique<Connection>(context_, route_, negotiation_.peer(),
                                                negotiation_.epoch(), sink);
     ++context_.counters.channels_opened;
   }
@@ -137,6 +135,13 @@ void Channel::replace_connection() {
     flow->latest_.reset();
     flow->on_channel_change(was_open);
   }
+}
+
+void Channel::start_again() {
+  negotiation_.set_frame_limit(context_.settings.frame_limit);
+  negotiation_.restart();
+  replace_connection();
+  touch();
 }
 
 void Channel::on_greeting(const wire::Greeting& greeting) {
@@ -163,9 +168,7 @@ void Channel::on_reset(const wire::ChannelHeader& header) {
       header.channel != negotiation_.peer().channel) {
     return;
   }
-  negotiation_.restart();
-  replace_connection();
-  touch();
+  start_again();
 }
 
 void Channel::deliver(wire::ByteView body, const wire::Packet& frame) {
@@ -179,10 +182,7 @@ void Channel::deliver(wire::ByteView body, const wire::Packet& frame) {
 }
 
 void Channel::on_timer(Instant now) {
-  if (connection_ && connection_->watchdog().has_given_up(now)) {
-    negotiation_.restart();
-    replace_connection();
-  }
+  if (connection_ && connection_->watchdog().has_given_up(now)) start_again();
   touch();
 }
 
@@ -198,11 +198,11 @@ void Channel::end_burst(Instant now) {
 }
 
 void Channel::send_greeting(const wire::Greeting& greeting) {
-  wire::Packet packet = context_.resources.pool.allocate();
+  wire::Packet packet = context_.host.pool().allocate();
   if (!packet) return;
   wire::write_greeting(packet, greeting);
   // Each try takes another path, in case the last was dead.
-  route_.seal(packet, wire::source_port_from(context_.resources.random.next()));
+  route_.seal(packet, wire::source_port_for(key_.remote_core, context_.resources.random.next()));
   context_.host.transmit(std::move(packet));
   ++context_.counters.greetings_sent;
 }

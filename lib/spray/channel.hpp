@@ -16,8 +16,9 @@
 namespace spindrift::spray {
 
 struct ChannelKey {
-  wire::IpAddress peer;
+  wire::Ends ends;
   std::uint8_t traffic_class = 0;  // without the ECN bits
+  wire::CoreIndex remote_core = 0;
 
   bool operator==(const ChannelKey&) const = default;
   // NOLINTNEXTLINE(modernize-use-nullptr): it misreads the comparison that the compiler writes
@@ -71,6 +72,8 @@ class Channel final : public congestion::Source,
   bool on_packet(const wire::ChannelPacket& packet, const wire::Frame& frame,
                  const wire::Packet& buffer, Instant now);
   void on_reset(const wire::ChannelHeader& header);
+  /// Discards what it holds, and greets the peer with the present settings.
+  void start_again();
   void begin_sending(Instant now);
   void end_burst(Instant now);
   bool is_expired(Instant now) const { return now >= expiry(); }

@@ -5,32 +5,25 @@
 namespace spindrift::spray {
 
 Connection::Connection(Context& context, const wire::FrameTemplate& route,
-                       wire::ChannelId peer_channel, wire::Epoch epoch, Reassembly::Sink& sink)
+                       const wire::Greeting& peer, wire::Epoch epoch, Reassembly::Sink& sink)
     : context_(context),
       route_(route),
-      peer_channel_(peer_channel),
+      peer_channel_(peer.channel),
       epoch_(epoch),
       controller_(context.settings.create_controller(context.settings.link)),
-      paths_(context.resources.random),
+      paths_(context.resources.random, peer.source_core),
       scoreboard_(paths_, *controller_, context.resources.retained, context.counters),
       reassembly_(sink, context.resources.early, context.counters) {}
 
 congestion::Allowance Connection::allowance(congestion::Allowance promised) const {
-  Bytes bytes = controller_->window() - scoreboard_.bytes_in_flight() - promised.bytes;
-  if (controller_->pacing_rate()) bytes = std::min<Bytes>(bytes, 1);  // one packet at a time
+  const Bytes bytes = controller_->window() - scoreboard_.bytes_in_flight() - promised.bytes;
   const std::size_t room = scoreboard_.room();
-  return {pacer_closed_ ? 0 : bytes, room - std::min(room, promised.packets)};
-}
-
-void Connection::on_spent(Bytes bytes, Instant now) {
-  const auto rate = controller_->pacing_rate();
-  if (!rate || bytes == 0) return;
-  pacer_opens_ = now + rate->time_for(bytes);
-  pacer_closed_ = true;
+  return {std::min(bytes, pacer_.credit()), room - std::min(room, promised.packets)};
 }
 
 wire::ChannelHeader Connection::header(Instant now) {
-  wire::ChannelHeader header{.channel = peer_channel_, .epoch = epoch_};
+  wire::ChannelHeader header{
+      .channel = peer_channel_, .epoch = epoch_, .source = wire::Qpn{context_.resources.core}};
   reassembly_.piggyback(header, now);
   return header;
 }
@@ -83,7 +76,7 @@ void Connection::resend(congestion::Allowance& allowance, Instant now) {
     SentPacket& lost = scoreboard_.at(*sequence);
     if (!(lost.charge == 0 ? allowance.permits_acknowledgement() : allowance.permits_data())) break;
     // A port may still hold the first frame, so the new path and its ICRC go on a copy.
-    wire::PacketPool& pool = context_.resources.pool;
+    wire::PacketPool& pool = context_.host.pool();
     wire::Packet copy = lost.frame ? pool.copy_of(route_.body_of(lost.frame)) : pool.allocate();
     if (!copy) break;
     const wire::ChannelHeader header = header_for(*sequence, lost, now);
@@ -126,7 +119,7 @@ void Connection::on_packet(const wire::ChannelPacket& packet, const wire::Frame&
 }
 
 void Connection::send_sack(std::optional<wire::ChannelSerial> probe, Instant now) {
-  wire::Packet packet = context_.resources.pool.allocate();
+  wire::Packet packet = context_.host.pool().allocate();
   if (!packet) return;  // as if it were lost
   reassembly_.write_sack(packet);
   wire::ChannelHeader sack = header(now);
@@ -138,7 +131,7 @@ void Connection::send_sack(std::optional<wire::ChannelSerial> probe, Instant now
 }
 
 void Connection::send_probe(PathIndex path, Instant now) {
-  wire::Packet packet = context_.resources.pool.allocate();
+  wire::Packet packet = context_.host.pool().allocate();
   if (!packet) return;
   wire::ChannelHeader probe = header(now);
   probe.sequence = wire::ChannelSerial{scoreboard_.on_probe_sent(path)};
@@ -149,7 +142,7 @@ void Connection::send_probe(PathIndex path, Instant now) {
 
 void Connection::begin_sending(Instant now) {
   scoreboard_.detect_losses(now);
-  if (now >= pacer_opens_) pacer_closed_ = false;
+  pacer_.refill(now);
 }
 
 void Connection::end_burst(Instant now) {
@@ -172,8 +165,7 @@ Instant Connection::probe_deadline() const {
 }
 
 Instant Connection::deadline() const {
-  return std::min(
-      {scoreboard_.loss_deadline(), probe_deadline(), pacer_closed_ ? pacer_opens_ : never});
+  return std::min({scoreboard_.loss_deadline(), probe_deadline(), pacer_.deadline()});
 }
 
 }  // namespace spindrift::spray

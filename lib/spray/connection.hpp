@@ -3,22 +3,24 @@
 
 #include <memory>
 
+#include "congestion/pacer.hpp"
 #include "spray/context.hpp"
 #include "spray/flow.hpp"
 #include "spray/reassembly.hpp"
 #include "spray/scoreboard.hpp"
 #include "spray/watchdog.hpp"
+#include "wire/greeting.hpp"
 
 namespace spindrift::spray {
 
 class Connection : Pinned {
  public:
-  Connection(Context& context, const wire::FrameTemplate& route, wire::ChannelId peer_channel,
+  Connection(Context& context, const wire::FrameTemplate& route, const wire::Greeting& peer,
              wire::Epoch epoch, Reassembly::Sink& sink);
 
   /// What the window, the pacer and the budget allow, less what flows have already been promised.
   congestion::Allowance allowance(congestion::Allowance promised) const;
-  void on_spent(Bytes bytes, Instant now);
+  void on_spent(Bytes bytes) { pacer_.spend(bytes); }
 
   /// `packet` is a standard RC packet from its BTH on.
   void send(Flow& flow, wire::Qpn source, wire::Packet packet, Bytes charge, Instant now);
@@ -58,8 +60,7 @@ class Connection : Pinned {
   Scoreboard scoreboard_;
   Reassembly reassembly_;
   Watchdog watchdog_;
-  Instant pacer_opens_{};
-  bool pacer_closed_ = false;
+  congestion::Pacer pacer_{*controller_};
 };
 
 }  // namespace spindrift::spray

@@ -11,7 +11,7 @@
 #include "spray/counters.hpp"
 #include "wire/address.hpp"
 #include "wire/frame.hpp"
-#include "wire/segment.hpp"
+#include "wire/steering.hpp"
 
 namespace spindrift::spray {
 
@@ -19,8 +19,9 @@ class Channel;
 
 class Host : public Interface {
  public:
+  virtual wire::PacketPool& pool() = 0;
   /// The headers of frames to a peer.
-  virtual wire::Envelope route_to(const wire::IpAddress& peer, std::uint8_t traffic_class) = 0;
+  virtual wire::FrameTemplate route_to(const wire::Ends& ends, std::uint8_t traffic_class) = 0;
   virtual void transmit(wire::Packet frame) = 0;
   /// An RC packet, once and in its flow's order. It lies in `frame`.
   virtual void deliver(Channel& channel, const wire::Segment& segment, wire::Qpn source,
@@ -29,7 +30,7 @@ class Host : public Interface {
 
 /// Shared by all devices of a core.
 struct Resources {
-  wire::PacketPool& pool;
+  wire::CoreIndex core;
   TimerQueue& timers;
   Random& random;
   Budget retained;  // sent and not yet acknowledged
@@ -39,7 +40,7 @@ struct Resources {
 struct Settings {
   std::uint16_t frame_limit = 0;  // the largest IP packet
   congestion::Link link{};
-  congestion::Factory create_controller = congestion::algorithms().front().create;
+  congestion::Factory create_controller = congestion::default_for_channels();
 };
 
 struct Context {

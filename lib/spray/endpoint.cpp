@@ -8,9 +8,8 @@ constexpr std::size_t most_channels = 16384;
 
 }  // namespace
 
-Channel* Endpoint::channel_to(const wire::IpAddress& peer, std::uint8_t traffic_class,
-                              Instant now) {
-  const ChannelKey key{peer, static_cast<std::uint8_t>(traffic_class & ~wire::ecn_mask)};
+Channel* Endpoint::channel_to(ChannelKey key, Instant now) {
+  key.traffic_class &= static_cast<std::uint8_t>(~wire::ecn_mask);
   if (const auto known = by_key_.find(key); known != by_key_.end()) return known->second.get();
   if (by_key_.size() == most_channels) return nullptr;
   while (by_id_.contains(wire::ChannelId{next_id_})) ++next_id_;
@@ -19,24 +18,29 @@ Channel* Endpoint::channel_to(const wire::IpAddress& peer, std::uint8_t traffic_
   return by_id_[id] = added.first->second.get();
 }
 
-void Endpoint::for_channels_to(const wire::IpAddress& peer, auto&& visit) {
-  for (auto at = by_key_.lower_bound({peer, 0}); at != by_key_.end() && at->first.peer == peer;
-       ++at) {
+void Endpoint::set_settings(const Settings& settings) {
+  const Settings old = std::exchange(context_.settings, settings);
+  if (old.frame_limit == settings.frame_limit) return;
+  for (const auto& [key, channel] : by_key_) channel->start_again();
+}
+
+void Endpoint::for_channels_between(const wire::Ends& ends, auto&& visit) {
+  for (auto at = by_key_.lower_bound({ends}); at != by_key_.end() && at->first.ends == ends; ++at) {
     visit(*at->second);
   }
 }
 
-void Endpoint::void_for(const wire::IpAddress& peer, wire::Qpn destination) {
-  for_channels_to(peer, [&](Channel& channel) { channel.void_for(destination); });
+void Endpoint::void_for(const wire::Ends& ends, wire::Qpn destination) {
+  for_channels_between(ends, [&](Channel& channel) { channel.void_for(destination); });
 }
 
 void Endpoint::on_greeting(const wire::Envelope& from, const wire::Greeting& greeting,
                            Instant now) {
-  const bool wanted = greeting.kind == wire::Greeting::Kind::hello ||
-                      by_key_.contains({from.source, greeting.traffic_class});
-  Channel* channel = wanted && Negotiation::is_compatible(greeting)
-                         ? channel_to(from.source, greeting.traffic_class, now)
-                         : nullptr;
+  const ChannelKey key{from.ends(), greeting.traffic_class, greeting.source_core};
+  const bool wanted = greeting.destination_core == context_.resources.core &&
+                      (greeting.kind == wire::Greeting::Kind::hello || by_key_.contains(key));
+  Channel* channel =
+      wanted && Negotiation::is_compatible(greeting) ? channel_to(key, now) : nullptr;
   if (channel != nullptr) {
     channel->on_greeting(greeting);
   } else {
@@ -52,24 +56,25 @@ void Endpoint::on_packet(const wire::Frame& frame, const wire::Packet& buffer, I
   }
   if (packet->bth.opcode == wire::channel_opcode::reset) {
     // The peer no longer knows our name for the channel, so it quotes its own.
-    for_channels_to(frame.envelope.source,
-                    [&](Channel& channel) { channel.on_reset(packet->header); });
+    for_channels_between(frame.envelope.ends(),
+                         [&](Channel& channel) { channel.on_reset(packet->header); });
     return;
   }
   const auto found = by_id_.find(packet->header.channel);
-  if (found == by_id_.end() || found->second->key().peer != frame.envelope.source ||
+  if (found == by_id_.end() || found->second->key().ends != frame.envelope.ends() ||
       !found->second->on_packet(*packet, frame, buffer, now)) {
     send_reset(frame.envelope, packet->header);
   }
 }
 
 void Endpoint::send_reset(const wire::Envelope& from, const wire::ChannelHeader& unknown) {
-  wire::Packet packet = context_.resources.pool.allocate();
+  wire::Packet packet = context_.host.pool().allocate();
   if (!packet) return;
   wire::prepend_channel_headers(packet, {.opcode = wire::channel_opcode::reset},
                                 {.channel = unknown.channel, .epoch = unknown.epoch});
-  const wire::FrameTemplate route{context_.host.route_to(from.source, 0)};
-  route.seal(packet, from.source_port);
+  const auto port =
+      wire::source_port_for(wire::core_of(unknown.source), from.source_port >> wire::core_bits);
+  context_.host.route_to(from.ends(), 0).seal(packet, port);
   context_.host.transmit(std::move(packet));
   ++context_.counters.resets_sent;
 }

@@ -22,10 +22,12 @@ class Endpoint : Pinned {
 
   /// Finds the channel, or makes one and starts greeting. Gives none if there are too many.
   /// Attach a flow to it before the burst ends.
-  Channel* channel_to(const wire::IpAddress& peer, std::uint8_t traffic_class, Instant now);
+  Channel* channel_to(ChannelKey key, Instant now);
+  /// The link has changed. Channels start again if they have to.
+  void set_settings(const Settings& settings);
 
   /// Forgets what has arrived early from a peer for one queue pair.
-  void void_for(const wire::IpAddress& peer, wire::Qpn destination);
+  void void_for(const wire::Ends& ends, wire::Qpn destination);
 
   void on_greeting(const wire::Envelope& from, const wire::Greeting& greeting, Instant now);
   void on_packet(const wire::Frame& frame, const wire::Packet& buffer, Instant now);
@@ -36,7 +38,7 @@ class Endpoint : Pinned {
   std::vector<ChannelStatus> status() const;
 
  private:
-  void for_channels_to(const wire::IpAddress& peer, auto&& visit);
+  void for_channels_between(const wire::Ends& ends, auto&& visit);
   void send_reset(const wire::Envelope& from, const wire::ChannelHeader& unknown);
 
   Context context_;

@@ -18,8 +18,8 @@ Negotiation::Negotiation(const wire::Greeting& self, Random& random)
 
 bool Negotiation::is_compatible(const wire::Greeting& greeting) {
   return greeting.oldest_version <= wire::channel_version &&
-         wire::channel_version <= greeting.newest_version && greeting.destination_core == 0 &&
-         greeting.source_core == 0;
+         wire::channel_version <= greeting.newest_version &&
+         greeting.core_bits == wire::core_bits && greeting.source_core < wire::most_cores;
 }
 
 void Negotiation::restart() {

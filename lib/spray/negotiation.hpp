@@ -24,6 +24,7 @@ class Negotiation {
 
   /// Returns whether a new epoch has begun.
   bool on_greeting(const wire::Greeting& greeting);
+  void set_frame_limit(std::uint16_t limit) { self_.frame_limit = limit; }
   /// Forgets the peer and starts greeting again.
   void restart();
   /// The peer has shown that it speaks the protocol, so a long back-off is out of place.

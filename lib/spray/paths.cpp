@@ -2,11 +2,10 @@
 
 #include <algorithm>
 
-#include "wire/frame.hpp"
-
 namespace spindrift::spray {
 namespace {
 
+constexpr std::size_t ports_per_core = (0x10000 - wire::first_source_port) / wire::most_cores;
 constexpr std::size_t clean_paths_kept = 8;
 /// Without this, a sender with one packet in flight would never leave its first path.
 constexpr unsigned explore_every = 4;
@@ -20,10 +19,8 @@ PathIndex following(PathIndex path) { return static_cast<PathIndex>((path + 1U) 
 
 }  // namespace
 
-Paths::Paths(Random& random)
-    : first_port_(static_cast<std::uint16_t>(
-          wire::first_source_port + random.below(0x10000 - wire::first_source_port - path_count))) {
-}
+Paths::Paths(Random& random, wire::CoreIndex remote_core)
+    : first_port_(wire::source_port_for(remote_core, random.below(ports_per_core - path_count))) {}
 
 std::optional<PathIndex> Paths::recycle() {
   while (!clean_.empty()) {

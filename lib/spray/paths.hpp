@@ -13,6 +13,7 @@
 #include "base/random.hpp"
 #include "base/ring_deque.hpp"
 #include "base/units.hpp"
+#include "wire/steering.hpp"
 
 namespace spindrift::spray {
 
@@ -21,9 +22,11 @@ inline constexpr std::size_t path_count = 64;
 
 class Paths {
  public:
-  explicit Paths(Random& random);
+  Paths(Random& random, wire::CoreIndex remote_core);
 
-  std::uint16_t port(PathIndex path) const { return first_port_ + path; }
+  std::uint16_t port(PathIndex path) const {
+    return static_cast<std::uint16_t>(first_port_ + path * wire::most_cores);
+  }
 
   PathIndex for_data();
   /// One that has just delivered, and if possible not the one that lost the packet.

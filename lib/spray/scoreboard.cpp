@@ -8,7 +8,7 @@ namespace {
 
 using State = SentPacket::State;
 
-/// Past this a packet is probably too large for the path, and RC should be allowed to give up.
+/// A packet that is lost this often, while others get through, is probably too large for the path.
 constexpr std::uint8_t hopeless_sends = 32;
 
 }  // namespace
@@ -192,6 +192,7 @@ void Scoreboard::detect_losses(Instant now) {
       return false;
     }
     land(*packet, State::lost);
+    if (packet->sends == hopeless_sends && packet->frame) withdraw_from_size(packet->charge);
     lost_.push(flight.sequence);
     if (paths_.on_lost(packet->path, now, round_trip_.smoothed())) ++counters_.paths_retired;
     if (packet->charge > 0) controller_.on_loss(packet->charge, now);
@@ -209,6 +210,17 @@ void Scoreboard::withdraw(const Flow& flow) {
   }
 }
 
+/// Or they would hold up the whole channel, also with no queue pair left to give them up. To RC
+/// this is a loss, which costs it a retry.
+void Scoreboard::withdraw_from_size(Bytes charge) {
+  for (std::size_t index = 0; index < packets_.size(); ++index) {
+    SentPacket& packet = packets_[index];
+    if (!packet.frame || packet.charge < charge) continue;
+    ++counters_.tombstones;
+    release_frame(packet);
+  }
+}
+
 void Scoreboard::disown(const Flow& flow) {
   for (std::size_t index = 0; index < packets_.size(); ++index) {
     if (packets_[index].flow == &flow) packets_[index].flow = nullptr;
@@ -222,7 +234,7 @@ bool Scoreboard::is_carrying(const Flow& flow, wire::Psn psn) const {
     const SentPacket& packet = packets_[index];
     if (packet.flow != &flow) continue;
     if (packet.state != State::acknowledged) {
-      if (packet.sends >= hopeless_sends) return false;
+      if (!packet.frame) return false;
       pending = true;
     }
     if (pending && packet.psn == psn) return true;

@@ -102,6 +102,7 @@ class Scoreboard : Pinned {
   void note_needless(std::uint8_t total, Instant now);
   void land(SentPacket& packet, SentPacket::State state);
   void release_frame(SentPacket& packet);
+  void withdraw_from_size(Bytes charge);
   SentPacket* still_flying(Flight flight);
 
   Paths& paths_;

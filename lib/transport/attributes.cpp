@@ -70,8 +70,7 @@ bool has_valid_values(const ibv_qp_attr& change, int mask, ibv_mtu port_mtu) {
   const ibv_ah_attr& route = change.ah_attr;
   return check(IBV_QP_PKEY_INDEX, change.pkey_index == 0) &&
          check(IBV_QP_PORT, change.port_num == 1) &&
-         check(IBV_QP_AV,
-               route.is_global != 0 && route.port_num == 1 && route.grh.sgid_index == 0) &&
+         check(IBV_QP_AV, route.is_global != 0 && route.port_num == 1) &&
          check(IBV_QP_PATH_MTU, change.path_mtu >= IBV_MTU_256 && change.path_mtu <= port_mtu) &&
          check(IBV_QP_DEST_QPN, change.dest_qp_num <= 0xffffff) &&
          check(IBV_QP_TIMEOUT, change.timeout <= 31) &&

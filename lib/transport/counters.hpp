@@ -28,6 +28,10 @@ struct Counters {
   std::uint64_t unreliable_sent = 0;
   std::uint64_t unreliable_dropped = 0;
   std::uint64_t bad_qkey = 0;
+  std::uint64_t np_ecn_marked_roce_packets = 0;
+  std::uint64_t np_cnp_sent = 0;
+  std::uint64_t rp_cnp_handled = 0;
+  std::uint64_t rp_cnp_ignored = 0;
 
   void for_each(auto&& visit) const {
     visit("rx_send_requests", rx_send_requests);
@@ -52,6 +56,10 @@ struct Counters {
     visit("unreliable_sent", unreliable_sent);
     visit("unreliable_dropped", unreliable_dropped);
     visit("bad_qkey", bad_qkey);
+    visit("np_ecn_marked_roce_packets", np_ecn_marked_roce_packets);
+    visit("np_cnp_sent", np_cnp_sent);
+    visit("rp_cnp_handled", rp_cnp_handled);
+    visit("rp_cnp_ignored", rp_cnp_ignored);
   }
 };
 

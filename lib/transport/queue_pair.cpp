@@ -2,15 +2,16 @@
 
 namespace spindrift::transport {
 
-QueuePair::QueuePair(const Context& context, ibv_mtu port_mtu, Outlet& requests, Outlet& responses)
-    : context_(context), port_mtu_(port_mtu), requests_(requests), responses_(responses) {
+QueuePair::QueuePair(const Context& context, Outlet& requests, Outlet& responses)
+    : context_(context), requests_(requests), responses_(responses) {
   reset();
 }
 
 void QueuePair::reset() {
   halves_.emplace(context_, requests_, responses_);
   context_.attributes = {};
-  if (type() == IBV_QPT_UD) context_.attributes.path_mtu = port_mtu_;
+  // The port's MTU may change, so it is the owner that holds datagrams to it.
+  if (type() == IBV_QPT_UD) context_.attributes.path_mtu = IBV_MTU_4096;
 }
 
 ibv_qp_attr QueuePair::attributes() const {

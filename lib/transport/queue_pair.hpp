@@ -14,7 +14,7 @@ namespace spindrift::transport {
 
 class QueuePair : Pinned {
  public:
-  QueuePair(const Context& context, ibv_mtu port_mtu, Outlet& requests, Outlet& responses);
+  QueuePair(const Context& context, Outlet& requests, Outlet& responses);
 
   const Scope& scope() const { return context_.scope; }
   ibv_qp_type type() const { return context_.type; }
@@ -55,7 +55,6 @@ class QueuePair : Pinned {
   void reset();
 
   Context context_;
-  ibv_mtu port_mtu_;
   Outlet& requests_;
   Outlet& responses_;
   std::optional<Halves> halves_;  // never empty

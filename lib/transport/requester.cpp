@@ -7,8 +7,6 @@
 namespace spindrift::transport {
 namespace {
 
-using wire::Operation;
-
 constexpr std::uint64_t ack_interval = 16;
 
 ibv_wc_status check_locally(const WorkRequest& request, const Context& context) {

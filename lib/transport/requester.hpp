@@ -26,6 +26,10 @@ class Requester final : CopyListener {
   /// How many PSNs may be unacknowledged. With 0, only what was sent before is sent again.
   void set_window(std::uint32_t packets) { window_ = packets; }
   bool has_unacknowledged() const { return acked_ < sent_; }
+  PacketNumber acknowledged() const { return acked_; }
+  PacketNumber sent() const { return sent_; }
+  /// How often it has gone back, modulo 256.
+  std::uint8_t go_backs() const { return go_backs_; }
   /// Whether every request that was begun has completed.
   bool is_drained() const;
 
@@ -80,6 +84,7 @@ class Requester final : CopyListener {
   std::uint32_t window_ = 0;
   std::uint32_t jobs_ = 0;
   std::uint8_t reads_in_flight_ = 0;  // and atomics
+  std::uint8_t go_backs_ = 0;
   std::uint8_t retries_ = 0;
   std::uint8_t rnr_retries_ = 0;
   bool went_back_ = false;  // since the last progress

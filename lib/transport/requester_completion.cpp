@@ -128,6 +128,7 @@ void Requester::go_back() {
   next_ = acked_;
   cursor_ = unacked_;
   went_back_ = has_unacknowledged();
+  if (went_back_) ++go_backs_;
 }
 
 void Requester::halt(ibv_wc_status status) {

@@ -28,6 +28,7 @@ struct Destination {
   std::uint32_t flow_label;
   std::uint8_t traffic_class;
   std::uint8_t hop_limit;
+  std::uint8_t gid_index;
 };
 
 /// The fields of a work request that start afresh each time it is used.

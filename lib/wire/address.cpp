@@ -21,6 +21,20 @@ IpAddress IpAddress::v4(std::uint32_t host_order) {
   return address;
 }
 
+IpAddress IpAddress::from_wire(std::span<const std::uint8_t> bytes) {
+  if (bytes.size() == 4) return v4(Reader{bytes.data()}.u32());
+  IpAddress address;
+  Reader{bytes.data()}.bytes(address.bytes);
+  return address;
+}
+
+std::optional<IpAddress> IpAddress::parse(const std::string& text) {
+  IpAddress address = v4(0);
+  const bool is_valid = inet_pton(AF_INET, text.c_str(), &address.bytes[v4_prefix.size()]) == 1 ||
+                        inet_pton(AF_INET6, text.c_str(), address.bytes.data()) == 1;
+  return is_valid ? std::optional{address} : std::nullopt;
+}
+
 bool IpAddress::is_v4() const {
   return std::memcmp(bytes.data(), v4_prefix.data(), v4_prefix.size()) == 0;
 }

@@ -12,6 +12,9 @@ namespace {
 
 constexpr std::uint16_t ethertype_v4 = 0x0800;
 constexpr std::uint16_t ethertype_v6 = 0x86dd;
+constexpr std::uint16_t ethertype_vlan = 0x8100;
+constexpr std::uint16_t vlan_mask = 0xfff;
+constexpr std::size_t macs_size = 12;
 constexpr std::size_t ipv4_size = 20;
 constexpr std::size_t ipv6_size = 40;
 constexpr std::size_t udp_size = 8;
@@ -64,6 +67,21 @@ std::size_t read_ipv6(const std::uint8_t* header, Envelope& envelope) {
   return envelope.source.is_v4() || envelope.destination.is_v4() ? 0 : length;
 }
 
+constexpr std::uint8_t link_size_for(Vlan vlan) {
+  return vlan == Vlan::none ? ethernet_header_size : ethernet_header_size + vlan_tag_size;
+}
+
+void write_link_header(Writer& out, const Envelope& envelope) {
+  out.bytes(envelope.destination_mac);
+  out.bytes(envelope.source_mac);
+  if (envelope.vlan != Vlan::none) {
+    // The priority is the top of the DSCP, as switches map them unless told otherwise.
+    out.u16(ethertype_vlan);
+    out.u16(unsigned{envelope.traffic_class} >> 5 << 13 | static_cast<unsigned>(envelope.vlan));
+  }
+  out.u16(envelope.destination.is_v4() ? ethertype_v4 : ethertype_v6);
+}
+
 }  // namespace
 
 bool Frame::has_valid_icrc() const {
@@ -77,16 +95,21 @@ ByteView Frame::ip_header() const {
 }
 
 std::optional<Frame> parse_frame(ByteView bytes) {
-  if (bytes.size() < ethernet_header_size + ipv6_size) return {};  // no IPv4 frame is shorter
+  // No IPv4 frame is shorter.
+  if (bytes.size() < ethernet_header_size + vlan_tag_size + ipv6_size) return {};
   Frame frame;
   Reader ethernet{bytes.data()};
   ethernet.bytes(frame.envelope.destination_mac);
   ethernet.bytes(frame.envelope.source_mac);
-  const std::uint16_t ethertype = ethernet.u16();
+  std::uint16_t ethertype = ethernet.u16();
+  if (ethertype == ethertype_vlan) {
+    frame.envelope.vlan = static_cast<Vlan>(ethernet.u16() & vlan_mask);
+    ethertype = ethernet.u16();
+  }
   if (ethertype != ethertype_v4 && ethertype != ethertype_v6) return {};
 
   const bool v4 = ethertype == ethertype_v4;
-  const ByteView ip = bytes.subspan(ethernet_header_size);
+  const ByteView ip = bytes.subspan(link_header_size(bytes.data()));
   const std::size_t ip_size = v4 ? ipv4_size : ipv6_size;
   const std::size_t length =
       v4 ? read_ipv4(ip.data(), frame.envelope) : read_ipv6(ip.data(), frame.envelope);
@@ -100,8 +123,46 @@ std::optional<Frame> parse_frame(ByteView bytes) {
   return frame;
 }
 
+std::size_t link_header_size(const std::uint8_t* frame) {
+  const bool is_tagged = Reader{frame + macs_size}.u16() == ethertype_vlan;
+  return ethernet_header_size + (is_tagged ? vlan_tag_size : 0);
+}
+
+Ends ends_of(const std::uint8_t* frame) {
+  const std::size_t link_size = link_header_size(frame);
+  const auto tag = link_size > ethernet_header_size ? Reader{frame + macs_size + 2}.u16() : 0;
+  const std::uint8_t* ip = frame + link_size;
+  const bool v4 = ip[0] == ipv4_without_options;
+  const ByteView source = v4 ? ByteView{ip + 12, 4} : ByteView{ip + 8, 16};
+  return {{IpAddress::from_wire(source), static_cast<Vlan>(tag & vlan_mask)},
+          IpAddress::from_wire({source.data() + source.size(), source.size()})};
+}
+
+void set_macs(std::uint8_t* frame, const MacAddress& destination, const MacAddress& source) {
+  std::memcpy(frame, destination.data(), destination.size());
+  std::memcpy(frame + destination.size(), source.data(), source.size());
+}
+
+bool lacks_checksum(const std::uint8_t* frame) {
+  const std::uint8_t* ip = frame + link_header_size(frame);
+  return Reader{ip - 2}.u16() == ethertype_v4 && ip[0] == ipv4_without_options &&
+         Reader{ip + 10}.u16() == 0;
+}
+
+Packet copy_onto_link(PacketPool& pool, ByteView frame, const MacAddress& destination, Vlan vlan) {
+  Packet copy = pool.copy_of(frame.subspan(link_header_size(frame.data())));
+  if (!copy) return copy;
+  if (copy.data()[0] == ipv4_without_options) set_ipv4_checksum(copy.data());
+  Writer out{copy.prepend(link_size_for(vlan))};
+  write_link_header(out, {.destination_mac = destination,
+                          .source_mac = destination,
+                          .vlan = vlan,
+                          .destination = ends_of(frame.data()).peer});
+  return copy;
+}
+
 void mark_congestion(std::uint8_t* frame) {
-  std::uint8_t* ip = frame + ethernet_header_size;
+  std::uint8_t* ip = frame + link_header_size(frame);
   if (ip[0] == ipv4_without_options) {
     ip[1] |= ecn_marked;
     set_ipv4_checksum(ip);
@@ -110,13 +171,12 @@ void mark_congestion(std::uint8_t* frame) {
   }
 }
 
-FrameTemplate::FrameTemplate(const Envelope& envelope) {
+FrameTemplate::FrameTemplate(const Envelope& envelope, Checksum checksum)
+    : link_size_(link_size_for(envelope.vlan)), checksum_(checksum) {
   const bool v4 = envelope.destination.is_v4();
-  size_ = ethernet_header_size + (v4 ? ipv4_size : ipv6_size) + udp_size;
+  size_ = static_cast<std::uint8_t>(link_size_ + (v4 ? ipv4_size : ipv6_size) + udp_size);
   Writer out{headers_.data()};
-  out.bytes(envelope.destination_mac);
-  out.bytes(envelope.source_mac);
-  out.u16(v4 ? ethertype_v4 : ethertype_v6);
+  write_link_header(out, envelope);
   if (v4) {
     out.u8(ipv4_without_options);
     out.u8(envelope.traffic_class);
@@ -142,10 +202,10 @@ void FrameTemplate::seal(Packet& packet, std::uint16_t source_port) const {
   std::uint8_t* frame = packet.prepend(size_);
   std::memcpy(frame, headers_.data(), size_);
 
-  std::uint8_t* ip = frame + ethernet_header_size;
+  std::uint8_t* ip = frame + link_size_;
   if (ip[0] == ipv4_without_options) {
     Writer{ip + 2}.u16(ipv4_size + udp_length);
-    set_ipv4_checksum(ip);
+    if (checksum_ == Checksum::computed) set_ipv4_checksum(ip);
   } else {
     Writer{ip + 4}.u16(udp_length);
   }
@@ -154,7 +214,7 @@ void FrameTemplate::seal(Packet& packet, std::uint16_t source_port) const {
   udp.u16(roce_port);
   udp.u16(udp_length);
 
-  const std::uint32_t icrc = htole32(compute_icrc(packet.bytes().subspan(ethernet_header_size)));
+  const std::uint32_t icrc = htole32(compute_icrc(packet.bytes().subspan(link_size_)));
   std::memcpy(packet.append(icrc_size).data(), &icrc, icrc_size);
 }
 
@@ -162,6 +222,6 @@ ByteView FrameTemplate::body_of(const Packet& frame) const {
   return frame.bytes().first(frame.size() - icrc_size).subspan(size_);
 }
 
-std::size_t FrameTemplate::ip_overhead() const { return size_ - ethernet_header_size + icrc_size; }
+std::size_t FrameTemplate::ip_overhead() const { return size_ - link_size_ + icrc_size; }
 
 }  // namespace spindrift::wire

@@ -14,6 +14,7 @@ namespace spindrift::wire {
 
 inline constexpr std::uint16_t roce_port = 4791;
 inline constexpr std::size_t ethernet_header_size = 14;
+inline constexpr std::size_t vlan_tag_size = 4;
 /// RoCEv2 takes source ports from 0xC000 up.
 inline constexpr std::uint16_t first_source_port = 0xc000;
 
@@ -28,6 +29,7 @@ inline constexpr std::uint8_t ecn_marked = 0b11;
 struct Envelope {
   MacAddress destination_mac{};
   MacAddress source_mac{};
+  Vlan vlan = Vlan::none;
   IpAddress source{};
   IpAddress destination{};
   std::uint8_t traffic_class = 0;  // DSCP and ECN
@@ -36,6 +38,8 @@ struct Envelope {
   std::uint16_t identification = 0;  // IPv4 only
   std::uint16_t source_port = 0;
 
+  /// As the receiver sees them.
+  Ends ends() const { return {{destination, vlan}, source}; }
   bool is_marked() const { return (traffic_class & ecn_mask) == ecn_marked; }
 };
 
@@ -51,14 +55,27 @@ struct Frame {
 /// Gives nothing unless the bytes are a well-formed RoCEv2 frame. Leaves the ICRC unchecked.
 std::optional<Frame> parse_frame(ByteView bytes);
 
-/// Sets Congestion Experienced in a well-formed frame, as a switch does.
+// These take a well-formed frame.
+
+/// 14, or 18 with a VLAN tag.
+std::size_t link_header_size(const std::uint8_t* frame);
+/// As the sender sees them.
+Ends ends_of(const std::uint8_t* frame);
+void set_macs(std::uint8_t* frame, const MacAddress& destination, const MacAddress& source);
+/// Whether it is IPv4 with a header checksum of zero, for the port to fill in.
+bool lacks_checksum(const std::uint8_t* frame);
+/// Sets Congestion Experienced, as a switch does.
 void mark_congestion(std::uint8_t* frame);
+/// A copy that looks as if it had come in on a link, or none if the pool has run out.
+Packet copy_onto_link(PacketPool& pool, ByteView frame, const MacAddress& destination, Vlan vlan);
+
+enum class Checksum : std::uint8_t { computed, left_to_port };
 
 /// The headers of one route, built once and stamped on each packet.
 class FrameTemplate {
  public:
   FrameTemplate() = default;
-  explicit FrameTemplate(const Envelope& envelope);
+  explicit FrameTemplate(const Envelope& envelope, Checksum checksum = Checksum::computed);
 
   /// Turns a body, from the BTH through the pad, into a frame.
   void seal(Packet& packet, std::uint16_t source_port) const;
@@ -68,8 +85,10 @@ class FrameTemplate {
   std::size_t ip_overhead() const;
 
  private:
-  std::array<std::uint8_t, 62> headers_{};
+  std::array<std::uint8_t, 66> headers_{};
+  std::uint8_t link_size_ = 0;
   std::uint8_t size_ = 0;
+  Checksum checksum_ = Checksum::computed;
 };
 
 }  // namespace spindrift::wire

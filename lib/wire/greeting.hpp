@@ -6,6 +6,7 @@
 
 #include "wire/channel_header.hpp"
 #include "wire/segment.hpp"
+#include "wire/steering.hpp"
 
 namespace spindrift::wire {
 
@@ -22,9 +23,9 @@ struct Greeting {
   ChannelId channel{};
   std::uint32_t nonce = 0;
   std::uint32_t echoed_nonce = 0;  // in a welcome, the hello's
-  std::uint8_t core_bits = 0;      // this many low bits of a QPN name its core
-  std::uint8_t source_core = 0;
-  std::uint8_t destination_core = 0;
+  std::uint8_t core_bits = wire::core_bits;
+  CoreIndex source_core = 0;
+  CoreIndex destination_core = 0;
 };
 
 /// Fills an empty packet, from the BTH on.

@@ -65,5 +65,6 @@ std::uint8_t opcode_for(Operation operation, Position position = {}, Rider rider
                         Service service = Service::rc);
 
 inline constexpr std::uint8_t ud_send_only = 0x64;
+inline constexpr std::uint8_t congestion_notice = 0x81;
 
 }  // namespace spindrift::wire

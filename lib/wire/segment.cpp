@@ -14,7 +14,7 @@ Bth read_bth(const std::uint8_t* from) {
   bth.pad = flags >> 4 & 3;
   bth.version = flags & 0x0f;
   bth.pkey = in.u16();
-  in.skip(1);
+  bth.backward_congestion = (in.u8() & 0x40) != 0;
   bth.destination = Qpn{in.u24()};
   bth.ack_request = (in.u8() & 0x80) != 0;
   bth.psn = Psn{in.u24()};
@@ -27,7 +27,8 @@ void write_bth(const Bth& bth, std::uint8_t* to) {
   out.u8((bth.solicited ? 0x80U : 0) | (bth.migrated ? 0x40U : 0) | unsigned{bth.pad} << 4 |
          bth.version);
   out.u16(bth.pkey);
-  out.u32(static_cast<std::uint32_t>(bth.destination));
+  out.u8(bth.backward_congestion ? 0x40 : 0);
+  out.u24(static_cast<std::uint32_t>(bth.destination));
   out.u32((bth.ack_request ? 1U << 31 : 0) | bth.psn.value());
 }
 
@@ -97,6 +98,13 @@ void wrap_payload(Packet& packet, const Headers& headers) {
   if (info.has_atomic_result) out.u64(headers.atomic_result);
   if (info.rider != Rider::none) out.u32(headers.immediate);
   write_bth(bth, packet.prepend(bth_size));
+}
+
+void write_congestion_notice(Packet& packet, Qpn destination) {
+  constexpr std::size_t reserved = 16;
+  std::ranges::fill(packet.append(reserved), 0);
+  write_bth({.opcode = congestion_notice, .backward_congestion = true, .destination = destination},
+            packet.prepend(bth_size));
 }
 
 }  // namespace spindrift::wire

@@ -33,6 +33,7 @@ struct Bth {
   std::uint8_t pad = 0;
   std::uint8_t version = 0;
   std::uint16_t pkey = default_pkey;
+  bool backward_congestion = false;
   Qpn destination{};
   bool ack_request = false;
   Psn psn{};
@@ -94,5 +95,8 @@ std::optional<Segment> parse_segment(const Bth& bth, ByteView rest);
 
 /// Pads the payload that `packet` holds and puts the headers in front of it.
 void wrap_payload(Packet& packet, const Headers& headers);
+
+/// Fills an empty packet with a CNP, which tells a queue pair that its packets arrive marked.
+void write_congestion_notice(Packet& packet, Qpn destination);
 
 }  // namespace spindrift::wire

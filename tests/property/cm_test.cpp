@@ -37,7 +37,7 @@ class CmTrial : Pinned {
       : random_(seed),
         world_(harsher(draw_conditions(random_)), random_.next()),
         applications_{sim::CmApplication{world_.add_host()},
-                      sim::CmApplication{world_.add_host()}} {}
+                      sim::CmApplication{world_.add_host({.cores = 2})}} {}
 
   /// Returns how many connections were established.
   std::uint64_t run() {

@@ -22,6 +22,7 @@ TEST_CASE("RC agrees with its model under random faults", "[property]") {
                             "pauses",
                             "partitions",
                             "rx_icrc_errors",
+                            "handed_over",
                             "out_of_buffer",
                             "duplicate_request",
                             "packet_seq_err",

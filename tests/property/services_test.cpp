@@ -104,10 +104,9 @@ class XrcTrial : Pinned {
   explicit XrcTrial(std::uint64_t seed)
       : random_(seed),
         world_(draw_conditions(random_), random_.next()),
-        sender_(world_,
-                world_.add_host({.name = "a", .address = {}, .spray = random_.chance(0.7)})),
+        sender_(world_, world_.add_host({.device = {.name = "a", .spray = random_.chance(0.7)}})),
         from_(sender_.application, {IBV_QPT_XRC_SEND}) {
-    sim::Host& far = world_.add_host();
+    sim::Host& far = world_.add_host({.cores = 1 + random_.below(2)});
     for (int count = 0; count < 3; ++count) {
       queues_.emplace_back(receivers_.emplace_back(world_, far).application, messages);
     }

@@ -90,12 +90,16 @@ Trial::Trial(std::uint64_t seed, Tally& tally)
   if (random_.chance(0.15)) limits.retained = {1 + random_.below(24), 16};
   const bool v6 = random_.chance(0.25);
   for (std::size_t host = 0; host < hosts_.size(); ++host) {
-    engine::DeviceConfig config{.name = "sim", .address = {}};
-    if (v6) config.address.bytes = {0x20, 0x01, 0x0d, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1};
-    if (v6) config.address.bytes.back() += static_cast<std::uint8_t>(host);
-    config.spray = transport > 1 || (transport == 1 && host == 0);
-    config.link.rate = conditions_.rate.value_or(config.link.rate);
-    hosts_[host] = &world_.add_host(config, limits);
+    sim::HostOptions options{.cores = one_of<std::size_t>(random_, {1, 1, 2, 3}), .limits = limits};
+    if (v6)
+      options.address = wire::IpAddress::parse(host == 0 ? "2001:db8::1" : "2001:db8::2").value();
+    options.device.spray = transport > 1 || (transport == 1 && host == 0);
+    if (random_.chance(0.1))
+      std::swap(options.device.channel_controller, options.device.plain_controller);
+    engine::Attachment& link = options.device.attachment;
+    link.rate = conditions_.rate.value_or(link.rate);
+    if (v6) link.frame_limit = 4208;
+    hosts_[host] = &world_.add_host(options);
     start_application(host);
   }
   if (transport == 2 || transport == 3) greetings_pass_at_ = world_.now() + random_.up_to(4ms);
@@ -268,11 +272,10 @@ void Trial::run_for(Duration length) {
 }
 
 void Trial::count(std::size_t host) {
-  const engine::Device& device = hosts_[host]->device();
-  const auto add = [this](const char* name, std::uint64_t value) { tally_[name] += value; };
-  device.port_counters().for_each(add);
-  device.transport_counters().for_each(add);
-  device.endpoint().counters().for_each(add);
+  for (const auto& slice : hosts_[host]->device().slices()) {
+    slice->for_each_counter(
+        [this](const char* name, std::uint64_t value) { tally_[name] += value; });
+  }
 }
 
 void Trial::run() {
@@ -293,7 +296,9 @@ void Trial::run() {
   old_greetings_.clear();
   expect(world_.pool().in_use() == 0, "packet buffers leaked");
   for (std::size_t host = 0; host < hosts_.size(); ++host) {
-    expect(hosts_[host]->device().endpoint().status().empty(), "a channel outlived its use");
+    for (const auto& slice : hosts_[host]->device().slices()) {
+      expect(slice->endpoint().status().empty(), "a channel outlived its use");
+    }
     count(host);
   }
 }

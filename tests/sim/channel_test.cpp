@@ -152,7 +152,7 @@ TEST_CASE("an idle channel with retired paths falls silent", "[channel]") {
   pair.b.queue_pair.move_to(IBV_QPS_RESET);
   pair.world.run_for(31s);
   CHECK(pair.world.fabric().counters().frames == frames);
-  CHECK(pair.a.host.device().endpoint().status().empty());
+  CHECK(pair.a.host.slice().endpoint().status().empty());
 }
 
 TEST_CASE("a queue pair goes plain until the greeting is answered, then drains", "[channel]") {
@@ -201,7 +201,7 @@ TEST_CASE("a restarted peer resets the channel, and a new one opens", "[channel]
   World world{{.delay = 10us}, 1};
   Side a{world, PairOptions{}.device(), 4096};
   Host& other = world.add_host();
-  a.queue_pair.connect(other.address(), 2, {});
+  a.queue_pair.connect(other.address(), 0x20, {});
   world.run_for(1ms);
   REQUIRE(a.channel().open);
   other.restart();
@@ -212,7 +212,7 @@ TEST_CASE("a restarted peer resets the channel, and a new one opens", "[channel]
   sender.connect(other.address(), receiver.number(), {});
   a.post(sender, IBV_WR_SEND, a, 0);
   world.run_for(25us);
-  CHECK(other.device().endpoint().counters().resets_sent == 1);
+  CHECK(other.slice().endpoint().counters().resets_sent == 1);
   receiver.connect(a.host.address(), sender.number(), {});
   REQUIRE(receiver.post(ibv_recv_wr{}) == 0);
 
@@ -259,6 +259,33 @@ TEST_CASE("an incast of more senders than the path holds packets finishes", "[ch
   for (Side& sender : senders)
     CHECK(sender.queue_pair.poll_send().value().status == IBV_WC_SUCCESS);
   CHECK(world.fabric().counters().marked > 0);
+}
+
+TEST_CASE("packets too large for the path fail their queue pair soon, and no other", "[channel]") {
+  Pair pair{{.size = 1 << 20}};
+  pair.world.set_tap([](const wire::Frame& frame) { return frame.ip_packet.size() <= 1500; });
+  pair.a.post(GENERATE(IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE), pair.b, 1 << 20);
+  CHECK(pair.await(pair.a.queue_pair, 5s) == IBV_WC_RETRY_EXC_ERR);
+
+  Application::QueuePair sender{pair.b.application};
+  Application::QueuePair receiver{pair.a.application};
+  connect(sender, receiver);
+  for (std::size_t count = 0; count < 2 * wire::sequence_span; ++count) {
+    pair.b.post(sender, IBV_WR_RDMA_WRITE, pair.a, 64);
+    if (const ibv_wc_status status = pair.await(sender); status != IBV_WC_SUCCESS) FAIL(status);
+  }
+}
+
+TEST_CASE("a link that changes its MTU renegotiates its channels", "[channel]") {
+  Pair pair{{.connection = {.mtu = IBV_MTU_1024}}};
+  engine::Attachment link = pair.b.host.device().attachment();
+  link.frame_limit = 1090;  // enough for a plain packet only
+  CHECK(pair.b.host.device().update(link).empty());
+  pair.stream(IBV_WR_RDMA_WRITE, 4);
+  const std::uint64_t sprayed = pair.a.spray().sent;
+  pair.stream(IBV_WR_RDMA_WRITE, 4);
+  CHECK(pair.a.spray().sent == sprayed);
+  CHECK(pair.a.bytes == pair.b.bytes);
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ class CmApplication final : public cm::EventQueue {
  public:
   static constexpr std::uint16_t port = 7471;
 
-  explicit CmApplication(Host& host) : manager(host.engine().core().cm), address(host.address()) {}
+  explicit CmApplication(Host& host) : manager(host.engine().cm()), address(host.address()) {}
   ~CmApplication() override { manager.destroy_all(*this); }
 
   cm::Identifier& listen(cm::PortSpace space = cm::PortSpace::tcp, std::uint32_t backlog = 0) {

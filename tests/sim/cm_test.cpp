@@ -134,7 +134,7 @@ TEST_CASE("only the peer, with both ids, can end a connection", "[cm]") {
   wire::CmMessage forged = hosts.sent.back();
   forged.kind = GENERATE(CmKind::disconnect_request, CmKind::reject);
   const auto send = [&](Host& from) {
-    from.device().send(hosts.server.address, 0, forged);
+    from.device().send({{from.address()}, hosts.server.address}, 0, forged);
     hosts.world.run_for(1ms);
     return !hosts.server.empty();
   };
@@ -155,7 +155,7 @@ TEST_CASE("a request for another transport or a larger MTU is rejected with its 
   const int reason = GENERATE(9, 26);
   ++(reason == 9 ? request.transport : request.mtu);
   hosts.dropped.reset();
-  hosts.near.device().send(hosts.server.address, 0, request);
+  hosts.near.device().send({{hosts.near.address()}, hosts.server.address}, 0, request);
   CHECK(hosts.await(hosts.client, EventType::rejected).status == reason);
 }
 

@@ -10,7 +10,10 @@ using wire::Operation;
 class Forger {
  public:
   explicit Forger(Pair& pair)
-      : envelope(pair.a.host.device().route_to(pair.b.host.address(), 0)), pair_(pair) {}
+      : envelope{.destination_mac = wire::emulated_mac(pair.b.host.address()),
+                 .source = pair.a.host.address(),
+                 .destination = pair.b.host.address()},
+        pair_(pair) {}
 
   wire::Headers write(wire::Position position, std::uint32_t length, std::uint32_t psn = 0) const {
     return {.bth = {.opcode = wire::opcode_for(Operation::write, position),
@@ -49,7 +52,7 @@ class Forger {
 TEST_CASE("a forged WRITE is taken only if every check passes", "[hostile]") {
   Pair pair{{.spray = false}};
   Forger forger{pair};
-  const engine::PortCounters& counters = pair.b.host.device().port_counters();
+  const engine::PortCounters& counters = pair.b.host.slice().port_counters();
   wire::Headers write = forger.write({}, 64);
 
   wire::Packet damaged = forger.seal(forger.body(write, 64));
@@ -69,9 +72,12 @@ TEST_CASE("a forged WRITE is taken only if every check passes", "[hostile]") {
   Forger stranger{pair};
   stranger.envelope.source = wire::IpAddress::v4(0xc0000263);
   stranger.send(write, 64);
-  CHECK(counters.rx_unwanted == 4);
+  Forger trespasser{pair};
+  trespasser.envelope.vlan = wire::Vlan{7};
+  trespasser.send(write, 64);
+  CHECK(counters.rx_unwanted == 5);
 
-  for (const int unknown : {0x1f, 0x81, 0xc0, 0xff}) {
+  for (const int unknown : {0x1f, 0x80, 0xc0, 0xff}) {
     write.bth.opcode = static_cast<std::uint8_t>(unknown);
     forger.send(write, 64);
   }
@@ -80,6 +86,22 @@ TEST_CASE("a forged WRITE is taken only if every check passes", "[hostile]") {
 
   forger.send(forger.write({}, 64), 64);
   CHECK(pair.b.bytes[63] == pair.a.bytes[63]);
+}
+
+TEST_CASE("only its peer can slow a queue pair down", "[hostile]") {
+  Pair pair{{.spray = false}};
+  Forger forger{pair};
+  const auto notify = [&](std::uint32_t number) {
+    wire::Packet notice = pair.world.pool().allocate();
+    wire::write_congestion_notice(notice, wire::Qpn{number});
+    forger.send(forger.seal(notice));
+  };
+  notify(pair.b.queue_pair.number());
+  notify(pair.b.queue_pair.number() ^ 0x10);
+  forger.envelope.source = wire::IpAddress::v4(0xc0000263);
+  notify(pair.b.queue_pair.number());
+  CHECK(pair.b.rc().rp_cnp_handled == 1);
+  CHECK(pair.b.rc().rp_cnp_ignored == 2);
 }
 
 TEST_CASE("a request that contradicts itself fails the queue pair and stores nothing",
@@ -159,7 +181,7 @@ TEST_CASE("a channel packet needs the right epoch, numbers and source", "[hostil
       [](wire::ChannelHeader& header) { header.sequence = header.sequence + wire::sequence_span; });
   CHECK(pair.b.spray().invalid == 2);
   send([](wire::ChannelHeader& header) { header.source = wire::Qpn{7}; });
-  CHECK(pair.b.host.device().port_counters().rx_unwanted == 1);
+  CHECK(pair.b.host.slice().port_counters().rx_unwanted == 1);
   CHECK(pair.b.is_blank());
 
   send([](wire::ChannelHeader& header) { header.sequence = header.sequence + 1; });

@@ -10,8 +10,8 @@
 namespace spindrift::sim {
 
 struct Side : Pinned {
-  Side(World& world, const engine::DeviceConfig& config, std::size_t size)
-      : host(world.add_host(config)),
+  Side(World& world, const HostOptions& options, std::size_t size)
+      : host(world.add_host(options)),
         application(world, host),
         bytes(size),
         key(application.register_memory(bytes)),
@@ -20,9 +20,18 @@ struct Side : Pinned {
   std::uint64_t address(std::size_t offset = 0) const {
     return reinterpret_cast<std::uintptr_t>(bytes.data()) + offset;
   }
-  const transport::Counters& rc() const { return host.device().transport_counters(); }
-  const spray::Counters& spray() const { return host.device().endpoint().counters(); }
-  spray::ChannelStatus channel() const { return host.device().endpoint().status().at(0); }
+  const transport::Counters& rc() const { return host.slice().transport_counters(); }
+  const spray::Counters& spray() const { return host.slice().endpoint().counters(); }
+  spray::ChannelStatus channel() const { return host.slice().endpoint().status().at(0); }
+  /// Over all cores.
+  std::uint64_t total(std::string_view counter) const {
+    std::uint64_t sum = 0;
+    for (const auto& slice : host.device().slices()) {
+      slice->for_each_counter(
+          [&](const char* name, std::uint64_t value) { sum += name == counter ? value : 0; });
+    }
+    return sum;
+  }
   bool is_blank() const { return std::ranges::count(bytes, 0) == std::ssize(bytes); }
 
   void fill(Random& random) {
@@ -67,14 +76,23 @@ struct PairOptions {
   std::size_t size = 64 << 10;
   std::uint64_t seed = 1;
   std::uint16_t frame_limit = 4200;
+  std::size_t cores = 1;
 
-  engine::DeviceConfig device() const {
-    engine::DeviceConfig config{
-        .name = "sim", .address = {}, .frame_limit = frame_limit, .spray = spray};
-    config.link.rate = fabric.rate.value_or(config.link.rate);
-    return config;
+  HostOptions device() const {
+    HostOptions host{.cores = cores};
+    host.device.spray = spray;
+    host.device.attachment.frame_limit = frame_limit;
+    host.device.attachment.rate = fabric.rate.value_or(host.device.attachment.rate);
+    return host;
   }
 };
+
+inline ibv_wc_status await(World& world, Application::QueuePair& queue_pair, Duration limit = 60s) {
+  std::optional<ibv_wc> completion;
+  REQUIRE(
+      world.run_until([&] { return (completion = queue_pair.poll_send()).has_value(); }, limit));
+  return completion.value().status;
+}
 
 /// `a` starts with random bytes and `b` with zeros. Any channel has had time to open.
 struct Pair {
@@ -88,10 +106,7 @@ struct Pair {
   }
 
   ibv_wc_status await(Application::QueuePair& queue_pair, Duration limit = 60s) {
-    std::optional<ibv_wc> completion;
-    REQUIRE(
-        world.run_until([&] { return (completion = queue_pair.poll_send()).has_value(); }, limit));
-    return completion.value().status;
+    return sim::await(world, queue_pair, limit);
   }
   ibv_wc_status await() { return await(a.queue_pair); }
 

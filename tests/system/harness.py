@@ -9,12 +9,19 @@ import subprocess
 import time
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("SPINDRIFT_TEST_BUILD", ROOT / "build")).resolve()
 NOBODY = 65534
 AS_NOBODY = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
 HARSH = ["--loss", "2%", "--jitter", "50us", "--duplicate", "1%", "--corrupt", "0.5%"]
-TIMEOUT = 120
+MPI_TRANSPORTS = {
+    "ucx": "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any "
+           "-x UCX_TLS=rc_verbs,ud_verbs,self",
+    "libfabric": "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include verbs;ofi_rxm",
+}
+TIMEOUT = 60
 
 
 def eventually(condition):
@@ -41,6 +48,17 @@ def total(stats, counter):
     return sum(device["counters"][counter] for device in stats["devices"])
 
 
+def cases(*folders):
+    sources = [path for folder in folders for path in sorted((ROOT / "tests" / folder).glob("*"))]
+    return [pytest.param(name.replace(",", r"\,"), tags, id=name) for path in sources
+            for name, tags in re.findall(r'TEST_CASE\(\s*"([^"]+)",\s*"([^"]+)"', path.read_text())
+            if "[cycles]" not in tags]  # which has a test of its own
+
+
+def assert_passed(output):
+    assert re.search(r"All tests passed \([1-9]", output), output
+
+
 class Shell:
     """Starts commands in a scratch directory, and ends those that a test leaves running."""
 
@@ -48,8 +66,8 @@ class Shell:
         self.directory = directory
         self.prefix = []
         self.started = []
-        self.environment = {"PATH": f"{tools}:{os.environ['PATH']}", "TMPDIR": str(directory),
-                            "HOME": str(directory)}
+        self.environment = {"PATH": f"{tools}:{os.environ['PATH']}:/usr/sbin:/sbin",
+                            "TMPDIR": str(directory), "HOME": str(directory)}
 
     def start(self, *command, **options):
         pipes = {name: subprocess.PIPE for name in ("stdin", "stdout", "stderr")}

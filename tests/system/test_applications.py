@@ -9,7 +9,7 @@ import re
 import socket
 
 import pytest
-from harness import AS_NOBODY, eventually, is_listening, total
+from harness import AS_NOBODY, MPI_TRANSPORTS, eventually, is_listening, total
 
 FABRICS = {"perfect": ["lab"], "lossy": ["lab", "--loss", "1%", "--jitter", "50us"], "run": ["run"]}
 RELIABLE = pytest.mark.parametrize("engine", FABRICS, indirect=True)
@@ -160,7 +160,8 @@ def test_qperf(engine, port):
 @pytest.mark.parametrize("verb", ["write", "read", "send"])
 def test_fio(engine, verb):
     fio = "fio --output-format=json --name=job --ioengine=rdma --port=7788 --bs=64k --size=16m"
-    output = engine.serve(f"{fio} --rw=read --iodepth=16",
+    # fio allows no RNR retry, so its server posts a receive for every message at the start.
+    output = engine.serve(f"{fio} --rw=read --iodepth=256",
                           f"{fio} --rw=write --iodepth=8 --hostname={SERVER} --verb={verb}")
     [job] = json.JSONDecoder().raw_decode(output, output.index("{"))[0]["jobs"]
     assert (job["error"], job["write"]["io_bytes"]) == (0, 16 * MIB)
@@ -185,22 +186,18 @@ def test_ucx(engine, port, transport):
         transports = ",".join({transport, "ud_verbs"})
         return f"env UCX_TLS={transports} UCX_NET_DEVICES={device}:1 ucx_perftest -p {port}"
 
-    output = engine.serve(perftest("spindrift0"),
-                          f"{perftest(engine.client_device)} {SERVER} -t tag_bw -s 65536 -n 300 -w 9",
-                          lambda: is_listening(port))
+    client = f"{perftest(engine.client_device)} {SERVER} -t tag_bw -s 65536 -n 300 -w 9"
+    output = engine.serve(perftest("spindrift0"), client, lambda: is_listening(port))
     assert re.search(r"Final: +300 ", output)
     counter = "rc_sent" if transport == "rc_verbs" else "unreliable_sent"
     assert total(engine.check_carried(300 * 65536), counter) >= 300 * 16
 
 
 @RELIABLE
-@pytest.mark.parametrize("over", [
-    "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any -x UCX_TLS=rc_verbs,ud_verbs,self",
-    "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include verbs;ofi_rxm",
-], ids=["ucx", "libfabric"])
+@pytest.mark.parametrize("over", MPI_TRANSPORTS)
 def test_open_mpi(engine, over):
     output = engine.run("mpirun --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo "
-                        f"--mca btl self -n 4 {over} mpi-collectives")
+                        f"--mca btl self -n 4 {MPI_TRANSPORTS[over]} mpi-collectives")
     assert sorted(output.splitlines()) == [f"rank {rank} of 4: 0 wrong" for rank in range(4)]
     # In the last round alone, each rank sends three quarters of its buffer three times.
     engine.check_carried(4 * 3 * 12 * MIB)
@@ -213,4 +210,5 @@ def test_tools_that_read_sysfs_find_the_devices(shell, any_user):
     ibstatus, _ = shell.lab([], "ibstatus", "spindrift1")
     assert "ffff:7f00:0002" in ibstatus and "4: ACTIVE" in ibstatus
     script = "cd /sys/class/infiniband && ls && cat /sys/class/infiniband/*0/ports/1/link_layer"
-    assert shell.lab([], "bash", "-c", script)[0].split() == ["spindrift0", "spindrift1", "Ethernet"]
+    listing, _ = shell.lab([], "bash", "-c", script)
+    assert listing.split() == ["spindrift0", "spindrift1", "Ethernet"]

@@ -1,24 +1,12 @@
 """Runs the C++ suites, each case in a process of its own."""
 
 import os
-import re
 import subprocess
 
 import pytest
-from harness import AS_NOBODY, BUILD, HARSH, ROOT, TIMEOUT, eventually, total
+from harness import AS_NOBODY, BUILD, HARSH, TIMEOUT, assert_passed, cases, eventually, total
 
 QUICK = "~[large]~[alone]"
-
-
-def cases(*folders):
-    sources = [path for folder in folders for path in sorted((ROOT / "tests" / folder).glob("*"))]
-    return [pytest.param(name.replace(",", r"\,"), tags, id=name) for path in sources
-            for name, tags in re.findall(r'TEST_CASE\(\s*"([^"]+)",\s*"([^"]+)"', path.read_text())
-            if "[cycles]" not in tags]  # which has a test of its own below
-
-
-def assert_passed(output):
-    assert re.search(r"All tests passed \([1-9]", output), output
 
 
 @pytest.mark.parametrize("name, tags", cases("unit", "sim", "property"))

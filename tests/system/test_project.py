@@ -9,7 +9,7 @@ from harness import BUILD, ROOT, TIMEOUT
 
 # Lowest first. A library includes only those before it.
 LAYERS = ["base", "os", "wire", "fabric", "congestion", "spray", "transport", "cm", "memory",
-          "queue", "engine", "control", "sim"]
+          "queue", "engine", "control", "kernel", "sim"]
 
 
 def output_of(*command):
@@ -32,7 +32,8 @@ def test_includes_point_down():
 @pytest.mark.parametrize("library", ["wire", "congestion", "spray", "transport", "cm"])
 def test_the_protocol_does_no_io(library):
     needed = symbols(BUILD / f"lib/lib{library}.a", "--undefined-only")
-    pure = r"_Z|__|_GLOBAL_OFFSET_TABLE_|_Unwind_Resume|mem\w+$|crc32_gzip_refl$|inet_ntop$|strlen$"
+    pure = (r"_Z|__|_GLOBAL_OFFSET_TABLE_|_Unwind_Resume|"
+            r"(mem\w+|crc32_gzip_refl|inet_ntop|inet_pton|strlen|pow)$")
     assert needed
     assert [name for name in needed if not re.match(pure, name)] == []
     assert [name for name in needed if re.search("clock3now|6thread|spindrift2os", name)] == []

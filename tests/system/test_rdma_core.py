@@ -19,8 +19,8 @@ def test_the_vendor_neutral_tests_pass(shell):
     report = shell.run("spindrift", "lab", "--", "/usr/bin/python3", "-B", "tests/run_tests.py",
                        "--verbose").stderr
     ran = int(re.search(r"^Ran (\d+) tests", report, re.MULTILINE)[1])
-    skipped = [entry.split()[0] for entry in re.split(r"^(?=test_\w+ \()", report, flags=re.MULTILINE)
-               if "... skipped" in entry]
+    entries = re.split(r"^(?=test_\w+ \()", report, flags=re.MULTILINE)
+    skipped = [entry.split()[0] for entry in entries if "... skipped" in entry]
     assert f"OK (skipped={len(skipped)})" in report
     assert ran - len(skipped) >= 120
     documented = re.findall(r"`(\w+)`", (ROOT / "doc/conformance.md").read_text())

@@ -37,8 +37,7 @@ TEST_CASE("a flush ends though the application keeps posting", "[transport]") {
   WorkRequestPool requests;
   Counters counters;
   EndlessQueues queues;
-  QueuePair queue_pair{
-      {{copies, requests, counters}, queues, IBV_QPT_RC, {}}, IBV_MTU_4096, queues, queues};
+  QueuePair queue_pair{{{copies, requests, counters}, queues, IBV_QPT_RC, {}}, queues, queues};
   queue_pair.fail();
   queue_pair.settle({});
   CHECK(queues.flushed == 2 * limits::work_queue_depth);

@@ -219,17 +219,56 @@ TEST_CASE("a greeting is laid out as documented", "[wire]") {
                           .frame_limit = 4200,
                           .channel = ChannelId{3},
                           .nonce = 0x01020304,
-                          .echoed_nonce = 0x0a0b0c0d});
+                          .echoed_nonce = 0x0a0b0c0d,
+                          .source_core = 2,
+                          .destination_core = 5});
   Buffer expected{0x64, 0,    0xff, 0xff, 0, 0, 0, 1, 0, 0, 0, 0,  // BTH
                   0x80, 1,    0,    0,    0, 0, 0, 1,              // DETH
                   1,    0x0e, 1,    3};
   expected.resize(20 + 24);
-  expected.insert(expected.end(), {'S', 'P', 'I', 'N',  'D',  'R',  'F',  'T',  //
-                                   2,   1,   1,   0x60, 0x10, 0x68, 0,    3,    //
-                                   1,   2,   3,   4,    0x0a, 0x0b, 0x0c, 0x0d});
+  expected.insert(expected.end(), {'S', 'P', 'I', 'N',  'D',  'R',  'F',  'T',   //
+                                   2,   1,   1,   0x60, 0x10, 0x68, 0,    3,     //
+                                   1,   2,   3,   4,    0x0a, 0x0b, 0x0c, 0x0d,  //
+                                   4,   2,   5});
   expected.resize(20 + 256);
   CHECK(copy_of(packet.bytes()) == expected);
   CHECK(parse_greeting(segment_of(packet.bytes())).value().echoed_nonce == 0x0a0b0c0d);
+}
+
+TEST_CASE("a CNP is laid out as RoCEv2 has it", "[wire]") {
+  sim::HeapPool pool;
+  Packet packet = pool.allocate();
+  write_congestion_notice(packet, Qpn{0x123456});
+  Buffer expected{0x81, 0, 0xff, 0xff, 0x40, 0x12, 0x34, 0x56};
+  expected.resize(12 + 16);
+  CHECK(copy_of(packet.bytes()) == expected);
+}
+
+TEST_CASE("a VLAN tag, and a checksum left to the port, do not disturb the ICRC", "[wire]") {
+  sim::HeapPool pool;
+  const bool is_v4 = GENERATE(true, false);
+  const Ends ends{{IpAddress::parse(is_v4 ? "192.0.2.1" : "2001:db8::1").value(), Vlan{0x123}},
+                  IpAddress::parse(is_v4 ? "192.0.2.2" : "2001:db8::2").value()};
+  Packet packet = pool.allocate();
+  write_congestion_notice(packet, {});
+  FrameTemplate{{.vlan = ends.local.vlan,
+                 .source = ends.local.ip,
+                 .destination = ends.peer,
+                 .traffic_class = 26 << 2},
+                Checksum::left_to_port}
+      .seal(packet, first_source_port);
+  CHECK(copy_of(packet.bytes().subspan(12, 4)) == Buffer{0x81, 0, 3 << 5 | 1, 0x23});
+  CHECK(ends_of(packet.data()) == ends);
+  CHECK(lacks_checksum(packet.data()) == is_v4);
+
+  for (const Vlan vlan : {Vlan::none, Vlan{7}}) {
+    Packet arrived = copy_onto_link(pool, packet.bytes(), {2}, vlan);
+    mark_congestion(arrived.data());
+    const Frame frame = parse_frame(arrived.bytes()).value();
+    CHECK(frame.has_valid_icrc());
+    CHECK(frame.envelope.is_marked());
+    CHECK(frame.envelope.ends() == Ends{{ends.peer, vlan}, ends.local.ip});
+  }
 }
 
 }  // namespace

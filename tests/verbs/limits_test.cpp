@@ -72,13 +72,13 @@ TEST_CASE("the widest list, the longest inline data and the most READs all work"
   write.flags |= IBV_SEND_INLINE;
   REQUIRE(pair.a.perform(write) == IBV_WC_SUCCESS);
   Request read = pair.request(IBV_WR_RDMA_READ, 0);
-  for (std::size_t index = 1; index <= 3U * pair.a.options.reads; ++index) {
+  for (std::size_t index = 1; index <= 3UL * pair.a.options.reads; ++index) {
     read.ranges.clear();
     for (std::size_t piece = 0; piece < widest; ++piece)
       read.ranges.push_back(pair.a.range(1000 * index + piece, 1));
     pair.a.post(read);
   }
-  for (std::size_t index = 1; index <= 3U * pair.a.options.reads; ++index) {
+  for (std::size_t index = 1; index <= 3UL * pair.a.options.reads; ++index) {
     CHECK(pair.a.sent().status == IBV_WC_SUCCESS);
     CHECK(
         std::ranges::equal(std::span{pair.a.bytes}.subspan(1000 * index, widest), pattern(widest)));

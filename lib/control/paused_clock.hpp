@@ -7,12 +7,14 @@
 
 #include "engine/port.hpp"
 
-namespace spindrift::app {
+namespace spindrift::control {
 
 /// Monotonic time, less the stretches for which this thread was kept off its core. Answers cannot
 /// be read during those, so without this a crowded machine would look like a lossy network.
 class PausedClock final : public engine::Clock {
  public:
+  static constexpr Instant start{1s};
+
   Instant now() override {
     const auto real = std::chrono::steady_clock::now();
     const Duration elapsed = real - std::exchange(last_, real);
@@ -30,7 +32,7 @@ class PausedClock final : public engine::Clock {
 
   std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
   std::optional<Duration> sleep_ = Duration{};
-  Instant now_{1s};
+  Instant now_ = start;
 };
 
-}  // namespace spindrift::app
+}  // namespace spindrift::control

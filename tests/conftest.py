@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import AS_NOBODY, BUILD, ROOT, TIMEOUT, Shell
+from hosts import this_machine
 
 
 def pytest_configure():
@@ -41,6 +42,11 @@ def shell(installed):
 def root():
     if os.geteuid() != 0:
         pytest.skip("needs root, to become another user")
+
+
+@pytest.fixture
+def machine(shell):
+    return this_machine(shell)
 
 
 @pytest.fixture(params=["self", "nobody"])

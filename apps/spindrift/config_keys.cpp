@@ -1,0 +1,207 @@
+#include "config_keys.hpp"
+
+#include <net/if.h>
+
+#include <cctype>
+#include <set>
+
+#include "ethdev/eal.hpp"
+#include "values.hpp"
+
+namespace spindrift::app {
+namespace {
+
+using ethdev::SocketDriver;
+
+constexpr std::size_t most_devices = 32;
+constexpr std::size_t longest_device_name = 63;
+
+/// `field` picks the member out of the table.
+template <class Table, class Value>
+Key<Table> choice(const char* name, auto field,
+                  std::vector<std::pair<std::string, Value>> choices) {
+  std::vector<std::string> names;
+  names.reserve(choices.size());
+  for (const auto& each : choices) names.push_back(each.first);
+  return {name, one_of(names), [=](Table& table, const std::string& text) {
+            const auto found =
+                std::ranges::find(choices, lower_case(text), &std::pair<std::string, Value>::first);
+            if (found != choices.end()) std::invoke(field, table) = found->second;
+            return found != choices.end();
+          }};
+}
+
+template <class Table>
+Key<Table> number(const char* name, auto field, std::uint64_t least, std::uint64_t most) {
+  return {name, fmt::format("a number from {} to {}", least, most),
+          [=](Table& table, const std::string& text) {
+            const std::uint64_t value = parse_count(text).value_or(most + 1);
+            auto& into = std::invoke(field, table);
+            into = static_cast<std::remove_reference_t<decltype(into)>>(value);
+            return value >= least && value <= most;
+          }};
+}
+
+template <auto Member>
+auto& of_device(DeviceSettings& settings) {
+  return settings.device.*Member;
+}
+
+Key<DeviceSettings> time(const char* name, Duration engine::DeviceConfig::*field) {
+  return {name, "a time from 1us to 1s with its unit (ns, us, ms, s), such as 20us",
+          [field](DeviceSettings& settings, const std::string& text) {
+            const Duration value = settings.device.*field =
+                                       parse_duration(text).value_or(Duration{});
+            return value >= 1us && value <= 1s;
+          }};
+}
+
+Key<DeviceSettings> algorithm(const char* name, congestion::Factory engine::DeviceConfig::*field) {
+  return {name, algorithm_names(), [field](DeviceSettings& settings, const std::string& text) {
+            return (settings.device.*field = find_algorithm(lower_case(text))) != nullptr;
+          }};
+}
+
+bool read_name(DeviceSettings& settings, const std::string& text) {
+  settings.device.name = text;
+  const auto is_allowed = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '_' || letter == '-';
+  };
+  return !text.empty() && text.size() <= longest_device_name &&
+         std::ranges::all_of(text, is_allowed);
+}
+
+bool read_interface(DeviceSettings& settings, const std::string& text) {
+  settings.interface = text;
+  return !text.empty() &&
+         text.find_first_of(std::string{"/:%, \t\r\n"} + '\0') == std::string::npos;
+}
+
+bool read_address(DeviceSettings& settings, const std::string& text) {
+  const std::size_t slash = text.find('/');
+  if (slash == std::string::npos) return false;
+  const auto address = wire::IpAddress::parse(text.substr(0, slash));
+  const auto length = parse_count(text.substr(slash + 1));
+  if (!address || !length || address->is_multicast() || *length > 8 * address->on_wire().size())
+    return false;
+  settings.addresses.push_back({*address, static_cast<std::uint8_t>(*length)});
+  return true;
+}
+
+bool read_cpu(Config& config, const std::string& text) {
+  const auto cpu = static_cast<unsigned>(
+      std::min<std::uint64_t>(parse_count(text).value_or(CPU_SETSIZE), CPU_SETSIZE));
+  const bool is_new = std::ranges::count(config.cpus, cpu) == 0;
+  config.cpus.push_back(cpu);
+  return cpu < CPU_SETSIZE && is_new && config.cpus.size() <= wire::most_cores;
+}
+
+void complete(DeviceSettings& settings, std::size_t index) {
+  const Origins& origins = settings.origins;
+  if (!origins.has("name")) settings.device.name = fmt::format("spindrift{}", index);
+  if (settings.dpdk.empty()) {
+    if (settings.interface.empty())
+      origins.refuse("interface", "a device with no port", "`interface` or `dpdk`");
+    for (const char* key : {"mtu", "addresses"}) {
+      if (origins.has(key))
+        origins.refuse(key, "the kernel sets this on a shared interface", "it only with `dpdk`");
+    }
+    return;
+  }
+  if (origins.has("driver"))
+    origins.refuse("driver", "DPDK picks the driver of its own port", "it only without `dpdk`");
+  if (settings.interface.empty()) settings.interface = settings.device.name;
+  if (settings.interface.size() >= IF_NAMESIZE) {
+    origins.refuse("interface", fmt::format("{:?} is too long", settings.interface),
+                   "an `interface` of at most 15 letters");
+  }
+}
+
+}  // namespace
+
+const std::vector<Key<Config>>& daemon_keys() {
+  using control::Idle;
+  static const std::vector<Key<Config>> all{
+      {"version", std::to_string(config_version),
+       [](Config& /*config*/, const std::string& text) {
+         return parse_count(text) == config_version;
+       }},
+      {"run_directory", "an absolute path",
+       [](Config& config, const std::string& text) {
+         return config.run_directory.emplace(text).is_absolute();
+       }},
+      number<Config>("cores", &Config::cores, 1, wire::most_cores),
+      {"cpus",
+       fmt::format("a list of up to {} different CPU numbers, such as [2, 3]", wire::most_cores),
+       read_cpu, true},
+      choice<Config, Idle>("idle", &Config::idle, {{"sleep", Idle::sleep}, {"spin", Idle::spin}}),
+      choice<Config, Hugepages>("hugepages", &Config::hugepages,
+                                {{"auto", Hugepages::where_present},
+                                 {"true", Hugepages::always},
+                                 {"false", Hugepages::none}}),
+  };
+  return all;
+}
+
+const std::vector<Key<DeviceSettings>>& device_keys() {
+  using Device = engine::DeviceConfig;
+  using Settings = DeviceSettings;
+  static const std::vector<Key<Settings>> all{
+      {"name", "up to 63 letters, digits, - and _", read_name},
+      {"interface", "the name of a network interface", read_interface},
+      choice<Settings, SocketDriver>(
+          "driver", &Settings::driver,
+          {{"af_packet", SocketDriver::af_packet}, {"af_xdp", SocketDriver::af_xdp}}),
+      {"dpdk", "a PCI address such as 0000:03:00.0, auxiliary:NAME, or a virtual device net_NAME",
+       [](Settings& settings, const std::string& text) {
+         settings.dpdk = text;
+         return ethdev::bus_of(text) != ethdev::Bus::none;
+       }},
+      number<Settings>("mtu", &Settings::mtu, 576, 9600),
+      {"addresses", "a list of addresses with their prefix lengths, such as [\"192.0.2.1/24\"]",
+       read_address, true},
+      {"rate", link_rates,
+       [](Settings& settings, const std::string& text) {
+         return (settings.rate = parse_link_rate(text)).has_value();
+       }},
+      time("round_trip", &Device::least_round_trip),
+      choice<Settings, bool>("transport", of_device<&Device::spray>,
+                             {{"auto", true}, {"plain", false}}),
+      algorithm("cc", &Device::channel_controller),
+      algorithm("plain_cc", &Device::plain_controller),
+      number<Settings>("dscp", of_device<&Device::dscp>, 0, 63),
+      number<Settings>("cnp_dscp", of_device<&Device::cnp_dscp>, 0, 63),
+      time("cnp_interval", &Device::cnp_interval),
+  };
+  return all;
+}
+
+void complete(Config& config) {
+  if (config.devices.empty() || config.devices.size() > most_devices) {
+    config.origins.refuse("device", fmt::format("{} devices", config.devices.size()),
+                          fmt::format("1 to {} [[device]] tables", most_devices));
+  }
+  if (!config.cpus.empty()) {
+    if (config.origins.has("cores") && config.cores != config.cpus.size()) {
+      config.origins.refuse("cpus",
+                            fmt::format("{} CPUs for {} cores", config.cpus.size(), config.cores),
+                            "one for each");
+    }
+    config.cores = static_cast<std::uint16_t>(config.cpus.size());
+  }
+  std::set<std::pair<std::string, std::string>> taken;
+  for (std::size_t index = 0; index < config.devices.size(); ++index) {
+    DeviceSettings& settings = config.devices[index];
+    complete(settings, index);
+    for (const auto& [key, value] : {std::pair{"name", settings.device.name},
+                                     {"interface", settings.interface},
+                                     {"dpdk", settings.dpdk}}) {
+      if (!value.empty() && !taken.emplace(key, value).second) {
+        settings.origins.refuse(key, fmt::format("{:?} is used twice", value),
+                                "another for each device");
+      }
+    }
+  }
+}
+
+}  // namespace spindrift::app

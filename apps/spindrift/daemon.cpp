@@ -1,0 +1,193 @@
+#include "daemon.hpp"
+
+#include <fmt/format.h>
+#include <linux/capability.h>
+#include <net/if.h>
+
+#include "control/run_directory.hpp"
+#include "environment.hpp"
+#include "ethdev/eal.hpp"
+#include "ethdev/owned_link.hpp"
+#include "kernel/follower.hpp"
+#include "kernel/sockets.hpp"
+#include "os/log.hpp"
+#include "os/process.hpp"
+#include "os/scheduling.hpp"
+
+namespace spindrift::app {
+namespace {
+
+using ethdev::OwnedLink;
+using ethdev::SharedLink;
+using Links = std::vector<std::unique_ptr<ethdev::Link>>;
+
+OwnedLink::Plan owned_plan(const DeviceSettings& settings, const Config& config) {
+  return {settings.dpdk, settings.interface, settings.mtu, settings.addresses, config.cores};
+}
+
+SharedLink::Plan shared_plan(const DeviceSettings& settings, const Config& config) {
+  const auto interface = kernel::find_interface(settings.interface);
+  if (!interface) throw std::runtime_error(settings.interface + " has gone");
+  const bool is_xdp = settings.driver == ethdev::SocketDriver::af_xdp;
+  return {*interface, settings.driver, config.cores, is_xdp ? xdp_program() : ""};
+}
+
+std::size_t megabytes_for(const Config& config) {
+  std::size_t total = 0;
+  for (const DeviceSettings& settings : config.devices) {
+    total += (settings.dpdk.empty() ? shared_plan(settings, config).pool()
+                                    : owned_plan(settings, config).pool())
+                 .megabytes();
+  }
+  return total;
+}
+
+ethdev::Eal::Options eal_options(const Config& config, const std::filesystem::path& scratch) {
+  ethdev::Eal::Options options{megabytes_for(config), scratch};
+  for (const DeviceSettings& settings : config.devices) {
+    if (!settings.dpdk.empty()) options.devices.push_back(settings.dpdk);
+  }
+  // A socket gains nothing from them, and they may have been set aside for something else.
+  options.hugepages = config.hugepages == Hugepages::always ||
+                      (config.hugepages == Hugepages::where_present && !options.devices.empty() &&
+                       ethdev::free_hugepage_megabytes() >= hugepage_megabytes_for(config));
+  return options;
+}
+
+std::unique_ptr<ethdev::Link> open_link(const DeviceSettings& settings, const Config& config,
+                                        bool has_hugepages) {
+  if (settings.dpdk.empty()) return std::make_unique<SharedLink>(shared_plan(settings, config));
+  try {
+    return std::make_unique<OwnedLink>(owned_plan(settings, config));
+  } catch (const std::exception& error) {
+    const bool needs_dma = !has_hugepages && ethdev::bus_of(settings.dpdk) == ethdev::Bus::pci;
+    throw std::runtime_error(
+        fmt::format("{}: {}{}", settings.device.name, error.what(),
+                    needs_dma ? fmt::format("; without an IOMMU it needs {} MiB of hugepages",
+                                            hugepage_megabytes_for(config))
+                              : ""));
+  }
+}
+
+void require_privilege() {
+  constexpr std::uint64_t needed = 1U << CAP_NET_RAW | 1U << CAP_NET_ADMIN;
+  if ((os::effective_capabilities(0).value_or(0) & needed) != needed) {
+    throw std::runtime_error("serving an interface takes root, or CAP_NET_RAW and CAP_NET_ADMIN");
+  }
+}
+
+std::vector<os::Descriptor> hold_roce_port() {
+  try {
+    return kernel::hold_roce_port();
+  } catch (const std::system_error& error) {
+    // Its holder keeps the kernel quiet just as well.
+    os::log(fmt::format("{}; Soft-RoCE must not be on the same interface", error.what()));
+    return {};
+  }
+}
+
+/// Where no CPUs are named, those near the first adapter that says where it is.
+std::vector<unsigned> cpus_for(control::CoreIndex core, const Config& config, const Links& links) {
+  if (!config.cpus.empty()) return {config.cpus[core]};
+  for (const auto& link : links) {
+    const auto node = link->numa_node();
+    if (auto near = node ? os::allowed_cpus_on(*node) : std::vector<unsigned>{};
+        near.size() >= config.cores)
+      return near;
+  }
+  return os::allowed_cpus();
+}
+
+std::string cores_text(std::size_t count) {
+  return fmt::format("{} core{}", count, count == 1 ? "" : "s");
+}
+
+void print_summary(const Config& config) {
+  std::string text;
+  for (const DeviceSettings& settings : config.devices) {
+    const bool is_xdp = settings.driver == ethdev::SocketDriver::af_xdp;
+    text += fmt::format(
+        "{} on {} ({}): transport {}, rate {}, round trip {:g} us\n", settings.device.name,
+        settings.interface,
+        !settings.dpdk.empty() ? settings.dpdk : std::string{is_xdp ? "af_xdp" : "af_packet"},
+        settings.device.spray ? "auto" : "plain",
+        settings.rate ? fmt::format("{:g} Gbit/s", settings.rate->bits_per_second() / 1e9)
+                      : "from the link",
+        to_seconds(settings.device.least_round_trip) * 1e6);
+  }
+  os::write_all(STDOUT_FILENO, fmt::format("{}ok: {}\n", text, cores_text(config.cores)));
+}
+
+}  // namespace
+
+std::optional<std::filesystem::path> run_directory_of(const Config& config) {
+  const auto named = control::named_run_directory();
+  return named ? named : config.run_directory;
+}
+
+std::size_t hugepage_megabytes_for(const Config& config) {
+  constexpr std::size_t for_queues_and_tables = 16;
+  return megabytes_for(config) + for_queues_and_tables;
+}
+
+void serve_links(const Config& config, Service service) {
+  require_privilege();
+  const ethdev::Eal::Options options = eal_options(config, service.make_sysfs_root());
+  const ethdev::Eal eal{options};
+  const auto roce_port = hold_roce_port();
+  Links links;
+  for (const DeviceSettings& settings : config.devices)
+    links.push_back(open_link(settings, config, options.hugepages));
+
+  control::Crew crew{config.cores, config.idle};
+  kernel::Follower follower{crew, options.scratch};
+  control::Crew::Duties duties;
+  for (std::size_t index = 0; index < links.size(); ++index) {
+    const DeviceSettings& settings = config.devices[index];
+    ethdev::Link& link = *links[index];
+    const auto rate = [&] { return settings.rate ? settings.rate : link.rate(); };
+    const engine::Device& device = follower.add_device(
+        settings.device, {::if_nametoindex(settings.interface.c_str()), link.frame_limit(), rate},
+        link.ports());
+    os::log(fmt::format("{} on {} ({}{}, {}): {}", settings.device.name, settings.interface,
+                        link.description(), options.hugepages ? ", hugepages" : "",
+                        cores_text(device.slices().size()), kernel::describe_link(device)));
+    duties.wiring.push_back(&link);
+  }
+  std::vector<std::vector<unsigned>> cpus;
+  for (control::CoreIndex core = 0; core < config.cores; ++core)
+    cpus.push_back(cpus_for(core, config, links));
+  duties.prepare = [&](control::CoreIndex core) {
+    os::run_only_on(cpus[core]);
+    if (core != 0) ethdev::Eal::adopt_thread();
+  };
+  const std::string directory = service.directory;
+  std::move(service).serve(crew, duties, nullptr, [&](control::Server& server) {
+    server.watch(follower.descriptor(), [&] { follower.serve(); });
+    os::log("ready in " + directory);
+  });
+}
+
+void run_daemon(const DaemonOptions& options) {
+  const Config config = load_config(options);
+  check_against_host(config);
+  if (options.only_check) return print_summary(config);
+
+  prepare_process();
+  const auto path = run_directory_of(config).value_or(control::default_daemon_directory());
+  const auto directory =
+      control::RunDirectory::claim(path, control::RunDirectory::Access::everyone);
+  if (!directory) {
+    throw std::runtime_error(fmt::format("another engine serves {}; stop it, or set {}",
+                                         path.string(), queue::run_directory_variable));
+  }
+  try {
+    serve_links(config, {path, control::Lifetime::until_stopped});
+  } catch (...) {
+    directory->remove();
+    throw;
+  }
+  directory->remove();
+}
+
+}  // namespace spindrift::app

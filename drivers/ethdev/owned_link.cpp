@@ -1,0 +1,150 @@
+#include "ethdev/owned_link.hpp"
+
+#include <fmt/format.h>
+#include <rte_ethdev.h>
+
+#include <algorithm>
+
+#include "ethdev/eal.hpp"
+#include "ethdev/flow_steering.hpp"
+
+namespace spindrift::ethdev {
+namespace {
+
+constexpr std::size_t link_overhead = RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN + RTE_ETHER_CRC_LEN;
+constexpr int kernel_burst = 32;
+constexpr Duration tap_interval = 50us;
+constexpr Duration carrier_interval = 100ms;
+/// A nap is this part of the time for which the port has been idle.
+constexpr int nap_divisor = 8;
+constexpr Duration longest_nap = 1ms;
+
+rte_eth_dev_info about(std::uint16_t id) {
+  rte_eth_dev_info offered{};
+  check(rte_eth_dev_info_get(id, &offered), "cannot query the port");
+  return offered;
+}
+
+std::optional<int> node_of(std::uint16_t id) {
+  const int node = rte_eth_dev_socket_id(id);
+  return node >= 0 ? std::optional{node} : std::nullopt;
+}
+
+Port::Setup setup_for(std::uint16_t id, const OwnedLink::Plan& plan) {
+  const rte_eth_dev_info offered = about(id);
+  // It claims two queues, also for the chips that have one.
+  if (std::string_view{offered.driver_name} == "net_e1000_em") return {.mtu = plan.mtu};
+  return {.queues = std::min({plan.cores, offered.max_rx_queues, offered.max_tx_queues}),
+          .mtu = plan.mtu};
+}
+
+}  // namespace
+
+MbufPool::Shape OwnedLink::Plan::pool() const {
+  return {buffers_for(cores, cores, std::size_t{2} * Port::usual_descriptors), mtu + link_overhead};
+}
+
+OwnedLink::OwnedLink(const Plan& plan) : OwnedLink(plan, Port::find(plan.device)) {}
+
+OwnedLink::OwnedLink(const Plan& plan, std::uint16_t id)
+    : mtu_(plan.mtu),
+      node_(node_of(id)),
+      pool_(plan.pool(), node_),
+      port_(id, pool_, setup_for(id, plan)),
+      tap_(plan.interface) {
+  port_.start();
+  is_steered_ = port_.queues() > 1 && steer_by_source_port(id, port_.queues());
+  // Neighbour discovery and RoCE's groups both need it, and the kernel does not tell a TAP which.
+  if (rte_eth_allmulticast_enable(id) != 0) rte_eth_promiscuous_enable(id);
+  for (std::uint16_t core = 0; core < port_.queues(); ++core)
+    cores_.emplace_back(port_, core, tap_);
+  rte_ether_addr mac{};
+  check(rte_eth_macaddr_get(id, &mac), "cannot read the port's MAC address");
+  kernel::bring_up(plan.interface, std::to_array(mac.addr_bytes), plan.mtu, plan.addresses);
+  follow_carrier();
+}
+
+std::vector<engine::Port*> OwnedLink::ports() {
+  std::vector<engine::Port*> each;
+  for (SortingQueues& queues : cores_) each.push_back(&queues);
+  return each;
+}
+
+std::optional<BitRate> OwnedLink::rate() const {
+  rte_eth_link link{};
+  if (rte_eth_link_get_nowait(port_.id(), &link) != 0 ||
+      link.link_speed == RTE_ETH_SPEED_NUM_NONE || link.link_speed == RTE_ETH_SPEED_NUM_UNKNOWN) {
+    return {};
+  }
+  return BitRate{link.link_speed * 1e6};
+}
+
+std::string OwnedLink::description() const {
+  std::string text = about(port_.id()).driver_name;
+  if (node_) text += fmt::format(", NUMA node {}", *node_);
+  if (port_.checksum() == wire::Checksum::left_to_port) text += ", checksum offload";
+  if (is_steered_) text += ", flow steering";
+  return text;
+}
+
+std::vector<int> OwnedLink::descriptors(wire::CoreIndex core) const {
+  return core == 0 ? std::vector{tap_.descriptor()} : std::vector<int>{};
+}
+
+std::size_t OwnedLink::SortingQueues::receive(std::span<wire::Packet> frames) {
+  std::size_t kept = 0;
+  for (wire::Packet& slot : frames.first(Queues::receive(frames))) {
+    wire::Packet frame = std::move(slot);
+    if (wire::parse_frame(frame.bytes())) {
+      frames[kept++] = std::move(frame);
+    } else {
+      tap_.give(frame.bytes());
+    }
+  }
+  return kept;
+}
+
+bool OwnedLink::pump(wire::CoreIndex core, Instant now) {
+  if (core >= cores_.size()) return false;
+  SortingQueues& queues = cores_[core];
+  bool worked = queues.has_received();  // perhaps only the kernel's frames, with more behind them
+  if (queues.has_sent() || worked) queues.last_busy = now;
+  if (core != 0) return worked;
+  if (now >= next_tap_read_) {
+    next_tap_read_ = now + tap_interval;
+    worked |= send_for_kernel();
+  }
+  if (now >= next_carrier_check_) {
+    next_carrier_check_ = now + carrier_interval;
+    follow_carrier();
+  }
+  return worked;
+}
+
+Instant OwnedLink::before_sleep(wire::CoreIndex core, Instant now) {
+  if (core >= cores_.size()) return never;
+  return now + std::min((now - cores_[core].last_busy) / nap_divisor, longest_nap);
+}
+
+bool OwnedLink::send_for_kernel() {
+  for (int count = 0; count < kernel_burst; ++count) {
+    wire::Packet frame = pool_.allocate();
+    // A TAP hands over only as much as is asked for, should its MTU have been raised.
+    const std::size_t room = mtu_ + link_overhead;
+    const std::size_t size = frame ? tap_.take({frame.data(), room}) : 0;
+    if (size == 0) return count > 0;
+    if (size >= room) continue;
+    frame.append(size);
+    cores_.front().transmit({&frame, 1});
+  }
+  return true;
+}
+
+void OwnedLink::follow_carrier() {
+  rte_eth_link link{};
+  const bool has_carrier =
+      rte_eth_link_get_nowait(port_.id(), &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
+  if (std::exchange(has_carrier_, has_carrier) != has_carrier) tap_.set_carrier(has_carrier);
+}
+
+}  // namespace spindrift::ethdev

@@ -1,0 +1,67 @@
+// A port that DPDK owns. The kernel still has the addresses, on a TAP interface that gets every
+// frame but RoCE's. Nothing wakes a core for a frame here, so an idle one naps, ever longer.
+#pragma once
+
+#include <deque>
+
+#include "ethdev/link.hpp"
+#include "ethdev/queues.hpp"
+#include "ethdev/tap.hpp"
+#include "kernel/interfaces.hpp"
+
+namespace spindrift::ethdev {
+
+class OwnedLink final : public Link {
+ public:
+  struct Plan {
+    std::string device;
+    std::string interface;
+    std::uint16_t mtu;
+    std::vector<kernel::Prefix> addresses;
+    std::uint16_t cores;
+
+    MbufPool::Shape pool() const;
+  };
+
+  explicit OwnedLink(const Plan& plan);
+
+  std::vector<engine::Port*> ports() override;
+  std::uint16_t frame_limit() const override { return mtu_; }
+  std::optional<BitRate> rate() const override;
+  std::optional<int> numa_node() const override { return node_; }
+  std::string description() const override;
+  std::vector<int> descriptors(wire::CoreIndex core) const override;
+  bool pump(wire::CoreIndex core, Instant now) override;
+  Instant before_sleep(wire::CoreIndex core, Instant now) override;
+
+ private:
+  class SortingQueues final : public Queues {
+   public:
+    SortingQueues(ethdev::Port& port, std::uint16_t index, const Tap& tap)
+        : Queues(port, index, port.queues()), tap_(tap) {}
+
+    std::size_t receive(std::span<wire::Packet> frames) override;
+
+    Instant last_busy{};
+
+   private:
+    const Tap& tap_;
+  };
+
+  OwnedLink(const Plan& plan, std::uint16_t id);
+  bool send_for_kernel();
+  void follow_carrier();
+
+  std::uint16_t mtu_;
+  std::optional<int> node_;
+  MbufPool pool_;
+  Port port_;
+  Tap tap_;
+  bool is_steered_ = false;
+  std::deque<SortingQueues> cores_;
+  Instant next_tap_read_{};
+  Instant next_carrier_check_{};
+  bool has_carrier_ = false;
+};
+
+}  // namespace spindrift::ethdev

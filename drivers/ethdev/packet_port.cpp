@@ -1,0 +1,95 @@
+#include "ethdev/packet_port.hpp"
+
+#include <fmt/format.h>
+#include <linux/filter.h>
+#include <linux/if_ether.h>
+#include <linux/if_packet.h>
+#include <netinet/in.h>
+#include <rte_log.h>
+#include <sys/mman.h>
+
+#include "os/alarm.hpp"
+#include "os/error.hpp"
+
+namespace spindrift::ethdev {
+namespace {
+
+/// The driver's default would cut RoCE's largest frames short, without a word.
+constexpr std::size_t packet_frame = 4352;
+constexpr std::size_t frames_in_a_block = 16;
+
+/// The driver locks both rings of each queue in memory, so the user's limit may shorten them.
+std::size_t packet_ring_length(std::size_t queues) {
+  for (std::size_t frames = 2048; frames > frames_in_a_block; frames /= 2) {
+    const std::size_t size = 2 * queues * frames * packet_frame;
+    void* trial = ::mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_LOCKED, -1, 0);
+    if (trial == MAP_FAILED) continue;
+    ::munmap(trial, size);
+    return frames;
+  }
+  return frames_in_a_block;
+}
+
+/// The kernel has taken any VLAN tag off by the time that this runs.
+void accept_only_roce(int socket) {
+  constexpr auto packet_type = static_cast<std::uint32_t>(SKF_AD_OFF + SKF_AD_PKTTYPE);
+  constexpr std::uint32_t ip = wire::ethernet_header_size;
+  std::array program = std::to_array<sock_filter>({
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, packet_type),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, PACKET_OUTGOING, 12, 0),
+      BPF_STMT(BPF_LD | BPF_H | BPF_ABS, ip - 2),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ETH_P_IP, 0, 4),
+      BPF_STMT(BPF_LD | BPF_B | BPF_ABS, ip + 9),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, IPPROTO_UDP, 0, 8),
+      BPF_STMT(BPF_LD | BPF_H | BPF_ABS, ip + 22),
+      BPF_STMT(BPF_JMP | BPF_JA, 4),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ETH_P_IPV6, 0, 5),
+      BPF_STMT(BPF_LD | BPF_B | BPF_ABS, ip + 6),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, IPPROTO_UDP, 0, 3),
+      BPF_STMT(BPF_LD | BPF_H | BPF_ABS, ip + 42),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, wire::roce_port, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, ~0U),
+      BPF_STMT(BPF_RET | BPF_K, 0),
+  });
+  const sock_fprog filter{program.size(), program.data()};
+  os::check(::setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter),
+            "cannot filter the socket");
+}
+
+/// Starting sets the interface's MAC address to what it is, and for that the kernel drops all its
+/// neighbours, permanent ones too. The driver does it through its first socket, so for the moment
+/// it gets one that refuses.
+void start_without_setting_mac(const Port& port, int first_socket) {
+  const os::Descriptor real = os::duplicate(first_socket);
+  os::check(::dup2(os::create_alarm().get(), first_socket), "dup2");
+  rte_log_set_level_pattern("pmd.net.af_packet", RTE_LOG_CRIT);
+  port.start();
+  rte_log_set_level_pattern("pmd.net.af_packet", RTE_LOG_ERR);
+  os::check(::dup2(real.get(), first_socket), "dup2");
+}
+
+}  // namespace
+
+std::unique_ptr<Port> open_packet_port(const kernel::NetworkInterface& interface,
+                                       std::uint16_t queues, MbufPool& pool) {
+  // Through the queueing discipline, which shares the link with the kernel's own traffic.
+  const std::string arguments = fmt::format(
+      "iface={},qpairs={},blocksz={},framesz={},framecnt={},qdisc_bypass=0", interface.name, queues,
+      frames_in_a_block * packet_frame, packet_frame, packet_ring_length(queues));
+  return std::make_unique<Port>(
+      Port::create("net_af_packet", arguments), pool,
+      Port::Setup{.queues = queues, .is_promiscuous = interface.is_promiscuous});
+}
+
+void start_packet_port(const Port& port, std::span<const int> sockets) {
+  for (const int socket : sockets) {
+    accept_only_roce(socket);
+    const int room = 4 << 20;
+    if (::setsockopt(socket, SOL_SOCKET, SO_SNDBUFFORCE, &room, sizeof room) != 0) {
+      ::setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
+    }
+  }
+  start_without_setting_mac(port, sockets.front());
+}
+
+}  // namespace spindrift::ethdev

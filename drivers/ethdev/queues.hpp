@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "engine/port.hpp"
+#include "ethdev/port.hpp"
+
+namespace spindrift::ethdev {
+
+/// One core's share of a port's queues: every so many for receiving, and the first for sending.
+class Queues : public engine::Port {
+ public:
+  Queues(ethdev::Port& port, std::uint16_t first, std::uint16_t step);
+
+  wire::PacketPool& pool() override { return port_.pool(); }
+  wire::Checksum checksum() const override { return port_.checksum(); }
+  std::size_t receive(std::span<wire::Packet> frames) override;
+  std::size_t transmit(std::span<const wire::Packet> frames) override;
+
+  const std::vector<std::uint16_t>& numbers() const { return numbers_; }
+  // Whether it has happened since the last call.
+  bool has_sent() { return std::exchange(has_sent_, false); }
+  bool has_received() { return std::exchange(has_received_, false); }
+
+ private:
+  rte_mbuf* prepare(const wire::Packet& frame) const;
+
+  ethdev::Port& port_;
+  std::vector<std::uint16_t> numbers_;
+  std::size_t turn_ = 0;
+  bool has_sent_ = false;
+  bool has_received_ = false;
+};
+
+}  // namespace spindrift::ethdev

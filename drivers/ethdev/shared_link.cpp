@@ -1,0 +1,108 @@
+#include "ethdev/shared_link.hpp"
+
+#include <net/if.h>
+
+#include <algorithm>
+
+#include "ethdev/packet_port.hpp"
+#include "ethdev/xdp_port.hpp"
+#include "kernel/sockets.hpp"
+#include "os/process.hpp"
+
+namespace spindrift::ethdev {
+namespace {
+
+/// Drivers do not say which their sockets are.
+std::vector<int> sockets_of(int family) {
+  std::vector<int> sockets = os::open_descriptors();
+  std::erase_if(sockets, [family](int descriptor) {
+    int domain = 0;
+    socklen_t size = sizeof domain;
+    return ::getsockopt(descriptor, SOL_SOCKET, SO_DOMAIN, &domain, &size) != 0 || domain != family;
+  });
+  return sockets;
+}
+
+std::vector<int> sockets_opened_by(int family, auto&& action) {
+  const std::vector<int> before = sockets_of(family);
+  action();
+  std::vector<int> added;
+  std::ranges::set_difference(sockets_of(family), before, std::back_inserter(added));
+  return added;
+}
+
+}  // namespace
+
+std::uint16_t SharedLink::Plan::queues() const {
+  // An AF_XDP socket hears only one of the adapter's queues, and RSS uses them all.
+  return driver == SocketDriver::af_xdp ? kernel::channels_of(interface.name) : cores;
+}
+
+MbufPool::Shape SharedLink::Plan::pool() const {
+  const bool is_xdp = driver == SocketDriver::af_xdp;
+  return {
+      .buffers = buffers_for(std::min(cores, queues()), queues(), is_xdp ? 3 * xdp_descriptors : 0),
+      .one_page_each = is_xdp};
+}
+
+SharedLink::SharedLink(const Plan& plan)
+    : interface_(plan.interface.index),
+      driver_(plan.driver),
+      claim_(kernel::claim_interface(interface_)),
+      pool_(plan.pool()) {
+  if (!claim_) throw std::runtime_error(plan.interface.name + " is served by another daemon");
+  const bool is_xdp = driver_ == SocketDriver::af_xdp;
+  sockets_ = sockets_opened_by(is_xdp ? AF_XDP : AF_PACKET, [&] {
+    port_ = is_xdp ? open_xdp_port(plan.interface, plan.queues(), pool_, plan.xdp_program)
+                   : open_packet_port(plan.interface, plan.queues(), pool_);
+  });
+  if (sockets_.size() != port_->queues())
+    throw std::runtime_error("cannot find the driver's sockets");
+  if (is_xdp) {
+    port_->start();
+  } else {
+    start_packet_port(*port_, sockets_);
+  }
+  const std::uint16_t count = std::min(plan.cores, port_->queues());
+  for (std::uint16_t core = 0; core < count; ++core) cores_.emplace_back(*port_, core, count);
+}
+
+std::vector<engine::Port*> SharedLink::ports() {
+  std::vector<engine::Port*> each;
+  for (Core& core : cores_) each.push_back(&core.queues);
+  return each;
+}
+
+std::uint16_t SharedLink::frame_limit() const {
+  return driver_ == SocketDriver::af_xdp ? xdp_frame_limit : packet_frame_limit;
+}
+
+std::optional<BitRate> SharedLink::rate() const {
+  std::array<char, IF_NAMESIZE> name{};
+  if (::if_indextoname(interface_, name.data()) == nullptr) return {};
+  return kernel::speed_of(name.data());
+}
+
+std::string SharedLink::description() const {
+  return driver_ == SocketDriver::af_xdp ? "af_xdp" : "af_packet";
+}
+
+std::vector<int> SharedLink::descriptors(wire::CoreIndex core) const {
+  std::vector<int> own;
+  if (core >= cores_.size()) return own;
+  for (const std::uint16_t queue : cores_[core].queues.numbers()) own.push_back(sockets_[queue]);
+  return own;
+}
+
+/// What the kernel had no room for stays in the socket's ring until it is asked again.
+Instant SharedLink::before_sleep(wire::CoreIndex core, Instant now) {
+  constexpr Duration retry_interval = 100us;
+  if (core >= cores_.size()) return never;
+  Core& own = cores_[core];
+  if (!own.queues.has_sent() && !own.is_stuck) return never;
+  const ssize_t sent = ::send(sockets_[own.queues.numbers().front()], nullptr, 0, MSG_DONTWAIT);
+  own.is_stuck = sent > 0 || (sent < 0 && (errno == EAGAIN || errno == ENOBUFS));
+  return own.is_stuck ? now + retry_interval : never;
+}
+
+}  // namespace spindrift::ethdev

@@ -1,0 +1,55 @@
+// An interface that the kernel keeps. Only RoCE frames come to the engine, through a socket for
+// each queue, and a core sleeps on those.
+#pragma once
+
+#include <deque>
+#include <filesystem>
+
+#include "ethdev/link.hpp"
+#include "ethdev/queues.hpp"
+#include "kernel/interfaces.hpp"
+#include "os/descriptor.hpp"
+
+namespace spindrift::ethdev {
+
+enum class SocketDriver : std::uint8_t { af_packet, af_xdp };
+
+class SharedLink final : public Link {
+ public:
+  struct Plan {
+    kernel::NetworkInterface interface;
+    SocketDriver driver;
+    std::uint16_t cores;
+    std::filesystem::path xdp_program{};
+
+    std::uint16_t queues() const;
+    MbufPool::Shape pool() const;
+  };
+
+  explicit SharedLink(const Plan& plan);
+
+  std::vector<engine::Port*> ports() override;
+  std::uint16_t frame_limit() const override;
+  std::optional<BitRate> rate() const override;
+  std::string description() const override;
+  std::vector<int> descriptors(wire::CoreIndex core) const override;
+  Instant before_sleep(wire::CoreIndex core, Instant now) override;
+
+ private:
+  struct Core {
+    Core(Port& port, std::uint16_t index, std::uint16_t count) : queues(port, index, count) {}
+
+    Queues queues;
+    bool is_stuck = false;
+  };
+
+  std::uint32_t interface_;
+  SocketDriver driver_;
+  os::Descriptor claim_;
+  MbufPool pool_;
+  std::unique_ptr<Port> port_;
+  std::vector<int> sockets_;  // the driver's own, by queue
+  std::deque<Core> cores_;
+};
+
+}  // namespace spindrift::ethdev

@@ -1,0 +1,81 @@
+// The threads that poll an engine's cores. The first core runs on the caller's thread and also
+// serves the control socket, for which it stops the others between their bursts.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <vector>
+
+#include "control/paused_clock.hpp"
+#include "engine/engine.hpp"
+#include "os/poller.hpp"
+
+namespace spindrift::control {
+
+using engine::CoreIndex;
+
+enum class Idle : std::uint8_t { sleep, spin };
+
+class Crew : Pinned {
+ public:
+  /// The tag of a descriptor whose only purpose is to end a core's sleep.
+  static constexpr std::uint64_t wake_tag = 0;
+
+  /// While it lives, the first core's thread may touch anything in the engine. Pauses may nest.
+  class Pause : Pinned {
+   public:
+    explicit Pause(Crew& crew);
+    ~Pause();
+
+   private:
+    Crew& crew_;
+  };
+
+  struct Duties {
+    std::vector<engine::Wiring*> wiring;
+    /// Waits on the first core's poller, up to the timeout if there is one. Returns whether to go
+    /// on.
+    std::function<bool(std::optional<Duration>)> serve{};
+    /// Runs first on each core's thread.
+    std::function<void(CoreIndex)> prepare{};
+  };
+
+  Crew(std::size_t cores, Idle idle);
+
+  engine::Engine& engine() { return engine_; }
+  os::Poller& poller(CoreIndex core) { return workers_[core].poller; }
+  /// Makes the first core serve, from any thread.
+  void call_first() const;
+
+  /// Returns when `serve` says so, with the other threads ended.
+  void run(const Duties& duties);
+
+ private:
+  struct Worker {
+    Worker();
+
+    PausedClock clock;
+    os::Poller poller;
+    os::Poller::Watch alarm;
+    std::mutex turn;  // held while it is not asleep or paused
+  };
+
+  std::vector<engine::Clock*> clocks();
+  void work(CoreIndex index, const Duties& duties, const auto& wait);
+  void assist(CoreIndex index, const Duties& duties);
+  void dismiss();
+
+  Idle idle_;
+  std::deque<Worker> workers_;
+  engine::Engine engine_;
+  int pauses_ = 0;
+  std::atomic<bool> paused_ = false;
+  std::atomic<bool> ending_ = false;
+  std::mutex failure_mutex_;
+  std::exception_ptr failure_;
+};
+
+}  // namespace spindrift::control

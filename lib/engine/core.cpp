@@ -1,0 +1,111 @@
+#include "engine/core.hpp"
+
+#include <algorithm>
+#include <thread>
+
+#include "engine/queue_pair.hpp"
+#include "engine/session_slice.hpp"
+
+namespace spindrift::engine {
+namespace {
+
+/// How soon to look again at a full port, an empty pool or an unfinished copy.
+constexpr Duration retry_interval = 20us;
+
+}  // namespace
+
+Core::Core(const All& all, Clock& time, const BufferLimits& limits, std::uint64_t seed)
+    : index(static_cast<CoreIndex>(all.size())),
+      clock(time),
+      random(seed),
+      spray{index, timers, random, limits.retained, limits.early},
+      all_(all) {}
+
+bool Core::for_sessions(auto&& step) {
+  bool any = false;
+  for (SessionSlice* session = sessions.front(); session != nullptr;
+       session = sessions.after(*session)) {
+    any |= step(*session);
+  }
+  return any;
+}
+
+bool Core::for_devices(bool (DeviceSlice::*step)()) {
+  bool any = false;
+  for (DeviceSlice* device : devices) any |= (device->*step)();
+  return any;
+}
+
+bool Core::poll() {
+  read_clock();
+  advance_phase();
+  // Frames come before timers, so that an answer which has arrived is never taken to be late.
+  bool worked = for_sessions([](SessionSlice& session) { return session.answer_doorbell(); });
+  worked |= for_devices(&DeviceSlice::receive);
+  worked |= timers.fire(now);
+  worked |= settle();
+  worked |= for_devices(&DeviceSlice::pull);
+  bool copied = for_sessions([](SessionSlice& session) { return session.run_copies(); });
+  copied |= xrc_copies.run();
+  advance_phase();
+  if (std::exchange(awaits_others_, false)) outlast_other_bursts();
+  if (copied) {
+    worked = true;
+    read_clock();
+    settle();
+  }
+  worked |= for_devices(&DeviceSlice::end_burst);
+  publish();
+  return worked;
+}
+
+void Core::advance_phase() {
+  phase_.store(phase_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+}
+
+/// Its own phase is even here, so two cores never wait for each other.
+void Core::outlast_other_bursts() const {
+  for (const auto& other : all_) {
+    const std::uint64_t phase = other->phase_.load(std::memory_order_acquire);
+    while (phase % 2 == 1 && other->phase_.load(std::memory_order_acquire) == phase) {
+      std::this_thread::yield();
+    }
+  }
+}
+
+bool Core::settle() {
+  const bool any = !unsettled.empty();
+  while (QueuePair* queue_pair = unsettled.pop_front()) queue_pair->settle();
+  return any;
+}
+
+void Core::publish() {
+  while (CompletionRing* completions = unpublished.pop_front()) completions->publish();
+}
+
+Instant Core::next_deadline() {
+  const bool held_up = for_sessions([](SessionSlice& session) { return session.has_copies(); }) ||
+                       !xrc_copies.is_idle() ||
+                       std::ranges::any_of(devices, &DeviceSlice::is_held_up);
+  return std::min(timers.next_deadline(), held_up ? now + retry_interval : never);
+}
+
+bool Core::fall_asleep() {
+  asleep_ = true;
+  return !for_devices(&DeviceSlice::has_mail) &&
+         !for_sessions([](SessionSlice& session) { return !session.doorbell().fall_asleep(); });
+}
+
+void Core::wake_up() {
+  asleep_.store(false, std::memory_order_relaxed);
+  for_sessions([](SessionSlice& session) {
+    session.doorbell().wake_up();
+    return false;
+  });
+}
+
+void Core::rouse() {
+  if (asleep_ && asleep_.exchange(false)) alarm_();
+}
+
+}  // namespace spindrift::engine

@@ -1,0 +1,163 @@
+// Queue pairs' numbers, and sending.
+#include "engine/device_slice.hpp"
+
+#include <algorithm>
+
+#include "engine/device.hpp"
+
+namespace spindrift::engine {
+namespace {
+
+/// A burst is large enough to spread the cost of a system call, and small enough for the cache.
+constexpr congestion::Allowance send_burst{64 * congestion::charge_for(4096), 128};
+/// Larger, so that a receiver catches up.
+constexpr std::size_t receive_burst = 160;
+constexpr Bytes port_turn = 16 * congestion::charge_for(4096);
+constexpr std::size_t most_outgoing = 1024;
+
+wire::Envelope envelope_for(const wire::Ends& ends, std::uint8_t traffic_class) {
+  return {.vlan = ends.local.vlan,
+          .source = ends.local.ip,
+          .destination = ends.peer,
+          .traffic_class = traffic_class};
+}
+
+}  // namespace
+
+DeviceSlice::DeviceSlice(Device& device, Core& core, Port& port)
+    : device_(device),
+      core_(core),
+      port_(port),
+      pool_(port.pool()),
+      turns_(port_turn),
+      endpoint_(device.channel_settings(), core.spray, *this, turns_),
+      next_hops_(device.network(), counters_.tx_unresolved),
+      incoming_(receive_burst) {
+  outgoing_.reserve(most_outgoing);
+  core.devices.push_back(this);
+}
+
+wire::Qpn DeviceSlice::add(QueuePair& queue_pair) {
+  // Random, so that a late packet for an earlier queue pair finds none. The first are reserved for
+  // management, and the last for multicast.
+  constexpr std::uint32_t choices = (1U << (24 - wire::core_bits)) - 2;
+  require(queue_pairs_.size() < choices / 2, ENOMEM);
+  for (;;) {
+    const wire::Qpn number{(1 + core_.random.below(choices)) << wire::core_bits | core_.index};
+    if (queue_pairs_.try_emplace(number, &queue_pair).second) return number;
+  }
+}
+
+QueuePair* DeviceSlice::find(wire::Qpn number) const {
+  const auto found = queue_pairs_.find(number);
+  return found == queue_pairs_.end() ? nullptr : found->second;
+}
+
+bool DeviceSlice::pull() {
+  endpoint_.begin_sending(core_.now);
+  const bool flushed = port_is_full_ && flush();
+  if (port_is_full_) return flushed;
+  congestion::Allowance allowance = send_burst;
+  turns_.serve(allowance, core_.now);
+  return flushed || allowance.packets != send_burst.packets;
+}
+
+wire::FrameTemplate DeviceSlice::route_to(const wire::Ends& ends, std::uint8_t traffic_class) {
+  return wire::FrameTemplate{envelope_for(ends, traffic_class), port_.checksum()};
+}
+
+void DeviceSlice::transmit_datagram(const transport::Destination& destination,
+                                    std::uint16_t source_port, wire::Packet packet) {
+  const auto ends = device_.ends_for(destination.gid_index, destination.address);
+  if (!ends) {
+    ++counters_.tx_unresolved;  // the address has just been taken away
+    return;
+  }
+  wire::Envelope envelope =
+      envelope_for(*ends, device_.traffic_class_for(destination.traffic_class));
+  envelope.flow_label = destination.flow_label;
+  // Programs ask for one hop out of habit, and Linux overrides that too, except for multicast.
+  const bool is_multicast = ends->peer.is_multicast();
+  if (is_multicast && destination.hop_limit != 0) envelope.hop_limit = destination.hop_limit;
+  wire::FrameTemplate{envelope, port_.checksum()}.seal(packet, source_port);
+  if (is_multicast) {
+    share_multicast(packet.bytes(), envelope, true);  // no switch returns our own
+    enqueue(std::move(packet), wire::multicast_mac(ends->peer));
+  } else {
+    transmit(std::move(packet));
+  }
+}
+
+void DeviceSlice::transmit(wire::Packet frame) {
+  const NextHop* hop = next_hops_.find(frame);
+  if (hop == nullptr) return;
+  if (hop->local != nullptr) {
+    loop_back(frame, *hop->local);
+  } else {
+    enqueue(std::move(frame), hop->mac);
+  }
+}
+
+void DeviceSlice::loop_back(const wire::Packet& frame, Device& to) {
+  const wire::Ends ends = wire::ends_of(frame.bytes().data());
+  const auto addresses = to.addresses();
+  auto address = std::ranges::find(addresses, wire::LocalAddress{ends.peer, ends.local.vlan});
+  if (address == addresses.end()) {
+    address = std::ranges::find(addresses, ends.peer, &wire::LocalAddress::ip);
+  }
+  const auto ip_size = frame.size() - wire::link_header_size(frame.bytes().data());
+  if (address == addresses.end() || ip_size > to.attachment().frame_limit) {
+    ++(address == addresses.end() ? counters_.tx_unresolved : counters_.tx_too_long);
+    return;
+  }
+  DeviceSlice& first = *to.slices().front();
+  wire::Packet copy =
+      wire::copy_onto_link(first.pool_, frame.bytes(), to.attachment().mac, address->vlan);
+  const auto parsed = copy ? wire::parse_frame(copy.bytes()) : std::nullopt;
+  if (!parsed) {
+    ++counters_.tx_dropped;
+    return;
+  }
+  ++counters_.tx_looped_back;
+  last_transmission_ = core_.now;
+  hand_over(std::move(copy), first.owner_of(*parsed));
+}
+
+void DeviceSlice::enqueue(wire::Packet frame, const wire::MacAddress& next_hop) {
+  const Attachment& link = device_.attachment();
+  if (frame.size() - wire::link_header_size(frame.data()) > link.frame_limit) {
+    ++counters_.tx_too_long;  // the link's MTU has been lowered under a queue pair
+  } else if (!link.is_up || outgoing_.size() == most_outgoing) {
+    ++counters_.tx_dropped;
+  } else {
+    wire::set_macs(frame.data(), next_hop, link.mac);
+    outgoing_.push_back(std::move(frame));
+  }
+}
+
+bool DeviceSlice::end_burst() {
+  endpoint_.end_burst(core_.now);
+  // What was looped back to this very core is work for the next burst.
+  return flush() || has_mail();
+}
+
+bool DeviceSlice::flush() {
+  if (outgoing_.empty()) return false;
+  const bool is_up = device_.attachment().is_up;
+  const auto taken = std::span{outgoing_}.first(is_up ? port_.transmit(outgoing_) : 0);
+  counters_.tx_packets += taken.size();
+  for (const wire::Packet& frame : taken) counters_.tx_bytes += frame.size();
+  if (!taken.empty()) last_transmission_ = core_.now;
+  if (!is_up) counters_.tx_dropped += outgoing_.size();
+  outgoing_.erase(outgoing_.begin(),
+                  is_up ? outgoing_.begin() + std::ssize(taken) : outgoing_.end());
+  port_is_full_ = !outgoing_.empty();
+  return !taken.empty();
+}
+
+bool DeviceSlice::is_held_up() const {
+  const congestion::Demand demand = turns_.demand();
+  return port_is_full_ || demand.acknowledgement || demand.data;
+}
+
+}  // namespace spindrift::engine

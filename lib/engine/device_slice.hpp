@@ -1,0 +1,106 @@
+// One core's part of a device: its queue pairs, its channels, and its queues on the port. It checks
+// and sorts the frames that arrive, and shares the port among those who want to send.
+//
+// Its users, as a Shared, are the queue pairs and shared receive queues that it owns.
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "base/handle_table.hpp"
+#include "base/inbox.hpp"
+#include "congestion/turns.hpp"
+#include "engine/core.hpp"
+#include "engine/next_hops.hpp"
+#include "engine/port_counters.hpp"
+#include "spray/endpoint.hpp"
+#include "transport/counters.hpp"
+
+namespace spindrift::engine {
+
+class Device;
+
+class DeviceSlice final : public spray::Host, public Shared {
+ public:
+  static constexpr std::size_t inbox_capacity = 1024;
+  /// The most frames that it holds, apart from its channels' and the port's own.
+  static constexpr std::size_t most_frames = 4096;
+
+  DeviceSlice(Device& device, Core& core, Port& port);
+
+  Device& device() const { return device_; }
+  Core& core() const { return core_; }
+  Instant now() const { return core_.now; }
+  const PortCounters& port_counters() const { return counters_; }
+  transport::Counters& transport_counters() { return transport_counters_; }
+  spray::Endpoint& endpoint() { return endpoint_; }
+  NextHops& next_hops() { return next_hops_; }
+  std::size_t queue_pair_count() const { return queue_pairs_.size(); }
+  void for_each_counter(auto&& visit) const {
+    counters_.for_each(visit);
+    transport_counters_.for_each(visit);
+    endpoint_.counters().for_each(visit);
+  }
+
+  // The steps of a burst. Each returns whether it did anything.
+  bool receive();
+  bool pull();
+  bool end_burst();
+  /// Whether sending waits for the port or for buffers, which give no notice when they come free.
+  bool is_held_up() const;
+  bool has_mail() { return !inbox_.empty(); }
+
+  // For queue pairs.
+  wire::Qpn add(QueuePair& queue_pair);
+  void remove(wire::Qpn number) { queue_pairs_.erase(number); }
+  QueuePair* find(wire::Qpn number) const;
+  void offer(congestion::Source& source) { turns_.offer(source); }
+  bool has_transmitted_after(Instant when) const { return last_transmission_ > when; }
+
+  wire::PacketPool& pool() override { return pool_; }
+  /// Without MAC addresses, which transmit() puts in at the last moment.
+  wire::FrameTemplate route_to(const wire::Ends& ends, std::uint8_t traffic_class) override;
+  void transmit(wire::Packet frame) override;
+  /// `packet` runs from the BTH through the pad.
+  void transmit_datagram(const transport::Destination& destination, std::uint16_t source_port,
+                         wire::Packet packet);
+
+ private:
+  // device_slice.cpp
+  void loop_back(const wire::Packet& frame, Device& to);
+  void enqueue(wire::Packet frame, const wire::MacAddress& next_hop);
+  bool flush();
+
+  // device_slice_receive.cpp
+  void on_arrival(wire::Packet buffer);
+  bool is_for_us(const wire::Envelope& envelope) const;
+  /// The core that owns a unicast frame. Those for no core stay here, to be refused.
+  DeviceSlice& owner_of(const wire::Frame& frame);
+  void hand_over(wire::Packet frame, DeviceSlice& to);
+  void share_multicast(wire::ByteView frame, const wire::Envelope& envelope, bool with_this_core);
+  void on_frame(const wire::Frame& frame, const wire::Packet& buffer);
+  void on_plain(const wire::Frame& frame, const wire::Bth& bth, const wire::Packet& buffer);
+  bool on_management(const wire::Frame& frame, const wire::Segment& segment);
+  bool on_multicast(const wire::Frame& frame, const wire::Segment& segment,
+                    const wire::Packet& buffer);
+  void deliver(spray::Channel& channel, const wire::Segment& segment, wire::Qpn source,
+               const wire::Packet& frame) override;
+
+  Device& device_;
+  Core& core_;
+  Port& port_;
+  wire::PacketPool& pool_;
+  PortCounters counters_;
+  transport::Counters transport_counters_;
+  congestion::Turns turns_;
+  spray::Endpoint endpoint_;
+  NextHops next_hops_;
+  std::unordered_map<wire::Qpn, QueuePair*> queue_pairs_;
+  std::vector<wire::Packet> incoming_;
+  std::vector<wire::Packet> outgoing_;
+  Instant last_transmission_{};
+  bool port_is_full_ = false;
+  Inbox<wire::Packet> inbox_{inbox_capacity};  // each frame in it has no other reference
+};
+
+}  // namespace spindrift::engine

@@ -1,0 +1,159 @@
+// Getting each frame to its core, and there to its queue pair.
+#include <algorithm>
+#include <bitset>
+
+#include "engine/device.hpp"
+#include "engine/queue_pair.hpp"
+#include "wire/greeting.hpp"
+#include "wire/mad.hpp"
+
+namespace spindrift::engine {
+
+bool DeviceSlice::receive() {
+  const std::size_t count = port_.receive(incoming_);
+  for (wire::Packet& frame : std::span{incoming_}.first(count)) {
+    ++counters_.rx_packets;
+    counters_.rx_bytes += frame.size();
+    on_arrival(std::move(frame));
+  }
+  std::size_t mail = 0;
+  for (; mail < incoming_.size(); ++mail) {
+    const auto buffer = inbox_.take();
+    if (!buffer) break;
+    if (const auto frame = wire::parse_frame(buffer->bytes())) on_frame(*frame, *buffer);
+  }
+  return count + mail > 0;
+}
+
+/// The ICRC is left to the owner, so that the work is spread even if one queue gets every frame.
+void DeviceSlice::on_arrival(wire::Packet buffer) {
+  const auto frame = wire::parse_frame(buffer.bytes());
+  if (!frame) {
+    ++counters_.rx_malformed;
+  } else if (!is_for_us(frame->envelope)) {
+    ++counters_.rx_unwanted;
+  } else if (frame->envelope.destination.is_multicast()) {
+    share_multicast(buffer.bytes(), frame->envelope, false);
+    on_frame(*frame, buffer);
+  } else if (DeviceSlice& owner = owner_of(*frame); &owner != this) {
+    ++counters_.handed_over;
+    // A port that loops back may give a buffer that its sender still holds.
+    const bool is_shared = buffer.buffer().references > 1;
+    hand_over(is_shared ? pool_.copy_of(buffer.bytes()) : std::move(buffer), owner);
+  } else {
+    on_frame(*frame, buffer);
+  }
+}
+
+bool DeviceSlice::is_for_us(const wire::Envelope& envelope) const {
+  const auto ours = device_.gids().addresses();
+  if (envelope.destination.is_multicast()) {
+    return envelope.destination_mac == wire::multicast_mac(envelope.destination) &&
+           std::ranges::count(ours, envelope.vlan, &wire::LocalAddress::vlan) > 0;
+  }
+  return envelope.destination_mac == device_.attachment().mac &&
+         std::ranges::find(ours, envelope.ends().local) != ours.end();
+}
+
+DeviceSlice& DeviceSlice::owner_of(const wire::Frame& frame) {
+  const auto slices = device_.slices();
+  if (slices.size() == 1) return *this;
+  const CoreIndex core = wire::receiver_of(frame);
+  return core < slices.size() ? *slices[core] : *this;
+}
+
+void DeviceSlice::hand_over(wire::Packet frame, DeviceSlice& to) {
+  if (frame && to.inbox_.put(std::move(frame))) {
+    to.core_.rouse();
+  } else {
+    ++counters_.handover_dropped;
+  }
+}
+
+void DeviceSlice::share_multicast(wire::ByteView frame, const wire::Envelope& envelope,
+                                  bool with_this_core) {
+  std::bitset<wire::most_cores> served;
+  served[core_.index] = !with_this_core;
+  for (const QueuePair* member : device_.groups().members(envelope.destination)) {
+    const CoreIndex core = wire::core_of(member->number());
+    if (served[core]) continue;
+    served[core] = true;
+    hand_over(wire::copy_onto_link(pool_, frame, wire::multicast_mac(envelope.destination),
+                                   envelope.vlan),
+              *device_.slices()[core]);
+  }
+}
+
+void DeviceSlice::on_frame(const wire::Frame& frame, const wire::Packet& buffer) {
+  if (!frame.has_valid_icrc()) {
+    ++counters_.rx_icrc_errors;
+    return;
+  }
+  const wire::Bth bth = wire::read_bth(frame.body.data());
+  const bool is_unicast = !frame.envelope.destination.is_multicast();
+  if (!bth.is_acceptable() || frame.envelope.source.is_multicast()) {
+    ++counters_.rx_unwanted;
+  } else if (is_unicast && wire::is_channel_opcode(bth.opcode) && device_.config().spray) {
+    endpoint_.on_packet(frame, buffer, core_.now);
+  } else if (is_unicast && bth.opcode == wire::congestion_notice) {
+    QueuePair* target = find(bth.destination);
+    const bool handled =
+        target != nullptr && target->receive_congestion_notice(frame.envelope.ends());
+    ++(handled ? transport_counters_.rp_cnp_handled : transport_counters_.rp_cnp_ignored);
+  } else {
+    on_plain(frame, bth, buffer);
+  }
+}
+
+void DeviceSlice::on_plain(const wire::Frame& frame, const wire::Bth& bth,
+                           const wire::Packet& buffer) {
+  const auto segment = wire::parse_segment(bth, frame.body.subspan(wire::bth_size));
+  if (!segment) {
+    ++counters_.rx_malformed;
+    return;
+  }
+  bool wanted = false;
+  if (frame.envelope.destination.is_multicast()) {
+    wanted = on_multicast(frame, *segment, buffer);
+  } else if (bth.destination == wire::management_qp) {
+    wanted = on_management(frame, *segment);
+  } else if (QueuePair* target = find(bth.destination)) {
+    const QueuePair::Sender sender{.ends = frame.envelope.ends(),
+                                   .met_congestion = frame.envelope.is_marked()};
+    wanted = segment->info().has_deth ? target->receive_datagram(frame, *segment, buffer)
+                                      : target->receive(sender, *segment, buffer);
+  }
+  if (!wanted) ++counters_.rx_unwanted;
+}
+
+bool DeviceSlice::on_management(const wire::Frame& frame, const wire::Segment& segment) {
+  if (const auto message = wire::parse_cm_message(segment)) {
+    device_.manager().on_message(device_, frame.envelope.ends(), *message);
+    return true;
+  }
+  const auto greeting = device_.config().spray ? wire::parse_greeting(segment) : std::nullopt;
+  if (greeting) endpoint_.on_greeting(frame.envelope, *greeting, core_.now);
+  return greeting.has_value();
+}
+
+bool DeviceSlice::on_multicast(const wire::Frame& frame, const wire::Segment& segment,
+                               const wire::Packet& buffer) {
+  if (!segment.info().has_deth || segment.bth.destination != wire::multicast_qp) return false;
+  bool wanted = false;
+  for (QueuePair* member : device_.groups().members(frame.envelope.destination)) {
+    wanted |= wire::core_of(member->number()) != core_.index ||
+              member->receive_datagram(frame, segment, buffer);
+  }
+  return wanted;
+}
+
+void DeviceSlice::deliver(spray::Channel& channel, const wire::Segment& segment, wire::Qpn source,
+                          const wire::Packet& frame) {
+  QueuePair* target = find(segment.bth.destination);
+  if (target == nullptr ||
+      !target->receive({channel.key().ends, &channel, source}, segment, frame)) {
+    ++counters_.rx_unwanted;
+  }
+}
+
+}  // namespace spindrift::engine

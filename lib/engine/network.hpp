@@ -1,0 +1,99 @@
+// What a device needs to know of the network that it is on. On a real one the kernel knows.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/pinned.hpp"
+#include "base/units.hpp"
+#include "wire/address.hpp"
+#include "wire/segment.hpp"
+
+namespace spindrift::engine {
+
+class Device;
+
+struct Gid {
+  wire::LocalAddress address;
+  std::string interface;
+
+  bool operator==(const Gid&) const = default;
+};
+
+/// The state of a device's link.
+struct Attachment {
+  std::string interface = "lo";
+  bool is_up = true;
+  wire::MacAddress mac{};
+  std::uint16_t frame_limit = 4200;  // the largest IP packet
+  ibv_mtu mtu = IBV_MTU_4096;
+  BitRate rate = BitRate::gigabits(100);
+  std::vector<Gid> addresses{};
+
+  bool operator==(const Attachment&) const = default;
+
+  static Attachment emulated(const wire::IpAddress& address) {
+    return {.mac = wire::emulated_mac(address), .addresses = {{{address}, "lo"}}};
+  }
+};
+
+/// What the largest headers add to a payload: IPv6, UDP, the BTH, the channel's, XRC's, a RETH, an
+/// immediate and the ICRC.
+inline constexpr std::size_t largest_ip_overhead = 112;
+
+/// None if not even the smallest fits.
+std::optional<ibv_mtu> largest_mtu_within(std::size_t frame_limit);
+
+struct NextHop {
+  wire::MacAddress mac{};
+  Device* local = nullptr;  // the device of this engine that has the address, if one has
+
+  bool operator==(const NextHop&) const = default;
+};
+
+/// A queue pair that has run out of retries.
+struct Silence {
+  wire::Ends ends;
+  wire::Qpn queue_pair{};
+  ibv_mtu mtu = IBV_MTU_256;
+};
+
+class Network : public Interface {
+ public:
+  // For control requests.
+  /// Of the device's addresses, the one that the routes to a peer lead from. `scope` is the
+  /// interface of a link-local peer, or 0.
+  virtual std::optional<wire::LocalAddress> source_for(const wire::IpAddress& peer,
+                                                       std::uint32_t scope) = 0;
+  virtual bool has_route(const wire::Ends& ends) = 0;
+  virtual void set_membership(const wire::IpAddress& /*group*/, bool /*is_member*/) {}
+
+  // For any core. These do not wait.
+  /// Gives nothing if the answer is to come later, through Device::learn().
+  virtual std::optional<NextHop> find_next_hop(const wire::Ends& ends) = 0;
+  virtual void diagnose(const Silence& /*silence*/) {}
+};
+
+/// Of the lab and the simulator, where a host has one address and its MAC address follows from it.
+class EmulatedNetwork final : public Network {
+ public:
+  using HasHost = std::function<bool(const wire::IpAddress&)>;
+
+  EmulatedNetwork(const wire::IpAddress& address, HasHost has_host)
+      : address_{address}, has_host_(std::move(has_host)) {}
+
+  std::optional<wire::LocalAddress> source_for(const wire::IpAddress& peer,
+                                               std::uint32_t scope) override;
+  bool has_route(const wire::Ends& ends) override;
+  std::optional<NextHop> find_next_hop(const wire::Ends& ends) override;
+
+ private:
+  wire::LocalAddress address_;
+  HasHost has_host_;
+};
+
+}  // namespace spindrift::engine

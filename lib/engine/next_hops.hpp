@@ -1,0 +1,51 @@
+// One core's copy of what the network has said about next hops, and the frames that wait for it.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "engine/network.hpp"
+#include "wire/packet.hpp"
+
+namespace spindrift::engine {
+
+class NextHops {
+ public:
+  /// What a review has found.
+  struct Census {
+    std::set<wire::Ends> known;
+    std::set<wire::Ends> used;  // since the last one
+  };
+
+  NextHops(Network& network, std::uint64_t& dropped) : network_(network), dropped_(dropped) {}
+
+  /// The way for a frame. Until that is known it gives none, and keeps the frame or drops it.
+  const NextHop* find(const wire::Packet& frame);
+  /// Returns the frames that have waited for it. With no hop, the next frame asks again.
+  std::vector<wire::Packet> learn(const wire::Ends& ends, const std::optional<NextHop>& hop);
+  /// Call about once a second. Forgets peers that have long been idle.
+  void review(Census& census);
+
+ private:
+  struct Entry {
+    std::optional<NextHop> hop{};
+    std::vector<wire::Packet> waiting{};
+    bool has_asked = false;
+    int idle_reviews = 0;
+    int waiting_reviews = 0;
+  };
+  using Table = std::map<wire::Ends, Entry>;
+
+  Entry* entry_for(const wire::Ends& ends);
+  std::vector<wire::Packet> take_waiting(Entry& entry);
+
+  Network& network_;
+  std::uint64_t& dropped_;
+  Table entries_;
+  Table::value_type* latest_ = nullptr;
+  std::size_t waiting_ = 0;
+};
+
+}  // namespace spindrift::engine

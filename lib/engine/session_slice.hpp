@@ -1,0 +1,44 @@
+#pragma once
+
+#include <atomic>
+
+#include "base/handle_table.hpp"
+#include "engine/core.hpp"
+#include "memory/client_memory.hpp"
+#include "queue/doorbell.hpp"
+
+namespace spindrift::engine {
+
+class OpenQueuePair;
+
+/// One core's part of a session: its doorbell, and its copies to and from the application.
+class SessionSlice : public ListHook<> {
+ public:
+  SessionSlice(Core& core, queue::Doorbell& doorbell, const HandleTable<OpenQueuePair>& queue_pairs,
+               const memory::ClientMemory& memory)
+      : core_(core), doorbell_(doorbell), queue_pairs_(queue_pairs), memory_(memory) {}
+
+  /// From now on its core polls it.
+  void activate() { core_.sessions.push_back(*this); }
+  Core& core() const { return core_; }
+  transport::CopyLine& copies() { return copies_; }
+  /// From any thread.
+  bool has_run_copies() const { return has_run_copies_.load(std::memory_order_relaxed); }
+
+  // For its core.
+  queue::Doorbell& doorbell() { return doorbell_; }
+  bool answer_doorbell();
+  bool has_copies() const { return !copies_.is_idle(); }
+  bool run_copies();
+
+ private:
+  Core& core_;
+  queue::Doorbell& doorbell_;
+  const HandleTable<OpenQueuePair>& queue_pairs_;
+  const memory::ClientMemory& memory_;
+  transport::CopyLine copies_;
+  std::uint32_t bindings_seen_ = 0;
+  std::atomic<bool> has_run_copies_ = false;
+};
+
+}  // namespace spindrift::engine

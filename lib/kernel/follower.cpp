@@ -1,0 +1,113 @@
+#include "kernel/follower.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "control/sysfs_tree.hpp"
+#include "os/alarm.hpp"
+#include "os/log.hpp"
+#include "transport/attributes.hpp"
+
+namespace spindrift::kernel {
+namespace {
+
+using Trigger = os::Poller::Trigger;
+
+enum Source : std::uint8_t { news, questions, timer };
+
+constexpr unsigned subjects = RTMGRP_LINK | RTMGRP_NEIGH | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR |
+                              RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE | RTMGRP_IPV4_RULE;
+
+}  // namespace
+
+std::string describe_link(const engine::Device& device) {
+  std::vector<std::string> addresses;
+  for (const auto& [ip, vlan] : device.addresses()) {
+    addresses.push_back(ip.to_string());
+    if (vlan != wire::Vlan::none)
+      addresses.back() += fmt::format(" on VLAN {}", static_cast<int>(vlan));
+  }
+  if (addresses.empty()) addresses.emplace_back("no address");
+  return fmt::format("{}, RoCE MTU {}, {}", device.attachment().is_up ? "up" : "down",
+                     transport::mtu_bytes(device.mtu()), fmt::join(addresses, ", "));
+}
+
+Follower::Follower(control::Crew& crew, std::filesystem::path sysfs_root)
+    : crew_(crew),
+      sysfs_root_(std::move(sysfs_root)),
+      notifications_(subjects),
+      news_(poller_, os::duplicate(notifications_.descriptor()), news),
+      questions_(poller_, os::create_alarm(), questions, Trigger::edge),
+      timer_(poller_, os::create_timer(), timer, Trigger::edge) {}
+
+engine::Device& Follower::add_device(engine::DeviceConfig config, LinkFacts facts,
+                                     std::span<engine::Port* const> ports) {
+  HostNetwork& network = networks_.emplace_back(
+      HostNetwork::Services{crew_, requests_, diagnoser_, questions_.descriptor()},
+      std::move(facts));
+  config.attachment = network.follow(read_interfaces(requests_));
+  network.attach(crew_.engine().add_device(std::move(config), network, ports));
+  return network.device();
+}
+
+void Follower::serve() {
+  for (const epoll_event& event : poller_.wait(Duration{})) {
+    const std::uint64_t source = event.data.u64;
+    if (source == news) read_notifications();
+    if (source == timer) is_timing_ = false;
+    for (HostNetwork& network : networks_) {
+      if (source == questions) network.answer_questions();
+      if (source == timer && network.has_peers()) network.review();
+    }
+  }
+  if (!is_timing_ && std::ranges::any_of(networks_, &HostNetwork::has_peers)) {
+    os::set_timer(timer_.descriptor(), 1s);
+    is_timing_ = true;
+  }
+}
+
+void Follower::read_notifications() {
+  bool interfaces_changed = false;
+  bool routes_changed = false;
+  const bool is_complete = notifications_.read_notifications([&](const nlmsghdr& message) {
+    const std::uint16_t type = message.nlmsg_type;
+    if (type == RTM_NEWNEIGH || type == RTM_DELNEIGH) {
+      for (HostNetwork& network : networks_) network.on_neighbour(NeighbourEntry::of(message));
+    } else {
+      routes_changed = true;  // those that go with a link or an address go unannounced
+      interfaces_changed |= type < RTM_NEWROUTE;
+    }
+  });
+  if (interfaces_changed || !is_complete) follow_interfaces();
+  if (routes_changed || !is_complete) {
+    for (HostNetwork& network : networks_) network.on_routes_changed();
+  }
+}
+
+void Follower::follow_interfaces() {
+  const std::vector<NetworkInterface> all = read_interfaces(requests_);
+  for (HostNetwork& network : networks_) {
+    engine::Device& device = network.device();
+    const bool had_interface = !network.has_lost_interface();
+    engine::Attachment link = network.follow(all);
+    if (had_interface && network.has_lost_interface()) {
+      os::log(fmt::format("{}: {} has gone; start the daemon again when it is back",
+                          device.config().name, link.interface));
+    }
+    if (link == device.attachment()) continue;
+
+    const std::string before = describe_link(device);
+    const auto events = [&] {
+      const control::Crew::Pause pause{crew_};
+      return device.update(std::move(link));
+    }();
+    // The files first, because an application reads them when it gets the event.
+    control::update_sysfs_port(sysfs_root_, device);
+    for (const ibv_event_type event : events) device.raise(event);
+    const std::string after = describe_link(device);
+    if (after != before) os::log(fmt::format("{}: {}", device.config().name, after));
+  }
+}
+
+}  // namespace spindrift::kernel

@@ -1,0 +1,45 @@
+// Keeps an engine's devices in step with the kernel's links, addresses, routes and neighbours.
+#pragma once
+
+#include <deque>
+#include <filesystem>
+
+#include "kernel/host_network.hpp"
+#include "os/poller.hpp"
+
+namespace spindrift::kernel {
+
+class Follower : Pinned {
+ public:
+  Follower(control::Crew& crew, std::filesystem::path sysfs_root);
+
+  /// Adds a device to the engine. Its sessions must be destroyed before this follower.
+  engine::Device& add_device(engine::DeviceConfig config, LinkFacts facts,
+                             std::span<engine::Port* const> ports);
+
+  /// Readable when serve() has work.
+  const os::Descriptor& descriptor() const { return poller_.descriptor(); }
+  /// On the first core's thread.
+  void serve();
+
+ private:
+  void read_notifications();
+  void follow_interfaces();
+
+  control::Crew& crew_;
+  std::filesystem::path sysfs_root_;
+  Netlink notifications_;
+  Netlink requests_;
+  Diagnoser diagnoser_;
+  os::Poller poller_;
+  os::Poller::Watch news_;
+  os::Poller::Watch questions_;
+  os::Poller::Watch timer_;
+  bool is_timing_ = false;
+  std::deque<HostNetwork> networks_;
+};
+
+/// "up, RoCE MTU 1024, 192.0.2.1"
+std::string describe_link(const engine::Device& device);
+
+}  // namespace spindrift::kernel

@@ -1,0 +1,168 @@
+#include "kernel/host_network.hpp"
+
+#include <algorithm>
+
+#include "kernel/sockets.hpp"
+#include "os/alarm.hpp"
+
+namespace spindrift::kernel {
+namespace {
+
+using control::Crew;
+
+/// For a link that does not say.
+constexpr BitRate assumed_rate = BitRate::gigabits(10);
+
+}  // namespace
+
+engine::Attachment HostNetwork::follow(const std::vector<NetworkInterface>& all) {
+  interfaces_.clear();
+  for (const NetworkInterface& each : all) {
+    if (each.index == facts_.interface) {
+      interfaces_[wire::Vlan::none] = each;
+    } else if (each.parent == facts_.interface && each.vlan != wire::Vlan::none) {
+      interfaces_[each.vlan] = each;
+    }
+  }
+  engine::Attachment link = device_ != nullptr ? device_->attachment() : engine::Attachment{};
+  link.is_up = false;
+  link.addresses.clear();
+  const auto base = interfaces_.find(wire::Vlan::none);
+  if (base == interfaces_.end()) return link;
+
+  link.interface = base->second.name;
+  link.mac = base->second.mac;
+  link.frame_limit =
+      static_cast<std::uint16_t>(std::min<std::uint32_t>(base->second.mtu, facts_.frame_limit));
+  const auto mtu = engine::largest_mtu_within(link.frame_limit);
+  link.mtu = mtu.value_or(IBV_MTU_256);
+  link.is_up = base->second.is_running && mtu;
+  link.rate = facts_.rate().value_or(assumed_rate);
+  for (const auto& [vlan, interface] : interfaces_) {
+    if (interface.mac != link.mac) continue;  // the port would not take its frames
+    for (const wire::IpAddress& address : interface.addresses) {
+      link.addresses.push_back({{address, vlan}, interface.name});
+    }
+  }
+  return link;
+}
+
+// ---- Next hops
+
+engine::Device* HostNetwork::local_device(const wire::Ends& ends) const {
+  if (ends.peer.is_link_local()) {
+    return device_->gids().index_of({ends.peer, ends.local.vlan}) ? device_ : nullptr;
+  }
+  for (const auto& device : services_.crew.engine().devices()) {
+    if (std::ranges::count(device->addresses(), ends.peer, &wire::LocalAddress::ip) > 0)
+      return device.get();
+  }
+  return nullptr;
+}
+
+std::optional<Route> HostNetwork::route_for(const wire::Ends& ends) const {
+  const auto interface = interfaces_.find(ends.local.vlan);
+  if (interface == interfaces_.end()) return {};
+  return find_route(services_.netlink, ends.peer, ends.local.ip, interface->second.index);
+}
+
+HostNetwork::Peer HostNetwork::resolve(const wire::Ends& ends) const {
+  if (engine::Device* local = local_device(ends)) {
+    return {.hop = engine::NextHop{.local = local}, .is_fresh = true};
+  }
+  const auto route = route_for(ends);
+  if (!route) return {};
+  const NeighbourEntry entry = use_neighbour(services_.netlink, route->via);
+  return {route->via, entry.mac ? std::optional{engine::NextHop{*entry.mac}} : std::nullopt,
+          entry.is_fresh};
+}
+
+void HostNetwork::change(const wire::Ends& ends, const Peer& peer) {
+  if (std::exchange(peers_[ends], peer).hop == peer.hop) return;
+  const Crew::Pause pause{services_.crew};
+  device_->learn(ends, peer.hop);
+}
+
+std::optional<engine::NextHop> HostNetwork::find_next_hop(const wire::Ends& ends) {
+  const std::lock_guard lock{questions_mutex_};
+  questions_.insert(ends);
+  os::ring(services_.alarm);
+  return {};
+}
+
+void HostNetwork::answer_questions() {
+  std::unique_lock lock{questions_mutex_};
+  const std::set<wire::Ends> asked = std::exchange(questions_, {});
+  lock.unlock();
+  for (const wire::Ends& ends : asked) {
+    peers_.erase(ends);  // another core may know the answer, but this one does not
+    change(ends, resolve(ends));
+  }
+}
+
+void HostNetwork::on_neighbour(const NeighbourEntry& entry) {
+  const auto hop = entry.mac ? std::optional{engine::NextHop{*entry.mac}} : std::nullopt;
+  for (const auto& [ends, peer] : peers_) {
+    if (peer.via == entry.neighbour) change(ends, {peer.via, hop, entry.is_fresh});
+  }
+}
+
+void HostNetwork::on_routes_changed() {
+  for (const auto& [ends, peer] : peers_) change(ends, resolve(ends));
+}
+
+void HostNetwork::review() {
+  const engine::NextHops::Census census = [&] {
+    const Crew::Pause pause{services_.crew};
+    return device_->review_next_hops();
+  }();
+  std::erase_if(peers_, [&](const auto& entry) { return !census.known.contains(entry.first); });
+  for (const wire::Ends& ends : census.used) {
+    if (!peers_[ends].is_fresh) change(ends, resolve(ends));
+  }
+}
+
+// ---- For applications
+
+std::optional<wire::LocalAddress> HostNetwork::source_for(const wire::IpAddress& peer,
+                                                          std::uint32_t scope) {
+  const bool is_scoped = peer.is_link_local() && scope != 0;
+  const auto route = is_scoped ? std::nullopt : find_route(services_.netlink, peer, {}, 0);
+  const std::uint32_t exit = is_scoped ? scope : route.value_or(Route{}).via.interface;
+  std::optional<wire::LocalAddress> chosen;
+  for (const wire::LocalAddress& address : device_->addresses()) {
+    const auto interface = interfaces_.find(address.vlan);
+    if (interface == interfaces_.end() || interface->second.index != exit) continue;
+    if (route && route->source == address.ip) return address;
+    if (!chosen && address.ip.is_v4() == peer.is_v4() &&
+        address.ip.is_link_local() == peer.is_link_local()) {
+      chosen = address;
+    }
+  }
+  return chosen;
+}
+
+bool HostNetwork::has_route(const wire::Ends& ends) {
+  return ends.peer.is_multicast() || local_device(ends) != nullptr || route_for(ends);
+}
+
+void HostNetwork::set_membership(const wire::IpAddress& group, bool is_member) {
+  groups_.erase(group);
+  if (!is_member) return;
+  std::multimap<wire::IpAddress, os::Descriptor> joined;
+  for (const auto& [vlan, interface] : interfaces_) {
+    if (std::ranges::count(interface.addresses, group.is_v4(), &wire::IpAddress::is_v4) > 0) {
+      joined.emplace(group, join_group(group, interface.index));
+    }
+  }
+  groups_.merge(joined);
+}
+
+void HostNetwork::diagnose(const engine::Silence& silence) {
+  const auto index = device_->gids().index_of(silence.ends.local);
+  const engine::Gid* gid = index ? device_->gids().at(*index) : nullptr;
+  services_.diagnoser.submit({silence, device_->config().name,
+                              gid != nullptr ? gid->interface : device_->attachment().interface});
+}
+
+}  // namespace spindrift::kernel

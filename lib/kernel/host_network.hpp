@@ -1,0 +1,81 @@
+// A device's network as the kernel sees it: one interface, the VLANs on it, and the ways out of
+// them. Except where it says otherwise, all of this runs on the first core's thread.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <mutex>
+#include <set>
+#include <vector>
+
+#include "control/crew.hpp"
+#include "kernel/diagnoser.hpp"
+#include "kernel/interfaces.hpp"
+#include "kernel/routes.hpp"
+
+namespace spindrift::kernel {
+
+/// What is known of a link besides what its interface says.
+struct LinkFacts {
+  std::uint32_t interface = 0;
+  std::uint16_t frame_limit = 0;  // the largest IP packet that the port can take
+  std::function<std::optional<BitRate>()> rate;
+};
+
+class HostNetwork final : public engine::Network {
+ public:
+  struct Services {
+    control::Crew& crew;
+    Netlink& netlink;
+    Diagnoser& diagnoser;
+    const os::Descriptor& alarm;  // brings a call of answer_questions()
+  };
+
+  HostNetwork(const Services& services, LinkFacts facts)
+      : services_(services), facts_(std::move(facts)) {}
+
+  /// Picks its own out of all interfaces.
+  engine::Attachment follow(const std::vector<NetworkInterface>& all);
+  bool has_lost_interface() const { return interfaces_.empty(); }
+  void attach(engine::Device& device) { device_ = &device; }
+  engine::Device& device() const { return *device_; }
+
+  void answer_questions();
+  void on_neighbour(const NeighbourEntry& entry);
+  void on_routes_changed();
+  /// Keeps the kernel's entries alive for the peers in use. Call it once a second while there are
+  /// any peers.
+  void review();
+  bool has_peers() const { return !peers_.empty(); }
+
+  std::optional<wire::LocalAddress> source_for(const wire::IpAddress& peer,
+                                               std::uint32_t scope) override;
+  bool has_route(const wire::Ends& ends) override;
+  void set_membership(const wire::IpAddress& group, bool is_member) override;
+  // On any core.
+  std::optional<engine::NextHop> find_next_hop(const wire::Ends& ends) override;
+  void diagnose(const engine::Silence& silence) override;
+
+ private:
+  struct Peer {
+    Neighbour via{};
+    std::optional<engine::NextHop> hop{};
+    bool is_fresh = false;
+  };
+
+  engine::Device* local_device(const wire::Ends& ends) const;
+  std::optional<Route> route_for(const wire::Ends& ends) const;
+  Peer resolve(const wire::Ends& ends) const;
+  void change(const wire::Ends& ends, const Peer& peer);
+
+  Services services_;
+  LinkFacts facts_;
+  engine::Device* device_ = nullptr;
+  std::map<wire::Vlan, NetworkInterface> interfaces_;
+  std::map<wire::Ends, Peer> peers_;
+  std::multimap<wire::IpAddress, os::Descriptor> groups_;
+  std::mutex questions_mutex_;
+  std::set<wire::Ends> questions_;
+};
+
+}  // namespace spindrift::kernel

@@ -1,0 +1,78 @@
+#include "kernel/sockets.hpp"
+
+#include <linux/filter.h>
+#include <netinet/in.h>
+#include <netinet/udp.h>
+#include <sys/un.h>
+
+#include <bit>
+#include <cstring>
+#include <string>
+
+#include "kernel/netlink.hpp"
+#include "os/error.hpp"
+#include "wire/frame.hpp"
+
+namespace spindrift::kernel {
+namespace {
+
+void set_option(const os::Descriptor& socket, int level, int name, const auto& value,
+                const char* what) {
+  os::check(::setsockopt(socket.get(), level, name, &value, sizeof value), what);
+}
+
+}  // namespace
+
+SocketAddress::SocketAddress(const wire::IpAddress& address, std::uint16_t port,
+                             std::uint32_t interface) {
+  if (address.is_v4()) {
+    const sockaddr_in v4{
+        AF_INET, htons(port), {htonl(wire::Reader{address.on_wire().data()}.u32())}, {}};
+    std::memcpy(&storage_, &v4, sizeof v4);
+  } else {
+    const sockaddr_in6 v6{AF_INET6, htons(port), 0, std::bit_cast<in6_addr>(address.bytes),
+                          interface};
+    std::memcpy(&storage_, &v6, sizeof v6);
+  }
+}
+
+std::vector<os::Descriptor> hold_roce_port() {
+  constexpr const char* what = "cannot hold UDP port 4791";
+  std::vector<os::Descriptor> sockets;
+  for (const wire::IpAddress& any : {wire::IpAddress::v4(0), wire::IpAddress{}}) {
+    os::Descriptor socket{::socket(family_of(any), SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+    if (!socket && errno == EAFNOSUPPORT) continue;
+    sock_filter discard = BPF_STMT(BPF_RET | BPF_K, 0);
+    set_option(socket, SOL_SOCKET, SO_ATTACH_FILTER, sock_fprog{1, &discard}, what);
+    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1, what);
+    if (!any.is_v4()) {
+      set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 1, what);
+      set_option(socket, IPPROTO_UDP, UDP_NO_CHECK6_RX, 1, what);
+    }
+    os::check(
+        ::bind(socket.get(), SocketAddress{any, wire::roce_port, 0}.get(), SocketAddress::size),
+        what);
+    sockets.push_back(std::move(socket));
+  }
+  return sockets;
+}
+
+os::Descriptor join_group(const wire::IpAddress& group, std::uint32_t interface) {
+  os::Descriptor socket{
+      os::check(::socket(family_of(group), SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket")};
+  set_option(socket, group.is_v4() ? int{IPPROTO_IP} : int{IPPROTO_IPV6}, MCAST_JOIN_GROUP,
+             group_req{interface, SocketAddress{group, 0, 0}.storage()}, "cannot join the group");
+  return socket;
+}
+
+os::Descriptor claim_interface(std::uint32_t interface) {
+  // An abstract name, which belongs to the network namespace and goes with its holder.
+  sockaddr_un name{AF_UNIX, {}};
+  ("spindrift-interface-" + std::to_string(interface))
+      .copy(&name.sun_path[1], sizeof name.sun_path - 1);
+  os::Descriptor socket{os::check(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket")};
+  if (::bind(socket.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name) != 0) return {};
+  return socket;
+}
+
+}  // namespace spindrift::kernel

@@ -1,0 +1,35 @@
+// Ordinary sockets, with which the kernel is made to do its part for RoCE.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <vector>
+
+#include "os/descriptor.hpp"
+#include "wire/address.hpp"
+
+namespace spindrift::kernel {
+
+class SocketAddress {
+ public:
+  SocketAddress(const wire::IpAddress& address, std::uint16_t port, std::uint32_t interface);
+
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }
+  const sockaddr_storage& storage() const { return storage_; }
+  static constexpr socklen_t size = sizeof(sockaddr_storage);
+
+ private:
+  sockaddr_storage storage_{};
+};
+
+/// Sockets on the RoCE port that discard everything, so that the kernel, which sees our frames too,
+/// does not answer "port unreachable". Daemons can share the port. Throws if another holds it.
+std::vector<os::Descriptor> hold_roce_port();
+
+/// While it is open, the interface's filter and the switches let the group's frames in.
+os::Descriptor join_group(const wire::IpAddress& group, std::uint32_t interface);
+
+/// While it is open, no other daemon can claim the interface. None if one has.
+os::Descriptor claim_interface(std::uint32_t interface);
+
+}  // namespace spindrift::kernel

@@ -1,0 +1,17 @@
+// Where and how the calling thread runs.
+#pragma once
+
+#include <vector>
+
+namespace spindrift::os {
+
+std::vector<unsigned> allowed_cpus();
+/// Those of the allowed ones that are on a NUMA node.
+std::vector<unsigned> allowed_cpus_on(int node);
+void run_only_on(const std::vector<unsigned>& cpus);
+
+/// Applications spin, so a woken engine has to take a core from one. Linux 6.12 and later let a
+/// thread do that, with no privilege, if it asks for short time slices.
+void ask_for_prompt_wakeups();
+
+}  // namespace spindrift::os

@@ -1,0 +1,106 @@
+"""One guest for the whole run, on a switch with one test host.
+
+    near ── switch ── rxe, virtio and e1000, which are the guest's
+"""
+
+import re
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness import BUILD, TIMEOUT, Shell, eventually
+from hosts import Host, address, await_path, this_machine
+
+# The PCI slot of each adapter, and QEMU's name for it. The first is for commands.
+ADAPTERS = {"control": (3, "virtio-net-pci"), "rxe": (4, "virtio-net-pci"),
+            "virtio": (5, "virtio-net-pci,mq=on,vectors=6"), "e1000": (6, "e1000")}
+
+
+class SoftRoce(Host):
+    """The guest's kernel RDMA."""
+
+    def __init__(self, shell, prefix):
+        super().__init__(shell, prefix)
+        self.launcher = ""
+
+    def gid_index(self, wanted):
+        return int(eventually(lambda: re.search(
+            rf"GID\[ *(\d+)\]:\s+(::ffff:)?{wanted},", self.run("ibv_devinfo -v")))[1])
+
+    def has_cm_listener(self):
+        return "LISTEN" in self.run("rdma resource show cm_id")
+
+    def counter(self, name):
+        return int(self.run(f"cat /sys/class/infiniband/rxe0/ports/1/hw_counters/{name}"))
+
+
+class World:
+    def __init__(self, shell):
+        machine = this_machine(shell)
+        self.near, self.switch = machine.namespace(), machine.namespace()
+        self.near.wire("eth0", self.switch, "near")
+        self.near.attach("eth0", 1, 1)
+        # A TAP would hand the guest the kernel's unfinished checksums.
+        self.near.run("ethtool --offload eth0 tx off")
+        prefix = [*self.switch.prefix, Path(__file__).with_name("in-guest")]
+        self.guest, self.rxe = Host(shell, prefix), SoftRoce(shell, prefix)
+        self.boot()
+        self.guest.script(f"""ip address add {address(4, 1, 2)}/24 dev eth1
+                              ip address add {address(6, 1, 2)}/64 dev eth1 nodad
+                              ip link set eth1 up
+                              rdma link add rxe0 type rxe netdev eth1""")
+        await_path(self.near, self.guest)
+
+    def boot(self):
+        command = ("qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 2048 -nodefaults -nographic "
+                   f"-serial stdio -no-reboot -kernel {BUILD}/guest/vmlinuz "
+                   f"-initrd {BUILD}/guest/initramfs -append "
+                   "'console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests' "
+                   "-virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,"
+                   "multidevs=remap")
+        for name, (slot, model) in ADAPTERS.items():
+            command += (f" -netdev tap,id={name},ifname={name},script=no,downscript=no"
+                        f"{',queues=2' * ('mq=on' in model)} -device {model},netdev={name},"
+                        f"addr={slot},mac=02:00:00:00:00:0{slot},romfile=")
+        qemu, self.console = self.switch.watch(command)
+
+        def is_up(condition):
+            assert qemu.poll() is None, self.console()
+            return condition
+
+        eventually(lambda: is_up("e1000" in self.switch.run("ip link")))
+        self.switch.script("""ip link add name switch up type bridge mcast_snooping 0
+            for port in near rxe virtio e1000; do ip link set $port master switch up; done
+            ip address add 198.19.0.1/24 dev control; ip link set control up""")
+        self.switch.nft("table bridge f { chain forward { type filter hook forward priority 0; }; }")
+        eventually(lambda: is_up(self.guest.start("true").wait(timeout=TIMEOUT) == 0))
+
+    def give_to_dpdk(self, adapter):
+        """Returns its PCI address."""
+        name = f"0000:00:0{ADAPTERS[adapter][0]}.0"
+        self.guest.script(f"""cd /sys/bus/pci/devices/{name}
+            [[ ! -e driver ]] || echo {name} >driver/unbind
+            echo uio_pci_generic >driver_override; echo {name} >/sys/bus/pci/drivers_probe""")
+        return name
+
+
+@pytest.fixture(scope="session")
+def world(installed):
+    with tempfile.TemporaryDirectory(prefix="spindrift-test-") as name:
+        shell = Shell(installed, Path(name))
+        try:
+            made = World(shell)
+            with made.near.daemon():
+                yield made
+        finally:
+            shell.close()
+
+
+@pytest.fixture
+def lossy(world):
+    world.switch.nft("add rule bridge f forward udp dport 4791 numgen random mod 100 == 0 "
+                     "counter drop")
+    yield
+    [dropped] = world.switch.nft_counts()
+    world.switch.nft("flush chain bridge f forward")
+    assert dropped > 0
