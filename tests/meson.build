@@ -3,9 +3,12 @@ catch = dependency('catch2-with-main', required: false, include_type: 'system')
 if not catch.found()
   catch2 = dependency('catch2', include_type: 'system')
   catch = declare_dependency(dependencies: catch2, link_with: static_library(
-    'catch-main', 'support/catch_main.cpp', dependencies: catch2, override_options: 'optimization=0'))
+    'catch-main', 'support/catch_main.cpp', dependencies: catch2,
+    override_options: ['optimization=0', 'debug=false']))
 endif
 test_includes = include_directories('.')
+# The tests' own code takes longer to compile than to run.
+quickly = ['optimization=1', 'debug=false']
 
 # These need no engine process, and so also run under the sanitizers.
 unit_tests = executable('unit-tests',
@@ -18,6 +21,7 @@ unit_tests = executable('unit-tests',
   'unit/transport_test.cpp', 'unit/wire_test.cpp',
   cpp_args: '-DCAPTURES="@0@"'.format(meson.current_source_dir() / 'captures'),
   include_directories: test_includes,
+  override_options: quickly,
   dependencies: [catch, fmt, lib['sim'], threads],
 )
 test('unit', unit_tests, timeout: 600)
@@ -29,6 +33,7 @@ verbs_tests = executable('verbs-tests',
   'verbs/objects_test.cpp', 'verbs/processes_test.cpp', 'verbs/shared_test.cpp',
   'verbs/parallel_test.cpp', 'verbs/transfer_test.cpp', 'verbs/unreliable_test.cpp',
   include_directories: test_includes,
+  override_options: quickly,
   dependencies: [catch, verbs, dependency('librdmacm', include_type: 'system'), threads],
 )
 test('verbs', spindrift, args: ['lab', '--', verbs_tests, '~[alone]'], timeout: 600,

@@ -19,7 +19,7 @@ constexpr std::size_t longest_device_name = 63;
 /// `field` picks the member out of the table.
 template <class Table, class Value>
 Key<Table> choice(const char* name, auto field,
-                  std::vector<std::pair<std::string, Value>> choices) {
+                  const std::vector<std::pair<std::string, Value>>& choices) {
   std::vector<std::string> names;
   names.reserve(choices.size());
   for (const auto& each : choices) names.push_back(each.first);

@@ -87,7 +87,7 @@ std::vector<os::Descriptor> hold_roce_port() {
 }
 
 /// Where no CPUs are named, those near the first adapter that says where it is.
-std::vector<unsigned> cpus_for(control::CoreIndex core, const Config& config, const Links& links) {
+std::vector<unsigned> cpus_for(std::size_t core, const Config& config, const Links& links) {
   if (!config.cpus.empty()) return {config.cpus[core]};
   for (const auto& link : links) {
     const auto node = link->numa_node();
@@ -154,9 +154,8 @@ void serve_links(const Config& config, Service service) {
                         cores_text(device.slices().size()), kernel::describe_link(device)));
     duties.wiring.push_back(&link);
   }
-  std::vector<std::vector<unsigned>> cpus;
-  for (control::CoreIndex core = 0; core < config.cores; ++core)
-    cpus.push_back(cpus_for(core, config, links));
+  std::vector<std::vector<unsigned>> cpus(config.cores);
+  for (std::size_t core = 0; core < cpus.size(); ++core) cpus[core] = cpus_for(core, config, links);
   duties.prepare = [&](control::CoreIndex core) {
     os::run_only_on(cpus[core]);
     if (core != 0) ethdev::Eal::adopt_thread();

@@ -66,6 +66,7 @@ OwnedLink::OwnedLink(const Plan& plan, std::uint16_t id)
 
 std::vector<engine::Port*> OwnedLink::ports() {
   std::vector<engine::Port*> each;
+  each.reserve(cores_.size());
   for (SortingQueues& queues : cores_) each.push_back(&queues);
   return each;
 }

@@ -69,6 +69,7 @@ SharedLink::SharedLink(const Plan& plan)
 
 std::vector<engine::Port*> SharedLink::ports() {
   std::vector<engine::Port*> each;
+  each.reserve(cores_.size());
   for (Core& core : cores_) each.push_back(&core.queues);
   return each;
 }

@@ -44,8 +44,10 @@ class Hidden {
 
 // The same, with `real_NAME` for the function that it hides. That is looked up at the start, since
 // signal handlers call these and may not call dlsym.
-#define SPINDRIFT_HOOK(Result, name, parameters)                                  \
-  constinit static spindrift::shim::Hidden<Result parameters> real_##name{#name}; \
-  [[gnu::constructor]] static void find_##name() { real_##name.get(); }           \
+#define SPINDRIFT_HOOK(Result, name, parameters)                           \
+  namespace {                                                              \
+  constinit spindrift::shim::Hidden<Result parameters> real_##name{#name}; \
+  [[gnu::constructor]] void find_##name() { real_##name.get(); }           \
+  }                                                                        \
   SPINDRIFT_EXPORT(Result, name, parameters)
 // NOLINTEND(bugprone-macro-parentheses)

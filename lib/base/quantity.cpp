@@ -35,12 +35,13 @@ std::string_view trimmed(std::string_view text) {
 std::optional<Quantity> split(std::string_view text) {
   text = trimmed(text);
   Quantity quantity;
-  const char* end = text.data() + text.size();
-  auto [rest, error] = std::from_chars(text.data(), end, quantity.number);
+
+  auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), quantity.number);
   if (error != std::errc{} || !std::isfinite(quantity.number) || quantity.number < 0) return {};
-  std::ranges::transform(
-      trimmed({rest, end}), std::back_inserter(quantity.unit),
-      [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); });
+  std::ranges::transform(trimmed(text.substr(static_cast<std::size_t>(rest - text.data()))),
+                         std::back_inserter(quantity.unit), [](unsigned char letter) {
+                           return static_cast<char>(std::tolower(letter));
+                         });
   return quantity;
 }
 
@@ -58,9 +59,9 @@ std::optional<double> convert(const std::optional<Quantity>& quantity,
 
 std::optional<std::uint64_t> parse_count(std::string_view text) {
   std::uint64_t count = 0;
-  const char* end = text.data() + text.size();
-  const auto [rest, error] = std::from_chars(text.data(), end, count);
-  if (error != std::errc{} || rest != end) return {};
+
+  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error != std::errc{} || rest != text.data() + text.size()) return {};
   return count;
 }
 

@@ -47,6 +47,7 @@ Crew::Crew(std::size_t cores, Idle idle)
 
 std::vector<engine::Clock*> Crew::clocks() {
   std::vector<engine::Clock*> each;
+  each.reserve(workers_.size());
   for (Worker& worker : workers_) each.push_back(&worker.clock);
   return each;
 }
@@ -118,8 +119,8 @@ void Crew::run(const Duties& duties) {
   {
     std::vector<std::jthread> threads;
     try {
-      for (CoreIndex index = 1; index < workers_.size(); ++index) {
-        threads.emplace_back([&, index] { assist(index, duties); });
+      for (const auto& core : std::span{engine_.cores()}.subspan(1)) {
+        threads.emplace_back([&, index = core->index] { assist(index, duties); });
       }
       work(0, duties,
            [&](std::optional<Duration> limit) { return duties.serve(limit) && !ending_; });

@@ -48,6 +48,7 @@ void EventStream::send_backlog() {
 std::uint32_t EventStream::recall(std::uint64_t cookie) {
   const std::lock_guard lock{mutex_};
   std::vector<Event> unread;
+  // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): it does not wait
   for (Event event{}; ::recv(application_end_.get(), &event, event_size_, MSG_DONTWAIT) > 0;) {
     unread.push_back(event);
   }

@@ -116,12 +116,12 @@ void Fabric::cross(wire::Packet frame, HostId to, std::uint32_t path, Instant en
 
 void Fabric::schedule(Instant due, wire::Packet frame, HostId to, bool has_queued) {
   in_transit_.push_back({due, next_order_++, std::move(frame), to, has_queued});
-  std::push_heap(in_transit_.begin(), in_transit_.end());
+  std::ranges::push_heap(in_transit_, std::less{});
 }
 
 void Fabric::advance(Instant now) {
   while (next_deadline() <= now) {
-    std::pop_heap(in_transit_.begin(), in_transit_.end());
+    std::ranges::pop_heap(in_transit_, std::less{});
     Transit transit = std::move(in_transit_.back());
     in_transit_.pop_back();
     if (conditions_.rate && !transit.has_queued) {

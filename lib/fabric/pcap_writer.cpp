@@ -34,7 +34,7 @@ void append(std::string& to, const void* bytes, std::size_t size) {
 PcapWriter::PcapWriter(os::Descriptor file) : file_(std::move(file)) {
   const FileHeader header;
   append(pending_, &header, sizeof header);
-  flush();
+  write_out();
 }
 
 void PcapWriter::write(wire::ByteView frame, std::chrono::system_clock::time_point when) {
@@ -44,16 +44,20 @@ void PcapWriter::write(wire::ByteView frame, std::chrono::system_clock::time_poi
                             static_cast<std::uint32_t>(time % 1'000'000), size, size};
   append(pending_, &header, sizeof header);
   append(pending_, frame.data(), frame.size());
-  if (pending_.size() >= flush_size) flush();
+  if (pending_.size() >= flush_size) write_out();
 }
 
-std::error_code PcapWriter::flush() {
+void PcapWriter::write_out() {
   try {
     if (!failure_) os::write_all(file_.get(), pending_);
   } catch (const std::system_error& error) {
     failure_ = error.code();
   }
   pending_.clear();
+}
+
+std::error_code PcapWriter::flush() {
+  write_out();
   return failure_;
 }
 

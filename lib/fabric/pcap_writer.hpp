@@ -20,6 +20,9 @@ class PcapWriter : Pinned {
   std::error_code flush();
 
  private:
+  void write_out();
+
+  // X
   std::error_code failure_;
   os::Descriptor file_;
   std::string pending_;

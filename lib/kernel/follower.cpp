@@ -103,7 +103,12 @@ void Follower::follow_interfaces() {
       return device.update(std::move(link));
     }();
     // The files first, because an application reads them when it gets the event.
-    control::update_sysfs_port(sysfs_root_, device);
+    try {
+      control::update_sysfs_port(sysfs_root_, device);
+    } catch (const std::system_error& error) {
+      os::log(fmt::format("{}: applications will see old addresses: {}", device.config().name,
+                          error.what()));
+    }
     for (const ibv_event_type event : events) device.raise(event);
     const std::string after = describe_link(device);
     if (after != before) os::log(fmt::format("{}: {}", device.config().name, after));

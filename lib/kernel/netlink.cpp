@@ -93,7 +93,7 @@ int Netlink::ask(Request request, const Visitor& visit) {
   return is_spoilt ? EINTR : *outcome;
 }
 
-bool Netlink::read_notifications(const Visitor& visit) {
+bool Netlink::read_notifications(const Visitor& visit) const {
   bool is_complete = true;
   while (true) {
     if (receive(descriptor(), MSG_DONTWAIT, visit)) continue;

@@ -77,7 +77,7 @@ class Netlink {
   /// Visits the answers. Returns an errno, which is EINTR for a dump that a change has spoilt.
   int ask(Request request, const Visitor& visit = {});
   /// Visits the notifications that have come. Returns false if some were lost.
-  bool read_notifications(const Visitor& visit);
+  bool read_notifications(const Visitor& visit) const;
 
  private:
   struct Close {

@@ -29,6 +29,7 @@ class Pinger {
       : is_v4_(ends.peer.is_v4()),
         socket_(::socket(family_of(ends.peer), SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK,
                          is_v4_ ? int{IPPROTO_ICMP} : int{IPPROTO_ICMPV6})) {
+    if (!socket_) return;
     // Never fragmented, whatever the kernel believes of the path.
     const int probe = IP_PMTUDISC_PROBE;
     ::setsockopt(socket_.get(), is_v4_ ? int{IPPROTO_IP} : int{IPPROTO_IPV6},
@@ -50,7 +51,7 @@ class Pinger {
     out.u16(is_v4_ ? ~(sum + (sum >> 16)) : 0);
     out.u16(name_);
     out.u16(size);
-    ::send(socket_.get(), ping.data(), ping.size(), 0);
+    if (socket_) ::send(socket_.get(), ping.data(), ping.size(), 0);
   }
 
   /// The largest size answered in time, or 0.

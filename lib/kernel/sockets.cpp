@@ -42,6 +42,7 @@ std::vector<os::Descriptor> hold_roce_port() {
   for (const wire::IpAddress& any : {wire::IpAddress::v4(0), wire::IpAddress{}}) {
     os::Descriptor socket{::socket(family_of(any), SOCK_DGRAM | SOCK_CLOEXEC, 0)};
     if (!socket && errno == EAFNOSUPPORT) continue;
+    os::check(socket.get(), what);
     sock_filter discard = BPF_STMT(BPF_RET | BPF_K, 0);
     set_option(socket, SOL_SOCKET, SO_ATTACH_FILTER, sock_fprog{1, &discard}, what);
     set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1, what);

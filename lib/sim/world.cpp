@@ -27,6 +27,7 @@ Host::Host(World& world, HostOptions options)
 void Host::restart() {
   const std::vector<engine::Clock*> clocks(queues_.size(), &world_);
   std::vector<engine::Port*> ports;
+  ports.reserve(queues_.size());
   for (Queue& queue : queues_) ports.push_back(&queue);
   engine_ = std::make_unique<engine::Engine>(clocks, world_.random_.next(), options_.limits);
   engine_->add_device(options_.device, network_, ports);

@@ -47,7 +47,7 @@ class Writer {
   void u24(std::uint64_t value) { field<3>(value); }
   void u32(std::uint64_t value) { field<4>(value); }
   void u64(std::uint64_t value) { field<8>(value); }
-  void bytes(ByteView from) { at_ = std::copy(from.begin(), from.end(), at_); }
+  void bytes(ByteView from) { at_ = std::ranges::copy(from, at_).out; }
 
  private:
   template <int Width>

@@ -14,7 +14,8 @@ constexpr int low_bits(Operation operation, Position position, Rider rider) {
   const auto [first, last] = position;
   if (last && rider == Rider::invalidate) return send_last_with_invalidate + (first ? 1 : 0);
   // First, Middle, Last, Last with immediate, Only, Only with immediate.
-  const int step = last ? (first ? 4 : 2) + (rider == Rider::immediate ? 1 : 0) : (first ? 0 : 1);
+  int step = first ? 0 : 1;
+  if (last) step = (first ? 4 : 2) + (rider == Rider::immediate ? 1 : 0);
   switch (operation) {
     case Operation::send: return send_base + step;
     case Operation::write: return write_base + step;

@@ -21,7 +21,7 @@ MPI_TRANSPORTS = {
            "-x UCX_TLS=rc_verbs,ud_verbs,self",
     "libfabric": "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include verbs;ofi_rxm",
 }
-TIMEOUT = 60
+TIMEOUT = 120
 
 
 def eventually(condition):

@@ -152,7 +152,10 @@ def test_link_local_addresses(machine):
         rping(server, client, "fe80::1%eth0")
 
 
-def test_an_mpi_job_across_two_hosts_with_no_inherited_environment(machine, installed):
+@pytest.mark.parametrize("over, each_rank", [
+    ("ucx", "-x SPINDRIFT_RUN_DIR -x SYSFS_PATH -x RDMAV_DRIVERS -x LD_PRELOAD"),
+    ("libfabric", "{0}/spindrift run --")], ids=["ucx", "libfabric"])
+def test_an_mpi_job_with_no_inherited_environment(machine, installed, over, each_rank):
     first, second = neighbours(machine, 9000)
     ssh = machine.shell.directory / "remote-shell"
     ssh.write_text(f"""#!/bin/sh
@@ -163,9 +166,8 @@ def test_an_mpi_job_across_two_hosts_with_no_inherited_environment(machine, inst
     with first.daemon(), second.daemon():
         output = first.verbs(
             f"mpirun --allow-run-as-root --host localhost:2,{address(4, 1, 2)}:2 --bind-to none "
-            f"--mca plm_rsh_agent {ssh} --mca btl self {MPI_TRANSPORTS['ucx']} "
-            f"-x SPINDRIFT_RUN_DIR -x SYSFS_PATH -x RDMAV_DRIVERS -x LD_PRELOAD "
-            f"{installed}/mpi-collectives")
+            f"--mca plm_rsh_agent {ssh} --mca btl self {MPI_TRANSPORTS[over]} "
+            f"{each_rank.format(installed)} {installed}/mpi-collectives")
         assert sorted(output.splitlines()) == [f"rank {rank} of 4: 0 wrong" for rank in range(4)]
         for host in (first, second):
             assert host.counter("rx_bytes") > 16 << 20 and host.counter("tx_looped_back") > 0

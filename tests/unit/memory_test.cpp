@@ -88,6 +88,7 @@ TEST_CASE("a process that dies in the middle of a batch is gone, not at fault", 
   const os::Mapping data = os::Mapping::anonymous(4096);
   std::uint8_t byte = 1;
   std::vector<Copy> batch;
+  batch.reserve(1000);
   for (std::size_t at = 0; at < 1000; ++at)
     batch.push_back({address_of(data, at), &byte, 1, Kind::store});
   for (int round = 0; round < 20; ++round) {

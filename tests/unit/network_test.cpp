@@ -101,9 +101,9 @@ TEST_CASE("an inbox gives each producer's items once and in order, and refuses w
   std::array<int, 3> next{};
   bool is_in_order = true;
   {
-    std::vector<std::jthread> producers;
+    std::array<std::jthread, next.size()> producers;
     for (std::size_t who = 0; who < next.size(); ++who) {
-      producers.emplace_back([&, who] {
+      producers.at(who) = std::jthread([&, who] {
         for (int number = 0; number < count; ++number) {
           while (!inbox.put({who, number})) std::this_thread::yield();
         }

@@ -312,7 +312,8 @@ TEST_CASE("the peer of a killed client is told, and the client can come straight
   std::array<pid_t, lives> clients{};
   for (std::size_t life = 0; life < lives; ++life) {
     REQUIRE(::pipe(starts.at(life).data()) == 0);
-    if ((clients.at(life) = fork_dependant()) != 0) continue;
+    clients.at(life) = fork_dependant();
+    if (clients.at(life) != 0) continue;
     char byte = 0;
     if (::read(starts.at(life)[0], &byte, 1) != 1) ::_exit(1);
     const Events events;

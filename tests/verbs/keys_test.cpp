@@ -27,9 +27,10 @@ struct WindowPair : Pair {
       ibv_send_wr work{};
       work.opcode = IBV_WR_BIND_MW;
       work.send_flags = IBV_SEND_SIGNALED;
-      work.bind_mw = {window.get(), window->rkey = ibv_inc_rkey(window->rkey), info};
+      work.bind_mw = {window.get(), ibv_inc_rkey(window->rkey), info};
       ibv_send_wr* refused = nullptr;
       REQUIRE(ibv_post_send(b.qp.get(), &work, &refused) == 0);
+      window->rkey = work.bind_mw.rkey;
     }
     const ibv_wc done = b.sent();
     CHECK((done.status != IBV_WC_SUCCESS || done.opcode == IBV_WC_BIND_MW));
@@ -106,7 +107,8 @@ TEST_CASE("a window of type 2 is invalidated from either end, and can then be bo
       pair.a.post(
           {.opcode = IBV_WR_SEND_WITH_INV, .ranges = {pair.a.range(0, 9000)}, .immediate = key});
       const ibv_wc received = pair.b.received();
-      CHECK((received.wc_flags == IBV_WC_WITH_INV && received.invalidated_rkey == key));
+      CHECK(((received.wc_flags & ~IBV_WC_GRH) == IBV_WC_WITH_INV &&
+             received.invalidated_rkey == key));
       CHECK(pair.a.sent().status == IBV_WC_SUCCESS);
     } else {
       pair.b.post({.opcode = IBV_WR_LOCAL_INV, .immediate = key});

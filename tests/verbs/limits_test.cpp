@@ -65,9 +65,10 @@ TEST_CASE("every operation that claims paging on demand works on untouched pages
 TEST_CASE("the widest list, the longest inline data and the most READs all work", "[limits]") {
   const ibv_device_attr device = End{End::Role::first, {}}.device().orig_attr;
   const auto widest = static_cast<std::uint32_t>(device.max_sge_rd);
-  Pair pair{{.reads = static_cast<std::uint8_t>(
+  Pair pair{{.size = 1 << 20,
+             .reads = static_cast<std::uint8_t>(
                  std::min(device.max_qp_rd_atom, device.max_qp_init_rd_atom)),
-             .capacity = {128, 1, widest, 1, 512}}};
+             .capacity = {1024, 1, widest, 1, 512}}};
   Request write = pair.request(IBV_WR_RDMA_WRITE, pair.a.options.capacity.max_inline_data);
   write.flags |= IBV_SEND_INLINE;
   REQUIRE(pair.a.perform(write) == IBV_WC_SUCCESS);

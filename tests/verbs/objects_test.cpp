@@ -98,7 +98,9 @@ TEST_CASE("each transition takes its own attributes, and a refused one changes n
   CHECK(ibv_modify_qp(end.qp.get(), &attributes, mask) == EINVAL);
 
   ibv_qp_init_attr created{};
-  REQUIRE(ibv_query_qp(end.qp.get(), &attributes, ~0, &created) == 0);
+  REQUIRE(ibv_query_qp(end.qp.get(), &attributes,
+                       IBV_QP_DEST_QPN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_ACCESS_FLAGS,
+                       &created) == 0);
   CHECK((attributes.dest_qp_num == self.qpn && attributes.timeout == 14 &&
          attributes.retry_cnt == 7 && attributes.qp_access_flags == remote_access));
   CHECK((created.send_cq == end.send_cq.get() && created.cap.max_send_wr >= 128));

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <ranges>
 #include <thread>
 
 #include "verbs/fixture.hpp"
@@ -181,8 +182,8 @@ TEST_CASE("a target that only watches a WRITE's last byte sees all the rest", "[
     std::ranges::fill(pair.a.bytes, round);
     pair.a.post(pair.request(IBV_WR_RDMA_WRITE, pair.a.bytes.size()));
     REQUIRE(eventually([&] { return last.load(std::memory_order_acquire) == round; }));
-    REQUIRE(std::all_of(pair.b.bytes.rbegin(), pair.b.bytes.rend(),
-                        [round](std::uint8_t byte) { return byte == round; }));
+    REQUIRE(std::ranges::all_of(std::views::reverse(pair.b.bytes),
+                                [round](std::uint8_t byte) { return byte == round; }));
     REQUIRE(pair.a.sent().status == IBV_WC_SUCCESS);
   }
 }
