@@ -22,7 +22,6 @@ class PcapWriter : Pinned {
  private:
   void write_out();
 
-  // X
   std::error_code failure_;
   os::Descriptor file_;
   std::string pending_;

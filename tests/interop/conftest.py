@@ -72,7 +72,8 @@ class World:
         self.switch.script("""ip link add name switch up type bridge mcast_snooping 0
             for port in near rxe virtio e1000; do ip link set $port master switch up; done
             ip address add 198.19.0.1/24 dev control; ip link set control up""")
-        self.switch.nft("table bridge f { chain forward { type filter hook forward priority 0; }; }")
+        self.switch.nft(
+            "table bridge f { chain forward { type filter hook forward priority 0; }; }")
         eventually(lambda: is_up(self.guest.start("true").wait(timeout=TIMEOUT) == 0))
 
     def give_to_dpdk(self, adapter):

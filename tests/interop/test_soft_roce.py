@@ -46,7 +46,8 @@ def test_pingpong(world, role, family, kind, size):
 @BOTH_WAYS
 @pytest.mark.parametrize("program, size", [
     ("ib_write_bw -s 20000", 20000), ("ib_read_bw -o 16 -s 20000", 20000),
-    ("ib_atomic_bw -o 16", 8), pytest.param("ib_atomic_bw -o 16 -A CMP_AND_SWAP", 8, marks=pytest.mark.long)])
+    ("ib_atomic_bw -o 16", 8),
+    pytest.param("ib_atomic_bw -o 16 -A CMP_AND_SWAP", 8, marks=pytest.mark.long)])
 def test_perftest(world, role, family, program, size):
     ends = Ends(world, role, family)
     assert re.search(rf"^ {size}\s+50\s", ends.exchange(f"{program} -n 50 -t 8"), re.MULTILINE)
@@ -89,4 +90,5 @@ def test_rping_at_one_percent_loss(world, lossy, role):
 @ROLES
 def test_a_port_with_no_listener_is_refused(world, role):
     ends = Ends(world, role, 4)
-    assert "REJECTED, error 8" in ends.hosts[1].verbs(f"rping -c -a {ends.addresses[0]}", status=255)
+    output = ends.hosts[1].verbs(f"rping -c -a {ends.addresses[0]}", status=255)
+    assert "REJECTED, error 8" in output

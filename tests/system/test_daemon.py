@@ -20,8 +20,8 @@ class Transfer:
         self.processes.append(client.watch(f"{client.launcher} rping -c -V -S 20000 -a {ENDS[0]}"))
 
     def goes_on(self):
-        start = self.server.counter("rx_send_requests")
-        eventually(lambda: self.has_ended() or self.server.counter("rx_send_requests") > start + 200)
+        goal = self.server.counter("rx_send_requests") + 200
+        eventually(lambda: self.has_ended() or self.server.counter("rx_send_requests") > goal)
         assert not self.has_ended(), [log() for _, log in self.processes]
 
     def has_ended(self):
@@ -222,7 +222,8 @@ def test_a_second_daemon_is_turned_away(machine):
 
 def test_af_xdp_says_when_the_mtu_is_too_large(machine):
     host, _ = neighbours(machine, 9000)
-    assert "whose MTU is 9000" in host.run("spindrift daemon --iface eth0 --driver af_xdp", status=1)
+    output = host.run("spindrift daemon --iface eth0 --driver af_xdp", status=1)
+    assert "whose MTU is 9000" in output
 
 
 def test_run_serves_a_configuration_for_as_long_as_its_command(machine):
