@@ -85,7 +85,11 @@ bool Lane::is_at_work_on(std::optional<wire::Psn> psn, Instant since) const {
 void RequestLane::update() {
   transport::Requester& requester = queue_pair().requester();
   const bool usable = channel_is_usable();
-  if (can_switch() && !(usable && requester.has_unacknowledged())) set_sprayed(usable);
+  const bool is_draining = usable && requester.has_unacknowledged() && !requester.has_timed_out();
+  if (usable != is_sprayed() && can_switch() && !is_draining) {
+    if (usable) requester.go_back();
+    set_sprayed(usable);
+  }
   std::uint32_t window = transport::Requester::widest_window;
   if (PlainFlow* flow = plain_flow(); flow != nullptr && queue_pair().is_reliable()) {
     flow->follow(requester);

@@ -63,7 +63,8 @@ class Lane : public spray::Flow, public transport::Outlet {
   bool sprayed_ = false;
 };
 
-/// Goes plain until its channel opens, and drains its plain packets before it switches.
+/// Goes plain until its channel opens. It switches once its plain packets have drained, or have
+/// timed out: their one path may be dead.
 class RequestLane final : public Lane {
  public:
   using Lane::attach;

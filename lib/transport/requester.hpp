@@ -26,6 +26,8 @@ class Requester final : CopyListener {
   /// How many PSNs may be unacknowledged. With 0, only what was sent before is sent again.
   void set_window(std::uint32_t packets) { window_ = packets; }
   bool has_unacknowledged() const { return acked_ < sent_; }
+  /// Since the last progress.
+  bool has_timed_out() const { return retries_ > 0; }
   PacketNumber acknowledged() const { return acked_; }
   PacketNumber sent() const { return sent_; }
   /// How often it has gone back, modulo 256.

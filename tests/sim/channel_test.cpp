@@ -174,6 +174,25 @@ TEST_CASE("a queue pair goes plain until the greeting is answered, then drains",
   CHECK(b.rc().out_of_sequence == 0);
 }
 
+TEST_CASE("plain packets on a dead path do not keep a queue pair out of its channel", "[channel]") {
+  const PairOptions options{.fabric = {.paths = 2, .delay = 10us, .failures = {{0, 0s}}}};
+  const auto opcode = GENERATE(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ);
+  std::uint64_t timeouts = 0;
+  for (std::uint64_t seed = 1; seed <= 20; ++seed) {
+    CAPTURE(opcode, seed);
+    World world{options.fabric, seed};
+    Side a{world, options.device(), options.size};
+    Side b{world, options.device(), options.size};
+    a.fill(world.random());
+    connect(a.queue_pair, b.queue_pair);
+    a.post(opcode, b, 64 << 10);
+    CHECK(await(world, a.queue_pair) == IBV_WC_SUCCESS);
+    CHECK(a.bytes == b.bytes);
+    timeouts += a.rc().local_ack_timeout_err;
+  }
+  CHECK(timeouts > 0);
+}
+
 TEST_CASE("a peer that does not spray is spoken to plainly, and seldom greeted", "[channel]") {
   World world{{.delay = 10us}, 1};
   Side a{world, PairOptions{}.device(), 4096};
