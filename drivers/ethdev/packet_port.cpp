@@ -14,21 +14,8 @@
 namespace spindrift::ethdev {
 namespace {
 
-/// The driver's default would cut RoCE's largest frames short, without a word.
-constexpr std::size_t packet_frame = 4352;
+/// A whole number of pages, so that a ring has no gaps.
 constexpr std::size_t frames_in_a_block = 16;
-
-/// The driver locks both rings of each queue in memory, so the user's limit may shorten them.
-std::size_t packet_ring_length(std::size_t queues) {
-  for (std::size_t frames = 2048; frames > frames_in_a_block; frames /= 2) {
-    const std::size_t size = 2 * queues * frames * packet_frame;
-    void* trial = ::mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_LOCKED, -1, 0);
-    if (trial == MAP_FAILED) continue;
-    ::munmap(trial, size);
-    return frames;
-  }
-  return frames_in_a_block;
-}
 
 /// The kernel has taken any VLAN tag off by the time that this runs.
 void accept_only_roce(int socket) {
@@ -70,12 +57,23 @@ void start_without_setting_mac(const Port& port, int first_socket) {
 
 }  // namespace
 
+PacketRing PacketRing::longest_for(std::size_t queues) {
+  for (PacketRing ring{2048}; ring.frames > frames_in_a_block; ring.frames /= 2) {
+    const std::size_t size = 2 * queues * ring.size();
+    void* trial = ::mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_LOCKED, -1, 0);
+    if (trial == MAP_FAILED) continue;
+    ::munmap(trial, size);
+    return ring;
+  }
+  return {frames_in_a_block};
+}
+
 std::unique_ptr<Port> open_packet_port(const kernel::NetworkInterface& interface,
-                                       std::uint16_t queues, MbufPool& pool) {
+                                       std::uint16_t queues, PacketRing ring, MbufPool& pool) {
   // Through the queueing discipline, which shares the link with the kernel's own traffic.
   const std::string arguments = fmt::format(
       "iface={},qpairs={},blocksz={},framesz={},framecnt={},qdisc_bypass=0", interface.name, queues,
-      frames_in_a_block * packet_frame, packet_frame, packet_ring_length(queues));
+      frames_in_a_block * PacketRing::frame_size, PacketRing::frame_size, ring.frames);
   return std::make_unique<Port>(
       Port::create("net_af_packet", arguments), pool,
       Port::Setup{.queues = queues, .is_promiscuous = interface.is_promiscuous});

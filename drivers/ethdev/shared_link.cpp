@@ -52,9 +52,10 @@ SharedLink::SharedLink(const Plan& plan)
       pool_(plan.pool()) {
   if (!claim_) throw std::runtime_error(plan.interface.name + " is served by another daemon");
   const bool is_xdp = driver_ == SocketDriver::af_xdp;
+  const PacketRing ring = is_xdp ? PacketRing{} : PacketRing::longest_for(plan.queues());
   sockets_ = sockets_opened_by(is_xdp ? AF_XDP : AF_PACKET, [&] {
     port_ = is_xdp ? open_xdp_port(plan.interface, plan.queues(), pool_, plan.xdp_program)
-                   : open_packet_port(plan.interface, plan.queues(), pool_);
+                   : open_packet_port(plan.interface, plan.queues(), ring, pool_);
   });
   if (sockets_.size() != port_->queues())
     throw std::runtime_error("cannot find the driver's sockets");
@@ -64,13 +65,17 @@ SharedLink::SharedLink(const Plan& plan)
     start_packet_port(*port_, sockets_);
   }
   const std::uint16_t count = std::min(plan.cores, port_->queues());
-  for (std::uint16_t core = 0; core < count; ++core) cores_.emplace_back(*port_, core, count);
+  for (std::uint16_t core = 0; core < count; ++core) {
+    cores_.push_back(
+        {is_xdp ? std::make_unique<SocketQueues>(*port_, core, count, sockets_[core])
+                : std::make_unique<PacketQueues>(*port_, core, count, sockets_[core], ring)});
+  }
 }
 
 std::vector<engine::Port*> SharedLink::ports() {
   std::vector<engine::Port*> each;
   each.reserve(cores_.size());
-  for (Core& core : cores_) each.push_back(&core.queues);
+  for (const Core& core : cores_) each.push_back(core.queues.get());
   return each;
 }
 
@@ -91,18 +96,16 @@ std::string SharedLink::description() const {
 std::vector<int> SharedLink::descriptors(wire::CoreIndex core) const {
   std::vector<int> own;
   if (core >= cores_.size()) return own;
-  for (const std::uint16_t queue : cores_[core].queues.numbers()) own.push_back(sockets_[queue]);
+  for (const std::uint16_t queue : cores_[core].queues->numbers()) own.push_back(sockets_[queue]);
   return own;
 }
 
-/// What the kernel had no room for stays in the socket's ring until it is asked again.
 Instant SharedLink::before_sleep(wire::CoreIndex core, Instant now) {
   constexpr Duration retry_interval = 100us;
   if (core >= cores_.size()) return never;
   Core& own = cores_[core];
-  if (!own.queues.has_sent() && !own.is_stuck) return never;
-  const ssize_t sent = ::send(sockets_[own.queues.numbers().front()], nullptr, 0, MSG_DONTWAIT);
-  own.is_stuck = sent > 0 || (sent < 0 && (errno == EAGAIN || errno == ENOBUFS));
+  if (!own.queues->has_sent() && !own.is_stuck) return never;
+  own.is_stuck = !own.queues->flush();
   return own.is_stuck ? now + retry_interval : never;
 }
 

@@ -2,11 +2,10 @@
 // each queue, and a core sleeps on those.
 #pragma once
 
-#include <deque>
 #include <filesystem>
 
 #include "ethdev/link.hpp"
-#include "ethdev/queues.hpp"
+#include "ethdev/socket_queues.hpp"
 #include "kernel/interfaces.hpp"
 #include "os/descriptor.hpp"
 
@@ -37,9 +36,7 @@ class SharedLink final : public Link {
 
  private:
   struct Core {
-    Core(Port& port, std::uint16_t index, std::uint16_t count) : queues(port, index, count) {}
-
-    Queues queues;
+    std::unique_ptr<SocketQueues> queues;
     bool is_stuck = false;
   };
 
@@ -49,7 +46,7 @@ class SharedLink final : public Link {
   MbufPool pool_;
   std::unique_ptr<Port> port_;
   std::vector<int> sockets_;  // the driver's own, by queue
-  std::deque<Core> cores_;
+  std::vector<Core> cores_;
 };
 
 }  // namespace spindrift::ethdev

@@ -36,6 +36,10 @@ Mapping Mapping::shared(const Descriptor& file) {
   return {::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0), size};
 }
 
+Mapping Mapping::of_socket(int socket, std::size_t size) {
+  return {::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, socket, 0), size};
+}
+
 Descriptor create_shared_memory(const char* name, std::size_t size) {
   Descriptor file{check(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create")};
   check(::ftruncate(file.get(), static_cast<off_t>(size)), "ftruncate");

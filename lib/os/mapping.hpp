@@ -24,6 +24,8 @@ class Mapping {
   /// All of a file from create_shared_memory(). Any other is refused with EINVAL, since its owner
   /// could shrink it and so crash us.
   static Mapping shared(const Descriptor& file);
+  /// The rings that a socket shares with the kernel.
+  static Mapping of_socket(int socket, std::size_t size);
 
   std::span<std::byte> bytes() const { return bytes_; }
   /// Gives up the range without unmapping it.

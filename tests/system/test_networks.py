@@ -171,3 +171,23 @@ def test_an_mpi_job_with_no_inherited_environment(machine, installed, over, each
         assert sorted(output.splitlines()) == [f"rank {rank} of 4: 0 wrong" for rank in range(4)]
         for host in (first, second):
             assert host.counter("rx_bytes") > 16 << 20 and host.counter("tx_looped_back") > 0
+
+
+@pytest.mark.parametrize("driver, cause", [
+    ("af_packet", "far end"), ("af_packet", "filter"), ("af_xdp", "far end")])
+def test_frames_that_the_own_interface_drops_do_not_stop_the_rest(machine, driver, cause):
+    server, client = neighbours(machine, 3000)
+    ends = address(4, 1, 1), address(4, 1, 2)
+    with server.daemon(), client.daemon(f"--iface eth0 --driver {driver}") as daemon:
+        if cause == "filter":
+            client.nft("table netdev f { chain out { type filter hook egress device eth0 "
+                       "priority 0; meta length > 1514 drop; }; }")
+        else:
+            server.run("ip link set eth0 mtu 1500")
+        process = server.start("spindrift run -- ibv_rc_pingpong -g 0 -e")
+        eventually(server.is_listening)
+        assert "retry counter exceeded" in client.verbs(
+            f"ibv_rc_pingpong -g 0 -e -m 2048 {ends[0]}", status=1)
+        process.terminate()
+        eventually(lambda: "The path's MTU is 15" in daemon.log())
+        exchange(server, client, "ibv_rc_pingpong -c -e", ends)
