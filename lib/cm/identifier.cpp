@@ -89,7 +89,9 @@ void Identifier::bind(const SocketAddress& address) {
   binding_.address = address;
   manager_.ports().add(binding_, manager_.context().random);
   holds_port_ = true;
-  path_ = *path;
+  // As on Linux, a loopback address gives no device yet. If it did, libfabric would take it for
+  // that device's own, and hand it to peers on other hosts.
+  if (path->ends.local.ip == address.ip) path_ = *path;
   state_ = State::bound;
 }
 

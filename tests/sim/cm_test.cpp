@@ -48,6 +48,20 @@ struct Hosts : Pinned {
   std::optional<CmKind> dropped;
 };
 
+TEST_CASE("a listener on loopback has no device, and hears its own host", "[cm]") {
+  Hosts hosts;
+  const auto loopback = wire::IpAddress::v4(0x7f000001);
+  REQUIRE(hosts.server.address != loopback);
+  cm::Identifier& listener =
+      hosts.server.manager.create(hosts.server, cm::PortSpace::tcp, IBV_QPT_RC, 1);
+  listener.bind({loopback, CmApplication::port});
+  listener.listen(0);
+  CHECK(listener.adapter() == nullptr);
+  CmApplication neighbour{hosts.far};
+  neighbour.connect(loopback);
+  CHECK(hosts.await(hosts.server, EventType::connect_request).subject->adapter() != nullptr);
+}
+
 TEST_CASE("a REQ that nobody answers is repeated, and ends as unreachable", "[cm]") {
   Hosts hosts;
   hosts.dropped = CmKind::request;
