@@ -26,8 +26,10 @@ def test_a_pci_adapter(world, adapter, host, features):
         for family in (4, 6):
             ends = address(family, host, 1), address(family, host, 2)
             exchange(near, guest, "ib_write_bw -q 2 -n 20", ends, via=address(4, host, 1))
+        # Each core has sent all of one queue pair's packets, the first perhaps before its channel.
         for core in guest.stat()["devices"][0]["cores"]:
-            assert core["counters"]["spray_sent"] > 2 * 20 * 64
+            assert core["counters"]["rc_sent"] >= 2 * 20 * 64
+            assert core["counters"]["spray_sent"] > 20 * 64
 
 
 @pytest.mark.parametrize("driver", ["af_packet", "af_xdp"])

@@ -107,8 +107,8 @@ TEST_CASE("a window of type 2 is invalidated from either end, and can then be bo
       pair.a.post(
           {.opcode = IBV_WR_SEND_WITH_INV, .ranges = {pair.a.range(0, 9000)}, .immediate = key});
       const ibv_wc received = pair.b.received();
-      CHECK(((received.wc_flags & ~IBV_WC_GRH) == IBV_WC_WITH_INV &&
-             received.invalidated_rkey == key));
+      CHECK(received.invalidated_rkey == key);
+      CHECK((received.wc_flags & ~IBV_WC_GRH) == IBV_WC_WITH_INV);
       CHECK(pair.a.sent().status == IBV_WC_SUCCESS);
     } else {
       pair.b.post({.opcode = IBV_WR_LOCAL_INV, .immediate = key});
