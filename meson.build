@@ -2,13 +2,16 @@ project('spindrift', 'cpp',
   version: '0.1.0',
   license: 'Apache-2.0',
   meson_version: '>= 1.0',
-  default_options: ['cpp_std=c++20', 'buildtype=debugoptimized', 'warning_level=3'],
+  # Line tables only, which builds sooner. For a debugger: meson configure -Dcpp_args=-g
+  default_options: ['cpp_std=c++20', 'buildtype=debugoptimized', 'cpp_args=-g1', 'warning_level=3'],
 )
 
 cpp = meson.get_compiler('cpp')
 add_project_arguments(
   cpp.get_supported_arguments('-Wshadow', '-Wconversion', '-Wno-sign-conversion',
                               '-Wnon-virtual-dtor', '-Woverloaded-virtual', '-Wimplicit-fallthrough'),
+  # GCC would otherwise use `rep movs` for a copy of bounded size, which is slow to start.
+  cpp.get_supported_arguments('-mstringop-strategy=libcall'),
   '-fvisibility=hidden',
   '-DSPINDRIFT_VERSION="@0@"'.format(meson.project_version()),
   language: 'cpp',

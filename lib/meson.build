@@ -2,7 +2,7 @@
 layers = [
   ['base', ['quantity', 'timer'], [], []],
   ['os', ['descriptor', 'mapping', 'poller', 'process', 'scheduling', 'socket'], ['base'], []],
-  ['wire', ['address', 'channel_header', 'cm_message', 'frame', 'greeting', 'icrc', 'mad', 'opcode',
+  ['wire', ['address', 'channel_header', 'cm_message', 'crc', 'frame', 'greeting', 'icrc', 'mad', 'opcode',
             'segment', 'steering'], ['base'], [isal]],
   ['congestion', ['controller', 'dcqcn', 'nscc', 'turns'], ['base'], []],
   ['spray', ['channel', 'connection', 'endpoint', 'negotiation', 'paths', 'reassembly',

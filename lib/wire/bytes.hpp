@@ -47,7 +47,8 @@ class Writer {
   void u24(std::uint64_t value) { field<3>(value); }
   void u32(std::uint64_t value) { field<4>(value); }
   void u64(std::uint64_t value) { field<8>(value); }
-  void bytes(ByteView from) { at_ = std::ranges::copy(from, at_).out; }
+  /// Not std::ranges::copy, which in GCC 12 goes a byte at a time from a range of constants.
+  void bytes(ByteView from) { at_ = std::copy_n(from.data(), from.size(), at_); }
 
  private:
   template <int Width>

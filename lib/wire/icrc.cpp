@@ -6,19 +6,20 @@
 #include <array>
 #include <cstring>
 
+#include "wire/crc.hpp"
+
 namespace spindrift::wire {
 namespace {
 
 constexpr std::size_t ones = 8;  // stand in for InfiniBand's local route header
 
 /// The fields that a router may change count as ones, so the start is summed from a copy.
-/// ISA-L is quickest on whole 16-byte blocks, and picks its instructions at run time.
-constexpr std::size_t copied = 128 - ones;
+constexpr std::size_t copied = sizeof(CrcBlock) - ones;
 
 }  // namespace
 
 std::uint32_t compute_icrc(ByteView ip_packet) {
-  alignas(16) std::array<std::uint8_t, ones + copied> start;
+  alignas(32) CrcBlock start;
   const std::size_t head = std::min(ip_packet.size(), copied);
   std::uint8_t* ip = start.data() + ones;
   std::memset(start.data(), 0xff, ones);
@@ -36,9 +37,8 @@ std::uint32_t compute_icrc(ByteView ip_packet) {
   udp[6] = udp[7] = 0xff;  // checksum
   udp[8 + 4] = 0xff;       // the BTH's congestion bits
 
-  const std::uint32_t crc = crc32_gzip_refl(0, start.data(), ones + head);
   const ByteView rest = ip_packet.subspan(head);
-  return rest.empty() ? crc : crc32_gzip_refl(crc, rest.data(), rest.size());
+  return rest.empty() ? crc32_gzip_refl(0, start.data(), ones + head) : crc32(start, rest);
 }
 
 }  // namespace spindrift::wire

@@ -7,6 +7,7 @@
 #include "sim/heap_pool.hpp"
 #include "support/catch.hpp"
 #include "wire/cm_message.hpp"
+#include "wire/crc.hpp"
 #include "wire/frame.hpp"
 #include "wire/greeting.hpp"
 
@@ -242,6 +243,22 @@ TEST_CASE("a CNP is laid out as RoCEv2 has it", "[wire]") {
   Buffer expected{0x81, 0, 0xff, 0xff, 0x40, 0x12, 0x34, 0x56};
   expected.resize(12 + 16);
   CHECK(copy_of(packet.bytes()) == expected);
+}
+
+TEST_CASE("the CRC agrees with its definition at every length", "[wire]") {
+  Random random{1};
+  Buffer bytes(4400);
+  for (std::uint8_t& byte : bytes) byte = static_cast<std::uint8_t>(random.next());
+  CrcBlock first;
+  std::copy_n(bytes.begin(), first.size(), first.begin());
+  std::uint32_t remainder = ~0U;
+  for (std::size_t length = 1; length <= bytes.size(); ++length) {
+    remainder ^= bytes[length - 1];
+    for (int bit = 0; bit < 8; ++bit) remainder = remainder >> 1 ^ (remainder & 1) * 0xedb88320;
+    if (length < first.size()) continue;
+    CAPTURE(length);
+    REQUIRE(crc32(first, ByteView{bytes}.first(length).subspan(first.size())) == ~remainder);
+  }
 }
 
 TEST_CASE("a VLAN tag, and a checksum left to the port, do not disturb the ICRC", "[wire]") {
