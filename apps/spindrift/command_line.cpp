@@ -31,7 +31,13 @@ void add_value(CLI::App& command, const std::string& name, const std::string& pl
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
 }
 
+void add_in_process(CLI::App& command, LabOptions& options) {
+  command.add_flag("--in-process", options.in_process,
+                   "Put an engine inside each program, which then has its device to itself");
+}
+
 void add_lab_options(CLI::App& lab, LabOptions& options) {
+  add_in_process(lab, options);
   for (const LabOption& option : lab_options()) {
     add_value(lab, option.name, option.placeholder, option.meaning,
               [&](const std::string& value) { option.apply(options, value); });
@@ -74,11 +80,13 @@ Invocation parse_command_line(const std::vector<std::string>& words) {
       invocation.action = action;
     });
   };
-  add_value(
+  CLI::App& run =
       *add("run", Action::run, "Run a command with the running engine's devices, or a loopback one")
-           ->footer("Give the command after `--`: spindrift run -- ibv_devinfo"),
-      "--config", "FILE", "Use this configuration's daemon, or else serve its devices meanwhile",
-      [&](const std::string& value) { invocation.daemon.file = value; });
+           ->footer("Give the command after `--`: spindrift run -- ibv_devinfo");
+  add_in_process(run, invocation.lab);
+  add_value(run, "--config", "FILE",
+            "Use this configuration's daemon, or else serve its devices meanwhile",
+            [&](const std::string& value) { invocation.daemon.file = value; });
   add_lab_options(*add("lab", Action::lab, "Run a command with devices on an emulated fabric")
                        ->footer("Give the command after `--`: spindrift lab -- ibv_devinfo"),
                   invocation.lab);
@@ -120,6 +128,10 @@ Invocation parse_command_line(const std::vector<std::string>& words) {
                                        invocation.command.front(), option_names(chosen))};
   }
   check_together(invocation.lab);
+  if (invocation.lab.in_process && invocation.daemon.file) {
+    throw UsageError{
+        "--in-process: it cannot serve the ports of --config; expected only one of them"};
+  }
   return invocation;
 }
 

@@ -73,6 +73,8 @@ Variables client_variables(const fs::path& run_directory) {
 
 fs::path xdp_program() { return find_library("spindrift-steer.o", "../../drivers/ethdev"); }
 
+fs::path engine_library() { return find_library("libspindrift-engine.so", "."); }
+
 void leave_shim(char** arguments) {
   const Preloads preloads = read_preloads();
   if (!preloads.has_shim) return;

@@ -14,6 +14,8 @@ using Variables = std::vector<std::pair<std::string, std::string>>;
 Variables client_variables(const std::filesystem::path& run_directory);
 
 std::filesystem::path xdp_program();
+/// The engine as the provider loads it, for --in-process.
+std::filesystem::path engine_library();
 
 /// Under the shim, starts this program again without it: DPDK's own drivers may need the real
 /// verbs, and an engine is forked from this process.

@@ -3,10 +3,7 @@
 #include <fmt/format.h>
 #include <netinet/in.h>
 
-#include <deque>
-
-#include "ethdev/eal.hpp"
-#include "ethdev/lab_network.hpp"
+#include "control/sysfs_tree.hpp"
 #include "os/entropy.hpp"
 
 namespace spindrift::app {
@@ -23,7 +20,7 @@ ethdev::MbufPool::Shape pool_for(const LabOptions& options) {
 }
 
 engine::DeviceConfig device_config(const LabOptions& options, std::uint32_t host) {
-  engine::DeviceConfig config{.name = fmt::format("spindrift{}", host),
+  engine::DeviceConfig config{.name = lab_device_name(host),
                               .attachment = engine::Attachment::emulated(lab_address(host)),
                               .spray = options.spray};
   config.attachment.mtu = options.mtu;
@@ -40,25 +37,31 @@ wire::IpAddress lab_address(std::uint32_t host) {
   return wire::IpAddress::v4(INADDR_LOOPBACK + host);
 }
 
-void serve_lab(const LabOptions& options, Service service, os::Descriptor pcap) {
-  const ethdev::Eal eal{{pool_for(options).megabytes(), service.make_sysfs_root()}};
-  ethdev::MbufPool pool{pool_for(options)};
-  std::optional<fabric::PcapWriter> capture;
-  if (pcap) capture.emplace(std::move(pcap));
-  fabric::Fabric fabric{options.conditions, pool, options.seed.value_or(os::random_bits()),
-                        control::PausedClock::start};
-  ethdev::LabNetwork cables{pool, fabric, capture ? &*capture : nullptr};
-  const auto has_host = [&](const wire::IpAddress& peer) { return fabric.has_host(peer); };
-  std::deque<engine::EmulatedNetwork> networks;
+std::string lab_device_name(std::uint32_t host) { return fmt::format("spindrift{}", host); }
+
+void write_lab_sysfs(const LabOptions& options, const std::filesystem::path& root) {
+  engine::EmulatedNetwork nowhere{{}, {}};
   control::Crew crew{1, control::Idle::sleep};
   for (std::uint32_t host = 0; host < options.hosts; ++host) {
-    crew.engine().add_device(device_config(options, host),
-                             networks.emplace_back(lab_address(host), has_host),
-                             std::array{&cables.add_host(lab_address(host))});
+    crew.engine().add_device(device_config(options, host), nowhere, {});
   }
-  std::move(service).serve(crew, {.wiring = {&cables}}, &fabric.counters());
-  if (const auto failure = capture ? capture->flush() : std::error_code{}) {
-    throw std::system_error(failure, "--pcap");
+  control::write_sysfs_tree(root, crew.engine());
+}
+
+Lab::Lab(const LabOptions& options, const Setup& setup)
+    : eal_({pool_for(options).megabytes(), setup.scratch}),
+      pool_(pool_for(options)),
+      fabric_(
+          options.conditions, pool_, options.seed.value_or(os::random_bits()),
+          control::PausedClock::start - (setup.trunk != nullptr ? setup.trunk->age() : Duration{})),
+      cables_(pool_, fabric_, setup.capture, setup.trunk) {
+  const auto has_host = [this](const wire::IpAddress& peer) { return fabric_.has_host(peer); };
+  for (std::uint32_t host = 0; host < options.hosts; ++host) {
+    engine::DeviceConfig config = device_config(options, host);
+    if (setup.claim_on) config.claim = setup.claim_on(host);
+    crew_.engine().add_device(std::move(config),
+                              networks_.emplace_back(lab_address(host), has_host),
+                              std::array{&cables_.add_host(lab_address(host))});
   }
 }
 

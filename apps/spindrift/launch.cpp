@@ -9,10 +9,12 @@
 
 #include "child.hpp"
 #include "daemon.hpp"
+#include "hosted_directory.hpp"
 #include "lab.hpp"
 #include "os/error.hpp"
 #include "os/poller.hpp"
 #include "private_engine.hpp"
+#include "queue/hosted_engine.hpp"
 #include "stat.hpp"
 
 namespace spindrift::app {
@@ -60,6 +62,16 @@ Variables lab_variables(const LabOptions& options, const fs::path& directory) {
   return variables;
 }
 
+void serve_lab(const LabOptions& options, Service service, os::Descriptor pcap) {
+  std::optional<fabric::PcapWriter> capture;
+  if (pcap) capture.emplace(std::move(pcap));
+  Lab lab{options, {service.make_sysfs_root(), capture ? &*capture : nullptr}};
+  std::move(service).serve(lab.crew(), {.wiring = {&lab.wiring()}}, &lab.fabric().counters());
+  if (const auto failure = capture ? capture->flush() : std::error_code{}) {
+    throw std::system_error(failure, "--pcap");
+  }
+}
+
 /// Runs what is left to do with an engine. If that fails, a command's success is turned to failure.
 int finishing(int status, const char* what, auto&& action) {
   try {
@@ -77,9 +89,8 @@ int report_lost_engine() {
 }
 
 /// Middleware that cannot use a device falls back to TCP or shared memory without a word.
-void report_disuse(queue::Connection& lease) {
+void report_disuse(queue::ReadUsage::Reply usage) {
   using Usage = queue::ReadUsage::Reply;
-  const Usage usage = lease.call(queue::ReadUsage{});
   if (usage == Usage::nothing) {
     fmt::print(stderr, "spindrift: the command did not use a device: it opened none\n");
   } else if (usage == Usage::prepared) {
@@ -123,6 +134,24 @@ LeasedEngine lease_shared_engine(const fs::path& directory, const std::optional<
   }
 }
 
+/// There is no engine but those that the command's programs start inside themselves.
+int host_lab(const LabOptions& options, Child& child, const RunDirectory& directory,
+             const os::Descriptor& stats) {
+  const HostedDirectory hosted{directory.path()};
+  Variables variables = lab_variables(options, directory.path());
+  variables.emplace_back(queue::engine_library_variable, engine_library());
+  write_lab_sysfs(options, control::sysfs_root(directory.path()));
+  const os::Descriptor trunk = hosted.create(options);
+  Child::adopt_orphans();
+  child.start(variables);
+  const int status = child.wait({});
+  child.end_orphans(0);
+  return finishing(status, "--stats", [&] {
+    report_disuse(hosted.usage());
+    if (stats) os::write_all(stats.get(), read_statistics(hosted));
+  });
+}
+
 }  // namespace
 
 int launch_lab(const LabOptions& options, const std::vector<std::string>& command) {
@@ -134,6 +163,16 @@ int launch_lab(const LabOptions& options, const std::vector<std::string>& comman
   const os::Descriptor stats = open_output(options.stats_file);
 
   const RunDirectory directory = lab_directory();
+  if (options.in_process) {
+    try {
+      const int status = host_lab(options, child, directory, stats);
+      directory.remove();
+      return status;
+    } catch (...) {
+      directory.remove();
+      throw;
+    }
+  }
   LeasedEngine engine = start_private_engine(
       control::Lifetime::with_founder, directory,
       [&](Service service) { serve_lab(options, std::move(service), std::move(pcap)); }, pcap);
@@ -144,7 +183,7 @@ int launch_lab(const LabOptions& options, const std::vector<std::string>& comman
   child.end_orphans(engine.process);
 
   status = child.has_lost_engine() ? report_lost_engine() : finishing(status, "--stats", [&] {
-    report_disuse(engine.lease);
+    report_disuse(engine.lease.call(queue::ReadUsage{}));
     if (stats) os::write_all(stats.get(), read_statistics(engine.lease));
   });
   engine.lease = queue::Connection{os::Descriptor{}};
@@ -160,8 +199,13 @@ int launch_run(const std::optional<std::string>& config_file,
       config_file ? std::optional{load_config({.file = config_file})} : std::nullopt;
   const auto configured = config ? run_directory_of(*config) : std::nullopt;
   const fs::path directory = configured ? *configured : control::run_directory();
-  const Variables variables = client_variables(directory);
+  Variables variables = client_variables(directory);
   Child child{command};
+  if (HostedDirectory{directory}.exists() && !RunDirectory::claim(directory)) {
+    variables.emplace_back(queue::engine_library_variable, engine_library());
+    child.start(variables);
+    return child.wait({});
+  }
   LeasedEngine engine = lease_shared_engine(directory, config);
   const os::Descriptor engine_exit = os::watch_process(engine.process);
   const auto await_engine_exit = [&] {
@@ -179,7 +223,7 @@ int launch_run(const std::optional<std::string>& config_file,
     return report_lost_engine();
   }
   return finishing(status, "leaving the engine", [&] {
-    report_disuse(engine.lease);
+    report_disuse(engine.lease.call(queue::ReadUsage{}));
     // The last to leave sees the engine out, so that nothing is left when it returns.
     if (engine.lease.call(queue::ReleaseLease{}).engine_is_ending != 0) await_engine_exit();
   });

@@ -46,7 +46,11 @@ void perform(const Invocation& invocation, char** arguments) {
     case Action::env: return os::write_all(STDOUT_FILENO, env_report(invocation.for_shell));
     case Action::stat: return os::write_all(STDOUT_FILENO, stat_report(invocation.json));
     case Action::daemon: return run_daemon(invocation.daemon);
-    case Action::run: exit_like(launch_run(invocation.daemon.file, invocation.command));
+    case Action::run:
+      if (invocation.lab.in_process)
+        exit_like(launch_lab({.hosts = 1, .in_process = true, .typed = {{"--hosts", "1"}}},
+                             invocation.command));
+      exit_like(launch_run(invocation.daemon.file, invocation.command));
     case Action::lab: exit_like(launch_lab(invocation.lab, invocation.command));
   }
 }

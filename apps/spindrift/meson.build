@@ -3,11 +3,28 @@ to_libraries = run_command('realpath', '--no-symlinks', '--canonicalize-missing'
   '--relative-to', get_option('prefix') / get_option('bindir'),
   get_option('prefix') / private_libdir, check: true).stdout().strip()
 
+lab = static_library('lab', 'hosted_directory.cpp', 'lab.cpp', 'options.cpp',
+  include_directories: driver_includes,
+  dependencies: lib['control'],
+)
+
 spindrift = executable('spindrift',
   'child.cpp', 'command_line.cpp', 'config.cpp', 'config_check.cpp', 'config_keys.cpp', 'daemon.cpp',
-  'environment.cpp', 'lab.cpp', 'launch.cpp', 'main.cpp', 'options.cpp', 'private_engine.cpp',
-  'service.cpp', 'stat.cpp',
+  'environment.cpp', 'launch.cpp', 'main.cpp', 'private_engine.cpp', 'service.cpp', 'stat.cpp',
   cpp_args: '-DSPINDRIFT_LIBRARIES="@0@"'.format(to_libraries),
+  link_with: lab,
   dependencies: [cli11, ethdev, fmt, json, toml],
   install: true,
+)
+
+shared_module('spindrift-engine', 'hosted_lab.cpp',
+  include_directories: driver_includes,
+  objects: private_lab_objects,
+  link_with: lab,
+  link_args: [private_dpdk, '-Wl,--no-undefined,-z,nodelete,--wrap=openlog',
+              '-Wl,--version-script=' + meson.current_source_dir() / 'engine-exports.map'],
+  link_depends: 'engine-exports.map',
+  dependencies: lib['control'],
+  install: true,
+  install_dir: private_libdir,
 )

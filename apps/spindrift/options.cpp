@@ -82,6 +82,7 @@ void LabOption::apply(LabOptions& options, const std::string& value) const {
   if (!read(options, value)) {
     throw UsageError{fmt::format("{}: bad value {:?}; expected {}", name, value, accepted)};
   }
+  options.typed.emplace_back(name, value);
 }
 
 const std::vector<LabOption>& lab_options() {
@@ -132,6 +133,10 @@ void check_together(const LabOptions& options) {
       throw UsageError{fmt::format("--fail-path: there is no path {}; expected 0 to {}",
                                    failure.path, conditions.paths - 1)};
     }
+  }
+  if (options.in_process && !options.pcap_file.empty()) {
+    throw UsageError{
+        "--pcap: no one process sees all frames with --in-process; expected only one of them"};
   }
   if (!options.pcap_file.empty() && options.pcap_file == options.stats_file) {
     throw UsageError{"--stats: it names the same file as --pcap; expected another file"};

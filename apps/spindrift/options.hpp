@@ -24,6 +24,9 @@ struct LabOptions {
   congestion::Factory create_controller = nullptr;  // for channels and plain peers alike
   std::string pcap_file{};
   std::string stats_file{};
+  bool in_process = false;
+  std::vector<std::pair<std::string, std::string>>
+      typed{};  // the names and values that gave the rest
 };
 
 /// As they were typed.

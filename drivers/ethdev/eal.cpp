@@ -12,6 +12,7 @@
 #include <cctype>
 #include <cstdlib>
 #include <fstream>
+#include <optional>
 #include <stdexcept>
 
 #include "os/error.hpp"
@@ -21,6 +22,20 @@ namespace spindrift::ethdev {
 namespace {
 
 constexpr std::size_t own_megabytes = 32;
+
+/// The environment may be an application's.
+class TemporaryVariable : Pinned {
+ public:
+  TemporaryVariable(const char* name, const std::string& value) : name_(name) {
+    if (const char* old = std::getenv(name)) old_ = old;
+    ::setenv(name, value.c_str(), 1);
+  }
+  ~TemporaryVariable() { old_ ? ::setenv(name_, old_->c_str(), 1) : ::unsetenv(name_); }
+
+ private:
+  const char* name_;
+  std::optional<std::string> old_;
+};
 
 std::vector<std::string> arguments_for(const Eal::Options& options) {
   std::vector<std::string> words{"spindrift", "--no-telemetry", "--log-level=*:error",
@@ -75,7 +90,7 @@ Eal::Eal(const Options& options) {
   arguments.reserve(words.size());
   for (std::string& word : words) arguments.push_back(word.data());
 
-  ::setenv("RUNTIME_DIRECTORY", options.scratch.c_str(), 1);
+  const TemporaryVariable scratch{"RUNTIME_DIRECTORY", options.scratch};
   rte_openlog_stream(stderr);
   if (rte_eal_init(static_cast<int>(arguments.size()), arguments.data()) < 0) {
     fail("cannot start DPDK");
@@ -88,6 +103,8 @@ Eal::~Eal() { rte_eal_cleanup(); }
 void Eal::adopt_thread() {
   if (rte_thread_register() != 0) fail("cannot register a thread");
 }
+
+void Eal::stand_in_for_first_thread() { RTE_PER_LCORE(_lcore_id) = 0; }
 
 void fail(const std::string& what) {
   throw std::runtime_error(fmt::format("{}: {}", what, rte_strerror(rte_errno)));

@@ -32,6 +32,8 @@ class Eal : Pinned {
 
   /// Gives the calling thread its own cache in each pool.
   static void adopt_thread();
+  /// Lets the calling thread use the first thread's caches instead. Such threads must take turns.
+  static void stand_in_for_first_thread();
 };
 
 /// Throws with DPDK's own errno.

@@ -41,12 +41,16 @@ engine::Port& LabNetwork::add_host(const wire::IpAddress& address) {
 bool LabNetwork::pump(wire::CoreIndex /*core*/, Instant now) {
   bool moved = false;
   // When the fabric is full, no host is always last.
-  first_turn_ = (first_turn_ + 1) % cables_.size();
+  if (++first_turn_ == cables_.size()) first_turn_ = 0;
   for (std::size_t turn = 0; turn < cables_.size(); ++turn) {
     moved |= take_in(cables_[(first_turn_ + turn) % cables_.size()], now);
   }
   fabric_.advance(now);
-  for (Cable& cable : cables_) moved |= hand_out(cable);
+  for (Cable& cable : cables_)
+    moved |= is_here(cable) ? hand_out(cable) : send_on_trunk(cable.host, now);
+  if (trunk_ == nullptr) return moved;
+  trunk_->flush();
+  for (Cable& cable : cables_) moved |= is_here(cable) && take_from_trunk(cable);
   return moved;
 }
 
@@ -56,7 +60,7 @@ bool LabNetwork::take_in(Cable& cable, Instant now) {
                              rte_ring_sc_dequeue(cable.from_host.get(), &mbuf) == 0;) {
     wire::Packet frame = pool_.adopt(static_cast<rte_mbuf*>(mbuf));
     if (capture_ != nullptr) capture_->write(frame.bytes(), std::chrono::system_clock::now());
-    fabric_.send(cable.host, std::move(frame), now);
+    if (is_here(cable)) fabric_.send(cable.host, std::move(frame), now);
     moved = true;
   }
   return moved;
@@ -71,9 +75,37 @@ bool LabNetwork::hand_out(Cable& cable) {
   return moved;
 }
 
-Instant LabNetwork::before_sleep(wire::CoreIndex /*core*/, Instant /*now*/) {
+bool LabNetwork::send_on_trunk(fabric::HostId to, Instant now) {
+  using Outcome = fabric::Trunk::Outcome;
+  bool moved = false;
+  while (fabric_.has_arrival(to)) {
+    const Outcome outcome = trunk_->send(to, fabric_.next_arrival(to).bytes(), now);
+    if (outcome == Outcome::wait) break;
+    if (outcome == Outcome::dropped) fabric_.note_overflow();
+    fabric_.take_arrival(to);
+    moved = true;
+  }
+  return moved;
+}
+
+bool LabNetwork::take_from_trunk(Cable& cable) {
+  const std::size_t waiting =
+      std::min<std::size_t>(rte_ring_count(cable.to_host.get()), from_trunk_.size());
+  const auto frames = std::span{from_trunk_}.subspan(waiting);
+  const std::size_t count = trunk_->receive(cable.host, pool_, frames);
+  for (wire::Packet& frame : frames.first(count)) {
+    rte_ring_sp_enqueue(cable.to_host.get(), MbufPool::lend(std::exchange(frame, {})));
+  }
+  return count > 0;
+}
+
+Instant LabNetwork::before_sleep(wire::CoreIndex /*core*/, Instant now) {
+  constexpr Duration retry_interval = 50us;
+  if (trunk_ != nullptr && !trunk_->fall_asleep()) return now;
   Instant next = fabric_.next_deadline();
   for (const Cable& cable : cables_) {
+    if (fabric_.has_arrival(cable.host)) next = std::min(next, now + retry_interval);
+    if (rte_ring_empty(cable.to_host.get()) == 0) next = now;
     if (rte_ring_empty(cable.from_host.get()) == 0) {
       next = std::min(next, fabric_.accepts_at(cable.host));
     }

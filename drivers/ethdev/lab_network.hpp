@@ -1,4 +1,6 @@
 // The lab's cabling: each host has a DPDK ring port, whose far end plugs into the fabric model.
+// With a trunk, what the fabric delivers to a host that this process does not hold goes on through
+// that.
 #pragma once
 
 #include <memory>
@@ -7,6 +9,7 @@
 #include "ethdev/queues.hpp"
 #include "fabric/fabric.hpp"
 #include "fabric/pcap_writer.hpp"
+#include "fabric/trunk.hpp"
 
 struct rte_ring;
 
@@ -20,8 +23,9 @@ class LabNetwork final : public engine::Wiring {
   static constexpr std::size_t frames_per_cable = 1024;
 
   /// `capture`, if given, gets each frame as its host sent it.
-  LabNetwork(MbufPool& pool, fabric::Fabric& fabric, fabric::PcapWriter* capture)
-      : pool_(pool), fabric_(fabric), capture_(capture) {}
+  LabNetwork(MbufPool& pool, fabric::Fabric& fabric, fabric::PcapWriter* capture,
+             fabric::Trunk* trunk)
+      : pool_(pool), fabric_(fabric), capture_(capture), trunk_(trunk) {}
 
   engine::Port& add_host(const wire::IpAddress& address);
   /// Moves frames from ports into the fabric, and out of it. There is only one core.
@@ -42,12 +46,18 @@ class LabNetwork final : public engine::Wiring {
 
   bool take_in(Cable& cable, Instant now);
   bool hand_out(Cable& cable);
+  bool is_here(const Cable& cable) const { return trunk_ == nullptr || trunk_->holds(cable.host); }
+  bool take_from_trunk(Cable& cable);
+  bool send_on_trunk(fabric::HostId to, Instant now);
 
   MbufPool& pool_;
   fabric::Fabric& fabric_;
   fabric::PcapWriter* capture_;
+  fabric::Trunk* trunk_;
   std::vector<Cable> cables_;
   std::size_t first_turn_ = 0;
+  std::array<wire::Packet, 16>
+      from_trunk_;  // few enough to be still in the cache when they are used
 };
 
 }  // namespace spindrift::ethdev

@@ -14,19 +14,33 @@ if get_option('b_sanitize') == 'thread'
   hidden_from_sanitizer = ['-fno-sanitize=thread', '-DSPINDRIFT_THREAD_SANITIZER']
 endif
 
+lab_sources = files('eal.cpp', 'lab_network.cpp', 'mbuf_pool.cpp', 'port.cpp', 'queues.cpp')
+ethdev_archive = static_library('ethdev', lab_sources,
+  'flow_steering.cpp', 'owned_link.cpp', 'packet_port.cpp', 'shared_link.cpp', 'socket_queues.cpp',
+  'tap.cpp', 'xdp_port.cpp',
+  cpp_args: hidden_from_sanitizer,
+  include_directories: driver_includes,
+  dependencies: [dpdk, bpf, lib['kernel']],
+)
 ethdev = declare_dependency(
   include_directories: driver_includes,
   dependencies: lib['kernel'],
   link_args: auxiliary_bus,
-  link_with: static_library('ethdev',
-    'eal.cpp', 'flow_steering.cpp', 'lab_network.cpp', 'mbuf_pool.cpp', 'owned_link.cpp',
-    'packet_port.cpp', 'port.cpp', 'queues.cpp', 'shared_link.cpp', 'socket_queues.cpp', 'tap.cpp',
-    'xdp_port.cpp',
-    cpp_args: hidden_from_sanitizer,
-    include_directories: driver_includes,
-    dependencies: [dpdk, bpf, lib['kernel']],
-  ),
+  link_with: ethdev_archive,
 )
+
+# An engine inside an application has a private copy of the little of DPDK that it needs. The shared
+# libraries would load every driver, and mlx5's changes how the application's own verbs treat fork.
+private_lab_objects = ethdev_archive.extract_objects(lab_sources)
+private_dpdk = ['-Wl,--whole-archive']
+foreach part : ['bus_vdev', 'eal', 'mbuf', 'mempool', 'mempool_ring', 'net_ring']
+  private_dpdk += '-l:librte_@0@.a'.format(part)
+endforeach
+private_dpdk += '-Wl,--no-whole-archive'
+foreach part : ['ethdev', 'net', 'meter', 'ring', 'kvargs', 'telemetry']
+  private_dpdk += '-l:librte_@0@.a'.format(part)
+endforeach
+private_dpdk += ['-lnuma', '-lbsd']
 
 multiarch = run_command(cpp.cmd_array(), '-print-multiarch', check: false).stdout().strip()
 xdp_program = custom_target('xdp-program', input: 'steer.bpf.c', output: 'spindrift-steer.o',

@@ -12,9 +12,7 @@ namespace {
 
 /// The process must be locked.
 queue::Connection& engine(Process& process) {
-  if (process.cm) return *process.cm;
-  if (run_directory() == nullptr) fail(ENODEV, "no engine is named");
-  return process.cm.emplace(run_directory());
+  return process.cm ? *process.cm : process.cm.emplace(process.connect());
 }
 
 std::byte* body_of(queue::CmCommand& command) { return &command.bytes[sizeof(rdma_ucm_cmd_hdr)]; }

@@ -1,7 +1,5 @@
-// Polling touches only shared memory, and yields the core when it finds nothing.
+// Polling touches only shared memory, for as long as it finds something.
 #include "verbs/completion_queue.hpp"
-
-#include <sched.h>
 
 #include <chrono>
 
@@ -52,22 +50,25 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue> {
 
   int poll(int most, ibv_wc* completions) {
     if (context_.is_inherited()) return -(errno = EPERM);
-    std::unique_lock lock{poll_mutex_};
-    const int count = poller_->poll(most, completions);
-    lock.unlock();
-    // The engine, or the peer, may be waiting for this very core.
-    if (count == 0) ::sched_yield();
+    int count = 0;
+    context_.poll([&] {
+      const std::lock_guard lock{poll_mutex_};
+      count = poller_->poll(most, completions);
+      return count != 0;
+    });
     return count;
   }
 
   // As ibv_start_poll and its kin.
   int start_poll() {
     if (context_.is_inherited()) return EPERM;
-    poll_mutex_.lock();
-    if (next_poll() == 0) return 0;
-    end_poll();
-    ::sched_yield();
-    return ENOENT;
+    const bool found = context_.poll([this] {
+      poll_mutex_.lock();
+      if (next_poll() == 0) return true;
+      end_poll();
+      return false;
+    });
+    return found ? 0 : ENOENT;
   }
   int next_poll() {
     if (!poller_->take(current_)) return ENOENT;
@@ -87,6 +88,7 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue> {
     if (context_.is_inherited()) return EPERM;
     const std::lock_guard lock{arm_mutex_};
     poller_->arm(solicited_only);
+    context_.expect_to_block();
     return 0;
   }
 

@@ -28,6 +28,11 @@ os::Mapping map_guard() {
   return guard;
 }
 
+queue::Connection connect_to_engine() {
+  const std::lock_guard lock{Process::get().mutex};
+  return Process::get().connect();
+}
+
 ino_t inode_of(int descriptor) {
   struct stat status {};
   return ::fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
@@ -40,7 +45,8 @@ bool Context::is_configured() { return run_directory() != nullptr; }
 Context::Context(ibv_context& exposed)
     : command_fd_(exposed.cmd_fd),
       opener_(::getpid()),
-      connection_(is_configured() ? run_directory() : ""),
+      connection_(connect_to_engine()),
+      hosted_(Process::get().hosted),
       arenas_(
           [this](const os::Descriptor& file) { call(queue::AddArena{}, std::array{file.get()}); }),
       guard_(map_guard()) {
@@ -76,6 +82,7 @@ Context::~Context() {
   char byte = 0;
   ::shutdown(socket, SHUT_WR);
   os::retrying([&] { return ::recv(socket, &byte, 1, 0); });
+  if (hosted_ != nullptr) hosted_->on_close();
 }
 
 queue::QueryPort::Reply Context::port() {

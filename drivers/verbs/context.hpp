@@ -1,6 +1,7 @@
 #pragma once
 
 #include <infiniband/verbs.h>
+#include <sched.h>
 #include <sys/types.h>
 
 #include <map>
@@ -44,7 +45,32 @@ class Context : Pinned {
   }
 
   void ring_doorbell(std::uint32_t core, queue::Handle queue_pair) {
-    if (doorbells_[core].ring(queue_pair)) wake_engine();
+    const bool must_wake = doorbells_[core].ring(queue_pair);
+    if (hosted_ != nullptr) {
+      // The first post goes at once, and those that follow it go together. A lost count does no
+      // harm.
+      const unsigned earlier = posts_.load(std::memory_order_relaxed);
+      posts_.store(earlier + 1, std::memory_order_relaxed);
+      if (earlier % posts_in_a_burst == 0) hosted_->drive();
+    }
+    if (must_wake) wake_engine();
+  }
+
+  /// Polls with `look`, which returns whether it found anything. If not, it lets the engine work.
+  bool poll(auto&& look) {
+    if (hosted_ == nullptr) {
+      if (look()) return true;
+      ::sched_yield();  // the engine, or the peer, may be waiting for this very core
+      return false;
+    }
+    posts_.store(0, std::memory_order_relaxed);
+    if (look()) return true;
+    hosted_->drive();
+    return look();
+  }
+
+  void expect_to_block() {
+    if (hosted_ != nullptr) hosted_->expect_absence();
   }
 
   /// Returns the application's descriptor.
@@ -52,6 +78,9 @@ class Context : Pinned {
   queue::Handle channel_handle(const ibv_comp_channel& channel);
 
  private:
+  /// Few enough for the peer to be at work on one burst while the next is being posted.
+  static constexpr unsigned posts_in_a_burst = 16;
+
   struct Channel {
     queue::Handle handle;
     ino_t socket;
@@ -66,6 +95,8 @@ class Context : Pinned {
   Dependents address_handles_;
   std::mutex mutex_;
   queue::Connection connection_;
+  queue::HostedEngine* hosted_;
+  std::atomic<unsigned> posts_ = 0;  // since the last poll
   Arenas arenas_;
   os::Mapping guard_;
   queue::Open::Reply device_;

@@ -1,11 +1,35 @@
 #include "verbs/process.hpp"
 
+#include <dlfcn.h>
 #include <pthread.h>
 
 #include <cstdlib>
 #include <memory>
 
+#include "os/error.hpp"
+#include "os/log.hpp"
+
 namespace spindrift::verbs {
+namespace {
+
+/// Null unless the engine is to be in this process.
+const char* engine_library(const std::string& directory) {
+  const char* library = ::secure_getenv(queue::engine_library_variable);
+  const std::string hosted = directory + "/" + queue::hosted_directory_name;
+  return library != nullptr && ::access(hosted.c_str(), F_OK) == 0 ? library : nullptr;
+}
+
+queue::HostedEngine* start_engine(const char* library, const char* directory) {
+  void* loaded = ::dlopen(library, RTLD_NOW | RTLD_LOCAL);
+  void* start = loaded != nullptr ? ::dlsym(loaded, queue::start_engine_symbol) : nullptr;
+  if (start == nullptr) os::log(std::string{"cannot load the engine: "} + ::dlerror());
+  auto* engine =
+      start != nullptr ? reinterpret_cast<queue::StartEngine>(start)(directory) : nullptr;
+  if (engine == nullptr) fail(ENODEV, "the engine did not start");
+  return engine;
+}
+
+}  // namespace
 
 Process& Process::get() {
   static Process* const process = [] {
@@ -14,12 +38,24 @@ Process& Process::get() {
     const auto in_child = [] {
       ++forks;
       get().cm.reset();
+      if (auto* engine = std::exchange(get().hosted, nullptr)) engine->forsake();
       get().mutex.unlock();
     };
     ::pthread_atfork(before, in_parent, in_child);
     return std::make_unique<Process>().release();
   }();
   return *process;
+}
+
+queue::Connection Process::connect() {
+  if (!hosted_directory.empty()) return queue::Connection{hosted_directory};
+  const char* directory = run_directory();
+  if (directory == nullptr) fail(ENODEV, "no engine is named");
+  const char* library = engine_library(directory);
+  if (library == nullptr) return queue::Connection{directory};
+  hosted = start_engine(library, directory);
+  hosted_directory = hosted->directory();
+  return queue::Connection{hosted_directory};
 }
 
 const char* run_directory() { return std::getenv(queue::run_directory_variable); }

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "queue/connection.hpp"
+#include "queue/hosted_engine.hpp"
 
 namespace spindrift::verbs {
 
@@ -17,9 +18,15 @@ class Context;
 struct Process {
   static Process& get();
 
+  /// To the engine, which it first starts if that is to be in this process. Takes the mutex locked.
+  queue::Connection connect();
+
   std::mutex mutex;
   std::map<int, Context*> contexts;     // by command descriptor
   std::optional<queue::Connection> cm;  // made on first use, and again in a child
+  /// A forked child has none, and is an ordinary client of its parent's.
+  queue::HostedEngine* hosted = nullptr;
+  std::string hosted_directory;
   static inline std::atomic<unsigned> forks;
 };
 

@@ -14,9 +14,15 @@
 
 namespace spindrift::cm {
 
+/// Several engines may know a device that only one of them can use at a time.
+enum class Tenure : std::uint8_t { ours, free, taken };
+
 /// A device, and its QP1.
 class Adapter : public Interface {
  public:
+  virtual Tenure tenure() const { return Tenure::ours; }
+  /// Returns whether it is now ours.
+  virtual bool claim() { return true; }
   /// The most useful first.
   virtual std::span<const wire::LocalAddress> addresses() const = 0;
   /// One past the table for an address that has gone.

@@ -86,18 +86,22 @@ void Identifier::bind(const SocketAddress& address) {
   require(state_ == State::idle, EINVAL);
   const auto path = address.is_any() ? Connection::Path{} : manager_.path_from(address);
   if (!path) fail(EADDRNOTAVAIL, "no device has that address");
+
+  // As on Linux, a loopback address gives no device yet. If it did, libfabric would take it for
+  // that device's own, and hand it to peers on other hosts.
+  const bool has_device = path->adapter != nullptr && path->ends.local.ip == address.ip;
+  require(!has_device || path->adapter->claim(), EBUSY);
   binding_.address = address;
   manager_.ports().add(binding_, manager_.context().random);
   holds_port_ = true;
-  // As on Linux, a loopback address gives no device yet. If it did, libfabric would take it for
-  // that device's own, and hand it to peers on other hosts.
-  if (path->ends.local.ip == address.ip) path_ = *path;
+  if (has_device) path_ = *path;
   state_ = State::bound;
 }
 
 void Identifier::listen(std::uint32_t backlog) {
   if (state_ == State::idle) bind({wire::IpAddress::v4(0)});
   require(state_ == State::bound, EINVAL);
+  manager_.claim_any();
   Binding listening = binding_;
   listening.is_listening = true;
   manager_.ports().check(listening);
@@ -115,6 +119,7 @@ void Identifier::resolve_address(const std::optional<SocketAddress>& source,
   }
   require(state_ == State::bound && binding_.address.ip.is_v4() == is_v4, EINVAL);
 
+  manager_.claim_any(destination);
   const auto way = manager_.find_way(path_, destination);
   if (!way) {
     report({EventType::address_error, -EHOSTUNREACH});

@@ -140,6 +140,18 @@ std::optional<Connection::Path> Manager::path_from(const SocketAddress& address)
   return {};
 }
 
+void Manager::claim_any(const std::optional<SocketAddress>& peer) {
+  if (std::ranges::count(adapters_, Tenure::ours, &Adapter::tenure) > 0) return;
+  const auto its_own = peer ? path_from(*peer) : std::nullopt;
+  for (const bool is_last_resort : {false, true}) {
+    for (Adapter* adapter : adapters_) {
+      if (!is_last_resort && its_own && its_own->adapter == adapter) continue;
+      if (adapter->tenure() == Tenure::free && adapter->claim()) return;
+    }
+  }
+  require(adapters_.empty() || adapters_.front()->claim(), EBUSY);
+}
+
 std::optional<Manager::Way> Manager::find_way(const Connection::Path& from,
                                               const SocketAddress& to) const {
   SocketAddress destination = to;
@@ -149,11 +161,14 @@ std::optional<Manager::Way> Manager::find_way(const Connection::Path& from,
     destination.ip = has_own ? from.ends.local.ip : loopback;
   }
   const auto here = path_from(destination);
-  Connection::Path path = from.adapter != nullptr ? from : here.value_or(from);
+  const bool starts_here =
+      from.adapter == nullptr && here && here->adapter->tenure() == Tenure::ours;
+  Connection::Path path = starts_here ? *here : from;
   path.ends.peer = here ? here->ends.local.ip : destination.ip;
   if (path.adapter != nullptr && !path.adapter->has_route(path.ends)) return {};
   for (Adapter* adapter : adapters_) {
     if (path.adapter != nullptr) break;
+    if (adapter->tenure() != Tenure::ours) continue;
     if (const auto source = adapter->source_for(destination.ip, destination.scope)) {
       path = {adapter, {*source, destination.ip}};
     }

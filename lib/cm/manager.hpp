@@ -64,6 +64,9 @@ class Manager final : Connection::Keeper {
   Ports& ports() { return ports_; }
   /// The near half of a path, if the address is ours.
   std::optional<Connection::Path> path_from(const SocketAddress& address) const;
+  /// Makes sure that some adapter is ours, if it can. One that has the peer's address is chosen
+  /// last.
+  void claim_any(const std::optional<SocketAddress>& peer = {});
   /// From the given path's adapter and address if it has them, or else from the best.
   std::optional<Way> find_way(const Connection::Path& from, const SocketAddress& to) const;
   Connection& open(const Connection::Path& path, Connection::Role role,

@@ -1,5 +1,6 @@
 #include "control/client.hpp"
 
+#include "memory/own_space.hpp"
 #include "memory/process_space.hpp"
 
 namespace spindrift::control {
@@ -14,7 +15,9 @@ std::unique_ptr<memory::AddressSpace> reach(Client::Opening& opening) {
   if (memory::is_as_privileged_as_us(peer.pid, peer.uid, peer.gid)) {
     by_pid = {peer.pid, opening.guard};
   }
-  return std::make_unique<memory::ProcessSpace>(by_pid, std::move(opening.memory));
+  auto space = std::make_unique<memory::ProcessSpace>(by_pid, std::move(opening.memory));
+  if (peer.pid == ::getpid()) return std::make_unique<memory::OwnSpace>(std::move(space));
+  return space;
 }
 
 }  // namespace

@@ -47,6 +47,7 @@ class Crew : Pinned {
 
   engine::Engine& engine() { return engine_; }
   os::Poller& poller(CoreIndex core) { return workers_[core].poller; }
+  PausedClock& clock(CoreIndex core) { return workers_[core].clock; }
   /// Makes the first core serve, from any thread.
   void call_first() const;
 

@@ -10,6 +10,7 @@
 #include "os/entropy.hpp"
 #include "os/error.hpp"
 #include "os/socket.hpp"
+#include "queue/hosted_engine.hpp"
 #include "queue/requests.hpp"
 
 namespace spindrift::control {
@@ -104,6 +105,7 @@ void RunDirectory::clear() const {
     fs::remove(path_ / queue::socket_name, ignored);
   }
   fs::remove_all(sysfs_root(path_), ignored);
+  fs::remove_all(path_ / queue::hosted_directory_name, ignored);
 }
 
 void RunDirectory::remove() const {

@@ -49,6 +49,12 @@ ucred credentials_of(const os::Descriptor& socket) {
 
 }  // namespace
 
+Server::Peer::~Peer() {
+  client.reset();
+  // Closing would not do in an application whose forked child has a copy.
+  if (socket) ::shutdown(socket->descriptor().get(), SHUT_RDWR);
+}
+
 Server::Server(Crew& crew, Setup setup)
     : crew_(crew),
       lifetime_(setup.lifetime),
@@ -180,6 +186,7 @@ void Server::open(const Call& call) {
   const auto device = std::ranges::find_if(
       devices, [&](const auto& known) { return known->config().name == request.device.data(); });
   require(device != devices.end(), ENODEV);
+  require((*device)->claim(), EBUSY);
 
   const ucred who = credentials_of(peer.socket->descriptor());
   peer.lessees = lessees_of(who.pid);
@@ -260,6 +267,12 @@ bool Server::is_wanted() const {
   return cm_channels_.size() > 0 || std::ranges::any_of(peers_, [](const auto& entry) {
            return entry.second.has_lease || entry.second.client.has_value();
          });
+}
+
+Server::Usage Server::usage() const {
+  Usage most = Usage::nothing;
+  for (const Client* client : clients()) most = std::max(most, client->session().usage());
+  return most;
 }
 
 std::vector<const Client*> Server::clients() const {

@@ -26,6 +26,8 @@ enum class Lifetime : std::uint8_t {
 
 class Server : Pinned {
  public:
+  using Usage = queue::ReadUsage::Reply;
+
   struct Setup {
     std::string run_directory;
     Lifetime lifetime;
@@ -43,16 +45,18 @@ class Server : Pinned {
   void serve(std::optional<Duration> timeout);
   bool is_wanted() const;
 
+  const os::Descriptor& listener() const { return listener_.descriptor(); }
+  /// The most that any present client has done.
+  Usage usage() const;
   std::vector<const Client*> clients() const;
   std::size_t cm_channel_count() const { return cm_channels_.size(); }
   /// How many contexts have been opened, by the way in which their memory was reached.
   const std::map<std::string, std::uint64_t>& opened() const { return opened_; }
 
  private:
-  using Usage = queue::ReadUsage::Reply;
-
   /// The session goes first, so a client that sees its socket close knows that copies are over.
-  struct Peer {
+  struct Peer : Pinned {
+    ~Peer();
     std::optional<os::Poller::Watch> socket;
     std::optional<os::Poller::Watch> process;
     os::Descriptor doorbell;

@@ -18,6 +18,14 @@
 
 namespace spindrift::engine {
 
+/// The right to use a device that other engines know too.
+class Claim : public Interface {
+ public:
+  virtual cm::Tenure tenure() const = 0;
+  /// Returns whether it is now ours.
+  virtual bool take() = 0;
+};
+
 struct DeviceConfig {
   std::string name;
   Attachment attachment{};
@@ -28,6 +36,7 @@ struct DeviceConfig {
   std::uint8_t dscp = 0;  // for applications that give none
   std::uint8_t cnp_dscp = 48;
   Duration cnp_interval = 50us;
+  Claim* claim = nullptr;  // none for a device that is always this engine's
 };
 
 class Device final : public cm::Adapter {
@@ -64,6 +73,10 @@ class Device final : public cm::Adapter {
   /// What goes on the wire for an application's choice, without the ECN bits.
   std::uint8_t traffic_class_for(std::uint8_t asked) const;
 
+  cm::Tenure tenure() const override {
+    return config_.claim != nullptr ? config_.claim->tenure() : cm::Tenure::ours;
+  }
+  bool claim() override { return config_.claim == nullptr || config_.claim->take(); }
   std::span<const wire::LocalAddress> addresses() const override { return gids_.addresses(); }
   std::uint8_t gid_index(const wire::LocalAddress& address) const override;
   std::uint64_t guid() const override { return guid_; }

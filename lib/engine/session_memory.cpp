@@ -25,6 +25,7 @@ queue::Done Session::handle(const queue::DestroyDomain& request) {
 
 queue::Created Session::handle(const queue::RegisterRegion& request) {
   Shared& owner = domains_.at(request.domain);
+  if ((request.access & IBV_ACCESS_ON_DEMAND) != 0) memory_.expect_faults();
   const std::uint32_t key = memory_.keys().add_region(region_of(request), random());
   owner.acquire();
   return {key};
@@ -33,6 +34,7 @@ queue::Created Session::handle(const queue::RegisterRegion& request) {
 queue::Done Session::handle(const queue::ReregisterRegion& request) {
   Shared& owner = domains_.at(request.region.domain);
   quiesce();
+  if ((request.region.access & IBV_ACCESS_ON_DEMAND) != 0) memory_.expect_faults();
   domain(memory_.keys().replace_region(request.key, region_of(request.region)).domain).release();
   owner.acquire();
   return {};

@@ -86,7 +86,13 @@ class Fabric : Pinned {
   void advance(Instant now);
   Instant next_deadline() const { return in_transit_.empty() ? never : in_transit_.front().due; }
   bool has_arrival(HostId host) const { return !hosts_[index(host)].arrived.empty(); }
+  const wire::Packet& next_arrival(HostId host) const {
+    return hosts_[index(host)].arrived.front();
+  }
   wire::Packet take_arrival(HostId host);
+  /// Counts an arrival that could go no further.
+  void note_overflow() { ++counters_.overflowed; }
+  bool is_empty() const { return in_transit_.empty() && arrived_ == 0; }
 
  private:
   struct Host {

@@ -21,6 +21,8 @@ class AddressSpace : public Interface {
   /// As transport::Memory::copy().
   virtual Progress copy(std::span<const Copy> batch) = 0;
   virtual std::string_view method() const = 0;
+  /// From now on a copy may meet memory that is not mapped, through no fault of the application's.
+  virtual void expect_faults() {}
 };
 
 constexpr bool is_atomic(const Copy& copy) {

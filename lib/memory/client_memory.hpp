@@ -17,6 +17,7 @@ class ClientMemory final : public transport::Memory {
   Keys& keys() { return keys_; }
   const Keys& keys() const { return keys_; }
   std::string_view method() const { return space_->method(); }
+  void expect_faults() { space_->expect_faults(); }
   bool is_gone() const { return gone_; }
   bool was_touched() const { return touched_; }
 

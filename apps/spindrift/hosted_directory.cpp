@@ -1,0 +1,83 @@
+#include "hosted_directory.hpp"
+
+#include <algorithm>
+#include <fstream>
+
+#include "fabric/trunk.hpp"
+#include "os/error.hpp"
+#include "queue/hosted_engine.hpp"
+
+namespace spindrift::app {
+namespace fs = std::filesystem;
+namespace {
+
+constexpr std::string_view engine_prefix = "engine-";
+
+}  // namespace
+
+HostedDirectory::HostedDirectory(const fs::path& run_directory)
+    : path_(run_directory / queue::hosted_directory_name) {}
+
+bool HostedDirectory::exists() const { return ::access(path_.c_str(), F_OK) == 0; }
+
+os::Descriptor HostedDirectory::create(const LabOptions& options) const {
+  fs::create_directory(path_);
+  fs::permissions(path_, fs::perms::owner_all);
+  std::ofstream file{path_ / "options"};
+  for (const auto& [name, value] : options.typed) file << name << '\0' << value << '\0';
+  if (!file.flush()) os::check(-1, path_.c_str());
+  return fabric::Trunk::create(path_, options.hosts);
+}
+
+LabOptions HostedDirectory::options() const {
+  std::ifstream file{path_ / "options"};
+  if (!file) os::check(-1, "cannot read the options of the lab, which must be this user's");
+  LabOptions options;
+  for (std::string name, value;
+       std::getline(file, name, '\0') && std::getline(file, value, '\0');) {
+    const auto option = std::ranges::find(lab_options(), name, &LabOption::name);
+    if (option == lab_options().end()) throw UsageError{"the lab has an unknown option: " + name};
+    option->apply(options, value);
+  }
+  return options;
+}
+
+fs::path HostedDirectory::mark_of(Usage usage) const {
+  return path_ / ("usage" + std::to_string(static_cast<unsigned>(usage)));
+}
+
+void HostedDirectory::note(Usage usage) const { const std::ofstream mark{mark_of(usage)}; }
+
+HostedDirectory::Usage HostedDirectory::usage() const {
+  for (const Usage usage : {Usage::transferred, Usage::prepared, Usage::queried}) {
+    if (fs::exists(mark_of(usage))) return usage;
+  }
+  return Usage::nothing;
+}
+
+fs::path HostedDirectory::add_engine() const {
+  std::string name = (path_ / engine_prefix).string() + "XXXXXX";
+  if (::mkdtemp(name.data()) == nullptr) os::check(-1, path_.c_str());
+  return name;
+}
+
+std::vector<fs::path> HostedDirectory::engines() const {
+  std::vector<fs::path> all;
+  for (const fs::directory_entry& entry : fs::directory_iterator{path_}) {
+    if (entry.path().filename().string().starts_with(engine_prefix)) all.push_back(entry);
+  }
+  return all;
+}
+
+void HostedDirectory::leave_statistics(const fs::path& engine, const std::string& json) {
+  std::error_code ignored;  // the lab may have ended
+  if (std::ofstream{engine / "draft"} << json << std::flush)
+    fs::rename(engine / "draft", engine / "statistics", ignored);
+}
+
+std::string HostedDirectory::last_statistics(const fs::path& engine) {
+  std::ifstream file{engine / "statistics"};
+  return {std::istreambuf_iterator<char>{file}, {}};
+}
+
+}  // namespace spindrift::app

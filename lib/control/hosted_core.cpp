@@ -1,0 +1,155 @@
+#include "control/hosted_core.hpp"
+
+#include <pthread.h>
+
+#include <thread>
+
+#include "os/scheduling.hpp"
+
+namespace spindrift::control {
+namespace {
+
+using RealClock = std::chrono::steady_clock;
+
+/// Work waits for at most two of these after an application's last call.
+constexpr Duration nap = 500us;
+constexpr Duration longest_sleep = 1h;
+constexpr Duration longest_turn = 200us;
+constexpr Duration shortest_sleep = 15us;
+constexpr Duration passive_spin = 50us;
+/// An application that leaves again within this time is watched for twice as long as before.
+constexpr Duration steady_presence = 20ms;
+constexpr Duration longest_watch = 200ms;
+constexpr Duration watch_after_arming = 10ms;
+constexpr unsigned idle_bursts_before_yield = 64;
+
+}  // namespace
+
+/// An application thread's, if it can be had at once.
+class HostedCore::Turn : Pinned {
+ public:
+  explicit Turn(HostedCore& core) : core_(core), lock_(core.turn_, std::defer_lock) {
+    if (core.thread_wants_turn_.load(std::memory_order_relaxed) || !lock_.try_lock()) return;
+    ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation_);
+    core.begin_turn_();
+  }
+  ~Turn() {
+    if (!lock_) return;
+    core_.clock_.expect_sleep(core_.sleep_);
+    lock_.unlock();
+    ::pthread_setcancelstate(cancellation_, nullptr);
+  }
+
+  explicit operator bool() const { return lock_.owns_lock(); }
+
+ private:
+  HostedCore& core_;
+  std::unique_lock<std::mutex> lock_;
+  int cancellation_ = PTHREAD_CANCEL_ENABLE;
+};
+
+HostedCore::HostedCore(Crew& crew, engine::Wiring& wiring, void (*begin_turn)())
+    : crew_(crew),
+      core_(*crew.engine().cores().front()),
+      clock_(crew.clock(0)),
+      wiring_(wiring),
+      begin_turn_(begin_turn) {}
+
+bool HostedCore::burst() {
+  bool worked = wiring_.pump(0, core_.now);
+  if (core_.poll()) {
+    wiring_.pump(0, core_.now);
+    worked = true;
+  }
+  return worked;
+}
+
+void HostedCore::drive() {
+  was_called_.store(true, std::memory_order_relaxed);
+  if (const Turn turn{*this}) {
+    idle_bursts_ = burst() ? 1 : idle_bursts_ + 1;
+    if (idle_bursts_ % idle_bursts_before_yield != 0) return;
+  }
+  std::this_thread::yield();
+}
+
+void HostedCore::expect_absence() {
+  may_block_ = true;
+  if (is_resting_ && is_resting_.exchange(false)) crew_.call_first();
+}
+
+void HostedCore::linger(Duration limit, const std::function<bool()>& is_done,
+                        const std::function<void()>& finish) {
+  // The caller may be a signal handler that has interrupted this thread's own turn.
+  for (const auto end = RealClock::now() + limit; RealClock::now() < end + limit;
+       std::this_thread::sleep_for(shortest_sleep)) {
+    const Turn turn{*this};
+    if (!turn) continue;
+    if ((!burst() && is_done()) || RealClock::now() >= end) return finish();
+  }
+}
+
+std::optional<Duration> HostedCore::stand_in(const std::function<void()>& serve) {
+  thread_wants_turn_ = true;
+  const std::lock_guard turn{turn_};
+  thread_wants_turn_ = false;
+  begin_turn_();
+  core_.wake_up();
+  serve();
+  const bool was_called = !is_resting_ && was_called_.exchange(false);
+  if (was_called || is_resting_) last_call_ = RealClock::now();
+  const Instant start = core_.now;
+  bool is_busy = burst();
+  // A passive target's CPU is free, and spinning a little spares its peers a system call each time.
+  const Duration spin =
+      is_busy && RealClock::now() - last_call_ > steady_presence ? passive_spin : Duration{};
+  for (Instant busy_at = start;
+       (is_busy || core_.now - busy_at < spin) && core_.now - start < longest_turn;) {
+    is_busy = burst();
+    if (is_busy) busy_at = core_.now;
+  }
+
+  const auto now = RealClock::now();
+  // In this order, expect_absence() either is seen here or sees that the thread rests.
+  const bool was_resting = is_resting_.exchange(true);
+  if (may_block_.exchange(false)) watch_until_ = std::max(watch_until_, now + watch_after_arming);
+  if (now >= watch_until_ && (was_resting || was_called)) {
+    if (!was_resting) rested_from_ = now;
+    clock_.expect_sleep(sleep_ = nap);
+    return {};
+  }
+  is_resting_ = false;
+  const Instant next = std::min(core_.next_deadline(), wiring_.before_sleep(0, core_.now));
+  const bool may_sleep = !is_busy && next - core_.now >= shortest_sleep && core_.fall_asleep();
+  sleep_ = may_sleep ? std::min(next - core_.now, longest_sleep) : Duration{};
+  clock_.expect_sleep(sleep_);
+  return sleep_;
+}
+
+void HostedCore::rest() {
+  while (!os::wait_readable(crew_.poller(0).descriptor(), nap)) {
+    if (was_called_.exchange(false, std::memory_order_relaxed)) continue;
+    // One that often waits on memory alone, as ib_write_lat does, would otherwise lose a nap each
+    // time.
+    const auto now = RealClock::now();
+    watch_ = now - rested_from_ < steady_presence ? std::min(2 * watch_ + nap, longest_watch)
+                                                  : Duration{};
+    watch_until_ = now + watch_;
+    is_resting_ = false;
+    return;
+  }
+}
+
+void HostedCore::run(const std::function<void()>& serve) {
+  os::ask_for_prompt_wakeups();
+  for (;;) {
+    const auto sleep = stand_in(serve);
+    if (!sleep) {
+      rest();
+    } else if (*sleep > Duration{}) {
+      os::wait_readable(crew_.poller(0).descriptor(), *sleep);
+    }
+  }
+}
+
+}  // namespace spindrift::control
