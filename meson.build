@@ -34,6 +34,7 @@ threads = dependency('threads')
 
 subdir('lib')
 subdir('drivers')
+subdir('apps/core_distance')
 subdir('apps/spindrift')
 if get_option('tests')
   subdir('tests')

@@ -17,8 +17,12 @@ def test_unit(name, tags):
     assert_passed(done.stdout)
 
 
-@pytest.mark.parametrize("name, tags", cases("verbs"))
+@pytest.mark.parametrize("name, tags", [
+    pytest.param(*case.values, id=case.id, marks=[pytest.mark.long] * ("[large]" in case.values[1]))
+    for case in cases("verbs")])
 def test_verbs(shell, name, tags):
+    if "[limits][large]" in tags:  # millions of requests, whose round trip is shorter on one CPU
+        shell.prefix = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
     output, _ = shell.lab([], "verbs-tests", name, timeout=3 * TIMEOUT)
     assert_passed(output)
 

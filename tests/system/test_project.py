@@ -47,6 +47,9 @@ def test_what_loads_into_applications_exports_only_its_entry_points():
     assert symbols(shim, "--dynamic", "--defined-only") - symbols(libc, "--dynamic") == {
         "spindrift_shim_set_hooks"}
     assert not re.search(r"librte|libstdc", output_of("ldd", provider, shim))
+    engine = BUILD / "apps/spindrift/libspindrift-engine.so"
+    assert symbols(engine, "--dynamic", "--defined-only") == {"spindrift_start_engine"}
+    assert "librte" not in output_of("ldd", engine)
 
 
 def test_the_demo_prints_three_measured_rows():
@@ -58,9 +61,11 @@ def test_the_demo_prints_three_measured_rows():
     assert float(rows[0][4]) < float(rows[1][4]) < float(rows[2][4])
 
 
+@pytest.mark.long
 def test_the_benchmark_runs():
     if subprocess.run(["unshare", "--map-root-user", "--net", "true"], timeout=TIMEOUT).returncode:
         pytest.skip("needs network namespaces")
     [measured] = json.loads(output_of(ROOT / "tools/bench", "--rounds=1", "--seconds=1", "--json"))
-    assert len(measured) == 13
-    assert all(value > 0 for title, value in measured.items() if "idle" not in title)
+    assert len(measured) == 31
+    for title, sample in measured.items():
+        assert (sample["value"] > 0 or "idle" in title) and min(sample["distances_ns"]) > 0

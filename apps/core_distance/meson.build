@@ -1,0 +1,2 @@
+# For tools/bench.
+executable('core-distance', 'main.cpp', dependencies: [lib['os'], threads])
