@@ -27,6 +27,7 @@ def test_verbs(shell, name, tags):
     assert_passed(output)
 
 
+@pytest.mark.long
 def test_connections_leave_nothing_behind_in_client_or_engine(shell):
     shell.share_run_directory()
     lab = shell.hold("lab")

@@ -52,6 +52,7 @@ def test_what_loads_into_applications_exports_only_its_entry_points():
     assert "librte" not in output_of("ldd", engine)
 
 
+@pytest.mark.long
 def test_the_demo_prints_three_measured_rows():
     rows = re.findall(r"(sprayed|plain) +([\d.]+) +(\d+) +(\d+) +([\d.]+)%",
                       output_of(ROOT / "tools/demo"))
