@@ -36,16 +36,18 @@ def test_a_pci_adapter(world, adapter, host, features):
 def test_a_vlan(world, driver):
     server, client = world.guest.namespace(), world.guest.namespace()
     server.wire("eth0", client, "eth0")
+    # A subnet of its own: Linux's rdma_cm takes news of a neighbour in any namespace for its own.
     for number, host in enumerate((server, client), 1):
         host.script("ip link set eth0 up; ip link add link eth0 name eth0.7 type vlan id 7")
-        host.attach("eth0.7", 1, number)
-    await_path(server, client)
+        host.attach("eth0.7", 7, number)
+    await_path(server, client, (address(4, 7, 1), address(6, 7, 1)))
     # One puts the tags in itself, and the other leaves them to the kernel.
     with server.daemon(f"--iface eth0 --driver {driver}"), client.daemon(
             "--iface eth0.7" if driver == "af_packet" else "--iface eth0 --driver af_xdp"):
         assert server.stat()["devices"][0]["gids"][0] == {
-            "index": 0, "address": address(4, 1, 1), "interface": "eth0.7", "vlan": 7}
-        exchange(server, client, "ib_write_bw -n 20", (address(4, 1, 1), address(4, 1, 2)))
-        rping(server, client, address(6, 1, 1), count=10)
+            "index": 0, "address": address(4, 7, 1), "interface": "eth0.7", "vlan": 7}
+        ends = address(4, 7, 1), address(4, 7, 2)
+        exchange(server, client, "ib_write_bw -n 20", ends, via=ends[0])
+        rping(server, client, address(6, 7, 1), count=10)
         assert server.counter("rx_write_requests") == 20
         assert client.counter("rx_write_requests") == 10
