@@ -10,7 +10,7 @@ namespace {
 
 using Action = Invocation::Action;
 
-constexpr const char* commands = "run, lab, daemon, env, stat, --help or --version";
+constexpr const char* commands = "run, lab, daemon, perf, env, stat, --help or --version";
 
 std::string option_names(const CLI::App& app) {
   std::vector<std::string> names;
@@ -36,12 +36,36 @@ void add_in_process(CLI::App& command, LabOptions& options) {
                    "Put an engine inside each program, which then has its device to itself");
 }
 
+template <class Options>
+void add_all(CLI::App& command, const std::vector<Option<Options>>& all, Options& options) {
+  for (const Option<Options>& option : all) {
+    if (option.placeholder == perf::switch_placeholder) {
+      command.add_flag_callback(
+          option.name, [&] { option.apply(options, "on"); }, option.meaning);
+    } else {
+      add_value(command, option.name, option.placeholder, option.meaning,
+                [&](const std::string& value) { option.apply(options, value); });
+    }
+  }
+}
+
 void add_lab_options(CLI::App& lab, LabOptions& options) {
   add_in_process(lab, options);
-  for (const LabOption& option : lab_options()) {
-    add_value(lab, option.name, option.placeholder, option.meaning,
-              [&](const std::string& value) { option.apply(options, value); });
-  }
+  add_all(lab, lab_options(), options);
+}
+
+void add_perf_options(CLI::App& command, perf::Request& request) {
+  const auto set_mode = [&](const std::string& value) {
+    apply_named(perf::setting_options(), request.settings, "--mode", value);
+  };
+  command.add_option_function<std::string>("MODE", set_mode, "As --mode")->option_text(" ");
+  add_all(command, perf::setting_options(), request.settings);
+  command.add_flag("--json", request.as_json, "Print each run as JSON, at its end");
+  command.add_flag("-i,--interactive", request.is_interactive,
+                   "Take commands: start, stop, set, show, clear");
+  command.add_flag("--server", request.placement.is_server, "Serve clients, one after the other");
+  command.add_flag("--once", request.placement.serves_once, "End after the first client");
+  add_all(command, perf::placement_options(), request.placement);
 }
 
 void add_daemon_options(CLI::App& daemon, DaemonOptions& options) {
@@ -92,6 +116,11 @@ Invocation parse_command_line(const std::vector<std::string>& words) {
                   invocation.lab);
   add_daemon_options(*add("daemon", Action::daemon, "Serve real ports, in the foreground"),
                      invocation.daemon);
+  add_perf_options(
+      *add("perf", Action::perf,
+           "Measure the engine: a local pair, or client and server on DPDK ports")
+           ->footer("Name the port after `--`: spindrift perf --server -- -l 2 -a 0000:03:00.0"),
+      invocation.perf);
   add("env", Action::env, "Print the variables that `run` sets")
       ->add_flag("--export", invocation.for_shell, "As quoted shell commands, for eval");
   add("stat", Action::stat, "Print the running engine's counters")
@@ -120,6 +149,10 @@ Invocation parse_command_line(const std::vector<std::string>& words) {
   const bool takes_command = invocation.action == Action::run || invocation.action == Action::lab;
   refuse_leftovers(chosen, takes_command);
   if (separator != words.end()) invocation.command.assign(separator + 1, words.end());
+  if (invocation.action == Action::perf) {
+    invocation.perf.placement.eal_arguments = std::exchange(invocation.command, {});
+    check_together(invocation.perf);
+  }
   if (takes_command == invocation.command.empty()) {
     throw UsageError{takes_command
                          ? fmt::format("{0}: no command; expected `spindrift {0} -- COMMAND...`",
@@ -131,6 +164,10 @@ Invocation parse_command_line(const std::vector<std::string>& words) {
   if (invocation.lab.in_process && invocation.daemon.file) {
     throw UsageError{
         "--in-process: it cannot serve the ports of --config; expected only one of them"};
+  }
+  if (invocation.action == Action::run && invocation.lab.in_process) {
+    invocation.action = Action::lab;
+    apply_named(lab_options(), invocation.lab, "--hosts", "1");
   }
   return invocation;
 }

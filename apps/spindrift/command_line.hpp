@@ -5,17 +5,19 @@
 #include <vector>
 
 #include "options.hpp"
+#include "perf/settings.hpp"
 
 namespace spindrift::app {
 
 struct Invocation {
-  enum class Action { print, run, lab, daemon, env, stat };
+  enum class Action { print, run, lab, daemon, perf, env, stat };
 
   Action action = Action::print;
   std::string text;  // to print: help, or the version
   std::vector<std::string> command;
   LabOptions lab;
   DaemonOptions daemon{};  // `run` has its file too
+  perf::Request perf{};
   bool json = false;
   bool for_shell = false;
 };

@@ -1,6 +1,5 @@
 #include "hosted_directory.hpp"
 
-#include <algorithm>
 #include <fstream>
 
 #include "fabric/trunk.hpp"
@@ -35,9 +34,7 @@ LabOptions HostedDirectory::options() const {
   LabOptions options;
   for (std::string name, value;
        std::getline(file, name, '\0') && std::getline(file, value, '\0');) {
-    const auto option = std::ranges::find(lab_options(), name, &LabOption::name);
-    if (option == lab_options().end()) throw UsageError{"the lab has an unknown option: " + name};
-    option->apply(options, value);
+    apply_named(lab_options(), options, name, value);
   }
   return options;
 }

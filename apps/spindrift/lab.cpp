@@ -19,7 +19,15 @@ ethdev::MbufPool::Shape pool_for(const LabOptions& options) {
           options.hosts * ethdev::LabNetwork::frames_per_cable};
 }
 
-engine::DeviceConfig device_config(const LabOptions& options, std::uint32_t host) {
+}  // namespace
+
+wire::IpAddress lab_address(std::uint32_t host) {
+  return wire::IpAddress::v4(INADDR_LOOPBACK + host);
+}
+
+std::string lab_device_name(std::uint32_t host) { return fmt::format("spindrift{}", host); }
+
+engine::DeviceConfig lab_device(const LabOptions& options, std::uint32_t host) {
   engine::DeviceConfig config{.name = lab_device_name(host),
                               .attachment = engine::Attachment::emulated(lab_address(host)),
                               .spray = options.spray};
@@ -31,19 +39,11 @@ engine::DeviceConfig device_config(const LabOptions& options, std::uint32_t host
   return config;
 }
 
-}  // namespace
-
-wire::IpAddress lab_address(std::uint32_t host) {
-  return wire::IpAddress::v4(INADDR_LOOPBACK + host);
-}
-
-std::string lab_device_name(std::uint32_t host) { return fmt::format("spindrift{}", host); }
-
 void write_lab_sysfs(const LabOptions& options, const std::filesystem::path& root) {
   engine::EmulatedNetwork nowhere{{}, {}};
   control::Crew crew{1, control::Idle::sleep};
   for (std::uint32_t host = 0; host < options.hosts; ++host) {
-    crew.engine().add_device(device_config(options, host), nowhere, {});
+    crew.engine().add_device(lab_device(options, host), nowhere, {});
   }
   control::write_sysfs_tree(root, crew.engine());
 }
@@ -57,7 +57,7 @@ Lab::Lab(const LabOptions& options, const Setup& setup)
       cables_(pool_, fabric_, setup.capture, setup.trunk) {
   const auto has_host = [this](const wire::IpAddress& peer) { return fabric_.has_host(peer); };
   for (std::uint32_t host = 0; host < options.hosts; ++host) {
-    engine::DeviceConfig config = device_config(options, host);
+    engine::DeviceConfig config = lab_device(options, host);
     if (setup.claim_on) config.claim = setup.claim_on(host);
     crew_.engine().add_device(std::move(config),
                               networks_.emplace_back(lab_address(host), has_host),

@@ -14,6 +14,7 @@ namespace spindrift::app {
 /// Lab hosts count up from 127.0.0.1.
 wire::IpAddress lab_address(std::uint32_t host);
 std::string lab_device_name(std::uint32_t host);
+engine::DeviceConfig lab_device(const LabOptions& options, std::uint32_t host);
 
 /// For a lab whose engines are yet to come.
 void write_lab_sysfs(const LabOptions& options, const std::filesystem::path& root);

@@ -9,6 +9,7 @@
 #include "daemon.hpp"
 #include "environment.hpp"
 #include "launch.hpp"
+#include "perf/perf.hpp"
 #include "stat.hpp"
 
 namespace spindrift::app {
@@ -40,17 +41,19 @@ void occupy_standard_descriptors() {
 
 void perform(const Invocation& invocation, char** arguments) {
   using Action = Invocation::Action;
-  if (!invocation.command.empty() || invocation.action == Action::daemon) leave_shim(arguments);
+  if (!invocation.command.empty() || invocation.action == Action::daemon ||
+      invocation.action == Action::perf) {
+    leave_shim(arguments);
+  }
   switch (invocation.action) {
     case Action::print: return os::write_all(STDOUT_FILENO, invocation.text);
     case Action::env: return os::write_all(STDOUT_FILENO, env_report(invocation.for_shell));
     case Action::stat: return os::write_all(STDOUT_FILENO, stat_report(invocation.json));
     case Action::daemon: return run_daemon(invocation.daemon);
-    case Action::run:
-      if (invocation.lab.in_process)
-        exit_like(launch_lab({.hosts = 1, .in_process = true, .typed = {{"--hosts", "1"}}},
-                             invocation.command));
-      exit_like(launch_run(invocation.daemon.file, invocation.command));
+    case Action::perf:
+      if (!perf::run(invocation.perf)) std::exit(EXIT_FAILURE);
+      return;
+    case Action::run: exit_like(launch_run(invocation.daemon.file, invocation.command));
     case Action::lab: exit_like(launch_lab(invocation.lab, invocation.command));
   }
 }

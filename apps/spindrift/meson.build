@@ -8,9 +8,12 @@ lab = static_library('lab', 'hosted_directory.cpp', 'lab.cpp', 'options.cpp',
   dependencies: lib['control'],
 )
 
+subdir('perf')
+
 spindrift = executable('spindrift',
   'child.cpp', 'command_line.cpp', 'config.cpp', 'config_check.cpp', 'config_keys.cpp', 'daemon.cpp',
   'environment.cpp', 'launch.cpp', 'main.cpp', 'private_engine.cpp', 'service.cpp', 'stat.cpp',
+  perf_sources,
   cpp_args: '-DSPINDRIFT_LIBRARIES="@0@"'.format(to_libraries),
   link_with: lab,
   dependencies: [cli11, ethdev, fmt, json, toml],

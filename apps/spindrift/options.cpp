@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/quantity.hpp"
-#include "ethdev/lab_network.hpp"
+#include "fabric/trunk.hpp"
 #include "transport/attributes.hpp"
 #include "values.hpp"
 
@@ -16,12 +16,6 @@ using fabric::Conditions;
 
 constexpr std::uint32_t most_paths = 4096;
 constexpr Duration longest_delay = 10s;
-
-bool read_count(std::uint32_t& into, const std::string& text, std::uint64_t most) {
-  const std::uint64_t count = parse_count(text).value_or(0);
-  into = static_cast<std::uint32_t>(count);
-  return count >= 1 && count <= most;
-}
 
 LabOption time_option(const char* name, const char* meaning, Duration Conditions::*field) {
   return {name, "TIME", meaning, "a time from 0 to 10s with its unit (ns, us, ms, s), such as 20us",
@@ -78,25 +72,13 @@ bool read_algorithm(LabOptions& options, const std::string& text) {
 
 }  // namespace
 
-void LabOption::apply(LabOptions& options, const std::string& value) const {
-  if (!read(options, value)) {
-    throw UsageError{fmt::format("{}: bad value {:?}; expected {}", name, value, accepted)};
-  }
-  options.typed.emplace_back(name, value);
-}
-
 const std::vector<LabOption>& lab_options() {
-  constexpr std::size_t most_hosts = ethdev::LabNetwork::most_hosts;
   static const std::vector<LabOption> all{
-      {"--hosts", "N", "Number of devices (2)", fmt::format("a number from 1 to {}", most_hosts),
-       [](LabOptions& options, const std::string& text) {
-         return read_count(options.hosts, text, most_hosts);
-       }},
-      {"--paths", "N", "Paths between any two hosts (16)",
-       fmt::format("a number from 1 to {}", most_paths),
-       [](LabOptions& options, const std::string& text) {
-         return read_count(options.conditions.paths, text, most_paths);
-       }},
+      count_option<LabOptions>("--hosts", "Number of devices (2)", 1, fabric::Trunk::most_hosts,
+                               &LabOptions::hosts),
+      count_option<LabOptions>(
+          "--paths", "Paths between any two hosts (16)", 1, most_paths,
+          [](LabOptions & options) -> auto& { return options.conditions.paths; }),
       {"--rate", "RATE", "Speed of each host's link (unlimited)", link_rates, read_rate},
       time_option("--delay", "One-way delay", &Conditions::delay),
       time_option("--jitter", "Up to this much more delay, which reorders across paths",

@@ -3,15 +3,13 @@
 
 #include <infiniband/verbs.h>
 
-#include <functional>
 #include <optional>
-
 #include <string>
 #include <vector>
 
 #include "congestion/controller.hpp"
 #include "fabric/fabric.hpp"
-#include "usage_error.hpp"
+#include "option.hpp"
 
 namespace spindrift::app {
 
@@ -25,8 +23,7 @@ struct LabOptions {
   std::string pcap_file{};
   std::string stats_file{};
   bool in_process = false;
-  std::vector<std::pair<std::string, std::string>>
-      typed{};  // the names and values that gave the rest
+  Typed typed{};
 };
 
 /// As they were typed.
@@ -38,17 +35,7 @@ struct DaemonOptions {
   bool only_check = false;
 };
 
-struct LabOption {
-  std::string name;
-  std::string placeholder;
-  std::string meaning;
-  std::string accepted;
-  /// Returns false if the value is not among those accepted.
-  std::function<bool(LabOptions&, const std::string&)> read;
-
-  /// Throws UsageError for a bad value.
-  void apply(LabOptions& options, const std::string& value) const;
-};
+using LabOption = Option<LabOptions>;
 
 const std::vector<LabOption>& lab_options();
 /// Throws UsageError if options contradict each other.

@@ -39,6 +39,11 @@ void prepare_process() {
   ::setrlimit(RLIMIT_NOFILE, &files);
 }
 
+os::Descriptor watch_stop_signals() {
+  const sigset_t signals = stop_signals();
+  return os::Descriptor{os::check(::signalfd(-1, &signals, SFD_CLOEXEC), "signalfd")};
+}
+
 void silence(int descriptor) {
   const os::Descriptor null{os::check(::open("/dev/null", O_RDWR | O_CLOEXEC), "/dev/null")};
   ::dup2(null.get(), descriptor);
@@ -57,10 +62,8 @@ void Service::serve(control::Crew& crew, control::Crew::Duties duties,
   const auto statistics = [&](const control::Server& server) {
     return control::statistics_json(crew.engine(), server, fabric);
   };
-  const sigset_t signals = stop_signals();
-  os::Descriptor stop{os::check(::signalfd(-1, &signals, SFD_CLOEXEC), "signalfd")};
-  control::Server server{crew,
-                         {directory, lifetime, std::move(founder), std::move(stop), statistics}};
+  control::Server server{
+      crew, {directory, lifetime, std::move(founder), watch_stop_signals(), statistics}};
   // The directory's own permissions say who may come in.
   std::filesystem::permissions(directory / queue::socket_name, std::filesystem::perms{0666});
   if (on_ready) on_ready(server);

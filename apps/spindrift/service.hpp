@@ -22,6 +22,8 @@ struct Service {
 
 /// Call before any thread starts.
 void prepare_process();
+/// Readable once one of those has come.
+os::Descriptor watch_stop_signals();
 void silence(int descriptor);
 
 }  // namespace spindrift::app

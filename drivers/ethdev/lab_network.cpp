@@ -24,7 +24,8 @@ rte_ring* create_ring(const std::string& name) {
 void LabNetwork::FreeRing::operator()(rte_ring* ring) const { rte_ring_free(ring); }
 
 engine::Port& LabNetwork::add_host(const wire::IpAddress& address) {
-  const std::string name = fmt::format("lab{}", cables_.size());
+  static int cables_made = 0;
+  const std::string name = fmt::format("lab{}", cables_made++);
   Cable cable{fabric_.add_host(address), {}, {}};
   cable.from_host.reset(create_ring(name + "-tx"));
   cable.to_host.reset(create_ring(name + "-rx"));

@@ -17,8 +17,6 @@ namespace spindrift::ethdev {
 
 class LabNetwork final : public engine::Wiring {
  public:
-  /// DPDK's usual limit on ports.
-  static constexpr std::size_t most_hosts = 32;
   /// The most frames that one host's cable holds, both ways together.
   static constexpr std::size_t frames_per_cable = 1024;
 

@@ -19,25 +19,6 @@ constexpr Duration carrier_interval = 100ms;
 constexpr int nap_divisor = 8;
 constexpr Duration longest_nap = 1ms;
 
-rte_eth_dev_info about(std::uint16_t id) {
-  rte_eth_dev_info offered{};
-  check(rte_eth_dev_info_get(id, &offered), "cannot query the port");
-  return offered;
-}
-
-std::optional<int> node_of(std::uint16_t id) {
-  const int node = rte_eth_dev_socket_id(id);
-  return node >= 0 ? std::optional{node} : std::nullopt;
-}
-
-Port::Setup setup_for(std::uint16_t id, const OwnedLink::Plan& plan) {
-  const rte_eth_dev_info offered = about(id);
-  // It claims two queues, also for the chips that have one.
-  if (std::string_view{offered.driver_name} == "net_e1000_em") return {.mtu = plan.mtu};
-  return {.queues = std::min({plan.cores, offered.max_rx_queues, offered.max_tx_queues}),
-          .mtu = plan.mtu};
-}
-
 }  // namespace
 
 MbufPool::Shape OwnedLink::Plan::pool() const {
@@ -48,9 +29,10 @@ OwnedLink::OwnedLink(const Plan& plan) : OwnedLink(plan, Port::find(plan.device)
 
 OwnedLink::OwnedLink(const Plan& plan, std::uint16_t id)
     : mtu_(plan.mtu),
-      node_(node_of(id)),
+      node_(Port::offer_of(id).numa_node),
       pool_(plan.pool(), node_),
-      port_(id, pool_, setup_for(id, plan)),
+      port_(id, pool_,
+            {.queues = std::min(plan.cores, Port::offer_of(id).queues), .mtu = plan.mtu}),
       tap_(plan.interface) {
   port_.start();
   is_steered_ = port_.queues() > 1 && steer_by_source_port(id, port_.queues());
@@ -58,9 +40,7 @@ OwnedLink::OwnedLink(const Plan& plan, std::uint16_t id)
   if (rte_eth_allmulticast_enable(id) != 0) rte_eth_promiscuous_enable(id);
   for (std::uint16_t core = 0; core < port_.queues(); ++core)
     cores_.emplace_back(port_, core, tap_);
-  rte_ether_addr mac{};
-  check(rte_eth_macaddr_get(id, &mac), "cannot read the port's MAC address");
-  kernel::bring_up(plan.interface, std::to_array(mac.addr_bytes), plan.mtu, plan.addresses);
+  kernel::bring_up(plan.interface, port_.mac(), plan.mtu, plan.addresses);
   follow_carrier();
 }
 
@@ -71,17 +51,8 @@ std::vector<engine::Port*> OwnedLink::ports() {
   return each;
 }
 
-std::optional<BitRate> OwnedLink::rate() const {
-  rte_eth_link link{};
-  if (rte_eth_link_get_nowait(port_.id(), &link) != 0 ||
-      link.link_speed == RTE_ETH_SPEED_NUM_NONE || link.link_speed == RTE_ETH_SPEED_NUM_UNKNOWN) {
-    return {};
-  }
-  return BitRate{link.link_speed * 1e6};
-}
-
 std::string OwnedLink::description() const {
-  std::string text = about(port_.id()).driver_name;
+  std::string text = Port::offer_of(port_.id()).driver;
   if (node_) text += fmt::format(", NUMA node {}", *node_);
   if (port_.checksum() == wire::Checksum::left_to_port) text += ", checksum offload";
   if (is_steered_) text += ", flow steering";
@@ -142,9 +113,7 @@ bool OwnedLink::send_for_kernel() {
 }
 
 void OwnedLink::follow_carrier() {
-  rte_eth_link link{};
-  const bool has_carrier =
-      rte_eth_link_get_nowait(port_.id(), &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
+  const bool has_carrier = port_.has_carrier();
   if (std::exchange(has_carrier_, has_carrier) != has_carrier) tap_.set_carrier(has_carrier);
 }
 

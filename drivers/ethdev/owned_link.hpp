@@ -27,7 +27,7 @@ class OwnedLink final : public Link {
 
   std::vector<engine::Port*> ports() override;
   std::uint16_t frame_limit() const override { return mtu_; }
-  std::optional<BitRate> rate() const override;
+  std::optional<BitRate> rate() const override { return port_.rate(); }
   std::optional<int> numa_node() const override { return node_; }
   std::string description() const override;
   std::vector<int> descriptors(wire::CoreIndex core) const override;

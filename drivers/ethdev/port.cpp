@@ -6,6 +6,41 @@
 #include "ethdev/eal.hpp"
 
 namespace spindrift::ethdev {
+namespace {
+
+rte_eth_dev_info about(std::uint16_t id) {
+  rte_eth_dev_info offered{};
+  check(rte_eth_dev_info_get(id, &offered), "cannot query the port");
+  return offered;
+}
+
+rte_eth_link link_of(std::uint16_t id) {
+  rte_eth_link link{};
+  return rte_eth_link_get_nowait(id, &link) == 0 ? link : rte_eth_link{};
+}
+
+}  // namespace
+
+std::vector<std::uint16_t> Port::all() {
+  std::vector<std::uint16_t> ids;
+  for (std::uint16_t id = rte_eth_find_next(0); id < RTE_MAX_ETHPORTS;
+       id = rte_eth_find_next(id + 1))
+    ids.push_back(id);
+  return ids;
+}
+
+Port::Offer Port::offer_of(std::uint16_t id) {
+  const rte_eth_dev_info offered = about(id);
+  // It claims two queues, also for the chips that have one.
+  const bool has_one_queue = std::string_view{offered.driver_name} == "net_e1000_em";
+  const int node = rte_eth_dev_socket_id(id);
+  return {offered.driver_name,
+          has_one_queue ? std::uint16_t{1} : std::min(offered.max_rx_queues, offered.max_tx_queues),
+          static_cast<std::uint16_t>(std::min<std::uint32_t>(
+              offered.max_mtu, offered.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN)),
+          node >= 0 ? std::optional{node} : std::nullopt,
+          bus_of(rte_dev_name(offered.device)) == Bus::virtual_device};
+}
 
 std::uint16_t Port::find(const std::string& device) {
   const std::size_t arguments = device.find(',');
@@ -33,8 +68,7 @@ std::uint16_t Port::create(const std::string& driver, const std::string& argumen
 
 Port::Port(std::uint16_t id, MbufPool& pool, const Setup& setup)
     : handle_(id), pool_(pool), queues_(setup.queues) {
-  rte_eth_dev_info offered{};
-  check(rte_eth_dev_info_get(id, &offered), "cannot query the port");
+  const rte_eth_dev_info offered = about(id);
   rte_eth_conf wanted{};
   wanted.rxmode.mtu = setup.mtu.value_or(0);
   wanted.txmode.offloads = offered.tx_offload_capa & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM;
@@ -62,6 +96,20 @@ Port::Port(std::uint16_t id, MbufPool& pool, const Setup& setup)
 }
 
 void Port::start() const { check(rte_eth_dev_start(id()), "cannot start the port"); }
+
+wire::MacAddress Port::mac() const {
+  rte_ether_addr mac{};
+  check(rte_eth_macaddr_get(id(), &mac), "cannot read the port's MAC address");
+  return std::to_array(mac.addr_bytes);
+}
+
+bool Port::has_carrier() const { return link_of(id()).link_status == RTE_ETH_LINK_UP; }
+
+std::optional<BitRate> Port::rate() const {
+  const std::uint32_t speed = link_of(id()).link_speed;
+  if (speed == RTE_ETH_SPEED_NUM_NONE || speed == RTE_ETH_SPEED_NUM_UNKNOWN) return {};
+  return BitRate{speed * 1e6};
+}
 
 Port::Handle::~Handle() {
   rte_eth_dev_stop(id);

@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "base/units.hpp"
 #include "ethdev/mbuf_pool.hpp"
 #include "wire/frame.hpp"
 
@@ -23,13 +25,27 @@ class Port : Pinned {
 
   /// The port of a device that DPDK has been given. Throws if its driver did not take it.
   static std::uint16_t find(const std::string& device);
+  static std::vector<std::uint16_t> all();
   /// Makes a virtual device, and returns its port.
   static std::uint16_t create(const std::string& driver, const std::string& arguments);
+
+  /// What a port's driver says of it.
+  struct Offer {
+    std::string driver;
+    std::uint16_t queues;  // each way
+    std::uint16_t mtu;     // some carry more than they say
+    std::optional<int> numa_node;
+    bool is_virtual;
+  };
+  static Offer offer_of(std::uint16_t id);
 
   /// Uses RSS and the IPv4 checksum offload where they are offered. The pool must outlive it.
   Port(std::uint16_t id, MbufPool& pool, const Setup& setup);
 
   void start() const;
+  wire::MacAddress mac() const;
+  bool has_carrier() const;
+  std::optional<BitRate> rate() const;
 
   std::uint16_t id() const { return handle_.id; }
   MbufPool& pool() const { return pool_; }

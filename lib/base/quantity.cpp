@@ -65,6 +65,19 @@ std::optional<std::uint64_t> parse_count(std::string_view text) {
   return count;
 }
 
+std::optional<std::uint64_t> parse_size(std::string_view text) {
+  constexpr double largest = 0x1p53;
+  auto quantity = split(text);
+  if (!quantity) return {};
+  if (quantity->unit.ends_with('b')) {
+    quantity->unit.resize(quantity->unit.size() -
+                          (quantity->unit.size() == 3 && quantity->unit[1] == 'i' ? 2 : 1));
+  }
+  const auto bytes = convert(quantity, {{"", 1}, {"k", 0x1p10}, {"m", 0x1p20}, {"g", 0x1p30}});
+  if (!bytes || *bytes > largest || *bytes != std::floor(*bytes)) return {};
+  return static_cast<std::uint64_t>(*bytes);
+}
+
 std::optional<Duration> parse_duration(std::string_view text) {
   constexpr double longest = 1e18;  // leaves room to add it to an instant
   // The micro sign and the Greek mu look alike.

@@ -11,6 +11,8 @@ namespace spindrift {
 
 /// "42"
 std::optional<std::uint64_t> parse_count(std::string_view text);
+/// "4096", "64K", "1 MiB". All are powers of 1024.
+std::optional<std::uint64_t> parse_size(std::string_view text);
 /// "20us", "1.5 ms", "2s", "0". Any other number needs its unit.
 std::optional<Duration> parse_duration(std::string_view text);
 /// "10G", "500 Mbit/s", "25Gbps"

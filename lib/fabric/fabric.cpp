@@ -5,8 +5,6 @@
 namespace spindrift::fabric {
 namespace {
 
-/// Preamble, frame check sequence and the gap between frames.
-constexpr Bytes ethernet_framing = 24;
 /// A link takes frames this far ahead, as a NIC's own queue does, so that it does not fall idle
 /// while its host sleeps.
 constexpr Duration uplink_lead = 200us;
@@ -19,7 +17,7 @@ constexpr Duration least_round_trip = 100us;
 constexpr Bytes least_bdp = Bytes{8} * 4096;
 
 Duration time_on_link(const wire::Packet& frame, BitRate rate) {
-  return rate.time_for(static_cast<Bytes>(frame.size()) + ethernet_framing);
+  return rate.time_for(static_cast<Bytes>(frame.size() + wire::ethernet_framing));
 }
 
 std::uint64_t hash_five_tuple(const wire::Envelope& envelope) {

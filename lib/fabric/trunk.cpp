@@ -14,7 +14,6 @@ namespace fs = std::filesystem;
 namespace {
 
 constexpr std::size_t line = 64;
-constexpr std::size_t most_hosts = 32;
 constexpr std::size_t ring_size = 1 << 20;
 constexpr std::size_t largest_frame = wire::buffer_room;
 /// A reader that is only kept off its core comes back sooner than this.

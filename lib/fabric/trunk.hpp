@@ -18,6 +18,9 @@ namespace spindrift::fabric {
 
 class Trunk : Pinned {
  public:
+  /// Each has a DPDK port, and this is the usual limit on those.
+  static constexpr std::uint32_t most_hosts = 32;
+
   /// Processes of this user can join through the directory for as long as the result is open.
   static os::Descriptor create(const std::filesystem::path& directory, std::uint32_t hosts);
   Trunk(const std::filesystem::path& directory, std::uint32_t hosts);

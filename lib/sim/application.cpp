@@ -1,7 +1,5 @@
 #include "sim/application.hpp"
 
-#include <algorithm>
-
 namespace spindrift::sim {
 
 Application::Application(World& world, Host& host, MemoryBehaviour behaviour)
@@ -97,32 +95,8 @@ ibv_qp_state Application::QueuePair::state() const {
 
 void Application::QueuePair::connect(const wire::IpAddress& peer, std::uint32_t peer_number,
                                      const ConnectionOptions& options) {
-  ibv_qp_attr wanted{};
-  wanted.port_num = wanted.ah_attr.port_num = wanted.ah_attr.is_global = 1;
-  std::ranges::copy(peer.bytes, std::begin(wanted.ah_attr.grh.dgid.raw));
-  wanted.ah_attr.grh.traffic_class = options.traffic_class;
-  wanted.qp_access_flags = options.access;
-  wanted.path_mtu = options.mtu;
-  wanted.dest_qp_num = peer_number;
-  wanted.rq_psn = wanted.sq_psn = options.psn;
-  wanted.max_rd_atomic = wanted.max_dest_rd_atomic = options.reads;
-  wanted.min_rnr_timer = options.rnr_timer;
-  wanted.timeout = options.timeout;
-  wanted.retry_cnt = options.retries;
-  wanted.rnr_retry = options.rnr_retries;
-  const auto step = [&](ibv_qp_state state, int mask) {
-    wanted.qp_state = state;
-    application_.session_.handle(
-        queue::ModifyQueuePair{created_.handle, mask | IBV_QP_STATE, wanted});
-  };
-  step(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-  const bool is_reliable = request_.type != IBV_QPT_UC;
-  constexpr int responding = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-  constexpr int retrying =
-      IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
-  step(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                        (is_reliable ? responding : 0));
-  step(IBV_QPS_RTS, IBV_QP_SQ_PSN | (is_reliable ? retrying : 0));
+  engine::connect(application_.session_, created_.handle, static_cast<ibv_qp_type>(request_.type),
+                  {peer, peer_number}, options);
 }
 
 void Application::QueuePair::move_to(ibv_qp_state state) {

@@ -9,24 +9,14 @@
 #include <span>
 #include <vector>
 
-#include "engine/session.hpp"
+#include "engine/connecting.hpp"
 #include "queue/client_queues.hpp"
 #include "sim/memory.hpp"
 #include "sim/world.hpp"
 
 namespace spindrift::sim {
 
-struct ConnectionOptions {
-  ibv_mtu mtu = IBV_MTU_4096;
-  std::uint32_t psn = 0;  // of both directions
-  std::uint8_t timeout = 14;
-  std::uint8_t retries = 7;
-  std::uint8_t rnr_retries = 7;
-  std::uint8_t rnr_timer = 1;
-  std::uint8_t reads = 16;
-  std::uint8_t traffic_class = 0;
-  unsigned access = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
-};
+using engine::ConnectionOptions;
 
 struct QueuePairOptions {
   ibv_qp_type type = IBV_QPT_RC;

@@ -15,6 +15,8 @@ namespace spindrift::wire {
 inline constexpr std::uint16_t roce_port = 4791;
 inline constexpr std::size_t ethernet_header_size = 14;
 inline constexpr std::size_t vlan_tag_size = 4;
+/// Preamble, frame check sequence and the gap between frames.
+inline constexpr std::size_t ethernet_framing = 24;
 /// RoCEv2 takes source ports from 0xC000 up.
 inline constexpr std::uint16_t first_source_port = 0xc000;
 

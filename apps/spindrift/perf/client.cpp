@@ -1,0 +1,99 @@
+#include "perf/client.hpp"
+
+#include <algorithm>
+
+#include "os/entropy.hpp"
+#include "os/poller.hpp"
+
+namespace spindrift::app::perf {
+namespace {
+
+/// A failure at either end is noticed within this time.
+constexpr Duration longest_silence = 1s;
+
+void print(const std::string& text) { os::write_all(STDOUT_FILENO, text); }
+
+Server::Prepared connect(Run& run, Server& server) {
+  Server::Prepared prepared = server.prepare(run.plan(), run.card());
+  run.connect(prepared.card);
+  return prepared;
+}
+
+}  // namespace
+
+Client::Current::Current(Link& link, Server& server, const Settings& settings, bool as_json)
+    : run(link, settings, os::random_bits(), Side::client),
+      prepared(connect(run, server)),
+      report(run.plan(), run.setup_cost(), prepared.cost, prepared.card.cores, as_json),
+      next_line(settings.interval.value_or(longest_silence)) {
+  print(report.heading());
+  server.start();
+  run.start();
+  // The two ends did not start together, so their tallies count from here.
+  first = latest = {run.tally(), server.tally()};
+  started = std::chrono::steady_clock::now();
+}
+
+void Client::start(const Settings& settings) {
+  current_ = std::make_unique<Current>(link_, server_, settings, as_json_);
+}
+
+Reading Client::read() {
+  try {
+    // The server's first: when it has found wrong data, this end only sees it fall silent.
+    const Tally theirs = server_.tally();
+    return {current_->run.tally(), theirs};
+  } catch (...) {
+    current_.reset();
+    try {
+      server_.finish();
+    } catch (const std::runtime_error& error) {
+      static_cast<void>(error);  // the first failure is the one to tell
+    }
+    throw;
+  }
+}
+
+Duration Client::attend() {
+  Current& current = *current_;
+  const Settings& settings = current.run.plan().settings;
+  const Duration end = settings.duration.value_or(Duration::max());
+  const Duration due = std::min(current.next_line, end);
+  if (const Duration left = due - current.age(); left > Duration{}) return left;
+
+  const Reading now = read();
+  if (settings.interval) print(current.report.add_interval(now.since(current.latest), due));
+  current.latest = now;
+  const Duration step = settings.interval.value_or(longest_silence);
+  current.next_line = (current.age() / step + 1) * step;
+  if (due == end) finish(now);
+  return {};
+}
+
+void Client::wait(const os::Descriptor& signals) {
+  while (is_running()) {
+    if (os::wait_readable(signals, attend()) && is_running()) stop();
+  }
+}
+
+void Client::show() {
+  const Reading now = read();
+  print(current_->report.summary(now.since(current_->first)));
+}
+
+void Client::stop() { finish(read()); }
+
+void Client::clear() {
+  const Reading now = read();
+  current_->first = current_->latest = now;
+  current_->report.clear();
+}
+
+void Client::finish(const Reading& last) {
+  const std::string summary = current_->report.summary(last.since(current_->first));
+  current_.reset();
+  server_.finish();
+  print(summary);
+}
+
+}  // namespace spindrift::app::perf

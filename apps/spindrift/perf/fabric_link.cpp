@@ -1,0 +1,95 @@
+// The link of `lab --in-process`. Each core has a cable of its own, with its share of the rate.
+#include "control/paused_clock.hpp"
+#include "ethdev/link.hpp"
+#include "lab.hpp"
+#include "os/entropy.hpp"
+#include "os/scheduling.hpp"
+#include "os/scratch_directory.hpp"
+#include "perf/link.hpp"
+
+namespace spindrift::app::perf {
+namespace {
+
+constexpr std::uint32_t hosts = 2;
+
+ethdev::MbufPool::Shape pool_for(std::size_t cores) {
+  return {ethdev::buffers_for(
+      cores, cores, fabric::Fabric::capacity + hosts * ethdev::LabNetwork::frames_per_cable)};
+}
+
+class FabricLink final : public Link {
+ public:
+  FabricLink(Trunks& trunks, Side side)
+      : trunks_(trunks),
+        host_(static_cast<std::uint32_t>(side)),
+        eal_({pool_for(trunks.size()).megabytes(), os::ScratchDirectory{}.path()}),
+        pool_(pool_for(trunks.size())) {
+    for (fabric::Trunk& trunk : trunks) require(trunk.claim(fabric::HostId{host_}), EBUSY);
+  }
+
+  LinkState prepare(const LabOptions& options) override {
+    const wire::IpAddress address = lab_address(host_);
+    LinkState state{
+        "emulated fabric", address, wire::emulated_mac(address), {}, options.conditions.rate};
+    fabric::Conditions conditions = options.conditions;
+    if (state.rate)
+      conditions.rate =
+          BitRate{state.rate->bits_per_second() / static_cast<double>(trunks_.size())};
+    Random seeds{options.seed.value_or(os::random_bits()) + host_};
+    cables_.clear();
+    for (fabric::Trunk& trunk : trunks_) {
+      Cable& cable = cables_.emplace_back(conditions, pool_, seeds.next(), trunk);
+      for (std::uint32_t host = 0; host < hosts; ++host) {
+        engine::Port& port = cable.network.add_host(lab_address(host));
+        if (host == host_) state.ports.push_back(&port);
+      }
+    }
+    if (const std::vector<unsigned> cpus = os::allowed_cpus();
+        cpus.size() >= hosts * trunks_.size()) {
+      const auto first = cpus.begin() + host_ * std::ssize(trunks_);
+      state.cpus.assign(first, first + std::ssize(trunks_));
+    }
+    return state;
+  }
+
+  bool is_emulated() const override { return true; }
+  bool pump(CoreIndex core, Instant now) override { return cables_[core].network.pump(0, now); }
+  bool is_backed_up(CoreIndex core) const override {
+    return cables_[core].fabric.has_arrival(fabric::HostId{1 - host_});
+  }
+
+ private:
+  struct Cable {
+    Cable(const fabric::Conditions& conditions, ethdev::MbufPool& pool, std::uint64_t seed,
+          fabric::Trunk& trunk)
+        : fabric(conditions, pool, seed, control::PausedClock::start),
+          network(pool, fabric, nullptr, &trunk) {}
+
+    fabric::Fabric fabric;
+    ethdev::LabNetwork network;
+  };
+
+  Trunks& trunks_;
+  std::uint32_t host_;
+  ethdev::Eal eal_;
+  ethdev::MbufPool pool_;
+  std::deque<Cable> cables_;
+};
+
+}  // namespace
+
+Trunks create_trunks(std::uint32_t cores) {
+  Trunks trunks;
+  while (trunks.size() < cores) {
+    const os::ScratchDirectory directory;
+    const os::Descriptor created = fabric::Trunk::create(directory.path(), hosts);
+    trunks.emplace_back(directory.path(), hosts);
+  }
+  return trunks;
+}
+
+std::unique_ptr<Link> join_fabric(Trunks& trunks, Side side) {
+  return std::make_unique<FabricLink>(trunks, side);
+}
+
+}  // namespace spindrift::app::perf

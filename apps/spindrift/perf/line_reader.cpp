@@ -1,0 +1,42 @@
+#include "perf/line_reader.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <array>
+
+#include "os/error.hpp"
+
+namespace spindrift::app::perf {
+namespace {
+
+/// Room for the numbers of all queue pairs.
+constexpr std::size_t longest_line = 4 << 20;
+
+}  // namespace
+
+std::optional<std::string> LineReader::read(std::optional<Duration> limit) {
+  using namespace std::chrono;
+  const auto end = steady_clock::now() + limit.value_or(Duration{});
+  while (!has_ended_ && pending_.find('\n') == std::string::npos) {
+    const Duration left = std::max<Duration>(end - steady_clock::now(), {});
+    const timespec timeout{duration_cast<seconds>(left).count(), (left % 1s).count()};
+    std::array waiting{pollfd{stop_.get(), POLLIN, 0}, pollfd{descriptor_, POLLIN, 0}};
+    const auto wait = [&] {
+      return ::ppoll(waiting.data(), waiting.size(), limit ? &timeout : nullptr, nullptr);
+    };
+    if (os::check(os::retrying(wait), "poll") == 0) return {};
+    if (waiting.front().revents != 0) throw Interrupted{};
+    std::array<char, 65536> piece;
+    const ssize_t size = ::read(descriptor_, piece.data(), piece.size());
+    has_ended_ = size <= 0;
+    pending_.append(piece.data(), std::max<ssize_t>(size, 0));
+    if (pending_.size() > longest_line) throw std::runtime_error("a line is too long");
+  }
+  if (pending_.empty()) return {};
+  std::string line = pending_.substr(0, pending_.find('\n'));
+  pending_.erase(0, line.size() + 1);
+  return line;
+}
+
+}  // namespace spindrift::app::perf

@@ -1,0 +1,53 @@
+// One end's way to the other: a DPDK port of the user's, or the lab's fabric.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/network.hpp"
+#include "engine/port.hpp"
+#include "fabric/trunk.hpp"
+#include "perf/settings.hpp"
+
+namespace spindrift::app::perf {
+
+using wire::CoreIndex;
+
+/// Also its host on the fabric.
+enum class Side : std::uint8_t { server, client };
+
+struct LinkState {
+  std::string description;
+  wire::IpAddress address;
+  wire::MacAddress mac{};
+  std::optional<wire::MacAddress> next_hop{};  // if it is not the peer itself
+  std::optional<BitRate> rate{};
+  std::vector<engine::Port*> ports{};  // one for each core
+  std::vector<unsigned> cpus{};        // one for each core, or none if they have to share
+};
+
+/// A process can have one, once.
+class Link : public Interface {
+ public:
+  /// Before each run. It ends the use of the last run's ports.
+  virtual LinkState prepare(const LabOptions& options) = 0;
+  virtual bool is_emulated() const { return false; }
+
+  // For a core.
+  /// Moves frames behind its port. Returns whether there were any.
+  virtual bool pump(CoreIndex /*core*/, Instant /*now*/) { return false; }
+  /// Whether frames that its port has taken wait for the peer to make room.
+  virtual bool is_backed_up(CoreIndex /*core*/) const { return false; }
+};
+
+std::unique_ptr<Link> open_port(const Placement& placement);
+
+/// One for each core. Make them before the fork that parts the two ends.
+using Trunks = std::deque<fabric::Trunk>;
+Trunks create_trunks(std::uint32_t cores);
+/// The trunks must outlive it.
+std::unique_ptr<Link> join_fabric(Trunks& trunks, Side side);
+
+}  // namespace spindrift::app::perf

@@ -1,0 +1,122 @@
+// The three roles: server, client, and a local pair of both.
+#include "perf/perf.hpp"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "os/error.hpp"
+#include "os/log.hpp"
+#include "os/scheduling.hpp"
+#include "os/tcp.hpp"
+#include "perf/prompt.hpp"
+#include "service.hpp"
+
+namespace spindrift::app::perf {
+namespace {
+
+/// Signals must be blocked before DPDK starts its threads.
+os::Descriptor take_signals() {
+  prepare_process();
+  os::ask_for_prompt_wakeups();  // this thread shares a CPU with a polling one
+  return watch_stop_signals();
+}
+
+bool direct(Link& link, os::Descriptor socket, Request& request, const os::Descriptor& signals) {
+  Server server{std::move(socket)};
+  Client client{link, server, request.as_json};
+  if (request.is_interactive) return obey_commands(client, request, signals);
+  Settings& settings = request.settings;
+  settings.duration = settings.duration.value_or(5s);
+  settings.interval = settings.interval.value_or(1s);
+  client.start(settings);
+  client.wait(signals);
+  return true;
+}
+
+/// Gives none once a signal has come.
+os::Descriptor next_client(const os::Descriptor& listener, const os::Descriptor& signals) {
+  for (;;) {
+    std::array waiting{pollfd{signals.get(), POLLIN, 0}, pollfd{listener.get(), POLLIN, 0}};
+    os::check(os::retrying([&] { return ::poll(waiting.data(), waiting.size(), -1); }), "poll");
+    if (waiting.front().revents != 0) return {};
+    if (os::Descriptor client{::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC)})
+      return client;
+  }
+}
+
+void run_server(const Placement& placement) {
+  const os::Descriptor signals = take_signals();
+  const auto link = open_port(placement);
+  // Only now, because some virtual ports cannot start before their peer has.
+  const os::Descriptor listener =
+      os::listen_on(placement.listen_address, static_cast<std::uint16_t>(placement.tcp_port));
+  os::log(fmt::format("waiting for clients on TCP port {}", os::port_of(listener)));
+  while (const os::Descriptor client = next_client(listener, signals)) {
+    try {
+      serve(client, *link, signals);
+    } catch (const Interrupted&) {
+      return;
+    } catch (const std::runtime_error& error) {
+      os::log(fmt::format("dropped a client: {}", error.what()));
+    }
+    if (placement.serves_once) return;
+  }
+}
+
+bool run_client(Request& request) {
+  const Placement& placement = request.placement;
+  os::Descriptor socket =
+      os::connect_to(placement.server, static_cast<std::uint16_t>(placement.tcp_port));
+  const os::Descriptor signals = take_signals();
+  return direct(*open_port(placement), std::move(socket), request, signals);
+}
+
+/// The local pair's, in a process of its own. It ends when its socket closes, however that comes.
+class LocalServer : Pinned {
+ public:
+  explicit LocalServer(Trunks& trunks) {
+    std::array<int, 2> ends{};
+    os::check(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
+    socket_ = os::Descriptor{ends[0]};
+    const os::Descriptor theirs{ends[1]};
+    process_ = os::check(::fork(), "fork");
+    if (process_ != 0) return;
+    socket_ = {};
+    try {
+      serve(theirs, *join_fabric(trunks, Side::server), {});
+    } catch (const std::exception& error) {
+      os::log(fmt::format("server: {}", error.what()));
+    }
+    ::_exit(EXIT_SUCCESS);
+  }
+  ~LocalServer() {
+    socket_ = {};
+    ::waitpid(process_, nullptr, 0);
+  }
+
+  os::Descriptor take_socket() { return std::move(socket_); }
+
+ private:
+  os::Descriptor socket_;
+  pid_t process_ = 0;
+};
+
+bool run_local_pair(Request& request) {
+  const os::Descriptor signals = take_signals();
+  Trunks trunks = create_trunks(request.placement.cores.value_or(1));
+  LocalServer server{trunks};
+  const auto link = join_fabric(trunks, Side::client);
+  return direct(*link, server.take_socket(), request, signals);
+}
+
+}  // namespace
+
+bool run(Request request) {
+  if (request.placement.is_local_pair()) return run_local_pair(request);
+  if (!request.placement.is_server) return run_client(request);
+  run_server(request.placement);
+  return true;
+}
+
+}  // namespace spindrift::app::perf

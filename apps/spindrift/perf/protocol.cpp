@@ -1,0 +1,143 @@
+#include "perf/protocol.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "base/limits.hpp"
+
+namespace spindrift::app::perf {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int version = 1;
+constexpr Duration longest_wait = 120s;
+constexpr const char* gone = "the server has gone";
+
+void send(const os::Descriptor& socket, const Json& message) {
+  os::write_all(socket.get(), message.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
+}
+
+Json encode(const Card& card) {
+  return {{"address", card.address.bytes},   {"mac", card.mac},         {"cores", card.cores},
+          {"queue_pairs", card.queue_pairs}, {"buffers", card.buffers}, {"key", card.key}};
+}
+
+Card decode_card(const Json& json) {
+  Card card;
+  json.at("address").get_to(card.address.bytes);
+  json.at("mac").get_to(card.mac);
+  json.at("cores").get_to(card.cores);
+  json.at("queue_pairs").get_to(card.queue_pairs);
+  json.at("buffers").get_to(card.buffers);
+  json.at("key").get_to(card.key);
+  if (card.cores == 0 || card.cores > limits::cores)
+    throw std::runtime_error("no such number of cores");
+  return card;
+}
+
+/// The server's end.
+class Steward {
+ public:
+  explicit Steward(Link& link) : link_(link) {}
+
+  Json answer(const Json& request) {
+    const std::string what = request.at("request");
+    Json reply = Json::object();
+    if (what == "prepare") {
+      reply = prepare(request);
+    } else if (what == "start" && run_ && !is_started_) {
+      run_->start();
+      is_started_ = true;
+    } else if (what == "tally" && is_started_) {
+      const Tally tally = run_->tally();
+      for (const auto& [name, field] : Tally::fields) reply[name] = tally.*field;
+    } else if (what == "finish") {
+      finish();
+    } else {
+      throw std::runtime_error(fmt::format("unexpected request {:?}", what));
+    }
+    return reply;
+  }
+
+  void finish() {
+    run_.reset();
+    is_started_ = false;
+  }
+
+ private:
+  Json prepare(const Json& request) {
+    finish();
+    if (request.at("version") != version) {
+      throw std::runtime_error(fmt::format("it speaks version {} of this protocol", version));
+    }
+    Settings settings;
+    for (const auto& [name, value] : request.at("settings").get<Typed>()) {
+      apply_named(setting_options(), settings, name, value);
+    }
+    check_together(settings, link_.is_emulated());
+    run_.emplace(link_, settings, request.at("seed").get<std::uint64_t>(), Side::server);
+    run_->connect(decode_card(request.at("card")));
+    return {{"card", encode(run_->card())},
+            {"setup_ns", run_->setup_cost().time.count()},
+            {"heap_bytes", run_->setup_cost().heap_bytes}};
+  }
+
+  Link& link_;
+  std::optional<Run> run_;
+  bool is_started_ = false;
+};
+
+}  // namespace
+
+auto Server::call(const auto& request) {
+  try {
+    send(socket_, request);
+  } catch (const std::system_error&) {
+    throw std::runtime_error(gone);
+  }
+  const auto line = replies_.read(longest_wait);
+  if (!line) throw std::runtime_error(replies_.has_ended() ? gone : "the server does not answer");
+  Json reply = Json::parse(*line, nullptr, false);
+  if (!reply.is_object()) throw std::runtime_error("the server is not `spindrift perf`");
+  if (reply.contains("error"))
+    throw std::runtime_error("server: " + reply.at("error").template get<std::string>());
+  return reply;
+}
+
+Server::Prepared Server::prepare(const Plan& plan, const Card& own) {
+  const Json reply =
+      call(Json{{"request", "prepare"},
+                {"version", version},
+                {"settings", Json::array_t(plan.settings.typed.begin(), plan.settings.typed.end())},
+                {"seed", plan.seed},
+                {"card", encode(own)}});
+  return {decode_card(reply.at("card")),
+          {Duration{reply.at("setup_ns").get<std::int64_t>()}, reply.at("heap_bytes")}};
+}
+
+void Server::start() { call(Json{{"request", "start"}}); }
+void Server::finish() { call(Json{{"request", "finish"}}); }
+
+Tally Server::tally() {
+  const Json reply = call(Json{{"request", "tally"}});
+  Tally tally;
+  for (const auto& [name, field] : Tally::fields) tally.*field = reply.at(name);
+  return tally;
+}
+
+void serve(const os::Descriptor& client, Link& link, const os::Descriptor& stop) {
+  Steward steward{link};
+  LineReader requests{client.get(), stop};
+  while (const auto line = requests.read({})) {
+    Json reply;
+    try {
+      reply = steward.answer(Json::parse(*line));
+    } catch (const std::exception& error) {
+      steward.finish();
+      reply = {{"error", error.what()}};
+    }
+    send(client, reply);
+  }
+}
+
+}  // namespace spindrift::app::perf

@@ -1,0 +1,128 @@
+#include "perf/run.hpp"
+
+#include <malloc.h>
+
+#include <functional>
+
+#include "ethdev/eal.hpp"
+#include "os/scheduling.hpp"
+
+namespace spindrift::app::perf {
+namespace {
+
+using RealClock = std::chrono::steady_clock;
+
+std::int64_t heap_in_use() {
+  const struct mallinfo2 heap = ::mallinfo2();
+  return static_cast<std::int64_t>(heap.uordblks + heap.hblkhd);
+}
+
+}  // namespace
+
+void Run::at_a_cost(auto&& step) {
+  const auto start = RealClock::now();
+  const std::int64_t heap = heap_in_use();
+  step();
+  setup_cost_.time += RealClock::now() - start;
+  setup_cost_.heap_bytes += heap_in_use() - heap;
+}
+
+Run::Run(Link& link, const Settings& settings, std::uint64_t seed, Side side)
+    : link_(link),
+      plan_{settings, seed, side, link.prepare(settings.lab)},
+      workers_(plan_.link.ports.size()) {
+  for (Worker& worker : workers_) clocks_.push_back(&worker.clock);
+  at_a_cost([&] {
+    traffic_ = settings.mode == Mode::raw ? create_raw_traffic(plan_, clocks_, link)
+                                          : create_verbs_traffic(plan_, clocks_);
+  });
+}
+
+Run::~Run() {
+  is_over_ = true;
+  for (Worker& worker : workers_) {
+    worker.is_asked = true;
+    worker.is_asked.notify_all();
+    if (worker.thread.joinable()) worker.thread.join();
+  }
+}
+
+Card Run::card() const {
+  Card own{plan_.link.address, plan_.link.mac, static_cast<std::uint32_t>(workers_.size())};
+  traffic_->describe(own);
+  return own;
+}
+
+void Run::connect(const Card& peer) {
+  if (peer.address == plan_.link.address || peer.address.is_v4() != plan_.link.address.is_v4()) {
+    throw UsageError{fmt::format("--address: the ends have {} and {}; expected two of one family",
+                                 plan_.link.address.to_string(), peer.address.to_string())};
+  }
+  at_a_cost([&] { traffic_->connect(peer); });
+}
+
+void Run::start() {
+  started_ = RealClock::now();
+  for (std::size_t core = 0; core < workers_.size(); ++core) {
+    workers_[core].thread = std::thread{&Run::work, this, static_cast<CoreIndex>(core)};
+  }
+}
+
+Tally Run::tally() {
+  Tally sum;
+  for (Worker& worker : workers_) {
+    worker.is_asked = true;
+    worker.is_asked.notify_all();
+  }
+  for (Worker& worker : workers_) {
+    worker.is_asked.wait(true);
+    if (worker.failure) std::rethrow_exception(worker.failure);
+    sum.combine(worker.answer, std::plus{});
+  }
+  sum.elapsed_ns /= workers_.size();
+  return sum;
+}
+
+void Run::work(CoreIndex core) {
+  Worker& worker = workers_[core];
+  const auto answer = [&] {
+    worker.is_asked = false;
+    worker.is_asked.notify_all();
+  };
+  try {
+    ethdev::Eal::adopt_thread();
+    if (!plan_.link.cpus.empty()) os::run_only_on({plan_.link.cpus[core]});
+    for (Tally tally; !is_over_; answer()) {
+      poll_until_asked(core, tally);
+      traffic_->complete(core, tally);
+      tally.elapsed_ns = Duration{RealClock::now() - started_}.count();
+      worker.answer = tally;
+    }
+  } catch (...) {
+    for (; !is_over_; answer()) {
+      worker.is_asked.wait(false);
+      if (!worker.failure) worker.failure = std::current_exception();
+    }
+  }
+}
+
+void Run::poll_until_asked(CoreIndex core, Tally& tally) {
+  constexpr unsigned idle_bursts_before_yield = 64;
+  Worker& worker = workers_[core];
+  Duration busy{};
+  Instant last = worker.clock.now();
+  for (unsigned idle = 0; !worker.is_asked.load(std::memory_order_acquire);) {
+    const bool moved = link_.pump(core, last);
+    const auto [worked, now] = traffic_->burst(core, tally);
+    // The end of a burst comes after its last look at the clock, and so shows in the next.
+    if (worked || moved || idle == 0) busy += now - last;
+    last = now;
+    idle = worked || moved ? 0 : idle + 1;
+    if (plan_.link.cpus.empty() && (idle + 1) % idle_bursts_before_yield == 0)
+      std::this_thread::yield();
+  }
+  tally.busy_cycles +=
+      static_cast<std::uint64_t>(to_seconds(busy) * ethdev::Eal::cycles_per_second());
+}
+
+}  // namespace spindrift::app::perf

@@ -1,0 +1,57 @@
+// One end of one run: a thread for each core, which polls until this is destroyed.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <exception>
+#include <thread>
+
+#include "control/paused_clock.hpp"
+#include "perf/traffic.hpp"
+
+namespace spindrift::app::perf {
+
+struct SetupCost {
+  Duration time{};
+  std::int64_t heap_bytes = 0;
+};
+
+class Run : Pinned {
+ public:
+  Run(Link& link, const Settings& settings, std::uint64_t seed, Side side);
+  ~Run();
+
+  const Plan& plan() const { return plan_; }
+  Card card() const;
+  void connect(const Card& peer);
+  /// Of making and connecting the queue pairs, and their engine.
+  const SetupCost& setup_cost() const { return setup_cost_; }
+
+  void start();
+  /// Of all cores. Throws what any of them has failed with.
+  Tally tally();
+
+ private:
+  struct alignas(64) Worker {
+    control::PausedClock clock;
+    std::atomic<bool> is_asked = false;  // for the two below, which it then leaves alone
+    Tally answer;
+    std::exception_ptr failure;
+    std::thread thread;
+  };
+
+  void at_a_cost(auto&& step);
+  void work(CoreIndex core);
+  void poll_until_asked(CoreIndex core, Tally& tally);
+
+  Link& link_;
+  Plan plan_;
+  std::deque<Worker> workers_;
+  std::vector<engine::Clock*> clocks_;
+  std::unique_ptr<Traffic> traffic_;
+  SetupCost setup_cost_;
+  std::chrono::steady_clock::time_point started_;
+  std::atomic<bool> is_over_ = false;
+};
+
+}  // namespace spindrift::app::perf

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <utility>
+
+#include "perf/histogram.hpp"
+
+namespace spindrift::app::perf {
+
+/// What one end, or one of its cores, has done since the start. Each message and each packet counts
+/// at one end only.
+struct Tally {
+  std::uint64_t elapsed_ns = 0;
+  std::uint64_t messages = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t packets = 0;     // without acknowledgements
+  std::uint64_t line_bytes = 0;  // received, with all headers and Ethernet's framing
+  std::uint64_t resends = 0;
+  std::uint64_t checked_bytes = 0;
+  std::uint64_t busy_cycles = 0;
+  Histogram latency{};
+
+  static constexpr auto fields = std::to_array<std::pair<const char*, std::uint64_t Tally::*>>(
+      {{"elapsed_ns", &Tally::elapsed_ns},
+       {"messages", &Tally::messages},
+       {"bytes", &Tally::bytes},
+       {"packets", &Tally::packets},
+       {"line_bytes", &Tally::line_bytes},
+       {"resends", &Tally::resends},
+       {"checked_bytes", &Tally::checked_bytes},
+       {"busy_cycles", &Tally::busy_cycles}});
+
+  /// Sets each count to `how(ours, theirs)`.
+  void combine(const Tally& other, auto how) {
+    for (const auto& [name, field] : fields) this->*field = how(this->*field, other.*field);
+    latency.combine(other.latency, how);
+  }
+};
+
+}  // namespace spindrift::app::perf

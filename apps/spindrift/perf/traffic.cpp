@@ -1,0 +1,23 @@
+#include "perf/traffic.hpp"
+
+#include <algorithm>
+
+#include "memory/own_space.hpp"
+#include "memory/process_space.hpp"
+
+namespace spindrift::app::perf {
+
+std::unique_ptr<memory::AddressSpace> Plan::reach_memory() const {
+  if (!settings.copies_by_system_call) return std::make_unique<memory::OwnSpace>(nullptr);
+  static std::uint8_t guard = 0;
+  return std::make_unique<memory::ProcessSpace>(
+      memory::ProcessSpace::ByPid{::getpid(), reinterpret_cast<std::uintptr_t>(&guard)},
+      os::Descriptor{});
+}
+
+Buffers::Buffers(std::size_t size) : mapping_(os::Mapping::anonymous(size)) {
+  // Or every read would be of the kernel's one page of zeros, which is always in the cache.
+  std::ranges::fill(bytes(), 0);
+}
+
+}  // namespace spindrift::app::perf

@@ -1,0 +1,74 @@
+// What one end's cores do during a run.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "memory/address_space.hpp"
+#include "os/mapping.hpp"
+#include "perf/link.hpp"
+#include "perf/tally.hpp"
+
+namespace spindrift::app::perf {
+
+/// What the other end has to know of this one.
+struct Card {
+  wire::IpAddress address{};
+  wire::MacAddress mac{};
+  std::uint32_t cores = 0;
+  std::vector<std::uint32_t> queue_pairs{};
+  std::uint64_t buffers = 0;
+  std::uint32_t key = 0;
+};
+
+struct Plan {
+  Settings settings;
+  std::uint64_t seed;  // the same at both ends, and new for each run
+  Side side;
+  LinkState link;
+
+  bool initiates() const { return side == Side::client || settings.is_bidirectional; }
+  bool answers() const { return side == Side::server || settings.is_bidirectional; }
+  std::unique_ptr<memory::AddressSpace> reach_memory() const;
+};
+
+/// Zeroed, and in memory from the start.
+class Buffers {
+ public:
+  explicit Buffers(std::size_t size);
+
+  std::span<std::uint8_t> bytes() const {
+    return {reinterpret_cast<std::uint8_t*>(mapping_.bytes().data()), mapping_.bytes().size()};
+  }
+  std::uint64_t address() const { return reinterpret_cast<std::uintptr_t>(bytes().data()); }
+
+ private:
+  os::Mapping mapping_;
+};
+
+class Traffic : public Interface {
+ public:
+  /// Fills in what the link does not say.
+  virtual void describe(Card& /*own*/) const {}
+  virtual void connect(const Card& peer) = 0;
+
+  // For a core.
+  struct Burst {
+    bool worked;
+    Instant time;
+  };
+  /// Throws if a request fails or data is wrong.
+  virtual Burst burst(CoreIndex core, Tally& tally) = 0;
+  /// Brings up to date what burst() does not count.
+  virtual void complete(CoreIndex /*core*/, Tally& /*tally*/) const {}
+};
+
+/// The plan, the link and the clocks, one for each core, must outlive these.
+std::unique_ptr<Traffic> create_verbs_traffic(const Plan& plan,
+                                              std::span<engine::Clock* const> clocks);
+std::unique_ptr<Traffic> create_raw_traffic(const Plan& plan,
+                                            std::span<engine::Clock* const> clocks,
+                                            const Link& link);
+
+}  // namespace spindrift::app::perf

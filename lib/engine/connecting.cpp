@@ -1,0 +1,36 @@
+#include "engine/connecting.hpp"
+
+#include <algorithm>
+
+namespace spindrift::engine {
+
+void connect(Session& session, queue::Handle queue_pair, ibv_qp_type type,
+             const RemoteQueuePair& peer, const ConnectionOptions& options) {
+  ibv_qp_attr wanted{};
+  wanted.port_num = wanted.ah_attr.port_num = wanted.ah_attr.is_global = 1;
+  std::ranges::copy(peer.address.bytes, std::begin(wanted.ah_attr.grh.dgid.raw));
+  wanted.ah_attr.grh.traffic_class = options.traffic_class;
+  wanted.qp_access_flags = options.access;
+  wanted.path_mtu = options.mtu;
+  wanted.dest_qp_num = peer.number;
+  wanted.rq_psn = wanted.sq_psn = options.psn;
+  wanted.max_rd_atomic = wanted.max_dest_rd_atomic = options.reads;
+  wanted.min_rnr_timer = options.rnr_timer;
+  wanted.timeout = options.timeout;
+  wanted.retry_cnt = options.retries;
+  wanted.rnr_retry = options.rnr_retries;
+  const auto step = [&](ibv_qp_state state, int mask) {
+    wanted.qp_state = state;
+    session.handle(queue::ModifyQueuePair{queue_pair, mask | IBV_QP_STATE, wanted});
+  };
+  step(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  const bool is_reliable = type != IBV_QPT_UC;
+  constexpr int responding = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+  constexpr int retrying =
+      IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+  step(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                        (is_reliable ? responding : 0));
+  step(IBV_QPS_RTS, IBV_QP_SQ_PSN | (is_reliable ? retrying : 0));
+}
+
+}  // namespace spindrift::engine
