@@ -29,6 +29,9 @@ layers = [
   ['sim', ['application', 'heap_pool', 'memory', 'world'], ['engine', 'fabric'], []],
 ]
 
+on_packet_path = ['base', 'wire', 'congestion', 'spray', 'transport', 'memory', 'queue', 'engine',
+                  'fabric']
+
 lib = {}
 lib_includes = include_directories('.')
 foreach layer : layers
@@ -41,7 +44,9 @@ foreach layer : layers
   foreach lower : layer[2]
     needs += lib[lower]
   endforeach
-  archive = static_library(name, sources, include_directories: lib_includes, dependencies: needs)
+  args = name in on_packet_path ? packet_path_args : []
+  archive = static_library(name, sources, cpp_args: args, include_directories: lib_includes,
+                           dependencies: needs)
   lib += {name: declare_dependency(link_with: archive, include_directories: lib_includes,
-                                   dependencies: needs)}
+                                   link_args: args, dependencies: needs)}
 endforeach

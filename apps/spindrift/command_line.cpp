@@ -8,8 +8,6 @@
 namespace spindrift::app {
 namespace {
 
-using Action = Invocation::Action;
-
 constexpr const char* commands = "run, lab, daemon, perf, env, stat, --help or --version";
 
 std::string option_names(const CLI::App& app) {

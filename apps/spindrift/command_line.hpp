@@ -9,9 +9,9 @@
 
 namespace spindrift::app {
 
-struct Invocation {
-  enum class Action { print, run, lab, daemon, perf, env, stat };
+enum class Action { print, run, lab, daemon, perf, env, stat };
 
+struct Invocation {
   Action action = Action::print;
   std::string text;  // to print: help, or the version
   std::vector<std::string> command;

@@ -19,6 +19,8 @@ HostedDirectory::HostedDirectory(const fs::path& run_directory)
 
 bool HostedDirectory::exists() const { return ::access(path_.c_str(), F_OK) == 0; }
 
+bool HostedDirectory::is_in_use() const { return fabric::Trunk::exists_in(path_); }
+
 os::Descriptor HostedDirectory::create(const LabOptions& options) const {
   fs::create_directory(path_);
   fs::permissions(path_, fs::perms::owner_all);

@@ -25,6 +25,8 @@ class HostedDirectory {
 
   const std::filesystem::path& path() const { return path_; }
   bool exists() const;
+  /// False for what a killed lab has left.
+  bool is_in_use() const;
 
   // For the lab.
   /// Engines can start for as long as the result is open.

@@ -30,7 +30,9 @@ std::string name_of(pid_t process) {
 
 class HostClaim final : public engine::Claim {
  public:
-  HostClaim(fabric::Trunk& trunk, std::uint32_t host) : trunk_(trunk), host_{host} {}
+  /// The lab need not be ready until the first take().
+  HostClaim(fabric::Trunk& trunk, std::uint32_t host, Lab* lab)
+      : trunk_(trunk), host_{host}, lab_(lab) {}
 
   cm::Tenure tenure() const override {
     if (trunk_.holds(host_)) return cm::Tenure::ours;
@@ -47,8 +49,8 @@ class HostClaim final : public engine::Claim {
       }
     }
     if (!bell_) {
-      bell_.emplace(*poller_, os::duplicate(trunk_.bell(host_).get()), control::Crew::wake_tag,
-                    os::Poller::Trigger::edge);
+      bell_.emplace(lab_->crew().poller(0), os::duplicate(trunk_.bell(host_).get()),
+                    control::Crew::wake_tag, os::Poller::Trigger::edge);
     }
     return true;
   }
@@ -57,12 +59,11 @@ class HostClaim final : public engine::Claim {
     bell_.reset();
     trunk_.release(host_);
   }
-  void wake(os::Poller& poller) { poller_ = &poller; }
 
  private:
   fabric::Trunk& trunk_;
   fabric::HostId host_;
-  os::Poller* poller_ = nullptr;
+  Lab* lab_;
   std::optional<os::Poller::Watch> bell_;
 };
 
@@ -75,15 +76,13 @@ class HostedLab final : public queue::HostedEngine {
         directory_(shared_.add_engine()),
         lab_(options_,
              {directory_, nullptr, &trunk_,
-              [this](std::uint32_t host) { return &claims_.emplace_back(trunk_, host); }}),
+              [this](std::uint32_t host) { return &claims_.emplace_back(trunk_, host, &lab_); }}),
         server_(lab_.crew(), {directory_,
                               control::Lifetime::until_stopped,
                               {},
                               os::create_alarm(),
                               [this](const control::Server& /*server*/) { return statistics(); }}),
-        core_(lab_.crew(), lab_.wiring(), ethdev::Eal::stand_in_for_first_thread) {
-    for (HostClaim& claim : claims_) claim.wake(lab_.crew().poller(0));
-  }
+        core_(lab_.crew(), lab_.wiring(), ethdev::Eal::stand_in_for_first_thread) {}
 
   [[noreturn]] void run() {
     core_.run([this] {

@@ -15,8 +15,9 @@ constexpr BitRate unlimited_rate = BitRate::gigabits(40);
 ethdev::MbufPool::Shape pool_for(const LabOptions& options) {
   const engine::BufferLimits limits;
   // A frame in the fabric is usually one that its sender retains, so this is ample.
-  return {limits.retained.limit + limits.early.limit + fabric::Fabric::capacity +
-          options.hosts * ethdev::LabNetwork::frames_per_cable};
+  return {.buffers = limits.retained.limit + limits.early.limit + fabric::Fabric::capacity +
+                     options.hosts * ethdev::LabNetwork::frames_per_cable,
+          .layout = ethdev::MbufPool::Layout::dense};
 }
 
 }  // namespace
@@ -58,6 +59,7 @@ Lab::Lab(const LabOptions& options, const Setup& setup)
   const auto has_host = [this](const wire::IpAddress& peer) { return fabric_.has_host(peer); };
   for (std::uint32_t host = 0; host < options.hosts; ++host) {
     engine::DeviceConfig config = lab_device(options, host);
+    if (setup.trunk != nullptr) config.send_burst = engine::burst_for_direct_copies;
     if (setup.claim_on) config.claim = setup.claim_on(host);
     crew_.engine().add_device(std::move(config),
                               networks_.emplace_back(lab_address(host), has_host),

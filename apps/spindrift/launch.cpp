@@ -137,6 +137,8 @@ LeasedEngine lease_shared_engine(const fs::path& directory, const std::optional<
 /// There is no engine but those that the command's programs start inside themselves.
 int host_lab(const LabOptions& options, Child& child, const RunDirectory& directory,
              const os::Descriptor& stats) {
+  const auto remove = [](const RunDirectory* ended) { ended->remove(); };
+  const std::unique_ptr<const RunDirectory, decltype(remove)> removal{&directory};
   const HostedDirectory hosted{directory.path()};
   Variables variables = lab_variables(options, directory.path());
   variables.emplace_back(queue::engine_library_variable, engine_library());
@@ -163,16 +165,7 @@ int launch_lab(const LabOptions& options, const std::vector<std::string>& comman
   const os::Descriptor stats = open_output(options.stats_file);
 
   const RunDirectory directory = lab_directory();
-  if (options.in_process) {
-    try {
-      const int status = host_lab(options, child, directory, stats);
-      directory.remove();
-      return status;
-    } catch (...) {
-      directory.remove();
-      throw;
-    }
-  }
+  if (options.in_process) return host_lab(options, child, directory, stats);
   LeasedEngine engine = start_private_engine(
       control::Lifetime::with_founder, directory,
       [&](Service service) { serve_lab(options, std::move(service), std::move(pcap)); }, pcap);

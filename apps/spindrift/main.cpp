@@ -40,7 +40,6 @@ void occupy_standard_descriptors() {
 }
 
 void perform(const Invocation& invocation, char** arguments) {
-  using Action = Invocation::Action;
   if (!invocation.command.empty() || invocation.action == Action::daemon ||
       invocation.action == Action::perf) {
     leave_shim(arguments);

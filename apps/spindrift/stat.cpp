@@ -142,7 +142,7 @@ std::string read_statistics(const HostedDirectory& lab) {
 
 std::string stat_report(bool as_json) {
   std::string json;
-  if (const HostedDirectory lab{control::run_directory()}; lab.exists()) {
+  if (const HostedDirectory lab{control::run_directory()}; lab.is_in_use()) {
     json = read_statistics(lab);
   } else {
     queue::Connection engine = connect_to_engine();

@@ -43,9 +43,8 @@ bool LabNetwork::pump(wire::CoreIndex /*core*/, Instant now) {
   bool moved = false;
   // When the fabric is full, no host is always last.
   if (++first_turn_ == cables_.size()) first_turn_ = 0;
-  for (std::size_t turn = 0; turn < cables_.size(); ++turn) {
-    moved |= take_in(cables_[(first_turn_ + turn) % cables_.size()], now);
-  }
+  for (Cable& cable : std::span{cables_}.subspan(first_turn_)) moved |= take_in(cable, now);
+  for (Cable& cable : std::span{cables_}.first(first_turn_)) moved |= take_in(cable, now);
   fabric_.advance(now);
   for (Cable& cable : cables_)
     moved |= is_here(cable) ? hand_out(cable) : send_on_trunk(cable.host, now);
@@ -94,10 +93,13 @@ bool LabNetwork::take_from_trunk(Cable& cable) {
       std::min<std::size_t>(rte_ring_count(cable.to_host.get()), from_trunk_.size());
   const auto frames = std::span{from_trunk_}.subspan(waiting);
   const std::size_t count = trunk_->receive(cable.host, pool_, frames);
-  for (wire::Packet& frame : frames.first(count)) {
-    rte_ring_sp_enqueue(cable.to_host.get(), MbufPool::lend(std::exchange(frame, {})));
-  }
-  return count > 0;
+  if (count == 0) return false;
+  std::array<void*, trunk_burst> mbufs;
+  for (std::size_t at = 0; at < count; ++at)
+    mbufs[at] = MbufPool::lend(std::exchange(frames[at], {}));
+  rte_ring_sp_enqueue_bulk(cable.to_host.get(), mbufs.data(), static_cast<unsigned>(count),
+                           nullptr);
+  return true;
 }
 
 Instant LabNetwork::before_sleep(wire::CoreIndex /*core*/, Instant now) {

@@ -31,6 +31,9 @@ class LabNetwork final : public engine::Wiring {
   Instant before_sleep(wire::CoreIndex core, Instant now) override;
 
  private:
+  /// Few enough to be still in the cache when they are used.
+  static constexpr std::size_t trunk_burst = 16;
+
   struct FreeRing {
     void operator()(rte_ring* ring) const;
   };
@@ -54,8 +57,7 @@ class LabNetwork final : public engine::Wiring {
   fabric::Trunk* trunk_;
   std::vector<Cable> cables_;
   std::size_t first_turn_ = 0;
-  std::array<wire::Packet, 16>
-      from_trunk_;  // few enough to be still in the cache when they are used
+  std::array<wire::Packet, trunk_burst> from_trunk_;
 };
 
 }  // namespace spindrift::ethdev

@@ -4,6 +4,7 @@
 #include <rte_mbuf.h>
 #include <rte_mbuf_pool_ops.h>
 #include <rte_memzone.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 
@@ -36,20 +37,29 @@ void note_given_up(rte_mbuf* /*mbuf*/) {}
 wire::Buffer& buffer_of(rte_mbuf* mbuf) { return *reinterpret_cast<wire::Buffer*>(mbuf + 1); }
 rte_mbuf* mbuf_of(wire::Buffer& buffer) { return reinterpret_cast<rte_mbuf*>(&buffer) - 1; }
 
+/// Not atomically, as DPDK would: the port that holds the others is polled by the same core.
+void count_references(rte_mbuf* mbuf, int change) {
+  rte_mbuf_refcnt_set(mbuf, static_cast<std::uint16_t>(rte_mbuf_refcnt_read(mbuf) + change));
+}
+
 }  // namespace
 
 std::size_t MbufPool::Shape::megabytes() const {
   constexpr std::size_t mempool_overhead = 512;
-  return buffers * (sizeof(rte_mbuf) + private_size + data_room_for(*this) + mempool_overhead) /
-             (1 << 20) +
-         1;
+  const std::size_t object =
+      layout == Layout::dense ? 0 : sizeof(rte_mbuf) + private_size + data_room_for(*this);
+  return buffers * (object + mempool_overhead) / (1 << 20) + 1;
 }
 
 MbufPool::MbufPool(const Shape& shape, std::optional<int> node) {
   static int pools = 0;
   const std::string name = fmt::format("packets{}", pools++);
-  if (shape.one_page_each) {
+  if (shape.layout == Layout::one_page_each) {
     create_in_pages(name.c_str(), shape.buffers);
+    return;
+  }
+  if (shape.layout == Layout::dense) {
+    create_densely(name.c_str(), shape);
     return;
   }
   for (const int socket : {node.value_or(SOCKET_ID_ANY), SOCKET_ID_ANY}) {
@@ -71,12 +81,34 @@ void MbufPool::create_in_pages(const char* name, std::size_t buffers) {
                                       static_cast<unsigned>(object), RTE_MEMPOOL_CACHE_MAX_SIZE,
                                       sizeof(rte_pktmbuf_pool_private), SOCKET_ID_ANY, flags);
   if (pages_ == nullptr || mempool_ == nullptr) fail("cannot allocate packet buffers");
+  populate({static_cast<std::byte*>(pages_->addr), pages_->len});
+}
+
+/// In small pages DPDK would start each buffer at a page, so that all headers fought over a few
+/// sets of the cache. Memory of our own can also have transparent huge pages.
+void MbufPool::create_densely(const char* name, const Shape& shape) {
+  const auto object = static_cast<unsigned>(sizeof(rte_mbuf) + private_size + data_room_for(shape));
+  constexpr unsigned flags = RTE_MEMPOOL_F_NO_IOVA_CONTIG;
+  own_memory_ = os::Mapping::anonymous((shape.buffers + 1) *
+                                       rte_mempool_calc_obj_size(object, flags, nullptr));
+  for (const int advice : {MADV_HUGEPAGE, MADV_DONTFORK}) {
+    ::madvise(own_memory_.bytes().data(), own_memory_.bytes().size(), advice);
+  }
+  mempool_ = rte_mempool_create_empty(name, static_cast<unsigned>(shape.buffers), object,
+                                      RTE_MEMPOOL_CACHE_MAX_SIZE, sizeof(rte_pktmbuf_pool_private),
+                                      SOCKET_ID_ANY, flags);
+  if (mempool_ == nullptr) fail("cannot allocate packet buffers");
+  populate(own_memory_.bytes());
+}
+
+void MbufPool::populate(std::span<std::byte> memory) {
   rte_pktmbuf_pool_private sizes{
-      static_cast<std::uint16_t>(object - sizeof(rte_mbuf) - private_size), private_size, 0};
+      static_cast<std::uint16_t>(mempool_->elt_size - sizeof(rte_mbuf) - private_size),
+      private_size, 0};
   check(rte_mempool_set_ops_byname(mempool_, rte_mbuf_best_mempool_ops(), nullptr), "mempool");
   rte_pktmbuf_pool_init(mempool_, &sizes);
-  check(rte_mempool_populate_iova(mempool_, static_cast<char*>(pages_->addr), RTE_BAD_IOVA,
-                                  pages_->len, nullptr, nullptr),
+  check(rte_mempool_populate_iova(mempool_, reinterpret_cast<char*>(memory.data()), RTE_BAD_IOVA,
+                                  memory.size(), nullptr, nullptr),
         "mempool");
   rte_mempool_obj_iter(mempool_, rte_pktmbuf_init, nullptr);
 }
@@ -98,9 +130,12 @@ wire::Packet MbufPool::adopt(rte_mbuf* mbuf) {
   wire::Buffer& buffer = buffer_of(mbuf);
   if (buffer.references > 0) {
     // A ring port gives back the very mbuf that was sent, which the sender may be keeping.
-    rte_mbuf_refcnt_update(mbuf, -1);
+    count_references(mbuf, -1);
   } else {
-    buffer = {rte_pktmbuf_mtod(mbuf, std::uint8_t*), mbuf->data_len, 0, this};
+    buffer.data = rte_pktmbuf_mtod(mbuf, std::uint8_t*);
+    buffer.size = mbuf->data_len;
+    buffer.pool = this;
+    buffer.payload_sum.size = 0;
   }
   return wire::Packet{buffer};
 }
@@ -111,13 +146,15 @@ rte_mbuf* MbufPool::lend(const wire::Packet& packet) {
   mbuf->data_off =
       static_cast<std::uint16_t>(buffer.data - static_cast<std::uint8_t*>(mbuf->buf_addr));
   mbuf->pkt_len = mbuf->data_len = static_cast<std::uint16_t>(buffer.size);
-  rte_mbuf_refcnt_update(mbuf, 1);
+  count_references(mbuf, 1);
   return mbuf;
 }
 
 void MbufPool::recycle(wire::Buffer& buffer) {
-  note_given_up(mbuf_of(buffer));
-  rte_pktmbuf_free(mbuf_of(buffer));
+  rte_mbuf* mbuf = mbuf_of(buffer);
+  note_given_up(mbuf);
+  if (rte_mbuf_refcnt_read(mbuf) > 1) return count_references(mbuf, -1);
+  rte_pktmbuf_free(mbuf);
 }
 
 }  // namespace spindrift::ethdev

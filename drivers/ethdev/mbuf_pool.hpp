@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <optional>
 
+#include "os/mapping.hpp"
 #include "wire/packet.hpp"
 
 struct rte_mbuf;
@@ -16,11 +17,17 @@ namespace spindrift::ethdev {
 /// the pool.
 class MbufPool final : public wire::PacketPool {
  public:
+  enum class Layout : std::uint8_t {
+    for_any_port,
+    dense,          // for a port that only this process's cores reach into
+    one_page_each,  // as AF_XDP wants them, which leaves no room for MTU 4096
+  };
   struct Shape {
     std::size_t buffers = 0;
     std::size_t largest_frame = 0;  // if it is more than any RoCE frame
-    bool one_page_each = false;     // as AF_XDP wants them, which leaves no room for MTU 4096
+    Layout layout = Layout::for_any_port;
 
+    /// Of DPDK's memory.
     std::size_t megabytes() const;
   };
 
@@ -37,10 +44,13 @@ class MbufPool final : public wire::PacketPool {
 
  private:
   void create_in_pages(const char* name, std::size_t buffers);
+  void create_densely(const char* name, const Shape& shape);
+  void populate(std::span<std::byte> memory);
   void recycle(wire::Buffer& buffer) override;
 
   rte_mempool* mempool_ = nullptr;
   const rte_memzone* pages_ = nullptr;
+  os::Mapping own_memory_;
 };
 
 }  // namespace spindrift::ethdev

@@ -14,12 +14,19 @@ if get_option('b_sanitize') == 'thread'
   hidden_from_sanitizer = ['-fno-sanitize=thread', '-DSPINDRIFT_THREAD_SANITIZER']
 endif
 
-lab_sources = files('eal.cpp', 'lab_network.cpp', 'mbuf_pool.cpp', 'port.cpp', 'queues.cpp')
-ethdev_archive = static_library('ethdev', lab_sources,
+# What the lab needs. It is linked against the shared DPDK here, and against a private one below.
+lab_ports = static_library('lab-ports',
+  'eal.cpp', 'lab_network.cpp', 'mbuf_pool.cpp', 'port.cpp', 'queues.cpp',
+  cpp_args: [hidden_from_sanitizer, packet_path_args],
+  include_directories: driver_includes,
+  dependencies: [dpdk[0].partial_dependency(compile_args: true, includes: true), lib['control']],
+)
+ethdev_archive = static_library('ethdev',
   'flow_steering.cpp', 'owned_link.cpp', 'packet_port.cpp', 'shared_link.cpp', 'socket_queues.cpp',
   'tap.cpp', 'xdp_port.cpp',
   cpp_args: hidden_from_sanitizer,
   include_directories: driver_includes,
+  link_with: lab_ports,
   dependencies: [dpdk, bpf, lib['kernel']],
 )
 ethdev = declare_dependency(
@@ -31,7 +38,6 @@ ethdev = declare_dependency(
 
 # An engine inside an application has a private copy of the little of DPDK that it needs. The shared
 # libraries would load every driver, and mlx5's changes how the application's own verbs treat fork.
-private_lab_objects = ethdev_archive.extract_objects(lab_sources)
 private_dpdk = ['-Wl,--whole-archive']
 foreach part : ['bus_vdev', 'eal', 'mbuf', 'mempool', 'mempool_ring', 'net_ring']
   private_dpdk += '-l:librte_@0@.a'.format(part)

@@ -42,7 +42,7 @@ MbufPool::Shape SharedLink::Plan::pool() const {
   const bool is_xdp = driver == SocketDriver::af_xdp;
   return {
       .buffers = buffers_for(std::min(cores, queues()), queues(), is_xdp ? 3 * xdp_descriptors : 0),
-      .one_page_each = is_xdp};
+      .layout = is_xdp ? MbufPool::Layout::one_page_each : MbufPool::Layout::dense};
 }
 
 SharedLink::SharedLink(const Plan& plan)

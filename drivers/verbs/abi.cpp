@@ -27,7 +27,7 @@ struct PrivateFunctions {
   void (*uninit_context)(void* block) = nullptr;
 };
 
-PrivateFunctions library;
+PrivateFunctions libibverbs;
 Layout layout;
 
 /// libibverbs' part of a context grows at the front, and ends with the ibv_context.
@@ -80,12 +80,12 @@ bool find_private_functions() {
   };
   if (handle == nullptr) return false;
   for (const int version : known_versions) {
-    if (find(library.register_driver, "verbs_register_driver_" + std::to_string(version))) break;
+    if (find(libibverbs.register_driver, "verbs_register_driver_" + std::to_string(version))) break;
   }
-  return library.register_driver != nullptr &&
-         find(library.init_and_alloc_context, "_verbs_init_and_alloc_context") &&
-         find(library.set_ops, "verbs_set_ops") &&
-         find(library.uninit_context, "verbs_uninit_context");
+  return libibverbs.register_driver != nullptr &&
+         find(libibverbs.init_and_alloc_context, "_verbs_init_and_alloc_context") &&
+         find(libibverbs.set_ops, "verbs_set_ops") &&
+         find(libibverbs.uninit_context, "verbs_uninit_context");
 }
 
 [[gnu::constructor]] void register_provider() {
@@ -99,22 +99,22 @@ bool find_private_functions() {
   }
   layout = *found;
   install_hooks();
-  library.register_driver(&device_operations);
+  libibverbs.register_driver(&device_operations);
 }
 
 }  // namespace
 
 ibv_context* allocate_context(ibv_device* device, int command_fd, const Slots& slots) {
-  void* block = library.init_and_alloc_context(device, command_fd, block_size, nullptr, 0);
+  void* block = libibverbs.init_and_alloc_context(device, command_fd, block_size, nullptr, 0);
   if (block == nullptr) return nullptr;
   ibv_context* context = find_context(block, device);
   if (context == nullptr) {
-    library.uninit_context(block);
+    libibverbs.uninit_context(block);
     std::free(block);
     return nullptr;
   }
   tail_of(context).block = block;
-  library.set_ops(block, &slots);
+  libibverbs.set_ops(block, &slots);
   return context;
 }
 
@@ -123,7 +123,7 @@ void* block_of(ibv_context* context) { return tail_of(context).block; }
 void free_context(ibv_context* context) {
   void* block = block_of(context);
   errno_of([&] { std::default_delete<Context>{}(tail_of(context).context); });
-  library.uninit_context(block);
+  libibverbs.uninit_context(block);
   std::free(block);
 }
 

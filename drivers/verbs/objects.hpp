@@ -2,7 +2,9 @@
 #pragma once
 
 #include <pthread.h>
+#include <sched.h>
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 
@@ -55,21 +57,24 @@ class Dependents {
   Hold token_ = std::make_shared<char>();
 };
 
-/// Costs nothing where the application has promised to use one thread at a time.
+/// Spins, as adapters' providers do, which takes half the atomic operations of a mutex. It costs
+/// nothing where the application has promised to use one thread at a time.
 class OptionalMutex {
  public:
   explicit OptionalMutex(bool is_needed) : is_needed_(is_needed) {}
 
   void lock() {
-    if (is_needed_) mutex_.lock();
+    while (is_needed_ && is_held_.exchange(true, std::memory_order_acquire)) {
+      do {
+        ::sched_yield();  // its holder may be waiting for this very core
+      } while (is_held_.load(std::memory_order_relaxed));
+    }
   }
-  void unlock() {
-    if (is_needed_) mutex_.unlock();
-  }
+  void unlock() { is_held_.store(false, std::memory_order_release); }
 
  private:
   bool is_needed_;
-  std::mutex mutex_;
+  std::atomic<bool> is_held_ = false;
 };
 
 /// As the verbs require: no thread may be left holding an event for a destroyed object.

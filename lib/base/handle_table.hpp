@@ -1,7 +1,9 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
-#include <memory>
+#include <deque>
+#include <optional>
 #include <vector>
 
 #include "base/pinned.hpp"
@@ -25,17 +27,19 @@ class HandleTable {
   Handle create(Arguments&&... arguments) {
     if (free_.empty()) {
       require(slots_.size() < limit_, ENOMEM);
+      free_.reserve(std::bit_ceil(slots_.size() + 1));  // so that destroy() cannot fail
       slots_.emplace_back();
-      free_.reserve(slots_.capacity());  // so that destroy() cannot fail
       free_.push_back(static_cast<Handle>(slots_.size() - 1));
     }
     const Handle handle = free_.back();
-    slots_[handle] = std::make_unique<T>(std::forward<Arguments>(arguments)...);
+    slots_[handle].emplace(std::forward<Arguments>(arguments)...);
     free_.pop_back();
     return handle;
   }
 
-  T* find(Handle handle) const { return handle < slots_.size() ? slots_[handle].get() : nullptr; }
+  T* find(Handle handle) const {
+    return handle < slots_.size() && slots_[handle] ? &*slots_[handle] : nullptr;
+  }
 
   T& at(Handle handle) const {
     T* found = find(handle);
@@ -56,14 +60,14 @@ class HandleTable {
   }
 
   void for_each(auto&& visit) const {
-    for (const auto& slot : slots_) {
+    for (auto& slot : slots_) {
       if (slot) visit(*slot);
     }
   }
 
  private:
   std::size_t limit_;
-  std::vector<std::unique_ptr<T>> slots_;
+  mutable std::deque<std::optional<T>> slots_;  // which never move
   std::vector<Handle> free_;
 };
 

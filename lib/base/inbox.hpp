@@ -16,7 +16,7 @@ template <class T>
 class Inbox : Pinned {
  public:
   /// A power of two.
-  explicit Inbox(std::size_t capacity) : slots_(capacity) {
+  explicit Inbox(std::size_t capacity) : slots_(capacity), mask_(capacity - 1) {
     for (std::size_t index = 0; index < capacity; ++index) slots_[index].turn = index;
   }
 
@@ -50,9 +50,10 @@ class Inbox : Pinned {
     T item;
   };
 
-  Slot& slot_at(std::size_t position) { return slots_[position & (slots_.size() - 1)]; }
+  Slot& slot_at(std::size_t position) { return slots_[position & mask_]; }
 
   std::vector<Slot> slots_;
+  std::size_t mask_;
   alignas(64) std::atomic<std::size_t> claimed_ = 0;
   alignas(64) std::size_t taken_ = 0;
 };

@@ -70,8 +70,8 @@ std::optional<std::uint64_t> parse_size(std::string_view text) {
   auto quantity = split(text);
   if (!quantity) return {};
   if (quantity->unit.ends_with('b')) {
-    quantity->unit.resize(quantity->unit.size() -
-                          (quantity->unit.size() == 3 && quantity->unit[1] == 'i' ? 2 : 1));
+    quantity->unit.erase(quantity->unit.size() -
+                         (quantity->unit.size() == 3 && quantity->unit[1] == 'i' ? 2 : 1));
   }
   const auto bytes = convert(quantity, {{"", 1}, {"k", 0x1p10}, {"m", 0x1p20}, {"g", 0x1p30}});
   if (!bytes || *bytes > largest || *bytes != std::floor(*bytes)) return {};
@@ -94,7 +94,7 @@ std::optional<BitRate> parse_rate(std::string_view text) {
   if (!quantity || text.ends_with("B/s") || text.ends_with("Bps")) return {};  // bytes, not bits
   for (const std::string_view suffix : {"bit/s", "b/s", "bps", "bit"}) {
     if (quantity->unit.ends_with(suffix)) {
-      quantity->unit.resize(quantity->unit.size() - suffix.size());
+      quantity->unit.erase(quantity->unit.size() - suffix.size());
       break;
     }
   }

@@ -17,7 +17,7 @@ constexpr double hyper_step = 0.005;
 
 /// One packet in a few milliseconds, which is inside the shortest RC timeout.
 constexpr double least_bits_per_second = 10e6;
-constexpr Bytes least_window_in_packets = 16;
+constexpr Bytes least_packets_in_flight = 16;
 
 }  // namespace
 
@@ -74,7 +74,7 @@ void Dcqcn::increase() {
 Bytes Dcqcn::window() const {
   const Duration measured = least_seen_ == Duration::max() ? Duration{} : 2 * least_seen_;
   const double bytes = link_.rate.bytes_in(std::max(measured, link_.least_round_trip));
-  return std::max(static_cast<Bytes>(bytes), least_window_in_packets * link_.packet_size);
+  return std::max(static_cast<Bytes>(bytes), least_packets_in_flight * link_.packet_size);
 }
 
 std::optional<BitRate> Dcqcn::pacing_rate() const {

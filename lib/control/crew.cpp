@@ -14,8 +14,6 @@ using Trigger = os::Poller::Trigger;
 
 /// How long a busy engine may leave its socket unread.
 constexpr Duration control_interval = 200us;
-/// A sleep costs about this much, so a core spins through a shorter one.
-constexpr Duration shortest_sleep = 15us;
 
 }  // namespace
 

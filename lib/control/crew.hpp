@@ -19,6 +19,9 @@ using engine::CoreIndex;
 
 enum class Idle : std::uint8_t { sleep, spin };
 
+/// A sleep costs about this much, so a core spins through a shorter one.
+inline constexpr Duration shortest_sleep = 15us;
+
 class Crew : Pinned {
  public:
   /// The tag of a descriptor whose only purpose is to end a core's sleep.

@@ -15,7 +15,6 @@ using RealClock = std::chrono::steady_clock;
 constexpr Duration nap = 500us;
 constexpr Duration longest_sleep = 1h;
 constexpr Duration longest_turn = 200us;
-constexpr Duration shortest_sleep = 15us;
 constexpr Duration passive_spin = 50us;
 /// An application that leaves again within this time is watched for twice as long as before.
 constexpr Duration steady_presence = 20ms;
@@ -89,15 +88,7 @@ void HostedCore::linger(Duration limit, const std::function<bool()>& is_done,
   }
 }
 
-std::optional<Duration> HostedCore::stand_in(const std::function<void()>& serve) {
-  thread_wants_turn_ = true;
-  const std::lock_guard turn{turn_};
-  thread_wants_turn_ = false;
-  begin_turn_();
-  core_.wake_up();
-  serve();
-  const bool was_called = !is_resting_ && was_called_.exchange(false);
-  if (was_called || is_resting_) last_call_ = RealClock::now();
+bool HostedCore::work_a_while() {
   const Instant start = core_.now;
   bool is_busy = burst();
   // A passive target's CPU is free, and spinning a little spares its peers a system call each time.
@@ -108,6 +99,19 @@ std::optional<Duration> HostedCore::stand_in(const std::function<void()>& serve)
     is_busy = burst();
     if (is_busy) busy_at = core_.now;
   }
+  return is_busy;
+}
+
+std::optional<Duration> HostedCore::stand_in(const std::function<void()>& serve) {
+  thread_wants_turn_ = true;
+  const std::lock_guard turn{turn_};
+  thread_wants_turn_ = false;
+  begin_turn_();
+  core_.wake_up();
+  serve();
+  const bool was_called = !is_resting_ && was_called_.exchange(false);
+  if (was_called || is_resting_) last_call_ = RealClock::now();
+  const bool is_busy = work_a_while();
 
   const auto now = RealClock::now();
   // In this order, expect_absence() either is seen here or sees that the thread rests.

@@ -36,6 +36,8 @@ class HostedCore : Pinned {
   class Turn;
 
   bool burst();
+  /// Returns whether there is more to do.
+  bool work_a_while();
   /// Returns how long the thread may sleep, or nothing if it is to rest.
   std::optional<Duration> stand_in(const std::function<void()>& serve);
   void rest();

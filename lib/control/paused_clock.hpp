@@ -18,20 +18,21 @@ class PausedClock final : public engine::Clock {
   Instant now() override {
     const auto real = std::chrono::steady_clock::now();
     const Duration elapsed = real - std::exchange(last_, real);
-    const auto sleep = std::exchange(sleep_, Duration{});
-    return now_ += sleep ? std::min(elapsed, *sleep + longest_burst) : elapsed;
+    return now_ += std::min(elapsed, std::exchange(longest_step_, longest_burst));
   }
 
   Duration timestamp() override { return std::chrono::steady_clock::now().time_since_epoch(); }
 
   /// The thread is about to sleep on purpose, for at most this long if a limit is given.
-  void expect_sleep(std::optional<Duration> limit) { sleep_ = limit; }
+  void expect_sleep(std::optional<Duration> limit) {
+    longest_step_ = limit ? *limit + longest_burst : Duration::max();
+  }
 
  private:
   static constexpr Duration longest_burst = 1ms;
 
   std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
-  std::optional<Duration> sleep_ = Duration{};
+  Duration longest_step_ = longest_burst;
   Instant now_ = start;
 };
 

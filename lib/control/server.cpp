@@ -271,7 +271,9 @@ bool Server::is_wanted() const {
 
 Server::Usage Server::usage() const {
   Usage most = Usage::nothing;
-  for (const Client* client : clients()) most = std::max(most, client->session().usage());
+  for (const auto& [id, peer] : peers_) {
+    if (peer.client) most = std::max(most, peer.client->session().usage());
+  }
   return most;
 }
 

@@ -11,6 +11,8 @@ namespace {
 
 /// How soon to look again at a full port, an empty pool or an unfinished copy.
 constexpr Duration retry_interval = 20us;
+/// So few take little time, and a look at the clock would add much to a lone message's.
+constexpr std::size_t most_untimed_copies = 4;
 
 }  // namespace
 
@@ -45,13 +47,14 @@ bool Core::poll() {
   worked |= timers.fire(now);
   worked |= settle();
   worked |= for_devices(&DeviceSlice::pull);
-  bool copied = for_sessions([](SessionSlice& session) { return session.run_copies(); });
-  copied |= xrc_copies.run();
+  std::size_t copied = 0;
+  for_sessions([&](SessionSlice& session) { return (copied += session.run_copies()) > 0; });
+  copied += xrc_copies.run();
   advance_phase();
   if (std::exchange(awaits_others_, false)) outlast_other_bursts();
-  if (copied) {
+  if (copied > 0) {
     worked = true;
-    read_clock();
+    if (copied > most_untimed_copies) read_clock();
     settle();
   }
   worked |= for_devices(&DeviceSlice::end_burst);

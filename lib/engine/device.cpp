@@ -68,11 +68,6 @@ DeviceSlice& Device::least_loaded() const {
   return **std::ranges::min_element(slices_, {}, &DeviceSlice::users);
 }
 
-QueuePair* Device::find(wire::Qpn number) const {
-  const CoreIndex core = wire::core_of(number);
-  return core < slices_.size() ? slices_[core]->find(number) : nullptr;
-}
-
 void Device::join(const wire::IpAddress& group, QueuePair& member) {
   groups_.join(group, member);
   try {

@@ -26,6 +26,13 @@ class Claim : public Interface {
   virtual bool take() = 0;
 };
 
+/// Large enough to spread the cost of a call that copies.
+inline constexpr congestion::Allowance burst_for_system_calls{64 * congestion::charge_for(4096),
+                                                              128};
+/// Small enough to stay in the cache, and for the peer to work on one while the next is made.
+inline constexpr congestion::Allowance burst_for_direct_copies{16 * congestion::charge_for(4096),
+                                                               32};
+
 struct DeviceConfig {
   std::string name;
   Attachment attachment{};
@@ -36,6 +43,7 @@ struct DeviceConfig {
   std::uint8_t dscp = 0;  // for applications that give none
   std::uint8_t cnp_dscp = 48;
   Duration cnp_interval = 50us;
+  congestion::Allowance send_burst = burst_for_system_calls;
   Claim* claim = nullptr;  // none for a device that is always this engine's
 };
 
@@ -63,7 +71,6 @@ class Device final : public cm::Adapter {
 
   // For sessions.
   DeviceSlice& least_loaded() const;
-  QueuePair* find(wire::Qpn number) const;
   const Groups& groups() const { return groups_; }
   void join(const wire::IpAddress& group, QueuePair& member);
   void leave(const wire::IpAddress& group, QueuePair& member);

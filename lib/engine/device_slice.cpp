@@ -8,9 +8,7 @@
 namespace spindrift::engine {
 namespace {
 
-/// A burst is large enough to spread the cost of a system call, and small enough for the cache.
-constexpr congestion::Allowance send_burst{64 * congestion::charge_for(4096), 128};
-/// Larger, so that a receiver catches up.
+/// Larger than any sender's, so that a receiver catches up.
 constexpr std::size_t receive_burst = 160;
 constexpr Bytes port_turn = 16 * congestion::charge_for(4096);
 constexpr std::size_t most_outgoing = 1024;
@@ -57,6 +55,7 @@ bool DeviceSlice::pull() {
   endpoint_.begin_sending(core_.now);
   const bool flushed = port_is_full_ && flush();
   if (port_is_full_) return flushed;
+  const congestion::Allowance send_burst = device_.config().send_burst;
   congestion::Allowance allowance = send_burst;
   turns_.serve(allowance, core_.now);
   return flushed || allowance.packets != send_burst.packets;

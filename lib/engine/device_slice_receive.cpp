@@ -51,7 +51,7 @@ bool DeviceSlice::is_for_us(const wire::Envelope& envelope) const {
     return envelope.destination_mac == wire::multicast_mac(envelope.destination) &&
            std::ranges::count(ours, envelope.vlan, &wire::LocalAddress::vlan) > 0;
   }
-  return envelope.destination_mac == device_.attachment().mac &&
+  return wire::is_same(envelope.destination_mac, device_.attachment().mac) &&
          std::ranges::find(ours, envelope.ends().local) != ours.end();
 }
 

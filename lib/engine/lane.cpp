@@ -4,6 +4,19 @@
 
 namespace spindrift::engine {
 
+PlainFlow& Route::need_plain() {
+  if (!plain) {
+    plain = std::make_unique<PlainFlow>(device, ends, queue_pair.route(), queue_pair.peer_number());
+    plain->refill();
+  }
+  return *plain;
+}
+
+PlainFlow* Lane::plain_flow() {
+  if (sprayed_ || queue_pair().type() == IBV_QPT_UD) return nullptr;
+  return route_.plain || own_demand().data ? &route_.need_plain() : nullptr;
+}
+
 void Lane::attach(spray::Channel& channel) {
   leave();
   channel_ = &channel;
@@ -20,12 +33,14 @@ void Lane::leave() {
 }
 
 bool Lane::channel_is_usable() const {
-  const std::size_t extra = queue_pair_.service() == wire::Service::xrc ? wire::xrceth_size : 0;
-  return channel_ != nullptr && channel_->can_carry(queue_pair_.mtu() + extra);
+  const std::size_t extra = queue_pair().service() == wire::Service::xrc ? wire::xrceth_size : 0;
+  return channel_ != nullptr && channel_->can_carry(queue_pair().mtu() + extra);
 }
 
 void Lane::set_sprayed(bool sprayed) {
-  if (std::exchange(sprayed_, sprayed) != sprayed) congestion::Turns::withdraw(*this);
+  if (std::exchange(sprayed_, sprayed) == sprayed) return;
+  congestion::Turns::withdraw(*this);
+  if (sprayed) route_.plain.reset();
 }
 
 void Lane::offer() {
@@ -62,8 +77,8 @@ void Lane::transmit(wire::Packet packet, Bytes charge) {
   --staged_;
   if (sprayed_) {
     channel_->send(*this, route_.local, std::move(packet), charge, route_.device.now());
-  } else if (route_.plain) {
-    route_.plain->transmit(std::move(packet));
+  } else {
+    route_.need_plain().transmit(std::move(packet));
   }
 }
 
@@ -90,12 +105,12 @@ void RequestLane::update() {
     if (usable) requester.go_back();
     set_sprayed(usable);
   }
-  std::uint32_t window = transport::Requester::widest_window;
+  const bool may_go_on = usable == is_sprayed();
+  requester.set_window(may_go_on ? transport::Requester::widest_window : 0);
   if (PlainFlow* flow = plain_flow(); flow != nullptr && queue_pair().is_reliable()) {
     flow->follow(requester);
-    window = flow->window_in_packets();
+    if (may_go_on) requester.set_window(flow->window_in_packets());
   }
-  requester.set_window(usable == is_sprayed() ? window : 0);
   offer();
 }
 

@@ -11,15 +11,19 @@ namespace spindrift::engine {
 /// What the two lanes of a queue pair share.
 struct Route {
   DeviceSlice& device;
+  transport::QueuePair& queue_pair;
   wire::Qpn local;
   std::uint16_t datagram_port;
-  std::optional<PlainFlow> plain{};  // once it is connected
+  wire::Ends ends{};  // once it is connected
+  /// Only from the first plain packet on, so that an idle or a sprayed queue pair stays small.
+  std::unique_ptr<PlainFlow> plain{};
+
+  PlainFlow& need_plain();
 };
 
 class Lane : public spray::Flow, public transport::Outlet {
  public:
-  Lane(Route& route, transport::QueuePair& queue_pair, transport::Owner& owner)
-      : route_(route), queue_pair_(queue_pair), owner_(owner) {}
+  explicit Lane(Route& route) : route_(route) {}
   ~Lane() override { leave(); }
 
   bool is_sprayed() const { return sprayed_; }
@@ -37,10 +41,10 @@ class Lane : public spray::Flow, public transport::Outlet {
   bool is_at_work_on(std::optional<wire::Psn> psn, Instant since) const final;
 
  protected:
-  transport::QueuePair& queue_pair() const { return queue_pair_; }
-  transport::Owner& owner() const { return owner_; }
-  /// None if there is none, or if the lane is in a channel.
-  PlainFlow* plain_flow() const { return !sprayed_ && route_.plain ? &*route_.plain : nullptr; }
+  transport::QueuePair& queue_pair() const { return route_.queue_pair; }
+  transport::Owner& owner() const { return route_.queue_pair.owner(); }
+  /// None in a channel, for datagrams, and while there has been nothing to send.
+  PlainFlow* plain_flow();
   const spray::Channel* channel() const { return channel_; }
   bool channel_is_usable() const;
   /// Packets out for copying were promised room by the present carrier, and must go to it.
@@ -56,8 +60,6 @@ class Lane : public spray::Flow, public transport::Outlet {
   virtual void own_produce(congestion::Allowance& allowance) = 0;
 
   Route& route_;
-  transport::QueuePair& queue_pair_;
-  transport::Owner& owner_;
   spray::Channel* channel_ = nullptr;
   std::uint32_t staged_ = 0;
   bool sprayed_ = false;

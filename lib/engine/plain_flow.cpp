@@ -44,7 +44,8 @@ void PlainFlow::follow(const transport::Requester& requester) {
   const auto charge = [this](std::uint64_t packets) {
     return static_cast<Bytes>(packets) * packet_charge_;
   };
-  if (std::exchange(go_backs_, requester.go_backs()) != go_backs_) {
+  if (const auto before = std::exchange(go_backs_, requester.go_backs());
+      before && before != go_backs_) {
     timing_.reset();
     controller_->on_loss(packet_charge_, now);
   }

@@ -50,7 +50,7 @@ class PlainFlow : Pinned {
   transport::PacketNumber sent_;
   std::optional<Timing> timing_;
   std::optional<Duration> round_trip_;
-  std::uint8_t go_backs_ = 0;
+  std::optional<std::uint8_t> go_backs_;
 };
 
 }  // namespace spindrift::engine

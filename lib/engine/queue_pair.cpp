@@ -6,51 +6,60 @@ namespace spindrift::engine {
 
 QueuePair::QueuePair(const Parts& parts, const queue::CreateQueuePair& request)
     : Timer(parts.device.core().timers),
-      core_(parts.device.core()),
-      device_(parts.device.device()),
       send_completions_(parts.send_completions),
       receive_completions_(parts.receive_completions),
       shared_queue_(parts.shared_queue),
+      domain_(parts.domain),
       xrc_domain_(parts.xrc_domain),
-      uses_{Shared::Use{parts.domain}, Shared::Use{send_completions_},
-            Shared::Use{receive_completions_}, Shared::Use{shared_queue_},
-            Shared::Use{&parts.device}},
-      route_{parts.device, parts.device.add(*this), wire::source_port_from(core_.random.next())},
-      requests_(route_, transport_, *this),
-      responses_(route_, transport_, *this),
-      transport_({.services = {parts.copies, core_.requests, parts.device.transport_counters()},
+      route_{parts.device, transport_, parts.device.add(*this),
+             wire::source_port_from(parts.device.core().random.next())},
+      requests_(route_),
+      responses_(route_),
+      transport_({.services = {parts.copies, core().requests, parts.device.transport_counters()},
                   .owner = *this,
-                  .type = static_cast<ibv_qp_type>(request.type),
-                  .scope = {parts.memory, {transport::DomainId{request.domain}, number()}}},
+                  .scope = {parts.memory, {transport::DomainId{request.domain}, number()}},
+                  .type = static_cast<ibv_qp_type>(request.type)},
                  requests_, responses_) {
   if (parts.send_ring != nullptr) sends_.emplace(parts.send_ring, request);
   if (parts.receive_ring != nullptr) {
     receives_.emplace(parts.receive_ring, request.capacity.max_recv_wr,
                       request.capacity.max_recv_sge);
   }
+  for_each_used(&Shared::acquire);
 }
 
 QueuePair::~QueuePair() {
   // Its last acknowledgements still go: an application may rightly leave as soon as it has
   // received, and its peer's send must not fail for that.
   disconnect();
-  for (const wire::IpAddress& group : groups_) device_.leave(group, *this);
+  if (is_in_a_group()) {
+    while (const auto group = device().groups().any_of(*this)) device().leave(*group, *this);
+  }
+  if (xrc_domain_) xrc_domain_->receivers.erase(number());
   route_.device.remove(number());
+  for_each_used(&Shared::release);
+}
+
+void QueuePair::for_each_used(void (Shared::*action)()) const {
+  for (Shared* used : std::initializer_list<Shared*>{
+           domain_, send_completions_, receive_completions_, shared_queue_, &route_.device}) {
+    if (used != nullptr) (used->*action)();
+  }
 }
 
 ibv_qp_attr QueuePair::attributes() const {
   ibv_qp_attr attributes = transport_.attributes();
-  if (transport_.type() == IBV_QPT_UD) attributes.path_mtu = device_.mtu();
+  if (transport_.type() == IBV_QPT_UD) attributes.path_mtu = device().mtu();
   return attributes;
 }
 
 void QueuePair::modify(const ibv_qp_attr& change, int mask) {
-  require(transport::is_valid_change(transport_.type(), transport_.attributes(), change, mask,
-                                     device_.mtu()),
+  require(transport::is_valid_change(transport_.type(), transport_.state(), change, mask,
+                                     device().mtu()),
           EINVAL);
   if ((mask & IBV_QP_AV) != 0) {
     const ibv_global_route& to = change.ah_attr.grh;
-    const auto ends = device_.ends_for(to.sgid_index, wire::IpAddress::from_wire(to.dgid.raw));
+    const auto ends = device().ends_for(to.sgid_index, wire::IpAddress::from_wire(to.dgid.raw));
     if (!ends || ends->peer.is_multicast()) fail(EINVAL, "no such pair of addresses");
     connect(
         *ends, to,
@@ -69,19 +78,18 @@ void QueuePair::modify(const ibv_qp_attr& change, int mask) {
 
 void QueuePair::set_membership(const wire::IpAddress& group, bool is_member) {
   require(transport_.type() == IBV_QPT_UD && group.is_multicast(), EINVAL);
-  const bool was_member = std::ranges::count(groups_, group) > 0;
+  const bool was_member = std::ranges::count(device().groups().members(group), this) > 0;
   const auto is_of_its_family = [&](const wire::LocalAddress& address) {
     return address.ip.is_v4() == group.is_v4();
   };
-  require(was_member || (is_member && std::ranges::any_of(device_.addresses(), is_of_its_family)),
+  require(was_member || (is_member && std::ranges::any_of(device().addresses(), is_of_its_family)),
           EINVAL);
   if (!is_member) {
-    device_.leave(group, *this);
-    std::erase(groups_, group);
+    device().leave(group, *this);
+    --groups_;
   } else if (!was_member) {
-    groups_.reserve(groups_.size() + 1);  // so that the two lists stay in step
-    device_.join(group, *this);
-    groups_.push_back(group);
+    device().join(group, *this);
+    ++groups_;
   }
 }
 
@@ -93,12 +101,11 @@ void QueuePair::publish_state() {
 void QueuePair::connect(const wire::Ends& ends, const ibv_global_route& to, wire::Qpn peer) {
   disconnect();
   transport_.requester().go_back();
-  ends_ = ends;
-  route_.plain.emplace(route_.device, ends, to, peer);
-  if (!transport_.is_reliable() || !device_.config().spray) return;
-  const spray::ChannelKey key{ends, device_.traffic_class_for(to.traffic_class),
+  route_.ends = ends;
+  if (!transport_.is_reliable() || !device().config().spray) return;
+  const spray::ChannelKey key{ends, device().traffic_class_for(to.traffic_class),
                               wire::core_of(peer)};
-  if (spray::Channel* channel = route_.device.endpoint().channel_to(key, core_.now)) {
+  if (spray::Channel* channel = route_.device.endpoint().channel_to(key, core().now)) {
     requests_.attach(*channel);
   }
 }
@@ -107,7 +114,8 @@ void QueuePair::disconnect() {
   requests_.withdraw();
   requests_.leave();
   responses_.leave();
-  route_.device.endpoint().void_for(ends_, number());
+  route_.plain.reset();
+  route_.device.endpoint().void_for(route_.ends, number());
 }
 
 void QueuePair::on_failure() {
@@ -121,7 +129,7 @@ void QueuePair::raise(ibv_event_type event) { raise_all(listeners_, event); }
 bool QueuePair::receive(const Sender& sender, const wire::Segment& segment,
                         const wire::Packet& frame) {
   const bool is_request = !segment.info().is_response();
-  if (!transport_.is_receiving() || sender.ends != ends_ ||
+  if (!transport_.is_receiving() || sender.ends != route_.ends ||
       wire::service_of(segment.bth.opcode) != transport_.service() ||
       (is_request && transport_.type() == IBV_QPT_XRC_SEND)) {
     return false;
@@ -130,14 +138,15 @@ bool QueuePair::receive(const Sender& sender, const wire::Segment& segment,
     if (sender.number != transport_.peer_number()) return false;
     if (is_request) responses_.on_request_through(*sender.channel);
   }
-  if (sender.met_congestion && route_.plain) route_.plain->on_marked_packet();
-  transport_.on_packet(segment, frame, core_.now);
+  if (sender.met_congestion) route_.need_plain().on_marked_packet();
+  transport_.on_packet(segment, frame, core().now);
   return true;
 }
 
 bool QueuePair::receive_congestion_notice(const wire::Ends& ends) {
-  if (!transport_.is_receiving() || !route_.plain || ends != ends_) return false;
-  route_.plain->on_congestion_notice();
+  if (!transport_.is_receiving() || transport_.type() == IBV_QPT_UD || ends != route_.ends)
+    return false;
+  route_.need_plain().on_congestion_notice();
   needs_attention();
   return true;
 }
@@ -152,14 +161,14 @@ bool QueuePair::receive_datagram(const wire::Frame& frame, const wire::Segment& 
 void QueuePair::settle() {
   if (route_.plain) route_.plain->refill();
   requests_.update();
-  transport_.settle(core_.now);
+  transport_.settle(core().now);
   requests_.update();  // completions may have lifted a fence, and a timeout gone back
   responses_.update();
   wake_by(std::min(transport_.deadline(), route_.plain ? route_.plain->deadline() : never));
 
   if (shared_queue_ != nullptr && transport_.responder().is_flushed() &&
       !std::exchange(took_last_receive_, true)) {
-    receive_completions_->on(core_).publish();  // the event promises that none will follow
+    receive_completions_->on(core()).publish();  // the event promises that none will follow
     raise(IBV_EVENT_QP_LAST_WQE_REACHED);
   }
 }
@@ -171,9 +180,9 @@ SharedQueue* QueuePair::shared_queue(wire::Srqn srq) const {
 bool QueuePair::take_send(transport::WorkRequest& request) {
   if (!sends_ || !sends_->take(request)) return false;
   if (transport_.type() == IBV_QPT_UD && request.status == IBV_WC_SUCCESS) {
-    if (!device_.ends_for(request.destination.gid_index, request.destination.address)) {
+    if (!device().ends_for(request.destination.gid_index, request.destination.address)) {
       request.status = IBV_WC_LOC_QP_OP_ERR;
-    } else if (request.length > transport::mtu_bytes(device_.mtu())) {
+    } else if (request.length > transport::mtu_bytes(device().mtu())) {
       request.status = IBV_WC_LOC_LEN_ERR;
     }
   }
@@ -187,16 +196,16 @@ bool QueuePair::take_receive(transport::WorkRequest& request) {
   return shared != nullptr && shared->take(request);
 }
 
-std::optional<transport::Scope> QueuePair::receive_scope(wire::Srqn srq) {
+transport::Scope QueuePair::receive_scope(wire::Srqn srq) {
   if (receives_) return transport_.scope();
   const SharedQueue* shared = shared_queue(srq);
-  return shared != nullptr ? std::optional{shared->scope_for(number())} : std::nullopt;
+  return shared != nullptr ? shared->scope_for(number()) : transport::Scope{};
 }
 
 void QueuePair::complete_send(const transport::WorkRequest& request) {
   sends_->release();
   if (request.status == IBV_WC_RETRY_EXC_ERR) {
-    device_.network().diagnose({ends_, number(), transport_.attributes().path_mtu});
+    device().network().diagnose({route_.ends, number(), transport_.attributes().path_mtu});
   }
   if (request.signalled || request.status != IBV_WC_SUCCESS) {
     report(*send_completions_, send_completion(request), false);
@@ -220,7 +229,7 @@ void QueuePair::complete_receive(const transport::WorkRequest& request) {
 
 void QueuePair::report(CompletionQueue& completions, ibv_wc completion, bool solicited) {
   completion.qp_num = static_cast<std::uint32_t>(number());
-  if (!completions.on(core_).push(completion, solicited) && transport_.state() != IBV_QPS_ERR) {
+  if (!completions.on(core()).push(completion, solicited) && transport_.state() != IBV_QPS_ERR) {
     transport_.fail();
     raise(IBV_EVENT_QP_FATAL);
   }

@@ -2,8 +2,6 @@
 
 #include <memory>
 #include <optional>
-#include <vector>
-
 #include "engine/completion_queue.hpp"
 #include "engine/core.hpp"
 #include "engine/device.hpp"
@@ -17,10 +15,9 @@ namespace spindrift::engine {
 /// Joins a transport's state machine to an application's rings on one side and to a device on the
 /// other, on one core. Except while it is receiving or settling, no copy of its own may be pending
 /// when it is called.
-class QueuePair final : public ListHook<QueuePair>,
-                        public std::enable_shared_from_this<QueuePair>,
-                        private transport::Owner,
-                        private Timer {
+///
+/// A host may have hundreds of thousands, and a test holds an idle one to 1 KiB of the heap.
+class QueuePair final : public ListHook<QueuePair>, private transport::Owner, private Timer {
  public:
   /// Null for what its type does not have. An XRC receiver has nothing of an application's.
   struct Parts {
@@ -42,8 +39,7 @@ class QueuePair final : public ListHook<QueuePair>,
   wire::Qpn number() const { return route_.local; }
   bool is_sprayed() const { return requests_.is_sprayed(); }
   ibv_qp_attr attributes() const;
-  const XrcDomain* xrc_domain() const { return xrc_domain_.get(); }
-  bool is_in_a_group() const { return !groups_.empty(); }
+  bool is_in_a_group() const { return groups_ > 0; }
   void add_listener(EventSource& events) { listeners_.push_back(events); }
 
   /// These throw, having changed nothing, if the change is not allowed.
@@ -61,37 +57,38 @@ class QueuePair final : public ListHook<QueuePair>,
   bool receive_datagram(const wire::Frame& frame, const wire::Segment& segment,
                         const wire::Packet& buffer);
   bool receive_congestion_notice(const wire::Ends& ends);
-  void needs_attention() override { core_.unsettled.push_back(*this); }
+  void needs_attention() override { core().unsettled.push_back(*this); }
   void settle();
 
  private:
   bool take_send(transport::WorkRequest& request) override;
   bool take_receive(transport::WorkRequest& request) override;
-  std::optional<transport::Scope> receive_scope(wire::Srqn srq) override;
+  transport::Scope receive_scope(wire::Srqn srq) override;
   void complete_send(const transport::WorkRequest& request) override;
   void complete_receive(const transport::WorkRequest& request) override;
   void raise(ibv_event_type event) override;
   void on_failure() override;
   void on_timer(Instant /*now*/) override { needs_attention(); }
 
+  Core& core() const { return route_.device.core(); }
+  Device& device() const { return route_.device.device(); }
+  /// For each object that must outlive this one.
+  void for_each_used(void (Shared::*action)()) const;
   SharedQueue* shared_queue(wire::Srqn srq) const;
   void report(CompletionQueue& completions, ibv_wc completion, bool solicited);
   void publish_state();
   void connect(const wire::Ends& ends, const ibv_global_route& to, wire::Qpn peer);
   void disconnect();
 
-  Core& core_;
-  Device& device_;
   CompletionQueue* send_completions_;
   CompletionQueue* receive_completions_;
   SharedQueue* shared_queue_;
+  Shared* domain_;
   std::shared_ptr<XrcDomain> xrc_domain_;
-  std::array<Shared::Use, 5> uses_;
   IntrusiveList<EventSource> listeners_;
   std::optional<SendRing> sends_;
   std::optional<ReceiveRing> receives_;
-  std::vector<wire::IpAddress> groups_;
-  wire::Ends ends_;
+  std::uint32_t groups_ = 0;
   bool took_last_receive_ = false;
   Route route_;
   RequestLane requests_;

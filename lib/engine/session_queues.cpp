@@ -134,16 +134,17 @@ queue::CreateQueuePair::Reply Session::hold(std::shared_ptr<QueuePair> queue_pai
 
 queue::CreateQueuePair::Reply Session::handle(const queue::CreateQueuePair& request) {
   const QueuePair::Parts parts = parts_for(request);
-  return hold(std::make_shared<QueuePair>(parts, request),
-              parts.xrc_domain ? &xrc_domains_.at(request.xrc_domain) : nullptr, request.cookie);
+  auto created = std::make_shared<QueuePair>(parts, request);
+  if (parts.xrc_domain) parts.xrc_domain->receivers[created->number()] = created;
+  return hold(std::move(created), parts.xrc_domain ? &xrc_domains_.at(request.xrc_domain) : nullptr,
+              request.cookie);
 }
 
 queue::CreateQueuePair::Reply Session::handle(const queue::OpenQueuePair& request) {
   OpenXrcDomain& xrc = xrc_domains_.at(request.xrc_domain);
-  QueuePair* found = device_.find(wire::Qpn{request.number});
-  if (found == nullptr || found->xrc_domain() != xrc.domain.get())
-    fail(EINVAL, "not in the domain");
-  return hold(found->shared_from_this(), &xrc, request.cookie);
+  const auto found = xrc.domain->receivers.find(wire::Qpn{request.number});
+  if (found == xrc.domain->receivers.end()) fail(EINVAL, "not in the domain");
+  return hold(found->second.lock(), &xrc, request.cookie);
 }
 
 queue::Done Session::handle(const queue::ModifyQueuePair& request) {

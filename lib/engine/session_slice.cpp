@@ -14,8 +14,8 @@ bool SessionSlice::answer_doorbell() {
   });
 }
 
-bool SessionSlice::run_copies() {
-  if (!has_copies()) return false;
+std::size_t SessionSlice::run_copies() {
+  if (!has_copies()) return 0;
   has_run_copies_.store(true, std::memory_order_relaxed);
   // A window's old key may have let another core begin a copy, which a bind must outlast.
   const std::uint32_t bindings = memory_.keys().bindings();

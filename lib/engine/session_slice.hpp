@@ -29,7 +29,7 @@ class SessionSlice : public ListHook<> {
   queue::Doorbell& doorbell() { return doorbell_; }
   bool answer_doorbell();
   bool has_copies() const { return !copies_.is_idle(); }
-  bool run_copies();
+  std::size_t run_copies();
 
  private:
   Core& core_;

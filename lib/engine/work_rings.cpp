@@ -85,9 +85,9 @@ void read_ranges(WorkRequest& request, const std::byte* from, std::uint32_t coun
     request.status = IBV_WC_LOC_QP_OP_ERR;
     return;
   }
-  copy_out(request.ranges.data(), from, count * sizeof(ibv_sge));
   request.range_count = count;
   for (std::uint32_t index = 0; index < count; ++index) {
+    copy_out(&request.ranges[index], from + index * sizeof(ibv_sge), sizeof(ibv_sge));
     request.length += request.ranges[index].length;
   }
 }
@@ -102,9 +102,9 @@ void WorkRing::publish_state(ibv_qp_state state) {
 
 SendRing::SendRing(std::byte* memory, const queue::CreateQueuePair& request)
     : WorkRing(memory, queue::send_ring_shape(request.capacity)),
+      most_inline_(static_cast<std::uint16_t>(request.capacity.max_inline_data)),
+      most_ranges_(static_cast<std::uint8_t>(request.capacity.max_send_sge)),
       type_(static_cast<ibv_qp_type>(request.type)),
-      most_ranges_(request.capacity.max_send_sge),
-      most_inline_(request.capacity.max_inline_data),
       signal_all_(request.signal_all != 0) {}
 
 bool SendRing::take(WorkRequest& request) {

@@ -35,9 +35,9 @@ class SendRing : public WorkRing {
   bool take(transport::WorkRequest& request);
 
  private:
-  ibv_qp_type type_;
-  std::uint32_t most_ranges_;
-  std::uint32_t most_inline_;
+  std::uint16_t most_inline_;
+  std::uint8_t most_ranges_;
+  ibv_qp_type type_ : 8;
   bool signal_all_;
 };
 

@@ -14,6 +14,7 @@
 
 namespace spindrift::engine {
 
+class QueuePair;
 class SharedQueue;
 
 /// A file that names a domain. It is kept open so that its inode is not given to another.
@@ -29,6 +30,8 @@ class XrcDomain : Pinned {
   wire::Srqn add(SharedQueue& queue, Random& random);
   void remove(wire::Srqn number) { queues_.erase(number); }
   SharedQueue* find(wire::Srqn number) const;
+
+  std::unordered_map<wire::Qpn, std::weak_ptr<QueuePair>> receivers;
 
  private:
   os::Descriptor file_;

@@ -20,15 +20,14 @@ Duration time_on_link(const wire::Packet& frame, BitRate rate) {
   return rate.time_for(static_cast<Bytes>(frame.size() + wire::ethernet_framing));
 }
 
-std::uint64_t hash_five_tuple(const wire::Envelope& envelope) {
+std::uint32_t hash_five_tuple(const wire::Envelope& envelope) {
   // The protocol and the destination port are the same in every RoCEv2 frame.
   std::uint64_t hash = envelope.source_port;
   for (const wire::IpAddress* address : {&envelope.source, &envelope.destination}) {
-    wire::Reader in{address->bytes.data()};
-    hash = mix_bits(hash ^ in.u64());
-    hash = mix_bits(hash + in.u64());
+    const auto [high, low] = address->words();
+    hash = (hash + high) * 0x9e3779b97f4a7c15 + low;
   }
-  return hash;
+  return static_cast<std::uint32_t>(mix_bits(hash));
 }
 
 }  // namespace
@@ -41,7 +40,7 @@ Fabric::Fabric(Conditions conditions, wire::PacketPool& pool, std::uint64_t seed
 HostId Fabric::add_host(const wire::IpAddress& address) {
   const HostId host{static_cast<std::uint32_t>(hosts_.size())};
   hosts_.emplace_back().path_clear.resize(conditions_.paths);
-  routes_.emplace(address, host);
+  routes_.emplace(address.words(), host);
   return host;
 }
 
@@ -68,7 +67,8 @@ void Fabric::send(HostId host, wire::Packet frame, Instant now) {
     for (std::uint32_t other = 0; other < hosts_.size(); ++other) {
       if (HostId{other} != host) forward(frame, parsed->envelope, HostId{other}, entry, now);
     }
-  } else if (const auto route = parsed ? routes_.find(parsed->envelope.destination) : routes_.end();
+  } else if (const auto route =
+                 parsed ? routes_.find(parsed->envelope.destination.words()) : routes_.end();
              parsed && route != routes_.end()) {
     forward(std::move(frame), parsed->envelope, route->second, entry, now);
   } else {
@@ -78,7 +78,8 @@ void Fabric::send(HostId host, wire::Packet frame, Instant now) {
 
 void Fabric::forward(wire::Packet frame, const wire::Envelope& envelope, HostId to, Instant entry,
                      Instant now) {
-  const auto path = static_cast<std::uint32_t>(hash_five_tuple(envelope) % conditions_.paths);
+  const auto path = static_cast<std::uint32_t>(
+      std::uint64_t{hash_five_tuple(envelope)} * conditions_.paths >> 32);
   ++counters_.frames_by_path[path];
   if (has_failed(path, now)) {
     ++counters_.lost_on_failed_path;

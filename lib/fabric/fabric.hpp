@@ -73,7 +73,7 @@ class Fabric : Pinned {
   Fabric(Conditions conditions, wire::PacketPool& pool, std::uint64_t seed, Instant start);
 
   HostId add_host(const wire::IpAddress& address);
-  bool has_host(const wire::IpAddress& address) const { return routes_.contains(address); }
+  bool has_host(const wire::IpAddress& address) const { return routes_.contains(address.words()); }
   const Counters& counters() const { return counters_; }
   /// Changes the chance of loss from now on; 1 is a partition.
   void set_loss(double loss) { conditions_.loss = loss; }
@@ -127,8 +127,8 @@ class Fabric : Pinned {
   Instant start_;
   Counters counters_;
   std::vector<Host> hosts_;
-  std::map<wire::IpAddress, HostId> routes_;
-  std::vector<Transit> in_transit_;  // a heap, soonest first
+  std::map<std::pair<std::uint64_t, std::uint64_t>, HostId> routes_;  // by an address's words
+  std::vector<Transit> in_transit_;                                   // a heap, soonest first
   std::uint64_t next_order_ = 0;
   std::size_t arrived_ = 0;
 };

@@ -98,6 +98,10 @@ os::Descriptor Trunk::create(const fs::path& directory, std::uint32_t hosts) {
   return file;
 }
 
+bool Trunk::exists_in(const fs::path& directory) {
+  return ::access((directory / "trunk").c_str(), F_OK) == 0;
+}
+
 Trunk::Trunk(const fs::path& directory, std::uint32_t hosts)
     : file_(open_to_share(directory / "trunk")), memory_(os::Mapping::shared(file_)), seat_(hosts) {
   require(memory_.bytes().size() == sizeof(Header) + sizeof(Ring) * hosts * hosts, EINVAL);
@@ -117,7 +121,10 @@ Duration Trunk::age() const { return monotonic_time() - header().created; }
 
 bool Trunk::set_lock(HostId host, short type) const {
   struct flock range = lock_of(host, type);
-  return ::fcntl(file_.get(), F_SETLK, &range) == 0;
+  const int result = ::fcntl(file_.get(), F_SETLK, &range);
+  if (result < 0 && errno != EAGAIN && errno != EACCES && type != F_UNLCK)
+    os::check(result, "cannot lock the trunk");
+  return result == 0;
 }
 
 std::optional<pid_t> Trunk::holder_of(HostId host) const {
@@ -150,6 +157,7 @@ void Trunk::take_seat() {
     hosts_[to].known_read = ring(seat_, to).read;
     hosts_[to].written = ring(seat_, to).end();
     hosts_[to].full_since = never;
+    hosts_[to].first_length = 0;
   }
 }
 
@@ -171,16 +179,24 @@ Trunk::Outcome Trunk::send(HostId to, wire::ByteView frame, Instant now) {
   }
   std::memcpy(way.frame_at(host.written), frame.data(), frame.size());
   way.length_at(next).store(0, std::memory_order_relaxed);
-  way.length_at(std::exchange(host.written, next)).store(frame.size(), std::memory_order_release);
+  if (host.first_length == 0) {
+    host.first_length = frame.size();
+    host.first = host.written;
+  } else {
+    way.length_at(host.written).store(frame.size(), std::memory_order_relaxed);
+  }
+  host.written = next;
   way.prefetch<Use::write>(next);
-  host.was_sent_to = true;
   return Outcome::sent;
 }
 
 void Trunk::flush() {
   for (std::size_t to = 0; to < hosts_.size(); ++to) {
     Host& host = hosts_[to];
-    if (!std::exchange(host.was_sent_to, false)) continue;
+    if (host.first_length == 0) continue;
+    ring(seat_, to)
+        .length_at(host.first)
+        .store(std::exchange(host.first_length, 0), std::memory_order_release);
     std::atomic_thread_fence(std::memory_order_seq_cst);
     const std::uint64_t sleep = header().sleeps[to].count.load(std::memory_order_relaxed);
     if (std::exchange(host.sleep_rung, sleep) == sleep) continue;

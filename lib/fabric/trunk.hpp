@@ -1,6 +1,6 @@
 // Carries frames between lab hosts that are in different processes, through shared memory.
 //
-// Each ordered pair of hosts has a ring with one writer and one reader. A frame appears with a
+// Each ordered pair of hosts has a ring with one writer and one reader. A burst appears with a
 // single store after all its bytes, and no lock is ever waited for. So a process may be killed at
 // any moment, and the next to hold its host carries on from what the rings show.
 #pragma once
@@ -23,6 +23,8 @@ class Trunk : Pinned {
 
   /// Processes of this user can join through the directory for as long as the result is open.
   static os::Descriptor create(const std::filesystem::path& directory, std::uint32_t hosts);
+  /// Whether its creator still has it open.
+  static bool exists_in(const std::filesystem::path& directory);
   Trunk(const std::filesystem::path& directory, std::uint32_t hosts);
 
   /// Since it was created.
@@ -38,7 +40,7 @@ class Trunk : Pinned {
   enum class Outcome : std::uint8_t { sent, wait, dropped };
   /// A full ring makes the sender wait, unless its reader has long stood still.
   Outcome send(HostId to, wire::ByteView frame, Instant now);
-  /// Wakes those that were sent to, if they sleep.
+  /// Lets readers see what was sent, and wakes those that sleep.
   void flush();
   /// Returns how many frames it gave. A frame that the pool has no room for is lost.
   std::size_t receive(HostId host, wire::PacketPool& pool, std::span<wire::Packet> frames);
@@ -54,10 +56,11 @@ class Trunk : Pinned {
   struct Host {
     os::Descriptor bell;
     bool is_held = false;
-    bool was_sent_to = false;
     std::uint64_t sleep_rung = 0;
     // Of the ring that leads to it from our seat.
     std::uint64_t written = 0;
+    std::uint64_t first = 0;         // of the frames since the last flush
+    std::uint64_t first_length = 0;  // 0 if there are none
     std::uint64_t known_read = 0;
     Instant full_since = never;
   };

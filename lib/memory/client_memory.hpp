@@ -21,8 +21,8 @@ class ClientMemory final : public transport::Memory {
   bool is_gone() const { return gone_; }
   bool was_touched() const { return touched_; }
 
-  std::optional<std::uint64_t> translate(KeyUser user, const transport::Range& range,
-                                         unsigned access) const override {
+  transport::MaybeAddress translate(KeyUser user, const transport::Range& range,
+                                    unsigned access) const override {
     return keys_.translate(user, range, access);
   }
   bool bind(KeyUser user, const transport::WindowBinding& binding) override {

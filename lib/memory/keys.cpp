@@ -100,8 +100,8 @@ transport::DomainId Keys::remove_window(std::uint32_t key) {
   return domain;
 }
 
-std::optional<std::uint64_t> Keys::translate(KeyUser user, const transport::Range& range,
-                                             unsigned access) const {
+transport::MaybeAddress Keys::translate(KeyUser user, const transport::Range& range,
+                                        unsigned access) const {
   const Entry* entry = find(entries_, range.key);
   if (entry == nullptr) return {};
   std::unique_lock lock{windows_mutex_, std::defer_lock};
@@ -113,7 +113,8 @@ std::optional<std::uint64_t> Keys::translate(KeyUser user, const transport::Rang
   // A window has no local key, and one of type 2 serves only the queue pair that bound it.
   if (entry->kind != Kind::region && (access & remote_access) == 0) return {};
   if (entry->kind == Kind::window_2 && entry->queue_pair != user.queue_pair) return {};
-  return entry->extent.locate(range.address, range.length);
+  const auto address = entry->extent.locate(range.address, range.length);
+  return address ? *address : transport::MaybeAddress{};
 }
 
 void Keys::unbind(Entry& window) {

@@ -49,8 +49,8 @@ class Keys {
   transport::DomainId remove_window(std::uint32_t key);
 
   // As transport::Memory's.
-  std::optional<std::uint64_t> translate(KeyUser user, const transport::Range& range,
-                                         unsigned access) const;
+  transport::MaybeAddress translate(KeyUser user, const transport::Range& range,
+                                    unsigned access) const;
   bool bind(KeyUser user, const transport::WindowBinding& binding);
   bool invalidate(KeyUser user, std::uint32_t key);
   /// Changes with each binding.

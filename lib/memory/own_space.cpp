@@ -15,20 +15,30 @@ void execute_atomic(const Copy& atomic, void* target) {
 
 }  // namespace
 
+void copy_directly(const Copy& copy) {
+  auto* theirs = reinterpret_cast<std::uint8_t*>(copy.address);
+  switch (copy.kind) {
+    case Copy::Kind::fetch:
+      if (copy.sum != nullptr)
+        return wire::copy_and_sum(copy.local, {theirs, copy.length}, *copy.sum);
+      std::memcpy(copy.local, theirs, copy.length);
+      break;
+    case Copy::Kind::store_last:
+      std::atomic_thread_fence(std::memory_order_release);
+      if (copy.length == 1) {
+        *theirs = *static_cast<const std::uint8_t*>(copy.local);
+        break;
+      }
+      [[fallthrough]];
+    case Copy::Kind::store: std::memcpy(theirs, copy.local, copy.length); break;
+    case Copy::Kind::fetch_add:
+    case Copy::Kind::compare_swap: execute_atomic(copy, theirs);
+  }
+}
+
 AddressSpace::Progress OwnSpace::copy(std::span<const Copy> batch) {
   if (!is_direct_) return careful_->copy(batch);
-  for (const Copy& copy : batch) {
-    void* theirs = reinterpret_cast<void*>(copy.address);
-    switch (copy.kind) {
-      case Copy::Kind::fetch: std::memcpy(copy.local, theirs, copy.length); break;
-      case Copy::Kind::store_last:
-        std::atomic_thread_fence(std::memory_order_release);
-        [[fallthrough]];
-      case Copy::Kind::store: std::memcpy(theirs, copy.local, copy.length); break;
-      case Copy::Kind::fetch_add:
-      case Copy::Kind::compare_swap: execute_atomic(copy, theirs);
-    }
-  }
+  for (const Copy& copy : batch) copy_directly(copy);
   return {batch.size()};
 }
 

@@ -7,6 +7,8 @@
 
 namespace spindrift::memory {
 
+void copy_directly(const Copy& copy);
+
 /// Copies directly, on one core. Catching a fault would take one of the application's signals, so
 /// once faults are to be expected it leaves all copies to `careful`.
 class OwnSpace final : public AddressSpace {

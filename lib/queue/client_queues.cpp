@@ -15,7 +15,9 @@ ibv_qp_state state_of(const Ring& ring) {
 }
 
 void copy_ranges(std::byte* to, std::span<const ibv_sge> ranges) {
-  if (!ranges.empty()) std::memcpy(to, ranges.data(), ranges.size_bytes());
+  // There is usually one, for which a call would be slow.
+  for (const ibv_sge& range : ranges)
+    std::memcpy(std::exchange(to, to + sizeof range), &range, sizeof range);
 }
 
 }  // namespace

@@ -47,11 +47,12 @@ bool Channel::can_carry(std::size_t mtu) const {
 
 void Channel::attach(Flow& flow) {
   flows_.push_back(flow);
-  flow.latest_.reset();
+  flow.latest_ = Flow::none;
 }
 
 bool Channel::has_sent_lately(const Flow& flow) const {
-  return connection_ && flow.latest_ && *flow.latest_ >= connection_->scoreboard().cumulative();
+  return connection_ && flow.latest_ != Flow::none &&
+         flow.latest_ >= connection_->scoreboard().cumulative();
 }
 
 void Channel::detach(Flow& flow) {
@@ -132,7 +133,7 @@ void Channel::replace_connection() {
     ++context_.counters.channels_opened;
   }
   for (Flow* flow = flows_.front(); flow != nullptr; flow = flows_.after(*flow)) {
-    flow->latest_.reset();
+    flow->latest_ = Flow::none;
     flow->on_channel_change(was_open);
   }
 }
@@ -171,11 +172,10 @@ void Channel::on_reset(const wire::ChannelHeader& header) {
   start_again();
 }
 
-void Channel::deliver(wire::ByteView body, const wire::Packet& frame) {
-  const auto packet = wire::parse_channel_packet(body);
-  if (!packet || packet->bth.opcode == wire::channel_opcode::tombstone) return;
-  if (const auto segment = wire::unwrap_rc(*packet)) {
-    context_.host.deliver(*this, *segment, packet->header.source, frame);
+void Channel::deliver(const wire::ChannelPacket& packet, const wire::Packet& frame) {
+  if (packet.bth.opcode == wire::channel_opcode::tombstone) return;
+  if (const auto segment = wire::unwrap_rc(packet)) {
+    context_.host.deliver(*this, *segment, packet.header.source, frame);
   } else {
     ++context_.counters.invalid;
   }

@@ -80,7 +80,7 @@ class Channel final : public congestion::Source,
 
  private:
   void on_timer(Instant now) override;
-  void deliver(wire::ByteView body, const wire::Packet& frame) override;
+  void deliver(const wire::ChannelPacket& packet, const wire::Packet& frame) override;
   void touch() { context_.touched.push_back(*this); }
   void replace_connection();
   void send_greeting(const wire::Greeting& greeting);

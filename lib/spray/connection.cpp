@@ -46,21 +46,21 @@ void Connection::transmit(wire::Packet& packet, PathIndex path) {
 void Connection::send(Flow& flow, wire::Qpn source, wire::Packet packet, Bytes charge,
                       Instant now) {
   const Sequence sequence = scoreboard_.next();
-  const Sequence previous = std::exchange(flow.latest_, sequence).value_or(sequence);
+  const Sequence previous = std::min(std::exchange(flow.latest_, sequence), sequence);
   // Only the cumulative point shows that a packet was delivered: one that is merely SACKed may
   // still be waiting.
   const std::uint64_t order = previous >= scoreboard_.cumulative() ? sequence - previous : 0;
-  SentPacket sent{.flow = &flow,
-                  .charge = charge,
-                  .psn = wire::read_bth(packet.data()).psn,
-                  .source = source,
-                  .order = static_cast<std::uint16_t>(order)};
+  SentPacket& sent = scoreboard_.add();
+  sent.flow = &flow;
+  sent.charge = charge;
+  sent.psn = wire::read_bth(packet.data()).psn;
+  sent.source = source;
+  sent.order = static_cast<std::uint16_t>(order);
   wire::make_room_for_channel_header(packet);
   wire::write_channel_header(header_for(sequence, sent, now), packet.data());
   const PathIndex path = paths_.for_data();
   transmit(packet, path);
   sent.frame = std::move(packet);
-  scoreboard_.add(std::move(sent));
   scoreboard_.on_sent(sequence, path, now);
 }
 
@@ -99,7 +99,7 @@ void Connection::on_packet(const wire::ChannelPacket& packet, const wire::Frame&
   const std::uint8_t opcode = packet.bth.opcode;
   const bool is_sack = opcode == wire::channel_opcode::sack;
   const bool is_sequenced = wire::carries_rc(opcode) || opcode == wire::channel_opcode::tombstone;
-  const auto sack = is_sack ? wire::SackView::parse(packet.rest) : wire::SackView{};
+  const auto sack = is_sack ? wire::SackView::parse(packet.rest()) : wire::SackView{};
   const bool well_formed = sack &&
                            (is_sack || is_sequenced || opcode == wire::channel_opcode::probe) &&
                            (is_sack || !packet.header.answers_probe);
@@ -112,7 +112,7 @@ void Connection::on_packet(const wire::ChannelPacket& packet, const wire::Frame&
   if (news == Scoreboard::News::progress) watchdog_.on_answer(now);
 
   if (is_sequenced) {
-    reassembly_.on_packet(packet, frame.body, buffer, frame.envelope.is_marked(), now);
+    reassembly_.on_packet(packet, buffer, frame.envelope.is_marked(), now);
   } else if (!is_sack) {
     send_sack(packet.header.sequence, now);
   }
@@ -120,7 +120,7 @@ void Connection::on_packet(const wire::ChannelPacket& packet, const wire::Frame&
 
 void Connection::send_sack(std::optional<wire::ChannelSerial> probe, Instant now) {
   wire::Packet packet = context_.host.pool().allocate();
-  if (!packet) return;  // as if it were lost
+  if (!packet) return reassembly_.forgo_sack();  // as if it were lost
   reassembly_.write_sack(packet);
   wire::ChannelHeader sack = header(now);
   sack.answers_probe = probe.has_value();
@@ -146,7 +146,7 @@ void Connection::begin_sending(Instant now) {
 }
 
 void Connection::end_burst(Instant now) {
-  if (reassembly_.owes_sack()) send_sack({}, now);
+  if (now >= reassembly_.sack_deadline()) send_sack({}, now);
   watchdog_.watch(scoreboard_.has_packets_in_flight(), now);
   if (now >= probe_deadline()) {
     if (watchdog_.has_unanswered_probe()) controller_->on_timeout(now);
@@ -165,7 +165,8 @@ Instant Connection::probe_deadline() const {
 }
 
 Instant Connection::deadline() const {
-  return std::min({scoreboard_.loss_deadline(), probe_deadline(), pacer_.deadline()});
+  return std::min({scoreboard_.loss_deadline(), probe_deadline(), pacer_.deadline(),
+                   reassembly_.sack_deadline()});
 }
 
 }  // namespace spindrift::spray

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "base/intrusive_list.hpp"
 #include "congestion/turns.hpp"
 #include "spray/sequence.hpp"
@@ -18,7 +16,9 @@ class Flow : public congestion::Source, public ListHook<Flow> {
   friend class Channel;
   friend class Connection;
 
-  std::optional<Sequence> latest_;
+  static constexpr Sequence none{~std::uint64_t{0}};
+
+  Sequence latest_ = none;
 };
 
 }  // namespace spindrift::spray

@@ -1,16 +1,24 @@
 #include "spray/reassembly.hpp"
 
+#include <algorithm>
 #include <array>
 
 namespace spindrift::spray {
+namespace {
+
+/// Long enough for an application's answer, and too short to set off the sender's probe.
+constexpr Duration longest_sack_delay = 3us;
+constexpr std::uint64_t most_unacknowledged = 16;
+
+}  // namespace
 
 Reassembly::Slot& Reassembly::slot(Sequence sequence) {
   while (slots_.size() <= sequence - cumulative_) slots_.push_back({});
   return slots_[sequence - cumulative_];
 }
 
-void Reassembly::on_packet(const wire::ChannelPacket& packet, wire::ByteView body,
-                           const wire::Packet& frame, bool marked, Instant now) {
+void Reassembly::on_packet(const wire::ChannelPacket& packet, const wire::Packet& frame,
+                           bool marked, Instant now) {
   const wire::ChannelHeader& header = packet.header;
   const std::uint32_t ahead = header.sequence.steps_from(wire::ChannelSerial{cumulative_});
   const bool behind = ahead >= wire::ChannelSerial::half;
@@ -18,7 +26,8 @@ void Reassembly::on_packet(const wire::ChannelPacket& packet, wire::ByteView bod
     ++counters_.invalid;
     return;
   }
-  owes_cumulative_ = true;
+  if (ahead == 0 && slots_.empty() && !marked) return on_next_packet(packet, frame, now);
+  cumulative_due_ = now;
   const Sequence sequence = cumulative_ + ahead;
   if (behind || slot(sequence).state != Slot::State::missing) {
     ++counters_.duplicates;
@@ -31,9 +40,9 @@ void Reassembly::on_packet(const wire::ChannelPacket& packet, wire::ByteView bod
                        slot(sequence - header.order).state == Slot::State::delivered;
   if (in_turn) {
     slot(sequence).state = Slot::State::delivered;
-    sink_.deliver(body, frame);
+    sink_.deliver(packet, frame);
     deliver_waiting_after(sequence);
-  } else if (!hold(sequence, header.order, body, frame)) {
+  } else if (!hold(sequence, header.order, packet.body, frame)) {
     return;
   }
   for (; !slots_.empty() && slots_.front().state == Slot::State::delivered; ++cumulative_) {
@@ -42,6 +51,16 @@ void Reassembly::on_packet(const wire::ChannelPacket& packet, wire::ByteView bod
   last_arrival_ = now;
   if (marked && marks_.size() < wire::most_marks) marks_.push_back(header.sequence);
   owes_detail_ = !slots_.empty() || !marks_.empty();
+}
+
+/// The usual case, which needs no slot and whose acknowledgement is in no hurry.
+void Reassembly::on_next_packet(const wire::ChannelPacket& packet, const wire::Packet& frame,
+                                Instant now) {
+  ++cumulative_;
+  last_arrival_ = now;
+  const bool can_wait = cumulative_ - reported_ < most_unacknowledged && !packet.header.resent;
+  cumulative_due_ = std::min(cumulative_due_, can_wait ? now + longest_sack_delay : now);
+  sink_.deliver(packet, frame);
 }
 
 bool Reassembly::hold(Sequence sequence, std::uint16_t order, wire::ByteView body,
@@ -70,7 +89,7 @@ void Reassembly::deliver_waiting_after(Sequence sequence) {
     sequence = sequence + step;
     Slot& waiting = slot(sequence);
     waiting.state = Slot::State::delivered;
-    if (waiting.frame) sink_.deliver(waiting.body, waiting.frame);
+    if (waiting.frame) sink_.deliver(*wire::parse_channel_packet(waiting.body), waiting.frame);
     release(waiting);
   }
 }
@@ -96,15 +115,17 @@ void Reassembly::piggyback(wire::ChannelHeader& header, Instant now) {
   header.cumulative = wire::ChannelSerial{reported_};
   header.ack_delay = now - last_arrival_;
   header.needless = needless_;
-  owes_cumulative_ = false;
+  cumulative_due_ = never;
 }
 
 void Reassembly::write_sack(wire::Packet& packet) {
-  std::array<std::uint64_t, wire::sequence_span / 64> words{};
+  std::array<std::uint64_t, wire::sequence_span / 64> room;
+  const auto words = std::span{room}.first((slots_.size() + 63) / 64);
+  std::ranges::fill(words, 0);
   for (std::size_t index = 0; index < slots_.size(); ++index) {
     if (slots_[index].state != Slot::State::missing) words[index / 64] |= 1ULL << index % 64;
   }
-  wire::append_sack(packet, marks_, std::span{words}.first((slots_.size() + 63) / 64));
+  wire::append_sack(packet, marks_, words);
   marks_.clear();
   owes_detail_ = false;
 }

@@ -17,25 +17,29 @@ class Reassembly : Pinned {
  public:
   class Sink : public Interface {
    public:
-    /// `body` starts at the BTH and lies in `frame`.
-    virtual void deliver(wire::ByteView body, const wire::Packet& frame) = 0;
+    /// The packet lies in `frame`.
+    virtual void deliver(const wire::ChannelPacket& packet, const wire::Packet& frame) = 0;
   };
 
   Reassembly(Sink& sink, Budget& early, Counters& counters)
       : sink_(sink), early_(early), counters_(counters) {}
 
   /// Takes a sequenced packet, and delivers it and whatever waited for it if their turn has come.
-  void on_packet(const wire::ChannelPacket& packet, wire::ByteView body, const wire::Packet& frame,
-                 bool marked, Instant now);
+  void on_packet(const wire::ChannelPacket& packet, const wire::Packet& frame, bool marked,
+                 Instant now);
   /// Empties the waiting packets for a queue pair. They keep their place in the order.
   void void_for(wire::Qpn destination);
 
   /// Fills in the acknowledgement that every packet carries.
   void piggyback(wire::ChannelHeader& header, Instant now);
-  /// Whether the sender has news coming that no packet has carried.
-  bool owes_sack() const { return owes_cumulative_ || owes_detail_; }
+  /// When a SACK must go, unless another packet has carried the sender's news by then.
+  Instant sack_deadline() const { return owes_detail_ ? last_arrival_ : cumulative_due_; }
   /// Appends what a SACK has beyond its header. Call it before piggyback().
   void write_sack(wire::Packet& packet);
+  void forgo_sack() {
+    cumulative_due_ = never;
+    owes_detail_ = false;
+  }
 
  private:
   struct Slot {
@@ -48,6 +52,7 @@ class Reassembly : Pinned {
   };
 
   Slot& slot(Sequence sequence);
+  void on_next_packet(const wire::ChannelPacket& packet, const wire::Packet& frame, Instant now);
   bool hold(Sequence sequence, std::uint16_t order, wire::ByteView body, const wire::Packet& frame);
   void deliver_waiting_after(Sequence sequence);
   void release(Slot& slot);
@@ -61,8 +66,8 @@ class Reassembly : Pinned {
   RingDeque<Slot> slots_;  // from cumulative_ to the highest arrival
   std::vector<wire::ChannelSerial> marks_;
   Instant last_arrival_{};
+  Instant cumulative_due_ = never;
   std::uint8_t needless_ = 0;
-  bool owes_cumulative_ = false;
   bool owes_detail_ = false;
 };
 

@@ -20,10 +20,10 @@ std::size_t Scoreboard::room() const {
   return std::min(buffers, wire::sequence_span - packets_.size());
 }
 
-void Scoreboard::add(SentPacket packet) {
+SentPacket& Scoreboard::add() {
   retained_.take();
-  packets_.push_back(std::move(packet));
   ++counters_.sent;
+  return packets_.push_back({});
 }
 
 void Scoreboard::on_sent(Sequence sequence, PathIndex path, Instant now) {
@@ -63,6 +63,10 @@ bool Scoreboard::is_valid(Sequence cumulative, const wire::SackView& sack) const
 
 Scoreboard::News Scoreboard::on_feedback(const wire::ChannelHeader& header,
                                          const wire::SackView& sack, Instant now) {
+  // What most of the packets of a one-way stream say.
+  if (header.cumulative == wire::ChannelSerial{cumulative_} && sack.is_empty() &&
+      !header.answers_probe && header.needless == needless_reported_)
+    return News::none;
   // Feedback from behind the cumulative point was overtaken by newer feedback.
   const bool stale =
       header.cumulative.steps_from(wire::ChannelSerial{cumulative_}) >= wire::ChannelSerial::half;

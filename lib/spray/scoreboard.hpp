@@ -59,8 +59,8 @@ class Scoreboard : Pinned {
   bool has_packets_in_flight() const { return packets_in_flight_ > 0; }
   const RoundTrip& round_trip() const { return round_trip_; }
 
-  /// Takes the number next(). Follow it with on_sent().
-  void add(SentPacket packet);
+  /// Takes the number next(). Fill it in, and follow it with on_sent().
+  SentPacket& add();
   void on_sent(Sequence sequence, PathIndex path, Instant now);
   Transmission on_probe_sent(PathIndex path);
   /// The oldest loss that has not been resent.

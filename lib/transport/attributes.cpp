@@ -82,6 +82,28 @@ bool has_valid_values(const ibv_qp_attr& change, int mask, ibv_mtu port_mtu) {
          check(IBV_QP_PATH_MIG_STATE, change.path_mig_state == IBV_MIG_MIGRATED);
 }
 
+void copy_fields(const auto& from, auto& to, int mask) {
+  const auto take = [mask](int attribute, auto value, auto& field) {
+    if ((mask & attribute) != 0) field = value;
+  };
+  if ((mask & IBV_QP_STATE) != 0) to.qp_state = from.qp_state;
+  if ((mask & IBV_QP_PATH_MTU) != 0) to.path_mtu = from.path_mtu;
+  take(IBV_QP_EN_SQD_ASYNC_NOTIFY, from.en_sqd_async_notify, to.en_sqd_async_notify);
+  take(IBV_QP_ACCESS_FLAGS, from.qp_access_flags, to.qp_access_flags);
+  take(IBV_QP_QKEY, from.qkey, to.qkey);
+  take(IBV_QP_PORT, from.port_num, to.port_num);
+  take(IBV_QP_AV, from.ah_attr, to.ah_attr);
+  take(IBV_QP_TIMEOUT, from.timeout, to.timeout);
+  take(IBV_QP_RETRY_CNT, from.retry_cnt, to.retry_cnt);
+  take(IBV_QP_RNR_RETRY, from.rnr_retry, to.rnr_retry);
+  take(IBV_QP_RQ_PSN, from.rq_psn, to.rq_psn);
+  take(IBV_QP_SQ_PSN, from.sq_psn, to.sq_psn);
+  take(IBV_QP_MAX_QP_RD_ATOMIC, from.max_rd_atomic, to.max_rd_atomic);
+  take(IBV_QP_MAX_DEST_RD_ATOMIC, from.max_dest_rd_atomic, to.max_dest_rd_atomic);
+  take(IBV_QP_MIN_RNR_TIMER, from.min_rnr_timer, to.min_rnr_timer);
+  take(IBV_QP_DEST_QPN, from.dest_qp_num, to.dest_qp_num);
+}
+
 }  // namespace
 
 wire::Service service_of(ibv_qp_type type) {
@@ -93,9 +115,8 @@ wire::Service service_of(ibv_qp_type type) {
   }
 }
 
-bool is_valid_change(ibv_qp_type type, const ibv_qp_attr& current, const ibv_qp_attr& change,
-                     int mask, ibv_mtu port_mtu) {
-  const ibv_qp_state from = current.qp_state;
+bool is_valid_change(ibv_qp_type type, ibv_qp_state from, const ibv_qp_attr& change, int mask,
+                     ibv_mtu port_mtu) {
   if ((mask & IBV_QP_CUR_STATE) != 0 && change.cur_qp_state != from) return false;
   const auto allowed = transition(from, (mask & IBV_QP_STATE) != 0 ? change.qp_state : from);
   if (!allowed) return false;
@@ -106,28 +127,16 @@ bool is_valid_change(ibv_qp_type type, const ibv_qp_attr& current, const ibv_qp_
          has_valid_values(change, mask, port_mtu);
 }
 
-void apply_change(ibv_qp_attr& current, const ibv_qp_attr& change, int mask) {
-  const auto take = [&](int attribute, auto ibv_qp_attr::*field) {
-    if ((mask & attribute) != 0) current.*field = change.*field;
-  };
-  take(IBV_QP_STATE, &ibv_qp_attr::qp_state);
-  take(IBV_QP_EN_SQD_ASYNC_NOTIFY, &ibv_qp_attr::en_sqd_async_notify);
-  take(IBV_QP_ACCESS_FLAGS, &ibv_qp_attr::qp_access_flags);
-  take(IBV_QP_QKEY, &ibv_qp_attr::qkey);
-  take(IBV_QP_PORT, &ibv_qp_attr::port_num);
-  take(IBV_QP_AV, &ibv_qp_attr::ah_attr);
-  take(IBV_QP_PATH_MTU, &ibv_qp_attr::path_mtu);
-  take(IBV_QP_TIMEOUT, &ibv_qp_attr::timeout);
-  take(IBV_QP_RETRY_CNT, &ibv_qp_attr::retry_cnt);
-  take(IBV_QP_RNR_RETRY, &ibv_qp_attr::rnr_retry);
-  take(IBV_QP_RQ_PSN, &ibv_qp_attr::rq_psn);
-  take(IBV_QP_SQ_PSN, &ibv_qp_attr::sq_psn);
-  take(IBV_QP_MAX_QP_RD_ATOMIC, &ibv_qp_attr::max_rd_atomic);
-  take(IBV_QP_MAX_DEST_RD_ATOMIC, &ibv_qp_attr::max_dest_rd_atomic);
-  take(IBV_QP_MIN_RNR_TIMER, &ibv_qp_attr::min_rnr_timer);
-  take(IBV_QP_DEST_QPN, &ibv_qp_attr::dest_qp_num);
-  current.rq_psn &= wire::Psn::mask;
-  current.sq_psn &= wire::Psn::mask;
+void Attributes::apply(const ibv_qp_attr& change, int mask) {
+  copy_fields(change, *this, mask);
+  rq_psn &= wire::Psn::mask;
+  sq_psn &= wire::Psn::mask;
+}
+
+ibv_qp_attr Attributes::in_full() const {
+  ibv_qp_attr full{};
+  copy_fields(*this, full, ~0);
+  return full;
 }
 
 Duration rnr_delay(std::uint8_t code) {

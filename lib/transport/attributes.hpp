@@ -12,11 +12,32 @@ namespace spindrift::transport {
 
 wire::Service service_of(ibv_qp_type type);
 
-/// Whether ibv_modify_qp may do this to a queue pair whose port has this MTU.
-bool is_valid_change(ibv_qp_type type, const ibv_qp_attr& current, const ibv_qp_attr& change,
-                     int mask, ibv_mtu port_mtu);
-void apply_change(ibv_qp_attr& current, const ibv_qp_attr& change, int mask);
+/// Those of ibv_qp_attr that can be set, in half its size.
+struct Attributes {
+  ibv_ah_attr ah_attr;
+  std::uint32_t qkey;
+  std::uint32_t rq_psn;
+  std::uint32_t sq_psn;
+  std::uint32_t dest_qp_num;
+  unsigned qp_access_flags;
+  ibv_qp_state qp_state : 8;
+  ibv_mtu path_mtu : 8;
+  std::uint8_t en_sqd_async_notify;
+  std::uint8_t port_num;
+  std::uint8_t timeout;
+  std::uint8_t retry_cnt;
+  std::uint8_t rnr_retry;
+  std::uint8_t max_rd_atomic;
+  std::uint8_t max_dest_rd_atomic;
+  std::uint8_t min_rnr_timer;
 
+  void apply(const ibv_qp_attr& change, int mask);
+  ibv_qp_attr in_full() const;
+};
+
+/// Whether ibv_modify_qp may do this to a queue pair whose port has this MTU.
+bool is_valid_change(ibv_qp_type type, ibv_qp_state from, const ibv_qp_attr& change, int mask,
+                     ibv_mtu port_mtu);
 constexpr std::uint32_t mtu_bytes(ibv_mtu mtu) { return 128U << mtu; }
 
 /// The wait that a 5-bit RNR timer code stands for.

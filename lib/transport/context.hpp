@@ -21,8 +21,8 @@ class Owner : public Interface {
   /// request's `srq` says which queue.
   virtual bool take_send(WorkRequest& request) = 0;
   virtual bool take_receive(WorkRequest& request) = 0;
-  /// Of the receive queue, which may be a shared one. None for an XRC number that names no queue.
-  virtual std::optional<Scope> receive_scope(wire::Srqn srq) = 0;
+  /// Of the receive queue, which may be a shared one. Empty for an XRC number that names no queue.
+  virtual Scope receive_scope(wire::Srqn srq) = 0;
   /// Requests complete in the order in which they were taken.
   virtual void complete_send(const WorkRequest& request) = 0;
   virtual void complete_receive(const WorkRequest& request) = 0;
@@ -56,10 +56,11 @@ struct Services {
 struct Context {
   Services services;
   Owner& owner;
-  ibv_qp_type type;
   Scope scope;  // has no memory in an XRC receiver, which belongs to no application
+  ibv_qp_type type;
   wire::Service service = service_of(type);
-  ibv_qp_attr attributes{};
+  bool has_heard_from_peer = false;
+  Attributes attributes{};
 
   bool is_reliable() const { return service == wire::Service::rc || service == wire::Service::xrc; }
   ibv_qp_state state() const { return attributes.qp_state; }

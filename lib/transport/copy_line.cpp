@@ -6,9 +6,18 @@ namespace spindrift::transport {
 
 using Stop = CopyProgress::Stop;
 
-void CopyLine::submit(CopyJob job, Memory* memory, std::span<const Copy> copies) {
-  jobs_.push_back({std::move(job), memory, copies.size()});
-  for (const Copy& copy : copies) copies_.push_back(copy);
+/// Field by field: all have just been stored so, and a wider load of them would stall.
+void CopyLine::submit(CopyJob&& job, Memory* memory, std::span<const Copy> copies) {
+  Entry& entry = jobs_.emplace_back();
+  entry.job.listener = job.listener;
+  entry.job.packet = std::move(job.packet);
+  entry.job.request = job.request;
+  entry.job.psn = job.psn;
+  entry.job.charge = job.charge;
+  entry.memory = memory;
+  entry.copies = copies.size();
+  for (const Copy& copy : copies)
+    copies_.emplace_back(copy.address, copy.local, copy.length, copy.kind, copy.sum);
 }
 
 CopyLine::Batch CopyLine::next_batch() const {
@@ -21,7 +30,7 @@ CopyLine::Batch CopyLine::next_batch() const {
   return batch;
 }
 
-bool CopyLine::run() {
+std::size_t CopyLine::run() {
   std::size_t reported = 0;
   while (!jobs_.empty()) {
     const Batch batch = next_batch();
@@ -38,7 +47,7 @@ bool CopyLine::run() {
       break;
     }
   }
-  return reported > 0;
+  return reported;
 }
 
 void CopyLine::drain() {

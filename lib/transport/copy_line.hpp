@@ -2,7 +2,6 @@
 // nothing that depends on a copy before then.
 #pragma once
 
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -21,7 +20,11 @@ struct CopyJob {
   wire::Packet packet{};  // being filled, or being stored from
   WorkRequest* request = nullptr;
   wire::Psn psn{};
-  std::optional<Bytes> charge{};  // set if the packet is to be sent afterwards
+  Bytes charge = not_for_sending;
+
+  static constexpr Bytes not_for_sending = -1;
+  /// Whether the packet is to be sent afterwards.
+  bool sends() const { return charge != not_for_sending; }
 };
 
 enum class CopyOutcome : std::uint8_t {
@@ -41,11 +44,11 @@ class CopyListener : public Interface {
 class CopyLine : Pinned {
  public:
   /// A job without copies needs no memory.
-  void submit(CopyJob job, Memory* memory = nullptr, std::span<const Copy> copies = {});
+  void submit(CopyJob&& job, Memory* memory = nullptr, std::span<const Copy> copies = {});
 
   /// Hands the copies over in batches as long as possible, and reports the jobs that finish.
-  /// Returns whether any did.
-  bool run();
+  /// Returns how many did.
+  std::size_t run();
   /// Runs until no copy refers to any application's memory.
   void drain();
   bool is_idle() const { return jobs_.empty(); }

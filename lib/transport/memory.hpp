@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <span>
 
 #include "base/pinned.hpp"
@@ -18,6 +17,21 @@ struct Range {
   std::uint64_t address = 0;
   std::uint32_t length = 0;
   std::uint32_t key = 0;
+};
+
+/// An address in the application, or none. GCC passes a std::optional through memory, and stalls.
+class MaybeAddress {
+ public:
+  MaybeAddress() = default;
+  MaybeAddress(std::uint64_t address) : address_(address) {}
+
+  explicit operator bool() const { return address_ != none; }
+  std::uint64_t operator*() const { return address_; }
+
+ private:
+  static constexpr std::uint64_t none = ~std::uint64_t{0};  // no region has a byte there
+
+  std::uint64_t address_ = none;
 };
 
 struct AtomicOperands {
@@ -35,10 +49,21 @@ struct Copy {
     compare_swap,
   };
 
+  Copy() = default;
+  Copy(std::uint64_t theirs, void* ours, std::uint32_t size, Kind how,
+       wire::CopySum* its_sum = nullptr)
+      : address(theirs), local(ours), length(size), kind(how), sum(its_sum) {}
+
   std::uint64_t address;  // in the application
   void* local;
   std::uint32_t length;
   Kind kind;
+  wire::CopySum* sum;  // where a fetch may leave one, if it comes cheaply
+
+  /// Adds the whole of its payload to an empty packet.
+  static Copy fetch(std::uint64_t address, wire::Packet& into, std::uint32_t size) {
+    return {address, into.append(size).data(), size, Kind::fetch, &into.buffer().payload_sum};
+  }
 
   static Copy store(std::uint64_t address, wire::ByteView bytes, Kind kind = Kind::store) {
     // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): a store only reads `local`
@@ -76,8 +101,7 @@ struct KeyUser {
 class Memory : public Interface {
  public:
   /// The application's address of a range, if key, domain, bounds and `ibv_access_flags` allow.
-  virtual std::optional<std::uint64_t> translate(KeyUser user, const Range& range,
-                                                 unsigned access) const = 0;
+  virtual MaybeAddress translate(KeyUser user, const Range& range, unsigned access) const = 0;
   /// These two return whether it was allowed.
   virtual bool bind(KeyUser user, const WindowBinding& binding) = 0;
   virtual bool invalidate(KeyUser user, std::uint32_t key) = 0;
@@ -87,14 +111,14 @@ class Memory : public Interface {
   virtual CopyProgress copy(std::span<const Copy> batch) = 0;
 };
 
-/// The keys that a request may use.
+/// The keys that a request may use. Without memory there are none.
 struct Scope {
   Memory* memory = nullptr;
   KeyUser user{};
 
-  std::optional<std::uint64_t> translate(const Range& range, unsigned access) const {
+  MaybeAddress translate(const Range& range, unsigned access) const {
     if (range.length == 0) return 0;  // touches nothing, so it needs no key
-    return memory != nullptr ? memory->translate(user, range, access) : std::nullopt;
+    return memory != nullptr ? memory->translate(user, range, access) : MaybeAddress{};
   }
 };
 

@@ -1,23 +1,36 @@
 #include "transport/queue_pair.hpp"
 
+#include <memory>
+
 namespace spindrift::transport {
+namespace {
+
+void renew(auto& half, Context& context) {
+  Outlet& outlet = half.outlet();
+  std::destroy_at(&half);
+  std::construct_at(&half, context, outlet);
+}
+
+}  // namespace
 
 QueuePair::QueuePair(const Context& context, Outlet& requests, Outlet& responses)
-    : context_(context), requests_(requests), responses_(responses) {
+    : context_(context), requester_(context_, requests), responder_(context_, responses) {
   reset();
 }
 
 void QueuePair::reset() {
-  halves_.emplace(context_, requests_, responses_);
+  renew(requester_, context_);
+  renew(responder_, context_);
+  context_.has_heard_from_peer = false;
   context_.attributes = {};
   // The port's MTU may change, so it is the owner that holds datagrams to it.
   if (type() == IBV_QPT_UD) context_.attributes.path_mtu = IBV_MTU_4096;
 }
 
 ibv_qp_attr QueuePair::attributes() const {
-  ibv_qp_attr attributes = context_.attributes;
+  ibv_qp_attr attributes = context_.attributes.in_full();
   attributes.cur_qp_state = attributes.qp_state;
-  attributes.sq_draining = state() == IBV_QPS_SQD && !halves_->requester.is_drained() ? 1 : 0;
+  attributes.sq_draining = state() == IBV_QPS_SQD && !requester_.is_drained() ? 1 : 0;
   return attributes;
 }
 
@@ -30,7 +43,7 @@ void QueuePair::modify(const ibv_qp_attr& change, int mask) {
     reset();
   } else {
     if (to != from) context_.attributes.en_sqd_async_notify = 0;
-    apply_change(context_.attributes, change, mask);
+    context_.attributes.apply(change, mask);
     if (from == IBV_QPS_INIT && to == IBV_QPS_RTR) responder().start();
     if (from == IBV_QPS_RTR) requester().start();
     if (from == IBV_QPS_SQE) requester().recover();
@@ -39,7 +52,7 @@ void QueuePair::modify(const ibv_qp_attr& change, int mask) {
 }
 
 void QueuePair::on_packet(const wire::Segment& segment, const wire::Packet& frame, Instant now) {
-  if (!std::exchange(halves_->heard_from_peer, true) && state() == IBV_QPS_RTR) {
+  if (!std::exchange(context_.has_heard_from_peer, true) && state() == IBV_QPS_RTR) {
     context_.owner.raise(IBV_EVENT_COMM_EST);
   }
   if (segment.info().is_response()) {

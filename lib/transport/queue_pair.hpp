@@ -4,8 +4,6 @@
 // the owner answers, once for the whole burst, with settle(), and again at deadline().
 #pragma once
 
-#include <optional>
-
 #include "transport/context.hpp"
 #include "transport/requester.hpp"
 #include "transport/responder.hpp"
@@ -23,6 +21,8 @@ class QueuePair : Pinned {
 
   ibv_qp_state state() const { return context_.state(); }
   ibv_qp_attr attributes() const;
+  const ibv_global_route& route() const { return context_.attributes.ah_attr.grh; }
+  Owner& owner() const { return context_.owner; }
   std::uint32_t mtu() const { return context_.mtu(); }
   wire::Qpn peer_number() const { return wire::Qpn{context_.attributes.dest_qp_num}; }
   bool is_receiving() const { return state() >= IBV_QPS_RTR && state() <= IBV_QPS_SQE; }
@@ -36,28 +36,17 @@ class QueuePair : Pinned {
   void on_datagram(const wire::Segment& segment, wire::ByteView ip_header,
                    const wire::Packet& frame);
   void settle(Instant now);
-  Instant deadline() const { return halves_->requester.deadline(); }
+  Instant deadline() const { return requester_.deadline(); }
 
-  Requester& requester() { return halves_->requester; }
-  Responder& responder() { return halves_->responder; }
+  Requester& requester() { return requester_; }
+  Responder& responder() { return responder_; }
 
  private:
-  /// Everything that a reset discards.
-  struct Halves {
-    Halves(Context& context, Outlet& requests, Outlet& responses)
-        : requester(context, requests), responder(context, responses) {}
-
-    Requester requester;
-    Responder responder;
-    bool heard_from_peer = false;
-  };
-
   void reset();
 
   Context context_;
-  Outlet& requests_;
-  Outlet& responses_;
-  std::optional<Halves> halves_;  // never empty
+  Requester requester_;
+  Responder responder_;
 };
 
 }  // namespace spindrift::transport

@@ -130,11 +130,11 @@ bool Requester::send_next(WorkRequest& request, congestion::Allowance& allowance
   const wire::Position position{is_single || next_ == request.first, after == request.end};
   const Bytes charge = congestion::charge_for(size);
 
-  std::uint8_t* payload = packet.append(size).data();
+  const Copy payload = Copy::fetch(0, packet, size);
   CopyList list;
   if (request.is_inline) {
-    std::memcpy(payload, request.inline_data.data() + offset, size);
-  } else if (!list.plan(context_.scope, request, offset, {0, payload, size, Copy::Kind::fetch})) {
+    std::memcpy(payload.local, request.inline_data.data() + offset, size);
+  } else if (!list.plan(context_.scope, request, offset, payload)) {
     request.status = IBV_WC_LOC_PROT_ERR;
     list = {};
   }
@@ -165,7 +165,7 @@ bool Requester::send_next(WorkRequest& request, congestion::Allowance& allowance
   return true;
 }
 
-void Requester::submit(CopyJob job, std::span<const Copy> copies) {
+void Requester::submit(CopyJob&& job, std::span<const Copy> copies) {
   ++jobs_;
   ++job.request->jobs;
   context_.services.copies.submit(std::move(job), context_.scope.memory, copies);
@@ -179,22 +179,22 @@ void Requester::on_copied(CopyJob& job, CopyOutcome outcome) {
   if (request.local != LocalAction::none) return;
 
   const bool went_well =
-      outcome == CopyOutcome::done && !(job.charge && context_.sending_has_failed());
+      outcome == CopyOutcome::done && !(job.sends() && context_.sending_has_failed());
   if (request.status == IBV_WC_SUCCESS && !went_well) {
     if (outcome == CopyOutcome::faulted) {
       request.status = IBV_WC_LOC_PROT_ERR;
-    } else if (!job.charge || !context_.is_reliable()) {
+    } else if (!job.sends() || !context_.is_reliable()) {
       request.status = IBV_WC_WR_FLUSH_ERR;  // only a reliable request's packet can be had again
     }
   }
-  if (!job.charge) {
+  if (!job.sends()) {
     halted_ |= !went_well;
   } else if (!went_well || request.status != IBV_WC_SUCCESS) {
-    outlet_.abandon(*job.charge);
+    outlet_.abandon(job.charge);
   } else if (context_.type == IBV_QPT_UD) {
     outlet_.transmit_to(request.destination, std::move(job.packet));
   } else {
-    outlet_.transmit(std::move(job.packet), *job.charge);
+    outlet_.transmit(std::move(job.packet), job.charge);
   }
 }
 

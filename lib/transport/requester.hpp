@@ -19,6 +19,7 @@ class Requester final : CopyListener {
   Requester(Context& context, Outlet& outlet) : context_(context), outlet_(outlet) {}
   ~Requester() override;
 
+  Outlet& outlet() const { return outlet_; }
   /// On entering RTS from RTR.
   void start();
   /// On entering RTS from SQE.
@@ -55,7 +56,7 @@ class Requester final : CopyListener {
   void act_locally(WorkRequest& request);
   wire::Headers headers_for(const WorkRequest& request, wire::Position position) const;
   bool send_next(WorkRequest& request, congestion::Allowance& allowance);
-  void submit(CopyJob job, std::span<const Copy> copies);
+  void submit(CopyJob&& job, std::span<const Copy> copies);
 
   bool acknowledge_before(PacketNumber limit);
   void advance_to(PacketNumber acked);

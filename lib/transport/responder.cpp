@@ -13,17 +13,17 @@ Responder::~Responder() { context_.services.requests.release_all(receives_); }
 
 void Responder::on_request(const wire::Segment& request, const wire::Packet& frame) {
   if (refusal_ || !is_in_sequence(request)) return;
-  const std::optional<Scope> scope = remote_scope(request.srq);
-  if (!scope || !is_in_place(request)) {
+  const Scope scope = remote_scope(request.srq);
+  if (scope.memory == nullptr || !is_in_place(request)) {
     refuse(NakCode::invalid_request);
     return;
   }
   srq_ = request.srq;
   switch (request.info().operation) {
     case Operation::send: on_send(request, frame); break;
-    case Operation::write: on_write(request, *scope, frame); break;
-    case Operation::read: on_read(request, *scope); break;
-    default: on_atomic(request, *scope, frame); break;
+    case Operation::write: on_write(request, scope, frame); break;
+    case Operation::read: on_read(request, scope); break;
+    default: on_atomic(request, scope, frame); break;
   }
 }
 
@@ -63,7 +63,7 @@ bool Responder::permits(unsigned access) {
 }
 
 /// XRC's keys are those of the receive queue that the request names.
-std::optional<Scope> Responder::remote_scope(wire::Srqn srq) const {
+Scope Responder::remote_scope(wire::Srqn srq) const {
   if (context_.service == wire::Service::xrc) return context_.owner.receive_scope(srq);
   return context_.scope;
 }
@@ -232,7 +232,7 @@ void Responder::stop(NakCode code, wire::Psn psn, bool reported_by_completion) {
   if (responses_) responses_->cancel_from(psn, expected_);
 }
 
-void Responder::submit(CopyJob job, Memory* memory, std::span<const Copy> copies) {
+void Responder::submit(CopyJob&& job, Memory* memory, std::span<const Copy> copies) {
   ++jobs_;
   if (job.request != nullptr) ++job.request->jobs;
   context_.services.copies.submit(std::move(job), memory, copies);
@@ -257,11 +257,11 @@ void Responder::on_copied(CopyJob& job, CopyOutcome outcome) {
     }
   }
 
-  if (job.charge) {
+  if (job.sends()) {
     if (outcome == CopyOutcome::done) {
-      outlet_.transmit(std::move(job.packet), *job.charge);
+      outlet_.transmit(std::move(job.packet), job.charge);
     } else {
-      outlet_.abandon(*job.charge);
+      outlet_.abandon(job.charge);
     }
   } else if (!job.packet && outcome == CopyOutcome::done) {
     responses_->containing(job.psn)->ready = true;  // an atomic has been executed

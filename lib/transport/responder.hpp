@@ -20,6 +20,7 @@ class Responder final : CopyListener {
   Responder(Context& context, Outlet& outlet) : context_(context), outlet_(outlet) {}
   ~Responder() override;
 
+  Outlet& outlet() const { return outlet_; }
   /// On entering RTR.
   void start() { expected_ = wire::Psn{context_.attributes.rq_psn}; }
 
@@ -48,7 +49,7 @@ class Responder final : CopyListener {
   bool is_in_sequence(const wire::Segment& request);
   bool is_in_place(const wire::Segment& request) const;
   bool permits(unsigned access);
-  std::optional<Scope> remote_scope(wire::Srqn srq) const;
+  Scope remote_scope(wire::Srqn srq) const;
   void on_write(const wire::Segment& request, const Scope& scope, const wire::Packet& frame);
   void on_read(const wire::Segment& request, const Scope& scope);
   void on_atomic(const wire::Segment& request, const Scope& scope, const wire::Packet& frame);
@@ -58,7 +59,7 @@ class Responder final : CopyListener {
   void refuse(wire::NakCode code);
   void drop_message();
   void stop(wire::NakCode code, wire::Psn psn, bool reported_by_completion = false);
-  void submit(CopyJob job, Memory* memory = nullptr, std::span<const Copy> copies = {});
+  void submit(CopyJob&& job, Memory* memory = nullptr, std::span<const Copy> copies = {});
 
   // responder_receives.cpp
   WorkRequest* take_receive();
@@ -87,13 +88,13 @@ class Responder final : CopyListener {
   wire::Srqn srq_{};                                        // of the present message
   Range write_left_;
   std::uint32_t write_length_ = 0;
+  std::uint32_t jobs_ = 0;
   WorkRequest* receiving_ = nullptr;  // UC keeps it for the next message if this one is dropped
   IntrusiveList<WorkRequest> receives_;
   std::unique_ptr<ResponseQueue> responses_;  // from the first READ or atomic on
 
-  std::optional<wire::Syndrome> owed_;
   std::optional<Refusal> refusal_;
-  std::uint32_t jobs_ = 0;
+  std::optional<wire::Syndrome> owed_;
   bool gap_reported_ = false;
 };
 

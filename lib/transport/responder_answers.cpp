@@ -34,7 +34,7 @@ void Responder::produce(congestion::Allowance& allowance) {
 bool Responder::send_response(Response& response, congestion::Allowance& allowance) {
   const std::uint32_t size = std::min(response.stop - response.cursor, context_.mtu());
   const wire::Psn psn = response.psn + response.cursor / context_.mtu();
-  const Scope scope = remote_scope(response.srq).value_or(Scope{});
+  const Scope scope = remote_scope(response.srq);
   const Range piece{response.range.address + response.cursor, size, response.range.key};
   const auto address = scope.translate(piece, IBV_ACCESS_REMOTE_READ);
   if (!address) {
@@ -51,7 +51,7 @@ bool Responder::send_response(Response& response, congestion::Allowance& allowan
   const bool has_result =
       response.request == Operation::fetch_add || response.request == Operation::compare_swap;
   const Operation operation = has_result ? Operation::atomic_acknowledge : Operation::read_response;
-  const Copy fetch{*address, packet.append(size).data(), size, Copy::Kind::fetch};
+  const Copy fetch = Copy::fetch(*address, packet, size);
   wire::wrap_payload(packet, {.bth = context_.bth(psn, operation, position),
                               .msn = response.msn,
                               .atomic_result = response.atomic.original});

@@ -36,7 +36,7 @@ WorkRequest* Responder::take_receive() {
 bool Responder::begin_receive() {
   receiving_ = take_receive();
   if (receiving_ == nullptr) return false;
-  const Scope scope = context_.owner.receive_scope(srq_).value_or(Scope{});
+  const Scope scope = context_.owner.receive_scope(srq_);
   ibv_wc_status status = receiving_->status;
   if (status == IBV_WC_SUCCESS && !is_accessible(scope, *receiving_, IBV_ACCESS_LOCAL_WRITE)) {
     status = IBV_WC_LOC_PROT_ERR;
@@ -63,7 +63,7 @@ bool Responder::has_room_for(std::size_t size) {
 
 bool Responder::store(wire::ByteView bytes, const wire::Packet& frame) {
   WorkRequest& receive = *receiving_;
-  const Scope scope = context_.owner.receive_scope(srq_).value_or(Scope{});
+  const Scope scope = context_.owner.receive_scope(srq_);
   CopyList list;
   if (!list.plan(scope, receive, receive.received, Copy::store(0, bytes))) {
     refuse_receive(receive, IBV_WC_LOC_PROT_ERR, expected_);
@@ -85,8 +85,8 @@ void Responder::on_send(const wire::Segment& request, const wire::Packet& frame)
   const wire::OpcodeInfo& info = request.info();
   if ((info.position.first && !begin_receive()) || !has_room_for(request.payload.size())) return;
   if (info.rider == wire::Rider::invalidate) {
-    const std::optional<Scope> scope = remote_scope(srq_);
-    if (!scope || !scope->memory->invalidate(scope->user, request.immediate)) {
+    const Scope scope = remote_scope(srq_);
+    if (scope.memory == nullptr || !scope.memory->invalidate(scope.user, request.immediate)) {
       refuse(NakCode::remote_access);
       return;
     }

@@ -19,7 +19,8 @@ bool CopyList::plan(const Scope& scope, const WorkRequest& request, std::uint64_
     // Keys are looked up afresh for each packet, so a deregistration takes effect at once.
     const auto address = scope.translate({range.address + offset, length, range.key}, access);
     if (!address) return false;
-    copies_[count_++] = {*address, local, length, payload.kind};
+    copies_[count_++] = {*address, local, length, payload.kind,
+                         length == payload.length ? payload.sum : nullptr};
     local += length;
     left -= length;
     offset = 0;
@@ -30,7 +31,7 @@ bool CopyList::plan(const Scope& scope, const WorkRequest& request, std::uint64_
 bool is_accessible(const Scope& scope, const WorkRequest& request, unsigned access) {
   return std::ranges::all_of(
       std::span{request.ranges}.first(request.range_count),
-      [&](const Range& range) { return scope.translate(range, access).has_value(); });
+      [&](const Range& range) { return bool{scope.translate(range, access)}; });
 }
 
 }  // namespace spindrift::transport

@@ -2,22 +2,18 @@
 
 #include <arpa/inet.h>
 
-#include <cstring>
-
-#include "wire/bytes.hpp"
-
 namespace spindrift::wire {
 namespace {
 
-constexpr std::array<std::uint8_t, 12> v4_prefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+constexpr std::size_t v4_offset = 12;
 
 }  // namespace
 
 IpAddress IpAddress::v4(std::uint32_t host_order) {
   IpAddress address;
   Writer out{address.bytes.data()};
-  out.bytes(v4_prefix);
-  out.u32(host_order);
+  out.u64(0);
+  out.u64(std::uint64_t{0xffff} << 32 | host_order);
   return address;
 }
 
@@ -30,13 +26,9 @@ IpAddress IpAddress::from_wire(std::span<const std::uint8_t> bytes) {
 
 std::optional<IpAddress> IpAddress::parse(const std::string& text) {
   IpAddress address = v4(0);
-  const bool is_valid = inet_pton(AF_INET, text.c_str(), &address.bytes[v4_prefix.size()]) == 1 ||
+  const bool is_valid = inet_pton(AF_INET, text.c_str(), &address.bytes[v4_offset]) == 1 ||
                         inet_pton(AF_INET6, text.c_str(), address.bytes.data()) == 1;
   return is_valid ? std::optional{address} : std::nullopt;
-}
-
-bool IpAddress::is_v4() const {
-  return std::memcmp(bytes.data(), v4_prefix.data(), v4_prefix.size()) == 0;
 }
 
 std::string IpAddress::to_string() const {

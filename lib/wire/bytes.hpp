@@ -1,10 +1,14 @@
 // Big-endian fields at any alignment. Callers check the length first.
 #pragma once
 
+#include <endian.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
+#include <utility>
 
 namespace spindrift::wire {
 
@@ -26,11 +30,15 @@ class Reader {
   }
 
  private:
-  template <int Width>
+  template <std::size_t Width>
   std::uint64_t field() {
     std::uint64_t value = 0;
-#pragma GCC unroll 8
-    for (int i = 0; i < Width; ++i) value = value << 8 | at_[i];
+    if constexpr (Width == 3) {
+      value = std::uint64_t{at_[0]} << 16 | Reader{at_ + 1}.u16();
+    } else {
+      std::memcpy(&value, at_, Width);
+      value = be64toh(value) >> (64 - 8 * Width);
+    }
     at_ += Width;
     return value;
   }
@@ -51,14 +59,10 @@ class Writer {
   void bytes(ByteView from) { at_ = std::copy_n(from.data(), from.size(), at_); }
 
  private:
-  template <int Width>
+  template <std::size_t Width>
   void field(std::uint64_t value) {
-    std::uint8_t* start = at_;
-#pragma GCC unroll 8
-    for (int i = 0; i < Width; ++i) {
-      start[i] = static_cast<std::uint8_t>(value >> (8 * (Width - 1 - i)));
-    }
-    at_ = start + Width;
+    const std::uint64_t big_endian = htobe64(value << (64 - 8 * Width));
+    std::memcpy(std::exchange(at_, at_ + Width), &big_endian, Width);
   }
 
   std::uint8_t* at_;

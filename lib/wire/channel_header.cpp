@@ -15,9 +15,11 @@ constexpr std::size_t sack_counts_size = 4;
 }  // namespace
 
 std::optional<ChannelPacket> parse_channel_packet(ByteView body) {
-  if (body.size() < bth_size + channel_header_size) return {};
-  ChannelPacket packet{read_bth(body.data()), {}, body.subspan(bth_size + channel_header_size)};
-  ChannelHeader& header = packet.header;
+  std::optional<ChannelPacket> packet;
+  if (body.size() < bth_size + channel_header_size) return packet;
+  read_bth(body.data(), packet.emplace().bth);
+  packet->body = body;
+  ChannelHeader& header = packet->header;
   Reader in{body.data() + bth_size};
   header.channel = ChannelId{in.u16()};
   header.order = in.u16();
@@ -60,11 +62,13 @@ void make_room_for_channel_header(Packet& packet) {
 }
 
 std::optional<Segment> unwrap_rc(const ChannelPacket& packet) {
-  if (!carries_rc(packet.bth.opcode)) return {};
-  Bth bth = packet.bth;
-  const Service service = bth.opcode < channel_opcode::xrc ? Service::rc : Service::xrc;
-  bth.opcode = static_cast<std::uint8_t>(service) | (bth.opcode & 0x1f);
-  return parse_segment(bth, packet.rest);
+  const std::uint8_t opcode = packet.bth.opcode;
+  const Service service = opcode < channel_opcode::xrc ? Service::rc : Service::xrc;
+  std::optional<Segment> segment{std::in_place};
+  read_bth(packet.body.data(), segment->bth);
+  segment->bth.opcode = static_cast<std::uint8_t>(service) | (opcode & 0x1f);
+  if (!carries_rc(opcode) || !read_past_bth(*segment, packet.rest())) segment.reset();
+  return segment;
 }
 
 std::optional<SackView> SackView::parse(ByteView rest) {

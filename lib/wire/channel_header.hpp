@@ -54,7 +54,9 @@ struct ChannelHeader {
 struct ChannelPacket {
   Bth bth;
   ChannelHeader header;
-  ByteView rest;
+  ByteView body;  // from the BTH through the pad
+
+  ByteView rest() const { return body.subspan(bth_size + channel_header_size); }
 };
 
 /// `body` runs from the BTH through the pad.
@@ -77,6 +79,7 @@ class SackView {
   SackView() = default;
   static std::optional<SackView> parse(ByteView rest);
 
+  bool is_empty() const { return marks_.empty() && words_.empty(); }
   std::size_t mark_count() const { return marks_.size() / 4; }
   ChannelSerial mark(std::size_t index) const {
     return ChannelSerial{Reader{&marks_[4 * index]}.u32()};

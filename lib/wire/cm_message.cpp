@@ -9,7 +9,7 @@ namespace spindrift::wire {
 namespace {
 
 /// Base version 1, the CM's class, class version 2, method Send.
-constexpr MadType mad_type{0x01070203};
+constexpr MadType cm_type{0x01070203};
 constexpr std::size_t transaction_offset = 8;
 
 /// Where a field starts after the MAD's header, as the specification's tables give it.
@@ -104,7 +104,7 @@ std::size_t private_data_size(CmKind kind) {
 }
 
 void write_cm_message(Packet& packet, const CmMessage& message) {
-  const auto mad = write_mad(packet, mad_type);
+  const auto mad = write_mad(packet, cm_type);
   Writer header{&mad[transaction_offset]};
   header.u64(message.transaction);
   header.u16(static_cast<std::uint16_t>(message.kind));
@@ -118,7 +118,7 @@ void write_cm_message(Packet& packet, const CmMessage& message) {
 }
 
 std::optional<CmMessage> parse_cm_message(const Segment& segment) {
-  if (!holds_mad(segment, mad_type)) return {};
+  if (!holds_mad(segment, cm_type)) return {};
   const ByteView mad = segment.payload;
   Reader header{&mad[transaction_offset]};
   CmMessage message;

@@ -1,3 +1,5 @@
+// Ethernet's CRC-32, as the ICRC needs it: with some bytes counted as ones, and summed while a
+// payload is being copied. The instructions are chosen at run time.
 #pragma once
 
 #include <array>
@@ -7,9 +9,26 @@
 
 namespace spindrift::wire {
 
-using CrcBlock = std::array<std::uint8_t, 128>;
+/// How many bits one carry-less multiplication takes.
+enum class CrcWidth : std::uint8_t { library, bits_128, bits_256, bits_512 };
+/// This processor can also do all that are narrower.
+extern const CrcWidth widest_crc;
 
-/// Ethernet's CRC-32 of one block and then `rest`.
-std::uint32_t crc32(const CrcBlock& first, ByteView rest);
+using CrcMask = std::array<std::uint8_t, 64>;
+
+/// Goes on from the CRC of earlier bytes. The first bytes are taken with the mask's bits set.
+std::uint32_t crc32(std::uint32_t before, const CrcMask& ones, ByteView bytes,
+                    CrcWidth width = widest_crc);
+
+/// What a copy has learnt of its bytes, so that a CRC need not read them again.
+struct CopySum {
+  std::array<std::uint8_t, 16> remainder;
+  std::uint32_t size;  // 0 if it has learnt nothing
+};
+
+/// Only sizes like those of a full packet are summed.
+void copy_and_sum(void* to, ByteView from, CopySum& sum, CrcWidth width = widest_crc);
+/// Goes on from the CRC of earlier bytes, over those that were summed.
+std::uint32_t crc32(std::uint32_t before, const CopySum& sum);
 
 }  // namespace spindrift::wire

@@ -23,13 +23,16 @@ constexpr std::uint8_t protocol_udp = 17;
 constexpr std::uint16_t dont_fragment = 0x4000;
 constexpr std::uint32_t flow_label_mask = 0xfffff;
 
-/// Zero for a header whose checksum is right.
-std::uint16_t ipv4_checksum(const std::uint8_t* header) {
+/// Zero for a header whose checksum is right. `length` stands in for a length field that is still
+/// zero.
+std::uint16_t ipv4_checksum(const std::uint8_t* header, std::size_t length = 0) {
   Reader in{header};
-  std::uint64_t sum = 0;
+  std::uint64_t sum = length;
+#pragma GCC unroll 5
   for (std::size_t word = 0; word < ipv4_size / 4; ++word) sum += in.u32();
-  while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
-  return static_cast<std::uint16_t>(~sum);
+  sum = (sum & 0xffff) + (sum >> 16);
+  sum = (sum & 0xffff) + (sum >> 16);
+  return static_cast<std::uint16_t>(~(sum + (sum >> 16)));
 }
 
 void set_ipv4_checksum(std::uint8_t* header) {
@@ -82,6 +85,34 @@ void write_link_header(Writer& out, const Envelope& envelope) {
   out.u16(envelope.destination.is_v4() ? ethertype_v4 : ethertype_v6);
 }
 
+bool read_frame(ByteView bytes, Frame& frame) {
+  // No IPv4 frame is shorter.
+  if (bytes.size() < ethernet_header_size + vlan_tag_size + ipv6_size) return false;
+  Reader ethernet{bytes.data()};
+  ethernet.bytes(frame.envelope.destination_mac);
+  ethernet.bytes(frame.envelope.source_mac);
+  std::uint16_t ethertype = ethernet.u16();
+  if (ethertype == ethertype_vlan) {
+    frame.envelope.vlan = static_cast<Vlan>(ethernet.u16() & vlan_mask);
+    ethertype = ethernet.u16();
+  }
+  if (ethertype != ethertype_v4 && ethertype != ethertype_v6) return false;
+
+  const bool v4 = ethertype == ethertype_v4;
+  const ByteView ip = bytes.subspan(link_header_size(bytes.data()));
+  const std::size_t ip_size = v4 ? ipv4_size : ipv6_size;
+  const std::size_t length =
+      v4 ? read_ipv4(ip.data(), frame.envelope) : read_ipv6(ip.data(), frame.envelope);
+  if (length < ip_size + udp_size + bth_size + icrc_size || length > ip.size()) return false;
+
+  Reader udp{ip.data() + ip_size};
+  frame.envelope.source_port = udp.u16();
+  if (udp.u16() != roce_port || udp.u16() != length - ip_size) return false;
+  frame.ip_packet = ip.first(length);
+  frame.body = ip.first(length - icrc_size).subspan(ip_size + udp_size);
+  return true;
+}
+
 }  // namespace
 
 bool Frame::has_valid_icrc() const {
@@ -95,31 +126,8 @@ ByteView Frame::ip_header() const {
 }
 
 std::optional<Frame> parse_frame(ByteView bytes) {
-  // No IPv4 frame is shorter.
-  if (bytes.size() < ethernet_header_size + vlan_tag_size + ipv6_size) return {};
-  Frame frame;
-  Reader ethernet{bytes.data()};
-  ethernet.bytes(frame.envelope.destination_mac);
-  ethernet.bytes(frame.envelope.source_mac);
-  std::uint16_t ethertype = ethernet.u16();
-  if (ethertype == ethertype_vlan) {
-    frame.envelope.vlan = static_cast<Vlan>(ethernet.u16() & vlan_mask);
-    ethertype = ethernet.u16();
-  }
-  if (ethertype != ethertype_v4 && ethertype != ethertype_v6) return {};
-
-  const bool v4 = ethertype == ethertype_v4;
-  const ByteView ip = bytes.subspan(link_header_size(bytes.data()));
-  const std::size_t ip_size = v4 ? ipv4_size : ipv6_size;
-  const std::size_t length =
-      v4 ? read_ipv4(ip.data(), frame.envelope) : read_ipv6(ip.data(), frame.envelope);
-  if (length < ip_size + udp_size + bth_size + icrc_size || length > ip.size()) return {};
-
-  Reader udp{ip.data() + ip_size};
-  frame.envelope.source_port = udp.u16();
-  if (udp.u16() != roce_port || udp.u16() != length - ip_size) return {};
-  frame.ip_packet = ip.first(length);
-  frame.body = ip.first(length - icrc_size).subspan(ip_size + udp_size);
+  std::optional<Frame> frame{std::in_place};
+  if (!read_frame(bytes, *frame)) frame.reset();
   return frame;
 }
 
@@ -133,9 +141,10 @@ Ends ends_of(const std::uint8_t* frame) {
   const auto tag = link_size > ethernet_header_size ? Reader{frame + macs_size + 2}.u16() : 0;
   const std::uint8_t* ip = frame + link_size;
   const bool v4 = ip[0] == ipv4_without_options;
-  const ByteView source = v4 ? ByteView{ip + 12, 4} : ByteView{ip + 8, 16};
-  return {{IpAddress::from_wire(source), static_cast<Vlan>(tag & vlan_mask)},
-          IpAddress::from_wire({source.data() + source.size(), source.size()})};
+  const auto vlan = static_cast<Vlan>(tag & vlan_mask);
+  if (v4)
+    return {{IpAddress::v4(Reader{ip + 12}.u32()), vlan}, IpAddress::v4(Reader{ip + 16}.u32())};
+  return {{IpAddress::from_wire({ip + 8, 16}), vlan}, IpAddress::from_wire({ip + 24, 16})};
 }
 
 void set_macs(std::uint8_t* frame, const MacAddress& destination, const MacAddress& source) {
@@ -200,12 +209,17 @@ FrameTemplate::FrameTemplate(const Envelope& envelope, Checksum checksum)
 void FrameTemplate::seal(Packet& packet, std::uint16_t source_port) const {
   const std::size_t udp_length = udp_size + packet.size() + icrc_size;
   std::uint8_t* frame = packet.prepend(size_);
-  std::memcpy(frame, headers_.data(), size_);
+  // Two copies of a fixed size, which overlap, are quicker than a call.
+  constexpr std::size_t piece = 40;
+  std::memcpy(frame, headers_.data(), piece);
+  std::memcpy(frame + size_ - piece, &headers_[size_ - piece], piece);
 
   std::uint8_t* ip = frame + link_size_;
   if (ip[0] == ipv4_without_options) {
     Writer{ip + 2}.u16(ipv4_size + udp_length);
-    if (checksum_ == Checksum::computed) set_ipv4_checksum(ip);
+    // From the template: reading back what has just been stored would stall.
+    if (checksum_ == Checksum::computed)
+      Writer{ip + 10}.u16(ipv4_checksum(&headers_[link_size_], ipv4_size + udp_length));
   } else {
     Writer{ip + 4}.u16(udp_length);
   }
@@ -214,7 +228,8 @@ void FrameTemplate::seal(Packet& packet, std::uint16_t source_port) const {
   udp.u16(roce_port);
   udp.u16(udp_length);
 
-  const std::uint32_t icrc = htole32(compute_icrc(packet.bytes().subspan(link_size_)));
+  const std::uint32_t icrc =
+      htole32(compute_icrc(packet.bytes().subspan(link_size_), packet.buffer().payload_sum));
   std::memcpy(packet.append(icrc_size).data(), &icrc, icrc_size);
 }
 

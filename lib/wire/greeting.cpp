@@ -6,14 +6,14 @@ namespace spindrift::wire {
 namespace {
 
 /// Base version 1, vendor class 0x0e, class version 1, method Send (which nobody answers).
-constexpr MadType mad_type{0x010e0103};
+constexpr MadType greeting_type{0x010e0103};
 /// "SPINDRFT". The vendor classes below 0x10 carry no OUI, so this tells us from other users.
 constexpr std::uint64_t signature = 0x5350494e44524654;
 
 }  // namespace
 
 void write_greeting(Packet& packet, const Greeting& greeting) {
-  Writer out{write_mad(packet, mad_type).data() + mad_header_size};
+  Writer out{write_mad(packet, greeting_type).data() + mad_header_size};
   out.u64(signature);
   out.u8(static_cast<std::uint8_t>(greeting.kind));
   out.u8(greeting.oldest_version);
@@ -29,7 +29,7 @@ void write_greeting(Packet& packet, const Greeting& greeting) {
 }
 
 std::optional<Greeting> parse_greeting(const Segment& segment) {
-  if (!holds_mad(segment, mad_type)) return {};
+  if (!holds_mad(segment, greeting_type)) return {};
   Reader in{segment.payload.data() + mad_header_size};
   if (in.u64() != signature) return {};
   Greeting greeting;

@@ -1,44 +1,36 @@
 #include "wire/icrc.hpp"
 
-#include <isa-l/crc.h>
-
-#include <algorithm>
-#include <array>
-#include <cstring>
-
-#include "wire/crc.hpp"
-
 namespace spindrift::wire {
 namespace {
 
-constexpr std::size_t ones = 8;  // stand in for InfiniBand's local route header
+/// Of the eight bytes of ones that stand in for InfiniBand's local route header.
+constexpr std::uint32_t crc_of_route_header = 0x2144df1c;
 
-/// The fields that a router may change count as ones, so the start is summed from a copy.
-constexpr std::size_t copied = sizeof(CrcBlock) - ones;
+/// The fields that a router may change count as ones.
+consteval CrcMask variant_fields(bool is_v4) {
+  CrcMask ip{};
+  if (is_v4) {
+    ip[1] = ip[8] = ip[10] = ip[11] = 0xff;  // type of service, time to live, checksum
+  } else {
+    ip[0] = 0x0f;  // traffic class, flow label, hop limit
+    ip[1] = ip[2] = ip[3] = ip[7] = 0xff;
+  }
+  const std::size_t udp = is_v4 ? 20 : 40;
+  ip[udp + 6] = ip[udp + 7] = 0xff;  // checksum
+  ip[udp + 8 + 4] = 0xff;            // the BTH's congestion bits
+  return ip;
+}
+
+alignas(64) constexpr std::array variant_bits{variant_fields(false), variant_fields(true)};
 
 }  // namespace
 
 std::uint32_t compute_icrc(ByteView ip_packet) {
-  alignas(32) CrcBlock start;
-  const std::size_t head = std::min(ip_packet.size(), copied);
-  std::uint8_t* ip = start.data() + ones;
-  std::memset(start.data(), 0xff, ones);
-  std::memcpy(ip, ip_packet.data(), head);
+  return crc32(crc_of_route_header, variant_bits[ip_packet[0] >> 4 == 4 ? 1 : 0], ip_packet);
+}
 
-  std::uint8_t* udp = nullptr;
-  if (ip[0] >> 4 == 4) {
-    ip[1] = ip[8] = ip[10] = ip[11] = 0xff;  // type of service, time to live, checksum
-    udp = ip + 20;
-  } else {
-    ip[0] |= 0x0f;  // traffic class, flow label, hop limit
-    ip[1] = ip[2] = ip[3] = ip[7] = 0xff;
-    udp = ip + 40;
-  }
-  udp[6] = udp[7] = 0xff;  // checksum
-  udp[8 + 4] = 0xff;       // the BTH's congestion bits
-
-  const ByteView rest = ip_packet.subspan(head);
-  return rest.empty() ? crc32_gzip_refl(0, start.data(), ones + head) : crc32(start, rest);
+std::uint32_t compute_icrc(ByteView ip_packet, const CopySum& payload) {
+  return crc32(compute_icrc(ip_packet.first(ip_packet.size() - payload.size)), payload);
 }
 
 }  // namespace spindrift::wire

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "base/pinned.hpp"
-#include "wire/bytes.hpp"
+#include "wire/crc.hpp"
 
 namespace spindrift::wire {
 
@@ -23,6 +23,7 @@ struct Buffer {
   std::uint32_t size = 0;
   std::uint32_t references = 0;  // not atomic: a buffer stays on one core
   PacketPool* pool = nullptr;
+  CopySum payload_sum{};  // of the end of a packet that is being built
 };
 
 /// A counted reference to a buffer, or to none.

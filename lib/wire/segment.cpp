@@ -4,9 +4,8 @@
 
 namespace spindrift::wire {
 
-Bth read_bth(const std::uint8_t* from) {
+void read_bth(const std::uint8_t* from, Bth& bth) {
   Reader in{from};
-  Bth bth;
   bth.opcode = in.u8();
   const std::uint8_t flags = in.u8();
   bth.solicited = (flags & 0x80) != 0;
@@ -18,7 +17,6 @@ Bth read_bth(const std::uint8_t* from) {
   bth.destination = Qpn{in.u24()};
   bth.ack_request = (in.u8() & 0x80) != 0;
   bth.psn = Psn{in.u24()};
-  return bth;
 }
 
 void write_bth(const Bth& bth, std::uint8_t* to) {
@@ -32,15 +30,13 @@ void write_bth(const Bth& bth, std::uint8_t* to) {
   out.u32((bth.ack_request ? 1U << 31 : 0) | bth.psn.value());
 }
 
-std::optional<Segment> parse_segment(const Bth& bth, ByteView rest) {
-  const OpcodeInfo& info = describe(bth.opcode);
-  const std::size_t framing = info.extended_size + std::size_t{bth.pad};
+bool read_past_bth(Segment& segment, ByteView rest) {
+  const OpcodeInfo& info = segment.info();
+  const std::size_t framing = info.extended_size + std::size_t{segment.bth.pad};
   if (info.operation == Operation::unknown || rest.size() < framing || rest.size() % 4 != 0 ||
       (!info.has_payload && rest.size() != info.extended_size)) {
-    return {};
+    return false;
   }
-  Segment segment;
-  segment.bth = bth;
   segment.payload = rest.subspan(info.extended_size, rest.size() - framing);
   Reader in{rest.data()};
   if (info.has_deth) {
@@ -67,15 +63,21 @@ std::optional<Segment> parse_segment(const Bth& bth, ByteView rest) {
   }
   if (info.has_atomic_result) segment.atomic_result = in.u64();
   if (info.rider != Rider::none) segment.immediate = in.u32();
+  return true;
+}
+
+std::optional<Segment> parse_segment(const Bth& bth, ByteView rest) {
+  std::optional<Segment> segment{std::in_place};
+  segment->bth = bth;
+  if (!read_past_bth(*segment, rest)) segment.reset();
   return segment;
 }
 
 void wrap_payload(Packet& packet, const Headers& headers) {
-  Bth bth = headers.bth;
-  bth.pad = static_cast<std::uint8_t>(-packet.size() & 3);
-  std::ranges::fill(packet.append(bth.pad), 0);
+  const std::size_t pad = -packet.size() & 3;
+  if (pad > 0) Writer{packet.append(pad).data()}.u32(0);  // the ICRC's room takes the excess
 
-  const OpcodeInfo& info = describe(bth.opcode);
+  const OpcodeInfo& info = describe(headers.bth.opcode);
   Writer out{packet.prepend(info.extended_size)};
   if (info.has_deth) {
     out.u32(headers.qkey);
@@ -97,7 +99,9 @@ void wrap_payload(Packet& packet, const Headers& headers) {
   }
   if (info.has_atomic_result) out.u64(headers.atomic_result);
   if (info.rider != Rider::none) out.u32(headers.immediate);
-  write_bth(bth, packet.prepend(bth_size));
+  std::uint8_t* bth = packet.prepend(bth_size);
+  write_bth(headers.bth, bth);
+  bth[1] = static_cast<std::uint8_t>((bth[1] & ~0x30U) | pad << 4);
 }
 
 void write_congestion_notice(Packet& packet, Qpn destination) {

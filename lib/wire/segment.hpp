@@ -42,7 +42,13 @@ struct Bth {
   bool is_acceptable() const { return version == 0 && (pkey | 0x8000) == default_pkey; }
 };
 
-Bth read_bth(const std::uint8_t* from);
+/// In place, because copying fields that were just stored one by one stalls the processor.
+void read_bth(const std::uint8_t* from, Bth& bth);
+inline Bth read_bth(const std::uint8_t* from) {
+  Bth bth;
+  read_bth(from, bth);
+  return bth;
+}
 void write_bth(const Bth& bth, std::uint8_t* to);
 
 enum class NakCode : std::uint8_t { sequence, invalid_request, remote_access, remote_operation };
@@ -92,6 +98,8 @@ struct Segment : Headers {
 /// `rest` runs from the extended headers through the pad. Gives nothing for an unknown opcode or
 /// lengths that do not add up.
 std::optional<Segment> parse_segment(const Bth& bth, ByteView rest);
+/// The same, into a segment that has its BTH.
+bool read_past_bth(Segment& segment, ByteView rest);
 
 /// Pads the payload that `packet` holds and puts the headers in front of it.
 void wrap_payload(Packet& packet, const Headers& headers);

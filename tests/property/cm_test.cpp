@@ -11,7 +11,7 @@ namespace {
 
 using cm::EventType;
 
-struct End {
+struct CmEnd {
   cm::Identifier* identifier = nullptr;  // until it is destroyed
   std::vector<EventType> events;
   std::optional<cm::Change> receiving;
@@ -26,7 +26,7 @@ struct End {
 
 /// Its index is its private data, and both its queue pairs' number.
 struct Attempt {
-  std::array<End, 2> ends;  // active, passive
+  std::array<CmEnd, 2> ends;  // active, passive
   bool was_answered = false;
   bool was_disturbed = false;
 };
@@ -80,7 +80,7 @@ class CmTrial : Pinned {
     index_of_[&active] = index;
   }
 
-  static void take_attributes(End& end) {
+  static void take_attributes(CmEnd& end) {
     end.receiving = end.identifier->attributes_for(IBV_QPS_RTR);
     end.sending = end.identifier->attributes_for(IBV_QPS_RTS);
   }
@@ -96,7 +96,7 @@ class CmTrial : Pinned {
 
   void answer(std::uint32_t index) {
     Attempt& attempt = attempts_[index];
-    End& passive = attempt.ends[1];
+    CmEnd& passive = attempt.ends[1];
     if (passive.identifier == nullptr || std::exchange(attempt.was_answered, true)) return;
     const bool rejects = random_.chance(0.2);
     unless_too_late(attempt, [&] {
@@ -116,7 +116,7 @@ class CmTrial : Pinned {
   void act(std::uint32_t index) {
     Attempt& attempt = attempts_[index];
     const std::size_t side = random_.below(2);
-    const End& end = attempt.ends.at(side);
+    const CmEnd& end = attempt.ends.at(side);
     if (random_.chance(0.7)) return answer(index);
     if (end.identifier == nullptr) return;
     if (random_.chance(0.3)) return destroy(attempt, side);
@@ -140,7 +140,7 @@ class CmTrial : Pinned {
   void on_event(std::size_t side, const cm::Event& event) {
     if (event.type == EventType::connect_request) return on_request(event);
     Attempt& attempt = attempts_.at(index_of_.at(event.subject));
-    End& end = attempt.ends.at(side);
+    CmEnd& end = attempt.ends.at(side);
     expect(!end.has_seen(event.type), "an event came twice");
     expect(!end.has_ended() || event.type == EventType::time_wait_exit,
            "an event came after the end");
@@ -165,7 +165,7 @@ class CmTrial : Pinned {
 
   static void check(const Attempt& attempt) {
     const auto& [active, passive] = attempt.ends;
-    for (const End& end : attempt.ends) {
+    for (const CmEnd& end : attempt.ends) {
       const bool is_established = end.has_seen(EventType::established);
       expect(is_established || !end.has_seen(EventType::disconnected),
              "disconnected, but never connected");

@@ -19,7 +19,11 @@ TEST_CASE("traffic to one peer uses all cores at both ends, whichever queue it a
   Side b{world, PairOptions{.spray = spray, .cores = 3}.device(), count * piece};
   a.fill(world.random());
   std::size_t misdirected = 0;
+  std::size_t on_another_queue = 0;
   world.set_tap([&](const wire::Frame& frame) {
+    if (frame.envelope.destination == b.host.address() &&
+        mix_bits(frame.envelope.source_port) % 3 != wire::receiver_of(frame))
+      ++on_another_queue;
     const wire::Bth bth = wire::read_bth(frame.body.data());
     const bool names_a_queue_pair =
         bth.opcode < wire::channel_opcode::tombstone && bth.opcode != wire::ud_send_only;
@@ -39,7 +43,9 @@ TEST_CASE("traffic to one peer uses all cores at both ends, whichever queue it a
   for (Application::QueuePair& sender : senders) CHECK(await(world, sender) == IBV_WC_SUCCESS);
   CHECK(a.bytes == b.bytes);
   CHECK(misdirected == 0);
-  CHECK(b.total("handed_over") > count * piece / 4096 / 4);
+  CHECK(on_another_queue >= 2 * piece / 4096);
+  CHECK(b.total("handed_over") <= on_another_queue);
+  CHECK(b.total("handed_over") + world.fabric().counters().lost >= on_another_queue);
   CHECK((a.total("spray_sent") > 0) == spray);
   for (const auto& slice : a.host.device().slices()) {
     CHECK(slice->transport_counters().rc_sent >= 3 * piece / 4096);

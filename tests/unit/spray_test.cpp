@@ -18,8 +18,7 @@ class Receiver final : Reassembly::Sink {
     wire::prepend_channel_headers(
         frame, {.opcode = wire::channel_opcode::rc, .destination = wire::Qpn{queue_pair}},
         {.order = order, .sequence = wire::ChannelSerial{sequence}});
-    reassembly.on_packet(wire::parse_channel_packet(frame.bytes()).value(), frame.bytes(), frame,
-                         false, {});
+    reassembly.on_packet(wire::parse_channel_packet(frame.bytes()).value(), frame, false, {});
     return std::exchange(delivered_, {});
   }
 
@@ -38,8 +37,8 @@ class Receiver final : Reassembly::Sink {
   Reassembly reassembly;
 
  private:
-  void deliver(wire::ByteView body, const wire::Packet& /*frame*/) override {
-    delivered_.push_back(wire::parse_channel_packet(body).value().header.sequence.value());
+  void deliver(const wire::ChannelPacket& packet, const wire::Packet& /*frame*/) override {
+    delivered_.push_back(packet.header.sequence.value());
   }
 
   Numbers delivered_;

@@ -9,7 +9,7 @@ class EndlessQueues final : public Owner, public Outlet {
  public:
   bool take_send(WorkRequest& /*request*/) override { return true; }
   bool take_receive(WorkRequest& /*request*/) override { return true; }
-  std::optional<Scope> receive_scope(wire::Srqn /*srq*/) override { return {}; }
+  Scope receive_scope(wire::Srqn /*srq*/) override { return {}; }
   void complete_send(const WorkRequest& request) override { count(request); }
   void complete_receive(const WorkRequest& request) override { count(request); }
   void raise(ibv_event_type /*event*/) override {}
@@ -37,7 +37,7 @@ TEST_CASE("a flush ends though the application keeps posting", "[transport]") {
   WorkRequestPool requests;
   Counters counters;
   EndlessQueues queues;
-  QueuePair queue_pair{{{copies, requests, counters}, queues, IBV_QPT_RC, {}}, queues, queues};
+  QueuePair queue_pair{{{copies, requests, counters}, queues, {}, IBV_QPT_RC}, queues, queues};
   queue_pair.fail();
   queue_pair.settle({});
   CHECK(queues.flushed == 2 * limits::work_queue_depth);

@@ -183,8 +183,8 @@ TEST_CASE("a SACK is laid out as documented", "[wire]") {
                                           0,    0, 0,    0,    0,    0,    0,    0x16});
   const ChannelPacket parsed = parse_channel_packet(packet.bytes()).value();
   CHECK(parsed.header.ack_delay == 640ns);
-  CHECK(SackView::parse(parsed.rest).value().word(0) == 0b10110);
-  CHECK_FALSE(SackView::parse(parsed.rest.first(parsed.rest.size() - 4)).has_value());
+  CHECK(SackView::parse(parsed.rest()).value().word(0) == 0b10110);
+  CHECK_FALSE(SackView::parse(parsed.rest().first(parsed.rest().size() - 4)).has_value());
 }
 
 TEST_CASE("an RC packet in a channel is laid out as documented", "[wire]") {
@@ -245,19 +245,41 @@ TEST_CASE("a CNP is laid out as RoCEv2 has it", "[wire]") {
   CHECK(copy_of(packet.bytes()) == expected);
 }
 
-TEST_CASE("the CRC agrees with its definition at every length", "[wire]") {
+std::uint32_t crc_by_definition(std::uint32_t before, ByteView bytes) {
+  std::uint32_t remainder = ~before;
+  for (const std::uint8_t byte : bytes) {
+    remainder ^= byte;
+    for (int bit = 0; bit < 8; ++bit) remainder = remainder >> 1 ^ (remainder & 1) * 0xedb88320;
+  }
+  return ~remainder;
+}
+
+TEST_CASE("the CRC agrees with its definition at every length and width", "[wire]") {
+  const auto width = static_cast<CrcWidth>(GENERATE(range(0, static_cast<int>(widest_crc) + 1)));
   Random random{1};
   Buffer bytes(4400);
   for (std::uint8_t& byte : bytes) byte = static_cast<std::uint8_t>(random.next());
-  CrcBlock first;
-  std::copy_n(bytes.begin(), first.size(), first.begin());
-  std::uint32_t remainder = ~0U;
+  CrcMask ones;
+  Buffer masked = bytes;
+  for (std::size_t at = 0; at < ones.size(); ++at)
+    masked[at] |= ones[at] = static_cast<std::uint8_t>(random.next());
+
+  const std::uint32_t before = random.next32();
+  std::uint32_t of_masked = before;
+  std::uint32_t of_plain = before;
   for (std::size_t length = 1; length <= bytes.size(); ++length) {
-    remainder ^= bytes[length - 1];
-    for (int bit = 0; bit < 8; ++bit) remainder = remainder >> 1 ^ (remainder & 1) * 0xedb88320;
-    if (length < first.size()) continue;
-    CAPTURE(length);
-    REQUIRE(crc32(first, ByteView{bytes}.first(length).subspan(first.size())) == ~remainder);
+    CAPTURE(width, length);
+    const Buffer message = copy_of(ByteView{bytes}.first(length));
+    of_masked = crc_by_definition(of_masked, {&masked[length - 1], 1});
+    of_plain = crc_by_definition(of_plain, {&bytes[length - 1], 1});
+    REQUIRE(crc32(before, ones, message, width) == of_masked);
+
+    Buffer copy(length);
+    CopySum sum{.remainder = {}, .size = 1};
+    copy_and_sum(copy.data(), message, sum, width);
+    REQUIRE(copy == message);
+    REQUIRE(crc32(before, sum) == (sum.size == 0 ? before : of_plain));
+    if (width >= CrcWidth::bits_256 && length == 4096) CHECK(sum.size == length);
   }
 }
 

@@ -9,14 +9,14 @@ namespace verbs_test {
 namespace {
 
 constexpr std::size_t start = 100;
-constexpr std::size_t size = 5000;
+constexpr std::size_t message_size = 5000;
 
 /// `b` has a region that no peer can use, and a window to open onto it.
 struct WindowPair : Pair {
   explicit WindowPair(ibv_mw_type type) : window(made(ibv_alloc_mw(b.domain.get(), type))) {}
 
   ibv_mw_bind_info part(unsigned access = IBV_ACCESS_REMOTE_WRITE) const {
-    return {closed.get(), b.range(start, 0).addr, size, access};
+    return {closed.get(), b.range(start, 0).addr, message_size, access};
   }
 
   ibv_wc_status bind(const ibv_mw_bind_info& info) const {
@@ -38,7 +38,7 @@ struct WindowPair : Pair {
   }
 
   Request through_window(ibv_wr_opcode opcode = IBV_WR_RDMA_WRITE) const {
-    Request work = request(opcode, size, start);
+    Request work = request(opcode, message_size, start);
     work.rkey = window->rkey;
     return work;
   }
@@ -52,8 +52,8 @@ TEST_CASE("a window grants its range and its rights, under its latest key", "[wi
   const std::uint32_t first_key = pair.window->rkey;
   REQUIRE(pair.bind(pair.part()) == IBV_WC_SUCCESS);
   CHECK(pair.a.perform(pair.through_window()) == IBV_WC_SUCCESS);
-  CHECK(std::ranges::equal(std::span{pair.a.bytes}.subspan(start, size),
-                           std::span{pair.b.bytes}.subspan(start, size)));
+  CHECK(std::ranges::equal(std::span{pair.a.bytes}.subspan(start, message_size),
+                           std::span{pair.b.bytes}.subspan(start, message_size)));
   CHECK(ibv_dereg_mr(pair.closed.get()) == EBUSY);
 
   std::ranges::fill(pair.b.bytes, 0);
@@ -147,12 +147,12 @@ TEST_CASE("a region is changed in place, or not at all", "[keys]") {
   ibv_mr* region = pair.b.region.get();
   CHECK(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0,
                      IBV_ACCESS_REMOTE_WRITE) != 0);
-  Bytes elsewhere(size);
-  REQUIRE(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, elsewhere.data(), size,
-                       0) == 0);
-  const Request write = pair.request(IBV_WR_RDMA_WRITE, size);
+  Bytes elsewhere(message_size);
+  REQUIRE(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, elsewhere.data(),
+                       message_size, 0) == 0);
+  const Request write = pair.request(IBV_WR_RDMA_WRITE, message_size);
   CHECK(pair.a.perform(write) == IBV_WC_SUCCESS);
-  CHECK((elsewhere == pattern(size) && is_blank(pair.b.bytes)));
+  CHECK((elsewhere == pattern(message_size) && is_blank(pair.b.bytes)));
 
   const Domain other{made(ibv_alloc_pd(pair.b.context.get()))};
   SECTION("access") {
@@ -170,21 +170,21 @@ TEST_CASE("an on-demand region follows what is mapped at the time", "[keys]") {
   Pair pair;
   Pages pages{1 << 20};
   void* address = pages.bytes.data();
-  REQUIRE(::mprotect(address, size, PROT_NONE) == 0);
+  REQUIRE(::mprotect(address, message_size, PROT_NONE) == 0);
   const bool is_implicit = GENERATE(true, false);
   const Region region{
       made(ibv_reg_mr(pair.b.domain.get(), is_implicit ? nullptr : address,
-                      is_implicit ? SIZE_MAX : size, any_access | IBV_ACCESS_ON_DEMAND))};
-  Request write = pair.request(IBV_WR_RDMA_WRITE, size);
+                      is_implicit ? SIZE_MAX : message_size, any_access | IBV_ACCESS_ON_DEMAND))};
+  Request write = pair.request(IBV_WR_RDMA_WRITE, message_size);
   write.remote = reinterpret_cast<std::uintptr_t>(address);
   write.rkey = region->rkey;
   for (int round = 0; round < 2; ++round) {
-    REQUIRE(::mmap(address, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
-                   -1, 0) == address);
+    REQUIRE(::mmap(address, message_size, PROT_READ | PROT_WRITE,
+                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == address);
     CHECK(pair.a.perform(write) == IBV_WC_SUCCESS);
-    CHECK(std::ranges::equal(pages.bytes.first(size), pattern(size)));
+    CHECK(std::ranges::equal(pages.bytes.first(message_size), pattern(message_size)));
   }
-  REQUIRE(::munmap(address, size) == 0);
+  REQUIRE(::munmap(address, message_size) == 0);
   CHECK(pair.a.perform(write) == IBV_WC_REM_ACCESS_ERR);
 }
 
@@ -202,7 +202,7 @@ TEST_CASE("advice brings in the pages of an on-demand region, and changes no byt
     return ::mincore(pages.bytes.data(), 1, &state) == 0 && state != 0;
   };
   CHECK_FALSE(is_resident());
-  CHECK(advise(range_of(*region, 1, size)) == 0);
+  CHECK(advise(range_of(*region, 1, message_size)) == 0);
   CHECK(is_resident());
   CHECK(is_blank(pages.bytes));
   CHECK(advise(range_of(*region, 1, pages.bytes.size())) == EFAULT);

@@ -35,6 +35,7 @@ engine::DeviceConfig device_for(const Plan& plan) {
   link.frame_limit =
       static_cast<std::uint16_t>(transport::mtu_bytes(link.mtu) + engine::largest_ip_overhead);
   link.rate = plan.link.rate.value_or(link.rate);
+  if (!plan.settings.copies_by_system_call) config.send_burst = engine::burst_for_direct_copies;
   return config;
 }
 

@@ -7,22 +7,23 @@
 namespace spindrift::app::perf {
 namespace {
 
-using Json = nlohmann::json;
+using Message = nlohmann::json;
 
 constexpr int version = 1;
 constexpr Duration longest_wait = 120s;
 constexpr const char* gone = "the server has gone";
 
-void send(const os::Descriptor& socket, const Json& message) {
-  os::write_all(socket.get(), message.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
+void send(const os::Descriptor& socket, const Message& message) {
+  os::write_all(socket.get(),
+                message.dump(-1, ' ', false, Message::error_handler_t::replace) + "\n");
 }
 
-Json encode(const Card& card) {
+Message encode(const Card& card) {
   return {{"address", card.address.bytes},   {"mac", card.mac},         {"cores", card.cores},
           {"queue_pairs", card.queue_pairs}, {"buffers", card.buffers}, {"key", card.key}};
 }
 
-Card decode_card(const Json& json) {
+Card decode_card(const Message& json) {
   Card card;
   json.at("address").get_to(card.address.bytes);
   json.at("mac").get_to(card.mac);
@@ -40,9 +41,9 @@ class Steward {
  public:
   explicit Steward(Link& link) : link_(link) {}
 
-  Json answer(const Json& request) {
+  Message answer(const Message& request) {
     const std::string what = request.at("request");
-    Json reply = Json::object();
+    Message reply = Message::object();
     if (what == "prepare") {
       reply = prepare(request);
     } else if (what == "start" && run_ && !is_started_) {
@@ -65,7 +66,7 @@ class Steward {
   }
 
  private:
-  Json prepare(const Json& request) {
+  Message prepare(const Message& request) {
     finish();
     if (request.at("version") != version) {
       throw std::runtime_error(fmt::format("it speaks version {} of this protocol", version));
@@ -97,7 +98,7 @@ auto Server::call(const auto& request) {
   }
   const auto line = replies_.read(longest_wait);
   if (!line) throw std::runtime_error(replies_.has_ended() ? gone : "the server does not answer");
-  Json reply = Json::parse(*line, nullptr, false);
+  Message reply = Message::parse(*line, nullptr, false);
   if (!reply.is_object()) throw std::runtime_error("the server is not `spindrift perf`");
   if (reply.contains("error"))
     throw std::runtime_error("server: " + reply.at("error").template get<std::string>());
@@ -105,21 +106,21 @@ auto Server::call(const auto& request) {
 }
 
 Server::Prepared Server::prepare(const Plan& plan, const Card& own) {
-  const Json reply =
-      call(Json{{"request", "prepare"},
-                {"version", version},
-                {"settings", Json::array_t(plan.settings.typed.begin(), plan.settings.typed.end())},
-                {"seed", plan.seed},
-                {"card", encode(own)}});
+  const Message reply = call(Message{
+      {"request", "prepare"},
+      {"version", version},
+      {"settings", Message::array_t(plan.settings.typed.begin(), plan.settings.typed.end())},
+      {"seed", plan.seed},
+      {"card", encode(own)}});
   return {decode_card(reply.at("card")),
           {Duration{reply.at("setup_ns").get<std::int64_t>()}, reply.at("heap_bytes")}};
 }
 
-void Server::start() { call(Json{{"request", "start"}}); }
-void Server::finish() { call(Json{{"request", "finish"}}); }
+void Server::start() { call(Message{{"request", "start"}}); }
+void Server::finish() { call(Message{{"request", "finish"}}); }
 
 Tally Server::tally() {
-  const Json reply = call(Json{{"request", "tally"}});
+  const Message reply = call(Message{{"request", "tally"}});
   Tally tally;
   for (const auto& [name, field] : Tally::fields) tally.*field = reply.at(name);
   return tally;
@@ -129,9 +130,9 @@ void serve(const os::Descriptor& client, Link& link, const os::Descriptor& stop)
   Steward steward{link};
   LineReader requests{client.get(), stop};
   while (const auto line = requests.read({})) {
-    Json reply;
+    Message reply;
     try {
-      reply = steward.answer(Json::parse(*line));
+      reply = steward.answer(Message::parse(*line));
     } catch (const std::exception& error) {
       steward.finish();
       reply = {{"error", error.what()}};

@@ -66,8 +66,7 @@ class RawCore : Pinned {
       if (!packet) break;
       const std::uint32_t size = std::min(size_ - offset_, mtu_);
       const wire::Position position{offset_ == 0, offset_ + size == size_};
-      copies_.push_back(
-          {source_.address() + offset_, packet.append(size).data(), size, Copy::Kind::fetch});
+      copies_.push_back(Copy::fetch(source_.address() + offset_, packet, size));
       wire::wrap_payload(
           packet,
           {.bth = {.opcode = wire::opcode_for(wire::Operation::write, position)}, .length = size_});
