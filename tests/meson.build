@@ -6,7 +6,7 @@ if not catch.found()
     'catch-main', 'support/catch_main.cpp', dependencies: catch2,
     override_options: ['optimization=0', 'debug=false']))
 endif
-test_includes = include_directories('.')
+test_includes = include_directories('.', '../apps/spindrift')
 # The tests' own code takes longer to compile than to run.
 quickly = ['optimization=1', 'debug=false']
 
@@ -15,10 +15,10 @@ unit_tests = executable('unit-tests',
   'property/cm_test.cpp', 'property/property_test.cpp', 'property/services_test.cpp',
   'property/stream.cpp', 'property/trial.cpp',
   'sim/allocation_test.cpp', 'sim/channel_test.cpp', 'sim/cm_test.cpp', 'sim/cores_test.cpp',
-  'sim/hostile_test.cpp', 'sim/plain_test.cpp', 'sim/rc_test.cpp',
+  'sim/hostile_test.cpp', 'sim/instructions_test.cpp', 'sim/plain_test.cpp', 'sim/rc_test.cpp',
   'unit/base_test.cpp', 'unit/dcqcn_test.cpp', 'unit/fabric_test.cpp', 'unit/memory_test.cpp',
-  'unit/network_test.cpp', 'unit/nscc_test.cpp', 'unit/queue_test.cpp', 'unit/spray_test.cpp',
-  'unit/transport_test.cpp', 'unit/trunk_test.cpp', 'unit/wire_test.cpp',
+  'unit/network_test.cpp', 'unit/nscc_test.cpp', 'unit/perf_test.cpp', 'unit/queue_test.cpp',
+  'unit/spray_test.cpp', 'unit/transport_test.cpp', 'unit/trunk_test.cpp', 'unit/wire_test.cpp',
   cpp_args: '-DCAPTURES="@0@"'.format(meson.current_source_dir() / 'captures'),
   include_directories: test_includes,
   override_options: quickly,

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from harness import eventually
 from hosts import address, await_path, exchange, rping
 
 
@@ -14,9 +15,10 @@ def test_a_pci_adapter(world, adapter, host, features):
     guest.run("sysctl vm.nr_hugepages=160 net.ipv4.conf.all.arp_ignore=1")
     # A subnet of its own, so that the guest's routes cannot lead through Soft-RoCE's adapter.
     near.attach("eth0", host, 1)
+    device = world.give_to_dpdk(adapter)
     settings = f"""cores = 2
         [[device]]
-        dpdk = "{world.give_to_dpdk(adapter)}"
+        dpdk = "{device}"
         addresses = ["{address(4, host, 2)}/24", "{address(6, host, 2)}/64"]"""
     with guest.configured(settings) as daemon:
         assert features in daemon.log()
@@ -30,6 +32,13 @@ def test_a_pci_adapter(world, adapter, host, features):
         for core in guest.stat()["devices"][0]["cores"]:
             assert core["counters"]["rc_sent"] >= 2 * 20 * 64
             assert core["counters"]["spray_sent"] > 20 * 64
+
+    assert "gave 0 ports" in guest.run("spindrift perf --server -- -l 0", status=2)
+    server, log = near.watch("spindrift perf --server --once -- --vdev net_af_packet0,iface=eth0")
+    eventually(lambda: "waiting" in log() or server.poll() is not None)
+    output = guest.run(f"spindrift perf read --check --mtu 1024 --size 4K --depth 4 --duration 2 "
+                       f"--client {address(4, 1, 1)} -- -a {device}")
+    assert features.partition(",")[0] in output and re.search(r"[1-9]\d* bytes checked", output)
 
 
 @pytest.mark.parametrize("driver", ["af_packet", "af_xdp"])

@@ -307,5 +307,23 @@ TEST_CASE("a link that changes its MTU renegotiates its channels", "[channel]") 
   CHECK(pair.a.bytes == pair.b.bytes);
 }
 
+TEST_CASE("the channel's acknowledgement rides on an answer, but does not wait long for one",
+          "[channel]") {
+  Pair pair{{.fabric = {.delay = GENERATE(1us, 4us, 50us)}}};
+  const auto send = [&](Side& from, Side& to) {
+    to.post_receive(64);
+    from.post(IBV_WR_SEND, to, 64);
+    REQUIRE(pair.world.run_until([&] { return to.queue_pair.poll_receive().has_value(); }, 1s));
+  };
+  for (int trip = 0; trip < 100; ++trip) {
+    send(pair.a, pair.b);
+    send(pair.b, pair.a);
+  }
+  CHECK(pair.a.spray().sacks_sent + pair.b.spray().sacks_sent == 0);
+  pair.world.run_for(10ms);
+  CHECK(pair.b.spray().sacks_sent == 1);
+  CHECK(pair.a.spray().probes_sent + pair.b.spray().probes_sent == 0);
+}
+
 }  // namespace
 }  // namespace spindrift::sim

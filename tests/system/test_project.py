@@ -5,7 +5,7 @@ import re
 import subprocess
 
 import pytest
-from harness import BUILD, ROOT, TIMEOUT
+from harness import BUILD, ROOT, TIMEOUT, assert_passed
 
 # Lowest first. A library includes only those before it.
 LAYERS = ["base", "os", "wire", "fabric", "congestion", "spray", "transport", "cm", "memory",
@@ -30,8 +30,11 @@ def test_includes_point_down():
 
 
 @pytest.mark.parametrize("library", ["wire", "congestion", "spray", "transport", "cm"])
-def test_the_protocol_does_no_io(library):
-    needed = symbols(BUILD / f"lib/lib{library}.a", "--undefined-only")
+def test_the_protocol_does_no_io(tmp_path, library):
+    # What is left to be compiled at link time does not yet list printf and its like.
+    output_of("g++", "-r", "-flinker-output=nolto-rel", "-o", tmp_path / "code",
+              "-Wl,--whole-archive", BUILD / f"lib/lib{library}.a")
+    needed = symbols(tmp_path / "code", "--undefined-only")
     pure = (r"_Z|__|_GLOBAL_OFFSET_TABLE_|_Unwind_Resume|"
             r"(mem\w+|crc32_gzip_refl|inet_ntop|inet_pton|strlen|pow)$")
     assert needed
@@ -48,7 +51,7 @@ def test_what_loads_into_applications_exports_only_its_entry_points():
         "spindrift_shim_set_hooks"}
     assert not re.search(r"librte|libstdc", output_of("ldd", provider, shim))
     engine = BUILD / "apps/spindrift/libspindrift-engine.so"
-    assert symbols(engine, "--dynamic", "--defined-only") == {"spindrift_start_engine"}
+    assert symbols(engine, "--dynamic", "--defined-only", "--extern-only") == {"spindrift_start_engine"}
     assert "librte" not in output_of("ldd", engine)
 
 
@@ -63,10 +66,28 @@ def test_the_demo_prints_three_measured_rows():
 
 
 @pytest.mark.long
-def test_the_benchmark_runs():
+def test_the_benchmark_runs(tmp_path):
     if subprocess.run(["unshare", "--map-root-user", "--net", "true"], timeout=TIMEOUT).returncode:
         pytest.skip("needs network namespaces")
-    [measured] = json.loads(output_of(ROOT / "tools/bench", "--rounds=1", "--seconds=1", "--json"))
-    assert len(measured) == 31
+    [measured] = json.loads(output_of(ROOT / "tools/bench", "--rounds=1", "--seconds=1", "--json",
+                                      "--plots", tmp_path))
+    assert len(measured) == 52
     for title, sample in measured.items():
-        assert (sample["value"] > 0 or "idle" in title) and min(sample["distances_ns"]) > 0
+        assert (sample["value"] > 0 or "idle engine" in title) and min(sample["distances_ns"]) > 0
+    shown = re.findall(r"plots/([\w-]+\.svg)", (ROOT / "doc/performance.md").read_text())
+    assert sorted(shown) == sorted(path.name for path in tmp_path.iterdir())
+    assert "two daemons over memif" in (tmp_path / "bandwidth.svg").read_text()
+
+
+# Both ends' engines and the simulated fabric together. Each is about a tenth over GCC 12's count.
+@pytest.mark.parametrize("messages, budget", [("small", 1), ("large", 1)])
+def test_the_packet_path_keeps_to_its_budget_of_instructions(tmp_path, messages, budget):
+    counts = tmp_path / "counts"
+    output = output_of("valgrind", "--quiet", "--tool=callgrind", f"--callgrind-out-file={counts}",
+                       "--toggle-collect=spindrift::engine::Engine::poll()",
+                       BUILD / "tests/unit-tests", f"a stream of {messages} WRITEs")
+    assert_passed(output)
+    instructions = int(re.search(r"^summary: (\d+)", counts.read_text(), re.MULTILINE)[1])
+    packets = int(re.search(r"(\d+) packets", output)[1])
+    # Far under it, either callgrind has missed the path or the budget no longer guards it.
+    assert budget / 2 < instructions / packets <= budget

@@ -44,6 +44,17 @@ def test_a_bad_value(shell, option, value, accepted):
     (["stat", "--yaml"], "--yaml", "--json"),
     (["stat", "--json=maybe"], "--json", "no value"),
     (["env", "--", "true"], "true", "--export"),
+    (["perf", "jog"], "jog", "latency or raw"),
+    (["perf", "--size", "3G"], "--size", "2G"),
+    (["perf", "--duration", "0"], "--duration", "1ms"),
+    (["perf", "--qps", "200000", "--idle-qps", "200000"], "--idle-qps", "262144"),
+    (["perf", "--size", "2G", "--check"], "--size", "4G"),
+    (["perf", "latency", "--bidirectional"], "--bidirectional", "another mode"),
+    (["perf", "--", "-l", "0"], "--", "--server"),
+    (["perf", "--server"], "--server", "EAL"),
+    (["perf", "--server", "--size", "8", "--", "-l", "0"], "--size", "--server"),
+    (["perf", "--server", "--", "-l", "0"], "0 ports", "--vdev"),
+    (["perf", "--client", "127.0.0.1", "--loss", "1%", "--", "-l", "0"], "--loss", "--client"),
 ])
 def test_a_bad_command_line(shell, words, named, accepted):
     line = complaint(shell, *words)
@@ -72,6 +83,14 @@ def test_a_full_disk_is_a_failure(shell, option):
 def test_stat_with_no_engine_says_how_to_find_one(shell):
     shell.share_run_directory()
     assert "SPINDRIFT_RUN_DIR" in complaint(shell, "stat", status=1)
+
+
+def test_stat_does_not_believe_what_a_killed_lab_has_left(shell):
+    shell.share_run_directory()
+    lab = shell.hold("lab", "--in-process")
+    lab.kill()
+    lab.wait()
+    assert "no engine answers" in complaint(shell, "stat", status=1)
 
 
 def test_an_unusable_run_directory_is_named(shell):

@@ -76,8 +76,9 @@ class Steward {
       apply_named(setting_options(), settings, name, value);
     }
     check_together(settings, link_.is_emulated());
+    const Card client = decode_card(request.at("card"));
     run_.emplace(link_, settings, request.at("seed").get<std::uint64_t>(), Side::server);
-    run_->connect(decode_card(request.at("card")));
+    run_->connect(client);
     return {{"card", encode(run_->card())},
             {"setup_ns", run_->setup_cost().time.count()},
             {"heap_bytes", run_->setup_cost().heap_bytes}};

@@ -1,0 +1,205 @@
+"""`spindrift perf` runs and moves the right data. No test here looks at its speed."""
+
+import json
+import os
+import pty
+import re
+import signal
+import socket
+import threading
+from pathlib import Path
+
+import pytest
+from harness import HARSH, TIMEOUT, eventually, is_running
+from hosts import address, neighbours
+
+MODES = ["write", "read", "send", "atomic", "latency", "raw"]
+
+
+def is_far_along(report):
+    enough = 2000 * report["settings"]["size"]
+    return min(report["total"]["bytes"], report["total"]["checked_bytes"]) >= enough
+
+
+class Console:
+    """An interactive run that prints JSON, so that a test can wait for a condition."""
+
+    def __init__(self, process):
+        self.process = process
+        self.watchdog = threading.Timer(2 * TIMEOUT, process.kill)
+        self.watchdog.daemon = True
+        self.watchdog.start()
+
+    def tell(self, *commands):
+        print(*commands, sep="\n", file=self.process.stdin, flush=True)
+
+    def ask(self, command):
+        self.tell(command)
+        lines = []
+        while lines[-1:] != ["}\n"]:
+            lines.append(self.process.stdout.readline())
+            assert lines[-1], self.process.stderr.read()
+        return json.loads("".join(lines))
+
+    def run_checked(self, **settings):
+        """Returns the report, once many messages and packets have been checked."""
+        self.tell(*(f"set {name} {value}" for name, value in settings.items()), "start")
+        eventually(lambda: is_far_along(self.ask("show")))
+        report = self.ask("stop")
+        chosen, total = report["settings"], report["total"]
+        assert {name: str(chosen[name]) for name in settings} == {
+            name: str(value) for name, value in settings.items()}
+        assert total["bytes"] == total["messages"] * chosen["size"] or chosen["mode"] == "raw"
+        return report
+
+
+def console(shell, *options):
+    return Console(shell.start("spindrift", "perf", "-i", "--json", "--check", *options))
+
+
+def memif(shell, role):
+    return ["--", "--vdev", f"net_memif0,role={role},socket={shell.directory}/memif,"
+                            "socket-abstract=no,bsize=4352"]
+
+
+def start_server(shell, *options):
+    server = shell.start("spindrift", "perf", "--server", "--listen=127.0.0.1", "--port=0",
+                         *options, *memif(shell, "server"))
+    return server, int(re.search(r"TCP port (\d+)", server.stderr.readline())[1])
+
+
+def test_with_no_arguments_it_is_a_local_pair(shell, any_user):
+    lines = shell.run("spindrift", "perf").stdout.splitlines()
+    assert lines[2].split()[:4] == ["time", "Gbit/s", "Mmsg/s", "Mpps"]
+    assert [line.split()[0] for line in lines[-3:-1]] == ["5.00", "total"]
+    assert float(lines[-2].split()[1]) > 0 and "p99.9" in lines[-1]
+    assert list(shell.directory.iterdir()) == []
+
+
+@pytest.mark.parametrize("options", [
+    HARSH, ["--cores=2", "--qps=5", "--idle-qps=20", "--copies=process_vm", "--mtu=1024"],
+    ["--transport=plain", "--loss=0.1%", "--cc=nscc"]], ids=["harsh", "cores", "plain"])
+def test_every_mode_moves_the_right_data(shell, options):
+    perf = console(shell, *options)
+    for mode in MODES:
+        report = perf.run_checked(mode=mode, **({} if mode == "atomic" else {"size": 9001}))
+        assert (report["latency_us"] is None) == (mode == "raw")
+        if options is HARSH:
+            assert (report["total"]["resends"] > 0) == (mode != "raw")
+    perf.tell("set bidirectional on")
+    for mode in ("write", "read", "send", "raw"):
+        assert perf.run_checked(mode=mode, size=100)["settings"]["bidirectional"]
+    shell.finish(perf.process)
+
+
+def test_its_figures_agree_with_each_other_and_with_the_link(shell):
+    perf = console(shell, "--rate=1G", "--delay=1ms")
+    report = perf.run_checked(mode="write", size=8192, depth=16)
+    total = report["total"]
+    assert total["gbit_per_s"] == pytest.approx(total["bytes"] * 8 / total["seconds"] / 1e9)
+    assert total["mpps"] == pytest.approx(2 * total["million_messages_per_s"], rel=0.02)
+    assert total["share_of_line_rate"] > 0 and report["line_gbit_per_s"] == 1
+    assert 2000 < report["latency_us"]["min"] <= report["latency_us"]["p50"]
+    assert 1000 < perf.run_checked(mode="latency", size=8, qps=16)["latency_us"]["min"]
+    shell.finish(perf.process)
+
+
+def test_an_idle_queue_pair_takes_at_most_a_kibibyte(shell):
+    report = json.loads(shell.run("spindrift", "perf", "--idle-qps=99999", "--duration=1ms",
+                                  "--json").stdout)
+    for end in ("client", "server"):
+        assert 100 < report[end]["setup_heap_bytes"] / 100_000 <= 1024
+
+
+def test_the_prompt_survives_mistakes_and_clear_counts_afresh(shell):
+    perf = console(shell, "--size=64", "--bidirectional")
+    perf.tell("stop", "set size 0", "set mode latency", "set colour red", "jog", "start", "start",
+              "set size 1", "wait")
+    before = eventually(lambda: (total := perf.ask("show")["total"])["seconds"] > 2 and total)
+    perf.tell("clear")
+    assert perf.ask("stop")["total"]["seconds"] < before["seconds"]
+    settings = perf.ask("show")["settings"]
+    assert (settings["size"], settings["mode"]) == (64, "write")
+    complaints = shell.finish(perf.process, status=1).stderr.splitlines()
+    assert len(complaints) == 8 and all("expected" in line for line in complaints)
+
+
+def test_it_prompts_in_a_terminal(shell):
+    ours, its = pty.openpty()
+    perf = shell.start("spindrift", "perf", "-i", stdin=its)
+    os.write(ours, b"help\nset duration 50ms\nstart\nwait\nquit\n")
+    done = shell.finish(perf)
+    os.close(ours), os.close(its)
+    assert done.stderr == "perf> " * 5
+    assert "set NAME VALUE" in done.stdout and "total" in done.stdout
+
+
+@pytest.mark.parametrize("victim, how, status", [
+    ("client", signal.SIGINT, 0), ("client", signal.SIGKILL, -9), ("server", signal.SIGKILL, 1)])
+def test_a_local_pair_leaves_nothing_however_it_ends(shell, victim, how, status):
+    perf = shell.start("spindrift", "perf", "--duration=1000", "--interval=10ms")
+    eventually(lambda: "Gbit/s" in perf.stdout.readline())
+    server = int(Path(f"/proc/{perf.pid}/task/{perf.pid}/children").read_text())
+    os.kill(perf.pid if victim == "client" else server, how)
+    done = shell.finish(perf, status)
+    assert ("total" in done.stdout) == (status == 0)
+    assert ("the server has gone" in done.stderr) == (victim == "server")
+    eventually(lambda: not is_running(server))
+    assert list(shell.directory.iterdir()) == []
+
+
+def test_a_server_on_memif_outlasts_bad_requests_and_serves_clients_in_turn(shell):
+    server, port = start_server(shell)
+    with socket.create_connection(("127.0.0.1", port), TIMEOUT) as stream:
+        replies = stream.makefile()
+        prepare = {"request": "prepare", "version": 1, "seed": 1, "settings": [], "card": {}}
+        for request, named in [(b"\xff\x00", "parse"), ({"request": "tally"}, "unexpected"),
+                               (prepare | {"version": 2}, "version 1"), (prepare, "address"),
+                               (prepare | {"settings": [["--qps", "1e9"]]}, "--qps"),
+                               (prepare | {"settings": [["--pcap", "file"]]}, "--pcap")]:
+            stream.sendall((request if isinstance(request, bytes)
+                            else json.dumps(request).encode()) + b"\n")
+            assert named in json.loads(replies.readline())["error"]
+        replies.close()
+    for modes in (MODES[:3], MODES[3:]):
+        perf = console(shell, "--client=127.0.0.1", f"--port={port}", *memif(shell, "client"))
+        for mode in modes:
+            assert perf.run_checked(mode=mode)["port"] == "net_memif"
+        shell.finish(perf.process)
+    server.terminate()
+    shell.finish(server)
+
+
+@pytest.mark.parametrize("mode", ["write", "read", "send"])
+def test_the_check_finds_wrong_data(shell, mode):
+    """The server is told of another pattern than the client's."""
+    server, port = start_server(shell, "--once")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(TIMEOUT)
+        client = shell.start("spindrift", "perf", mode, "--check", "--duration=1000",
+                             "--interval=10ms", "--client=127.0.0.1",
+                             f"--port={listener.getsockname()[1]}", *memif(shell, "client"))
+        with listener.accept()[0] as near, socket.create_connection(("127.0.0.1", port)) as far:
+            near.settimeout(TIMEOUT), far.settimeout(TIMEOUT)
+            with near.makefile("rb") as requests, far.makefile("rb") as replies:
+                for request in requests:
+                    far.sendall(re.sub(rb'"seed":\d+', b'"seed":1', request))
+                    near.sendall(replies.readline())
+    assert "wrong data in message 0" in shell.finish(client, status=1).stderr
+    shell.finish(server)
+
+
+def test_on_af_packet_with_other_numbers_of_cores_and_a_small_mtu(machine):
+    near, far = neighbours(machine)
+    port = "-- -l 0 --no-huge --vdev net_af_packet0,iface=eth0,qpairs=2"
+    server, log = near.watch(f"spindrift perf --server --once --cores 2 --address 2001:db8::1 {port}")
+    eventually(lambda: "waiting" in log() or server.poll() is not None)
+    perf = Console(far.start(f"spindrift perf -i --json --check --qps 4 --size 5000 "
+                             f"--address 2001:db8::2 --client {address(4, 1, 1)} "
+                             f"{port.replace(',qpairs=2', '')}"))
+    perf.tell("set duration 1000", "start", "wait")
+    assert "lower --mtu" in perf.process.stderr.readline()
+    report = perf.run_checked(mode="write", mtu=1024)
+    assert (report["client"]["cores"], report["server"]["cores"]) == (1, 2)
+    machine.shell.finish(perf.process, status=1)
+    assert server.wait(timeout=TIMEOUT) == 0
