@@ -25,7 +25,7 @@ add_project_arguments(
 packet_path_args = []
 if cpp.get_id() == 'gcc' and get_option('optimization') in ['2', '3']
   # Vectors that are loaded from fields just stored one by one would stall the processor.
-  packet_path_args = ['-flto=auto', '-fno-tree-slp-vectorize']
+  packet_path_args = ['-flto=auto', '-fno-tree-slp-vectorize', '-O3', '--param=max-inline-insns-auto=80']
 endif
 
 # The provider and the shim go here. The program finds them relative to itself.

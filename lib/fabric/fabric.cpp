@@ -20,10 +20,9 @@ Duration time_on_link(const wire::Packet& frame, BitRate rate) {
   return rate.time_for(static_cast<Bytes>(frame.size() + wire::ethernet_framing));
 }
 
-std::uint32_t hash_five_tuple(const wire::Envelope& envelope) {
-  // The protocol and the destination port are the same in every RoCEv2 frame.
-  std::uint64_t hash = envelope.source_port;
-  for (const wire::IpAddress* address : {&envelope.source, &envelope.destination}) {
+std::uint32_t hash_of(const wire::FlowKey& flow) {
+  std::uint64_t hash = flow.source_port;
+  for (const wire::IpAddress* address : {&flow.ends.local.ip, &flow.ends.peer}) {
     const auto [high, low] = address->words();
     hash = (hash + high) * 0x9e3779b97f4a7c15 + low;
   }
@@ -62,24 +61,26 @@ void Fabric::send(HostId host, wire::Packet frame, Instant now) {
     Instant& uplink_free = hosts_[index(host)].uplink_free;
     entry = uplink_free = std::max(uplink_free, now) + time_on_link(frame, *conditions_.rate);
   }
-  const auto parsed = wire::parse_frame(frame.bytes());
-  if (parsed && parsed->envelope.destination.is_multicast()) {
+  const auto flow = wire::flow_of(frame.bytes());
+  if (!flow) {
+    ++counters_.unroutable;
+    return;
+  }
+  const auto path =
+      static_cast<std::uint32_t>(std::uint64_t{hash_of(*flow)} * conditions_.paths >> 32);
+  if (flow->ends.peer.is_multicast()) {
     for (std::uint32_t other = 0; other < hosts_.size(); ++other) {
-      if (HostId{other} != host) forward(frame, parsed->envelope, HostId{other}, entry, now);
+      if (HostId{other} != host) forward(frame, path, HostId{other}, entry, now);
     }
-  } else if (const auto route =
-                 parsed ? routes_.find(parsed->envelope.destination.words()) : routes_.end();
-             parsed && route != routes_.end()) {
-    forward(std::move(frame), parsed->envelope, route->second, entry, now);
+  } else if (const auto route = routes_.find(flow->ends.peer.words()); route != routes_.end()) {
+    forward(std::move(frame), path, route->second, entry, now);
   } else {
     ++counters_.unroutable;
   }
 }
 
-void Fabric::forward(wire::Packet frame, const wire::Envelope& envelope, HostId to, Instant entry,
+void Fabric::forward(wire::Packet frame, std::uint32_t path, HostId to, Instant entry,
                      Instant now) {
-  const auto path = static_cast<std::uint32_t>(
-      std::uint64_t{hash_five_tuple(envelope)} * conditions_.paths >> 32);
   ++counters_.frames_by_path[path];
   if (has_failed(path, now)) {
     ++counters_.lost_on_failed_path;

@@ -115,8 +115,7 @@ class Fabric : Pinned {
 
   static std::size_t index(HostId host) { return static_cast<std::size_t>(host); }
   bool has_failed(std::uint32_t path, Instant now) const;
-  void forward(wire::Packet frame, const wire::Envelope& envelope, HostId to, Instant entry,
-               Instant now);
+  void forward(wire::Packet frame, std::uint32_t path, HostId to, Instant entry, Instant now);
   void cross(wire::Packet frame, HostId to, std::uint32_t path, Instant entry, Instant now);
   void schedule(Instant due, wire::Packet frame, HostId to, bool has_queued);
   void enqueue(Transit transit, BitRate rate);

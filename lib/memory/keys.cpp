@@ -104,16 +104,25 @@ transport::MaybeAddress Keys::translate(KeyUser user, const transport::Range& ra
                                         unsigned access) const {
   const Entry* entry = find(entries_, range.key);
   if (entry == nullptr) return {};
-  std::unique_lock lock{windows_mutex_, std::defer_lock};
-  if (entry->kind != Kind::region) lock.lock();
-  if (entry->key != range.key || entry->extent.domain != user.domain ||
-      (entry->extent.access & access) != access) {
-    return {};
-  }
+  return entry->kind == Kind::region ? entry->translate(user, range, access)
+                                     : through_window(*entry, user, range, access);
+}
+
+transport::MaybeAddress Keys::through_window(const Entry& window, KeyUser user,
+                                             const transport::Range& range, unsigned access) const {
+  const std::lock_guard lock{windows_mutex_};
   // A window has no local key, and one of type 2 serves only the queue pair that bound it.
-  if (entry->kind != Kind::region && (access & remote_access) == 0) return {};
-  if (entry->kind == Kind::window_2 && entry->queue_pair != user.queue_pair) return {};
-  const auto address = entry->extent.locate(range.address, range.length);
+  if ((access & remote_access) == 0 ||
+      (window.kind == Kind::window_2 && window.queue_pair != user.queue_pair))
+    return {};
+  return window.translate(user, range, access);
+}
+
+transport::MaybeAddress Keys::Entry::translate(KeyUser user, const transport::Range& range,
+                                               unsigned access) const {
+  if (key != range.key || extent.domain != user.domain || (extent.access & access) != access)
+    return {};
+  const auto address = extent.locate(range.address, range.length);
   return address ? *address : transport::MaybeAddress{};
 }
 

@@ -66,9 +66,15 @@ class Keys {
     std::uint32_t windows = 0;  // bound to this region
     Entry* bound_to = nullptr;  // this window's region
     wire::Qpn queue_pair{};     // that bound this window
+
+    transport::MaybeAddress translate(KeyUser user, const transport::Range& range,
+                                      unsigned access) const;
   };
 
   std::uint32_t add(Entry entry, Random& random);
+  [[gnu::noinline]] transport::MaybeAddress through_window(const Entry& window, KeyUser user,
+                                                           const transport::Range& range,
+                                                           unsigned access) const;
   static void unbind(Entry& window);
 
   std::unordered_map<std::uint32_t, Entry> entries_;

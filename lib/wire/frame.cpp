@@ -147,6 +147,17 @@ Ends ends_of(const std::uint8_t* frame) {
   return {{IpAddress::from_wire({ip + 8, 16}), vlan}, IpAddress::from_wire({ip + 24, 16})};
 }
 
+std::optional<FlowKey> flow_of(ByteView frame) {
+  if (frame.size() < ethernet_header_size + vlan_tag_size + ipv6_size) return {};
+  const ByteView ip = frame.subspan(link_header_size(frame.data()));
+  const bool v4 = ip[0] == ipv4_without_options;
+  const std::size_t ip_size = v4 ? ipv4_size : ipv6_size;
+  if (Reader{ip.data() - 2}.u16() != (v4 ? ethertype_v4 : ethertype_v6) ||
+      ip.size() < ip_size + udp_size)
+    return {};
+  return FlowKey{ends_of(frame.data()), Reader{&ip[ip_size]}.u16()};
+}
+
 void set_macs(std::uint8_t* frame, const MacAddress& destination, const MacAddress& source) {
   std::memcpy(frame, destination.data(), destination.size());
   std::memcpy(frame + destination.size(), source.data(), source.size());

@@ -57,6 +57,14 @@ struct Frame {
 /// Gives nothing unless the bytes are a well-formed RoCEv2 frame. Leaves the ICRC unchecked.
 std::optional<Frame> parse_frame(ByteView bytes);
 
+/// What a switch hashes. The protocol and the destination port are the same in every RoCEv2 frame.
+struct FlowKey {
+  Ends ends;  // as the sender sees them
+  std::uint16_t source_port;
+};
+/// Checks only that the frame is IP, and long enough.
+std::optional<FlowKey> flow_of(ByteView frame);
+
 // These take a well-formed frame.
 
 /// 14, or 18 with a VLAN tag.
