@@ -19,6 +19,12 @@ constexpr Duration carrier_interval = 100ms;
 constexpr int nap_divisor = 8;
 constexpr Duration longest_nap = 1ms;
 
+Port::Setup setup_for(const Port::Offer& offer, const OwnedLink::Plan& plan) {
+  // memif refuses any MTU above 1500, and carries frames of any size.
+  return {.queues = std::min(plan.cores, offer.queues),
+          .mtu = offer.driver == "net_memif" ? std::nullopt : std::optional{plan.mtu}};
+}
+
 }  // namespace
 
 MbufPool::Shape OwnedLink::Plan::pool() const {
@@ -31,8 +37,7 @@ OwnedLink::OwnedLink(const Plan& plan, std::uint16_t id)
     : mtu_(plan.mtu),
       node_(Port::offer_of(id).numa_node),
       pool_(plan.pool(), node_),
-      port_(id, pool_,
-            {.queues = std::min(plan.cores, Port::offer_of(id).queues), .mtu = plan.mtu}),
+      port_(id, pool_, setup_for(Port::offer_of(id), plan)),
       tap_(plan.interface) {
   port_.start();
   is_steered_ = port_.queues() > 1 && steer_by_source_port(id, port_.queues());

@@ -5,9 +5,12 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include <cstdlib>
 #include <memory>
+
+#include <thread>
 
 #include "os/entropy.hpp"
 #include "os/error.hpp"
@@ -98,6 +101,18 @@ void Context::require_opener() const {
 std::unique_ptr<Arenas::Block> Context::new_ring(queue::RingShape shape, std::size_t count) {
   require_opener();
   return std::make_unique<Arenas::Block>(arenas_, shape, count);
+}
+
+/// The engine, or the peer, may be waiting for this very core. Yielding does not free it for a
+/// thread that waits on another one, and sleeping does.
+void Context::give_way() {
+  const unsigned left = patient_polls_.load(std::memory_order_relaxed);
+  if (left > 0) patient_polls_.store(left - 1, std::memory_order_relaxed);
+  if (left == 0 || left > most_naps) return std::this_thread::yield();
+  constexpr timespec nap{0, 100'000};
+  const int error = errno;
+  ::syscall(SYS_nanosleep, &nap, nullptr);  // libc's would be a cancellation point
+  errno = error;
 }
 
 void Context::wake_engine() const { ::eventfd_write(wake_.get(), 1); }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <infiniband/verbs.h>
-#include <sched.h>
 #include <sys/types.h>
 
 #include <map>
@@ -56,12 +55,17 @@ class Context : Pinned {
     if (must_wake) wake_engine();
   }
 
+  /// The engine has enough to do for pollers to nap, until one of them finds something.
+  void note_deep_queue() {
+    patient_polls_.store(most_naps + polls_before_napping, std::memory_order_relaxed);
+  }
+
   /// Polls with `look`, which returns whether it found anything. If not, it lets the engine work.
   bool poll(auto&& look) {
     if (hosted_ == nullptr) {
-      if (look()) return true;
-      ::sched_yield();  // the engine, or the peer, may be waiting for this very core
-      return false;
+      const bool found = look();
+      found ? patient_polls_.store(0, std::memory_order_relaxed) : give_way();
+      return found;
     }
     posts_.store(0, std::memory_order_relaxed);
     if (look()) return true;
@@ -80,6 +84,8 @@ class Context : Pinned {
  private:
   /// Few enough for the peer to be at work on one burst while the next is being posted.
   static constexpr unsigned posts_in_a_burst = 16;
+  static constexpr unsigned polls_before_napping = 3;
+  static constexpr unsigned most_naps = 100;
 
   struct Channel {
     queue::Handle handle;
@@ -87,6 +93,7 @@ class Context : Pinned {
   };
 
   void wake_engine() const;
+  void give_way();
   void forget_closed_channels();
 
   int command_fd_;
@@ -97,6 +104,7 @@ class Context : Pinned {
   queue::Connection connection_;
   queue::HostedEngine* hosted_;
   std::atomic<unsigned> posts_ = 0;  // since the last poll
+  std::atomic<unsigned> patient_polls_ = 0;
   Arenas arenas_;
   os::Mapping guard_;
   queue::Open::Reply device_;

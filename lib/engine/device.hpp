@@ -30,7 +30,7 @@ class Claim : public Interface {
 inline constexpr congestion::Allowance burst_for_system_calls{64 * congestion::charge_for(4096),
                                                               128};
 /// Small enough to stay in the cache, and for the peer to work on one while the next is made.
-inline constexpr congestion::Allowance burst_for_direct_copies{16 * congestion::charge_for(4096),
+inline constexpr congestion::Allowance burst_for_direct_copies{32 * congestion::charge_for(4096),
                                                                32};
 
 struct DeviceConfig {

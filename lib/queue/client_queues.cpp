@@ -43,7 +43,9 @@ Posted SendQueue::post(ibv_send_wr* list, ibv_send_wr** refused) {
   }
   // Unlike a batch, a list keeps the requests before the one that was refused.
   const int error = std::exchange(error_, 0);
-  return {error, complete().needs_doorbell};
+  Posted posted = complete();
+  posted.error = error;
+  return posted;
 }
 
 void SendQueue::add(const ibv_send_wr& request) {
@@ -82,6 +84,7 @@ void SendQueue::add(const ibv_send_wr& request) {
 
 void SendQueue::add(std::uint64_t id, ibv_wr_opcode opcode, unsigned flags) {
   latest_ = &spare_;
+  latest_length_ = 0;
   if (!takes(type_, opcode)) refuse(takes(IBV_QPT_RC, opcode) ? EINVAL : EOPNOTSUPP);
   if (state_of(ring_) < IBV_QPS_RTS) refuse(EINVAL);
   if (error_ != 0) return;
@@ -102,6 +105,7 @@ void SendQueue::set_ranges(std::span<const ibv_sge> ranges) {
   if (latest_ == &spare_ || ranges.size() > capacity_.max_send_sge) return refuse(EINVAL);
   latest_->count = static_cast<std::uint16_t>(ranges.size());
   copy_ranges(reinterpret_cast<std::byte*>(latest_ + 1), ranges);
+  for (const ibv_sge& range : ranges) latest_length_ += range.length;
 }
 
 void SendQueue::append_inline(const void* bytes, std::size_t size) {
@@ -133,9 +137,17 @@ void SendQueue::refuse(int error) {
   if (error_ == 0) error_ = error;
 }
 
+bool SendQueue::is_deep() const {
+  constexpr std::uint64_t deep = 2 << 20;
+  // The first test spares small requests a look at the engine's cache line.
+  return latest_length_ * ring_.shape().capacity >= deep &&
+         latest_length_ * (ring_.unconsumed() - 1) >= deep;
+}
+
 Posted SendQueue::complete() {
-  const Posted posted{error_, error_ == 0 && ring_.position() != published_};
+  Posted posted{error_, error_ == 0 && ring_.position() != published_};
   if (posted.needs_doorbell) {
+    posted.is_deep = is_deep();
     ring_.publish();
     published_ = ring_.position();
   }

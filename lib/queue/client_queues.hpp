@@ -20,6 +20,8 @@ bool is_within_limits(std::uint32_t entries, std::uint32_t ranges);
 struct Posted {
   int error = 0;
   bool needs_doorbell = false;
+  /// Whether the queue now seems to hold megabytes, to judge by the latest request.
+  bool is_deep = false;
 };
 
 /// What an application's ibv_ah points to.
@@ -52,10 +54,12 @@ class SendQueue : Pinned {
  private:
   void add(const ibv_send_wr& request);
   bool carries_data() const;
+  bool is_deep() const;
 
   RingProducer ring_;
   ibv_qp_cap capacity_;
   ibv_qp_type type_;
+  std::uint64_t latest_length_ = 0;
   std::uint32_t published_ = 0;
   int error_ = 0;
   SendEntry spare_;  // stands in when there is no latest request

@@ -17,8 +17,11 @@ BANDWIDTH = ("--report_gbits", "--noPeak")
 
 
 def output_of(*command: str | Path) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True,
-                          timeout=300).stdout
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    if done.returncode != 0:
+        raise SystemExit(f"tools/bench: {shlex.join(map(str, command))} failed:\n"
+                         f"{done.stdout}{done.stderr}")
+    return done.stdout
 
 
 def number_in(text: str, pattern: str) -> float:
@@ -77,20 +80,16 @@ def raw_over_memif(*options: str) -> float:
 
 def two_daemons(messages: int, veth_mtu: int | None) -> float:
     """Over veth with af_packet, or without an MTU over memif."""
-    commands = []
     with tempfile.TemporaryDirectory() as directory:
         for host, role in enumerate(("server", "client"), 1):
             device = f'interface = "{role}"' if veth_mtu else f"""
                 dpdk = "{memif(role, directory)}"
                 mtu = 4300
                 addresses = ["198.18.0.{host}/24"]"""
-            config = Path(directory, f"{role}.toml")
-            config.write_text(f'version = 1\n[[device]]\nrate = "40G"\n{device}\n')
-            commands.append(shlex.join([
-                "env", f"SPINDRIFT_RUN_DIR={directory}/{role}", SPINDRIFT, "run", "--config",
-                str(config), "--", "ib_write_bw",
-                "--CPU-freq", *BANDWIDTH, f"--iters={messages}"]))
-        output = over_veth(commands[0], f"{commands[1]} {SERVER}", veth_mtu or 1500)
+            Path(directory, f"{role}.toml").write_text(
+                f'version = 1\n[[device]]\nrate = "40G"\n{device}\n')
+        output = output_of(ROOT / "tools/benchmarks/two-daemons", directory, str(veth_mtu or 1500),
+                           "ib_write_bw", "--CPU-freq", *BANDWIDTH, f"--iters={messages}")
     return result_line(output, 65536)[3]
 
 
