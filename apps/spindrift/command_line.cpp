@@ -159,11 +159,7 @@ Invocation parse_command_line(const std::vector<std::string>& words) {
                                        invocation.command.front(), option_names(chosen))};
   }
   check_together(invocation.lab);
-  if (invocation.lab.in_process && invocation.daemon.file) {
-    throw UsageError{
-        "--in-process: it cannot serve the ports of --config; expected only one of them"};
-  }
-  if (invocation.action == Action::run && invocation.lab.in_process) {
+  if (invocation.action == Action::run && invocation.lab.in_process && !invocation.daemon.file) {
     invocation.action = Action::lab;
     apply_named(lab_options(), invocation.lab, "--hosts", "1");
   }

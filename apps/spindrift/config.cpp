@@ -42,8 +42,8 @@ class FileReader {
   explicit FileReader(std::string path) : path_(std::move(path)) {}
 
   Config read() const {
-    const toml::table top = parse(contents());
-    Config config{.origins = Origins{path_ + ":1"}};
+    Config config{.origins = Origins{path_ + ":1"}, .text = contents()};
+    const toml::table top = parse(config.text);
     // First, because a later version's keys are unknown here.
     const auto version = top.find("version");
     if (version == top.end())

@@ -58,6 +58,7 @@ struct Config {
   control::Idle idle = control::Idle::sleep;
   Hugepages hugepages = Hugepages::where_present;
   std::vector<DeviceSettings> devices{};
+  std::string text{};  // of its file
 };
 
 // These throw UsageError.

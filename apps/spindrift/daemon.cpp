@@ -1,17 +1,13 @@
 #include "daemon.hpp"
 
 #include <fmt/format.h>
-#include <linux/capability.h>
-#include <net/if.h>
-
 #include "control/run_directory.hpp"
 #include "environment.hpp"
 #include "ethdev/eal.hpp"
 #include "ethdev/owned_link.hpp"
-#include "kernel/follower.hpp"
+#include "interfaces.hpp"
 #include "kernel/sockets.hpp"
 #include "os/log.hpp"
-#include "os/process.hpp"
 #include "os/scheduling.hpp"
 
 namespace spindrift::app {
@@ -23,13 +19,6 @@ using Links = std::vector<std::unique_ptr<ethdev::Link>>;
 
 OwnedLink::Plan owned_plan(const DeviceSettings& settings, const Config& config) {
   return {settings.dpdk, settings.interface, settings.mtu, settings.addresses, config.cores};
-}
-
-SharedLink::Plan shared_plan(const DeviceSettings& settings, const Config& config) {
-  const auto interface = kernel::find_interface(settings.interface);
-  if (!interface) throw std::runtime_error(settings.interface + " has gone");
-  const bool is_xdp = settings.driver == ethdev::SocketDriver::af_xdp;
-  return {*interface, settings.driver, config.cores, is_xdp ? xdp_program() : ""};
 }
 
 std::size_t megabytes_for(const Config& config) {
@@ -56,7 +45,11 @@ ethdev::Eal::Options eal_options(const Config& config, const std::filesystem::pa
 
 std::unique_ptr<ethdev::Link> open_link(const DeviceSettings& settings, const Config& config,
                                         bool has_hugepages) {
-  if (settings.dpdk.empty()) return std::make_unique<SharedLink>(shared_plan(settings, config));
+  if (settings.dpdk.empty()) {
+    SharedLink::Plan plan = shared_plan(settings, config);
+    if (settings.driver == ethdev::SocketDriver::af_xdp) plan.xdp_program = xdp_program();
+    return std::make_unique<SharedLink>(plan);
+  }
   try {
     return std::make_unique<OwnedLink>(owned_plan(settings, config));
   } catch (const std::exception& error) {
@@ -66,23 +59,6 @@ std::unique_ptr<ethdev::Link> open_link(const DeviceSettings& settings, const Co
                     needs_dma ? fmt::format("; without an IOMMU it needs {} MiB of hugepages",
                                             hugepage_megabytes_for(config))
                               : ""));
-  }
-}
-
-void require_privilege() {
-  constexpr std::uint64_t needed = 1U << CAP_NET_RAW | 1U << CAP_NET_ADMIN;
-  if ((os::effective_capabilities(0).value_or(0) & needed) != needed) {
-    throw std::runtime_error("serving an interface takes root, or CAP_NET_RAW and CAP_NET_ADMIN");
-  }
-}
-
-std::vector<os::Descriptor> hold_roce_port() {
-  try {
-    return kernel::hold_roce_port();
-  } catch (const std::system_error& error) {
-    // Its holder keeps the kernel quiet just as well.
-    os::log(fmt::format("{}; Soft-RoCE must not be on the same interface", error.what()));
-    return {};
   }
 }
 
@@ -135,9 +111,12 @@ void serve_links(const Config& config, Service service) {
   const ethdev::Eal::Options options = eal_options(config, service.make_sysfs_root());
   const ethdev::Eal eal{options};
   const auto roce_port = hold_roce_port();
+  std::vector<os::Descriptor> claims;
   Links links;
-  for (const DeviceSettings& settings : config.devices)
+  for (const DeviceSettings& settings : config.devices) {
+    if (settings.dpdk.empty()) claims.push_back(kernel::claim_interface(settings.interface));
     links.push_back(open_link(settings, config, options.hugepages));
+  }
 
   control::Crew crew{config.cores, config.idle};
   kernel::Follower follower{crew, options.scratch};
@@ -145,10 +124,7 @@ void serve_links(const Config& config, Service service) {
   for (std::size_t index = 0; index < links.size(); ++index) {
     const DeviceSettings& settings = config.devices[index];
     ethdev::Link& link = *links[index];
-    const auto rate = [&] { return settings.rate ? settings.rate : link.rate(); };
-    const engine::Device& device = follower.add_device(
-        settings.device, {::if_nametoindex(settings.interface.c_str()), link.frame_limit(), rate},
-        link.ports());
+    const engine::Device& device = add_device(follower, settings, link);
     os::log(fmt::format("{} on {} ({}{}, {}): {}", settings.device.name, settings.interface,
                         link.description(), options.hugepages ? ", hugepages" : "",
                         cores_text(device.slices().size()), kernel::describe_link(device)));

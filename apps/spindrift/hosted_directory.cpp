@@ -1,5 +1,7 @@
 #include "hosted_directory.hpp"
 
+#include <fcntl.h>
+
 #include <fstream>
 
 #include "fabric/trunk.hpp"
@@ -19,11 +21,45 @@ HostedDirectory::HostedDirectory(const fs::path& run_directory)
 
 bool HostedDirectory::exists() const { return ::access(path_.c_str(), F_OK) == 0; }
 
-bool HostedDirectory::is_in_use() const { return fabric::Trunk::exists_in(path_); }
+bool HostedDirectory::is_in_use() const { return fabric::Trunk::exists_in(path_) || has_config(); }
 
-os::Descriptor HostedDirectory::create(const LabOptions& options) const {
+void HostedDirectory::make() const {
   fs::create_directory(path_);
   fs::permissions(path_, fs::perms::owner_all);
+}
+
+os::Descriptor HostedDirectory::create(const std::string& config_text) const {
+  make();
+  os::Descriptor file = os::create_shared_memory("spindrift-config", 0);
+  os::write_all(file.get(), config_text);
+  fs::create_symlink(os::shared_path_of(file), config_file());
+  return file;
+}
+
+void HostedDirectory::share_capture(const os::Descriptor& file) const {
+  fs::create_symlink(os::shared_path_of(file), path_ / "pcap");
+}
+
+os::Descriptor HostedDirectory::open_capture() const {
+  const fs::path link = path_ / "pcap";
+  if (!fs::is_symlink(link)) return {};
+  return os::Descriptor{os::check(::open(link.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC), "--pcap")};
+}
+
+void HostedDirectory::note_capture_failure(std::error_code failure) const {
+  // A link needs no block of a disk that may be full.
+  std::error_code ignored;
+  fs::create_symlink(std::to_string(failure.value()), path_ / "pcap-error", ignored);
+}
+
+std::error_code HostedDirectory::capture_failure() const {
+  std::error_code none;
+  const auto error = parse_count(fs::read_symlink(path_ / "pcap-error", none).string());
+  return {static_cast<int>(error.value_or(0)), std::generic_category()};
+}
+
+os::Descriptor HostedDirectory::create(const LabOptions& options) const {
+  make();
   std::ofstream file{path_ / "options"};
   for (const auto& [name, value] : options.typed) file << name << '\0' << value << '\0';
   if (!file.flush()) os::check(-1, path_.c_str());

@@ -10,6 +10,7 @@
 #include "child.hpp"
 #include "daemon.hpp"
 #include "hosted_directory.hpp"
+#include "interfaces.hpp"
 #include "lab.hpp"
 #include "os/error.hpp"
 #include "os/poller.hpp"
@@ -135,22 +136,46 @@ LeasedEngine lease_shared_engine(const fs::path& directory, const std::optional<
 }
 
 /// There is no engine but those that the command's programs start inside themselves.
-int host_lab(const LabOptions& options, Child& child, const RunDirectory& directory,
+class HostedCommand : Pinned {
+ public:
+  explicit HostedCommand(RunDirectory directory) : directory_(std::move(directory)) {}
+  ~HostedCommand() { directory_.remove(); }
+
+  const fs::path& path() const { return directory_.path(); }
+  const HostedDirectory& shared() const { return shared_; }
+
+  int run(Child& child, Variables variables) const {
+    variables.emplace_back(queue::engine_library_variable, engine_library());
+    Child::adopt_orphans();
+    child.start(variables);
+    const int status = child.wait({});
+    child.end_orphans(0);
+    report_disuse(shared_.usage());
+    return status;
+  }
+
+ private:
+  RunDirectory directory_;
+  HostedDirectory shared_{directory_.path()};
+};
+
+int host_lab(const LabOptions& options, Child& child, const os::Descriptor& pcap,
              const os::Descriptor& stats) {
-  const auto remove = [](const RunDirectory* ended) { ended->remove(); };
-  const std::unique_ptr<const RunDirectory, decltype(remove)> removal{&directory};
-  const HostedDirectory hosted{directory.path()};
-  Variables variables = lab_variables(options, directory.path());
-  variables.emplace_back(queue::engine_library_variable, engine_library());
-  write_lab_sysfs(options, control::sysfs_root(directory.path()));
-  const os::Descriptor trunk = hosted.create(options);
-  Child::adopt_orphans();
-  child.start(variables);
-  const int status = child.wait({});
-  child.end_orphans(0);
+  const HostedCommand hosted{lab_directory()};
+  write_lab_sysfs(options, control::sysfs_root(hosted.path()));
+  const os::Descriptor trunk = hosted.shared().create(options);
+  if (pcap) {
+    if (const auto failure = fabric::PcapWriter{os::duplicate(pcap.get())}.flush())
+      throw std::system_error(failure, "--pcap");
+    hosted.shared().share_capture(pcap);
+  }
+  const int status =
+      finishing(hosted.run(child, lab_variables(options, hosted.path())), "--pcap", [&] {
+        if (const auto failure = hosted.shared().capture_failure())
+          throw std::system_error(failure);
+      });
   return finishing(status, "--stats", [&] {
-    report_disuse(hosted.usage());
-    if (stats) os::write_all(stats.get(), read_statistics(hosted));
+    if (stats) os::write_all(stats.get(), read_statistics(hosted.shared()));
   });
 }
 
@@ -159,13 +184,17 @@ int host_lab(const LabOptions& options, Child& child, const RunDirectory& direct
 int launch_lab(const LabOptions& options, const std::vector<std::string>& command) {
   check_output("--pcap", options.pcap_file);
   check_output("--stats", options.stats_file);
+  if (std::error_code ignored; options.in_process && fs::is_other(options.pcap_file, ignored)) {
+    throw UsageError{
+        "--pcap: with --in-process several programs add to it; expected a regular file"};
+  }
   client_variables({});  // fails if the libraries are missing, before anything has been made
   Child child{command};
   os::Descriptor pcap = open_output(options.pcap_file);
   const os::Descriptor stats = open_output(options.stats_file);
 
+  if (options.in_process) return host_lab(options, child, pcap, stats);
   const RunDirectory directory = lab_directory();
-  if (options.in_process) return host_lab(options, child, directory, stats);
   LeasedEngine engine = start_private_engine(
       control::Lifetime::with_founder, directory,
       [&](Service service) { serve_lab(options, std::move(service), std::move(pcap)); }, pcap);
@@ -184,6 +213,19 @@ int launch_lab(const LabOptions& options, const std::vector<std::string>& comman
   ::waitpid(engine.process, &engine_status, 0);
   directory.remove();  // in case the engine was killed
   return status == 0 && engine_status != 0 ? failed : status;
+}
+
+int launch_on_interfaces(const std::string& config_file, const std::vector<std::string>& command) {
+  const Config config = load_config({.file = config_file});
+  check_for_in_process(config);
+  check_against_host(config);
+  require_privilege();
+  client_variables({});
+  Child child{command};
+  const HostedCommand hosted{lab_directory()};
+  write_interfaces_sysfs(config, control::sysfs_root(hosted.path()));
+  const os::Descriptor text = hosted.shared().create(config.text);
+  return hosted.run(child, client_variables(hosted.path()));
 }
 
 int launch_run(const std::optional<std::string>& config_file,

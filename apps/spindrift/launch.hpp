@@ -12,4 +12,7 @@ int launch_lab(const LabOptions& options, const std::vector<std::string>& comman
 int launch_run(const std::optional<std::string>& config_file,
                const std::vector<std::string>& command);
 
+/// `run --in-process --config`
+int launch_on_interfaces(const std::string& config_file, const std::vector<std::string>& command);
+
 }  // namespace spindrift::app

@@ -52,7 +52,10 @@ void perform(const Invocation& invocation, char** arguments) {
     case Action::perf:
       if (!perf::run(invocation.perf)) std::exit(EXIT_FAILURE);
       return;
-    case Action::run: exit_like(launch_run(invocation.daemon.file, invocation.command));
+    case Action::run:
+      exit_like(invocation.lab.in_process
+                    ? launch_on_interfaces(*invocation.daemon.file, invocation.command)
+                    : launch_run(invocation.daemon.file, invocation.command));
     case Action::lab: exit_like(launch_lab(invocation.lab, invocation.command));
   }
 }

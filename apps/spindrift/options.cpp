@@ -116,10 +116,6 @@ void check_together(const LabOptions& options) {
                                    failure.path, conditions.paths - 1)};
     }
   }
-  if (options.in_process && !options.pcap_file.empty()) {
-    throw UsageError{
-        "--pcap: no one process sees all frames with --in-process; expected only one of them"};
-  }
   if (!options.pcap_file.empty() && options.pcap_file == options.stats_file) {
     throw UsageError{"--stats: it names the same file as --pcap; expected another file"};
   }

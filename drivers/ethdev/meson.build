@@ -14,36 +14,34 @@ if get_option('b_sanitize') == 'thread'
   hidden_from_sanitizer = ['-fno-sanitize=thread', '-DSPINDRIFT_THREAD_SANITIZER']
 endif
 
-# What the lab needs. It is linked against the shared DPDK here, and against a private one below.
-lab_ports = static_library('lab-ports',
-  'eal.cpp', 'lab_network.cpp', 'mbuf_pool.cpp', 'port.cpp', 'queues.cpp',
+# It is linked against the shared DPDK here, and against a private one below.
+ethdev_archive = static_library('ethdev',
+  'eal.cpp', 'flow_steering.cpp', 'lab_network.cpp', 'mbuf_pool.cpp', 'owned_link.cpp',
+  'packet_port.cpp', 'port.cpp', 'queues.cpp', 'shared_link.cpp', 'socket_queues.cpp', 'tap.cpp',
+  'xdp_port.cpp',
   cpp_args: [hidden_from_sanitizer, packet_path_args],
   include_directories: driver_includes,
-  dependencies: [dpdk[0].partial_dependency(compile_args: true, includes: true), lib['control']],
+  dependencies: [dpdk[0].partial_dependency(compile_args: true, includes: true), bpf, lib['kernel']],
 )
-ethdev_archive = static_library('ethdev',
-  'flow_steering.cpp', 'owned_link.cpp', 'packet_port.cpp', 'shared_link.cpp', 'socket_queues.cpp',
-  'tap.cpp', 'xdp_port.cpp',
-  cpp_args: hidden_from_sanitizer,
-  include_directories: driver_includes,
-  link_with: lab_ports,
-  dependencies: [dpdk, bpf, lib['kernel']],
-)
-ethdev = declare_dependency(
+ethdev_alone = declare_dependency(
   include_directories: driver_includes,
   dependencies: lib['kernel'],
-  link_args: auxiliary_bus,
   link_with: ethdev_archive,
+)
+shared_dpdk = declare_dependency(
+  dependencies: [dpdk[0].partial_dependency(link_args: true, links: true), dpdk[1]],
+  link_args: auxiliary_bus,
 )
 
 # An engine inside an application has a private copy of the little of DPDK that it needs. The shared
 # libraries would load every driver, and mlx5's changes how the application's own verbs treat fork.
 private_dpdk = ['-Wl,--whole-archive']
-foreach part : ['bus_vdev', 'eal', 'mbuf', 'mempool', 'mempool_ring', 'net_ring']
+foreach part : ['bus_vdev', 'eal', 'ethdev', 'mbuf', 'mempool', 'mempool_ring', 'net_af_packet',
+                'net_ring']
   private_dpdk += '-l:librte_@0@.a'.format(part)
 endforeach
 private_dpdk += '-Wl,--no-whole-archive'
-foreach part : ['ethdev', 'net', 'meter', 'ring', 'kvargs', 'telemetry']
+foreach part : ['net', 'meter', 'ring', 'kvargs', 'telemetry']
   private_dpdk += '-l:librte_@0@.a'.format(part)
 endforeach
 private_dpdk += ['-lnuma', '-lbsd']

@@ -6,7 +6,6 @@
 
 #include "ethdev/packet_port.hpp"
 #include "ethdev/xdp_port.hpp"
-#include "kernel/sockets.hpp"
 #include "os/process.hpp"
 
 namespace spindrift::ethdev {
@@ -46,11 +45,7 @@ MbufPool::Shape SharedLink::Plan::pool() const {
 }
 
 SharedLink::SharedLink(const Plan& plan)
-    : interface_(plan.interface.index),
-      driver_(plan.driver),
-      claim_(kernel::claim_interface(interface_)),
-      pool_(plan.pool()) {
-  if (!claim_) throw std::runtime_error(plan.interface.name + " is served by another daemon");
+    : interface_(plan.interface.index), driver_(plan.driver), pool_(plan.pool()) {
   const bool is_xdp = driver_ == SocketDriver::af_xdp;
   const PacketRing ring = is_xdp ? PacketRing{} : PacketRing::longest_for(plan.queues());
   sockets_ = sockets_opened_by(is_xdp ? AF_XDP : AF_PACKET, [&] {

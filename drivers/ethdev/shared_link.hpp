@@ -7,8 +7,6 @@
 #include "ethdev/link.hpp"
 #include "ethdev/socket_queues.hpp"
 #include "kernel/interfaces.hpp"
-#include "os/descriptor.hpp"
-
 namespace spindrift::ethdev {
 
 enum class SocketDriver : std::uint8_t { af_packet, af_xdp };
@@ -42,7 +40,6 @@ class SharedLink final : public Link {
 
   std::uint32_t interface_;
   SocketDriver driver_;
-  os::Descriptor claim_;
   MbufPool pool_;
   std::unique_ptr<Port> port_;
   std::vector<int> sockets_;  // the driver's own, by queue

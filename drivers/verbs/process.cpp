@@ -22,10 +22,12 @@ const char* engine_library(const std::string& directory) {
 queue::HostedEngine* start_engine(const char* library, const char* directory) {
   void* loaded = ::dlopen(library, RTLD_NOW | RTLD_LOCAL);
   void* start = loaded != nullptr ? ::dlsym(loaded, queue::start_engine_symbol) : nullptr;
-  if (start == nullptr) os::log(std::string{"cannot load the engine: "} + ::dlerror());
-  auto* engine =
-      start != nullptr ? reinterpret_cast<queue::StartEngine>(start)(directory) : nullptr;
-  if (engine == nullptr) fail(ENODEV, "the engine did not start");
+  if (start == nullptr) {
+    os::log(std::string{"cannot load the engine: "} + ::dlerror());
+    fail(ENODEV, "no engine");
+  }
+  auto* engine = reinterpret_cast<queue::StartEngine>(start)(directory);
+  if (engine == nullptr) os::check(-1, "the engine did not start");
   return engine;
 }
 

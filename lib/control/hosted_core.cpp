@@ -47,20 +47,33 @@ class HostedCore::Turn : Pinned {
   int cancellation_ = PTHREAD_CANCEL_ENABLE;
 };
 
-HostedCore::HostedCore(Crew& crew, engine::Wiring& wiring, void (*begin_turn)())
+HostedCore::HostedCore(Crew& crew, std::vector<engine::Wiring*> wiring, void (*begin_turn)())
     : crew_(crew),
       core_(*crew.engine().cores().front()),
       clock_(crew.clock(0)),
-      wiring_(wiring),
-      begin_turn_(begin_turn) {}
+      wiring_(std::move(wiring)),
+      begin_turn_(begin_turn) {
+  watches_.emplace_back(everything_, os::duplicate(crew.poller(0).descriptor().get()),
+                        Crew::wake_tag);
+  for (const engine::Wiring* each : wiring_) {
+    for (const int descriptor : each->descriptors(0)) {
+      watches_.emplace_back(everything_, os::duplicate(descriptor), Crew::wake_tag,
+                            os::Poller::Trigger::edge);
+    }
+  }
+}
+
+bool HostedCore::pump() {
+  bool worked = false;
+  for (engine::Wiring* each : wiring_) worked |= each->pump(0, core_.now);
+  return worked;
+}
 
 bool HostedCore::burst() {
-  bool worked = wiring_.pump(0, core_.now);
-  if (core_.poll()) {
-    wiring_.pump(0, core_.now);
-    worked = true;
-  }
-  return worked;
+  const bool pumped = pump();
+  if (!core_.poll()) return pumped;
+  pump();
+  return true;
 }
 
 void HostedCore::drive() {
@@ -123,7 +136,8 @@ std::optional<Duration> HostedCore::stand_in(const std::function<void()>& serve)
     return {};
   }
   is_resting_ = false;
-  const Instant next = std::min(core_.next_deadline(), wiring_.before_sleep(0, core_.now));
+  Instant next = core_.next_deadline();
+  for (engine::Wiring* each : wiring_) next = std::min(next, each->before_sleep(0, core_.now));
   const bool may_sleep = !is_busy && next - core_.now >= shortest_sleep && core_.fall_asleep();
   sleep_ = may_sleep ? std::min(next - core_.now, longest_sleep) : Duration{};
   clock_.expect_sleep(sleep_);
@@ -151,7 +165,7 @@ void HostedCore::run(const std::function<void()>& serve) {
     if (!sleep) {
       rest();
     } else if (*sleep > Duration{}) {
-      os::wait_readable(crew_.poller(0).descriptor(), *sleep);
+      everything_.wait(*sleep);
     }
   }
 }

@@ -8,6 +8,7 @@
 
 #include <atomic>
 #include <functional>
+#include <list>
 #include <mutex>
 
 #include "control/crew.hpp"
@@ -17,7 +18,7 @@ namespace spindrift::control {
 class HostedCore : Pinned {
  public:
   /// The crew has one core. `begin_turn` runs on whichever thread is about to work on it.
-  HostedCore(Crew& crew, engine::Wiring& wiring, void (*begin_turn)());
+  HostedCore(Crew& crew, std::vector<engine::Wiring*> wiring, void (*begin_turn)());
 
   /// The core's own thread. `serve` answers the socket, without waiting.
   [[noreturn]] void run(const std::function<void()>& serve);
@@ -35,6 +36,7 @@ class HostedCore : Pinned {
  private:
   class Turn;
 
+  bool pump();
   bool burst();
   /// Returns whether there is more to do.
   bool work_a_while();
@@ -45,7 +47,7 @@ class HostedCore : Pinned {
   Crew& crew_;
   engine::Core& core_;
   PausedClock& clock_;
-  engine::Wiring& wiring_;
+  std::vector<engine::Wiring*> wiring_;
   void (*begin_turn_)();
 
   std::mutex turn_;
@@ -57,6 +59,8 @@ class HostedCore : Pinned {
   std::atomic<bool> is_resting_ = false;
 
   // The thread's own.
+  os::Poller everything_;  // the crew's poller, and the ports that only a watchful thread hears
+  std::list<os::Poller::Watch> watches_;
   std::chrono::steady_clock::time_point last_call_;  // roughly
   std::chrono::steady_clock::time_point rested_from_;
   std::chrono::steady_clock::time_point watch_until_;

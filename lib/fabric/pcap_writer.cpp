@@ -31,7 +31,8 @@ void append(std::string& to, const void* bytes, std::size_t size) {
 
 }  // namespace
 
-PcapWriter::PcapWriter(os::Descriptor file) : file_(std::move(file)) {
+PcapWriter::PcapWriter(os::Descriptor file, Start start) : file_(std::move(file)) {
+  if (start == Start::at_end) return;
   const FileHeader header;
   append(pending_, &header, sizeof header);
   write_out();

@@ -13,7 +13,10 @@ namespace spindrift::fabric {
 /// Writes Ethernet frames as a classic pcap file. A failure ends the capture, not the traffic.
 class PcapWriter : Pinned {
  public:
-  explicit PcapWriter(os::Descriptor file);
+  /// Several may add to the end of a file that has its header, since each writes whole records.
+  enum class Start : std::uint8_t { with_header, at_end };
+
+  explicit PcapWriter(os::Descriptor file, Start start = Start::with_header);
 
   void write(wire::ByteView frame, std::chrono::system_clock::time_point when);
   /// Returns the first failure, if there has been one.

@@ -90,8 +90,7 @@ os::Descriptor Trunk::create(const fs::path& directory, std::uint32_t hosts) {
       os::create_shared_memory("spindrift-trunk", sizeof(Header) + sizeof(Ring) * hosts * hosts);
   reinterpret_cast<Header*>(os::Mapping::shared(file).bytes().data())->created = monotonic_time();
   // The memory has no name of its own, so nothing is left of it however the lab ends.
-  fs::create_symlink("/proc/" + std::to_string(::getpid()) + "/fd/" + std::to_string(file.get()),
-                     directory / "trunk");
+  fs::create_symlink(os::shared_path_of(file), directory / "trunk");
   for (std::size_t host = 0; host < hosts; ++host) {
     os::check(::mkfifo(bell_path(directory, host).c_str(), 0600), "mkfifo");
   }

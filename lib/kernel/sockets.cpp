@@ -1,6 +1,7 @@
 #include "kernel/sockets.hpp"
 
 #include <linux/filter.h>
+#include <net/if.h>
 #include <netinet/in.h>
 #include <netinet/udp.h>
 #include <sys/un.h>
@@ -11,6 +12,7 @@
 
 #include "kernel/netlink.hpp"
 #include "os/error.hpp"
+#include "os/process.hpp"
 #include "wire/frame.hpp"
 
 namespace spindrift::kernel {
@@ -66,14 +68,23 @@ os::Descriptor join_group(const wire::IpAddress& group, std::uint32_t interface)
   return socket;
 }
 
-os::Descriptor claim_interface(std::uint32_t interface) {
+os::Descriptor claim_interface(const std::string& interface) {
   // An abstract name, which belongs to the network namespace and goes with its holder.
   sockaddr_un name{AF_UNIX, {}};
-  ("spindrift-interface-" + std::to_string(interface))
+  ("spindrift-interface-" + std::to_string(::if_nametoindex(interface.c_str())))
       .copy(&name.sun_path[1], sizeof name.sun_path - 1);
-  os::Descriptor socket{os::check(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket")};
-  if (::bind(socket.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name) != 0) return {};
-  return socket;
+  const auto* address = reinterpret_cast<const sockaddr*>(&name);
+  os::Descriptor socket{
+      os::check(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket")};
+  // It listens only so that others can ask the kernel whose it is.
+  if (::bind(socket.get(), address, sizeof name) == 0 && ::listen(socket.get(), SOMAXCONN) == 0)
+    return socket;
+  ucred holder{};
+  socklen_t size = sizeof holder;
+  if (::connect(socket.get(), address, sizeof name) == 0)
+    ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &holder, &size);
+  fail(EBUSY, interface + " is held by " +
+                  (holder.pid > 0 ? os::describe_process(holder.pid) : "another engine"));
 }
 
 }  // namespace spindrift::kernel

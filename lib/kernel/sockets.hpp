@@ -29,7 +29,7 @@ std::vector<os::Descriptor> hold_roce_port();
 /// While it is open, the interface's filter and the switches let the group's frames in.
 os::Descriptor join_group(const wire::IpAddress& group, std::uint32_t interface);
 
-/// While it is open, no other daemon can claim the interface. None if one has.
-os::Descriptor claim_interface(std::uint32_t interface);
+/// While it is open, no other engine can claim the interface. Throws EBUSY, naming the holder.
+os::Descriptor claim_interface(const std::string& interface);
 
 }  // namespace spindrift::kernel

@@ -22,6 +22,10 @@ FileId id_of(const Descriptor& file) {
 
 std::string path_of(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
 
+std::string shared_path_of(const Descriptor& file) {
+  return "/proc/" + std::to_string(::getpid()) + "/fd/" + std::to_string(file.get());
+}
+
 void write_all(int descriptor, std::string_view text) {
   while (!text.empty()) {
     const auto written = retrying([&] { return ::write(descriptor, text.data(), text.size()); });

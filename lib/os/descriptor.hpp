@@ -39,6 +39,8 @@ FileId id_of(const Descriptor& file);
 
 /// A name for whatever the descriptor refers to.
 std::string path_of(int descriptor);
+/// The same, for other processes of this user, for as long as it stays open here.
+std::string shared_path_of(const Descriptor& file);
 void write_all(int descriptor, std::string_view text);
 /// From the start of the file.
 std::string read_all(int descriptor);

@@ -26,6 +26,12 @@ std::vector<pid_t> lineage_of(pid_t process) {
   return lineage;
 }
 
+std::string describe_process(pid_t process) {
+  std::string name;
+  std::getline(std::ifstream{"/proc/" + std::to_string(process) + "/comm"}, name);
+  return "process " + std::to_string(process) + " (" + name + ")";
+}
+
 std::optional<std::uint64_t> effective_capabilities(pid_t process) {
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, process};
   std::array<__user_cap_data_struct, 2> sets{};

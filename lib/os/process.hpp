@@ -4,12 +4,15 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace spindrift::os {
 
 /// The process, its parent, and so on, as far as /proc tells.
 std::vector<pid_t> lineage_of(pid_t process);
+/// "process 42 (sleep)"
+std::string describe_process(pid_t process);
 /// A bit for each. 0 is this process.
 std::optional<std::uint64_t> effective_capabilities(pid_t process);
 /// This process's, in rising order.

@@ -24,7 +24,7 @@ class HostedEngine : public Interface {
   virtual void forsake() noexcept = 0;
 };
 
-/// Gives null, having said why, if it cannot. The engine lasts as long as the process.
+/// Gives null and an errno, having said why, if it cannot. The engine lasts as long as the process.
 using StartEngine = HostedEngine* (*)(const char* run_directory);
 inline constexpr const char* start_engine_symbol = "spindrift_start_engine";
 

@@ -1,5 +1,6 @@
 """What the lab puts on the wire, as tshark reads it."""
 
+import pytest
 from harness import total
 
 
@@ -10,9 +11,11 @@ def read(shell, *fields):
     return [line.split("\t") for line in output.splitlines()]
 
 
-def test_plain_traffic_is_standard_roce(shell):
+@pytest.mark.parametrize("placement", [[], ["--in-process"]], ids=["daemon", "in-process"])
+def test_plain_traffic_is_standard_roce(shell, placement):
     script = "for op in send write read atomic; do pair ib_${op}_bw -F -n 5 || exit; done"
-    _, stats = shell.lab(["--transport", "plain", "--pcap", "lab.pcap"], "sh", "-c", script)
+    _, stats = shell.lab([*placement, "--transport", "plain", "--pcap", "lab.pcap"],
+                         "sh", "-c", script)
     frames = read(shell, "frame.protocols", "udp.dstport", "ip.checksum.status", "_ws.malformed",
                   "infiniband.bth.opcode", "infiniband.reth.dmalen", "infiniband.bth.destqp",
                   "udp.srcport")

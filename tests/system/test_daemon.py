@@ -215,7 +215,7 @@ def test_a_second_daemon_is_turned_away(machine):
     with host.daemon(), peer.daemon():
         assert "another engine serves /run/spindrift" in host.run(
             "spindrift daemon --iface eth0", status=1)
-        assert "eth0 is served by another daemon" in host.run(
+        assert "eth0 is held by process" in host.run(
             "env SPINDRIFT_RUN_DIR=run spindrift daemon --iface eth0", status=1)
         rping(host, peer, ENDS[0], count=10)
 

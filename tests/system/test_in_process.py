@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from harness import HARSH, TIMEOUT, assert_passed, eventually, is_listening, total
+from hosts import address, converse, neighbours, rping
 
 IN_PROCESS = ["--in-process"]
 FABRICS = pytest.mark.parametrize("fabric", [[], HARSH], ids=["perfect", "harsh"])
@@ -124,8 +125,37 @@ def test_a_command_that_uses_no_device_is_reported(shell):
     assert shell.run("spindrift", "lab", *IN_PROCESS, "--", "ibv_devinfo").stderr == ""
 
 
-@pytest.mark.parametrize("command, other", [("lab", "--pcap"), ("run", "--config")])
-def test_options_that_it_cannot_serve(shell, command, other):
-    done = shell.run("spindrift", command, *IN_PROCESS, other, "file", "--", "true", status=2)
-    assert other in done.stderr and "expected" in done.stderr and done.stderr.count("\n") == 1
-    assert list(shell.directory.iterdir()) == []
+@pytest.mark.parametrize("line, settings", [
+    (2, 'cores = 2\n[[device]]\ninterface = "eth0"'),
+    (4, '[[device]]\ninterface = "eth0"\ndriver = "af_xdp"'),
+    (3, '[[device]]\ndpdk = "net_null0"')])
+def test_configurations_that_it_cannot_serve(shell, line, settings):
+    (shell.directory / "my.toml").write_text(f"version = 1\n{settings}")
+    done = shell.run("spindrift", "run", *IN_PROCESS, "--config=my.toml", "--", "true", status=2)
+    assert re.fullmatch(rf"spindrift: my.toml:{line}: .*expected .*--in-process\n", done.stderr)
+
+
+def test_a_capture_that_it_cannot_write(shell):
+    lab = ["spindrift", "lab", *IN_PROCESS, "--pcap"]
+    assert "regular file" in shell.run(*lab, "/dev/full", "--", "true", status=2).stderr
+    done = shell.run(*lab, "lab.pcap", "--", "bash", "-c",
+                     "trap '' XFSZ; ulimit -f 1024; pair ib_write_bw -F -n 100", status=1)
+    assert "--pcap: File too large" in done.stderr
+
+
+def test_on_a_real_interface(machine):
+    server, client = neighbours(machine)
+    ends = address(4, 1, 1), address(4, 1, 2)
+    (machine.shell.directory / "my.toml").write_text('version = 1\n[[device]]\ninterface = "eth0"')
+    for host in (server, client):
+        host.launcher = "spindrift run --in-process --config my.toml --"
+    for program in ("ibv_rc_pingpong -c -g 0", "ibv_rc_pingpong -c -g 0 -e", "ib_read_bw -F -n 50"):
+        output = converse(server, program, client, f"{program} {ends[0]}", server.is_listening)
+        assert "invalid data" not in output and "did not use" not in output
+
+    with server.daemon() as daemon:
+        refusal = server.verbs("ibv_devinfo", status=255)
+        assert f"eth0 is held by process {daemon.pid} (spindrift)" in refusal
+        server.launcher = "spindrift run --"
+        rping(server, client, address(6, 1, 1))
+        assert server.counter("spray_sent") > 0

@@ -5,6 +5,7 @@
 
 #include "engine/work_rings.hpp"
 #include "os/mapping.hpp"
+#include "queue/client_queues.hpp"
 #include "queue/connection.hpp"
 #include "queue/doorbell.hpp"
 #include "support/catch.hpp"
