@@ -27,8 +27,9 @@ Port::Setup setup_for(const Port::Offer& offer, const OwnedLink::Plan& plan) {
 
 }  // namespace
 
-MbufPool::Shape OwnedLink::Plan::pool() const {
-  return {buffers_for(cores, cores, std::size_t{2} * Port::usual_descriptors), mtu + link_overhead};
+MbufPool::Shape OwnedLink::Plan::pool(MbufPool::Layout layout) const {
+  return {buffers_for(cores, cores, std::size_t{2} * Port::usual_descriptors), mtu + link_overhead,
+          layout};
 }
 
 OwnedLink::OwnedLink(const Plan& plan) : OwnedLink(plan, Port::find(plan.device)) {}
@@ -36,7 +37,7 @@ OwnedLink::OwnedLink(const Plan& plan) : OwnedLink(plan, Port::find(plan.device)
 OwnedLink::OwnedLink(const Plan& plan, std::uint16_t id)
     : mtu_(plan.mtu),
       node_(Port::offer_of(id).numa_node),
-      pool_(plan.pool(), node_),
+      pool_(plan.pool(Port::offer_of(id).layout), node_),
       port_(id, pool_, setup_for(Port::offer_of(id), plan)),
       tap_(plan.interface) {
   port_.start();

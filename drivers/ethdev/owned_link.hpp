@@ -20,7 +20,7 @@ class OwnedLink final : public Link {
     std::vector<kernel::Prefix> addresses;
     std::uint16_t cores;
 
-    MbufPool::Shape pool() const;
+    MbufPool::Shape pool(MbufPool::Layout layout = MbufPool::Layout::for_any_port) const;
   };
 
   explicit OwnedLink(const Plan& plan);

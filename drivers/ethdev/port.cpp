@@ -1,6 +1,7 @@
 #include "ethdev/port.hpp"
 
 #include <fmt/format.h>
+#include <rte_devargs.h>
 #include <rte_ethdev.h>
 
 #include "ethdev/eal.hpp"
@@ -12,6 +13,14 @@ rte_eth_dev_info about(std::uint16_t id) {
   rte_eth_dev_info offered{};
   check(rte_eth_dev_info_get(id, &offered), "cannot query the port");
   return offered;
+}
+
+bool copies_frames(const rte_eth_dev_info& offered) {
+  const std::string_view driver = offered.driver_name;
+  const rte_devargs* given = rte_dev_devargs(offered.device);
+  const std::string_view arguments = given != nullptr && given->args != nullptr ? given->args : "";
+  return driver == "net_af_packet" ||
+         (driver == "net_memif" && arguments.find("zero-copy") == std::string_view::npos);
 }
 
 rte_eth_link link_of(std::uint16_t id) {
@@ -39,7 +48,8 @@ Port::Offer Port::offer_of(std::uint16_t id) {
           static_cast<std::uint16_t>(std::min<std::uint32_t>(
               offered.max_mtu, offered.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN)),
           node >= 0 ? std::optional{node} : std::nullopt,
-          bus_of(rte_dev_name(offered.device)) == Bus::virtual_device};
+          bus_of(rte_dev_name(offered.device)) == Bus::virtual_device,
+          copies_frames(offered) ? MbufPool::Layout::dense : MbufPool::Layout::for_any_port};
 }
 
 std::uint16_t Port::find(const std::string& device) {

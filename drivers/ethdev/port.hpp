@@ -36,6 +36,7 @@ class Port : Pinned {
     std::uint16_t mtu;     // some carry more than they say
     std::optional<int> numa_node;
     bool is_virtual;
+    MbufPool::Layout layout;  // that suits it
   };
   static Offer offer_of(std::uint16_t id);
 

@@ -12,6 +12,7 @@
 
 #include <thread>
 
+#include "base/units.hpp"
 #include "os/entropy.hpp"
 #include "os/error.hpp"
 #include "verbs/hooks.hpp"
@@ -109,7 +110,9 @@ void Context::give_way() {
   const unsigned left = patient_polls_.load(std::memory_order_relaxed);
   if (left > 0) patient_polls_.store(left - 1, std::memory_order_relaxed);
   if (left == 0 || left > most_naps) return std::this_thread::yield();
-  constexpr timespec nap{0, 100'000};
+  // For half the time that the backlog would take at 100 Gbit/s.
+  const Duration half = backlog_.load(std::memory_order_relaxed) * 40us;
+  const timespec nap{0, std::min<Duration>(half, 300us).count()};
   const int error = errno;
   ::syscall(SYS_nanosleep, &nap, nullptr);  // libc's would be a cancellation point
   errno = error;

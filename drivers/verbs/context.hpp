@@ -55,8 +55,10 @@ class Context : Pinned {
     if (must_wake) wake_engine();
   }
 
-  /// The engine has enough to do for pollers to nap, until one of them finds something.
-  void note_deep_queue() {
+  /// With enough for the engine to do, pollers nap until one of them finds something.
+  void note_backlog(unsigned mebibytes) {
+    if (mebibytes < least_backlog) return;
+    backlog_.store(mebibytes, std::memory_order_relaxed);
     patient_polls_.store(most_naps + polls_before_napping, std::memory_order_relaxed);
   }
 
@@ -85,7 +87,8 @@ class Context : Pinned {
   /// Few enough for the peer to be at work on one burst while the next is being posted.
   static constexpr unsigned posts_in_a_burst = 16;
   static constexpr unsigned polls_before_napping = 3;
-  static constexpr unsigned most_naps = 100;
+  static constexpr unsigned most_naps = 50;
+  static constexpr unsigned least_backlog = 2;  // MiB
 
   struct Channel {
     queue::Handle handle;
@@ -105,6 +108,7 @@ class Context : Pinned {
   queue::HostedEngine* hosted_;
   std::atomic<unsigned> posts_ = 0;  // since the last poll
   std::atomic<unsigned> patient_polls_ = 0;
+  std::atomic<unsigned> backlog_ = 0;
   Arenas arenas_;
   os::Mapping guard_;
   queue::Open::Reply device_;

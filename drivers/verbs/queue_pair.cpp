@@ -145,7 +145,7 @@ void QueuePair::fill_in(ibv_context* context, ibv_pd* pd,
 
 int QueuePair::finish(queue::Posted posted) {
   if (posted.needs_doorbell) context_.ring_doorbell(core_, exposed().qp_base.handle);
-  if (posted.is_deep) context_.note_deep_queue();
+  if (posted.backlog > 0) context_.note_backlog(posted.backlog);
   if (posted.error != 0) errno = posted.error;
   return posted.error;
 }

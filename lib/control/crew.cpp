@@ -17,6 +17,12 @@ constexpr Duration control_interval = 200us;
 
 }  // namespace
 
+Instant before_sleep(engine::Core& core, std::span<engine::Wiring* const> wiring, Instant now) {
+  Instant next = core.next_deadline();
+  for (engine::Wiring* each : wiring) next = std::min(next, each->before_sleep(core.index, now));
+  return next;
+}
+
 Crew::Pause::Pause(Crew& crew) : crew_(crew) {
   if (crew.pauses_++ > 0) return;
   crew.paused_ = true;
@@ -69,12 +75,7 @@ void Crew::work(CoreIndex index, const Duties& duties, const auto& wait) {
     bool worked = core.poll();
     const Instant now = worker.clock.now();
     for (engine::Wiring* wiring : duties.wiring) worked |= wiring->pump(index, now);
-    Instant next = now;
-    if (!worked) {
-      next = core.next_deadline();
-      for (engine::Wiring* wiring : duties.wiring)
-        next = std::min(next, wiring->before_sleep(index, now));
-    }
+    const Instant next = worked ? now : before_sleep(core, duties.wiring, now);
     if (idle_ == Idle::sleep && next - now >= shortest_sleep) {
       const auto limit = next == never ? std::nullopt : std::optional{next - now};
       if (core.fall_asleep()) {

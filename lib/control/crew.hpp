@@ -22,6 +22,9 @@ enum class Idle : std::uint8_t { sleep, spin };
 /// A sleep costs about this much, so a core spins through a shorter one.
 inline constexpr Duration shortest_sleep = 15us;
 
+/// For a core that has nothing to do. Returns when it must look again.
+Instant before_sleep(engine::Core& core, std::span<engine::Wiring* const> wiring, Instant now);
+
 class Crew : Pinned {
  public:
   /// The tag of a descriptor whose only purpose is to end a core's sleep.

@@ -11,8 +11,11 @@ namespace {
 
 using RealClock = std::chrono::steady_clock;
 
-/// Work waits for at most two of these after an application's last call.
-constexpr Duration nap = 500us;
+/// Work waits for at most two naps after an application's last call. Each look takes the CPU from
+/// the application, so a nap grows to a part of the time for which the calls have gone on.
+constexpr Duration shortest_nap = 500us;
+constexpr Duration longest_nap = 4ms;
+constexpr int nap_divisor = 32;
 constexpr Duration longest_sleep = 1h;
 constexpr Duration longest_turn = 200us;
 constexpr Duration passive_spin = 50us;
@@ -132,26 +135,30 @@ std::optional<Duration> HostedCore::stand_in(const std::function<void()>& serve)
   if (may_block_.exchange(false)) watch_until_ = std::max(watch_until_, now + watch_after_arming);
   if (now >= watch_until_ && (was_resting || was_called)) {
     if (!was_resting) rested_from_ = now;
-    clock_.expect_sleep(sleep_ = nap);
+    clock_.expect_sleep(sleep_ = longest_nap);
     return {};
   }
   is_resting_ = false;
-  Instant next = core_.next_deadline();
-  for (engine::Wiring* each : wiring_) next = std::min(next, each->before_sleep(0, core_.now));
-  const bool may_sleep = !is_busy && next - core_.now >= shortest_sleep && core_.fall_asleep();
+  const Instant next = is_busy ? core_.now : before_sleep(core_, wiring_, core_.now);
+  const bool may_sleep = next - core_.now >= shortest_sleep && core_.fall_asleep();
   sleep_ = may_sleep ? std::min(next - core_.now, longest_sleep) : Duration{};
   clock_.expect_sleep(sleep_);
   return sleep_;
 }
 
 void HostedCore::rest() {
-  while (!os::wait_readable(crew_.poller(0).descriptor(), nap)) {
+  const auto nap = [this] {
+    return std::clamp<Duration>((RealClock::now() - rested_from_) / nap_divisor, shortest_nap,
+                                longest_nap);
+  };
+  while (!os::wait_readable(crew_.poller(0).descriptor(), nap())) {
     if (was_called_.exchange(false, std::memory_order_relaxed)) continue;
     // One that often waits on memory alone, as ib_write_lat does, would otherwise lose a nap each
     // time.
     const auto now = RealClock::now();
-    watch_ = now - rested_from_ < steady_presence ? std::min(2 * watch_ + nap, longest_watch)
-                                                  : Duration{};
+    watch_ = now - rested_from_ < steady_presence
+                 ? std::min(2 * watch_ + shortest_nap, longest_watch)
+                 : Duration{};
     watch_until_ = now + watch_;
     is_resting_ = false;
     return;

@@ -137,17 +137,17 @@ void SendQueue::refuse(int error) {
   if (error_ == 0) error_ = error;
 }
 
-bool SendQueue::is_deep() const {
-  constexpr std::uint64_t deep = 2 << 20;
-  // The first test spares small requests a look at the engine's cache line.
-  return latest_length_ * ring_.shape().capacity >= deep &&
-         latest_length_ * (ring_.unconsumed() - 1) >= deep;
+std::uint8_t SendQueue::backlog() const {
+  // Small requests are spared a look at the engine's cache line.
+  if (latest_length_ * ring_.shape().capacity >> 20 == 0) return 0;
+  return static_cast<std::uint8_t>(
+      std::min<std::uint64_t>(latest_length_ * (ring_.unconsumed() - 1) >> 20, 255));
 }
 
 Posted SendQueue::complete() {
   Posted posted{error_, error_ == 0 && ring_.position() != published_};
   if (posted.needs_doorbell) {
-    posted.is_deep = is_deep();
+    posted.backlog = backlog();
     ring_.publish();
     published_ = ring_.position();
   }

@@ -20,8 +20,8 @@ bool is_within_limits(std::uint32_t entries, std::uint32_t ranges);
 struct Posted {
   int error = 0;
   bool needs_doorbell = false;
-  /// Whether the queue now seems to hold megabytes, to judge by the latest request.
-  bool is_deep = false;
+  /// Whole MiB that seem to wait before the latest request, to judge by its size.
+  std::uint8_t backlog = 0;
 };
 
 /// What an application's ibv_ah points to.
@@ -54,7 +54,7 @@ class SendQueue : Pinned {
  private:
   void add(const ibv_send_wr& request);
   bool carries_data() const;
-  bool is_deep() const;
+  std::uint8_t backlog() const;
 
   RingProducer ring_;
   ibv_qp_cap capacity_;

@@ -154,7 +154,7 @@ def test_on_a_real_interface(machine):
         assert "invalid data" not in output and "did not use" not in output
 
     with server.daemon() as daemon:
-        refusal = server.verbs("ibv_devinfo", status=255)
+        refusal = server.verbs("ibv_devinfo", status=1)
         assert f"eth0 is held by process {daemon.pid} (spindrift)" in refusal
         server.launcher = "spindrift run --"
         rping(server, client, address(6, 1, 1))

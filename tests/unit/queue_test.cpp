@@ -115,26 +115,27 @@ TEST_CASE("shared memory that its owner could shrink is refused", "[queue]") {
   CHECK(::ftruncate(sealed.get(), 0) != 0);
 }
 
-TEST_CASE("a send queue is deep only while megabytes wait behind its latest request", "[queue]") {
+TEST_CASE("a send queue tells how many megabytes wait before its latest request", "[queue]") {
   constexpr ibv_qp_cap capacity{8, 0, 1, 0, 0};
   constexpr RingShape shape = send_ring_shape(capacity);
   alignas(cache_line) std::array<std::byte, shape.bytes()> memory{};
   SendQueue sends{memory.data(), capacity, IBV_QPT_RC};
   RingConsumer engine{memory.data(), shape};
   engine.notice() = IBV_QPS_RTS;
-  const auto is_deep_after = [&](std::uint32_t length) {
+  const auto backlog_after = [&](std::uint32_t length) {
     ibv_sge range{0, length, 0};
     ibv_send_wr request{};
     request.sg_list = &range;
     request.num_sge = 1;
-    return sends.post(&request, nullptr).is_deep;
+    return sends.post(&request, nullptr).backlog;
   };
-  CHECK(!is_deep_after(1 << 30));
-  CHECK(!is_deep_after(1 << 20));
-  CHECK(is_deep_after(1 << 20));
-  CHECK(!is_deep_after(8));
+  CHECK(backlog_after(1 << 30) == 0);
+  CHECK(backlog_after(1 << 20) == 1);
+  CHECK(backlog_after(3 << 20) == 6);
+  CHECK(backlog_after(8) == 0);
+  CHECK(backlog_after(1 << 30) == 255);
   engine.discard();
-  CHECK(!is_deep_after(1 << 20));
+  CHECK(backlog_after(1 << 20) == 0);
 }
 
 }  // namespace

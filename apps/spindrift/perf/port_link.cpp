@@ -17,8 +17,9 @@ constexpr std::uint32_t server_address = 0xc6120001;
 constexpr std::uint16_t full_mtu = 4096 + engine::largest_ip_overhead;
 constexpr Duration longest_wait_for_carrier = 20s;
 
-ethdev::MbufPool::Shape pool_for_port(std::size_t cores) {
-  return {ethdev::buffers_for(cores, cores, std::size_t{2} * Port::usual_descriptors), full_mtu};
+ethdev::MbufPool::Shape pool_for_port(std::size_t cores, ethdev::MbufPool::Layout layout = {}) {
+  return {ethdev::buffers_for(cores, cores, std::size_t{2} * Port::usual_descriptors), full_mtu,
+          layout};
 }
 
 ethdev::Eal::Options eal_options(const Placement& placement, const os::ScratchDirectory& scratch) {
@@ -56,7 +57,7 @@ class PortLink final : public Link {
   explicit PortLink(const Placement& placement)
       : eal_(eal_options(placement, os::ScratchDirectory{})),
         offer_(Port::offer_of(only_port())),
-        pool_(pool_for_port(placement.cores.value_or(1)), offer_.numa_node),
+        pool_(pool_for_port(placement.cores.value_or(1), offer_.layout), offer_.numa_node),
         port_(only_port(), pool_, setup_for(offer_, placement.cores.value_or(1))) {
     port_.start();
     if (port_.queues() > 1) ethdev::steer_by_source_port(port_.id(), port_.queues());
