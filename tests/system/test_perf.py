@@ -124,6 +124,15 @@ def test_the_prompt_survives_mistakes_and_clear_counts_afresh(shell):
     assert len(complaints) == 8 and all("expected" in line for line in complaints)
 
 
+def test_the_prompt_ends_with_its_output_or_on_endless_input(shell):
+    perf = shell.start("spindrift", "perf", "-i", "--interval=1ms")
+    print("start", file=perf.stdin, flush=True)
+    eventually(lambda: "Gbit/s" in perf.stdout.readline())
+    perf.stdout.close()
+    assert perf.wait(timeout=TIMEOUT) == 1 and "standard output" in perf.stderr.read()
+    assert "too long" in shell.run("sh", "-c", "spindrift perf -i </dev/zero", status=1).stderr
+
+
 def test_it_prompts_in_a_terminal(shell):
     ours, its = pty.openpty()
     perf = shell.start("spindrift", "perf", "-i", stdin=its)

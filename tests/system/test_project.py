@@ -80,7 +80,7 @@ def test_the_benchmark_runs(tmp_path):
 
 
 # Both ends' engines and the simulated fabric together. Each is about a tenth over GCC 12's count.
-@pytest.mark.parametrize("messages, budget", [("small", 5400), ("large", 9300)])
+@pytest.mark.parametrize("messages, budget", [("small", 5550), ("large", 8700)])
 def test_the_packet_path_keeps_to_its_budget_of_instructions(tmp_path, messages, budget):
     counts = tmp_path / "counts"
     output = output_of("valgrind", "--quiet", "--tool=callgrind", f"--callgrind-out-file={counts}",

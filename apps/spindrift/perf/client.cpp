@@ -11,8 +11,6 @@ namespace {
 /// A failure at either end is noticed within this time.
 constexpr Duration longest_silence = 1s;
 
-void print(const std::string& text) { os::write_all(STDOUT_FILENO, text); }
-
 Server::Prepared connect(Run& run, Server& server) {
   Server::Prepared prepared = server.prepare(run.plan(), run.card());
   run.connect(prepared.card);
@@ -20,6 +18,14 @@ Server::Prepared connect(Run& run, Server& server) {
 }
 
 }  // namespace
+
+void print(const std::string& text) {
+  try {
+    os::write_all(STDOUT_FILENO, text);
+  } catch (const std::system_error& error) {
+    throw OutputError{"standard output: " + error.code().message()};
+  }
+}
 
 Client::Current::Current(Link& link, Server& server, const Settings& settings, bool as_json)
     : run(link, settings, os::random_bits(), Side::client),

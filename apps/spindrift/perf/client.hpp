@@ -6,6 +6,12 @@
 
 namespace spindrift::app::perf {
 
+struct OutputError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+/// To standard output. Throws OutputError.
+void print(const std::string& text);
+
 class Client : Pinned {
  public:
   Client(Link& link, Server& server, bool as_json)

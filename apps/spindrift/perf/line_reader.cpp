@@ -31,7 +31,11 @@ std::optional<std::string> LineReader::read(std::optional<Duration> limit) {
     const ssize_t size = ::read(descriptor_, piece.data(), piece.size());
     has_ended_ = size <= 0;
     pending_.append(piece.data(), std::max<ssize_t>(size, 0));
-    if (pending_.size() > longest_line) throw std::runtime_error("a line is too long");
+    if (pending_.size() > longest_line) {
+      pending_.clear();
+      has_ended_ = true;
+      throw std::runtime_error("a line is too long");
+    }
   }
   if (pending_.empty()) return {};
   std::string line = pending_.substr(0, pending_.find('\n'));

@@ -26,6 +26,8 @@ class Prompt {
     while (!is_leaving_ || client_.is_running()) {
       try {
         is_leaving_ ? client_.stop() : step();
+      } catch (const OutputError&) {
+        throw;
       } catch (const Interrupted&) {
         is_leaving_ = true;
       } catch (const std::exception& error) {
@@ -64,7 +66,7 @@ class Prompt {
       expect_running(false, command);
       client_.start(settings_);
     } else if (command == "show" && !client_.is_running()) {
-      os::write_all(STDOUT_FILENO, describe(settings_, as_json_));
+      print(describe(settings_, as_json_));
     } else if (command == "show") {
       client_.show();
     } else if (command == "stop" || command == "clear") {
@@ -75,7 +77,7 @@ class Prompt {
         throw UsageError{"wait: the run has no duration; expected stop"};
       client_.wait(stop_);
     } else if (command == "help") {
-      os::write_all(STDOUT_FILENO, help);
+      print(help);
     } else if (command == "quit" || command == "exit") {
       is_leaving_ = true;
     } else {
