@@ -42,13 +42,8 @@ wire::Qpn DeviceSlice::add(QueuePair& queue_pair) {
   require(queue_pairs_.size() < choices / 2, ENOMEM);
   for (;;) {
     const wire::Qpn number{(1 + core_.random.below(choices)) << wire::core_bits | core_.index};
-    if (queue_pairs_.try_emplace(number, &queue_pair).second) return number;
+    if (queue_pairs_.insert(number, queue_pair)) return number;
   }
-}
-
-QueuePair* DeviceSlice::find(wire::Qpn number) const {
-  const auto found = queue_pairs_.find(number);
-  return found == queue_pairs_.end() ? nullptr : found->second;
 }
 
 bool DeviceSlice::pull() {

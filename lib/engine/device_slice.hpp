@@ -4,9 +4,9 @@
 // Its users, as a Shared, are the queue pairs and shared receive queues that it owns.
 #pragma once
 
-#include <unordered_map>
 #include <vector>
 
+#include "base/flat_index.hpp"
 #include "base/handle_table.hpp"
 #include "base/inbox.hpp"
 #include "congestion/turns.hpp"
@@ -53,7 +53,7 @@ class DeviceSlice final : public spray::Host, public Shared {
   // For queue pairs.
   wire::Qpn add(QueuePair& queue_pair);
   void remove(wire::Qpn number) { queue_pairs_.erase(number); }
-  QueuePair* find(wire::Qpn number) const;
+  QueuePair* find(wire::Qpn number) const { return queue_pairs_.find(number); }
   void offer(congestion::Source& source) { turns_.offer(source); }
   bool has_transmitted_after(Instant when) const { return last_transmission_ > when; }
 
@@ -95,7 +95,7 @@ class DeviceSlice final : public spray::Host, public Shared {
   congestion::Turns turns_;
   spray::Endpoint endpoint_;
   NextHops next_hops_;
-  std::unordered_map<wire::Qpn, QueuePair*> queue_pairs_;
+  FlatIndex<wire::Qpn, QueuePair> queue_pairs_;
   std::vector<wire::Packet> incoming_;
   std::vector<wire::Packet> outgoing_;
   Instant last_transmission_{};

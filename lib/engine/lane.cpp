@@ -115,6 +115,8 @@ void RequestLane::update() {
 }
 
 void RequestLane::on_channel_change(bool was_open) {
+  // A channel may have a great many idle ones, and settling them all would stop the core for long.
+  if (queue_pair().requester().is_idle()) return set_sprayed(channel_is_usable());
   if (was_open && is_sprayed()) queue_pair().requester().go_back();
   owner().needs_attention();
 }

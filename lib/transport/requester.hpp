@@ -27,6 +27,7 @@ class Requester final : CopyListener {
   /// How many PSNs may be unacknowledged. With 0, only what was sent before is sent again.
   void set_window(std::uint32_t packets) { window_ = packets; }
   bool has_unacknowledged() const { return acked_ < sent_; }
+  bool is_idle() const { return requests_.empty(); }
   /// Since the last progress.
   bool has_timed_out() const { return retries_ > 0; }
   PacketNumber acknowledged() const { return acked_; }

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <list>
+#include <map>
 
+#include "base/flat_index.hpp"
 #include "base/quantity.hpp"
 #include "base/random.hpp"
 #include "base/sequence.hpp"
@@ -80,6 +82,26 @@ TEST_CASE("timers fire once, earliest first, unless destroyed", "[base]") {
   CHECK(queue.fire(Instant{1s}));
   CHECK(fired == expected);
   CHECK(queue.next_deadline() == never);
+}
+
+TEST_CASE("a flat index agrees with a map", "[base]") {
+  const std::uint32_t keys = GENERATE(6U, 100U, 5000U);
+  Random random{1};
+  std::vector<int> items(keys);
+  std::map<std::uint32_t, int*> model;
+  FlatIndex<std::uint32_t, int> index;
+  for (int step = 0; step < 50'000; ++step) {
+    const std::uint32_t key = random.below(keys);
+    if (random.chance(0.7)) {
+      REQUIRE(index.insert(key, items[key]) == model.emplace(key, &items[key]).second);
+    } else {
+      index.erase(key);
+      model.erase(key);
+    }
+    const std::uint32_t other = random.below(keys);
+    REQUIRE(index.find(other) == (model.contains(other) ? model[other] : nullptr));
+  }
+  CHECK(index.size() == model.size());
 }
 
 }  // namespace

@@ -46,9 +46,9 @@ def script(rounds: list[Round], axis: str, bars: list[tuple[str, str, int]]) -> 
         "set xtics nomirror; set ytics nomirror scale 0; set key above right horizontal",
         "plot $bars using ($2/2):1:($2/2):(0.33):3:ytic(4) with boxxyerror "
         "fillstyle solid noborder linecolor rgb variable notitle, "
-        "$dots using ($3 ? $2 : NaN):1 pointtype 7 pointsize 0.4 linecolor 'black' "
+        "$dots using ($3 > 0 ? $2 : NaN):1 pointtype 7 pointsize 0.4 linecolor 'black' "
         "title 'CPUs near', "
-        "$dots using ($3 ? NaN : $2):1 pointtype 2 pointsize 0.5 linecolor '#d95f02' "
+        "$dots using ($3 > 0 ? NaN : $2):1 pointtype 2 pointsize 0.5 linecolor '#d95f02' "
         "title 'far, or moved'\n"])
 
 
