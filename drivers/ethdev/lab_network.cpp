@@ -50,7 +50,7 @@ bool LabNetwork::pump(wire::CoreIndex /*core*/, Instant now) {
     moved |= is_here(cable) ? hand_out(cable) : send_on_trunk(cable.host, now);
   if (trunk_ == nullptr) return moved;
   // Before the peer can answer, so that a shared capture has cause before effect.
-  if (capture_ != nullptr && moved) capture_->flush();
+  if (capture_ != nullptr && moved) capture_->write_out();
   trunk_->flush();
   for (Cable& cable : cables_) moved |= is_here(cable) && take_from_trunk(cable);
   return moved;

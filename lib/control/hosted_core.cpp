@@ -172,7 +172,7 @@ void HostedCore::run(const std::function<void()>& serve) {
     if (!sleep) {
       rest();
     } else if (*sleep > Duration{}) {
-      everything_.wait(*sleep);
+      everything_.wait(sleep);
     }
   }
 }

@@ -19,12 +19,11 @@ class PcapWriter : Pinned {
   explicit PcapWriter(os::Descriptor file, Start start = Start::with_header);
 
   void write(wire::ByteView frame, std::chrono::system_clock::time_point when);
-  /// Returns the first failure, if there has been one.
+  void write_out();
+  /// The same, and returns the first failure, if there has been one.
   std::error_code flush();
 
  private:
-  void write_out();
-
   std::error_code failure_;
   os::Descriptor file_;
   std::string pending_;

@@ -201,7 +201,8 @@ def test_the_check_finds_wrong_data(shell, mode):
 def test_on_af_packet_with_other_numbers_of_cores_and_a_small_mtu(machine):
     near, far = neighbours(machine)
     port = "-- -l 0 --no-huge --vdev net_af_packet0,iface=eth0,qpairs=2"
-    server, log = near.watch(f"spindrift perf --server --once --cores 2 --address 2001:db8::1 {port}")
+    server, log = near.watch("spindrift perf --server --once --cores 2 --address 2001:db8::1 "
+                             + port)
     eventually(lambda: "waiting" in log() or server.poll() is not None)
     perf = Console(far.start(f"spindrift perf -i --json --check --qps 4 --size 5000 "
                              f"--address 2001:db8::2 --client {address(4, 1, 1)} "

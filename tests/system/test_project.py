@@ -51,7 +51,8 @@ def test_what_loads_into_applications_exports_only_its_entry_points():
         "spindrift_shim_set_hooks"}
     assert not re.search(r"librte|libstdc", output_of("ldd", provider, shim))
     engine = BUILD / "apps/spindrift/libspindrift-engine.so"
-    assert symbols(engine, "--dynamic", "--defined-only", "--extern-only") == {"spindrift_start_engine"}
+    assert symbols(engine, "--dynamic", "--defined-only", "--extern-only") == {
+        "spindrift_start_engine"}
     assert "librte" not in output_of("ldd", engine)
 
 

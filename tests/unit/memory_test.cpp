@@ -56,7 +56,7 @@ TEST_CASE("another process's memory is reached either way, in order, up to a fau
   std::vector<Copy> batch;
   for (std::size_t at = 0; at < sent.size(); ++at) {
     sent[at] = static_cast<std::uint8_t>(at * 7);
-    batch.push_back({address_of(data, 8 + at), &sent[at], 1, Kind::store});
+    batch.emplace_back(address_of(data, 8 + at), &sent[at], 1, Kind::store);
   }
   transport::AtomicOperands add{.swap_or_add = 5};
   transport::AtomicOperands miss{.swap_or_add = 9, .compare = 4};
@@ -90,7 +90,7 @@ TEST_CASE("a process that dies in the middle of a batch is gone, not at fault", 
   std::vector<Copy> batch;
   batch.reserve(1000);
   for (std::size_t at = 0; at < 1000; ++at)
-    batch.push_back({address_of(data, at), &byte, 1, Kind::store});
+    batch.emplace_back(address_of(data, at), &byte, 1, Kind::store);
   for (int round = 0; round < 20; ++round) {
     const Forked child;
     ProcessSpace space{{}, memory_of(child.process())};

@@ -71,10 +71,10 @@ def memif(role: str, directory: str) -> str:
 
 def raw_over_memif(*options: str) -> float:
     with tempfile.TemporaryDirectory() as directory:
-        server = ["--server", "--", "--vdev", memif("server", directory)]
-        client = ["raw", "--json", *options, "--client", SERVER, "--", "--vdev",
+        server = [SPINDRIFT, "perf", "--server", "--", "--vdev", memif("server", directory)]
+        client = [SPINDRIFT, "perf", "raw", "--json", *options, "--client", SERVER, "--", "--vdev",
                   memif("client", directory)]
-        output = over_veth(*(shlex.join([SPINDRIFT, "perf", *end]) for end in (server, client)))
+        output = over_veth(shlex.join(server), shlex.join(client))
     return float(json.loads(output)["total"]["gbit_per_s"])
 
 
