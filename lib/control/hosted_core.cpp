@@ -105,17 +105,16 @@ void HostedCore::linger(Duration limit, const std::function<bool()>& is_done,
 }
 
 bool HostedCore::work_a_while() {
-  const Instant start = core_.now;
-  bool is_busy = burst();
   // A passive target's CPU is free, and spinning a little spares its peers a system call each time.
-  const Duration spin =
-      is_busy && RealClock::now() - last_call_ > steady_presence ? passive_spin : Duration{};
-  for (Instant busy_at = start;
-       (is_busy || core_.now - busy_at < spin) && core_.now - start < longest_turn;) {
-    is_busy = burst();
-    if (is_busy) busy_at = core_.now;
+  const Duration spin = RealClock::now() - last_call_ > steady_presence ? passive_spin : Duration{};
+  for (const Instant start = core_.now;;) {
+    if (burst()) {
+      busy_at_ = core_.now;
+    } else if (core_.now - busy_at_ >= spin) {
+      return false;
+    }
+    if (core_.now - start >= longest_turn) return true;
   }
-  return is_busy;
 }
 
 std::optional<Duration> HostedCore::stand_in(const std::function<void()>& serve) {

@@ -65,6 +65,7 @@ class HostedCore : Pinned {
   std::chrono::steady_clock::time_point rested_from_;
   std::chrono::steady_clock::time_point watch_until_;
   Duration watch_{};
+  Instant busy_at_{};
 };
 
 }  // namespace spindrift::control
