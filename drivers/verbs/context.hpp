@@ -55,9 +55,9 @@ class Context : Pinned {
     if (must_wake) wake_engine();
   }
 
-  /// With enough for the engine to do, pollers nap until one of them finds something.
+  /// With enough for the engine to do, and few CPUs, pollers nap until one finds something.
   void note_backlog(unsigned mebibytes) {
-    if (mebibytes < least_backlog) return;
+    if (mebibytes < least_backlog || has_spare_cpus_) return;
     backlog_.store(mebibytes, std::memory_order_relaxed);
     patient_polls_.store(most_naps + polls_before_napping, std::memory_order_relaxed);
   }
@@ -107,6 +107,7 @@ class Context : Pinned {
   queue::Connection connection_;
   queue::HostedEngine* hosted_;
   std::atomic<unsigned> posts_ = 0;  // since the last poll
+  bool has_spare_cpus_ = ::sysconf(_SC_NPROCESSORS_ONLN) > 4;
   std::atomic<unsigned> patient_polls_ = 0;
   std::atomic<unsigned> backlog_ = 0;
   Arenas arenas_;
