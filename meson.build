@@ -40,6 +40,7 @@ fmt = dependency('fmt')
 json = dependency('nlohmann_json')
 cli11 = dependency('CLI11')
 toml = dependency('tomlplusplus')
+tbb = dependency('tbb', include_type: 'system')
 mnl = dependency('libmnl')
 threads = dependency('threads')
 

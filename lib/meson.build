@@ -4,10 +4,11 @@ layers = [
   ['os', ['descriptor', 'mapping', 'poller', 'process', 'scheduling', 'socket', 'tcp'], ['base'],
    []],
   ['wire', ['address', 'channel_header', 'cm_message', 'crc', 'frame', 'greeting', 'icrc', 'mad',
-            'opcode', 'segment', 'steering'], ['base'], [isal]],
-  ['congestion', ['controller', 'dcqcn', 'nscc', 'turns'], ['base'], []],
+            'opcode', 'segment', 'steering', 'telemetry'], ['base'], [isal]],
+  ['congestion', ['arguments', 'catalogue', 'dcqcn', 'dctcp', 'hpcc', 'nscc', 'plugin', 'swift',
+                  'timely', 'turns', 'ufab'], ['wire'], []],
   ['spray', ['channel', 'connection', 'endpoint', 'negotiation', 'paths', 'reassembly',
-             'scoreboard'], ['congestion', 'wire'], []],
+             'scoreboard', 'surveyor'], ['congestion', 'wire'], []],
   ['transport', ['attributes', 'copy_line', 'queue_pair', 'requester', 'requester_completion',
                  'responder', 'responder_answers', 'responder_receives', 'work_request'],
    ['congestion', 'wire'], [verbs_headers]],
@@ -20,17 +21,20 @@ layers = [
               'plain_flow', 'queue_pair', 'session', 'session_memory', 'session_queues',
               'session_slice', 'shared_queue', 'work_rings', 'xrc_domain'],
    ['cm', 'memory', 'queue', 'spray'], []],
-  ['fabric', ['fabric', 'pcap_writer', 'trunk'], ['os', 'wire'], []],
+  ['fabric', ['claims', 'fabric', 'pcap_writer', 'switches', 'topology', 'trunk'], ['os', 'wire'], []],
   ['control', ['client', 'cm_channels', 'cm_commands', 'crew', 'event_stream', 'hosted_core',
                'run_directory', 'server', 'server_requests', 'statistics', 'sysfs_tree'],
    ['engine', 'fabric'], [fmt, json, threads]],
   ['kernel', ['diagnoser', 'follower', 'host_network', 'interfaces', 'netlink', 'path_mtu',
               'routes', 'sockets'], ['control'], [mnl]],
-  ['sim', ['application', 'heap_pool', 'memory', 'world'], ['engine', 'fabric'], []],
+  ['sim', ['application', 'experiment', 'heap_pool', 'memory', 'plan', 'summary', 'workload', 'world'],
+   ['engine', 'fabric'], []],
 ]
 
 on_packet_path = ['base', 'wire', 'congestion', 'spray', 'transport', 'memory', 'queue', 'engine',
                   'fabric']
+
+install_headers('congestion/spindrift_cc.h')
 
 lib = {}
 lib_includes = include_directories('.')

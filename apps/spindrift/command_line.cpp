@@ -8,7 +8,7 @@
 namespace spindrift::app {
 namespace {
 
-constexpr const char* commands = "run, lab, daemon, perf, env, stat, --help or --version";
+constexpr const char* commands = "run, lab, daemon, perf, sim, env, stat, --help or --version";
 
 std::string option_names(const CLI::App& app) {
   std::vector<std::string> names;
@@ -37,7 +37,7 @@ void add_in_process(CLI::App& command, LabOptions& options) {
 template <class Options>
 void add_all(CLI::App& command, const std::vector<Option<Options>>& all, Options& options) {
   for (const Option<Options>& option : all) {
-    if (option.placeholder == perf::switch_placeholder) {
+    if (option.placeholder == switch_placeholder) {
       command.add_flag_callback(
           option.name, [&] { option.apply(options, "on"); }, option.meaning);
     } else {
@@ -64,6 +64,12 @@ void add_perf_options(CLI::App& command, perf::Request& request) {
   command.add_flag("--server", request.placement.is_server, "Serve clients, one after the other");
   command.add_flag("--once", request.placement.serves_once, "End after the first client");
   add_all(command, perf::placement_options(), request.placement);
+}
+
+void add_sim_options(CLI::App& command, simulator::Request& request) {
+  command.add_option("SCENARIO", request.file, "A TOML file")->option_text(" ");
+  add_all(command, simulator::options(), request);
+  command.add_flag("--json", request.as_json, "Print the results as JSON");
 }
 
 void add_daemon_options(CLI::App& daemon, DaemonOptions& options) {
@@ -119,6 +125,9 @@ Invocation parse_command_line(const std::vector<std::string>& words) {
            "Measure the engine: a local pair, or client and server on DPDK ports")
            ->footer("Name the port after `--`: spindrift perf --server -- -l 2 -a 0000:03:00.0"),
       invocation.perf);
+  add_sim_options(
+      *add("sim", Action::sim, "Run real engines on a modelled fabric, in virtual time"),
+      invocation.sim);
   add("env", Action::env, "Print the variables that `run` sets")
       ->add_flag("--export", invocation.for_shell, "As quoted shell commands, for eval");
   add("stat", Action::stat, "Print the running engine's counters")

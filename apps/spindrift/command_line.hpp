@@ -6,10 +6,11 @@
 
 #include "options.hpp"
 #include "perf/settings.hpp"
+#include "simulator/simulator.hpp"
 
 namespace spindrift::app {
 
-enum class Action { print, run, lab, daemon, perf, env, stat };
+enum class Action { print, run, lab, daemon, perf, sim, env, stat };
 
 struct Invocation {
   Action action = Action::print;
@@ -18,6 +19,7 @@ struct Invocation {
   LabOptions lab;
   DaemonOptions daemon{};  // `run` has its file too
   perf::Request perf{};
+  simulator::Request sim{};
   bool json = false;
   bool for_shell = false;
 };

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,31 +9,12 @@
 #include "control/crew.hpp"
 #include "engine/device.hpp"
 #include "ethdev/shared_link.hpp"
+#include "keys.hpp"
 #include "options.hpp"
 
 namespace spindrift::app {
 
 inline constexpr int config_version = 1;
-
-/// Where each key of a table was given, for messages about it.
-class Origins {
- public:
-  Origins() = default;
-  explicit Origins(std::string table) : table_(std::move(table)) {}
-
-  void add(const std::string& key, std::string origin) { keys_[key] = std::move(origin); }
-  bool has(const std::string& key) const { return keys_.contains(key); }
-  /// Throws UsageError.
-  [[noreturn]] void refuse(const std::string& key, const std::string& problem,
-                           const std::string& expected) const {
-    throw UsageError{(has(key) ? keys_.at(key) : table_) + ": " + problem + "; expected " +
-                     expected};
-  }
-
- private:
-  std::string table_;
-  std::map<std::string, std::string> keys_;
-};
 
 struct DeviceSettings {
   Origins origins{};
@@ -42,6 +22,8 @@ struct DeviceSettings {
   std::string interface {};
   ethdev::SocketDriver driver = ethdev::SocketDriver::af_packet;
   std::optional<BitRate> rate{};
+  /// None, since others may read the file from elsewhere: a plug-in's path must be absolute.
+  std::filesystem::path directory{};
   // For a port that DPDK owns.
   std::string dpdk{};
   std::uint16_t mtu = 1500;

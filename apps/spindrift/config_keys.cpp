@@ -6,7 +6,7 @@
 #include <set>
 
 #include "ethdev/eal.hpp"
-#include "values.hpp"
+#include "transport_keys.hpp"
 
 namespace spindrift::app {
 namespace {
@@ -16,50 +16,9 @@ using ethdev::SocketDriver;
 constexpr std::size_t most_devices = 32;
 constexpr std::size_t longest_device_name = 63;
 
-/// `field` picks the member out of the table.
-template <class Table, class Value>
-Key<Table> choice(const char* name, auto field,
-                  const std::vector<std::pair<std::string, Value>>& choices) {
-  std::vector<std::string> names;
-  names.reserve(choices.size());
-  for (const auto& each : choices) names.push_back(each.first);
-  return {name, one_of(names), [=](Table& table, const std::string& text) {
-            const auto found =
-                std::ranges::find(choices, lower_case(text), &std::pair<std::string, Value>::first);
-            if (found != choices.end()) std::invoke(field, table) = found->second;
-            return found != choices.end();
-          }};
-}
-
-template <class Table>
-Key<Table> number(const char* name, auto field, std::uint64_t least, std::uint64_t most) {
-  return {name, fmt::format("a number from {} to {}", least, most),
-          [=](Table& table, const std::string& text) {
-            const std::uint64_t value = parse_count(text).value_or(most + 1);
-            auto& into = std::invoke(field, table);
-            into = static_cast<std::remove_reference_t<decltype(into)>>(value);
-            return value >= least && value <= most;
-          }};
-}
-
 template <auto Member>
 auto& of_device(DeviceSettings& settings) {
   return settings.device.*Member;
-}
-
-Key<DeviceSettings> time(const char* name, Duration engine::DeviceConfig::*field) {
-  return {name, "a time from 1us to 1s with its unit (ns, us, ms, s), such as 20us",
-          [field](DeviceSettings& settings, const std::string& text) {
-            const Duration value = settings.device.*field =
-                                       parse_duration(text).value_or(Duration{});
-            return value >= 1us && value <= 1s;
-          }};
-}
-
-Key<DeviceSettings> algorithm(const char* name, congestion::Factory engine::DeviceConfig::*field) {
-  return {name, algorithm_names(), [field](DeviceSettings& settings, const std::string& text) {
-            return (settings.device.*field = find_algorithm(lower_case(text))) != nullptr;
-          }};
 }
 
 bool read_name(DeviceSettings& settings, const std::string& text) {
@@ -98,6 +57,7 @@ bool read_cpu(Config& config, const std::string& text) {
 
 void complete(DeviceSettings& settings, std::size_t index) {
   const Origins& origins = settings.origins;
+  check_transport_keys(settings);
   if (!origins.has("name")) settings.device.name = fmt::format("spindrift{}", index);
   if (settings.dpdk.empty()) {
     if (settings.interface.empty())
@@ -119,9 +79,9 @@ void complete(DeviceSettings& settings, std::size_t index) {
 
 }  // namespace
 
-const std::vector<Key<Config>>& daemon_keys() {
+const Keys<Config>& daemon_keys() {
   using control::Idle;
-  static const std::vector<Key<Config>> all{
+  static const Keys<Config> all{
       {"version", std::to_string(config_version),
        [](Config& /*config*/, const std::string& text) {
          return parse_count(text) == config_version;
@@ -130,26 +90,27 @@ const std::vector<Key<Config>>& daemon_keys() {
        [](Config& config, const std::string& text) {
          return config.run_directory.emplace(text).is_absolute();
        }},
-      number<Config>("cores", &Config::cores, 1, wire::most_cores),
+      number_key<Config>("cores", &Config::cores, 1, wire::most_cores),
       {"cpus",
        fmt::format("a list of up to {} different CPU numbers, such as [2, 3]", wire::most_cores),
-       read_cpu, true},
-      choice<Config, Idle>("idle", &Config::idle, {{"sleep", Idle::sleep}, {"spin", Idle::spin}}),
-      choice<Config, Hugepages>("hugepages", &Config::hugepages,
-                                {{"auto", Hugepages::where_present},
-                                 {"true", Hugepages::always},
-                                 {"false", Hugepages::none}}),
+       read_cpu, Form::list},
+      choice_key<Config, Idle>("idle", &Config::idle,
+                               {{"sleep", Idle::sleep}, {"spin", Idle::spin}}),
+      choice_key<Config, Hugepages>("hugepages", &Config::hugepages,
+                                    {{"auto", Hugepages::where_present},
+                                     {"true", Hugepages::always},
+                                     {"false", Hugepages::none}}),
   };
   return all;
 }
 
-const std::vector<Key<DeviceSettings>>& device_keys() {
+const Keys<DeviceSettings>& device_keys() {
   using Device = engine::DeviceConfig;
   using Settings = DeviceSettings;
-  static const std::vector<Key<Settings>> all{
+  static const Keys<Settings> all = with_transport_keys<Settings>({
       {"name", "up to 63 letters, digits, - and _", read_name},
       {"interface", "the name of a network interface", read_interface},
-      choice<Settings, SocketDriver>(
+      choice_key<Settings, SocketDriver>(
           "driver", &Settings::driver,
           {{"af_packet", SocketDriver::af_packet}, {"af_xdp", SocketDriver::af_xdp}}),
       {"dpdk", "a PCI address such as 0000:03:00.0, auxiliary:NAME, or a virtual device net_NAME",
@@ -157,22 +118,15 @@ const std::vector<Key<DeviceSettings>>& device_keys() {
          settings.dpdk = text;
          return ethdev::bus_of(text) != ethdev::Bus::none;
        }},
-      number<Settings>("mtu", &Settings::mtu, 576, 9600),
+      number_key<Settings>("mtu", &Settings::mtu, 576, 9600),
       {"addresses", "a list of addresses with their prefix lengths, such as [\"192.0.2.1/24\"]",
-       read_address, true},
-      {"rate", link_rates,
-       [](Settings& settings, const std::string& text) {
-         return (settings.rate = parse_link_rate(text)).has_value();
-       }},
-      time("round_trip", &Device::least_round_trip),
-      choice<Settings, bool>("transport", of_device<&Device::spray>,
-                             {{"auto", true}, {"plain", false}}),
-      algorithm("cc", &Device::channel_controller),
-      algorithm("plain_cc", &Device::plain_controller),
-      number<Settings>("dscp", of_device<&Device::dscp>, 0, 63),
-      number<Settings>("cnp_dscp", of_device<&Device::cnp_dscp>, 0, 63),
-      time("cnp_interval", &Device::cnp_interval),
-  };
+       read_address, Form::list},
+      parsed_key<Settings>("rate", &Settings::rate, link_rates, parse_link_rate),
+      time_key<Settings>("round_trip", of_device<&Device::least_round_trip>, "1us", "1s"),
+      parsed_key<Settings>("weight", of_device<&Device::weight>, weights, parse_weight),
+      number_key<Settings>("dscp", of_device<&Device::dscp>, 0, 63),
+      number_key<Settings>("cnp_dscp", of_device<&Device::cnp_dscp>, 0, 63),
+  });
   return all;
 }
 

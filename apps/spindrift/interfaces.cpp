@@ -37,8 +37,10 @@ ethdev::SharedLink::Plan shared_plan(const DeviceSettings& settings, const Confi
 engine::Device& add_device(kernel::Follower& follower, const DeviceSettings& settings,
                            ethdev::Link& link) {
   const auto rate = [given = settings.rate, &link] { return given ? given : link.rate(); };
+  engine::DeviceConfig device = settings.device;
+  device.notify = os::log;
   return follower.add_device(
-      settings.device, {::if_nametoindex(settings.interface.c_str()), link.frame_limit(), rate},
+      std::move(device), {::if_nametoindex(settings.interface.c_str()), link.frame_limit(), rate},
       link.ports());
 }
 

@@ -5,6 +5,7 @@
 
 #include "control/sysfs_tree.hpp"
 #include "os/entropy.hpp"
+#include "os/log.hpp"
 
 namespace spindrift::app {
 namespace {
@@ -15,7 +16,8 @@ constexpr BitRate unlimited_rate = BitRate::gigabits(40);
 ethdev::MbufPool::Shape pool_for(const LabOptions& options) {
   const engine::BufferLimits limits;
   // A frame in the fabric is usually one that its sender retains, so this is ample.
-  return {.buffers = limits.retained.limit + limits.early.limit + fabric::Fabric::capacity +
+  return {.buffers = limits.retained.limit + limits.early.limit +
+                     fabric::Conditions::usual_capacity +
                      options.hosts * ethdev::LabNetwork::frames_per_cable,
           .layout = ethdev::MbufPool::Layout::dense};
 }
@@ -34,9 +36,12 @@ engine::DeviceConfig lab_device(const LabOptions& options, std::uint32_t host) {
                               .spray = options.spray};
   config.attachment.mtu = options.mtu;
   config.attachment.rate = options.conditions.rate.value_or(unlimited_rate);
-  if (options.create_controller != nullptr) {
-    config.channel_controller = config.plain_controller = options.create_controller;
-  }
+  if (options.algorithm) config.channel_controller = *options.algorithm;
+  if (options.algorithm && !options.algorithm->needs_telemetry)
+    config.plain_controller = *options.algorithm;
+  if (!options.weights.empty()) config.weight = options.weights[host];
+  config.paths = options.paths;
+  config.notify = os::log;
   return config;
 }
 
@@ -53,7 +58,7 @@ Lab::Lab(const LabOptions& options, const Setup& setup)
     : eal_({pool_for(options).megabytes(), setup.scratch}),
       pool_(pool_for(options)),
       fabric_(
-          options.conditions, pool_, options.seed.value_or(os::random_bits()),
+          options.fabric(), pool_, options.seed.value_or(os::random_bits()),
           control::PausedClock::start - (setup.trunk != nullptr ? setup.trunk->age() : Duration{})),
       cables_(pool_, fabric_, setup.capture, setup.trunk) {
   const auto has_host = [this](const wire::IpAddress& peer) { return fabric_.has_host(peer); };

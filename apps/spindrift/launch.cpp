@@ -14,6 +14,7 @@
 #include "lab.hpp"
 #include "os/error.hpp"
 #include "os/poller.hpp"
+#include "output_file.hpp"
 #include "private_engine.hpp"
 #include "queue/hosted_engine.hpp"
 #include "stat.hpp"
@@ -28,24 +29,6 @@ constexpr int failed = W_EXITCODE(EXIT_FAILURE, 0);
 constexpr Duration longest_handover = 30s;
 
 /// Refuses a file that cannot be written, without creating or emptying any.
-void check_output(const char* option, const fs::path& path) {
-  if (path.empty()) return;
-  std::error_code ignored;
-  const fs::path target = fs::exists(path, ignored) ? path : fs::absolute(path).parent_path() / ".";
-  int error = ::access(target.c_str(), W_OK) == 0 ? 0 : errno;
-  if (fs::is_directory(path, ignored)) error = EISDIR;
-  if (error != 0) {
-    throw UsageError{fmt::format("{}: cannot write {:?} ({}); expected a writable file", option,
-                                 path.string(), std::strerror(error))};
-  }
-}
-
-os::Descriptor open_output(const fs::path& path) {
-  if (path.empty()) return {};
-  return os::Descriptor{os::check(
-      ::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666), path.c_str())};
-}
-
 /// A lab that is given a directory uses it, so that `stat` can find it from outside. One that is
 /// inside another lab, or beside it, makes its own.
 RunDirectory lab_directory() {

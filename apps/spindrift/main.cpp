@@ -48,6 +48,7 @@ void perform(const Invocation& invocation, char** arguments) {
     case Action::print: return os::write_all(STDOUT_FILENO, invocation.text);
     case Action::env: return os::write_all(STDOUT_FILENO, env_report(invocation.for_shell));
     case Action::stat: return os::write_all(STDOUT_FILENO, stat_report(invocation.json));
+    case Action::sim: return simulator::run(invocation.sim);
     case Action::daemon: return run_daemon(invocation.daemon);
     case Action::perf:
       if (!perf::run(invocation.perf)) std::exit(EXIT_FAILURE);

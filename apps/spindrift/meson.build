@@ -5,18 +5,28 @@ to_libraries = run_command('realpath', '--no-symlinks', '--canonicalize-missing'
 
 # What the program and the engine's library both have.
 common = static_library('common',
-  'config.cpp', 'config_keys.cpp', 'hosted_directory.cpp', 'interfaces.cpp', 'lab.cpp', 'options.cpp',
+  'algorithm_choice.cpp', 'config.cpp', 'config_keys.cpp', 'hosted_directory.cpp', 'interfaces.cpp',
+  'lab.cpp', 'options.cpp', 'toml_file.cpp', 'values.cpp',
   dependencies: [ethdev_alone, toml],
 )
 
 subdir('perf')
 
+# Reading a scenario and writing a report take no time, and would take long to optimise.
+simulator = static_library('simulator',
+  'simulator/json.cpp', 'simulator/plot.cpp', 'simulator/report.cpp', 'simulator/scenario_file.cpp',
+  'simulator/scenario_check.cpp',
+  'simulator/scenario_keys.cpp', 'simulator/simulator.cpp', 'simulator/table.cpp',
+  override_options: ['optimization=1'],
+  dependencies: [fmt, json, lib['sim'], tbb, toml],
+)
+
 spindrift = executable('spindrift',
   'child.cpp', 'command_line.cpp', 'config_check.cpp', 'daemon.cpp', 'environment.cpp', 'launch.cpp',
-  'main.cpp', 'private_engine.cpp', 'service.cpp', 'stat.cpp',
+  'main.cpp', 'output_file.cpp', 'private_engine.cpp', 'service.cpp', 'stat.cpp',
   perf_sources,
   cpp_args: '-DSPINDRIFT_LIBRARIES="@0@"'.format(to_libraries),
-  link_with: common,
+  link_with: [simulator, common],
   dependencies: [cli11, ethdev_alone, shared_dpdk],
   install: true,
 )

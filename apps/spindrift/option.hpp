@@ -7,10 +7,14 @@
 #include <utility>
 #include <vector>
 
+#include "base/bad_value.hpp"
 #include "base/quantity.hpp"
 #include "usage_error.hpp"
 
 namespace spindrift::app {
+
+/// Of an option that takes no value on the command line.
+inline constexpr const char* switch_placeholder = "on|off";
 
 /// Names and values, which give the same options again in another process.
 using Typed = std::vector<std::pair<std::string, std::string>>;
@@ -21,13 +25,18 @@ struct Option {
   std::string placeholder;
   std::string meaning;
   std::string accepted;
-  /// Returns false if the value is not among those accepted.
+  /// Returns false if the value is not among those accepted, or throws BadValue to say more.
   std::function<bool(Options&, const std::string&)> read;
+  /// Rewrites a value that would mean something else in another process.
+  std::string (*settle)(const std::string&) = nullptr;
 
   /// Throws UsageError for a bad value.
-  void apply(Options& options, const std::string& value) const {
-    if (!read(options, value)) {
-      throw UsageError{fmt::format("{}: bad value {:?}; expected {}", name, value, accepted)};
+  void apply(Options& options, const std::string& typed) const {
+    const std::string value = settle != nullptr ? settle(typed) : typed;
+    try {
+      if (!read(options, value)) throw BadValue{fmt::format("bad value {:?}", value), accepted};
+    } catch (const BadValue& mistake) {
+      throw UsageError{fmt::format("{}: {}", name, mistake.what())};
     }
     options.typed.emplace_back(name, value);
   }

@@ -4,9 +4,8 @@
 
 #include <algorithm>
 
-#include "base/quantity.hpp"
+#include "algorithm_choice.hpp"
 #include "fabric/trunk.hpp"
-#include "transport/attributes.hpp"
 #include "values.hpp"
 
 namespace spindrift::app {
@@ -26,8 +25,7 @@ LabOption time_option(const char* name, const char* meaning, Duration Conditions
 }
 
 LabOption chance_option(const char* name, const char* meaning, double Conditions::*field) {
-  return {name, "P%", meaning, "a percentage from 0% to 100%, such as 1% or 0.5%",
-          [field](LabOptions& options, const std::string& text) {
+  return {name, "P%", meaning, percentages, [field](LabOptions& options, const std::string& text) {
             const auto chance = parse_percentage(text);
             options.conditions.*field = chance.value_or(0);
             return chance.has_value();
@@ -57,17 +55,43 @@ bool read_failure(LabOptions& options, const std::string& text) {
   return true;
 }
 
-bool read_mtu(LabOptions& options, const std::string& text) {
-  for (const ibv_mtu mtu : {IBV_MTU_256, IBV_MTU_512, IBV_MTU_1024, IBV_MTU_2048, IBV_MTU_4096}) {
-    options.mtu = mtu;
-    if (parse_count(text) == transport::mtu_bytes(mtu)) return true;
+/// "LINK@TIME" for a dead link, or with "=RATE" for a slow one.
+bool read_link_fault(LabOptions& options, const std::string& text, bool is_slow) {
+  const std::vector<std::string> sides = items_of(text, '=');
+  const std::vector<std::string> parts = items_of(sides.front(), '@');
+  const auto cable = fabric::Cable::parse(parts.front());
+  const auto time = parse_duration(parts.back());
+  const auto rate = parse_link_rate(sides.back());
+  if (sides.size() != (is_slow ? 2 : 1) || parts.size() != 2 || !cable || !time ||
+      rate.has_value() != is_slow) {
+    return false;
   }
-  return false;
+  options.conditions.faults.push_back(
+      {.cable = *cable, .from = *time, .loss = is_slow ? 0.0 : 1.0, .rate = rate});
+  return true;
 }
 
-bool read_algorithm(LabOptions& options, const std::string& text) {
-  options.create_controller = find_algorithm(text);
-  return options.create_controller != nullptr;
+bool read_weights(LabOptions& options, const std::string& text) {
+  options.weights.clear();
+  for (const std::string& item : items_of(text))
+    options.weights.push_back(parse_weight(item).value_or(0));
+  return std::ranges::count(options.weights, 0) == 0;
+}
+
+void check_switches(const LabOptions& options) {
+  for (const auto& [name, value] : options.typed) {
+    const bool needs_rate =
+        name == "--topology" || name == "--pfc" || name == "--fail-link" || name == "--slow-link";
+    if (needs_rate && !options.conditions.rate)
+      throw UsageError{name + ": without a rate there are no switches; expected --rate too"};
+  }
+  const fabric::Topology topology = options.fabric().topology.completed();
+  for (const fabric::LinkFault& fault : options.conditions.faults) {
+    if (topology.has(fault.cable)) continue;
+    throw UsageError{fmt::format(
+        "{}: there is no link {}-{}; expected {}", fault.rate ? "--slow-link" : "--fail-link",
+        name_of(fault.cable.lower), name_of(fault.cable.upper), links_of(topology))};
+  }
 }
 
 }  // namespace
@@ -88,27 +112,85 @@ const std::vector<LabOption>& lab_options() {
       chance_option("--corrupt", "Share of frames with a flipped bit", &Conditions::corruption),
       {"--fail-path", "N@TIME", "Path N drops everything from TIME on; may be repeated",
        "a path number and a time, such as 3@2s", read_failure},
+      {"--topology", "NAME", "Switches between the hosts; --delay is then of each link",
+       names_of(topologies()),
+       [](LabOptions& options, const std::string& text) {
+         return read_choice(options.conditions.topology.kind, topologies(), text);
+       }},
+      {"--pfc", switch_placeholder, "Switches pause their neighbours, and drop nothing", "no value",
+       [](LabOptions& options, const std::string& /*on*/) {
+         options.conditions.switching.pfc = true;
+         return true;
+       }},
+      {"--fail-link", "LINK@TIME", "The link drops everything from TIME on; may be repeated",
+       "a link and a time, such as leaf0-spine1@2s",
+       [](LabOptions& options, const std::string& text) {
+         return read_link_fault(options, text, false);
+       }},
+      {"--slow-link", "LINK@TIME=RATE", "The link has that rate from TIME on; may be repeated",
+       "a link, a time and a rate, such as leaf0-spine1@2s=1G",
+       [](LabOptions& options, const std::string& text) {
+         return read_link_fault(options, text, true);
+       }},
       {"--seed", "N", "Seed of the fabric's chances (random)", "a whole number from 0 to 2^64 - 1",
        [](LabOptions& options, const std::string& text) {
          options.seed = parse_count(text);
          return options.seed.has_value();
        }},
-      {"--mtu", "N", "RoCE MTU (4096)", "256, 512, 1024, 2048 or 4096", read_mtu},
+      {"--mtu", "N", "RoCE MTU (4096)", names_of(mtus()),
+       [](LabOptions& options, const std::string& text) {
+         return read_choice(options.mtu, mtus(), text);
+       }},
       {"--transport", "auto|plain", "Spray where the peer can, or only standard RoCEv2 (auto)",
        "auto or plain",
        [](LabOptions& options, const std::string& text) {
          options.spray = text == "auto";
          return options.spray || text == "plain";
        }},
-      {"--cc", "NAME", "Congestion control (nscc when sprayed, dcqcn when plain)",
-       algorithm_names(), read_algorithm},
+      {"--cc", "NAME",
+       "Congestion control, or a plug-in's path, then any ,PARAMETER=VALUE (nscc; dcqcn when "
+       "plain)",
+       accepted_algorithms(),
+       [](LabOptions& options, const std::string& text) {
+         options.algorithm = choose_algorithm(text);
+         return true;
+       },
+       [](const std::string& text) {
+         return names_plugin(text) ? anchored(text, std::filesystem::current_path()) : text;
+       }},
+      {"--weights", "W0,W1,...", "Each host's weight under ufab (1)",
+       fmt::format("for each host {}, such as 1,3", weights), read_weights},
+      {"--path-policy", "NAME", "How packets are spread over paths (adaptive)",
+       names_of(path_policies()),
+       [](LabOptions& options, const std::string& text) {
+         return read_choice(options.paths.policy, path_policies(), text);
+       }},
+      {"--source-ports", "P0,P1,...", "The only UDP source ports to use", source_ports,
+       [](LabOptions& options, const std::string& text) {
+         options.paths.pinned_ports =
+             parse_source_ports(text).value_or(std::vector<std::uint16_t>{});
+         return !options.paths.pinned_ports.empty();
+       }},
       file_option("--pcap", "Record every frame, as sent", &LabOptions::pcap_file),
       file_option("--stats", "Write the JSON of `stat` at exit", &LabOptions::stats_file),
   };
   return all;
 }
 
+fabric::Conditions LabOptions::fabric() const {
+  Conditions whole = conditions;
+  whole.topology.hosts = hosts;
+  return whole;
+}
+
 void check_together(const LabOptions& options) {
+  check_switches(options);
+  if (options.paths.lacks_ports())
+    throw UsageError{"--path-policy: no ports to pin; expected --source-ports too"};
+  if (!options.weights.empty() && options.weights.size() != options.hosts) {
+    throw UsageError{fmt::format("--weights: {} for {} hosts; expected one for each",
+                                 options.weights.size(), options.hosts)};
+  }
   const Conditions& conditions = options.conditions;
   for (const fabric::PathFailure& failure : conditions.failures) {
     if (failure.path >= conditions.paths) {

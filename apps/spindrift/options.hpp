@@ -10,6 +10,7 @@
 #include "congestion/controller.hpp"
 #include "fabric/fabric.hpp"
 #include "option.hpp"
+#include "spray/path_settings.hpp"
 
 namespace spindrift::app {
 
@@ -19,11 +20,16 @@ struct LabOptions {
   std::optional<std::uint64_t> seed{};
   ibv_mtu mtu = IBV_MTU_4096;
   bool spray = true;
-  congestion::Factory create_controller = nullptr;  // for channels and plain peers alike
+  std::optional<congestion::Algorithm> algorithm{};  // for channels and plain peers alike
+  spray::PathSettings paths{};
+  std::vector<double> weights{};  // by host
   std::string pcap_file{};
   std::string stats_file{};
   bool in_process = false;
   Typed typed{};
+
+  /// With the topology's number of hosts.
+  fabric::Conditions fabric() const;
 };
 
 /// As they were typed.

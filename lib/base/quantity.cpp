@@ -21,17 +21,6 @@ struct Quantity {
   std::string unit;  // lower case
 };
 
-/// Text copied from a document may have a space that does not break.
-std::string_view trimmed(std::string_view text) {
-  for (std::size_t before = 0; std::exchange(before, text.size()) != text.size();) {
-    for (const std::string_view space : {" ", "\t", "\u00a0", "\u202f"}) {
-      if (text.starts_with(space)) text.remove_prefix(space.size());
-      if (text.ends_with(space)) text.remove_suffix(space.size());
-    }
-  }
-  return text;
-}
-
 std::optional<Quantity> split(std::string_view text) {
   text = trimmed(text);
   Quantity quantity;
@@ -57,12 +46,32 @@ std::optional<double> convert(const std::optional<Quantity>& quantity,
 
 }  // namespace
 
+/// Text copied from a document may have a space that does not break.
+std::string_view trimmed(std::string_view text) {
+  for (std::size_t before = 0; std::exchange(before, text.size()) != text.size();) {
+    for (const std::string_view space : {" ", "\t", "\u00a0", "\u202f"}) {
+      if (text.starts_with(space)) text.remove_prefix(space.size());
+      if (text.ends_with(space)) text.remove_suffix(space.size());
+    }
+  }
+  return text;
+}
+
 std::optional<std::uint64_t> parse_count(std::string_view text) {
   std::uint64_t count = 0;
 
   const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), count);
   if (error != std::errc{} || rest != text.data() + text.size()) return {};
   return count;
+}
+
+std::optional<double> parse_number(std::string_view text) {
+  const auto quantity = split(text);
+  if (!quantity || !quantity->unit.starts_with('/'))
+    return convert(quantity, {{"", 1}, {"%", 0.01}});
+  const auto divisor = parse_count(trimmed(std::string_view{quantity->unit}.substr(1)));
+  if (!divisor || *divisor == 0) return {};
+  return quantity->number / static_cast<double>(*divisor);
 }
 
 std::optional<std::uint64_t> parse_size(std::string_view text) {
@@ -107,6 +116,12 @@ std::optional<double> parse_percentage(std::string_view text) {
   const auto fraction = convert(split(text), {{"%", 0.01}});
   if (!fraction || *fraction > 1) return {};
   return fraction;
+}
+
+std::string quote(std::string_view text) {
+  std::string quoted = "\"";
+  for (const char letter : text) quoted += static_cast<unsigned char>(letter) < ' ' ? '?' : letter;
+  return quoted + '"';
 }
 
 }  // namespace spindrift

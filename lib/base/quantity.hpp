@@ -3,14 +3,20 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "base/units.hpp"
 
 namespace spindrift {
 
+/// Without spaces at its ends.
+std::string_view trimmed(std::string_view text);
+
 /// "42"
 std::optional<std::uint64_t> parse_count(std::string_view text);
+/// "0.5", "50%", "1/2"
+std::optional<double> parse_number(std::string_view text);
 /// "4096", "64K", "1 MiB". All are powers of 1024.
 std::optional<std::uint64_t> parse_size(std::string_view text);
 /// "20us", "1.5 ms", "2s", "0". Any other number needs its unit.
@@ -19,5 +25,8 @@ std::optional<Duration> parse_duration(std::string_view text);
 std::optional<BitRate> parse_rate(std::string_view text);
 /// "1%" gives 0.01. A bare number other than 0 could mean either, and is refused.
 std::optional<double> parse_percentage(std::string_view text);
+
+/// In quotes, and fit for a message of one line.
+std::string quote(std::string_view text);
 
 }  // namespace spindrift

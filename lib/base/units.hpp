@@ -17,6 +17,8 @@ inline constexpr Instant never = Instant::max();
 
 constexpr double to_seconds(Duration span) { return std::chrono::duration<double>(span).count(); }
 
+constexpr double ratio(Duration a, Duration b) { return to_seconds(a) / to_seconds(b); }
+
 constexpr Duration scaled(Duration span, double factor) {
   return Duration{static_cast<Duration::rep>(static_cast<double>(span.count()) * factor)};
 }

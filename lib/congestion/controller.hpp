@@ -1,13 +1,16 @@
-// Congestion control: feedback goes in, a window and a pacing rate come out.
+// Congestion control: feedback goes in, a window and a pacing rate come out. See
+// doc/congestion-control.md.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
-#include <string_view>
-#include <vector>
+#include <span>
+#include <string>
 
 #include "base/pinned.hpp"
 #include "base/units.hpp"
+#include "wire/telemetry.hpp"
 
 namespace spindrift::congestion {
 
@@ -18,25 +21,32 @@ struct Link {
   /// Round trips shorter than this are not planned for: a software host handles packets in
   /// bursts, and the window has to cover those as well as the wire.
   Duration least_round_trip = 100us;
+  /// How late the host may come round to a deadline.
+  Duration lateness = 50us;
+  /// The tenant's.
+  double weight = 1;
 };
 
 struct Acknowledgement {
   Instant now;
-  Bytes bytes = 0;         // newly acknowledged
+  Bytes bytes = 0;         // newly acknowledged; none if a probe has only measured the round trip
   Bytes marked_bytes = 0;  // those of them that met congestion
   Bytes in_flight = 0;     // afterwards
   Duration round_trip{};   // the latest sample, less the receiver's delay
   bool window_limited = true;
+  Duration receiver_delay{};
 };
+
+using Hops = std::span<const wire::Hop>;
 
 class Controller : public Interface {
  public:
   virtual void on_acknowledgement(const Acknowledgement& ack) = 0;
-  virtual void on_loss(Bytes size, Instant now) = 0;
+  virtual void on_loss(Bytes /*size*/, Instant /*now*/) {}
   /// Neither data nor a probe was answered.
-  virtual void on_timeout(Instant now) = 0;
+  virtual void on_timeout(Instant /*now*/) {}
   /// A CNP, which is how a plain peer reports marks.
-  virtual void on_congestion_notice(Instant now) = 0;
+  virtual void on_congestion_notice(Instant /*now*/) {}
   virtual void on_sent(Bytes /*size*/) {}
   /// Comes before each use of the window and the rate, and stands in for timers.
   virtual void on_time(Instant /*now*/) {}
@@ -45,17 +55,22 @@ class Controller : public Interface {
   /// therefore allows one at a time, and the pacing rate spaces them.
   virtual Bytes window() const = 0;
   virtual std::optional<BitRate> pacing_rate() const = 0;
+
+  // The rest is only for an algorithm that needs telemetry.
+  virtual void on_telemetry(Hops /*hops*/, Instant /*now*/) {}
+  /// The rate to claim in the next probe, when this many of the tenant's channels are busy.
+  virtual BitRate claim(std::size_t /*busy_channels*/) { return BitRate{0}; }
+  virtual bool wants_another_path() const { return false; }
+  /// What a scout has found elsewhere. Returns whether to move there.
+  virtual bool on_scouted(Hops /*hops*/, Instant /*now*/) { return false; }
 };
 
-using Factory = std::unique_ptr<Controller> (*)(const Link&);
-
+/// One, with its parameters.
 struct Algorithm {
-  std::string_view name;
-  Factory create;
+  std::string name;
+  std::function<std::unique_ptr<Controller>(const Link&)> create;
+  bool needs_telemetry = false;
+  bool keeps_to_one_path = false;
 };
-
-const std::vector<Algorithm>& algorithms();
-Factory default_for_channels();
-Factory default_for_plain_peers();
 
 }  // namespace spindrift::congestion

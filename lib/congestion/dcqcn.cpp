@@ -7,45 +7,55 @@ namespace spindrift::congestion {
 namespace {
 
 // The paper's, with its steps of 40 and 200 Mbit/s as shares of its 40 Gbit/s.
-constexpr double gain = 1.0 / 256;
-constexpr Duration least_gap = 50us;
-constexpr Duration period = 55us;
-constexpr Bytes byte_counter = 10'000'000;
-constexpr int fast_recovery_stages = 5;
+constexpr Duration published_gap = 50us;
+constexpr Duration published_period = 55us;
+constexpr double published_byte_counter = 10e6;
 constexpr double additive_step = 0.001;
 constexpr double hyper_step = 0.005;
+/// Beyond this round trip the timers grow with it, or one queue would bring cut after cut.
+constexpr Duration longest_published_round_trip = 100us;
 
 /// One packet in a few milliseconds, which is inside the shortest RC timeout.
 constexpr double least_bits_per_second = 10e6;
-constexpr Bytes least_packets_in_flight = 16;
+constexpr int most_steps_at_once = 2000;
 
 }  // namespace
 
-Dcqcn::Dcqcn(const Link& link) : link_(link) {}
+Duration Dcqcn::stretched(Duration published) const {
+  return scaled(published, std::max(ratio(pipe_.round_trip(), longest_published_round_trip), 1.0));
+}
+
+Duration Dcqcn::period() const { return parameters_.timer.value_or(stretched(published_period)); }
+
+double Dcqcn::share_of_link(const std::optional<BitRate>& rate, double otherwise) const {
+  return rate ? rate->bits_per_second() / link_.rate.bits_per_second() : otherwise;
+}
 
 void Dcqcn::on_acknowledgement(const Acknowledgement& ack) {
-  least_seen_ = std::min(least_seen_, ack.round_trip);
+  pipe_.measure(ack.round_trip);
   if (ack.marked_bytes > 0) on_congestion_notice(ack.now);
 }
 
 void Dcqcn::on_congestion_notice(Instant now) {
   on_time(now);
+  const double gain = parameters_.gain;
   if (last_cut_ != never) {
-    if (now - last_cut_ < least_gap) return;
-    alpha_ *= std::pow(1 - gain, static_cast<double>((now - last_cut_) / period));
+    if (now - last_cut_ < parameters_.cut_interval.value_or(stretched(published_gap))) return;
+    alpha_ *= std::pow(1 - gain, static_cast<double>((now - last_cut_) / period()));
   }
   const double least = std::min(least_bits_per_second / link_.rate.bits_per_second(), 0.5);
   target_ = current_;
   current_ = std::max(current_ * (1 - alpha_ / 2), least);
   alpha_ = (1 - gain) * alpha_ + gain;
   last_cut_ = now;
-  next_timer_ = now + period;
+  next_timer_ = now + period();
   counted_ = timer_stage_ = byte_stage_ = 0;
 }
 
 void Dcqcn::on_time(Instant now) {
-  // However long it has been, the rate is back after about a thousand steps.
-  for (; is_limited() && now >= next_timer_; next_timer_ += period) {
+  for (int steps = 0; is_limited() && now >= next_timer_; ++steps) {
+    // With the default step, the rate is back long before.
+    next_timer_ = (steps < most_steps_at_once ? next_timer_ : now) + period();
     ++timer_stage_;
     increase();
   }
@@ -54,17 +64,19 @@ void Dcqcn::on_time(Instant now) {
 void Dcqcn::on_sent(Bytes size) {
   if (!is_limited()) return;
   counted_ += size;
-  if (counted_ < byte_counter) return;
+  if (static_cast<double>(counted_) < parameters_.byte_counter.value_or(published_byte_counter))
+    return;
   counted_ = 0;
   ++byte_stage_;
   increase();
 }
 
 void Dcqcn::increase() {
-  if (std::min(timer_stage_, byte_stage_) > fast_recovery_stages) {
-    target_ += hyper_step;
-  } else if (std::max(timer_stage_, byte_stage_) >= fast_recovery_stages) {
-    target_ += additive_step;
+  const double step = share_of_link(parameters_.increase, additive_step);
+  if (std::min(timer_stage_, byte_stage_) > parameters_.fast_recovery) {
+    target_ += share_of_link(parameters_.hyper_increase, hyper_step);
+  } else if (std::max(timer_stage_, byte_stage_) >= parameters_.fast_recovery) {
+    target_ += step;
   }
   target_ = std::min(target_, 1.0);
   current_ = (current_ + target_) / 2;
@@ -72,9 +84,10 @@ void Dcqcn::increase() {
 }
 
 Bytes Dcqcn::window() const {
-  const Duration measured = least_seen_ == Duration::max() ? Duration{} : 2 * least_seen_;
-  const double bytes = link_.rate.bytes_in(std::max(measured, link_.least_round_trip));
-  return std::max(static_cast<Bytes>(bytes), least_packets_in_flight * link_.packet_size);
+  // The floor of the round trip covers a host's bursts already, so only what was measured doubles.
+  const double bytes = std::max({link_.rate.bytes_in(2 * pipe_.least_seen().value_or(Duration{})),
+                                 pipe_.bytes(), 16 * pipe_.packet()});
+  return static_cast<Bytes>(parameters_.window.value_or(bytes));
 }
 
 std::optional<BitRate> Dcqcn::pacing_rate() const {

@@ -4,17 +4,39 @@
 // The paper leaves it to PFC to stop a sender that has not heard yet. Here a window does that.
 #pragma once
 
-#include "congestion/controller.hpp"
+#include "congestion/arguments.hpp"
+#include "congestion/pipe.hpp"
 
 namespace spindrift::congestion {
 
+struct DcqcnParameters {
+  double gain = 1.0 / 256;
+  std::optional<Duration> cut_interval{};
+  std::optional<Duration> timer{};
+  std::optional<double> byte_counter{};
+  double fast_recovery = 5;
+  std::optional<BitRate> increase{};
+  std::optional<BitRate> hyper_increase{};
+  std::optional<double> window{};
+
+  void read(Arguments& arguments) {
+    arguments.share("gain", gain);
+    arguments.time("cut_interval", cut_interval);
+    arguments.time("timer", timer);
+    arguments.size("byte_counter", byte_counter);
+    arguments.number("fast_recovery", fast_recovery, 0, 100);
+    arguments.rate("increase", increase);
+    arguments.rate("hyper_increase", hyper_increase);
+    arguments.size("window", window);
+  }
+};
+
 class Dcqcn final : public Controller {
  public:
-  explicit Dcqcn(const Link& link);
+  explicit Dcqcn(const Link& link, const DcqcnParameters& parameters = {})
+      : parameters_(parameters), link_(link), pipe_(link) {}
 
   void on_acknowledgement(const Acknowledgement& ack) override;
-  void on_loss(Bytes /*size*/, Instant /*now*/) override {}
-  void on_timeout(Instant /*now*/) override {}
   void on_congestion_notice(Instant now) override;
   void on_sent(Bytes size) override;
   void on_time(Instant now) override;
@@ -23,10 +45,14 @@ class Dcqcn final : public Controller {
 
  private:
   bool is_limited() const { return current_ < 1; }
+  Duration stretched(Duration published) const;
+  Duration period() const;
+  double share_of_link(const std::optional<BitRate>& rate, double otherwise) const;
   void increase();
 
+  DcqcnParameters parameters_;
   Link link_;
-  Duration least_seen_ = Duration::max();
+  Pipe pipe_;
 
   // As shares of the link's rate.
   double current_ = 1;

@@ -1,6 +1,7 @@
 #include "congestion/nscc.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 namespace spindrift::congestion {
@@ -9,36 +10,29 @@ namespace {
 // The published gains are for this network; scale_ and the target carry them to any other.
 constexpr double reference_bdp = 150'000;
 constexpr Duration reference_target = 12us;
+// Two of them grow faster than the pipe, and unbounded would overfill a long one in a round trip.
+constexpr double most_target_scale = 2;
+constexpr double most_fast_gain = 1;
 
-constexpr double max_window_in_bdp = 1.5;
-constexpr double proportional_gain = 4;
-constexpr double fair_gain = 5;
-constexpr double fast_gain = 0.25;
-constexpr double fairness_step = 0.15;
-constexpr double decrease_gain = 0.8;
 constexpr double delay_filter_gain = 0.0125;
-constexpr Duration no_queue = 1us;
+constexpr int no_queue_in_target = 12;  // 1 us on the reference network
 constexpr Bytes packets_per_increase = 8;
 
 constexpr double least_window_in_packets = 1.0 / 64;
-/// On a slow link a few packets take longer than any measured round trip.
-constexpr Bytes least_bdp_in_packets = 8;
-
-double ratio(Duration a, Duration b) { return to_seconds(a) / to_seconds(b); }
 
 }  // namespace
 
-Nscc::Nscc(const Link& link) : link_(link), packet_(static_cast<double>(link.packet_size)) {
-  scale_to(link.least_round_trip);
+Nscc::Nscc(const Link& link, const NsccParameters& parameters)
+    : parameters_(parameters), pipe_(link), packet_(pipe_.packet()) {
+  rescale();
   window_ = max_window_;
 }
 
-void Nscc::scale_to(Duration round_trip) {
-  base_ = std::max({round_trip, link_.least_round_trip,
-                    link_.rate.time_for(least_bdp_in_packets * link_.packet_size)});
-  const double bdp = link_.rate.bytes_in(base_);
-  scale_ = bdp / reference_bdp;
-  max_window_ = max_window_in_bdp * bdp;
+void Nscc::rescale() {
+  base_ = pipe_.round_trip();
+  target_ = parameters_.target.value_or(base_);
+  scale_ = pipe_.bytes() / reference_bdp;
+  max_window_ = parameters_.max_window * pipe_.bytes();
   set_window(window_);
 }
 
@@ -50,21 +44,22 @@ void Nscc::on_acknowledgement(const Acknowledgement& received) {
   Acknowledgement ack = received;
   if (std::exchange(was_notified_, false)) ack.marked_bytes = ack.bytes;
   latest_ = ack.round_trip;
-  if (ack.round_trip < least_seen_) {
-    least_seen_ = ack.round_trip;
-    scale_to(least_seen_);
-  }
-  const Duration delay = std::max(ack.round_trip - base_, Duration{});
+  const bool is_first = !pipe_.least_seen();
+  if (pipe_.measure(ack.round_trip)) rescale();
+  if (is_first && ack.bytes == 0) window_ = max_window_;
+  const Duration delay = std::max(ack.round_trip - pipe_.unloaded(), Duration{});
   const bool marked = ack.marked_bytes > 0;
   // Delay with no mark is one slow path, not a full fabric, and must not move the average.
-  const Duration sample = !marked && delay > base_ ? base_ / 4 : delay;
-  average_delay_ += scaled(sample - average_delay_, delay_filter_gain);
+  const Duration sample = !marked && delay > target_ ? base_ / 4 : delay;
+  // The published gain remembers two round trips of a full window. A small one has fewer samples.
+  const double gain = ratio(ack.now - std::exchange(sampled_at_, ack.now), 2 * base_);
+  average_delay_ += scaled(sample - average_delay_, std::clamp(gain, delay_filter_gain, 1.0));
 
   if (quick_adapt(ack, delay)) return;
   increase(static_cast<double>(ack.bytes - ack.marked_bytes), delay);
   if (marked) {
     uncongested_run_ = 0;
-    if (delay >= base_) decrease(ack.now);
+    if (delay >= target_) decrease(ack.now);
   }
   apply_increase(ack);
 }
@@ -79,9 +74,9 @@ bool Nscc::quick_adapt(const Acknowledgement& ack, Duration delay) {
 
   const double delivered = std::max(static_cast<double>(acked_in_period_), packet_);
   const bool adapt = period_end_ != Instant{} && ack.window_limited &&
-                     (quick_adapt_armed_ || delay > 4 * base_) && delivered < max_window_ / 8 &&
+                     (quick_adapt_armed_ || delay > 4 * target_) && delivered < max_window_ / 8 &&
                      delivered < window_;
-  period_end_ = ack.now + 2 * base_;
+  period_end_ = ack.now + base_ + target_;
   acked_in_period_ = 0;
   quick_adapt_armed_ = false;
   if (adapt) {
@@ -93,37 +88,42 @@ bool Nscc::quick_adapt(const Acknowledgement& ack, Duration delay) {
 }
 
 void Nscc::increase(double bytes, Duration delay) {
-  uncongested_run_ = delay < no_queue ? uncongested_run_ + bytes : 0;
-  if (delay >= base_) {
-    pending_increase_ += fair_gain * packet_ * scale_ * bytes;
+  uncongested_run_ = delay < target_ / no_queue_in_target ? uncongested_run_ + bytes : 0;
+  if (delay >= target_) {
+    pending_increase_ += parameters_.fair_gain * packet_ * scale_ * bytes;
   } else if (uncongested_run_ > std::max(window_, packet_)) {
-    set_window(window_ + fast_gain * scale_ * bytes);
+    set_window(window_ + std::min(parameters_.fast_gain * scale_, most_fast_gain) * bytes);
   } else {
-    pending_increase_ +=
-        proportional_gain * packet_ * scale_ * bytes * ratio(base_ - delay, reference_target);
+    pending_increase_ += parameters_.proportional_gain * packet_ * scale_ * bytes *
+                         ratio(target_ - delay, target_) *
+                         std::min(ratio(target_, reference_target), most_target_scale);
   }
 }
 
 void Nscc::decrease(Instant now) {
-  if (average_delay_ <= base_ || now - last_decrease_ < base_) return;
-  const double excess = ratio(average_delay_ - base_, average_delay_);
-  set_window(window_ * std::max(1 - decrease_gain * excess, 0.5));
+  if (average_delay_ <= target_ || now - last_decrease_ < base_) return;
+  const double smallness = std::log(max_window_ / std::max(window_, packet_));
+  const Duration tolerated = scaled(target_, 1 + parameters_.target_scaling * smallness);
+  if (average_delay_ <= tolerated) return;
+  const double excess = ratio(average_delay_ - tolerated, average_delay_);
+  set_window(window_ * std::max(1 - parameters_.decrease * excess, 0.5));
   last_decrease_ = now;
 }
 
 void Nscc::apply_increase(const Acknowledgement& ack) {
   acked_since_increase_ += ack.bytes;
-  if (acked_since_increase_ <= packets_per_increase * link_.packet_size &&
+  if (acked_since_increase_ <= packets_per_increase * static_cast<Bytes>(packet_) &&
       ack.now - last_increase_ < base_) {
     return;
   }
   double step = pending_increase_ / std::max(window_, packet_);
   if (ack.now - last_fairness_step_ >= base_) {
-    step += fairness_step * packet_ * scale_;
+    step += parameters_.fairness_step * packet_ * scale_;
     last_fairness_step_ = ack.now;
   }
   // The steps are sized in packets, and would undo a fractional window at a stroke.
-  if (window_ < packet_) step = ack.marked_bytes > 0 ? 0 : std::min(step, window_ / 2);
+  // The root still favours the smaller of two windows.
+  if (window_ < packet_) step = std::min(step * std::sqrt(window_ / packet_), window_);
   set_window(window_ + step);
   pending_increase_ = 0;
   acked_since_increase_ = 0;
@@ -147,7 +147,7 @@ void Nscc::on_timeout(Instant /*now*/) { quick_adapt_armed_ = true; }
 
 std::optional<BitRate> Nscc::pacing_rate() const {
   if (window_ >= packet_) return {};
-  return BitRate::of(window_, std::clamp(latest_, base_, 2 * base_));
+  return BitRate::of(window_, std::clamp(latest_, base_, base_ + target_));
 }
 
 }  // namespace spindrift::congestion

@@ -2,16 +2,41 @@
 // It steers a window by ECN marks and queueing delay together. Sizes are in bytes.
 //
 // NSCC stops at a window of one packet. This one goes on below that and paces, as Swift does, so
-// that an incast may have more senders than the path holds packets.
+// that an incast may have more senders than the path holds packets. Also as in Swift, a smaller
+// window tolerates more delay. Otherwise shares hang on how far the delay is past the target, which
+// is so little that an error of 4% in one sender's base round trip can double its share.
 #pragma once
 
-#include "congestion/controller.hpp"
+#include "congestion/arguments.hpp"
+#include "congestion/pipe.hpp"
 
 namespace spindrift::congestion {
 
+struct NsccParameters {
+  std::optional<Duration> target{};  // for queueing delay
+  double max_window = 1.5;           // in bandwidth-delay products
+  double proportional_gain = 4;
+  double fair_gain = 5;
+  double fast_gain = 0.25;
+  double fairness_step = 0.15;
+  double decrease = 0.8;
+  double target_scaling = 0.2;
+
+  void read(Arguments& arguments) {
+    arguments.time("target", target);
+    arguments.number("max_window", max_window, 1, 1000);
+    arguments.number("proportional_gain", proportional_gain, 0, 100);
+    arguments.number("fair_gain", fair_gain, 0, 100);
+    arguments.number("fast_gain", fast_gain, 0, 100);
+    arguments.number("fairness_step", fairness_step, 0, 100);
+    arguments.share("decrease", decrease);
+    arguments.number("target_scaling", target_scaling, 0, 1);
+  }
+};
+
 class Nscc final : public Controller {
  public:
-  explicit Nscc(const Link& link);
+  explicit Nscc(const Link& link, const NsccParameters& parameters = {});
 
   void on_acknowledgement(const Acknowledgement& received) override;
   void on_loss(Bytes size, Instant now) override;
@@ -21,24 +46,26 @@ class Nscc final : public Controller {
   std::optional<BitRate> pacing_rate() const override;
 
  private:
-  void scale_to(Duration round_trip);
+  void rescale();
   bool quick_adapt(const Acknowledgement& ack, Duration delay);
   void increase(double bytes, Duration delay);
   void decrease(Instant now);
   void apply_increase(const Acknowledgement& ack);
   void set_window(double bytes);
 
-  Link link_;
+  NsccParameters parameters_;
+  Pipe pipe_;
   double packet_;
 
-  Duration least_seen_ = Duration::max();
   Duration latest_{};
-  Duration base_{};  // also the target for queueing delay
+  Duration base_{};
+  Duration target_{};
   double scale_ = 0;
   double max_window_ = 0;
   double window_ = 0;
 
   Duration average_delay_{};
+  Instant sampled_at_{};
   double pending_increase_ = 0;
   double uncongested_run_ = 0;
   Bytes acked_since_increase_ = 0;

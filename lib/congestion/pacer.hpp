@@ -2,50 +2,63 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "congestion/controller.hpp"
 
 namespace spindrift::congestion {
 
-/// Holds a sender to its controller's rate. A polling loop comes round late, so a sender may make
-/// up for a little time that it did not use.
+/// Holds a sender to its controller's rate. It counts bytes owed, not a time to wait, so a new rate
+/// also applies to the gap that has begun, and rounding never adds up. A polling loop comes round
+/// late, and may make up for that much time and no more.
 class Pacer {
  public:
-  explicit Pacer(Controller& controller) : controller_(controller) {}
+  Pacer(Controller& controller, Duration lateness)
+      : controller_(&controller), lateness_(lateness) {}
 
   /// Call before credit(), in each burst.
   void refill(Instant now) {
-    controller_.on_time(now);
-    const auto rate = controller_.pacing_rate();
-    if (!rate) {
-      credit_ = unlimited;
-      return;
-    }
-    opens_ = std::max(opens_, now - longest_arrears);
-    credit_ = now < opens_ ? 0 : 1 + static_cast<Bytes>(rate->bytes_in(now - opens_));
+    controller_->on_time(now);
+    const auto rate = controller_->pacing_rate();
+    // The time since the last refill passed at the rate that held then.
+    const double earned = rate_.bytes_in(now - std::exchange(refilled_at_, now));
+    rate_ = rate.value_or(BitRate{0});
+    balance_ = std::exchange(is_paced_, rate.has_value()) && is_paced_
+                   ? std::min(balance_ + earned, rate_.bytes_in(lateness_ + 1ns))
+                   : 0;
+    if (now >= spent_at_ + longest_gap) balance_ = std::max(balance_, 0.0);
   }
 
   /// A packet may start while this is above zero.
-  Bytes credit() const { return credit_; }
+  Bytes credit() const {
+    if (!is_paced_) return std::numeric_limits<Bytes>::max();
+    return balance_ < 0 ? 0 : 1 + static_cast<Bytes>(balance_);
+  }
 
   void spend(Bytes size) {
-    controller_.on_sent(size);
-    if (const auto rate = controller_.pacing_rate(); rate && credit_ != unlimited) {
-      opens_ += rate->time_for(size);
-      credit_ -= size;
-    }
+    controller_->on_sent(size);
+    balance_ -= static_cast<double>(size);
+    if (size > 0) spent_at_ = refilled_at_;
   }
 
   /// When to refill.
-  Instant deadline() const { return credit_ > 0 ? never : opens_; }
+  Instant deadline() const {
+    if (credit() > 0) return never;
+    const double seconds = std::min(-balance_ / rate_.bytes_in(1s), 1.0);
+    return std::min(refilled_at_ + scaled(1s, seconds) + 1ns, spent_at_ + longest_gap);
+  }
 
  private:
-  static constexpr Bytes unlimited = std::numeric_limits<Bytes>::max();
-  static constexpr Duration longest_arrears = 50us;
+  /// Whatever the rate, or a peer that awaits a response would run out of RC's retries.
+  static constexpr Duration longest_gap = 16ms;
 
-  Controller& controller_;
-  Instant opens_{};
-  Bytes credit_ = unlimited;
+  Controller* controller_;
+  Duration lateness_;
+  bool is_paced_ = false;
+  BitRate rate_{0};
+  Instant refilled_at_{};
+  Instant spent_at_{};
+  double balance_ = 0;
 };
 
 }  // namespace spindrift::congestion

@@ -30,11 +30,12 @@ Device::Device(DeviceConfig config, Network& network, cm::Manager& manager, cons
 }
 
 congestion::Link Device::link() const {
-  return {attachment().rate, transport::mtu_bytes(mtu()), config_.least_round_trip};
+  return {attachment().rate, transport::mtu_bytes(mtu()), config_.least_round_trip,
+          config_.lateness, config_.weight};
 }
 
 spray::Settings Device::channel_settings() const {
-  return {attachment().frame_limit, link(), config_.channel_controller};
+  return {attachment().frame_limit, link(), config_.channel_controller, config_.paths};
 }
 
 std::vector<ibv_event_type> Device::update(Attachment attachment) {
@@ -49,6 +50,15 @@ std::vector<ibv_event_type> Device::update(Attachment attachment) {
 }
 
 void Device::raise(ibv_event_type event) { raise_all(listeners_, event); }
+
+void Device::on_missing_telemetry() {
+  if (has_missed_telemetry_.exchange(true)) return;
+  const congestion::Algorithm fallback =
+      config_.spray ? congestion::default_for_channels() : config_.plain_controller;
+  config_.notify(config_.name + ": " + config_.channel_controller.name + " gets no telemetry " +
+                 (config_.spray ? "from the fabric or the peer" : "over plain RoCEv2") + ", so " +
+                 fallback.name + " is used there");
+}
 
 void Device::learn(const wire::Ends& ends, const std::optional<NextHop>& hop) {
   for (const auto& slice : slices_) {
@@ -116,7 +126,7 @@ void Device::send(const wire::Ends& ends, std::uint8_t traffic_class,
   wire::write_cm_message(packet, message);
   // Each try takes another path, in case the last was dead.
   first.route_to(ends, traffic_class_for(traffic_class))
-      .seal(packet, wire::source_port_for(0, first.core().random.next()));
+      .seal(packet, config_.paths.any_port(0, first.core().random.next()));
   first.transmit(std::move(packet));
 }
 

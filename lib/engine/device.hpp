@@ -4,6 +4,8 @@
 
 #include <infiniband/verbs.h>
 
+#include <atomic>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -37,14 +39,19 @@ struct DeviceConfig {
   std::string name;
   Attachment attachment{};
   bool spray = true;
-  congestion::Factory channel_controller = congestion::default_for_channels();
-  congestion::Factory plain_controller = congestion::default_for_plain_peers();
+  congestion::Algorithm channel_controller = congestion::default_for_channels();
+  congestion::Algorithm plain_controller = congestion::default_for_plain_peers();
   Duration least_round_trip = congestion::Link{}.least_round_trip;
+  Duration lateness = congestion::Link{}.lateness;
+  double weight = 1;
+  spray::PathSettings paths{};
   std::uint8_t dscp = 0;  // for applications that give none
   std::uint8_t cnp_dscp = 48;
   Duration cnp_interval = 50us;
   congestion::Allowance send_burst = burst_for_system_calls;
   Claim* claim = nullptr;  // none for a device that is always this engine's
+  /// Tells the operator something. It is rare, and may come from any core.
+  std::function<void(const std::string&)> notify = [](const std::string& /*unheard*/) {};
 };
 
 class Device final : public cm::Adapter {
@@ -64,6 +71,8 @@ class Device final : public cm::Adapter {
   /// Takes the link's new state, and returns the events that tell of it.
   std::vector<ibv_event_type> update(Attachment attachment);
   void raise(ibv_event_type event);
+  /// From any core.
+  void on_missing_telemetry();
   void add_listener(EventSource& events) { listeners_.push_back(events); }
   /// As NextHops', for all cores.
   void learn(const wire::Ends& ends, const std::optional<NextHop>& hop);
@@ -104,6 +113,7 @@ class Device final : public cm::Adapter {
   XrcDomains xrc_domains_;
   IntrusiveList<EventSource> listeners_;
   std::vector<std::unique_ptr<DeviceSlice>> slices_;
+  std::atomic<bool> has_missed_telemetry_ = false;
 };
 
 }  // namespace spindrift::engine

@@ -79,12 +79,14 @@ class DeviceSlice final : public spray::Host, public Shared {
   void hand_over(wire::Packet frame, DeviceSlice& to);
   void share_multicast(wire::ByteView frame, const wire::Envelope& envelope, bool with_this_core);
   void on_frame(const wire::Frame& frame, const wire::Packet& buffer);
+  bool on_telemetry(const wire::Frame& frame, const wire::Packet& buffer);
   void on_plain(const wire::Frame& frame, const wire::Bth& bth, const wire::Packet& buffer);
   bool on_management(const wire::Frame& frame, const wire::Segment& segment);
   bool on_multicast(const wire::Frame& frame, const wire::Segment& segment,
                     const wire::Packet& buffer);
   void deliver(spray::Channel& channel, const wire::Segment& segment, wire::Qpn source,
                const wire::Packet& frame) override;
+  void on_missing_telemetry() override;
 
   Device& device_;
   Core& core_;

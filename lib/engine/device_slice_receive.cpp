@@ -6,6 +6,7 @@
 #include "engine/queue_pair.hpp"
 #include "wire/greeting.hpp"
 #include "wire/mad.hpp"
+#include "wire/telemetry.hpp"
 
 namespace spindrift::engine {
 
@@ -86,7 +87,7 @@ void DeviceSlice::share_multicast(wire::ByteView frame, const wire::Envelope& en
 
 void DeviceSlice::on_frame(const wire::Frame& frame, const wire::Packet& buffer) {
   if (!frame.has_valid_icrc()) {
-    ++counters_.rx_icrc_errors;
+    if (!on_telemetry(frame, buffer)) ++counters_.rx_icrc_errors;
     return;
   }
   const wire::Bth bth = wire::read_bth(frame.body.data());
@@ -94,7 +95,7 @@ void DeviceSlice::on_frame(const wire::Frame& frame, const wire::Packet& buffer)
   if (!bth.is_acceptable() || frame.envelope.source.is_multicast()) {
     ++counters_.rx_unwanted;
   } else if (is_unicast && wire::is_channel_opcode(bth.opcode) && device_.config().spray) {
-    endpoint_.on_packet(frame, buffer, core_.now);
+    endpoint_.on_packet({frame, buffer}, core_.now);
   } else if (is_unicast && bth.opcode == wire::congestion_notice) {
     QueuePair* target = find(bth.destination);
     const bool handled =
@@ -104,6 +105,27 @@ void DeviceSlice::on_frame(const wire::Frame& frame, const wire::Packet& buffer)
     on_plain(frame, bth, buffer);
   }
 }
+
+/// What switches add is outside the ICRC. Looking for it only when that fails costs the data
+/// nothing.
+bool DeviceSlice::on_telemetry(const wire::Frame& frame, const wire::Packet& buffer) {
+  const auto telemetry = wire::find_telemetry(frame);
+  if (!telemetry || !device_.config().spray) return false;
+  const wire::Packet stripped = wire::without_telemetry(pool_, buffer.bytes());
+  if (!stripped) return true;  // as if it were lost
+  const auto bare = wire::parse_frame(stripped.bytes());
+  if (!bare || !bare->has_valid_icrc()) return false;
+  const wire::Bth bth = wire::read_bth(bare->body.data());
+  if (bth.opcode == wire::channel_opcode::probe && bth.is_acceptable() &&
+      !bare->envelope.source.is_multicast() && !bare->envelope.destination.is_multicast()) {
+    endpoint_.on_packet({*bare, stripped, telemetry->records}, core_.now);
+  } else {
+    ++counters_.rx_unwanted;
+  }
+  return true;
+}
+
+void DeviceSlice::on_missing_telemetry() { device_.on_missing_telemetry(); }
 
 void DeviceSlice::on_plain(const wire::Frame& frame, const wire::Bth& bth,
                            const wire::Packet& buffer) {

@@ -8,11 +8,11 @@ namespace spindrift::engine {
 namespace {
 
 /// A flow label picks the port as it does on Linux, which lets an application choose its path.
-std::uint16_t source_port_for(std::uint32_t flow_label, wire::Qpn peer, Random& random) {
+std::uint16_t source_port_for(std::uint32_t flow_label, wire::Qpn peer, DeviceSlice& device) {
   constexpr std::uint32_t label_mask = 0xfffff;
   const std::uint32_t label = flow_label & label_mask;
-  return label != 0 ? wire::source_port_from(label ^ label >> 14)
-                    : wire::source_port_for(wire::core_of(peer), random.next());
+  if (label != 0) return wire::source_port_from(label ^ label >> 14);
+  return device.device().config().paths.any_port(wire::core_of(peer), device.core().random.next());
 }
 
 }  // namespace
@@ -22,11 +22,16 @@ PlainFlow::PlainFlow(DeviceSlice& device, const wire::Ends& ends, const ibv_glob
     : device_(device),
       ends_(ends),
       peer_(peer),
-      source_port_(source_port_for(route.flow_label, peer, device.core().random)),
+      source_port_(source_port_for(route.flow_label, peer, device)),
       route_(device.route_to(
           ends, device.device().traffic_class_for(route.traffic_class) | wire::ecn_capable)),
-      controller_(device.device().config().plain_controller(device.device().link())),
-      packet_charge_(device.device().link().packet_size) {}
+      controller_(device.device().config().plain_controller.create(device.device().link())),
+      pacer_(*controller_, device.device().link().lateness),
+      packet_charge_(device.device().link().packet_size) {
+  const DeviceConfig& config = device.device().config();
+  if (!config.spray && config.channel_controller.needs_telemetry)
+    device.device().on_missing_telemetry();
+}
 
 void PlainFlow::transmit(wire::Packet packet) {
   route_.seal(packet, source_port_);

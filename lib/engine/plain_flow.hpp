@@ -42,7 +42,7 @@ class PlainFlow : Pinned {
   std::uint16_t source_port_;
   wire::FrameTemplate route_;
   std::unique_ptr<congestion::Controller> controller_;
-  congestion::Pacer pacer_{*controller_};
+  congestion::Pacer pacer_;
   Bytes packet_charge_;
   Instant next_notice_{};
 

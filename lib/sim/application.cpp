@@ -23,9 +23,12 @@ queue::Place Application::place(queue::RingShape shape, std::size_t count) {
 }
 
 std::uint32_t Application::register_memory(std::span<std::uint8_t> bytes, unsigned access) {
-  const auto address = reinterpret_cast<std::uintptr_t>(bytes.data());
-  return session_.handle(queue::RegisterRegion{domain_, access, address, address, bytes.size()})
-      .handle;
+  return register_memory(reinterpret_cast<std::uintptr_t>(bytes.data()), bytes.size(), access);
+}
+
+std::uint32_t Application::register_memory(std::uint64_t address, std::uint64_t size,
+                                           unsigned access) {
+  return session_.handle(queue::RegisterRegion{domain_, access, address, address, size}).handle;
 }
 
 ibv_mw Application::create_window(ibv_mw_type type) {
@@ -33,7 +36,7 @@ ibv_mw Application::create_window(ibv_mw_type type) {
   return {nullptr, nullptr, key, key, type};
 }
 
-Application::Completions::Completions(Application& application, std::uint32_t entries)
+Completions::Completions(Application& application, std::uint32_t entries)
     : application_(application),
       ring_(application.place(queue::completion_ring_shape(entries), application.cores_)),
       poller_(application.memory_at(ring_), entries, application.cores_),
@@ -41,11 +44,11 @@ Application::Completions::Completions(Application& application, std::uint32_t en
                   .handle(queue::CreateCompletionQueue{.ring = ring_, .entries = entries})
                   .handle) {}
 
-Application::Completions::~Completions() {
+Completions::~Completions() {
   application_.session_.handle(queue::DestroyCompletionQueue{handle_});
 }
 
-std::optional<ibv_wc> Application::Completions::poll() {
+std::optional<ibv_wc> Completions::poll() {
   ibv_wc completion{};
   if (poller_.poll(1, &completion) == 0) return {};
   return completion;
@@ -66,16 +69,19 @@ Application::XrcQueue::~XrcQueue() {
 
 Application::QueuePair::QueuePair(Application& application, const QueuePairOptions& options)
     : application_(application),
-      send_completions_(application, 2 * options.depth),
-      receive_completions_(application, 2 * options.depth),
       request_([&] {
+        const auto completions = [&](std::optional<Completions>& own) {
+          return options.completions != nullptr
+                     ? options.completions->handle()
+                     : own.emplace(application, 2 * options.depth).handle();
+        };
         const ibv_qp_cap capacity{options.depth, options.depth, 4, 4, limits::inline_size};
         return queue::CreateQueuePair{
             .send_ring = application.place(queue::send_ring_shape(capacity)),
             .receive_ring = application.place(queue::receive_ring_shape(capacity)),
             .domain = application.domain_,
-            .send_completions = send_completions_.handle(),
-            .receive_completions = receive_completions_.handle(),
+            .send_completions = completions(send_completions_),
+            .receive_completions = completions(receive_completions_),
             .type = options.type,
             .capacity = capacity,
             .xrc_domain = application.xrc_domain_};

@@ -18,29 +18,32 @@ namespace spindrift::sim {
 
 using engine::ConnectionOptions;
 
+class Application;
+
+class Completions : Pinned {
+ public:
+  Completions(Application& application, std::uint32_t entries);
+  ~Completions();
+
+  queue::Handle handle() const { return handle_; }
+  std::optional<ibv_wc> poll();
+
+ private:
+  Application& application_;
+  queue::Place ring_;
+  queue::CompletionPoller poller_;
+  queue::Handle handle_;
+};
+
 struct QueuePairOptions {
   ibv_qp_type type = IBV_QPT_RC;
   std::uint32_t depth = 128;
+  Completions* completions = nullptr;  // for both directions; otherwise each has its own
 };
 
 class Application final : engine::EventSink {
  public:
   static constexpr unsigned any_access = ConnectionOptions{}.access | IBV_ACCESS_LOCAL_WRITE;
-
-  class Completions : Pinned {
-   public:
-    Completions(Application& application, std::uint32_t entries);
-    ~Completions();
-
-    queue::Handle handle() const { return handle_; }
-    std::optional<ibv_wc> poll();
-
-   private:
-    Application& application_;
-    queue::Place ring_;
-    queue::CompletionPoller poller_;
-    queue::Handle handle_;
-  };
 
   /// A receive queue in the XRC domain, with a completion queue of its own.
   class XrcQueue : Pinned {
@@ -60,7 +63,6 @@ class Application final : engine::EventSink {
     queue::ReceiveQueue receives_;
   };
 
-  /// Has a completion queue for each direction.
   class QueuePair : Pinned {
    public:
     explicit QueuePair(Application& application, const QueuePairOptions& options = {});
@@ -77,15 +79,15 @@ class Application final : engine::EventSink {
     /// These return an errno.
     int post(ibv_send_wr request);
     int post(ibv_recv_wr request);
-    std::optional<ibv_wc> poll_send() { return send_completions_.poll(); }
-    std::optional<ibv_wc> poll_receive() { return receive_completions_.poll(); }
+    std::optional<ibv_wc> poll_send() { return send_completions_->poll(); }
+    std::optional<ibv_wc> poll_receive() { return receive_completions_->poll(); }
 
    private:
     int finish(queue::Posted posted);
 
     Application& application_;
-    Completions send_completions_;
-    Completions receive_completions_;
+    std::optional<Completions> send_completions_;
+    std::optional<Completions> receive_completions_;
     queue::CreateQueuePair request_;
     queue::SendQueue sends_;
     queue::ReceiveQueue receives_;
@@ -96,12 +98,16 @@ class Application final : engine::EventSink {
 
   /// Returns the key. Requests name the memory by its own addresses.
   std::uint32_t register_memory(std::span<std::uint8_t> bytes, unsigned access = any_access);
+  std::uint32_t register_memory(std::uint64_t address, std::uint64_t size,
+                                unsigned access = any_access);
   void deregister(std::uint32_t key) { session_.handle(queue::DeregisterRegion{key}); }
   ibv_mw create_window(ibv_mw_type type);
   MemoryBehaviour& memory() { return behaviour_; }
   const std::vector<ibv_event_type>& events() const { return events_; }
 
  private:
+  friend class Completions;
+
   struct alignas(queue::cache_line) Line {
     std::array<std::byte, queue::cache_line> bytes{};
   };

@@ -11,7 +11,7 @@ Memory::Progress Memory::copy(std::span<const memory::Copy> batch) {
     if (behaviour_.permits && !behaviour_.permits(copy)) {
       return {progress.finished, Progress::Stop::fault};
     }
-    memory::copy_directly(copy);
+    if (behaviour_.is_backed) memory::copy_directly(copy);
     ++progress.finished;
   }
   return progress;

@@ -12,6 +12,8 @@ struct MemoryBehaviour {
   double lateness = 0;
   /// Sees each copy just before it is made, and returns false to make it fault.
   std::function<bool(const memory::Copy&)> permits{};
+  /// Otherwise its addresses are only numbers, and no byte is copied.
+  bool is_backed = true;
 };
 
 /// A simulated application's memory, which is simply this process's.

@@ -13,7 +13,8 @@ constexpr std::uint64_t most_bursts_at_one_instant = 10'000'000;
 }  // namespace
 
 Host::Host(World& world, HostOptions options)
-    : world_(world),
+    : Timer(world.alarms_),
+      world_(world),
       options_(std::move(options)),
       id_(world.fabric_.add_host(address())),
       network_(address(), [](const wire::IpAddress& /*any*/) { return true; }) {
@@ -62,6 +63,7 @@ std::size_t Host::Queue::transmit(std::span<const wire::Packet> frames) {
     const wire::Packet& frame = frames[count];
     if (!world.tap_ || world.tap_(wire::parse_frame(frame.bytes()).value())) host_.inject(frame);
   }
+  host_.is_link_full_ = count < frames.size();
   return count;
 }
 
@@ -74,8 +76,12 @@ Instant Host::next_deadline() {
   return world_.now_ < resumes_ ? resumes_ : engine_->next_deadline();
 }
 
+void Host::on_timer(Instant /*now*/) { world_.rouse(*this); }
+
 World::World(const fabric::Conditions& conditions, std::uint64_t seed)
-    : random_(seed), fabric_(conditions, pool_, random_.next(), now_) {}
+    : random_(seed), fabric_(conditions, pool_, random_.next(), now_) {
+  fabric_.set_watcher([this](fabric::HostId id) { rouse(host(static_cast<std::size_t>(id))); });
+}
 
 Host& World::add_host(HostOptions options) {
   if (options.address == wire::IpAddress{}) {
@@ -105,6 +111,30 @@ bool World::run_until(const std::function<bool()>& done, Duration limit) {
 
 void World::run_for(Duration length) {
   run_until([] { return false; }, length);
+}
+
+void World::rouse(Host& host) {
+  if (!std::exchange(host.is_roused_, true)) roused_.push_back(&host);
+}
+
+void World::run_busy_hosts(Instant end, const std::function<bool(const Host&)>& after_burst) {
+  for (;;) {
+    fabric_.advance(now_);
+    alarms_.fire(now_);
+    while (!roused_.empty()) {
+      Host& host = *roused_.pop_front();
+      host.is_roused_ = false;
+      if (host.poll()) {
+        rouse(host);
+        if (after_burst(host)) return;
+      } else {
+        host.wake_by(std::min(host.next_deadline(),
+                              host.is_link_full_ ? fabric_.accepts_at(host.id_) : never));
+      }
+    }
+    if (now_ >= end) return;
+    now_ = std::max(now_, std::min({end, fabric_.next_deadline(), alarms_.next_deadline()}));
+  }
 }
 
 }  // namespace spindrift::sim

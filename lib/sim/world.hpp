@@ -23,7 +23,7 @@ struct HostOptions {
   engine::BufferLimits limits{};
 };
 
-class Host : Pinned {
+class Host final : Timer {
  public:
   Host(World& world, HostOptions options);
 
@@ -31,6 +31,8 @@ class Host : Pinned {
   engine::Device& device() { return *engine_->devices().front(); }
   /// The first core's.
   engine::DeviceSlice& slice() { return *device().slices().front(); }
+  /// In the order in which they were added.
+  std::size_t index() const { return static_cast<std::size_t>(id_); }
   const wire::IpAddress& address() const { return options_.address; }
 
   /// The engine loses its core for a while. Frames wait for it.
@@ -61,6 +63,7 @@ class Host : Pinned {
   void scatter(std::size_t most);
   bool poll();
   Instant next_deadline();
+  void on_timer(Instant now) override;
 
   World& world_;
   HostOptions options_;
@@ -69,6 +72,8 @@ class Host : Pinned {
   std::deque<Queue> queues_;
   std::unique_ptr<engine::Engine> engine_;
   Instant resumes_{};
+  bool is_link_full_ = false;
+  bool is_roused_ = false;
 };
 
 class World final : public engine::Clock {
@@ -76,6 +81,7 @@ class World final : public engine::Clock {
   World(const fabric::Conditions& conditions, std::uint64_t seed);
 
   Host& add_host(HostOptions options = {});
+  Host& host(std::size_t index) { return *hosts_.at(index); }
 
   Instant now() override { return now_; }
   Random& random() { return random_; }
@@ -90,6 +96,12 @@ class World final : public engine::Clock {
   bool run_until(const std::function<bool()>& done, Duration limit);
   void run_for(Duration length);
 
+  /// For many hosts on links with a rate. It polls only those that have a frame or a deadline, or
+  /// have been roused. It runs until `end`, or until `after_burst` returns true.
+  void run_busy_hosts(Instant end, const std::function<bool(const Host&)>& after_burst);
+  /// Call after giving a host work.
+  void rouse(Host& host);
+
  private:
   friend class Host;
 
@@ -98,6 +110,8 @@ class World final : public engine::Clock {
   HeapPool pool_;
   fabric::Fabric fabric_;
   std::function<bool(const wire::Frame&)> tap_;
+  TimerQueue alarms_;
+  RingDeque<Host*> roused_;
   std::vector<std::unique_ptr<Host>> hosts_;
 };
 

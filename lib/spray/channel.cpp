@@ -150,8 +150,7 @@ void Channel::on_greeting(const wire::Greeting& greeting) {
   touch();
 }
 
-bool Channel::on_packet(const wire::ChannelPacket& packet, const wire::Frame& frame,
-                        const wire::Packet& buffer, Instant now) {
+bool Channel::on_packet(const wire::ChannelPacket& packet, const Arrival& arrival, Instant now) {
   touch();
   if (!connection_) {
     // Probably the welcome was lost. The next hello settles it either way.
@@ -159,7 +158,7 @@ bool Channel::on_packet(const wire::ChannelPacket& packet, const wire::Frame& fr
     return true;
   }
   if (packet.header.epoch != negotiation_.epoch()) return false;
-  connection_->on_packet(packet, frame, buffer, now);
+  connection_->on_packet(packet, arrival, now);
   last_used_ = now;
   return true;
 }
@@ -192,7 +191,7 @@ void Channel::begin_sending(Instant now) {
 
 void Channel::end_burst(Instant now) {
   if (const auto greeting = negotiation_.poll(now)) send_greeting(*greeting);
-  if (connection_) connection_->end_burst(now);
+  if (connection_) connection_->end_burst(turns_.demand().data, now);
   if (!flows_.empty()) last_used_ = now;
   wake_by(std::min(connection_ ? connection_->deadline() : negotiation_.deadline(), expiry()));
 }
@@ -202,7 +201,8 @@ void Channel::send_greeting(const wire::Greeting& greeting) {
   if (!packet) return;
   wire::write_greeting(packet, greeting);
   // Each try takes another path, in case the last was dead.
-  route_.seal(packet, wire::source_port_for(key_.remote_core, context_.resources.random.next()));
+  route_.seal(packet,
+              context_.settings.paths.any_port(key_.remote_core, context_.resources.random.next()));
   context_.host.transmit(std::move(packet));
   ++context_.counters.greetings_sent;
 }

@@ -69,8 +69,7 @@ class Channel final : public congestion::Source,
   // For the endpoint.
   void on_greeting(const wire::Greeting& greeting);
   /// Returns false for a packet of an epoch that is not this channel's.
-  bool on_packet(const wire::ChannelPacket& packet, const wire::Frame& frame,
-                 const wire::Packet& buffer, Instant now);
+  bool on_packet(const wire::ChannelPacket& packet, const Arrival& arrival, Instant now);
   void on_reset(const wire::ChannelHeader& header);
   /// Discards what it holds, and greets the peer with the present settings.
   void start_again();

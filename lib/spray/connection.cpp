@@ -3,6 +3,20 @@
 #include <algorithm>
 
 namespace spindrift::spray {
+namespace {
+
+/// One after the other, since the first may find either host still busy with its set-up.
+constexpr int most_opening_probes = 3;
+
+std::size_t pad_for(const Settings& settings, const wire::FrameTemplate& route,
+                    const wire::Greeting& peer) {
+  const auto headers =
+      static_cast<Bytes>(route.ip_overhead() + wire::bth_size + wire::channel_header_size);
+  const Bytes room = std::min(settings.frame_limit, peer.frame_limit) - headers;
+  return static_cast<std::size_t>(std::clamp<Bytes>(room, 0, settings.link.packet_size)) / 4 * 4;
+}
+
+}  // namespace
 
 Connection::Connection(Context& context, const wire::FrameTemplate& route,
                        const wire::Greeting& peer, wire::Epoch epoch, Reassembly::Sink& sink)
@@ -10,10 +24,30 @@ Connection::Connection(Context& context, const wire::FrameTemplate& route,
       route_(route),
       peer_channel_(peer.channel),
       epoch_(epoch),
-      controller_(context.settings.create_controller(context.settings.link)),
-      paths_(context.resources.random, peer.source_core),
-      scoreboard_(paths_, *controller_, context.resources.retained, context.counters),
-      reassembly_(sink, context.resources.early, context.counters) {}
+      opening_pad_(pad_for(context.settings, route, peer)),
+      controller_(context.settings.algorithm.create(context.settings.link)),
+      paths_(context.settings.paths, context.resources.random, peer.source_core, context.counters),
+      scoreboard_(paths_, *controller_, context.settings.link, context.resources.retained,
+                  context.counters),
+      reassembly_(sink, context.resources.early, context.counters),
+      pacer_(*controller_, context.settings.link.lateness) {
+  const congestion::Algorithm& algorithm = context.settings.algorithm;
+  if (algorithm.keeps_to_one_path) paths_.set_policy(PathPolicy::single);
+  if (!algorithm.needs_telemetry) return;
+  surveyor_ = std::make_unique<Surveyor>(context, *controller_, paths_);
+  if (!peer.returns_telemetry) fall_back();
+}
+
+void Connection::fall_back() {
+  const Settings& settings = context_.settings;
+  surveyor_.reset();
+  controller_ = congestion::default_for_channels().create(settings.link);
+  scoreboard_.set_controller(*controller_);
+  pacer_ = {*controller_, settings.link.lateness};
+  paths_.set_policy(settings.paths.policy);
+  ++context_.counters.telemetry_fallbacks;
+  context_.host.on_missing_telemetry();
+}
 
 congestion::Allowance Connection::allowance(congestion::Allowance promised) const {
   const Bytes bytes = controller_->window() - scoreboard_.bytes_in_flight() - promised.bytes;
@@ -43,6 +77,12 @@ void Connection::transmit(wire::Packet& packet, PathIndex path) {
   context_.host.transmit(packet);
 }
 
+void Connection::send_data(wire::Packet& packet, Sequence sequence, PathIndex path, Instant now) {
+  transmit(packet, path);
+  scoreboard_.on_sent(sequence, path, now);
+  if (surveyor_ && scoreboard_.at(sequence).charge > 0) surveyor_->on_data_sent(path);
+}
+
 void Connection::send(Flow& flow, wire::Qpn source, wire::Packet packet, Bytes charge,
                       Instant now) {
   const Sequence sequence = scoreboard_.next();
@@ -58,10 +98,8 @@ void Connection::send(Flow& flow, wire::Qpn source, wire::Packet packet, Bytes c
   sent.order = static_cast<std::uint16_t>(order);
   wire::make_room_for_channel_header(packet);
   wire::write_channel_header(header_for(sequence, sent, now), packet.data());
-  const PathIndex path = paths_.for_data();
-  transmit(packet, path);
+  send_data(packet, sequence, paths_.for_data(), now);
   sent.frame = std::move(packet);
-  scoreboard_.on_sent(sequence, path, now);
 }
 
 congestion::Demand Connection::resend_demand() {
@@ -86,16 +124,13 @@ void Connection::resend(congestion::Allowance& allowance, Instant now) {
       wire::prepend_channel_headers(copy, {.opcode = wire::channel_opcode::tombstone}, header);
       lost.charge = std::min(lost.charge, congestion::charge_for(0));
     }
-    const PathIndex path = paths_.for_resend(lost.path);
-    transmit(copy, path);
-    scoreboard_.on_sent(*sequence, path, now);
+    send_data(copy, *sequence, paths_.for_resend(lost.path), now);
     allowance.spend(lost.charge);
     ++context_.counters.resent;
   }
 }
 
-void Connection::on_packet(const wire::ChannelPacket& packet, const wire::Frame& frame,
-                           const wire::Packet& buffer, Instant now) {
+void Connection::on_packet(const wire::ChannelPacket& packet, const Arrival& arrival, Instant now) {
   const std::uint8_t opcode = packet.bth.opcode;
   const bool is_sack = opcode == wire::channel_opcode::sack;
   const bool is_sequenced = wire::carries_rc(opcode) || opcode == wire::channel_opcode::tombstone;
@@ -112,32 +147,63 @@ void Connection::on_packet(const wire::ChannelPacket& packet, const wire::Frame&
   if (news == Scoreboard::News::progress) watchdog_.on_answer(now);
 
   if (is_sequenced) {
-    reassembly_.on_packet(packet, buffer, frame.envelope.is_marked(), now);
+    reassembly_.on_packet(packet, arrival.buffer, arrival.frame.envelope.is_marked(), now);
   } else if (!is_sack) {
-    send_sack(packet.header.sequence, now);
+    send_sack(packet.header.sequence, arrival.hop_records, now);
+  } else if (packet.header.answers_probe) {
+    on_probe_answer(packet.header.sequence, *sack, now);
   }
 }
 
-void Connection::send_sack(std::optional<wire::ChannelSerial> probe, Instant now) {
+void Connection::on_probe_answer(wire::ChannelSerial number, const wire::SackView& sack,
+                                 Instant now) {
+  const auto probe = scoreboard_.on_probe_answer(number, now);
+  if (!probe) return;
+  watchdog_.on_answer(now);
+  if (probe->purpose == Probe::Purpose::opening)
+    owes_opening_probe_ =
+        ++opening_probes_ < most_opening_probes && scoreboard_.next() == Sequence{};
+  if (surveyor_) surveyor_->on_answer(*probe, sack.hop_records(), now);
+}
+
+void Connection::send_sack(std::optional<wire::ChannelSerial> probe, wire::ByteView hop_records,
+                           Instant now) {
   wire::Packet packet = context_.host.pool().allocate();
   if (!packet) return reassembly_.forgo_sack();  // as if it were lost
   reassembly_.write_sack(packet);
+  if (!hop_records.empty()) wire::append_hop_records(packet, hop_records);
   wire::ChannelHeader sack = header(now);
   sack.answers_probe = probe.has_value();
   sack.sequence = probe.value_or(wire::ChannelSerial{});
   wire::prepend_channel_headers(packet, {.opcode = wire::channel_opcode::sack}, sack);
-  transmit(packet, paths_.for_control());
+  // A peer that has to ask may not be hearing us on the usual path.
+  transmit(packet, probe && hop_records.empty() ? paths_.for_probe() : paths_.for_sack());
   ++context_.counters.sacks_sent;
 }
 
-void Connection::send_probe(PathIndex path, Instant now) {
-  wire::Packet packet = context_.host.pool().allocate();
+void Connection::send_probe(Probe probe, Instant now) {
+  wire::PacketPool& pool = context_.host.pool();
+  wire::Packet packet = pool.allocate();
   if (!packet) return;
-  wire::ChannelHeader probe = header(now);
-  probe.sequence = wire::ChannelSerial{scoreboard_.on_probe_sent(path)};
-  wire::prepend_channel_headers(packet, {.opcode = wire::channel_opcode::probe}, probe);
-  transmit(packet, path);
+  if (probe.purpose == Probe::Purpose::opening) std::ranges::fill(packet.append(opening_pad_), 0);
+  wire::ChannelHeader numbered = header(now);
+  numbered.sequence = wire::ChannelSerial{scoreboard_.on_probe_sent(probe, now)};
+  wire::prepend_channel_headers(packet, {.opcode = wire::channel_opcode::probe}, numbered);
+  route_.seal(packet, paths_.port(probe.path));
+  if (probe.asks_for_telemetry()) {
+    packet = wire::with_telemetry(pool, packet.bytes(), surveyor_->claim_for(probe, epoch_));
+    if (!packet) return;
+  }
+  context_.host.transmit(std::move(packet));
   ++context_.counters.probes_sent;
+}
+
+void Connection::survey(bool has_data_waiting, Instant now) {
+  const Surveyor::Situation situation{
+      now, std::max(scoreboard_.round_trip().smoothed(), context_.settings.link.least_round_trip),
+      scoreboard_.cumulative(), has_data_waiting || scoreboard_.bytes_in_flight() > 0};
+  while (const auto probe = surveyor_->poll(situation)) send_probe(*probe, now);
+  if (surveyor_->has_given_up()) fall_back();
 }
 
 void Connection::begin_sending(Instant now) {
@@ -145,18 +211,26 @@ void Connection::begin_sending(Instant now) {
   pacer_.refill(now);
 }
 
-void Connection::end_burst(Instant now) {
-  if (now >= reassembly_.sack_deadline()) send_sack({}, now);
+void Connection::end_burst(bool has_data_waiting, Instant now) {
+  if (now >= reassembly_.sack_deadline()) send_sack({}, {}, now);
+  // The round trip is best measured before there is a queue of our own making.
+  if (std::exchange(owes_opening_probe_, false))
+    send_probe({paths_.for_probe(), Probe::Purpose::opening}, now);
+  if (surveyor_) survey(has_data_waiting, now);
   watchdog_.watch(scoreboard_.has_packets_in_flight(), now);
   if (now >= probe_deadline()) {
-    if (watchdog_.has_unanswered_probe()) controller_->on_timeout(now);
+    if (watchdog_.is_eager()) {
+      send_probe({paths_.for_probe()}, now);
+    } else {
+      controller_->on_timeout(now);
+    }
     watchdog_.on_probe(now);
-    send_probe(paths_.for_control(), now);
+    send_probe({paths_.for_probe()}, now);
   }
   // An idle channel sends nothing, and so can expire.
   if (!scoreboard_.has_packets_in_flight()) return;
   if (const auto path = paths_.for_revival(now, scoreboard_.round_trip().smoothed())) {
-    send_probe(*path, now);
+    send_probe({*path}, now);
   }
 }
 
@@ -166,7 +240,7 @@ Instant Connection::probe_deadline() const {
 
 Instant Connection::deadline() const {
   return std::min({scoreboard_.loss_deadline(), probe_deadline(), pacer_.deadline(),
-                   reassembly_.sack_deadline()});
+                   reassembly_.sack_deadline(), surveyor_ ? surveyor_->deadline() : never});
 }
 
 }  // namespace spindrift::spray

@@ -8,10 +8,18 @@
 #include "spray/flow.hpp"
 #include "spray/reassembly.hpp"
 #include "spray/scoreboard.hpp"
+#include "spray/surveyor.hpp"
 #include "spray/watchdog.hpp"
 #include "wire/greeting.hpp"
 
 namespace spindrift::spray {
+
+/// A frame that has passed its checks.
+struct Arrival {
+  const wire::Frame& frame;
+  const wire::Packet& buffer;
+  wire::ByteView hop_records{};  // that were taken out of it
+};
 
 class Connection : Pinned {
  public:
@@ -28,12 +36,11 @@ class Connection : Pinned {
   congestion::Demand resend_demand();
   void resend(congestion::Allowance& allowance, Instant now);
 
-  void on_packet(const wire::ChannelPacket& packet, const wire::Frame& frame,
-                 const wire::Packet& buffer, Instant now);
+  void on_packet(const wire::ChannelPacket& packet, const Arrival& arrival, Instant now);
   /// Acts on the burst's feedback and on the time, before anything is pulled.
   void begin_sending(Instant now);
   /// Sends the SACK and the probes that are due.
-  void end_burst(Instant now);
+  void end_burst(bool has_data_waiting, Instant now);
   Instant deadline() const;
 
   Scoreboard& scoreboard() { return scoreboard_; }
@@ -45,8 +52,12 @@ class Connection : Pinned {
  private:
   wire::ChannelHeader header(Instant now);
   wire::ChannelHeader header_for(Sequence sequence, const SentPacket& packet, Instant now);
-  void send_sack(std::optional<wire::ChannelSerial> probe, Instant now);
-  void send_probe(PathIndex path, Instant now);
+  void on_probe_answer(wire::ChannelSerial number, const wire::SackView& sack, Instant now);
+  void send_sack(std::optional<wire::ChannelSerial> probe, wire::ByteView hop_records, Instant now);
+  void send_probe(Probe probe, Instant now);
+  void send_data(wire::Packet& packet, Sequence sequence, PathIndex path, Instant now);
+  void survey(bool has_data_waiting, Instant now);
+  void fall_back();
   void transmit(wire::Packet& packet, PathIndex path);
   Instant probe_deadline() const;
 
@@ -54,13 +65,17 @@ class Connection : Pinned {
   const wire::FrameTemplate& route_;
   wire::ChannelId peer_channel_;
   wire::Epoch epoch_;
+  std::size_t opening_pad_;
 
   std::unique_ptr<congestion::Controller> controller_;
   Paths paths_;
   Scoreboard scoreboard_;
   Reassembly reassembly_;
   Watchdog watchdog_;
-  congestion::Pacer pacer_{*controller_};
+  congestion::Pacer pacer_;
+  std::unique_ptr<Surveyor> surveyor_;
+  int opening_probes_ = 0;
+  bool owes_opening_probe_ = true;
 };
 
 }  // namespace spindrift::spray

@@ -5,10 +5,11 @@
 
 #include "base/random.hpp"
 #include "base/timer.hpp"
-#include "congestion/controller.hpp"
+#include "congestion/catalogue.hpp"
 #include "congestion/turns.hpp"
 #include "spray/budget.hpp"
 #include "spray/counters.hpp"
+#include "spray/path_settings.hpp"
 #include "wire/address.hpp"
 #include "wire/frame.hpp"
 #include "wire/steering.hpp"
@@ -26,6 +27,8 @@ class Host : public Interface {
   /// An RC packet, once and in its flow's order. It lies in `frame`.
   virtual void deliver(Channel& channel, const wire::Segment& segment, wire::Qpn source,
                        const wire::Packet& frame) = 0;
+  /// A channel has fallen back to the default algorithm.
+  virtual void on_missing_telemetry() = 0;
 };
 
 /// Shared by all devices of a core.
@@ -40,7 +43,8 @@ struct Resources {
 struct Settings {
   std::uint16_t frame_limit = 0;  // the largest IP packet
   congestion::Link link{};
-  congestion::Factory create_controller = congestion::default_for_channels();
+  congestion::Algorithm algorithm = congestion::default_for_channels();
+  PathSettings paths{};
 };
 
 struct Context {
@@ -48,6 +52,7 @@ struct Context {
   Resources& resources;
   Host& host;
   Counters counters{};
+  std::size_t busy_surveyors = 0;
   IntrusiveList<Channel, Channel> touched{};  // during this burst
 };
 

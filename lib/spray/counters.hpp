@@ -16,6 +16,8 @@ struct Counters {
   std::uint64_t sacks_sent = 0;
   std::uint64_t probes_sent = 0;
   std::uint64_t paths_retired = 0;
+  std::uint64_t path_moves = 0;
+  std::uint64_t telemetry_fallbacks = 0;
   std::uint64_t early = 0;
   std::uint64_t early_dropped = 0;
   std::uint64_t duplicates = 0;
@@ -33,6 +35,8 @@ struct Counters {
     visit("spray_sacks_sent", sacks_sent);
     visit("spray_probes_sent", probes_sent);
     visit("spray_paths_retired", paths_retired);
+    visit("spray_path_moves", path_moves);
+    visit("spray_telemetry_fallbacks", telemetry_fallbacks);
     visit("spray_early", early);
     visit("spray_early_dropped", early_dropped);
     visit("spray_duplicates", duplicates);

@@ -48,7 +48,8 @@ void Endpoint::on_greeting(const wire::Envelope& from, const wire::Greeting& gre
   }
 }
 
-void Endpoint::on_packet(const wire::Frame& frame, const wire::Packet& buffer, Instant now) {
+void Endpoint::on_packet(const Arrival& arrival, Instant now) {
+  const wire::Frame& frame = arrival.frame;
   const auto packet = wire::parse_channel_packet(frame.body);
   if (!packet) {
     ++context_.counters.invalid;
@@ -62,7 +63,7 @@ void Endpoint::on_packet(const wire::Frame& frame, const wire::Packet& buffer, I
   }
   const auto found = by_id_.find(packet->header.channel);
   if (found == by_id_.end() || found->second->key().ends != frame.envelope.ends() ||
-      !found->second->on_packet(*packet, frame, buffer, now)) {
+      !found->second->on_packet(*packet, arrival, now)) {
     send_reset(frame.envelope, packet->header);
   }
 }
@@ -72,8 +73,8 @@ void Endpoint::send_reset(const wire::Envelope& from, const wire::ChannelHeader&
   if (!packet) return;
   wire::prepend_channel_headers(packet, {.opcode = wire::channel_opcode::reset},
                                 {.channel = unknown.channel, .epoch = unknown.epoch});
-  const auto port =
-      wire::source_port_for(wire::core_of(unknown.source), from.source_port >> wire::core_bits);
+  const auto port = context_.settings.paths.any_port(wire::core_of(unknown.source),
+                                                     from.source_port >> wire::core_bits);
   context_.host.route_to(from.ends(), 0).seal(packet, port);
   context_.host.transmit(std::move(packet));
   ++context_.counters.resets_sent;

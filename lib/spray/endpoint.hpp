@@ -30,7 +30,7 @@ class Endpoint : Pinned {
   void void_for(const wire::Ends& ends, wire::Qpn destination);
 
   void on_greeting(const wire::Envelope& from, const wire::Greeting& greeting, Instant now);
-  void on_packet(const wire::Frame& frame, const wire::Packet& buffer, Instant now);
+  void on_packet(const Arrival& arrival, Instant now);
   void begin_sending(Instant now);
   void end_burst(Instant now);
 

@@ -1,6 +1,7 @@
 #include "spray/paths.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace spindrift::spray {
 namespace {
@@ -11,33 +12,53 @@ constexpr std::size_t clean_paths_kept = 8;
 constexpr unsigned explore_every = 4;
 constexpr std::uint8_t skip_after_congestion = 1;
 constexpr std::uint8_t skip_after_loss = 4;
-constexpr std::uint8_t losses_to_retire = 2;
+
+constexpr std::uint8_t losses_of_a_dead_path = 2;
+constexpr std::uint8_t losses_of_a_lossy_path = 3;
+constexpr float lossy_against_the_rest = 4;
+constexpr std::uint8_t late_packets_of_a_slow_path = 3;
+constexpr std::uint8_t packets_remembered = 128;
+constexpr float loss_gain = 1.0F / 512;
+
 constexpr int round_trips_before_revival = 8;
 constexpr std::uint8_t most_revival_doublings = 6;
 
-PathIndex following(PathIndex path) { return static_cast<PathIndex>((path + 1U) % path_count); }
-
 }  // namespace
 
-Paths::Paths(Random& random, wire::CoreIndex remote_core)
-    : first_port_(wire::source_port_for(remote_core, random.below(ports_per_core - path_count))) {}
+Paths::Paths(const PathSettings& settings, Random& random, wire::CoreIndex remote_core,
+             Counters& counters)
+    : counters_(counters),
+      policy_(settings.policy),
+      count_(static_cast<PathIndex>(settings.pinned_ports.empty() ? most_paths
+                                                                  : settings.pinned_ports.size())) {
+  const std::uint32_t first = random.below(ports_per_core - most_paths);
+  for (PathIndex path = 0; path < count_; ++path) {
+    paths_[path].port = settings.any_port(remote_core, first + path);
+  }
+}
+
+/// Ends, because no more than half are ever retired.
+PathIndex Paths::next_in_service(PathIndex path) const {
+  do {
+    path = following(path);
+  } while (paths_[path].is_retired());
+  return path;
+}
 
 std::optional<PathIndex> Paths::recycle() {
   while (!clean_.empty()) {
     const PathIndex path = clean_.pop_front();
-    if (paths_[path].losses_in_a_row == 0) return path;
+    if (paths_[path].losses_in_a_row == 0 && !paths_[path].is_retired()) return path;
   }
   return {};
 }
 
 PathIndex Paths::explore() {
-  // Ends, because no more than half are ever retired and each pass uses up the others' skips.
+  if (policy_ == PathPolicy::single) return current_;
   for (;;) {
-    explored_ = following(explored_);
-    Path& path = paths_[explored_];
-    if (path.is_retired()) continue;
-    if (path.turns_to_skip == 0) return explored_;
-    --path.turns_to_skip;
+    current_ = next_in_service(current_);
+    if (paths_[current_].turns_to_skip == 0) return current_;
+    --paths_[current_].turns_to_skip;
   }
 }
 
@@ -49,60 +70,104 @@ PathIndex Paths::for_data() {
 }
 
 PathIndex Paths::for_resend(PathIndex lost_on) {
-  const PathIndex proven = recycle().value_or(last_delivered_);
-  return proven != lost_on && paths_[proven].losses_in_a_row == 0 ? proven : explore();
+  if (policy_ == PathPolicy::single) return current_;
+  if (policy_ != PathPolicy::oblivious) {
+    // Those that wait to be used again may have died with it.
+    const PathIndex proven =
+        is_last_from_probe_ ? last_delivered_ : recycle().value_or(last_delivered_);
+    const Path& state = paths_[proven];
+    if (proven != lost_on && state.losses_in_a_row == 0 && !state.is_retired()) return proven;
+  }
+  const PathIndex next = explore();
+  return next != lost_on ? next : explore();
 }
 
-PathIndex Paths::for_control() {
-  do {
-    control_ = following(control_);
-  } while (paths_[control_].is_retired());
-  return control_;
-}
+PathIndex Paths::for_probe() { return probed_ = next_in_service(probed_); }
 
 std::optional<PathIndex> Paths::for_revival(Instant now, Duration round_trip) {
   if (now < next_revival_) return {};
   auto* due = std::ranges::min_element(paths_, {}, &Path::probe_at);
   next_revival_ = due->probe_at;
   if (now < next_revival_) return {};
-  due->failed_probes = std::min<std::uint8_t>(due->failed_probes + 1, most_revival_doublings);
-  due->probe_at = now + round_trip * (round_trips_before_revival << due->failed_probes);
+  schedule_probe(*due, now, round_trip);
   return static_cast<PathIndex>(due - paths_.begin());
 }
 
-void Paths::on_delivered(PathIndex path, bool clean) {
+/// The wait grows until the path has carried many packets again, or a lossy one, which most probes
+/// get through, would be back at once.
+void Paths::schedule_probe(Path& path, Instant now, Duration round_trip) {
+  path.probe_at = now + round_trip * (round_trips_before_revival << path.doublings);
+  path.doublings = std::min<std::uint8_t>(path.doublings + 1, most_revival_doublings);
+}
+
+void Paths::count(Path& path, bool is_lost) {
+  loss_ += loss_gain * ((is_lost ? 1.0F : 1e-6F) - loss_);  // never so small as to be slow
+  if (is_lost) ++path.lost;
+  if (++path.carried < packets_remembered) return;
+  path.carried /= 2;
+  path.lost /= 2;
+  path.doublings = 0;
+}
+
+void Paths::on_delivered(PathIndex path, bool marked, bool late, Instant now, Duration round_trip) {
   Path& state = paths_[path];
-  if (state.is_retired()) return;
+  if (policy_ == PathPolicy::oblivious || state.is_retired()) return;
+  count(state, false);
   state.losses_in_a_row = 0;
   last_delivered_ = path;
-  if (!clean) {
+  is_last_from_probe_ = false;
+  if (!late) {
+    ++timely_;
+    state.late_in_a_row = 0;
+  } else if (std::exchange(state.timely_at_last_late, timely_) != timely_ &&
+             ++state.late_in_a_row >= late_packets_of_a_slow_path) {
+    // Others were on time in between, so it is the path, and not a queue or a host that all share.
+    retire(state, now, round_trip);
+  }
+  if (marked || late) {
     state.turns_to_skip = std::max(state.turns_to_skip, skip_after_congestion);
-    return;
+  } else if (policy_ != PathPolicy::single) {
+    if (clean_.size() == clean_paths_kept) clean_.pop_front();
+    clean_.push_back(path);
   }
-  if (clean_.size() == clean_paths_kept) clean_.pop_front();
-  clean_.push_back(path);
 }
 
-bool Paths::on_lost(PathIndex path, Instant now, Duration round_trip) {
+void Paths::on_lost(PathIndex path, Instant now, Duration round_trip) {
   Path& state = paths_[path];
+  if (policy_ == PathPolicy::oblivious || state.is_retired()) return;
+  count(state, true);
   state.turns_to_skip = skip_after_loss;
-  state.losses_in_a_row = std::min<std::uint8_t>(state.losses_in_a_row + 1, losses_to_retire);
-  // When most paths lose, the fault is not in the paths.
-  if (state.losses_in_a_row < losses_to_retire || state.is_retired() ||
-      retired_ >= path_count / 2) {
-    return false;
+  state.losses_in_a_row = std::min<std::uint8_t>(state.losses_in_a_row + 1, losses_of_a_dead_path);
+  const bool is_dead = state.losses_in_a_row == losses_of_a_dead_path;
+  if (policy_ == PathPolicy::single) {
+    if (is_dead && path == current_) {
+      current_ = next_in_service(current_);
+      paths_[current_].losses_in_a_row = 0;
+    }
+  } else if (is_dead || (state.lost >= losses_of_a_lossy_path &&
+                         static_cast<float>(state.lost) >
+                             lossy_against_the_rest * loss_ * static_cast<float>(state.carried))) {
+    retire(state, now, round_trip);
   }
-  ++retired_;
-  state.failed_probes = 0;
-  state.probe_at = now + round_trip * round_trips_before_revival;
-  next_revival_ = std::min(next_revival_, state.probe_at);
-  return true;
 }
 
-void Paths::on_probe_answered(PathIndex path) {
-  if (!paths_[path].is_retired()) return;
+void Paths::retire(Path& path, Instant now, Duration round_trip) {
+  // When most paths do badly, the fault is not in the paths.
+  if (retired_ >= count_ / 2U || policy_ == PathPolicy::single) return;
+  ++retired_;
+  ++counters_.paths_retired;
+  schedule_probe(path, now, round_trip);
+  next_revival_ = std::min(next_revival_, path.probe_at);
+}
+
+void Paths::on_probe_answered(PathIndex path, bool late) {
+  Path& state = paths_[path];
+  if (late) return;
+  last_delivered_ = path;
+  is_last_from_probe_ = true;
+  if (!state.is_retired()) return;
   --retired_;
-  paths_[path] = {.used = true};
+  state = {.port = state.port, .doublings = state.doublings, .used = true};
 }
 
 std::size_t Paths::used() const {

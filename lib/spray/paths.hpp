@@ -1,8 +1,8 @@
 // Choosing a path, which is a UDP source port, for each packet.
 //
 // Ports that came back clean and fast are used again, as in REPS. The others are walked in order,
-// and one that was marked, slow or lossy sits out some turns. One that keeps losing is retired
-// until a probe gets through on it.
+// and one that was marked, slow or lossy sits out some turns. One that is dead, or keeps doing
+// worse than the rest, is retired until a probe gets through on it in time.
 #pragma once
 
 #include <array>
@@ -13,32 +13,36 @@
 #include "base/random.hpp"
 #include "base/ring_deque.hpp"
 #include "base/units.hpp"
-#include "wire/steering.hpp"
+#include "spray/counters.hpp"
+#include "spray/path_settings.hpp"
 
 namespace spindrift::spray {
 
 using PathIndex = std::uint8_t;
-inline constexpr std::size_t path_count = 64;
 
 class Paths {
  public:
-  Paths(Random& random, wire::CoreIndex remote_core);
+  Paths(const PathSettings& settings, Random& random, wire::CoreIndex remote_core,
+        Counters& counters);
 
-  std::uint16_t port(PathIndex path) const {
-    return static_cast<std::uint16_t>(first_port_ + path * wire::most_cores);
-  }
+  std::uint16_t port(PathIndex path) const { return paths_[path].port; }
+  void set_policy(PathPolicy policy) { policy_ = policy; }
 
   PathIndex for_data();
   /// One that has just delivered, and if possible not the one that lost the packet.
   PathIndex for_resend(PathIndex lost_on);
-  PathIndex for_control();
+  /// For what is sent in the normal course.
+  PathIndex for_sack() { return policy_ == PathPolicy::single ? current_ : for_probe(); }
+  /// Another each time, since the last may be dead.
+  PathIndex for_probe();
   /// A retired path whose turn it is to be probed.
   std::optional<PathIndex> for_revival(Instant now, Duration round_trip);
+  /// Under the single policy.
+  void move_to(PathIndex path) { current_ = path; }
 
-  void on_delivered(PathIndex path, bool clean);
-  /// Returns whether this retired the path.
-  bool on_lost(PathIndex path, Instant now, Duration round_trip);
-  void on_probe_answered(PathIndex path);
+  void on_delivered(PathIndex path, bool marked, bool late, Instant now, Duration round_trip);
+  void on_lost(PathIndex path, Instant now, Duration round_trip);
+  void on_probe_answered(PathIndex path, bool late);
 
   std::size_t used() const;
   std::size_t retired() const { return retired_; }
@@ -46,26 +50,42 @@ class Paths {
  private:
   struct Path {
     Instant probe_at = never;  // set while it is retired
+    std::uint16_t port = 0;
+    std::uint16_t timely_at_last_late = 0;
+    // Both are halved as the first runs over.
+    std::uint8_t carried = 0;
+    std::uint8_t lost = 0;
     std::uint8_t losses_in_a_row = 0;
+    std::uint8_t late_in_a_row = 0;
     std::uint8_t turns_to_skip = 0;
-    std::uint8_t failed_probes = 0;
+    std::uint8_t doublings = 0;  // of the wait for a probe
     bool used = false;
 
     bool is_retired() const { return probe_at != never; }
   };
 
+  PathIndex following(PathIndex path) const { return path + 1 == count_ ? 0 : path + 1; }
+  PathIndex next_in_service(PathIndex path) const;
   std::optional<PathIndex> recycle();
   PathIndex explore();
+  void count(Path& path, bool is_lost);
+  void retire(Path& path, Instant now, Duration round_trip);
+  static void schedule_probe(Path& path, Instant now, Duration round_trip);
 
-  std::array<Path, path_count> paths_{};
+  Counters& counters_;
+  PathPolicy policy_;
+  PathIndex count_;
+  std::array<Path, most_paths> paths_{};
   RingDeque<PathIndex> clean_;
   Instant next_revival_ = never;
   std::size_t retired_ = 0;
-  std::uint16_t first_port_;
+  float loss_ = 0;            // the share that all paths together have lost of late
+  std::uint16_t timely_ = 0;  // deliveries, wrapping
   std::uint8_t picks_ = 0;
-  PathIndex explored_ = 0;
-  PathIndex control_ = 0;
+  PathIndex current_ = 0;  // the single one, or the latest that was explored
+  PathIndex probed_ = 0;
   PathIndex last_delivered_ = 0;
+  bool is_last_from_probe_ = false;
 };
 
 }  // namespace spindrift::spray

@@ -11,9 +11,11 @@ namespace spindrift::spray {
 /// did, widened by each needless resend, and slowly forgotten.
 class ReorderMargin {
  public:
+  explicit ReorderMargin(Duration first_guess) : first_guess_(first_guess) {}
+
   /// Overtaken by a packet on another path.
   Duration across_paths(Duration round_trip) const {
-    const Duration least = is_informed_ ? round_trip / 4 : std::max(round_trip, first_guess);
+    const Duration least = is_informed_ ? round_trip / 4 : std::max(round_trip, first_guess_);
     return std::max(lateness_ + lateness_ / 4, least) + penalty_;
   }
   /// Overtaken on its own path, which should not happen at all.
@@ -21,7 +23,7 @@ class ReorderMargin {
 
   void on_late_arrival(Duration lateness, Duration round_trip) {
     // More than this is a host that was descheduled, not a slow path.
-    const Duration credible = std::max(4 * round_trip, is_informed_ ? Duration{} : first_guess);
+    const Duration credible = std::max(4 * round_trip, is_informed_ ? Duration{} : first_guess_);
     lateness_ = std::max(lateness_, std::min(lateness, credible));
   }
 
@@ -44,9 +46,9 @@ class ReorderMargin {
   }
 
  private:
-  static constexpr Duration first_guess = 1ms;
   static constexpr double memory = 63.0 / 64;  // kept after each round trip
 
+  Duration first_guess_;
   Duration lateness_{};
   Duration penalty_{};
   Instant widened_at_{};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <utility>
 
 #include "base/units.hpp"
 
@@ -9,12 +10,13 @@ namespace spindrift::spray {
 /// The round trip across all of a channel's paths, smoothed as in RFC 6298.
 class RoundTrip {
  public:
+  explicit RoundTrip(Duration guess) : latest_(guess), smoothed_(guess), variation_(guess / 2) {}
+
   void add(Duration sample) {
     latest_ = std::max(sample, 1ns);
-    if (!measured_) {
+    if (std::exchange(least_, std::min(least_, latest_)) == Duration::max()) {
       smoothed_ = latest_;
       variation_ = latest_ / 2;
-      measured_ = true;
       return;
     }
     // A host that was descheduled for milliseconds says little about the next packet.
@@ -23,16 +25,17 @@ class RoundTrip {
     smoothed_ += error / 8;
   }
 
+  Duration least() const { return least_; }
   Duration latest() const { return latest_; }
   Duration smoothed() const { return smoothed_; }
   /// Few answers take longer than this.
   Duration upper_bound() const { return smoothed_ + std::max(4 * variation_, smoothed_ / 2); }
 
  private:
-  Duration latest_ = 200us;
-  Duration smoothed_ = 200us;
-  Duration variation_ = 100us;
-  bool measured_ = false;
+  Duration latest_;
+  Duration smoothed_;
+  Duration variation_;
+  Duration least_ = Duration::max();
 };
 
 }  // namespace spindrift::spray

@@ -10,8 +10,18 @@ using State = SentPacket::State;
 
 /// A packet that is lost this often, while others get through, is probably too large for the path.
 constexpr std::uint8_t hopeless_sends = 32;
+constexpr std::size_t most_probes_outstanding = 64;
 
 }  // namespace
+
+Scoreboard::Scoreboard(Paths& paths, congestion::Controller& controller,
+                       const congestion::Link& link, Budget& retained, Counters& counters)
+    : paths_(paths),
+      controller_(&controller),
+      retained_(retained),
+      counters_(counters),
+      round_trip_(2 * link.least_round_trip),
+      margin_(2 * link.least_round_trip + 16 * link.lateness) {}
 
 std::size_t Scoreboard::room() const {
   // One packet is always allowed, so that silent peers cannot use up the budget of the others.
@@ -39,8 +49,9 @@ void Scoreboard::on_sent(Sequence sequence, PathIndex path, Instant now) {
   flights_.push_back({sequence, packet.transmission});
 }
 
-Transmission Scoreboard::on_probe_sent(PathIndex path) {
-  return by_path_[path].probe = ++last_transmission_;
+Transmission Scoreboard::on_probe_sent(Probe probe, Instant now) {
+  if (probes_.size() == most_probes_outstanding) probes_.pop_front();
+  return probes_.push_back({++last_transmission_, now, probe}).transmission;
 }
 
 std::optional<Sequence> Scoreboard::next_lost() {
@@ -65,23 +76,23 @@ Scoreboard::News Scoreboard::on_feedback(const wire::ChannelHeader& header,
                                          const wire::SackView& sack, Instant now) {
   // What most of the packets of a one-way stream say.
   if (header.cumulative == wire::ChannelSerial{cumulative_} && sack.is_empty() &&
-      !header.answers_probe && header.needless == needless_reported_)
+      header.needless == needless_reported_)
     return News::none;
   // Feedback from behind the cumulative point was overtaken by newer feedback.
   const bool stale =
       header.cumulative.steps_from(wire::ChannelSerial{cumulative_}) >= wire::ChannelSerial::half;
   const Sequence cumulative = header.cumulative.at_or_after(cumulative_);
-  if (!stale && !is_valid(cumulative, sack)) return News::invalid;
-  const bool answered = header.answers_probe && on_probe_answer(header.sequence);
-  if (stale) return answered ? News::progress : News::none;
+  if (stale) return News::none;
+  if (!is_valid(cumulative, sack)) return News::invalid;
 
   note_needless(header.needless, now);
   for (std::size_t index = 0; index < sack.mark_count(); ++index) {
     const Sequence marked = sack.mark(index).at_or_after(cumulative_);
     if (marked < next()) at(marked).marked = true;
   }
-  Tally tally{.ack = {.now = now, .window_limited = 2 * bytes_in_flight_ >= controller_.window()},
-              .ack_delay = header.ack_delay};
+  Tally tally{.ack = {.now = now,
+                      .window_limited = 2 * bytes_in_flight_ >= controller_->window(),
+                      .receiver_delay = header.ack_delay}};
   for (; cumulative_ < cumulative; ++cumulative_) {
     acknowledge(packets_.front(), tally);
     packets_.pop_front();
@@ -91,7 +102,7 @@ Scoreboard::News Scoreboard::on_feedback(const wire::ChannelHeader& header,
       acknowledge(packets_[64 * index + static_cast<unsigned>(std::countr_zero(word))], tally);
     }
   }
-  if (!tally.any) return answered ? News::progress : News::none;
+  if (!tally.any) return News::none;
 
   if (tally.newest != Transmission{}) round_trip_.add(tally.ack.round_trip);
   if (!first_flight_end_) first_flight_end_ = next();
@@ -100,7 +111,7 @@ Scoreboard::News Scoreboard::on_feedback(const wire::ChannelHeader& header,
   if (tally.ack.bytes > 0) {
     tally.ack.round_trip = round_trip_.latest();
     tally.ack.in_flight = bytes_in_flight_;
-    controller_.on_acknowledgement(tally.ack);
+    controller_->on_acknowledgement(tally.ack);
   }
   return News::progress;
 }
@@ -112,35 +123,52 @@ void Scoreboard::acknowledge(SentPacket& packet, Tally& tally) {
   tally.any = true;
   tally.ack.bytes += packet.charge;
   if (packet.marked) tally.ack.marked_bytes += packet.charge;
-  if (packet.sends > 1) return;
 
   const Instant now = tally.ack.now;
   const Duration elapsed = now - packet.sent_at;
-  const Duration took = tally.ack_delay < elapsed ? elapsed - tally.ack_delay : elapsed;
-  if (packet.transmission > tally.newest) {
+  const Duration held = tally.ack.receiver_delay;
+  const Duration took = held < elapsed ? elapsed - held : elapsed;
+  // Without samples from resends, a sender that has only those to send would go on believing in the
+  // queue that lost them. One that is answered too soon was not needed.
+  const bool is_resent = packet.sends > 1;
+  if (packet.transmission > tally.newest && (!is_resent || took >= round_trip_.least())) {
     tally.newest = packet.transmission;
     tally.ack.round_trip = took;
   }
+  if (is_resent) return;
   if (packet.overtaken_at != never) {
     margin_.on_late_arrival(now - packet.overtaken_at, round_trip_.smoothed());
   }
   note_answered(packet.path, packet.transmission);
-  paths_.on_delivered(packet.path, !packet.marked && took <= round_trip_.upper_bound());
+  paths_.on_delivered(packet.path, packet.marked, took > round_trip_.upper_bound(), now,
+                      round_trip_.smoothed());
 }
 
-bool Scoreboard::on_probe_answer(wire::ChannelSerial probe) {
-  for (PathIndex path = 0; path < path_count; ++path) {
-    Transmission& sent = by_path_[path].probe;
-    if (sent == Transmission{} || wire::ChannelSerial{sent} != probe) continue;
-    note_answered(path, std::exchange(sent, {}));
-    paths_.on_probe_answered(path);
-    return true;
+std::optional<Probe> Scoreboard::on_probe_answer(wire::ChannelSerial number, Instant now) {
+  SentProbe answered;
+  for (std::size_t index = 0; index < probes_.size(); ++index) {
+    if (wire::ChannelSerial{probes_[index].transmission} != number) continue;
+    answered = std::exchange(probes_[index], {});
+    break;
   }
-  return false;
+  while (!probes_.empty() && probes_.front().transmission == Transmission{}) probes_.pop_front();
+  if (answered.transmission == Transmission{}) return {};
+
+  const Duration took = now - answered.sent_at;
+  note_answered(answered.probe.path, answered.transmission);
+  paths_.on_probe_answered(answered.probe.path, took > round_trip_.upper_bound());
+  if (answered.probe.purpose == Probe::Purpose::opening) {
+    round_trip_.add(took);
+    controller_->on_acknowledgement({.now = now,
+                                     .in_flight = bytes_in_flight_,
+                                     .round_trip = round_trip_.latest(),
+                                     .window_limited = false});
+  }
+  return answered.probe;
 }
 
 void Scoreboard::note_answered(PathIndex path, Transmission transmission) {
-  by_path_[path].answered = std::max(by_path_[path].answered, transmission);
+  answered_by_path_[path] = std::max(answered_by_path_[path], transmission);
   newest_answered_ = std::max(newest_answered_, transmission);
 }
 
@@ -187,7 +215,7 @@ void Scoreboard::detect_losses(Instant now) {
   std::erase_if(overtaken_, [&](Flight flight) {
     SentPacket* packet = still_flying(flight);
     if (packet == nullptr) return true;
-    const bool on_own_path = by_path_[packet->path].answered > packet->transmission;
+    const bool on_own_path = answered_by_path_[packet->path] > packet->transmission;
     const Instant due =
         packet->overtaken_at +
         (on_own_path ? margin_.on_one_path() : margin_.across_paths(round_trip_.smoothed()));
@@ -198,8 +226,8 @@ void Scoreboard::detect_losses(Instant now) {
     land(*packet, State::lost);
     if (packet->sends == hopeless_sends && packet->frame) withdraw_from_size(packet->charge);
     lost_.push(flight.sequence);
-    if (paths_.on_lost(packet->path, now, round_trip_.smoothed())) ++counters_.paths_retired;
-    if (packet->charge > 0) controller_.on_loss(packet->charge, now);
+    paths_.on_lost(packet->path, now, round_trip_.smoothed());
+    if (packet->charge > 0) controller_->on_loss(packet->charge, now);
     return true;
   });
 }

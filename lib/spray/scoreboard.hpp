@@ -2,7 +2,7 @@
 //
 // A packet is called lost only on evidence: something sent after it has been answered. Silence
 // alone never causes a resend. A resent packet's acknowledgement could be for either copy, so it
-// is not evidence and gives no round trip.
+// is not evidence.
 #pragma once
 
 #include <array>
@@ -16,6 +16,7 @@
 #include "spray/budget.hpp"
 #include "spray/counters.hpp"
 #include "spray/paths.hpp"
+#include "spray/probe.hpp"
 #include "spray/reorder_margin.hpp"
 #include "spray/round_trip.hpp"
 #include "spray/sequence.hpp"
@@ -46,8 +47,10 @@ struct SentPacket {
 
 class Scoreboard : Pinned {
  public:
-  Scoreboard(Paths& paths, congestion::Controller& controller, Budget& retained, Counters& counters)
-      : paths_(paths), controller_(controller), retained_(retained), counters_(counters) {}
+  /// Until it has measured, it goes by the link.
+  Scoreboard(Paths& paths, congestion::Controller& controller, const congestion::Link& link,
+             Budget& retained, Counters& counters);
+  void set_controller(congestion::Controller& controller) { controller_ = &controller; }
 
   Sequence cumulative() const { return cumulative_; }
   Sequence next() const { return cumulative_ + packets_.size(); }
@@ -62,12 +65,14 @@ class Scoreboard : Pinned {
   /// Takes the number next(). Fill it in, and follow it with on_sent().
   SentPacket& add();
   void on_sent(Sequence sequence, PathIndex path, Instant now);
-  Transmission on_probe_sent(PathIndex path);
+  Transmission on_probe_sent(Probe probe, Instant now);
   /// The oldest loss that has not been resent.
   std::optional<Sequence> next_lost();
 
   enum class News : std::uint8_t { invalid, none, progress };
   News on_feedback(const wire::ChannelHeader& header, const wire::SackView& sack, Instant now);
+  /// Call after valid feedback that answers a probe. Gives nothing if none such is outstanding.
+  std::optional<Probe> on_probe_answer(wire::ChannelSerial number, Instant now);
   /// Call after a burst of feedback, and at loss_deadline().
   void detect_losses(Instant now);
   Instant loss_deadline() const { return loss_deadline_; }
@@ -86,18 +91,17 @@ class Scoreboard : Pinned {
   };
   struct Tally {
     congestion::Acknowledgement ack;
-    Duration ack_delay;
     Transmission newest{};
     bool any = false;
   };
-  struct PathRecord {
-    Transmission answered{};
-    Transmission probe{};
+  struct SentProbe {
+    Transmission transmission{};  // none once it is answered
+    Instant sent_at{};
+    Probe probe{};
   };
 
   bool is_valid(Sequence cumulative, const wire::SackView& sack) const;
   void acknowledge(SentPacket& packet, Tally& tally);
-  bool on_probe_answer(wire::ChannelSerial probe);
   void note_answered(PathIndex path, Transmission transmission);
   void note_needless(std::uint8_t total, Instant now);
   void land(SentPacket& packet, SentPacket::State state);
@@ -106,7 +110,7 @@ class Scoreboard : Pinned {
   SentPacket* still_flying(Flight flight);
 
   Paths& paths_;
-  congestion::Controller& controller_;
+  congestion::Controller* controller_;
   Share retained_;
   Counters& counters_;
 
@@ -121,7 +125,8 @@ class Scoreboard : Pinned {
 
   Transmission last_transmission_;
   Transmission newest_answered_;
-  std::array<PathRecord, path_count> by_path_{};
+  std::array<Transmission, most_paths> answered_by_path_{};
+  RingDeque<SentProbe> probes_;
   RoundTrip round_trip_;
   ReorderMargin margin_;
   std::optional<Sequence> first_flight_end_;

@@ -23,7 +23,7 @@ class Watchdog {
   Instant probe_deadline(Duration answer_time) const {
     if (silent_since_ == never) return never;
     const Duration first = std::max(answer_time, shortest_wait);
-    const Duration backed_off = first * (1 << std::min(unanswered_, 12));
+    const Duration backed_off = first * (1 << std::clamp(unanswered_ - eager_rounds + 1, 0, 12));
     return probed_at_ + std::min(backed_off, std::max(first, longest_wait));
   }
 
@@ -32,7 +32,9 @@ class Watchdog {
     ++unanswered_;
   }
 
-  bool has_unanswered_probe() const { return unanswered_ > 0; }
+  /// At first, silence is more likely a dead path than a dead peer. So two probes go at once, on
+  /// different paths, and the wait does not grow.
+  bool is_eager() const { return unanswered_ < eager_rounds; }
   /// Counts probes as well as time, because this host may itself have been stopped.
   bool has_given_up(Instant now) const {
     return unanswered_ >= probes_before_giving_up && now - silent_since_ >= silence_limit;
@@ -40,6 +42,7 @@ class Watchdog {
   bool was_live_after(Instant when) const { return answered_at_ > when || silent_since_ == never; }
 
  private:
+  static constexpr int eager_rounds = 3;
   static constexpr Duration shortest_wait = 10us;
   static constexpr Duration longest_wait = 8ms;
   static constexpr Duration silence_limit = 2s;

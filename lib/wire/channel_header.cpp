@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "wire/telemetry.hpp"
+
 namespace spindrift::wire {
 namespace {
 
@@ -11,6 +13,7 @@ constexpr std::uint8_t answers_probe_flag = 0x02;
 constexpr Duration ack_delay_unit = 64ns;
 constexpr Duration::rep most_ack_delay_units = 0xffffff;
 constexpr std::size_t sack_counts_size = 4;
+constexpr std::size_t hop_count_size = 4;
 
 }  // namespace
 
@@ -83,7 +86,22 @@ std::optional<SackView> SackView::parse(ByteView rest) {
   SackView view;
   view.marks_ = rest.subspan(sack_counts_size, 4 * marks);
   view.words_ = rest.subspan(sack_counts_size + 4 * marks, 8 * words);
+  view.after_ = rest.subspan(sack_counts_size + 4 * marks + 8 * words);
   return view;
+}
+
+ByteView SackView::hop_records() const {
+  if (after_.size() < hop_count_size) return {};
+  const std::size_t hops = Reader{after_.data()}.u16();
+  const bool fits = hops <= most_hops && hop_count_size + hops * hop_record_size <= after_.size();
+  return after_.subspan(hop_count_size, fits ? hops * hop_record_size : 0);
+}
+
+void append_hop_records(Packet& sack, ByteView records) {
+  Writer out{sack.append(hop_count_size + records.size()).data()};
+  out.u16(records.size() / hop_record_size);
+  out.u16(0);
+  out.bytes(records);
 }
 
 void append_sack(Packet& packet, std::span<const ChannelSerial> marks,

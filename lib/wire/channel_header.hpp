@@ -87,13 +87,17 @@ class SackView {
   /// Bit b of word w, counting from the least significant, is packet `cumulative + 64 w + b`.
   std::size_t word_count() const { return words_.size() / 8; }
   std::uint64_t word(std::size_t index) const { return Reader{&words_[8 * index]}.u64(); }
+  /// In the answer to a probe, the records that switches added to it.
+  ByteView hop_records() const;
 
  private:
   ByteView marks_;
   ByteView words_;
+  ByteView after_;
 };
 
 void append_sack(Packet& packet, std::span<const ChannelSerial> marks,
                  std::span<const std::uint64_t> words);
+void append_hop_records(Packet& sack, ByteView records);
 
 }  // namespace spindrift::wire

@@ -136,6 +136,11 @@ std::size_t link_header_size(const std::uint8_t* frame) {
   return ethernet_header_size + (is_tagged ? vlan_tag_size : 0);
 }
 
+std::size_t body_offset(const std::uint8_t* frame) {
+  const std::size_t link_size = link_header_size(frame);
+  return link_size + (frame[link_size] == ipv4_without_options ? ipv4_size : ipv6_size) + udp_size;
+}
+
 Ends ends_of(const std::uint8_t* frame) {
   const std::size_t link_size = link_header_size(frame);
   const auto tag = link_size > ethernet_header_size ? Reader{frame + macs_size + 2}.u16() : 0;
@@ -178,6 +183,30 @@ Packet copy_onto_link(PacketPool& pool, ByteView frame, const MacAddress& destin
                           .source_mac = destination,
                           .vlan = vlan,
                           .destination = ends_of(frame.data()).peer});
+  return copy;
+}
+
+Packet splice_body(PacketPool& pool, ByteView frame, std::size_t at, std::size_t removed,
+                   ByteView added) {
+  const std::size_t body_at = body_offset(frame.data());
+  const std::size_t udp_at = body_at - udp_size;
+  const ByteView rest =
+      frame.first(udp_at + Reader{&frame[udp_at + 4]}.u16()).subspan(body_at + at + removed);
+  Packet copy = pool.copy_of(frame.first(body_at + at));
+  if (!copy) return copy;
+  Writer out{copy.append(added.size() + rest.size()).data()};
+  out.bytes(added);
+  out.bytes(rest);
+
+  const std::size_t udp_length = copy.size() - udp_at;
+  Writer{copy.data() + udp_at + 4}.u16(udp_length);
+  std::uint8_t* ip = copy.data() + link_header_size(frame.data());
+  if (ip[0] == ipv4_without_options) {
+    Writer{ip + 2}.u16(ipv4_size + udp_length);
+    set_ipv4_checksum(ip);
+  } else {
+    Writer{ip + 4}.u16(udp_length);
+  }
   return copy;
 }
 

@@ -69,6 +69,8 @@ std::optional<FlowKey> flow_of(ByteView frame);
 
 /// 14, or 18 with a VLAN tag.
 std::size_t link_header_size(const std::uint8_t* frame);
+/// Where the UDP header ends.
+std::size_t body_offset(const std::uint8_t* frame);
 /// As the sender sees them.
 Ends ends_of(const std::uint8_t* frame);
 void set_macs(std::uint8_t* frame, const MacAddress& destination, const MacAddress& source);
@@ -78,6 +80,10 @@ bool lacks_checksum(const std::uint8_t* frame);
 void mark_congestion(std::uint8_t* frame);
 /// A copy that looks as if it had come in on a link, or none if the pool has run out.
 Packet copy_onto_link(PacketPool& pool, ByteView frame, const MacAddress& destination, Vlan vlan);
+/// A copy in which `added` stands for `removed` bytes of the body from `at` on. The lengths in IP
+/// and UDP follow, and the ICRC does not.
+Packet splice_body(PacketPool& pool, ByteView frame, std::size_t at, std::size_t removed,
+                   ByteView added);
 
 enum class Checksum : std::uint8_t { computed, left_to_port };
 

@@ -26,6 +26,7 @@ struct Greeting {
   std::uint8_t core_bits = wire::core_bits;
   CoreIndex source_core = 0;
   CoreIndex destination_core = 0;
+  bool returns_telemetry = true;
 };
 
 /// Fills an empty packet, from the BTH on.

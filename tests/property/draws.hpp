@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "engine/device.hpp"
 #include "fabric/fabric.hpp"
 
 namespace spindrift::property {
@@ -42,6 +43,30 @@ inline fabric::Conditions draw_conditions(Random& random) {
     conditions.failures.push_back({0, from, from + random.up_to(60ms)});
   }
   return conditions;
+}
+
+/// For two hosts.
+inline fabric::Conditions with_switches(fabric::Conditions conditions, Random& random) {
+  using Kind = fabric::Topology::Kind;
+  if (!conditions.rate || random.chance(0.5)) return conditions;
+  conditions.topology = {one_of(random, {Kind::leaf_spine, Kind::fat_tree}), 2, 1, 0, 4};
+  conditions.delay /= conditions.topology.diameter();
+  conditions.switching.pfc = random.chance(0.3);
+  conditions.switching.telemetry = random.chance(0.8);
+  const Duration from = random.up_to(5ms);
+  conditions.faults.push_back({fabric::Cable::parse("leaf0-spine0").value(), from,
+                               from + random.up_to(60ms), one_of(random, {0.0, 0.1, 1.0}),
+                               BitRate{conditions.rate->bits_per_second() / 4}});
+  return conditions;
+}
+
+inline void draw_control(Random& random, engine::DeviceConfig& device) {
+  using enum spray::PathPolicy;
+  const std::vector<std::string> names = congestion::algorithm_names();
+  device.channel_controller = congestion::find_algorithm(names[random.below(names.size())]).value();
+  if (!device.channel_controller.needs_telemetry)
+    device.plain_controller = device.channel_controller;
+  device.paths.policy = one_of(random, {adaptive, adaptive, oblivious, single});
 }
 
 }  // namespace spindrift::property

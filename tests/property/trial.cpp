@@ -77,7 +77,7 @@ class Trial {
 Trial::Trial(std::uint64_t seed, Tally& tally)
     : tally_(tally),
       random_(seed),
-      conditions_(draw_conditions(random_)),
+      conditions_(with_switches(draw_conditions(random_), random_)),
       world_(conditions_, random_.next()),
       partition_to_come_(random_.chance(0.15)),
       disturbance_(one_of(random_, {0.0, 0.01, 0.03})) {
@@ -96,6 +96,7 @@ Trial::Trial(std::uint64_t seed, Tally& tally)
     options.device.spray = transport > 1 || (transport == 1 && host == 0);
     if (random_.chance(0.1))
       std::swap(options.device.channel_controller, options.device.plain_controller);
+    if (random_.chance(0.4)) draw_control(random_, options.device);
     engine::Attachment& link = options.device.attachment;
     link.rate = conditions_.rate.value_or(link.rate);
     if (v6) link.frame_limit = 4208;

@@ -42,7 +42,11 @@ TEST_CASE("with jitter and no loss, under 1% of packets are resent", "[channel]"
 }
 
 TEST_CASE("only what was lost is resent, and the link stays full", "[channel]") {
-  Pair pair{{.fabric = {.rate = link_rate, .delay = 10us, .jitter = 10us, .loss = 0.02}}};
+  // A resend that waits in a long queue at its own host would outlast the 16 READs in flight.
+  Pair pair{
+      {.fabric =
+           {.rate = link_rate, .delay = 10us, .jitter = 10us, .loss = 0.02, .uplink_lead = 20us},
+       .seed = GENERATE(as<std::uint64_t>{}, 1, 2, 3, 4)}};
   const auto opcode = GENERATE(IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ);
   pair.stream(opcode, 20);  // a new channel is slow to call anything lost
   const Duration took = pair.stream(opcode, messages);
@@ -310,6 +314,11 @@ TEST_CASE("a link that changes its MTU renegotiates its channels", "[channel]") 
 TEST_CASE("the channel's acknowledgement rides on an answer, but does not wait long for one",
           "[channel]") {
   Pair pair{{.fabric = {.delay = GENERATE(1us, 4us, 50us)}}};
+  const auto both = [&](const char* counter) {
+    return pair.a.total(counter) + pair.b.total(counter);
+  };
+  const std::uint64_t opening_probes = both("spray_probes_sent");
+  REQUIRE(both("spray_sacks_sent") == opening_probes);
   const auto send = [&](Side& from, Side& to) {
     to.post_receive(64);
     from.post(IBV_WR_SEND, to, 64);
@@ -319,10 +328,10 @@ TEST_CASE("the channel's acknowledgement rides on an answer, but does not wait l
     send(pair.a, pair.b);
     send(pair.b, pair.a);
   }
-  CHECK(pair.a.spray().sacks_sent + pair.b.spray().sacks_sent == 0);
+  CHECK(both("spray_sacks_sent") == opening_probes);
   pair.world.run_for(10ms);
-  CHECK(pair.b.spray().sacks_sent == 1);
-  CHECK(pair.a.spray().probes_sent + pair.b.spray().probes_sent == 0);
+  CHECK(both("spray_sacks_sent") == opening_probes + 1);
+  CHECK(both("spray_probes_sent") == opening_probes);
 }
 
 }  // namespace

@@ -77,10 +77,14 @@ struct PairOptions {
   std::uint64_t seed = 1;
   std::uint16_t frame_limit = 4200;
   std::size_t cores = 1;
+  congestion::Algorithm algorithm = congestion::default_for_channels();
+  spray::PathSettings paths{};
 
   HostOptions device() const {
     HostOptions host{.cores = cores};
     host.device.spray = spray;
+    host.device.channel_controller = algorithm;
+    host.device.paths = paths;
     host.device.attachment.frame_limit = frame_limit;
     host.device.attachment.rate = fabric.rate.value_or(host.device.attachment.rate);
     return host;

@@ -36,7 +36,7 @@ def test_the_protocol_does_no_io(tmp_path, library):
               "-Wl,--whole-archive", BUILD / f"lib/lib{library}.a")
     needed = symbols(tmp_path / "code", "--undefined-only")
     pure = (r"_Z|__|_GLOBAL_OFFSET_TABLE_|_Unwind_Resume|"
-            r"(mem\w+|crc32_gzip_refl|inet_ntop|inet_pton|strlen|pow)$")
+            r"(mem\w+|crc32_gzip_refl|inet_ntop|inet_pton|strcmp|strlen|log|pow|sqrt)$")
     assert needed
     assert [name for name in needed if not re.match(pure, name)] == []
     assert [name for name in needed if re.search("clock3now|6thread|spindrift2os", name)] == []
@@ -64,6 +64,12 @@ def test_the_demo_prints_three_measured_rows():
     assert all(float(row[1]) > 0 for row in rows)
     assert int(rows[0][2]) > 8 and int(rows[2][2]) <= 2
     assert float(rows[0][4]) < float(rows[1][4]) < float(rows[2][4])
+
+
+@pytest.mark.long
+def test_the_benchmark_of_congestion_control_runs():
+    name, *shares = output_of(ROOT / "tools/bench-cc", "2", "hpcc").splitlines()[1].split()
+    assert name == "hpcc" and len(shares) == 3 and all(0 < float(share) for share in shares)
 
 
 @pytest.mark.long

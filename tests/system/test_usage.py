@@ -20,6 +20,10 @@ def complaint(shell, *words, status=2):
     ("--fail-path", "3", "3@2s"), ("--fail-path", "16@1s", "0 to 15"),
     ("--seed", "0x10", "whole number"), ("--mtu", "1500", "256, 512, 1024, 2048 or 4096"),
     ("--transport", "srd", "auto or plain"), ("--cc", "cubic", "nscc"),
+    ("--cc", "swift,target", "NAME=VALUE"), ("--cc", "./missing.so", "shared library"),
+    ("--path-policy", "best", "oblivious"), ("--path-policy", "pinned", "--source-ports"),
+    ("--source-ports", "4791", "49152"), ("--weights", "1,2,3", "one for each"),
+    ("--topology", "star", "--rate"), ("--fail-link", "leaf0@1s", "leaf0-spine1@2s"),
     ("--pcap", "missing/lab.pcap", "writable"), ("--stats", ".", "writable"),
 ])
 def test_a_bad_value(shell, option, value, accepted):
@@ -44,6 +48,9 @@ def test_a_bad_value(shell, option, value, accepted):
     (["stat", "--yaml"], "--yaml", "--json"),
     (["stat", "--json=maybe"], "--json", "no value"),
     (["env", "--", "true"], "true", "--export"),
+    (["lab", "--rate", "1G", "--fail-link", "leaf0-spine0@0", "--", "true"], "spine0", "host1-leaf0"),
+    (["sim"], "no scenario", "SCENARIO"),
+    (["sim", "missing.toml"], "missing.toml", "TOML"),
     (["perf", "jog"], "jog", "latency or raw"),
     (["perf", "--size", "3G"], "--size", "2G"),
     (["perf", "--duration", "0"], "--duration", "1ms"),

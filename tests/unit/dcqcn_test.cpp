@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "congestion/none.hpp"
 #include "congestion/pacer.hpp"
 #include "support/catch.hpp"
 
@@ -63,15 +64,8 @@ TEST_CASE("DCQCN has a least rate, and a window of twice the path", "[dcqcn]") {
 }
 
 TEST_CASE("the pacer keeps its rate when polled late, and saves up no more than that", "[dcqcn]") {
-  struct Steady final : Controller {
-    void on_acknowledgement(const Acknowledgement& /*ack*/) override {}
-    void on_loss(Bytes /*size*/, Instant /*now*/) override {}
-    void on_timeout(Instant /*now*/) override {}
-    void on_congestion_notice(Instant /*now*/) override {}
-    Bytes window() const override { return 0; }
-    std::optional<BitRate> pacing_rate() const override { return BitRate::gigabits(8); }
-  } steady;
-  Pacer pacer{steady};
+  None steady{link, {.rate = BitRate::gigabits(8)}};
+  Pacer pacer{steady, 50us};
   const Duration interval = GENERATE(Duration{100ns}, Duration{7us}, Duration{45us});
   Bytes sent = 0;
   for (Instant now = start; now < start + 10ms; now += interval) {
@@ -80,7 +74,32 @@ TEST_CASE("the pacer keeps its rate when polled late, and saves up no more than 
   }
   CHECK(std::abs(sent - 10'000'000) <= 51'000);
   pacer.refill(start + 1s);
-  CHECK(pacer.credit() <= 50'001);
+  CHECK(pacer.credit() <= 50'002);
+}
+
+TEST_CASE("at any rate, the pacer lets a packet go within 16 ms", "[dcqcn]") {
+  None crawling{link, {.rate = BitRate{1e-9}}};
+  Pacer pacer{crawling, 0us};
+  pacer.refill(start);
+  pacer.spend(4096);
+  pacer.refill(start + 15ms);
+  CHECK((pacer.credit() == 0 && pacer.deadline() == start + 16ms));
+  pacer.refill(start + 16ms);
+  CHECK(pacer.credit() > 0);
+}
+
+TEST_CASE("a punctual host's pacer spaces packets to the nanosecond", "[dcqcn]") {
+  None steady{link, {.rate = BitRate::gigabits(7)}};
+  Pacer pacer{steady, 0us};
+  Instant now = start;
+  for (int count = 0; count < 7000; ++count) {
+    pacer.refill(now);
+    REQUIRE((pacer.credit() > 0 && pacer.credit() < 1000));
+    pacer.spend(1000);
+    REQUIRE(std::chrono::abs(pacer.deadline() - now - 1143ns) <= 1ns);
+    now = pacer.deadline();
+  }
+  CHECK(std::chrono::abs(now - start - 8ms) <= 2ns);
 }
 
 }  // namespace

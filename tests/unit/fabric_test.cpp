@@ -25,6 +25,8 @@ class Bench {
 
   const Counters& counters() const { return fabric_.counters(); }
 
+  const Switches& switches() const { return fabric_.switches().value(); }
+
   void send(std::uint32_t count, std::uint32_t ports, std::uint32_t from = 1) {
     const wire::FrameTemplate route{{.source = wire::IpAddress::v4(from),
                                      .destination = wire::IpAddress::v4(0),
@@ -102,7 +104,60 @@ TEST_CASE("a link has its rate, and an overloaded one marks and then drops", "[f
   CHECK(bench.counters().overflowed == 3000 - crowded.size());
   CHECK((crowded.size() > 1450 && crowded.size() < 1550));  // the link's 1000, and its queue's 500
   CHECK_FALSE(crowded.front().marked);
-  CHECK((crowded.back().marked && crowded.back().intact));
+  CHECK((crowded[1000].marked && crowded[1000].intact));
+  CHECK_FALSE(crowded.back().marked);  // it leaves no queue behind
+}
+
+TEST_CASE("each link of a tree adds its delay, and flows spread over its top", "[fabric]") {
+  const auto kind = GENERATE(Topology::Kind::leaf_spine, Topology::Kind::fat_tree);
+  Bench bench{{.rate = BitRate::gigabits(10),
+               .delay = 5us,
+               .topology = {kind, 4, 1, kind == Topology::Kind::fat_tree ? 2U : 0U, 2}}};
+  bench.send(1000, 500, 3);
+  const auto arrivals = bench.drain();
+  REQUIRE(arrivals.size() == 1000);
+  const int links = kind == Topology::Kind::fat_tree ? 6 : 4;
+  CHECK(std::chrono::abs(arrivals.front().at - Instant{1s + links * 6us}) < 10ns);
+  const auto by_switch = bench.switches().bytes_by_top_switch();
+  CHECK(std::ranges::count_if(by_switch, [](std::uint64_t bytes) { return bytes > 200 * 1250; }) ==
+        links - 2);
+}
+
+TEST_CASE("a queue gets half of a shared buffer, and with PFC nothing is lost", "[fabric]") {
+  const bool pfc = GENERATE(false, true);
+  Bench bench{{.rate = BitRate::gigabits(10),
+               .delay = 1us,
+               .topology = {Topology::Kind::star, 4},
+               .switching = {.buffer = 100 * 1250, .pfc = pfc}}};
+  for (std::uint32_t host = 1; host < 4; ++host) bench.send(1000, 64, host);
+  const auto arrivals = bench.drain();
+  CHECK((bench.counters().pauses > 0) == pfc);
+  CHECK(std::abs(std::ssize(arrivals) - (pfc ? 3000 : 1050)) <= (pfc ? 0 : 2));
+  CHECK(arrivals.back().at < Instant{1s + std::ssize(arrivals) * 1us + 5us});  // never idle
+}
+
+TEST_CASE("a link is dead or slow only for its time", "[fabric]") {
+  const Cable cable = Cable::parse("leaf0-host1").value();
+  Bench bench{
+      {.rate = BitRate::gigabits(10),
+       .faults = {{cable, 100us, 200us, 1}, {cable, 300us, 400us, 0, BitRate::gigabits(1)}}}};
+  bench.send(1000, 64);
+  const auto arrivals = bench.drain();
+  CHECK(std::abs(std::ssize(arrivals) - 900) <= 1);
+  CHECK(std::chrono::abs(arrivals.back().at - Instant{1s + 1091us}) < 10us);
+}
+
+TEST_CASE("a link sums its claims until they are withdrawn or lapse", "[fabric]") {
+  Claims claims;
+  const Instant start{1s};
+  claims.note(1, {7, BitRate{1e3}, 10}, start, 1ms);
+  claims.note(2, {7, BitRate{2e3}, 20}, start, 1ms);
+  claims.note(2, {7, BitRate{4e3}, 40}, start + 900us, 1ms);
+  CHECK((claims.guarantees() == BitRate{5e3} && claims.windows() == 50));
+  claims.note(3, {}, start + 1500us, 1ms);
+  CHECK(claims.windows() == 40);
+  claims.note(2, {7}, start + 1500us, 1ms);
+  CHECK((claims.guarantees() == BitRate{0} && claims.windows() == 0));
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 #include <vector>
 
+#include "base/histogram.hpp"
 #include "base/quantity.hpp"
-#include "perf/histogram.hpp"
 #include "perf/pattern.hpp"
 #include "support/catch.hpp"
 

@@ -13,10 +13,10 @@ namespace {
 constexpr std::uint32_t hosts = 2;
 
 ethdev::MbufPool::Shape pool_for(std::size_t cores) {
-  return {
-      .buffers = ethdev::buffers_for(
-          cores, cores, fabric::Fabric::capacity + hosts * ethdev::LabNetwork::frames_per_cable),
-      .layout = ethdev::MbufPool::Layout::dense};
+  return {.buffers = ethdev::buffers_for(
+              cores, cores,
+              fabric::Conditions::usual_capacity + hosts * ethdev::LabNetwork::frames_per_cable),
+          .layout = ethdev::MbufPool::Layout::dense};
 }
 
 class FabricLink final : public Link {

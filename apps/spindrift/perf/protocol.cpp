@@ -72,9 +72,9 @@ class Steward {
       throw std::runtime_error(fmt::format("it speaks version {} of this protocol", version));
     }
     Settings settings;
-    for (const auto& [name, value] : request.at("settings").get<Typed>()) {
-      apply_named(setting_options(), settings, name, value);
-    }
+    const auto typed = request.at("settings").get<Typed>();
+    if (!link_.is_emulated()) refuse_plugins(typed);  // before reading one would load it
+    for (const auto& [name, value] : typed) apply_named(setting_options(), settings, name, value);
     check_together(settings, link_.is_emulated());
     const Card client = decode_card(request.at("card"));
     run_.emplace(link_, settings, request.at("seed").get<std::uint64_t>(), Side::server);

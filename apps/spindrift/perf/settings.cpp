@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "algorithm_choice.hpp"
 #include "base/limits.hpp"
 #include "values.hpp"
 
@@ -14,7 +15,8 @@ namespace {
 constexpr std::array mode_names{"write", "read", "send", "atomic", "latency", "raw"};
 constexpr std::array fabric_options{"--paths",     "--delay",   "--jitter",    "--loss",
                                     "--duplicate", "--corrupt", "--fail-path", "--seed"};
-constexpr std::array device_options{"--rate", "--mtu", "--transport", "--cc"};
+constexpr std::array device_options{"--rate", "--mtu",         "--transport",
+                                    "--cc",   "--path-policy", "--source-ports"};
 constexpr std::uint32_t usual_depth = 128;
 constexpr std::uint64_t most_requests = limits::completion_queue_depth / 4;
 constexpr std::uint64_t most_buffer_bytes = std::uint64_t{4} << 30;
@@ -120,15 +122,24 @@ const std::vector<Option<Settings>>& setting_options() {
       options.push_back({lab.name, lab.placeholder, lab.meaning, lab.accepted,
                          [&lab](Settings& settings, const std::string& text) {
                            return lab.read(settings.lab, text);
-                         }});
+                         },
+                         lab.settle});
     }
     return options;
   }();
   return all;
 }
 
+void refuse_plugins(const Typed& settings) {
+  for (const auto& [name, value] : settings) {
+    refuse_if(name == "--cc" && names_plugin(value), name,
+              "a server loads no code on a client's word; expected a plug-in only in a local pair");
+  }
+}
+
 void check_together(const Settings& settings, bool has_emulated_fabric) {
   app::check_together(settings.lab);
+  if (!has_emulated_fabric) refuse_plugins(settings.typed);
   for (const auto& [name, value] : settings.typed) {
     refuse_if(!has_emulated_fabric && is_among(fabric_options, name), name,
               "only a local pair has an emulated fabric; expected no --client");

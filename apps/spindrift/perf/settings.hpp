@@ -34,9 +34,9 @@ struct Settings {
   std::uint32_t buffers_each_way() const { return checks_data ? depth() : 1; }
 };
 
-inline constexpr const char* switch_placeholder = "on|off";
 const std::vector<Option<Settings>>& setting_options();
 /// Throws UsageError if settings contradict each other, or need a fabric that is not there.
+void refuse_plugins(const Typed& settings);
 void check_together(const Settings& settings, bool has_emulated_fabric);
 
 /// Of one end, for as long as it lives.

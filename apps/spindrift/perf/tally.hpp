@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "perf/histogram.hpp"
+#include "base/histogram.hpp"
 
 namespace spindrift::app::perf {
 

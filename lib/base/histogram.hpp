@@ -9,7 +9,7 @@
 
 #include "base/units.hpp"
 
-namespace spindrift::app::perf {
+namespace spindrift {
 
 /// Counts times in buckets of which 64 span each power of two, so a result is within 1%.
 class Histogram {
@@ -29,8 +29,15 @@ class Histogram {
     const double rank = std::max(1.0, std::ceil(share * static_cast<double>(count())));
     std::uint64_t bucket = 0;
     for (auto seen = counts_[0]; static_cast<double>(seen) < rank;) seen += counts_[++bucket];
-    const std::uint64_t shift = std::max<std::uint64_t>(bucket / steps, 1) - 1;
-    return Duration{((bucket - shift * steps) << shift) + (std::uint64_t{1} << shift) / 2};
+    return middle_of(bucket);
+  }
+
+  /// There must be some.
+  Duration mean() const {
+    double sum = 0;
+    for (std::uint64_t bucket = 0; bucket < counts_.size(); ++bucket)
+      sum += static_cast<double>(counts_[bucket]) * to_seconds(middle_of(bucket));
+    return scaled(1s, sum / static_cast<double>(count()));
   }
 
   /// Sets each count to `how(ours, theirs)`.
@@ -43,7 +50,12 @@ class Histogram {
   static constexpr unsigned bits = 40;
   static constexpr Duration longest{(std::int64_t{1} << bits) - 1};
 
+  static Duration middle_of(std::uint64_t bucket) {
+    const std::uint64_t shift = std::max<std::uint64_t>(bucket / steps, 1) - 1;
+    return Duration{((bucket - shift * steps) << shift) + (std::uint64_t{1} << shift) / 2};
+  }
+
   std::array<std::uint64_t, (bits - std::countr_zero(steps) + 1) * steps> counts_{};
 };
 
-}  // namespace spindrift::app::perf
+}  // namespace spindrift

@@ -1,0 +1,213 @@
+#include "simulator/scenario_keys.hpp"
+
+#include <iterator>
+#include <sstream>
+
+#include "base/limits.hpp"
+#include "toml_file.hpp"
+#include "transport_keys.hpp"
+
+namespace spindrift::app::simulator {
+namespace {
+
+using fabric::Depth;
+using fabric::Switching;
+using fabric::Topology;
+using sim::Traffic;
+
+constexpr std::uint32_t most_hosts = 16384;
+constexpr std::uint32_t most_ports = 1024;
+
+std::optional<std::string> any_text(const std::string& text) { return text; }
+
+std::optional<std::uint64_t> parse_bytes(const std::string& text) {
+  const auto size = parse_size(text);
+  return size && *size >= 1 && *size <= limits::message_size ? size : std::nullopt;
+}
+constexpr const char* byte_counts = "bytes from 1 to 2G, such as 2000000 or 64K";
+
+std::optional<Depth> parse_depth(const std::string& text) {
+  if (const auto bytes = parse_size(text))
+    return Depth{static_cast<double>(*bytes), Depth::Unit::bytes};
+  if (!lower_case(text).ends_with("bdp")) return {};
+  const auto count = parse_number(text.substr(0, text.size() - 3));
+  return count && *count <= 1e6 ? std::optional{Depth{*count}} : std::nullopt;
+}
+
+std::optional<std::vector<std::uint32_t>> parse_hosts(const std::string& text) {
+  std::vector<std::uint32_t> hosts;
+  for (const std::string& item : items_of(text)) {
+    const std::vector<std::string> ends = items_of(item, '-');
+    const auto first = parse_count(ends.front());
+    const auto last = parse_count(ends.back());
+    if (ends.size() > 2 || !first || !last || *first > *last || *last >= most_hosts ||
+        hosts.size() > most_hosts) {
+      return {};
+    }
+    for (std::uint64_t host = *first; host <= *last; ++host)
+      hosts.push_back(static_cast<std::uint32_t>(host));
+  }
+  return hosts;
+}
+constexpr const char* host_lists = "hosts' numbers, such as 3, \"1-16\" or \"0, 4-7\"";
+
+constexpr const char* distributions =
+    "sizes in bytes, each with the share of flows up to it, rising to 100%, such as "
+    "[[1000, \"0%\"], [5000, \"80%\"], [\"1M\", \"100%\"]]";
+
+/// Published ones end at 1 or at 100, and either will do.
+std::optional<std::vector<sim::SizeShare>> parse_sizes(const std::vector<std::string>& cells) {
+  if (cells.empty() || cells.size() % 2 != 0) return {};
+  const double whole = parse_number(cells.back()).value_or(0);
+  if (whole != 1 && whole != 100) return {};
+  std::vector<sim::SizeShare> points{{}};
+  for (std::size_t at = 0; at < cells.size(); at += 2) {
+    const auto size = parse_size(cells[at]);
+    const auto share = parse_number(cells[at + 1]);
+    if (!size || !share || *size > limits::message_size) return {};
+    const sim::SizeShare point{static_cast<double>(*size),
+                               *share / (cells[at + 1].ends_with('%') ? 1 : whole)};
+    if (point.size < points.back().size || point.share < points.back().share) return {};
+    points.push_back(point);
+  }
+  return std::vector(points.begin() + 1, points.end());
+}
+
+bool read_sizes_file(TrafficTable& table, const std::string& name) {
+  std::string text = read_text_file(table.directory / name, "sizes_file");
+  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  std::ranges::replace_if(
+      text, [](char letter) { return letter == ',' || letter == ';'; }, ' ');
+  std::vector<std::string> cells;
+  int line = 0;
+  for (const std::string& row : items_of(text, '\n')) {
+    std::istringstream words{row.substr(0, row.find('#'))};
+    const std::vector<std::string> pair{std::istream_iterator<std::string>{words}, {}};
+    ++line;
+    if (pair.empty()) continue;
+    if (pair.size() != 2 || !parse_size(pair.front()) || !parse_number(pair.back()))
+      throw BadValue{fmt::format("{}:{}: bad line", name, line),
+                     "a size and a share, or a # comment"};
+    cells.insert(cells.end(), pair.begin(), pair.end());
+  }
+  table.sizes = parse_sizes(cells).value_or(std::vector<sim::SizeShare>{});
+  return !table.sizes.empty();
+}
+
+template <auto Member>
+auto& of_topology(FabricTable& table) {
+  return table.topology.*Member;
+}
+
+template <auto Member>
+auto& of_switching(FabricTable& table) {
+  return table.switching.*Member;
+}
+
+Key<FabricTable> depth_key(const char* name, auto field) {
+  return parsed_key<FabricTable>(
+      name, field, "bytes or bandwidth-delay products, such as \"200K\" or \"5 BDP\"", parse_depth);
+}
+
+}  // namespace
+
+const Keys<TopTable>& top_keys() {
+  using T = TopTable;
+  static const Keys<T> all{
+      {"version", std::to_string(scenario_version),
+       [](T& /*table*/, const std::string& text) { return parse_count(text) == scenario_version; }},
+      parsed_key<T>("description", &T::description, "a text", any_text),
+      parsed_key<T>("seed", &T::seed, "a whole number from 0 to 2^64 - 1", parse_count),
+      time_key<T>("duration", &T::duration, "1us", "100s"),
+      time_key<T>("warm_up", &T::warm_up, "0", "100s"),
+  };
+  return all;
+}
+
+const Keys<FabricTable>& fabric_keys() {
+  using T = FabricTable;
+  static const Keys<T> all{
+      choice_key<T>("topology", of_topology<&Topology::kind>, topologies()),
+      number_key<T>("hosts", of_topology<&Topology::hosts>, 2, most_hosts),
+      number_key<T>("hosts_per_leaf", of_topology<&Topology::hosts_per_leaf>, 1, most_ports),
+      number_key<T>("leaves_per_pod", of_topology<&Topology::leaves_per_pod>, 1, most_ports),
+      number_key<T>("spines_per_pod", of_topology<&Topology::spines_per_pod>, 1, most_ports),
+      number_key<T>("cores_per_spine", of_topology<&Topology::cores_per_spine>, 1, most_ports),
+      parsed_key<T>("rate", &T::rate, link_rates, parse_link_rate),
+      parsed_key<T>("switch_rate", &T::switch_rate, link_rates, parse_link_rate),
+      time_key<T>("delay", &T::delay, "0", "100ms"),
+      time_key<T>("jitter", &T::jitter, "0", "100ms"),
+      parsed_key<T>("loss", &T::loss, percentages, parse_percentage),
+      depth_key("queue", of_switching<&Switching::queue>),
+      parsed_key<T>("buffer", of_switching<&Switching::buffer>, byte_counts, parse_bytes),
+      switch_key<T>("ecn", of_switching<&Switching::ecn>),
+      depth_key("mark_from", of_switching<&Switching::mark_from>),
+      depth_key("mark_to", of_switching<&Switching::mark_to>),
+      parsed_key<T>("mark_chance", of_switching<&Switching::mark_chance>, percentages,
+                    parse_percentage),
+      switch_key<T>("pfc", of_switching<&Switching::pfc>),
+      depth_key("pause_from", of_switching<&Switching::pause_from>),
+      switch_key<T>("telemetry", of_switching<&Switching::telemetry>),
+  };
+  return all;
+}
+
+const Keys<HostsTable>& hosts_keys() {
+  using T = HostsTable;
+  static const Keys<T> all = with_transport_keys<T>({
+      choice_key<T>(
+          "mtu", [](T & table) -> auto& { return table.device.attachment.mtu; }, mtus()),
+      time_key<T>("round_trip", &T::round_trip, "1us", "1s"),
+  });
+  return all;
+}
+
+const Keys<TrafficTable>& traffic_keys() {
+  using T = TrafficTable;
+  using enum Traffic::Pattern;
+  static const Keys<T> all{
+      parsed_key<T>("name", &T::name, "a text", any_text),
+      choice_key<T, Traffic::Pattern>("pattern", &T::pattern,
+                                      {{"pairs", pairs},
+                                       {"incast", incast},
+                                       {"permutation", permutation},
+                                       {"all-to-all", all_to_all},
+                                       {"ring-allreduce", ring_allreduce},
+                                       {"poisson", poisson}}),
+      parsed_key<T>("from", &T::from, host_lists, parse_hosts, Form::joined),
+      parsed_key<T>("to", &T::to, host_lists, parse_hosts, Form::joined),
+      parsed_key<T>("size", &T::size, byte_counts, parse_bytes),
+      parsed_key<T>("messages", &T::messages, "a number, or \"unlimited\"",
+                    [](const std::string& text) {
+                      return lower_case(text) == "unlimited" ? Traffic::unlimited
+                                                             : parse_count(text);
+                    }),
+      number_key<T>("depth", &T::depth, 1, 1024),
+      number_key<T>("connections", &T::connections, 1, 1024),
+      time_key<T>("interval", &T::interval, "10ns", "100s"),
+      time_key<T>("start", &T::start, "0", "100s"),
+      time_key<T>("stop", &T::stop, "0", "100s"),
+      parsed_key<T>("weight", &T::weight, weights, parse_weight),
+      parsed_key<T>("load", &T::load, percentages, parse_percentage),
+      parsed_key<T>(
+          "sizes", &T::sizes, distributions,
+          [](const std::string& text) { return parse_sizes(items_of(text)); }, Form::joined),
+      {"sizes_file", "a file of sizes and shares that both rise, to 1 or 100", read_sizes_file},
+  };
+  return all;
+}
+
+const Keys<FaultTable>& fault_keys() {
+  using T = FaultTable;
+  static const Keys<T> all{
+      parsed_key<T>("link", &T::cable, "two nodes, such as \"leaf0-spine3\"", fabric::Cable::parse),
+      time_key<T>("from", &T::from, "0", "100s"),
+      time_key<T>("until", &T::until, "0", "100s"),
+      parsed_key<T>("loss", &T::loss, percentages, parse_percentage),
+      parsed_key<T>("rate", &T::rate, link_rates, parse_link_rate),
+      time_key<T>("added_delay", &T::added_delay, "0", "100ms"),
+  };
+  return all;
+}
+
+}  // namespace spindrift::app::simulator

@@ -1,0 +1,139 @@
+"""`spindrift sim` as a command: its files, its outputs and its complaints."""
+
+import json
+import os
+import pty
+import re
+import xml.etree.ElementTree
+
+import pytest
+
+FABRIC = 'version = 1\n[fabric]\nhosts = 4\n'
+START = FABRIC + '[[traffic]]\npattern = "permutation"\nsize = "64K"\n'
+POISSON = FABRIC + '[[traffic]]\npattern = "poisson"\nload = "30%"\nstop = "100us"\n'
+
+
+def sim(shell, text, *options, status=0):
+    (shell.directory / "my.toml").write_text(text)
+    return shell.run("spindrift", "sim", "my.toml", *options, status=status)
+
+
+def runs_of(shell, text, *options):
+    return json.loads(sim(shell, text, "--json", *options).stdout)["runs"]
+
+
+def test_a_seed_gives_the_same_bytes_on_any_number_of_threads(shell):
+    text = START + '[sweep]\nfabric.loss = ["1%", "5%"]\n"hosts.cc" = ["swift", "hpcc"]\n'
+    first = sim(shell, text, "--json", "--seed", 7).stdout
+    assert [run["name"] for run in json.loads(first)["runs"]] == [
+        "loss 1%, cc swift", "loss 1%, cc hpcc", "loss 5%, cc swift", "loss 5%, cc hpcc"]
+    shell.prefix = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+    assert sim(shell, text, "--json", "--seed", 7).stdout == first
+    assert sim(shell, text, "--json", "--seed", 8).stdout.replace('"seed":8', '"seed":7') != first
+
+
+def test_one_flow_takes_its_time_on_the_line_and_a_round_trip(shell):
+    [run] = runs_of(shell, FABRIC + '[[traffic]]\nfrom = 1\nto = 0\nsize = 409600\n')
+    assert run["wire_minimum_ns"] == 100 * 4202 * 8 // 100
+    assert run["base_round_trip_ns"] == pytest.approx(4000 + 2 * (4202 + 110) * 0.08, abs=2)
+    assert run["last_completion_ns"] == pytest.approx(
+        run["wire_minimum_ns"] + run["base_round_trip_ns"] - 336, abs=30)
+
+
+def test_payloads_need_no_memory(shell):
+    """128 GiB are on their way, in an address space of less than 4."""
+    shell.prefix = ["prlimit", f"--as={4 << 30}"]
+    [run] = runs_of(shell, START, "--set", "fabric.hosts=64", "--set", "traffic.size=2G",
+                    "--set", "duration=100us")
+    assert run["unfinished"] == 64 and run["gbps"] > 64 * 80
+
+
+def test_a_partition_fails_its_messages_and_says_so(shell):
+    text = START + '[[fault]]\nlink = "leaf0-host1"\n'
+    assert runs_of(shell, text)[0]["failed"] == 2
+    assert "2 FAILED" in sim(shell, text).stdout
+
+
+def test_missing_telemetry_is_one_notice(shell):
+    done = sim(shell, START, "--cc", "ufab", "--set", "fabric.telemetry=false")
+    assert re.fullmatch(r"spindrift: .*ufab gets no telemetry.*nscc.*\n", done.stderr)
+
+
+def test_a_tenant_gains_nothing_by_having_more_peers(shell):
+    traffic = '[[traffic]]\nsize = "64K"\nmessages = "unlimited"\n'
+    [run] = runs_of(shell, 'version = 1\nduration = "10ms"\nwarm_up = "2ms"\n[hosts]\ncc = "ufab"\n'
+                    '[fabric]\ntopology = "leaf-spine"\nhosts = 8\nhosts_per_leaf = 4\n'
+                    'spines_per_pod = 1\nrate = "25G"\ndelay = "4us"\n'
+                    f'{traffic}from = [0, 0, 0]\nto = "4-6"\n{traffic}from = 1\nto = 7\n')
+    many, one = (each["gbps"] for each in run["traffic"])
+    assert many == pytest.approx(one, rel=0.1)
+
+
+@pytest.mark.parametrize("table", ["# bytes share\n1000 0\n3000 100\n", "\ufeff1000;0\r\n3000;1\r\n",
+                                   "1000,0%\n\n3000,\t100%"])
+def test_sizes_come_from_a_file_as_from_a_list(shell, table):
+    (shell.directory / "sizes.txt").write_text(table)
+    [listed] = runs_of(shell, POISSON + 'sizes = [[1000, "0%"], [3000, "100%"]]')
+    assert runs_of(shell, POISSON + 'sizes_file = "sizes.txt"') == [listed]
+    sizes = [message[2] for message in listed["traffic"][0]["log"]]
+    assert 1000 <= min(sizes) < 1100 and 2900 < max(sizes) <= 3000
+
+
+def test_the_report_is_one_page_with_four_plots_for_each_run(shell):
+    text = START + 'name = "<script>&\\""\n[sweep]\nseed = [1, 2]\n'
+    sim(shell, text, "--report", "report.html")
+    page = (shell.directory / "report.html").read_text()
+    assert not re.search(r"<script|src=|href=|url\(|\bnan\b|\binf\b", page)
+    plots = [xml.etree.ElementTree.fromstring(svg) for svg in re.findall(r"<svg.*?</svg>", page)]
+    assert [plot.get("aria-label").partition(":")[0] for plot in plots] == [
+        "Completion times", *2 * ["Throughput", "Deepest queue", "Completion times", "Path use"]]
+    assert all(plot.find("polyline") is not None or plot.find("g/path") is not None for plot in plots)
+
+
+def test_a_terminal_gets_a_progress_bar_and_a_pipe_none(shell):
+    assert sim(shell, START).stderr == ""
+    ours, theirs = pty.openpty()
+    shell.finish(shell.start("spindrift", "sim", "my.toml", stderr=theirs))
+    shown = os.read(ours, 1 << 16)
+    os.close(ours)
+    os.close(theirs)
+    assert b"  0%" in shown and b"#] 100%" in shown
+
+
+@pytest.mark.parametrize("text, line, named, accepted", [
+    ("", 1, "version", "version = 1"),
+    ("version = 2\nnew = 1", 1, '"2"', "1"),
+    ("version = 1", 1, "[fabric]", "hosts"),
+    (FABRIC, 1, "no traffic", "[[traffic]]"),
+    (FABRIC + "[traffic]", 4, "traffic", "double brackets"),
+    (FABRIC + 'queue = "5"\nbuffer = "lots"', 5, "lots", "bytes"),
+    (FABRIC + 'mark_from = "2 BDP"', 4, "backwards", "mark_to"),
+    (FABRIC + "spines_per_pod = 2", 4, "star", "left out"),
+    (FABRIC + 'topology = "torus"', 4, "torus", "fat-tree"),
+    (START + "sise = 1", 7, "sise", "size"),
+    (START + 'from = "2-4"', 7, "host 4", "0 to 3"),
+    (START + "from = 2", 7, "itself", "another"),
+    (START + 'messages = "unlimited"', 7, "never ends", "duration"),
+    (START + 'messages = 1_000_000_000', 5, "too much", "messages"),
+    (START + '[[fault]]\nlink = "leaf0-spine0"', 8, "no such link", "host3-leaf0"),
+    (START + '[hosts]\ncc = { name = "swift", target = "20" }', 8, "target", "20us"),
+    (START + '[hosts]\nplain_cc = "hpcc"', 8, "hpcc", "telemetry"),
+    (START + '[hosts]\npath_policy = "pinned"', 8, "no ports", "source_ports"),
+    (START + '[sweep]\nhosts.cc = "swift"', 8, "hosts.cc", "list"),
+    (START + '[sweep]\nfabric.hosts = [4, 1]', 8, '"1"', "2 to"),
+    (START + '[[variant]]\ntraffic.other.size = 1', 8, "other", "traffic.NAME.KEY"),
+    (POISSON + 'sizes = [[9, "50%"], [5, "100%"]]', 8, "sizes", "rising"),
+    (POISSON + 'sizes_file = "my.toml"', 8, "my.toml:1", "a size and a share"),
+], ids=lambda value: str(value)[-24:])
+def test_a_mistake_gets_its_line_and_costs_no_report(shell, text, line, named, accepted):
+    report = shell.directory / "report.html"
+    report.write_text("earlier")
+    done = sim(shell, text, "--report", report, status=2)
+    problem, _, expected = done.stderr.rpartition("; expected ")
+    assert problem.startswith(f"spindrift: my.toml:{line}: ") and done.stderr.count("\n") == 1
+    assert named in problem and accepted in expected
+    assert done.stdout == "" and report.read_text() == "earlier"
+
+
+def test_the_report_does_not_replace_the_scenario(shell):
+    assert "another file" in sim(shell, START, "--report", "./my.toml", status=2).stderr
