@@ -10,6 +10,15 @@
 namespace spindrift::app {
 namespace {
 
+/// The name, and then each parameter. A plug-in's directory may have commas of its own.
+std::vector<std::string> parts_of(const std::string& choice) {
+  const std::size_t slash = choice.rfind('/', choice.find('='));
+  const std::size_t start = slash == std::string::npos ? 0 : slash;
+  std::vector<std::string> parts = items_of(choice.substr(start));
+  parts.front().insert(0, choice, 0, start);
+  return parts;
+}
+
 congestion::Algorithm load_plugin(const std::string& path,
                                   const congestion::Arguments::List& arguments) {
   if (!path.starts_with('/'))
@@ -36,19 +45,19 @@ std::string accepted_algorithms() {
 }
 
 bool names_plugin(const std::string& choice) {
-  const std::string name = items_of(choice).front();
+  const std::string name = parts_of(choice).front();
   return name.find('/') != std::string::npos || name.ends_with(".so");
 }
 
 std::string anchored(const std::string& choice, const std::filesystem::path& directory) {
   if (!names_plugin(choice)) return choice;
-  std::vector<std::string> items = items_of(choice);
+  std::vector<std::string> items = parts_of(choice);
   items.front() = directory / items.front();
   return fmt::format("{}", fmt::join(items, ","));
 }
 
 congestion::Algorithm choose_algorithm(const std::string& choice) {
-  const std::vector<std::string> items = items_of(choice);
+  const std::vector<std::string> items = parts_of(choice);
   congestion::Arguments::List arguments;
   for (const std::string& item : std::span{items}.subspan(1)) {
     const std::vector<std::string> sides = items_of(item, '=');

@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "base/random.hpp"
 #include "congestion/controller.hpp"
 
 namespace spindrift::congestion {
@@ -26,7 +27,7 @@ class Pacer {
     balance_ = std::exchange(is_paced_, rate.has_value()) && is_paced_
                    ? std::min(balance_ + earned, rate_.bytes_in(lateness_ + 1ns))
                    : 0;
-    if (now >= spent_at_ + longest_gap) balance_ = std::max(balance_, 0.0);
+    if (now >= forgiven_at_) balance_ = std::max(balance_, 0.0);
   }
 
   /// A packet may start while this is above zero.
@@ -38,14 +39,17 @@ class Pacer {
   void spend(Bytes size) {
     controller_->on_sent(size);
     balance_ -= static_cast<double>(size);
-    if (size > 0) spent_at_ = refilled_at_;
+    if (size == 0 || !is_paced_) return;
+    // By chance, or the thousands of senders of an incast would all come back together.
+    const std::uint64_t seed = refilled_at_.time_since_epoch().count();
+    forgiven_at_ = refilled_at_ + longest_gap - Random{seed}.up_to(longest_gap * 3 / 4);
   }
 
   /// When to refill.
   Instant deadline() const {
     if (credit() > 0) return never;
     const double seconds = std::min(-balance_ / rate_.bytes_in(1s), 1.0);
-    return std::min(refilled_at_ + scaled(1s, seconds) + 1ns, spent_at_ + longest_gap);
+    return std::min(refilled_at_ + scaled(1s, seconds) + 1ns, forgiven_at_);
   }
 
  private:
@@ -57,7 +61,7 @@ class Pacer {
   bool is_paced_ = false;
   BitRate rate_{0};
   Instant refilled_at_{};
-  Instant spent_at_{};
+  Instant forgiven_at_{};
   double balance_ = 0;
 };
 

@@ -38,8 +38,9 @@ Duration Swift::fabric_target() const {
   const Duration queueing = pipe_.round_trip() / 2;
   const Duration range =
       scaled(parameters_.target.value_or(pipe_.round_trip() + queueing), parameters_.scaling_range);
-  const double share = (1 / std::sqrt(fabric_.packets / step()) - 1 / std::sqrt(scaling_to)) /
-                       (1 / std::sqrt(scaling_from) - 1 / std::sqrt(scaling_to));
+  const double share =
+      (1 / std::sqrt(fabric_.packets * pipe_.packet() / pipe_.step()) - 1 / std::sqrt(scaling_to)) /
+      (1 / std::sqrt(scaling_from) - 1 / std::sqrt(scaling_to));
   return parameters_.target.value_or(pipe_.unloaded() + queueing) +
          scaled(range, std::clamp(share, 0.0, 1.0));
 }

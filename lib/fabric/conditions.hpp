@@ -72,8 +72,14 @@ struct Conditions {
   std::size_t capacity = usual_capacity;
   static constexpr std::size_t usual_capacity = 4096;
 
-  /// Of a full frame and its acknowledgement on the longest path, with empty queues.
-  Duration base_round_trip() const;
+  /// Of a frame and its acknowledgement, with empty queues.
+  Duration round_trip(std::uint32_t links, Bytes frame) const {
+    if (!rate || topology.kind == Topology::Kind::paths) return 2 * delay;
+    constexpr Bytes acknowledgement = 110;
+    return 2 * links * delay + 2 * rate->time_for(frame + acknowledgement) +
+           (links - 2) * switch_rate.value_or(*rate).time_for(frame + acknowledgement);
+  }
+  Duration base_round_trip() const { return round_trip(topology.diameter(), full_frame); }
 };
 
 struct Counters {

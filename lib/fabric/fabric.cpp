@@ -26,8 +26,8 @@ Fabric::Fabric(Conditions conditions, wire::PacketPool& pool, std::uint64_t seed
 }
 
 HostId Fabric::add_host(const wire::IpAddress& address) {
-  const HostId host{static_cast<std::uint32_t>(hosts_.size())};
-  hosts_.emplace_back().path_clear.resize(conditions_.paths);
+  const HostId host{static_cast<std::uint32_t>(arrivals_.size())};
+  arrivals_.emplace_back();
   routes_.emplace(address.words(), host);
   if (switches_) switches_->add_host();
   return host;
@@ -59,7 +59,7 @@ void Fabric::on_sent(HostId from, wire::Packet frame, Instant now, Instant due) 
   const std::uint32_t hash = hash_of(*flow);
   const auto path = static_cast<std::uint32_t>(std::uint64_t{hash} * conditions_.paths >> 32);
   if (flow->ends.peer.is_multicast()) {
-    for (std::uint32_t other = 0; other < hosts_.size(); ++other) {
+    for (std::uint32_t other = 0; other < arrivals_.size(); ++other) {
       if (HostId{other} != from) forward(frame, {from, HostId{other}, hash, path, now, due});
     }
   } else if (const auto route = routes_.find(flow->ends.peer.words()); route != routes_.end()) {
@@ -93,7 +93,8 @@ void Fabric::cross(wire::Packet frame, const Crossing& crossing) {
   }
   Instant due = crossing.due;
   if (conditions_.jitter > Duration{}) {
-    Instant& clear = hosts_[index(crossing.to)].path_clear[crossing.path];
+    Instant& clear =
+        path_clear_[index(crossing.from) << 40 | index(crossing.to) << 16 | crossing.path];
     due = clear = std::max(due + random_.up_to(conditions_.jitter), clear);
   }
   if (switches_) {
@@ -114,7 +115,7 @@ void Fabric::advance(Instant now) {
 }
 
 void Fabric::deliver(HostId to, wire::Packet frame) {
-  hosts_[index(to)].arrived.push_back(std::move(frame));
+  arrivals_[index(to)].push_back(std::move(frame));
   ++arrived_;
 }
 
@@ -125,7 +126,7 @@ void Fabric::on_arrival(HostId at, wire::Packet frame) {
 
 wire::Packet Fabric::take_arrival(HostId host) {
   --arrived_;
-  return hosts_[index(host)].arrived.pop_front();
+  return arrivals_[index(host)].pop_front();
 }
 
 }  // namespace spindrift::fabric

@@ -14,6 +14,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <unordered_map>
 #include <vector>
 
 #include "fabric/switches.hpp"
@@ -41,20 +42,14 @@ class Fabric final : Switches::Edge {
   /// Moves frames along. Call it again at next_deadline().
   void advance(Instant now);
   Instant next_deadline() const { return switches_ ? switches_->next_deadline() : delayed_.next(); }
-  bool has_arrival(HostId host) const { return !hosts_[index(host)].arrived.empty(); }
-  const wire::Packet& next_arrival(HostId host) const {
-    return hosts_[index(host)].arrived.front();
-  }
+  bool has_arrival(HostId host) const { return !arrivals_[index(host)].empty(); }
+  const wire::Packet& next_arrival(HostId host) const { return arrivals_[index(host)].front(); }
   wire::Packet take_arrival(HostId host);
   /// Counts an arrival that could go no further.
   void note_overflow() { ++counters_.overflowed; }
   bool is_empty() const { return frames_held() == 0; }
 
  private:
-  struct Host {
-    std::vector<Instant> path_clear;  // when each path's latest frame to this host gets here
-    RingDeque<wire::Packet> arrived;
-  };
   struct Delayed {
     HostId to;
     wire::Packet frame;
@@ -85,7 +80,9 @@ class Fabric final : Switches::Edge {
   Random random_;
   Instant start_;
   Counters counters_;
-  std::vector<Host> hosts_;
+  std::vector<RingDeque<wire::Packet>> arrivals_;  // by host
+  /// By sender, receiver and path: when the latest frame gets through.
+  std::unordered_map<std::uint64_t, Instant> path_clear_;
   std::map<std::pair<std::uint64_t, std::uint64_t>, HostId> routes_;  // by an address's words
   Agenda<Delayed> delayed_;
   std::optional<Switches> switches_;

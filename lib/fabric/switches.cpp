@@ -7,7 +7,6 @@ namespace spindrift::fabric {
 namespace {
 
 constexpr Bytes least_bdp = Bytes{8} * 4096;
-constexpr Bytes acknowledgement_frame = 110;
 constexpr std::uint8_t least_urgent_class = 48 << 2;
 /// Longer than a busy host is ever kept off its core.
 constexpr Duration least_claim_lifetime = 10ms;
@@ -19,14 +18,6 @@ std::uint16_t size_on_line(const wire::Packet& frame) {
 std::uint32_t index_of(HostId host) { return static_cast<std::uint32_t>(host); }
 
 }  // namespace
-
-Duration Conditions::base_round_trip() const {
-  if (!rate || topology.kind == Topology::Kind::paths) return 2 * delay;
-  const Bytes both = full_frame + acknowledgement_frame;
-  const std::uint32_t links = topology.diameter();
-  return 2 * links * delay + 2 * rate->time_for(both) +
-         (links - 2) * switch_rate.value_or(*rate).time_for(both);
-}
 
 Switches::Switches(const Surroundings& surroundings)
     : around_(surroundings),

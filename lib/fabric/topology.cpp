@@ -72,6 +72,13 @@ std::uint32_t Topology::count(Tier tier) const {
   return spines_per_pod * cores_per_spine;
 }
 
+std::uint32_t Topology::links_between(std::uint32_t host, std::uint32_t other) const {
+  const std::uint32_t leaf = host / hosts_per_leaf;
+  const std::uint32_t other_leaf = other / hosts_per_leaf;
+  if (leaf == other_leaf) return 2;
+  return leaf / leaves_per_pod == other_leaf / leaves_per_pod ? 4 : 6;
+}
+
 std::vector<Node> Topology::above(Node node) const {
   if (node.tier == Tier::host) return {{Tier::leaf, node.index / hosts_per_leaf}};
   std::vector<Node> nodes;

@@ -56,6 +56,7 @@ struct Topology {
   Tier top() const;
   /// The links on the longest path.
   std::uint32_t diameter() const { return 2 * static_cast<std::uint32_t>(top()); }
+  std::uint32_t links_between(std::uint32_t host, std::uint32_t other) const;
   std::vector<Node> above(Node node) const;
   bool has(const Cable& cable) const;
 };

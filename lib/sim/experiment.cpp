@@ -90,6 +90,10 @@ class Experiment : Pinned {
       }
     }
     results_.ended = world_.now() - start_;
+    if (!scenario_.duration && !has_ended())
+      results_.notices.emplace_back("the traffic had not ended after 100 s");
+    if (results_.ended <= scenario_.warm_up)
+      results_.notices.emplace_back("the traffic ended within the warm-up");
     count(1);
     workload_->add_to(results_);
     return results_;

@@ -45,22 +45,24 @@ class Analyst {
       if (message.start < scenario_.warm_up) continue;
       const Duration took = *message.end - message.start;
       summary.completions_ns.push_back(nanoseconds_in(took));
-      slowdowns.push_back(ratio(took, results_.base_round_trip + time_on_line(message)));
+      slowdowns.push_back(ratio(took, time_alone(message)));
     }
     std::ranges::sort(summary.completions_ns);
     summary.slowdown = Spread::of(std::move(slowdowns));
 
     std::uint64_t delivered = 0;
+    Duration active{};
     for (const Results::Connection& connection : results_.connections) {
       if (only.value_or(connection.traffic) != connection.traffic) continue;
       delivered += connection.delivered;
+      active = std::max(active, connection.active);
       if (scenario_.traffic[connection.traffic].pattern != Traffic::Pattern::poisson &&
           connection.active > Duration{}) {
         summary.gigabits_by_connection.push_back(
             gigabits_of(connection.delivered, connection.active));
       }
     }
-    summary.gigabits = gigabits_of(delivered, measured());
+    summary.gigabits = gigabits_of(delivered, only ? active : measured());
     summary.jain_index = jain_index_of(summary.gigabits_by_connection);
     return summary;
   }
@@ -135,8 +137,11 @@ class Analyst {
   Bytes bytes_on_line(const Message& message) const {
     return message.size + (message.size + mtu_ - 1) / mtu_ * (results_.full_frame - mtu_);
   }
-  Duration time_on_line(const Message& message) const {
-    return scenario_.fabric.rate->time_for(bytes_on_line(message));
+  Duration time_alone(const Message& message) const {
+    const fabric::Conditions& fabric = scenario_.fabric;
+    const Bytes first = std::min(bytes_on_line(message), results_.full_frame);
+    return fabric.round_trip(fabric.topology.links_between(message.from, message.to), first) +
+           fabric.rate->time_for(bytes_on_line(message) - first);
   }
 
   const Scenario& scenario_;

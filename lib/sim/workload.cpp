@@ -20,6 +20,15 @@ constexpr std::uint64_t id_of(std::uint32_t connection, std::uint32_t message) {
   return std::uint64_t{connection} << 32 | message;
 }
 
+constexpr std::size_t most_connections_on_a_route = 64;
+
+/// The usual 67 ms, or more on a fabric that needs it.
+std::uint8_t timeout_for(const fabric::Conditions& fabric) {
+  std::uint8_t timeout = ConnectionOptions{}.timeout;
+  while (4096ns * (1 << timeout) < 8 * (fabric.base_round_trip() + 2 * fabric.jitter)) ++timeout;
+  return timeout;
+}
+
 std::uint32_t depth_of(const Traffic& traffic) {
   return traffic.pattern == Pattern::poisson ? 1 : traffic.depth;
 }
@@ -68,7 +77,8 @@ Workload::Workload(const Scenario& scenario, const Plan& plan, World& world, Ins
 std::uint32_t Workload::open(const Route& route) {
   Connection& connection = connections_.emplace_back(route, nodes_[route.from], nodes_[route.to],
                                                      depth_of(scenario_.traffic[route.traffic]));
-  sim::connect(connection.sender, connection.receiver, {.mtu = scenario_.device.attachment.mtu});
+  sim::connect(connection.sender, connection.receiver,
+               {.mtu = scenario_.device.attachment.mtu, .timeout = timeout_for(scenario_.fabric)});
   world_.rouse(nodes_[route.from].host);
   world_.rouse(nodes_[route.to].host);
   return static_cast<std::uint32_t>(connections_.size() - 1);
@@ -91,7 +101,7 @@ void Workload::on_time() {
 }
 
 void Workload::follow(const Cue& cue) {
-  if (cue.flow_size) return offer(idle_connection(cue.connection), *cue.flow_size);
+  if (cue.flow_size) return offer(connection_for_flow(cue.connection), *cue.flow_size);
   const Traffic& traffic = traffic_of(connections_[cue.connection]);
   if (traffic.interval) {
     if (offer_next(cue.connection) && connections_[cue.connection].offered < traffic.messages)
@@ -102,12 +112,19 @@ void Workload::follow(const Cue& cue) {
   for (std::uint32_t count = 0; count < at_once; ++count) offer_next(cue.connection);
 }
 
-/// A flow has a queue pair to itself, so that a short one does not wait behind a long one.
-std::uint32_t Workload::idle_connection(std::uint32_t first) {
+/// A flow has a queue pair to itself, so that a short one does not wait behind a long one. Under
+/// overload they would grow without end, and flows share them.
+std::uint32_t Workload::connection_for_flow(std::uint32_t first) {
+  std::uint32_t shortest = first;
   std::uint32_t index = first;
-  while (connections_[index].room == 0 || connections_[index].has_failed) {
+  for (std::size_t count = 1; connections_[index].room == 0; ++count) {
     Connection& busy = connections_[index];
-    if (!busy.next) busy.next = open(busy.route);
+    if (busy.waiting.size() < connections_[shortest].waiting.size()) shortest = index;
+    if (!busy.next) {
+      if (count == most_connections_on_a_route || spare_connections_ == 0) return shortest;
+      --spare_connections_;
+      busy.next = open(busy.route);
+    }
     index = *busy.next;
   }
   return index;

@@ -63,7 +63,7 @@ class Workload : Pinned {
   }
   std::uint32_t open(const Route& route);
   void follow(const Cue& cue);
-  std::uint32_t idle_connection(std::uint32_t first);
+  std::uint32_t connection_for_flow(std::uint32_t first);
   bool offer_next(std::uint32_t index);
   void offer(std::uint32_t index, std::uint32_t size);
   void post_waiting(std::uint32_t index);
@@ -80,6 +80,7 @@ class Workload : Pinned {
   std::vector<Message> messages_;
   std::vector<std::uint64_t> delivered_by_traffic_;
   std::size_t unfinished_ = 0;
+  std::size_t spare_connections_ = 100'000;  // beyond the plan's
 };
 
 }  // namespace spindrift::sim

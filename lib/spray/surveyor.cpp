@@ -31,6 +31,7 @@ std::optional<Probe> Surveyor::poll_withdrawal(const Situation& situation) {
   idle_at_ = situation.has_work || !is_busy_ ? never : std::min(idle_at_, idle_from);
   if (situation.now >= idle_at_) {
     idle_at_ = never;
+    unsurveyed_ = 0;
     set_busy(false);
   }
   if (!claimed_on_ || (is_busy_ && *claimed_on_ == data_path_)) return {};

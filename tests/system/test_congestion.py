@@ -44,6 +44,8 @@ def test_a_plugin_steers_a_lab_from_any_directory(shell, installed, placement):
 
 
 def test_the_example_plugin_fills_an_incast_and_heeds_its_parameter(shell, installed):
+    shell.directory /= "with,comma"
+    shell.directory.mkdir()
     build_plugin(shell, installed)
     (shell.directory / "my.toml").write_text(
         'version = 1\nduration = "5ms"\n[fabric]\nhosts = 5\ndelay = "3us"\n'

@@ -54,6 +54,34 @@ def test_a_partition_fails_its_messages_and_says_so(shell):
     assert "2 FAILED" in sim(shell, text).stdout
 
 
+def test_a_lone_message_has_a_slowdown_of_one_on_any_path(shell):
+    runs = runs_of(shell, 'version = 1\n[fabric]\ntopology = "fat-tree"\nhosts = 16\n'
+                   '[[traffic]]\nfrom = 0\n[sweep]\ntraffic.to = [1, 2, 15]\n'
+                   'traffic.size = [64, "1M"]\nfabric.delay = ["1us", "100ms"]')
+    assert [run["resent_share"] + run["failed"] for run in runs] == 12 * [0]
+    assert [run["slowdown"]["max"] for run in runs] == pytest.approx(12 * [1], abs=0.01)
+
+
+def test_flows_that_overload_a_link_share_queue_pairs(shell):
+    [run] = runs_of(shell, POISSON + 'sizes = [[200, "100%"]]', "--set", "fabric.hosts=2",
+                    "--set", "traffic.load=100%", "--set", "traffic.stop=1ms")
+    assert run["messages"] > 100_000 and run["unfinished"] + run["failed"] == 0
+
+
+def test_jitter_does_not_pass_one_senders_delay_to_another(shell):
+    traffic = '[[traffic]]\nto = 0\nsize = 64\nmessages = 200\ninterval = "10us"\n'
+    [run] = runs_of(shell, f'{FABRIC}jitter = "1ns"\n{traffic}from = 1\n{traffic}from = 2\n'
+                    '[[fault]]\nlink = "host1-leaf0"\nadded_delay = "1ms"')
+    delayed, healthy = (each["completion_ns"]["median"] for each in run["traffic"])
+    assert delayed > 2_000_000 and healthy < 5000
+
+
+@pytest.mark.parametrize("setting, notice", [("fabric.rate=1M", "had not ended"),
+                                             ("warm_up=1s", "within the warm-up")])
+def test_figures_that_mean_nothing_get_a_notice(shell, setting, notice):
+    assert notice in sim(shell, START, "--set", "traffic.size=20M", "--set", setting).stderr
+
+
 def test_missing_telemetry_is_one_notice(shell):
     done = sim(shell, START, "--cc", "ufab", "--set", "fabric.telemetry=false")
     assert re.fullmatch(r"spindrift: .*ufab gets no telemetry.*nscc.*\n", done.stderr)

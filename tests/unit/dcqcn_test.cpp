@@ -1,6 +1,7 @@
 #include "congestion/dcqcn.hpp"
 
 #include <cmath>
+#include <set>
 
 #include "congestion/none.hpp"
 #include "congestion/pacer.hpp"
@@ -77,15 +78,19 @@ TEST_CASE("the pacer keeps its rate when polled late, and saves up no more than 
   CHECK(pacer.credit() <= 50'002);
 }
 
-TEST_CASE("at any rate, the pacer lets a packet go within 16 ms", "[dcqcn]") {
+TEST_CASE("at any rate, the pacer lets a packet go within 16 ms, out of step with others",
+          "[dcqcn]") {
   None crawling{link, {.rate = BitRate{1e-9}}};
   Pacer pacer{crawling, 0us};
-  pacer.refill(start);
-  pacer.spend(4096);
-  pacer.refill(start + 15ms);
-  CHECK((pacer.credit() == 0 && pacer.deadline() == start + 16ms));
-  pacer.refill(start + 16ms);
-  CHECK(pacer.credit() > 0);
+  std::set<Duration> gaps;
+  for (Instant now = start; gaps.size() < 100 && now < start + 10s; now = pacer.deadline()) {
+    pacer.refill(now);
+    REQUIRE(pacer.credit() > 0);
+    pacer.spend(4096);
+    gaps.insert(pacer.deadline() - now);
+  }
+  CHECK((*gaps.begin() >= 4ms && *gaps.begin() < 6ms));
+  CHECK((*gaps.rbegin() > 14ms && *gaps.rbegin() <= 16ms));
 }
 
 TEST_CASE("a punctual host's pacer spaces packets to the nanosecond", "[dcqcn]") {

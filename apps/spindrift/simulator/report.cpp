@@ -69,7 +69,7 @@ std::string facts_of(const Run& run) {
                   device.spray ? "channels" : "plain RoCEv2",
                   (device.spray ? device.channel_controller : device.plain_controller).name,
                   scenario.fabric.switching.pfc ? "PFC" : "no PFC", scenario.seed);
-  for (const std::string& notice : run.results.notices) facts += " Notice from " + notice + ".";
+  for (const std::string& notice : run.results.notices) facts += " Notice: " + notice + ".";
   return escaped(facts);
 }
 

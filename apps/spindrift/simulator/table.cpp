@@ -9,6 +9,7 @@ const std::string absent = "-";
 
 std::string count_text(const sim::TrafficSummary& summary) {
   std::string text = std::to_string(summary.messages - summary.unfinished - summary.failed);
+  if (summary.unfinished > 0) text += fmt::format(" of {}", summary.messages);
   if (summary.failed > 0) text += fmt::format(", {} FAILED", summary.failed);
   return text;
 }
