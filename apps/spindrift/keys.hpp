@@ -106,9 +106,11 @@ Key<Table> parsed_key(const char* name, auto field, const char* accepted, auto p
                       Form form = Form::single) {
   return {name, accepted,
           [=](Table& table, const std::string& text) {
-            const auto value = parse(text);
-            if (value) std::invoke(field, table) = *value;
-            return value.has_value();
+            const auto parsed = parse(text);
+            if (!parsed) return false;
+            const auto& value = *parsed;
+            std::invoke(field, table) = value;
+            return true;
           },
           form};
 }

@@ -1,5 +1,7 @@
 // Stands in for the little that libibverbs, librdmacm and libfabric ask of the kernel, paths apart.
+#include <fcntl.h>
 #include <linux/netlink.h>
+#include <pthread.h>
 #include <rdma/ib_user_verbs.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -30,6 +32,17 @@ struct ChannelCommand {
   ib_uverbs_cmd_hdr header;
   ib_uverbs_create_comp_channel body;
 };
+
+int await_event(const Hooks& provider, int channel, const void* command, std::size_t size) {
+  for (;;) {
+    // Waiting in recv gives what the kernel's own wait does: O_NONBLOCK, SA_RESTART, cancellation.
+    char byte = 0;
+    const ssize_t waiting = ::recv(channel, &byte, 1, MSG_PEEK);
+    if (waiting <= 0) return waiting == 0 ? ENODEV : errno;
+    const int error = provider.execute_cm_command(channel, command, size);
+    if (error != EAGAIN) return error;  // or another thread came first
+  }
+}
 
 // These two give an errno or 0, or nothing if the write is something else.
 
@@ -64,14 +77,14 @@ std::optional<int> execute_cm_command(const Hooks& provider, int descriptor, con
   if (header.cmd != RDMA_USER_CM_CMD_GET_EVENT) {
     return provider.execute_cm_command(descriptor, data, size);
   }
-  for (;;) {
-    // Waiting in recv gives what the kernel's own wait does: O_NONBLOCK, SA_RESTART, cancellation.
-    char byte = 0;
-    const ssize_t waiting = ::recv(descriptor, &byte, 1, MSG_PEEK);
-    if (waiting <= 0) return waiting == 0 ? ENODEV : errno;
-    const int error = provider.execute_cm_command(descriptor, data, size);
-    if (error != EAGAIN) return error;  // or another thread came first
-  }
+  // As in the kernel, a call that has begun goes on even if another thread closes the descriptor.
+  int copy = ::fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+  if (copy < 0) return await_event(provider, descriptor, data, size);
+  int error = 0;
+  pthread_cleanup_push([](void* held) { ::close(*static_cast<int*>(held)); }, &copy);
+  error = await_event(provider, copy, data, size);
+  pthread_cleanup_pop(1);
+  return error;
 }
 
 bool is_in_libfabric(const void* code) {

@@ -51,7 +51,7 @@ Hosts receivers_of(const Traffic& traffic, Random& random) {
   if (traffic.pattern == Pattern::permutation) return deranged(traffic.from, random);
   if (traffic.pattern != Pattern::ring_allreduce) return traffic.to;
   Hosts next = traffic.from;
-  std::rotate(next.begin(), next.begin() + 1, next.end());
+  std::ranges::rotate(next, next.begin() + 1);
   return next;
 }
 

@@ -7,6 +7,7 @@
 #include "spray/context.hpp"
 #include "spray/probe.hpp"
 #include "spray/sequence.hpp"
+#include "wire/channel_header.hpp"
 
 namespace spindrift::spray {
 

@@ -154,6 +154,8 @@ def await_path(server, client, addresses=(address(4, 1, 1), address(6, 1, 1))):
     for each in addresses:
         client.script(f"until ping -c 1 -W 0.1 {each}; do :; done")
     for host in (server, client):
+        # Or the link-local address would appear under a running program, as a new GID.
+        eventually(lambda: host.run("ip -6 address show scope link"))
         host.run("ip neighbour flush all")
 
 

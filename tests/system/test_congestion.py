@@ -29,14 +29,16 @@ def test_each_algorithm_carries_checked_data_on_a_lossy_link(shell, name):
 @pytest.mark.parametrize("options, used", [([], "nscc"), (["--transport", "plain"], "dcqcn")])
 def test_missing_telemetry_is_said_once_for_each_device(shell, options, used):
     twice = ["sh", "-c", '"$@" && "$@"', "-", *PINGPONG]
-    lines = shell.run("spindrift", "lab", "--cc", "hpcc", *options, "--", *twice).stderr.splitlines()
+    done = shell.run("spindrift", "lab", "--cc", "hpcc", *options, "--", *twice)
+    lines = done.stderr.splitlines()
     assert sorted(line.split()[1] for line in lines) == ["spindrift0:", "spindrift1:"]
     assert all("hpcc gets no telemetry" in line and f"so {used} is used" in line for line in lines)
 
 
 @pytest.mark.parametrize("placement", [[], ["--in-process"]])
 def test_a_plugin_steers_a_lab_from_any_directory(shell, installed, placement):
-    build_plugin(shell, installed, EXAMPLE.replace("(int64_t)state->window}", "12345 + 0 * !state}"))
+    fixed = EXAMPLE.replace("(int64_t)state->window}", "state ? 12345 : 0}")
+    build_plugin(shell, installed, fixed)
     shell.run("spindrift", "lab", *placement, "--cc", "./libmine.so,decrease=0.3", "--stats",
               "stats.json", "--", "sh", "-c", 'cd / && "$@"', "-", *PINGPONG)
     devices = json.loads((shell.directory / "stats.json").read_text())["devices"]

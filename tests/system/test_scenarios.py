@@ -79,10 +79,12 @@ def test_a_path_dies_and_heals(shell, seed):
     loaded = runs["failure at full load"]
     throughput = loaded["traffic"][0]["gbps_by_step"]
     remains = 15 * 100 * 4096 / 4202
-    for start, end in ((MS + 30 * round_trip, MS + 50 * round_trip), (MS + 50 * round_trip, 3 * MS)):
+    deadline = MS + 50 * round_trip
+    for start, end in ((deadline - 20 * round_trip, deadline), (deadline, 3 * MS)):
         assert mean_between(loaded, throughput, start, end) >= 0.9 * remains
 
-    spines = [mean_between(loaded, row, 8 * MS, 10 * MS) for row in loaded["top_switch_gbps_by_step"]]
+    spines = [mean_between(loaded, row, 8 * MS, 10 * MS)
+              for row in loaded["top_switch_gbps_by_step"]]
     assert spines[5] >= 0.8 * statistics.mean(spines)
 
 
@@ -127,7 +129,8 @@ def test_collectives_end_sooner_when_sprayed(shell):
     runs = simulate(shell, "collectives")
     ring, exchange = runs["path_policy adaptive"]["traffic"]
     assert (ring["messages"], exchange["messages"]) == (32 * 62, 32 * 31)
-    assert ring["last_completion_ns"] < runs["path_policy single"]["traffic"][0]["last_completion_ns"]
+    on_one_path = runs["path_policy single"]["traffic"][0]
+    assert ring["last_completion_ns"] < on_one_path["last_completion_ns"]
     # A host sends each part only when it has received the one before.
     assert ring["last_completion_ns"] > 62 * (512 * 1024 * 8 / 100 + 6000)
 

@@ -97,8 +97,8 @@ def test_a_tenant_gains_nothing_by_having_more_peers(shell):
     assert many == pytest.approx(one, rel=0.1)
 
 
-@pytest.mark.parametrize("table", ["# bytes share\n1000 0\n3000 100\n", "\ufeff1000;0\r\n3000;1\r\n",
-                                   "1000,0%\n\n3000,\t100%"])
+@pytest.mark.parametrize("table", [
+    "# bytes share\n1000 0\n3000 100\n", "\ufeff1000;0\r\n3000;1\r\n", "1000,0%\n\n3000,\t100%"])
 def test_sizes_come_from_a_file_as_from_a_list(shell, table):
     (shell.directory / "sizes.txt").write_text(table)
     [listed] = runs_of(shell, POISSON + 'sizes = [[1000, "0%"], [3000, "100%"]]')
@@ -115,7 +115,7 @@ def test_the_report_is_one_page_with_four_plots_for_each_run(shell):
     plots = [xml.etree.ElementTree.fromstring(svg) for svg in re.findall(r"<svg.*?</svg>", page)]
     assert [plot.get("aria-label").partition(":")[0] for plot in plots] == [
         "Completion times", *2 * ["Throughput", "Deepest queue", "Completion times", "Path use"]]
-    assert all(plot.find("polyline") is not None or plot.find("g/path") is not None for plot in plots)
+    assert all(plot.findall("polyline") or plot.findall("g[@class='heat']/path") for plot in plots)
 
 
 def test_a_terminal_gets_a_progress_bar_and_a_pipe_none(shell):

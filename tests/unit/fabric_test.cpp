@@ -119,7 +119,7 @@ TEST_CASE("each link of a tree adds its delay, and flows spread over its top", "
   const int links = kind == Topology::Kind::fat_tree ? 6 : 4;
   CHECK(std::chrono::abs(arrivals.front().at - Instant{1s + links * 6us}) < 10ns);
   const auto by_switch = bench.switches().bytes_by_top_switch();
-  CHECK(std::ranges::count_if(by_switch, [](std::uint64_t bytes) { return bytes > 200 * 1250; }) ==
+  CHECK(std::ranges::count_if(by_switch, [](std::uint64_t bytes) { return bytes > 250'000; }) ==
         links - 2);
 }
 

@@ -4,11 +4,14 @@
 #include <malloc.h>
 #include <rdma/rdma_cma.h>
 #include <rdma/rdma_verbs.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include <atomic>
 #include <csignal>
 #include <cstring>
 #include <filesystem>
+#include <fstream>
 #include <thread>
 
 #include "verbs/fixture.hpp"
@@ -247,6 +250,30 @@ TEST_CASE("a channel blocks, or does not, as its descriptor says", "[cm]") {
   CHECK_FALSE(is_readable(events.get()->fd));
   REQUIRE(::fcntl(events.get()->fd, F_SETFL, O_NONBLOCK) == 0);
   CHECK(errno_of(rdma_get_cm_event(events.get(), &event)) == EAGAIN);
+}
+
+TEST_CASE("a wait for an event outlasts the closing of its descriptor", "[cm]") {
+  const Events events;
+  const Id id = events.create();
+  rdma_event_channel copy{::dup(events.get()->fd)};
+  rdma_cm_event* event = nullptr;
+  int result = -1;
+  {
+    std::atomic<pid_t> thread = 0;
+    const std::jthread waiter{[&] {
+      thread = ::gettid();
+      result = rdma_get_cm_event(&copy, &event);
+    }};
+    // It waits in write on Linux, and in recvfrom here.
+    for (long call = -1; call != SYS_write && call != SYS_recvfrom; std::this_thread::yield()) {
+      std::ifstream state{"/proc/self/task/" + std::to_string(thread) + "/syscall"};
+      if (!(state >> call)) call = -1;
+    }
+    ::close(copy.fd);
+    CHECK(rdma_resolve_addr(id.get(), nullptr, SocketAddress{own_address()}.get(), 2000) == 0);
+  }
+  REQUIRE(result == 0);
+  rdma_ack_cm_event(event);
 }
 
 TEST_CASE("a thread that waits for an event can be cancelled", "[cm]") {

@@ -49,7 +49,7 @@ std::optional<std::vector<std::uint32_t>> parse_hosts(const std::string& text) {
   }
   return hosts;
 }
-constexpr const char* host_lists = "hosts' numbers, such as 3, \"1-16\" or \"0, 4-7\"";
+constexpr const char* host_lists = R"(hosts' numbers, such as 3, "1-16" or "0, 4-7")";
 
 constexpr const char* distributions =
     "sizes in bytes, each with the share of flows up to it, rising to 100%, such as "
@@ -106,7 +106,7 @@ auto& of_switching(FabricTable& table) {
 
 Key<FabricTable> depth_key(const char* name, auto field) {
   return parsed_key<FabricTable>(
-      name, field, "bytes or bandwidth-delay products, such as \"200K\" or \"5 BDP\"", parse_depth);
+      name, field, R"(bytes or bandwidth-delay products, such as "200K" or "5 BDP")", parse_depth);
 }
 
 }  // namespace
