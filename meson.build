@@ -30,6 +30,8 @@ endif
 
 # The provider and the shim go here. The program finds them relative to itself.
 private_libdir = get_option('libdir') / 'spindrift'
+# Followed by two directories. Installed files find each other so, whatever the prefix.
+relative_path = ['realpath', '--no-symlinks', '--canonicalize-missing', '--relative-to']
 
 # Building takes the headers of rdma-core 44 or later. What is built also runs on earlier ones.
 verbs = dependency('libibverbs', version: '>= 1.14.44', include_type: 'system')

@@ -4,14 +4,16 @@ layers = [
   ['os', ['descriptor', 'mapping', 'poller', 'process', 'scheduling', 'socket', 'tcp'], ['base'],
    []],
   ['wire', ['address', 'channel_header', 'cm_message', 'crc', 'frame', 'greeting', 'icrc', 'mad',
-            'opcode', 'segment', 'steering', 'telemetry'], ['base'], [isal]],
-  ['congestion', ['arguments', 'catalogue', 'dcqcn', 'dctcp', 'hpcc', 'nscc', 'plugin', 'swift',
+            'opcode', 'segment', 'srd', 'steering', 'telemetry'], ['base'], [isal]],
+  ['congestion', ['arguments', 'catalogue', 'dcqcn', 'dctcp', 'hpcc', 'nscc', 'plugin', 'shares', 'swift',
                   'timely', 'turns', 'ufab'], ['wire'], []],
   ['spray', ['channel', 'connection', 'endpoint', 'negotiation', 'paths', 'reassembly',
              'scoreboard', 'surveyor'], ['congestion', 'wire'], []],
   ['transport', ['attributes', 'copy_line', 'queue_pair', 'requester', 'requester_completion',
                  'responder', 'responder_answers', 'responder_receives', 'work_request'],
    ['congestion', 'wire'], [verbs_headers]],
+  ['srd', ['answerer', 'endpoint', 'peer', 'requester', 'requester_completion', 'responder'],
+   ['spray', 'transport'], []],
   ['cm', ['connection', 'identifier', 'manager', 'ports', 'queue_pair_attributes'], ['wire'],
    [verbs_headers]],
   ['memory', ['keys', 'own_space', 'process_space'], ['os', 'transport'], []],
@@ -19,8 +21,8 @@ layers = [
   ['engine', ['completion_queue', 'connecting', 'core', 'device', 'device_slice',
               'device_slice_receive', 'engine', 'gid_table', 'lane', 'network', 'next_hops',
               'plain_flow', 'queue_pair', 'session', 'session_memory', 'session_queues',
-              'session_slice', 'shared_queue', 'work_rings', 'xrc_domain'],
-   ['cm', 'memory', 'queue', 'spray'], []],
+              'session_slice', 'shared_port', 'shared_queue', 'work_rings', 'xrc_domain'],
+   ['cm', 'memory', 'queue', 'srd'], []],
   ['fabric', ['claims', 'fabric', 'pcap_writer', 'switches', 'topology', 'trunk'], ['os', 'wire'], []],
   ['control', ['client', 'cm_channels', 'cm_commands', 'crew', 'event_stream', 'hosted_core',
                'run_directory', 'server', 'server_requests', 'statistics', 'sysfs_tree'],
@@ -31,8 +33,8 @@ layers = [
    ['engine', 'fabric'], []],
 ]
 
-on_packet_path = ['base', 'wire', 'congestion', 'spray', 'transport', 'memory', 'queue', 'engine',
-                  'fabric']
+on_packet_path = ['base', 'wire', 'congestion', 'spray', 'transport', 'srd', 'memory', 'queue',
+                  'engine', 'fabric']
 
 install_headers('congestion/spindrift_cc.h')
 

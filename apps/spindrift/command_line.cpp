@@ -132,6 +132,10 @@ Invocation parse_command_line(const std::vector<std::string>& words) {
       ->add_flag("--export", invocation.for_shell, "As quoted shell commands, for eval");
   add("stat", Action::stat, "Print the running engine's counters")
       ->add_flag("--json", invocation.json, "As JSON");
+  for (const char* name : {"run", "lab", "env"}) {
+    app.get_subcommand(name)->add_flag("--efa", invocation.efa,
+                                       "Answer as AWS's EFA, for programs written to its SRD");
+  }
 
   const auto separator = std::ranges::find(words, "--");
   try {

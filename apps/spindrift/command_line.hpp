@@ -22,6 +22,7 @@ struct Invocation {
   simulator::Request sim{};
   bool json = false;
   bool for_shell = false;
+  bool efa = false;
 };
 
 /// `words` leaves out the program's name. Throws UsageError.

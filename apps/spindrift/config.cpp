@@ -28,6 +28,15 @@ DeviceSettings read_device(const TomlFile& file, const toml::table& table) {
   return settings;
 }
 
+TenantSettings read_tenant(const TomlFile& file, const toml::table& table) {
+  TenantSettings settings{Origins{file.origin(table.source())}};
+  for (const auto& [name, value] : table) {
+    read_key(tenant_keys(), settings, std::string{name.str()}, value, file.origin(name.source()),
+             {hint_if_among(device_keys(), name, " (a tenant has its device's)")});
+  }
+  return settings;
+}
+
 Config read_config(const std::string& path) {
   const TomlFile file{path, "--config"};
   file.require_version(config_version);
@@ -37,10 +46,13 @@ Config read_config(const std::string& path) {
       config.origins.add("device", file.origin(name.source()) + ": device");
       for (const toml::node& table : file.tables_in(name, value))
         config.devices.push_back(read_device(file, *table.as_table()));
+    } else if (name == "tenant") {
+      for (const toml::node& table : file.tables_in(name, value))
+        config.tenants.push_back(read_tenant(file, *table.as_table()));
     } else {
-      read_key(
-          daemon_keys(), config, std::string{name.str()}, value, file.origin(name.source()),
-          {hint_if_among(device_keys(), name, " (it belongs under a [[device]])"), {"[[device]]"}});
+      read_key(daemon_keys(), config, std::string{name.str()}, value, file.origin(name.source()),
+               {hint_if_among(device_keys(), name, " (it belongs under a [[device]])"),
+                {"[[device]]", "[[tenant]]"}});
     }
   }
   return config;
@@ -72,9 +84,18 @@ Config config_from(const DaemonOptions& options) {
 
 }  // namespace
 
+std::vector<const TenantSettings*> Config::tenants_on(const DeviceSettings& device) const {
+  std::vector<const TenantSettings*> found;
+  for (const TenantSettings& tenant : tenants) {
+    if (tenant.device == device.device.name) found.push_back(&tenant);
+  }
+  return found;
+}
+
 Config load_config(const DaemonOptions& options) {
   Config config = config_from(options);
   complete(config);
+  complete_tenants(config);
   return config;
 }
 

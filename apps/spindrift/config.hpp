@@ -16,6 +16,17 @@ namespace spindrift::app {
 
 inline constexpr int config_version = 1;
 
+struct TenantSettings {
+  Origins origins{};
+  std::string name{};
+  std::string device{};
+  engine::Tenancy tenancy{};
+  double weight = 1;
+  std::optional<std::filesystem::path> directory{};
+  std::optional<uid_t> user{};
+  std::optional<gid_t> group{};
+};
+
 struct DeviceSettings {
   Origins origins{};
   engine::DeviceConfig device{};
@@ -40,7 +51,10 @@ struct Config {
   control::Idle idle = control::Idle::sleep;
   Hugepages hugepages = Hugepages::where_present;
   std::vector<DeviceSettings> devices{};
+  std::vector<TenantSettings> tenants{};
   std::string text{};  // of its file
+
+  std::vector<const TenantSettings*> tenants_on(const DeviceSettings& device) const;
 };
 
 // These throw UsageError.

@@ -82,6 +82,26 @@ void check_owned(const DeviceSettings& settings) {
   }
 }
 
+/// The kernel has to answer ARP for them, and to find their routes.
+void check_addresses(const TenantSettings& tenant, const DeviceSettings& settings) {
+  std::vector<wire::IpAddress> present;
+  for (const kernel::Prefix& prefix : settings.addresses) present.push_back(prefix.address);
+  kernel::Netlink netlink;
+  const auto base = kernel::find_interface(settings.interface);
+  for (const auto& each : kernel::read_interfaces(netlink)) {
+    if (base && (each.index == base->index || each.parent == base->index))
+      present.insert(present.end(), each.addresses.begin(), each.addresses.end());
+  }
+  for (const wire::IpAddress& address : tenant.tenancy.addresses) {
+    if (std::ranges::count(present, address) > 0) continue;
+    tenant.origins.refuse(
+        "addresses", fmt::format("{} does not have {}", settings.interface, address.to_string()),
+        settings.dpdk.empty() ? fmt::format("one of its own: ip address add {} dev {}",
+                                            address.to_string(), settings.interface)
+                              : "it also among the device's `addresses`");
+  }
+}
+
 }  // namespace
 
 void check_against_host(const Config& config) {
@@ -97,6 +117,8 @@ void check_against_host(const Config& config) {
     } else {
       check_owned(settings);
     }
+    for (const TenantSettings* tenant : config.tenants_on(settings))
+      check_addresses(*tenant, settings);
   }
   const std::size_t free = ethdev::free_hugepage_megabytes();
   if (config.hugepages == Hugepages::always && free < hugepage_megabytes_for(config)) {

@@ -21,15 +21,6 @@ auto& of_device(DeviceSettings& settings) {
   return settings.device.*Member;
 }
 
-bool read_name(DeviceSettings& settings, const std::string& text) {
-  settings.device.name = text;
-  const auto is_allowed = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || letter == '_' || letter == '-';
-  };
-  return !text.empty() && text.size() <= longest_device_name &&
-         std::ranges::all_of(text, is_allowed);
-}
-
 bool read_interface(DeviceSettings& settings, const std::string& text) {
   settings.interface = text;
   return !text.empty() &&
@@ -79,6 +70,15 @@ void complete(DeviceSettings& settings, std::size_t index) {
 
 }  // namespace
 
+std::optional<std::string> parse_device_name(const std::string& text) {
+  const auto is_allowed = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '_' || letter == '-';
+  };
+  const bool is_name =
+      !text.empty() && text.size() <= longest_device_name && std::ranges::all_of(text, is_allowed);
+  return is_name ? std::optional{text} : std::nullopt;
+}
+
 const Keys<Config>& daemon_keys() {
   using control::Idle;
   static const Keys<Config> all{
@@ -108,7 +108,7 @@ const Keys<DeviceSettings>& device_keys() {
   using Device = engine::DeviceConfig;
   using Settings = DeviceSettings;
   static const Keys<Settings> all = with_transport_keys<Settings>({
-      {"name", "up to 63 letters, digits, - and _", read_name},
+      parsed_key<Settings>("name", of_device<&Device::name>, device_names, parse_device_name),
       {"interface", "the name of a network interface", read_interface},
       choice_key<Settings, SocketDriver>(
           "driver", &Settings::driver,

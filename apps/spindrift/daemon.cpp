@@ -9,6 +9,7 @@
 #include "kernel/sockets.hpp"
 #include "os/log.hpp"
 #include "os/scheduling.hpp"
+#include "tenants.hpp"
 
 namespace spindrift::app {
 namespace {
@@ -18,7 +19,8 @@ using ethdev::SharedLink;
 using Links = std::vector<std::unique_ptr<ethdev::Link>>;
 
 OwnedLink::Plan owned_plan(const DeviceSettings& settings, const Config& config) {
-  return {settings.dpdk, settings.interface, settings.mtu, settings.addresses, config.cores};
+  return {settings.dpdk,      settings.interface, settings.mtu,
+          settings.addresses, config.cores,       config.tenants_on(settings).size()};
 }
 
 std::size_t megabytes_for(const Config& config) {
@@ -91,6 +93,8 @@ void print_summary(const Config& config) {
                       : "from the link",
         to_seconds(settings.device.least_round_trip) * 1e6);
   }
+  for (const TenantSettings& tenant : config.tenants)
+    text += fmt::format("{} on {}: weight {:g}\n", tenant.name, tenant.device, tenant.weight);
   os::write_all(STDOUT_FILENO, fmt::format("{}ok: {}\n", text, cores_text(config.cores)));
 }
 
@@ -108,6 +112,7 @@ std::size_t hugepage_megabytes_for(const Config& config) {
 
 void serve_links(const Config& config, Service service) {
   require_privilege();
+  Tenants tenants{config, service.directory};
   const ethdev::Eal::Options options = eal_options(config, service.make_sysfs_root());
   const ethdev::Eal eal{options};
   const auto roce_port = hold_roce_port();
@@ -124,12 +129,13 @@ void serve_links(const Config& config, Service service) {
   for (std::size_t index = 0; index < links.size(); ++index) {
     const DeviceSettings& settings = config.devices[index];
     ethdev::Link& link = *links[index];
-    const engine::Device& device = add_device(follower, settings, link);
+    const engine::Device& device = add_device(follower, config, settings, link);
     os::log(fmt::format("{} on {} ({}{}, {}): {}", settings.device.name, settings.interface,
                         link.description(), options.hugepages ? ", hugepages" : "",
                         cores_text(device.slices().size()), kernel::describe_link(device)));
     duties.wiring.push_back(&link);
   }
+  tenants.add_devices(crew.engine(), follower);
   std::vector<std::vector<unsigned>> cpus(config.cores);
   for (std::size_t core = 0; core < cpus.size(); ++core) cpus[core] = cpus_for(core, config, links);
   duties.prepare = [&](control::CoreIndex core) {
@@ -139,6 +145,7 @@ void serve_links(const Config& config, Service service) {
   const std::string directory = service.directory;
   std::move(service).serve(crew, duties, nullptr, [&](control::Server& server) {
     server.watch(follower.descriptor(), [&] { follower.serve(); });
+    tenants.open_entrances(server);
     os::log("ready in " + directory);
   });
 }

@@ -16,6 +16,7 @@ namespace fs = std::filesystem;
 namespace {
 
 constexpr std::string_view shim_file = "libspindrift-shim.so";
+constexpr std::string_view efa_file = "libspindrift-efa.so";
 constexpr std::string_view provider_stem = "libspindrift";
 constexpr std::string_view provider_file = "libspindrift-rdmav34.so";
 
@@ -55,20 +56,28 @@ Preloads read_preloads() {
   return preloads;
 }
 
+bool is_efa(const std::string& preload) { return preload.ends_with(efa_file); }
+
 std::string joined(const std::vector<std::string>& paths) {
   return fmt::format("{}", fmt::join(paths, ":"));
 }
 
 }  // namespace
 
-Variables client_variables(const fs::path& run_directory) {
+Variables client_variables(const fs::path& run_directory, Guise guise) {
   std::vector<std::string> preloads = read_preloads().others;
+  std::erase_if(preloads, is_efa);
+  if (guise == Guise::efa) preloads.push_back(find_library(efa_file, "../../drivers/efa"));
   preloads.push_back(find_library(shim_file, "../../drivers/shim"));
   const fs::path provider = find_library(provider_file, "../../drivers/verbs");
   return {{queue::run_directory_variable, run_directory},
           {"SYSFS_PATH", control::sysfs_root(run_directory)},
           {"RDMAV_DRIVERS", provider.parent_path() / provider_stem},
           {"LD_PRELOAD", joined(preloads)}};
+}
+
+Guise present_guise() {
+  return std::ranges::any_of(read_preloads().others, is_efa) ? Guise::efa : Guise::own;
 }
 
 fs::path xdp_program() { return find_library("spindrift-steer.o", "../../drivers/ethdev"); }

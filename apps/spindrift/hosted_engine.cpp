@@ -33,7 +33,7 @@ class Guest final : public queue::HostedEngine {
                  control::Lifetime::until_stopped,
                  {},
                  os::create_alarm(),
-                 [this](const control::Server& /*server*/) { return statistics(); }}),
+                 [this](const auto& /*server*/, const auto& /*viewer*/) { return statistics(); }}),
         core_(network_->crew(), network_->wiring(), ethdev::Eal::stand_in_for_first_thread) {
     network_->add_watches(server_);
   }
@@ -52,7 +52,7 @@ class Guest final : public queue::HostedEngine {
   void on_close() noexcept override { wind_down(false); }
   void forsake() noexcept override {
     // With the listener open here too, its socket would seem to be served after the parent's end.
-    ::close(server_.listener().get());
+    ::close(server_.own_entrance().listener().get());
     network_->forsake();
   }
 
@@ -63,7 +63,7 @@ class Guest final : public queue::HostedEngine {
  private:
   std::string statistics() {
     const fabric::Fabric* fabric = network_->fabric();
-    return control::statistics_json(engine_, server_,
+    return control::statistics_json(engine_, server_, server_.own_entrance(),
                                     fabric != nullptr ? &fabric->counters() : nullptr);
   }
 

@@ -36,7 +36,7 @@ class HostedInterfaces final : public HostedNetwork {
       ethdev::SharedLink& link = links_.emplace_back(shared_plan(settings, config));
       settings.device.send_burst = engine::burst_for_direct_copies;
       // The addresses may have changed since the command started.
-      control::update_sysfs_port(sysfs, add_device(follower_, settings, link));
+      control::update_sysfs_port(sysfs, add_device(follower_, config, settings, link));
     }
   }
 

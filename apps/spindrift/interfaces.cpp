@@ -31,16 +31,21 @@ std::vector<os::Descriptor> hold_roce_port() {
 ethdev::SharedLink::Plan shared_plan(const DeviceSettings& settings, const Config& config) {
   const auto interface = kernel::find_interface(settings.interface);
   if (!interface) throw std::runtime_error(settings.interface + " has gone");
-  return {*interface, settings.driver, config.cores};
+  return {*interface, settings.driver, config.cores, config.tenants_on(settings).size()};
 }
 
-engine::Device& add_device(kernel::Follower& follower, const DeviceSettings& settings,
-                           ethdev::Link& link) {
+engine::Device& add_device(kernel::Follower& follower, const Config& config,
+                           const DeviceSettings& settings, ethdev::Link& link) {
   const auto rate = [given = settings.rate, &link] { return given ? given : link.rate(); };
   engine::DeviceConfig device = settings.device;
   device.notify = os::log;
+  std::set<wire::IpAddress> let;
+  for (const TenantSettings* tenant : config.tenants_on(settings))
+    let.insert(tenant->tenancy.addresses.begin(), tenant->tenancy.addresses.end());
+  const auto is_own = [let](const wire::IpAddress& address) { return !let.contains(address); };
   return follower.add_device(
-      std::move(device), {::if_nametoindex(settings.interface.c_str()), link.frame_limit(), rate},
+      std::move(device),
+      {::if_nametoindex(settings.interface.c_str()), link.frame_limit(), rate, is_own},
       link.ports());
 }
 
@@ -50,6 +55,8 @@ void check_for_in_process(const Config& config) {
                    fmt::format("{}, or no --in-process", expected));
   };
   if (config.cores > 1) refuse(config.origins, config.cpus.empty() ? "cores" : "cpus", "one core");
+  for (const TenantSettings& tenant : config.tenants)
+    refuse(tenant.origins, "tenant", "no [[tenant]]");
   for (const DeviceSettings& settings : config.devices) {
     // Nothing would detach a program, or stop an adapter, when the application is killed.
     if (!settings.dpdk.empty()) refuse(settings.origins, "dpdk", "an interface to share");

@@ -11,8 +11,8 @@ void require_privilege();
 std::vector<os::Descriptor> hold_roce_port();
 /// Without its XDP program.
 ethdev::SharedLink::Plan shared_plan(const DeviceSettings& settings, const Config& config);
-engine::Device& add_device(kernel::Follower& follower, const DeviceSettings& settings,
-                           ethdev::Link& link);
+engine::Device& add_device(kernel::Follower& follower, const Config& config,
+                           const DeviceSettings& settings, ethdev::Link& link);
 
 /// Throws UsageError for what only a daemon can serve.
 void check_for_in_process(const Config& config);

@@ -28,7 +28,6 @@ using control::RunDirectory;
 constexpr int failed = W_EXITCODE(EXIT_FAILURE, 0);
 constexpr Duration longest_handover = 30s;
 
-/// Refuses a file that cannot be written, without creating or emptying any.
 /// A lab that is given a directory uses it, so that `stat` can find it from outside. One that is
 /// inside another lab, or beside it, makes its own.
 RunDirectory lab_directory() {
@@ -38,8 +37,8 @@ RunDirectory lab_directory() {
   return RunDirectory::create_private();
 }
 
-Variables lab_variables(const LabOptions& options, const fs::path& directory) {
-  Variables variables = client_variables(directory);
+Variables lab_variables(const LabOptions& options, const fs::path& directory, Guise guise) {
+  Variables variables = client_variables(directory, guise);
   for (std::uint32_t host = 0; host < options.hosts; ++host) {
     variables.emplace_back(fmt::format("SPINDRIFT_LAB_IP{}", host), lab_address(host).to_string());
   }
@@ -142,7 +141,7 @@ class HostedCommand : Pinned {
   HostedDirectory shared_{directory_.path()};
 };
 
-int host_lab(const LabOptions& options, Child& child, const os::Descriptor& pcap,
+int host_lab(const LabOptions& options, Child& child, Guise guise, const os::Descriptor& pcap,
              const os::Descriptor& stats) {
   const HostedCommand hosted{lab_directory()};
   write_lab_sysfs(options, control::sysfs_root(hosted.path()));
@@ -153,7 +152,7 @@ int host_lab(const LabOptions& options, Child& child, const os::Descriptor& pcap
     hosted.shared().share_capture(pcap);
   }
   const int status =
-      finishing(hosted.run(child, lab_variables(options, hosted.path())), "--pcap", [&] {
+      finishing(hosted.run(child, lab_variables(options, hosted.path(), guise)), "--pcap", [&] {
         if (const auto failure = hosted.shared().capture_failure())
           throw std::system_error(failure);
       });
@@ -164,26 +163,27 @@ int host_lab(const LabOptions& options, Child& child, const os::Descriptor& pcap
 
 }  // namespace
 
-int launch_lab(const LabOptions& options, const std::vector<std::string>& command) {
+int launch_lab(const LabOptions& options, const Command& command) {
   check_output("--pcap", options.pcap_file);
   check_output("--stats", options.stats_file);
   if (std::error_code ignored; options.in_process && fs::is_other(options.pcap_file, ignored)) {
     throw UsageError{
         "--pcap: with --in-process several programs add to it; expected a regular file"};
   }
-  client_variables({});  // fails if the libraries are missing, before anything has been made
-  Child child{command};
+  client_variables(
+      {}, command.guise);  // fails if the libraries are missing, before anything has been made
+  Child child{command.words};
   os::Descriptor pcap = open_output(options.pcap_file);
   const os::Descriptor stats = open_output(options.stats_file);
 
-  if (options.in_process) return host_lab(options, child, pcap, stats);
+  if (options.in_process) return host_lab(options, child, command.guise, pcap, stats);
   const RunDirectory directory = lab_directory();
   LeasedEngine engine = start_private_engine(
       control::Lifetime::with_founder, directory,
       [&](Service service) { serve_lab(options, std::move(service), std::move(pcap)); }, pcap);
   pcap = {};
   Child::adopt_orphans();
-  child.start(lab_variables(options, directory.path()));
+  child.start(lab_variables(options, directory.path(), command.guise));
   int status = child.wait(engine.lease.socket());
   child.end_orphans(engine.process);
 
@@ -198,27 +198,26 @@ int launch_lab(const LabOptions& options, const std::vector<std::string>& comman
   return status == 0 && engine_status != 0 ? failed : status;
 }
 
-int launch_on_interfaces(const std::string& config_file, const std::vector<std::string>& command) {
+int launch_on_interfaces(const std::string& config_file, const Command& command) {
   const Config config = load_config({.file = config_file});
   check_for_in_process(config);
   check_against_host(config);
   require_privilege();
-  client_variables({});
-  Child child{command};
+  client_variables({}, command.guise);
+  Child child{command.words};
   const HostedCommand hosted{lab_directory()};
   write_interfaces_sysfs(config, control::sysfs_root(hosted.path()));
   const os::Descriptor text = hosted.shared().create(config.text);
-  return hosted.run(child, client_variables(hosted.path()));
+  return hosted.run(child, client_variables(hosted.path(), command.guise));
 }
 
-int launch_run(const std::optional<std::string>& config_file,
-               const std::vector<std::string>& command) {
+int launch_run(const std::optional<std::string>& config_file, const Command& command) {
   const auto config =
       config_file ? std::optional{load_config({.file = config_file})} : std::nullopt;
   const auto configured = config ? run_directory_of(*config) : std::nullopt;
   const fs::path directory = configured ? *configured : control::run_directory();
-  Variables variables = client_variables(directory);
-  Child child{command};
+  Variables variables = client_variables(directory, command.guise);
+  Child child{command.words};
   if (HostedDirectory{directory}.exists() && !RunDirectory::claim(directory)) {
     variables.emplace_back(queue::engine_library_variable, engine_library());
     child.start(variables);

@@ -4,15 +4,20 @@
 #include <string>
 #include <vector>
 
+#include "environment.hpp"
 #include "options.hpp"
 
 namespace spindrift::app {
 
-int launch_lab(const LabOptions& options, const std::vector<std::string>& command);
-int launch_run(const std::optional<std::string>& config_file,
-               const std::vector<std::string>& command);
+struct Command {
+  std::vector<std::string> words;
+  Guise guise;
+};
+
+int launch_lab(const LabOptions& options, const Command& command);
+int launch_run(const std::optional<std::string>& config_file, const Command& command);
 
 /// `run --in-process --config`
-int launch_on_interfaces(const std::string& config_file, const std::vector<std::string>& command);
+int launch_on_interfaces(const std::string& config_file, const Command& command);
 
 }  // namespace spindrift::app

@@ -23,9 +23,9 @@ std::string shell_quoted(std::string_view text) {
   return quoted + "'";
 }
 
-std::string env_report(bool for_shell) {
+std::string env_report(bool for_shell, Guise guise) {
   std::string lines;
-  for (const auto& [name, value] : client_variables(control::run_directory())) {
+  for (const auto& [name, value] : client_variables(control::run_directory(), guise)) {
     lines += for_shell ? fmt::format("export {}={}\n", name, shell_quoted(value))
                        : fmt::format("{}={}\n", name, value);
   }
@@ -44,9 +44,13 @@ void perform(const Invocation& invocation, char** arguments) {
       invocation.action == Action::perf) {
     leave_shim(arguments);
   }
+  // A lab has devices of its own, and the others pass on those of the command that they are in.
+  const bool inherits = invocation.action != Action::lab && present_guise() == Guise::efa;
+  const Command command{invocation.command, invocation.efa || inherits ? Guise::efa : Guise::own};
   switch (invocation.action) {
     case Action::print: return os::write_all(STDOUT_FILENO, invocation.text);
-    case Action::env: return os::write_all(STDOUT_FILENO, env_report(invocation.for_shell));
+    case Action::env:
+      return os::write_all(STDOUT_FILENO, env_report(invocation.for_shell, command.guise));
     case Action::stat: return os::write_all(STDOUT_FILENO, stat_report(invocation.json));
     case Action::sim: return simulator::run(invocation.sim);
     case Action::daemon: return run_daemon(invocation.daemon);
@@ -54,10 +58,9 @@ void perform(const Invocation& invocation, char** arguments) {
       if (!perf::run(invocation.perf)) std::exit(EXIT_FAILURE);
       return;
     case Action::run:
-      exit_like(invocation.lab.in_process
-                    ? launch_on_interfaces(*invocation.daemon.file, invocation.command)
-                    : launch_run(invocation.daemon.file, invocation.command));
-    case Action::lab: exit_like(launch_lab(invocation.lab, invocation.command));
+      exit_like(invocation.lab.in_process ? launch_on_interfaces(*invocation.daemon.file, command)
+                                          : launch_run(invocation.daemon.file, command));
+    case Action::lab: exit_like(launch_lab(invocation.lab, command));
   }
 }
 

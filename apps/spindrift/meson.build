@@ -1,12 +1,10 @@
-# From the installed program's directory to the installed libraries', whatever the prefix.
-to_libraries = run_command('realpath', '--no-symlinks', '--canonicalize-missing',
-  '--relative-to', get_option('prefix') / get_option('bindir'),
+to_libraries = run_command(relative_path, get_option('prefix') / get_option('bindir'),
   get_option('prefix') / private_libdir, check: true).stdout().strip()
 
 # What the program and the engine's library both have.
 common = static_library('common',
   'algorithm_choice.cpp', 'config.cpp', 'config_keys.cpp', 'hosted_directory.cpp', 'interfaces.cpp',
-  'lab.cpp', 'options.cpp', 'toml_file.cpp', 'values.cpp',
+  'lab.cpp', 'options.cpp', 'tenant_keys.cpp', 'toml_file.cpp', 'values.cpp',
   dependencies: [ethdev_alone, toml],
 )
 
@@ -23,7 +21,7 @@ simulator = static_library('simulator',
 
 spindrift = executable('spindrift',
   'child.cpp', 'command_line.cpp', 'config_check.cpp', 'daemon.cpp', 'environment.cpp', 'launch.cpp',
-  'main.cpp', 'output_file.cpp', 'private_engine.cpp', 'service.cpp', 'stat.cpp',
+  'main.cpp', 'output_file.cpp', 'private_engine.cpp', 'service.cpp', 'stat.cpp', 'tenants.cpp',
   perf_sources,
   cpp_args: '-DSPINDRIFT_LIBRARIES="@0@"'.format(to_libraries),
   link_with: [simulator, common],

@@ -59,8 +59,8 @@ void Service::serve(control::Crew& crew, control::Crew::Duties duties,
                     const fabric::Counters* fabric,
                     const std::function<void(control::Server&)>& on_ready) && {
   control::write_sysfs_tree(control::sysfs_root(directory), crew.engine());
-  const auto statistics = [&](const control::Server& server) {
-    return control::statistics_json(crew.engine(), server, fabric);
+  const auto statistics = [&](const control::Server& server, const control::Entrance& viewer) {
+    return control::statistics_json(crew.engine(), server, viewer, fabric);
   };
   control::Server server{
       crew, {directory, lifetime, std::move(founder), watch_stop_signals(), statistics}};

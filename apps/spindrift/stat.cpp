@@ -24,6 +24,20 @@ std::string nonzero(const Json& counters) {
   return lines;
 }
 
+std::string describe_tenancy(const Json& tenant) {
+  if (tenant.is_null()) return {};
+  const Json& rate = tenant.at("rate_limit_bits_per_s");
+  std::string lines = fmt::format(
+      "  tenant on {}, weight {:g}{}\n", text(tenant.at("port")), tenant.at("weight").get<double>(),
+      rate.is_null() ? "" : fmt::format(", up to {:g} Gbit/s", rate.get<double>() / 1e9));
+  for (const auto& [name, quota] : tenant.at("quotas").items()) {
+    if (quota.at("limit").is_null()) continue;
+    lines += fmt::format("  {}: {} of {}, {} refused\n", name, text(quota.at("used")),
+                         text(quota.at("limit")), text(quota.at("refusals")));
+  }
+  return lines;
+}
+
 std::string as_table(const Json& all) {
   std::string table;
   for (const Json& device : all.at("devices")) {
@@ -31,6 +45,7 @@ std::string as_table(const Json& all) {
                          text(device.at("address")), text(device.at("mtu")),
                          text(device.at("transport")), text(device.at("state")),
                          text(device.at("interface")), nonzero(device.at("counters")));
+    table += describe_tenancy(device.value("tenant", Json{}));
     const Json& cores = device.at("cores");
     for (std::size_t core = 0; cores.size() > 1 && core < cores.size(); ++core) {
       const Json& counters = cores[core].at("counters");

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/device_slice.hpp"
+#include "engine/tenancy.hpp"
 #include "ethdev/mbuf_pool.hpp"
 
 namespace spindrift::ethdev {
@@ -23,11 +24,14 @@ class Link : public engine::Wiring {
 };
 
 /// Enough that its cores and its queues never starve each other.
-inline std::size_t buffers_for(std::size_t cores, std::size_t queues, std::size_t held_by_a_queue) {
+inline std::size_t buffers_for(std::size_t cores, std::size_t queues, std::size_t held_by_a_queue,
+                               std::size_t tenants = 0) {
   constexpr std::size_t cached = 768;  // by the pool, for each thread
   const engine::BufferLimits limits;
-  return cores * (limits.retained.limit + limits.early.limit + engine::DeviceSlice::most_frames +
-                  cached) +
+  // The third part waits for next hops. What else a slice holds, it soon gives up.
+  const std::size_t for_tenants = tenants * 3 * engine::Tenancy::buffers.limit;
+  return cores * (for_tenants + limits.retained.limit + limits.early.limit +
+                  engine::DeviceSlice::most_frames + cached) +
          queues * held_by_a_queue;
 }
 

@@ -28,8 +28,8 @@ Port::Setup setup_for(const Port::Offer& offer, const OwnedLink::Plan& plan) {
 }  // namespace
 
 MbufPool::Shape OwnedLink::Plan::pool(MbufPool::Layout layout) const {
-  return {buffers_for(cores, cores, std::size_t{2} * Port::usual_descriptors), mtu + link_overhead,
-          layout};
+  return {buffers_for(cores, cores, std::size_t{2} * Port::usual_descriptors, tenants),
+          mtu + link_overhead, layout};
 }
 
 OwnedLink::OwnedLink(const Plan& plan) : OwnedLink(plan, Port::find(plan.device)) {}

@@ -19,6 +19,7 @@ class OwnedLink final : public Link {
     std::uint16_t mtu;
     std::vector<kernel::Prefix> addresses;
     std::uint16_t cores;
+    std::size_t tenants = 0;
 
     MbufPool::Shape pool(MbufPool::Layout layout = MbufPool::Layout::for_any_port) const;
   };

@@ -39,9 +39,9 @@ std::uint16_t SharedLink::Plan::queues() const {
 
 MbufPool::Shape SharedLink::Plan::pool() const {
   const bool is_xdp = driver == SocketDriver::af_xdp;
-  return {
-      .buffers = buffers_for(std::min(cores, queues()), queues(), is_xdp ? 3 * xdp_descriptors : 0),
-      .layout = is_xdp ? MbufPool::Layout::one_page_each : MbufPool::Layout::dense};
+  return {.buffers = buffers_for(std::min(cores, queues()), queues(),
+                                 is_xdp ? 3 * xdp_descriptors : 0, tenants),
+          .layout = is_xdp ? MbufPool::Layout::one_page_each : MbufPool::Layout::dense};
 }
 
 SharedLink::SharedLink(const Plan& plan)

@@ -17,6 +17,7 @@ class SharedLink final : public Link {
     kernel::NetworkInterface interface;
     SocketDriver driver;
     std::uint16_t cores;
+    std::size_t tenants = 0;
     std::filesystem::path xdp_program{};
 
     std::uint16_t queues() const;

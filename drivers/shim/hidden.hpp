@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 
 #include <atomic>
+#include <cstring>
 
 #include "shim/shim.hpp"
 
@@ -12,6 +13,11 @@ namespace spindrift::shim {
 
 /// Null until the provider has been loaded.
 const Hooks* hooks();
+
+inline bool is_in_libfabric(const void* code) {
+  Dl_info library{};
+  return ::dladdr(code, &library) != 0 && std::strstr(library.dli_fname, "libfabric") != nullptr;
+}
 
 /// The function that a hook hides. Constant-initialised, as hooks can run before constructors do.
 template <class Function>

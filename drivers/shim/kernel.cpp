@@ -87,11 +87,6 @@ std::optional<int> execute_cm_command(const Hooks& provider, int descriptor, con
   return error;
 }
 
-bool is_in_libfabric(const void* code) {
-  Dl_info library{};
-  return ::dladdr(code, &library) != 0 && std::strstr(library.dli_fname, "libfabric") != nullptr;
-}
-
 /// librdmacm insists on a character device.
 int disguise(int result, struct stat* status) {
   if (result == 0 && status->st_mode == queue::cm_channel_mode) status->st_mode = S_IFCHR | 0666;

@@ -20,7 +20,8 @@ void add_with(ibv_qp_ex* qp, std::uint32_t immediate) {
 
 template <ibv_wr_opcode Opcode>
 void add_remote(ibv_qp_ex* qp, std::uint32_t rkey, std::uint64_t address) {
-  add(qp, Opcode).operands.remote = {address, rkey, 0, 0, 0};
+  add(qp, Opcode);
+  batch_of(qp).set_remote(address, rkey);
 }
 
 void add_requests(ibv_qp_ex& to) {
@@ -32,7 +33,8 @@ void add_requests(ibv_qp_ex& to) {
   to.wr_rdma_write = add_remote<IBV_WR_RDMA_WRITE>;
   to.wr_rdma_write_imm = [](ibv_qp_ex* qp, std::uint32_t rkey, std::uint64_t address,
                             std::uint32_t immediate) {
-    add(qp, IBV_WR_RDMA_WRITE_WITH_IMM, immediate).operands.remote = {address, rkey, 0, 0, 0};
+    add(qp, IBV_WR_RDMA_WRITE_WITH_IMM, immediate);
+    batch_of(qp).set_remote(address, rkey);
   };
   to.wr_atomic_cmp_swp = [](ibv_qp_ex* qp, std::uint32_t rkey, std::uint64_t address,
                             std::uint64_t compare, std::uint64_t swap) {
@@ -62,7 +64,8 @@ void add_setters(ibv_qp_ex& to) {
   };
   to.wr_set_xrc_srqn = [](ibv_qp_ex* qp, std::uint32_t number) {
     queue::SendEntry& latest = batch_of(qp).latest();
-    if (latest.opcode != IBV_WR_BIND_MW) latest.operands.remote.srq = number;
+    if (qp->qp_base.qp_type == IBV_QPT_XRC_SEND && latest.opcode != IBV_WR_BIND_MW)
+      latest.operands.remote.srq = number;
   };
   to.wr_set_sge = [](ibv_qp_ex* qp, std::uint32_t lkey, std::uint64_t address,
                      std::uint32_t length) {

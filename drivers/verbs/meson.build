@@ -9,7 +9,7 @@ provider = shared_module('spindrift-rdmav34',
   link_args: ['-static-libstdc++', '-Wl,-z,nodelete',
               '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
   link_depends: 'exports.map',
-  dependencies: [lib['queue'], verbs, threads, dependency('dl')],
+  dependencies: [lib['queue'], verbs, threads, dl],
   install: true,
   install_dir: private_libdir,
 )
@@ -25,4 +25,15 @@ endforeach
 provider_links = custom_target('provider-links', input: provider, output: link_names,
   command: ['sh', '-c', 'for link; do ln -sf libspindrift-rdmav34.so "$link"; done', 'sh', '@OUTPUT@'],
   build_by_default: true,
+)
+
+install_headers('spindrift_dv.h')
+# Relative to itself, like the rest of an installation.
+pkgconfig_directory = get_option('libdir') / 'pkgconfig'
+configure_file(input: 'spindrift.pc.in', output: 'spindrift.pc', install_dir: pkgconfig_directory,
+  configuration: {
+    'version': meson.project_version(),
+    'to_headers': run_command(relative_path, get_option('prefix') / pkgconfig_directory,
+                              get_option('prefix') / get_option('includedir'), check: true).stdout().strip(),
+  },
 )

@@ -1,4 +1,5 @@
 // What a device and its port say about themselves. Only what works is advertised.
+#include <dlfcn.h>
 #include <endian.h>
 
 #include <algorithm>
@@ -8,17 +9,29 @@
 
 #include "base/limits.hpp"
 #include "base/link_speed.hpp"
+#include "efa/efa.hpp"
 #include "queue/capabilities.hpp"
 #include "verbs/context.hpp"
 #include "verbs/operations.hpp"
+#include "verbs/spindrift_dv.h"
 
 namespace spindrift::verbs {
 namespace {
 
-/// A locally administered OUI. Middleware takes 0 and 0xffffff for Soft-RoCE.
-constexpr std::uint32_t vendor_id = 0x025344;
 constexpr std::uint8_t link_disabled = 3;
 constexpr std::uint8_t link_up = 5;
+
+/// Middleware takes a vendor of 0 or 0xffffff for Soft-RoCE.
+void identify(ibv_device_attr& about) {
+  static const bool is_efa = ::dlsym(RTLD_DEFAULT, efa::marker_symbol) != nullptr;
+  about.vendor_id = is_efa ? efa::vendor_id : SPINDRIFT_DV_VENDOR_ID;
+  about.vendor_part_id = is_efa ? efa::part_id : 1;
+  about.hw_ver = is_efa ? SPINDRIFT_DV_VENDOR_ID : 0;
+}
+
+int within_quota(std::uint32_t limit, std::uint32_t quota) {
+  return static_cast<int>(quota != 0 ? std::min(limit, quota) : limit);
+}
 
 void describe_extensions(ibv_device_attr_ex& about) {
   constexpr std::uint32_t messages =
@@ -39,21 +52,20 @@ ibv_device_attr_ex describe_device(const queue::Open::Reply& device) {
   ibv_device_attr& about = extended.orig_attr;
   std::string_view{SPINDRIFT_VERSION}.copy(about.fw_ver, sizeof about.fw_ver - 1);
   about.node_guid = about.sys_image_guid = htobe64(device.guid);
-  about.vendor_id = vendor_id;
-  about.vendor_part_id = 1;
+  identify(about);
   about.max_mr_size = ~std::uint64_t{0};
   about.page_size_cap = ~std::uint64_t{0xfff};
   about.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
                            IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_XRC |
                            IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
-  about.max_qp = limits::queue_pairs;
+  about.max_qp = within_quota(limits::queue_pairs, device.most_queue_pairs);
   about.max_qp_wr = limits::work_queue_depth;
   about.max_sge = about.max_sge_rd = limits::scatter_entries;
   about.max_cq = limits::completion_queues;
   about.max_cqe = limits::completion_queue_depth;
-  about.max_mr = limits::regions;
+  about.max_mr = within_quota(limits::regions, device.most_regions);
   about.max_pd = limits::protection_domains;
-  about.max_mw = limits::windows;
+  about.max_mw = within_quota(limits::windows, device.most_regions);
   about.max_ah = limits::address_handles;
   about.max_srq = limits::shared_receive_queues;
   about.max_srq_wr = limits::work_queue_depth;

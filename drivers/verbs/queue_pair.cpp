@@ -6,6 +6,7 @@
 #include "verbs/completion_queue.hpp"
 #include "verbs/domains.hpp"
 #include "verbs/operations.hpp"
+#include "verbs/spindrift_dv.h"
 
 namespace spindrift::verbs {
 namespace {
@@ -16,7 +17,18 @@ queue::Handle handle_of(const auto* object) {
   return object != nullptr ? object->handle : queue::no_handle;
 }
 
-/// Of the fields that may be there, only those that ask for nothing are accepted.
+std::uint32_t create_flags_of(const ibv_qp_init_attr_ex& wanted) {
+  return (wanted.comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) != 0 ? wanted.create_flags : 0;
+}
+
+/// IBV_QPT_DRIVER means something else to each vendor, so SRD must also be asked for by its flag.
+bool has_fitting_flags(const ibv_qp_init_attr_ex& wanted) {
+  const std::uint32_t flags = create_flags_of(wanted);
+  if (wanted.qp_type != queue::srd_type) return flags == 0;
+  return (flags & ~SPINDRIFT_DV_SRD_WITH_GRH) == SPINDRIFT_DV_QP_CREATE_SRD;
+}
+
+/// Of the other fields that may be there, only those that ask for nothing are accepted.
 void check_extensions(const ibv_qp_init_attr_ex& wanted) {
   const auto asks = [&](std::uint32_t field, auto ibv_qp_init_attr_ex::*value) {
     return (wanted.comp_mask & field) != 0 ? wanted.*value : 0;
@@ -27,8 +39,7 @@ void check_extensions(const ibv_qp_init_attr_ex& wanted) {
   std::uint64_t offered = queue::operations_of(wanted.qp_type);
   if (!has_batch_atomic_write()) offered &= ~std::uint64_t{IBV_QP_EX_WITH_ATOMIC_WRITE};
   require((offered != 0 || wanted.qp_type == IBV_QPT_XRC_RECV) &&
-              (wanted.comp_mask & ~known) == 0 &&
-              asks(IBV_QP_INIT_ATTR_CREATE_FLAGS, &ibv_qp_init_attr_ex::create_flags) == 0 &&
+              (wanted.comp_mask & ~known) == 0 && has_fitting_flags(wanted) &&
               asks(IBV_QP_INIT_ATTR_MAX_TSO_HEADER, &ibv_qp_init_attr_ex::max_tso_header) == 0 &&
               (asks(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS, &ibv_qp_init_attr_ex::send_ops_flags) &
                ~offered) == 0,
@@ -50,6 +61,7 @@ ibv_qp_init_attr_ex normalised(ibv_context* context, const ibv_qp_init_attr_ex& 
               belongs_to(context, given.send_cq),
           EINVAL);
   wanted.pd = given.pd;
+  wanted.create_flags = create_flags_of(given);
   wanted.send_cq = given.send_cq;
   wanted.sq_sig_all = given.sq_sig_all;
   ibv_qp_cap& capacity = wanted.cap = given.cap;
@@ -101,9 +113,10 @@ QueuePair::QueuePair(ibv_context* context, const ibv_qp_init_attr_ex& wanted)
       .signal_all = wanted.sq_sig_all != 0 ? 1U : 0U,
       .capacity = capacity,
       .shared_queue = handle_of(wanted.srq),
-      .xrc_domain = wanted.xrcd != nullptr ? XrcDomain::of(wanted.xrcd).handle : queue::no_handle};
+      .xrc_domain = wanted.xrcd != nullptr ? XrcDomain::of(wanted.xrcd).handle : queue::no_handle,
+      .wants_grh = (wanted.create_flags & SPINDRIFT_DV_SRD_WITH_GRH) != 0 ? 1U : 0U};
   if (capacity.max_send_wr > 0) {
-    send_ring_ = context_.new_ring(queue::send_ring_shape(capacity));
+    send_ring_ = context_.new_ring(queue::send_ring_shape(capacity, wanted.qp_type));
     sends_.emplace(send_ring_->memory(), capacity, wanted.qp_type);
     request.send_ring = send_ring_->place();
   }

@@ -32,6 +32,7 @@ class IntrusiveList {
  public:
   bool empty() const { return head_.next_ == &head_; }
   T* front() const { return item(head_.next_); }
+  T* back() const { return item(head_.previous_); }
   T* after(const T& member) const { return item(static_cast<const Hook&>(member).next_); }
 
   /// An object that is already queued keeps its place.

@@ -26,6 +26,7 @@ Client::Client(const EventStream::OnBacklog& on_backlog, Opening opening)
     : process_(opening.peer.pid),
       on_backlog_(on_backlog),
       async_events_(sizeof(ib_uverbs_async_event_desc), on_backlog),
+      socket_quota_(opening.device.quotas().sockets),
       channels_(most_channels),
       session_(opening.device, reach(opening), *this, map_arena(opening.first_arena)) {}
 
@@ -38,14 +39,18 @@ std::span<std::byte> Client::map_arena(const os::Descriptor& file) {
 void Client::add_arena(const os::Descriptor& file) { session_.add_arena(map_arena(file)); }
 
 queue::Handle Client::create_channel() {
-  return channels_.create(sizeof(ib_uverbs_comp_event_desc), on_backlog_);
+  return socket_quota_.pay_for(
+      1, [this] { return channels_.create(sizeof(ib_uverbs_comp_event_desc), on_backlog_); });
 }
 
 const os::Descriptor& Client::channel_events(queue::Handle channel) const {
   return channels_.at(channel).application_end();
 }
 
-void Client::destroy_channel(queue::Handle channel) { channels_.destroy(channel); }
+void Client::destroy_channel(queue::Handle channel) {
+  channels_.destroy(channel);
+  socket_quota_.give_back(1);
+}
 
 void Client::flush_events() {
   async_events_.flush();

@@ -44,6 +44,7 @@ class Client final : engine::EventSink {
   pid_t process_;
   const EventStream::OnBacklog& on_backlog_;
   EventStream async_events_;
+  Quota::Claim socket_quota_;
   HandleTable<EventStream> channels_;
   std::vector<os::Mapping> arenas_;
   engine::Session session_;

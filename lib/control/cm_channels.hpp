@@ -8,6 +8,7 @@
 #include <map>
 #include <span>
 
+#include "base/quota.hpp"
 #include "cm/manager.hpp"
 #include "os/poller.hpp"
 #include "queue/requests.hpp"
@@ -16,7 +17,7 @@ namespace spindrift::control {
 
 class CmChannels : Pinned {
  public:
-  explicit CmChannels(cm::Manager& manager) : manager_(manager) {}
+  CmChannels(cm::Manager& manager, Quota& sockets) : manager_(manager), sockets_(sockets) {}
 
   /// Readable when reap() has work.
   const os::Descriptor& closures() const { return poller_.descriptor(); }
@@ -33,7 +34,9 @@ class CmChannels : Pinned {
   class Channel final : public cm::EventQueue {
    public:
     Channel(CmChannels& owner, os::Descriptor our_end, std::uint64_t inode)
-        : manager_(owner.manager_), our_end_(owner.poller_, std::move(our_end), inode) {}
+        : manager_(owner.manager_),
+          claim_(owner.sockets_, 1),
+          our_end_(owner.poller_, std::move(our_end), inode) {}
     ~Channel() override { manager_.destroy_all(*this); }
 
     /// Takes the byte back if the last event has gone.
@@ -43,6 +46,7 @@ class CmChannels : Pinned {
     void on_push() override;
 
     cm::Manager& manager_;
+    Quota::Claim claim_;
     os::Poller::Watch our_end_;
     bool is_readable_ = false;
   };
@@ -50,6 +54,7 @@ class CmChannels : Pinned {
   Channel& find(const os::Descriptor& application_end);
 
   cm::Manager& manager_;
+  Quota& sockets_;
   os::Poller poller_;
   std::uint64_t socket_device_ = 0;
   std::map<std::uint64_t, Channel> channels_;  // by the inode of the application's socket

@@ -85,6 +85,19 @@ std::optional<RunDirectory> RunDirectory::claim(const fs::path& path, Access acc
   return directory;
 }
 
+std::optional<RunDirectory> RunDirectory::claim_lasting(const fs::path& path) {
+  std::error_code reported_below;
+  fs::create_directories(path, reported_below);
+  // Whoever could write there could steer the engine's own writes elsewhere, with a link.
+  struct stat status {};
+  if (::stat(path.c_str(), &status) == 0 &&
+      (status.st_uid != ::geteuid() || (status.st_mode & 022) != 0)) {
+    throw std::runtime_error(fmt::format(
+        "others can write to {}; expected a directory of the daemon's alone", path.string()));
+  }
+  return claim(path, Access::everyone);
+}
+
 RunDirectory RunDirectory::create_private() {
   const char* temporary = std::getenv("TMPDIR");
   const bool is_usable = temporary != nullptr && ::access(temporary, W_OK | X_OK) == 0;

@@ -26,6 +26,8 @@ class RunDirectory {
   /// Makes the directory if need be. Gives nothing while another engine has it.
   static std::optional<RunDirectory> claim(const std::filesystem::path& path,
                                            Access access = Access::owner);
+  /// The same for a tenant. It stays when the engine ends, since containers have it mounted.
+  static std::optional<RunDirectory> claim_lasting(const std::filesystem::path& path);
   /// A fresh one that no other user can find, but any who is told its name can use. So a command
   /// may drop its privileges and keep its devices.
   static RunDirectory create_private();

@@ -14,7 +14,7 @@ namespace {
 
 using Trigger = os::Poller::Trigger;
 
-/// The low bits of a poller's tag. The rest name the peer or the watcher.
+/// The low bits of a poller's tag. The rest name the peer, the watcher or the entrance.
 enum class Source : std::uint8_t {
   wake = Crew::wake_tag,
   watcher,
@@ -39,6 +39,15 @@ bool has_hung_up(const os::Descriptor& socket) {
   return ::poll(&state, 1, 0) > 0;
 }
 
+void send_refusal(const os::Descriptor& socket, int error) {
+  const queue::ReplyHeader refusal{error};
+  os::send_message(socket, std::as_bytes(std::span{&refusal, 1}));
+}
+
+std::uint32_t as_advertised(const Quota& quota) {
+  return quota.limit() <= UINT32_MAX ? static_cast<std::uint32_t>(quota.limit()) : 0;
+}
+
 /// Of the process that made the connection.
 ucred credentials_of(const os::Descriptor& socket) {
   ucred who{};
@@ -60,18 +69,26 @@ Server::Server(Crew& crew, Setup setup)
       lifetime_(setup.lifetime),
       statistics_(std::move(setup.statistics)),
       poller_(crew.poller(0)),
-      listener_(poller_, os::listen_in(setup.run_directory, queue::socket_name),
-                tag(Source::listener)),
       stop_(poller_, std::move(setup.stop), tag(Source::stop)),
-      cm_channels_(crew.engine().cm()),
-      cm_closures_(poller_, os::duplicate(cm_channels_.closures().get()), tag(Source::cm_closure)),
       spare_(open_spare()),
       on_backlog_([this] {
         if (!has_backlog_.exchange(true)) crew_.call_first();
       }) {
+  listen(nullptr, setup.run_directory);
   if (!setup.founder) return;
-  founder_ = add_peer(std::move(setup.founder));
+  founder_ = add_peer(entrances_.front(), std::move(setup.founder));
   peers_.at(*founder_).has_lease = true;
+}
+
+void Server::add_entrance(engine::Device& tenant, const std::string& directory) {
+  listen(&tenant, directory);
+}
+
+void Server::listen(engine::Device* tenant, const std::string& directory) {
+  const std::size_t index = entrances_.size();
+  entrances_.emplace_back(
+      crew_.engine(), tenant, os::listen_in(directory, queue::socket_name), poller_,
+      Entrance::Tags{tag(Source::listener, index), tag(Source::cm_closure, index)});
 }
 
 void Server::watch(const os::Descriptor& descriptor, std::function<void()> on_readable) {
@@ -79,25 +96,27 @@ void Server::watch(const os::Descriptor& descriptor, std::function<void()> on_re
                          tag(Source::watcher, watchers_.size()), std::move(on_readable));
 }
 
-std::uint64_t Server::add_peer(os::Descriptor socket) {
+std::uint64_t Server::add_peer(Entrance& entrance, os::Descriptor socket) {
   // A peer that does not read its replies is dropped, not waited for.
   os::check(::fcntl(socket.get(), F_SETFL, O_NONBLOCK), "fcntl");
   const std::uint64_t id = next_id_++;
   try {
-    peers_[id].socket.emplace(poller_, std::move(socket), tag(Source::socket, id));
+    Peer& peer = peers_.try_emplace(id, entrance).first->second;
+    peer.socket.emplace(poller_, std::move(socket), tag(Source::socket, id));
   } catch (...) {
+    if (socket) send_refusal(socket, ENOMEM);
     peers_.erase(id);
     throw;
   }
   return id;
 }
 
-void Server::accept_peers() {
-  const auto accept = [this] {
-    return os::Descriptor{::accept4(listener_.descriptor().get(), nullptr, nullptr, SOCK_CLOEXEC)};
+void Server::accept_peer(Entrance& entrance) {
+  const auto accept = [&] {
+    return os::Descriptor{::accept4(entrance.listener().get(), nullptr, nullptr, SOCK_CLOEXEC)};
   };
   if (os::Descriptor socket = accept()) {
-    add_peer(std::move(socket));
+    add_peer(entrance, std::move(socket));
   } else if (errno == EMFILE || errno == ENFILE) {
     spare_ = {};
     accept();
@@ -122,10 +141,10 @@ void Server::on_event(std::uint64_t tagged) {
   const Crew::Pause pause{crew_};
   try {
     switch (source) {
-      case Source::listener: accept_peers(); break;
+      case Source::listener: accept_peer(entrances_[id]); break;
       case Source::socket: on_readable(id); break;
       case Source::process: peers_.erase(id); break;  // a child may be keeping its socket open
-      case Source::cm_closure: cm_channels_.reap(); break;
+      case Source::cm_closure: entrances_[id].cm_channels().reap(); break;
       default: stopped_ = true;
     }
   } catch (const std::exception&) {
@@ -163,18 +182,15 @@ void Server::on_readable(std::uint64_t id) {
   }
   const auto message = std::span{buffer}.first(received.size);
   const auto header = queue::decode<queue::RequestHeader>(message);
-  queue::ReplyHeader refusal;
   try {
     require(header.version == queue::client_protocol_version, EPROTONOSUPPORT);
     dispatch(header.operation,
              {id, found->second, message.subspan(sizeof header), received.descriptors});
-    return;
   } catch (const std::system_error& error) {
-    refusal.error = error.code().value();
+    send_refusal(socket, error.code().value());
   } catch (const std::bad_alloc&) {
-    refusal.error = ENOMEM;
+    send_refusal(socket, ENOMEM);
   }
-  os::send_message(socket, std::as_bytes(std::span{&refusal, 1}));
 }
 
 void Server::open(const Call& call) {
@@ -183,8 +199,9 @@ void Server::open(const Call& call) {
   auto request = queue::decode<queue::Open>(call.body);
   request.device.back() = '\0';
   const auto& devices = crew_.engine().devices();
-  const auto device = std::ranges::find_if(
-      devices, [&](const auto& known) { return known->config().name == request.device.data(); });
+  const auto device = std::ranges::find_if(devices, [&](const auto& known) {
+    return known->config().name == request.device.data() && peer.entrance.leads_to(*known);
+  });
   require(device != devices.end(), ENODEV);
   require((*device)->claim(), EBUSY);
 
@@ -198,9 +215,12 @@ void Server::open(const Call& call) {
       on_backlog_, Client::Opening{**device, who, request.guard, call.take_descriptor(0),
                                    call.take_descriptor(1)});
   ++opened_[std::string{client.session().memory().method()}];
-  call.reply(
-      queue::Open::Reply{(*device)->guid(), static_cast<std::uint32_t>((*device)->slices().size())},
-      {peer.doorbell.get(), client.async_events().get()});
+  const engine::Quotas& quotas = (*device)->quotas();
+  call.reply(queue::Open::Reply{.guid = (*device)->guid(),
+                                .cores = static_cast<std::uint32_t>((*device)->slices().size()),
+                                .most_queue_pairs = as_advertised(quotas.queue_pairs),
+                                .most_regions = as_advertised(quotas.regions)},
+             {peer.doorbell.get(), client.async_events().get()});
 }
 
 /// Only the cores that have one of a context's queue pairs are woken by it.
@@ -253,7 +273,7 @@ void Server::release_lease(const Call& call) {
   std::erase_if(peers_, [&](const auto& entry) {
     return entry.first != call.id && has_hung_up(entry.second.socket->descriptor());
   });
-  cm_channels_.reap();
+  for (Entrance& entrance : entrances_) entrance.cm_channels().reap();
   stopped_ = !is_wanted();
   call.reply(queue::ReleaseLease::Reply{stopped_ ? 1U : 0U});
 }
@@ -264,9 +284,15 @@ bool Server::is_wanted() const {
   if (lifetime_ == Lifetime::with_founder) {
     return founder_ && peers_.contains(*founder_) && peers_.at(*founder_).has_lease;
   }
-  return cm_channels_.size() > 0 || std::ranges::any_of(peers_, [](const auto& entry) {
+  return cm_channel_count() > 0 || std::ranges::any_of(peers_, [](const auto& entry) {
            return entry.second.has_lease || entry.second.client.has_value();
          });
+}
+
+std::size_t Server::cm_channel_count() const {
+  std::size_t count = 0;
+  for (const Entrance& entrance : entrances_) count += entrance.cm_channels().size();
+  return count;
 }
 
 Server::Usage Server::usage() const {

@@ -10,8 +10,8 @@
 #include <string>
 
 #include "control/client.hpp"
-#include "control/cm_channels.hpp"
 #include "control/crew.hpp"
+#include "control/entrance.hpp"
 #include "os/poller.hpp"
 #include "os/socket.hpp"
 #include "queue/connection.hpp"
@@ -28,16 +28,20 @@ class Server : Pinned {
  public:
   using Usage = queue::ReadUsage::Reply;
 
+  using Statistics = std::function<std::string(const Server&, const Entrance&)>;
+
   struct Setup {
     std::string run_directory;
     Lifetime lifetime;
     os::Descriptor founder;  // a connection that holds the first lease, or none
     os::Descriptor stop;     // the server stops when this becomes readable
-    std::function<std::string(const Server&)> statistics;
+    Statistics statistics;
   };
 
   Server(Crew& crew, Setup setup);
 
+  /// Listens for a tenant's applications.
+  void add_entrance(engine::Device& tenant, const std::string& directory);
   /// Calls back whenever the descriptor is readable, with the other cores running.
   void watch(const os::Descriptor& descriptor, std::function<void()> on_readable);
 
@@ -45,18 +49,22 @@ class Server : Pinned {
   void serve(std::optional<Duration> timeout);
   bool is_wanted() const;
 
-  const os::Descriptor& listener() const { return listener_.descriptor(); }
+  const Entrance& own_entrance() const { return entrances_.front(); }
   /// The most that any present client has done.
   Usage usage() const;
   std::vector<const Client*> clients() const;
-  std::size_t cm_channel_count() const { return cm_channels_.size(); }
+  std::size_t cm_channel_count() const;
   /// How many contexts have been opened, by the way in which their memory was reached.
   const std::map<std::string, std::uint64_t>& opened() const { return opened_; }
 
  private:
   /// The session goes first, so a client that sees its socket close knows that copies are over.
   struct Peer : Pinned {
+    explicit Peer(Entrance& through) : entrance(through), claim(through.sockets(), 1) {}
     ~Peer();
+
+    Entrance& entrance;
+    Quota::Claim claim;
     std::optional<os::Poller::Watch> socket;
     std::optional<os::Poller::Watch> process;
     os::Descriptor doorbell;
@@ -90,8 +98,9 @@ class Server : Pinned {
     void forward() const;
   };
 
-  std::uint64_t add_peer(os::Descriptor socket);
-  void accept_peers();
+  void listen(engine::Device* tenant, const std::string& directory);
+  std::uint64_t add_peer(Entrance& entrance, os::Descriptor socket);
+  void accept_peer(Entrance& entrance);
   void on_event(std::uint64_t tagged);
   void on_readable(std::uint64_t id);
   void dispatch(queue::Operation operation, const Call& call);
@@ -105,13 +114,11 @@ class Server : Pinned {
 
   Crew& crew_;
   Lifetime lifetime_;
-  std::function<std::string(const Server&)> statistics_;
+  Statistics statistics_;
   os::Poller& poller_;
-  os::Poller::Watch listener_;
   os::Poller::Watch stop_;
-  CmChannels cm_channels_;
-  os::Poller::Watch cm_closures_;
-  os::Descriptor spare_;  // given up to turn a client away when descriptors have run out
+  std::deque<Entrance> entrances_;  // the engine's own first
+  os::Descriptor spare_;            // given up to turn a client away when descriptors have run out
   std::deque<Watcher> watchers_;
   std::atomic<bool> has_backlog_ = false;
   EventStream::OnBacklog on_backlog_;

@@ -24,6 +24,7 @@ void Server::Call::forward() const {
 }
 
 void Server::dispatch(Operation operation, const Call& call) {
+  Entrance& entrance = call.peer.entrance;
   switch (operation) {
     case Operation::open: return open(call);
     case Operation::add_arena:
@@ -60,21 +61,23 @@ void Server::dispatch(Operation operation, const Call& call) {
     case Operation::close_xrc_domain: return call.forward<queue::CloseXrcDomain>();
     case Operation::open_queue_pair: return call.forward<queue::OpenQueuePair>();
     case Operation::change_membership: return call.forward<queue::ChangeMembership>();
-    case Operation::open_cm_channel: return call.reply(queue::Done{}, {cm_channels_.open().get()});
+    case Operation::open_cm_channel:
+      return call.reply(queue::Done{}, {entrance.cm_channels().open().get()});
     case Operation::cm_command: {
-      const auto response =
-          cm_channels_.execute(queue::decode<queue::CmCommand>(call.body), call.descriptors);
+      const auto response = entrance.cm_channels().execute(
+          queue::decode<queue::CmCommand>(call.body), call.descriptors);
       call.descriptors.clear();  // first, so that the application's next close is the last
       return call.reply(response);
     }
     case Operation::read_usage: return call.reply(call.peer.usage);
     case Operation::take_lease:
       call.peer.has_lease = true;
-      return call.reply(queue::TakeLease::Reply{::getpid()});
+      // In a tenant's namespace the number would be another process's.
+      return call.reply(queue::TakeLease::Reply{entrance.tenant() != nullptr ? 0 : ::getpid()});
     case Operation::release_lease: return release_lease(call);
     case Operation::read_statistics: {
       const os::Descriptor file{os::check(::memfd_create("stat", MFD_CLOEXEC), "memfd_create")};
-      os::write_all(file.get(), statistics_(*this));
+      os::write_all(file.get(), statistics_(*this, entrance));
       return call.reply(queue::Done{}, {file.get()});
     }
   }

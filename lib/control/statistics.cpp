@@ -1,8 +1,8 @@
 #include "control/statistics.hpp"
 
-#include <malloc.h>
-
 #include <nlohmann/json.hpp>
+
+#include "os/process.hpp"
 
 namespace spindrift::control {
 namespace {
@@ -41,6 +41,22 @@ Json describe(const engine::GidTable& gids) {
   return all;
 }
 
+Json describe_tenancy(const engine::Device& device) {
+  const std::optional<engine::Tenancy>& tenancy = device.config().tenancy;
+  if (!tenancy) return nullptr;
+  Json quotas = Json::object();
+  device.quotas().for_each([&](const char* name, const Quota& quota) {
+    quotas[name] = {{"used", quota.used()},
+                    {"limit", quota.limit() != Quota::unlimited ? Json(quota.limit()) : Json()},
+                    {"refusals", quota.refusals()}};
+  });
+  const std::optional<BitRate>& limit = tenancy->rate_limit;
+  return {{"port", device.landlord().config().name},
+          {"weight", device.config().weight},
+          {"rate_limit_bits_per_s", limit ? Json(limit->bits_per_second()) : Json()},
+          {"quotas", std::move(quotas)}};
+}
+
 Json describe(const engine::Device& device) {
   Json channels = Json::array();
   Json cores = Json::array();
@@ -64,6 +80,7 @@ Json describe(const engine::Device& device) {
           {"state", device.attachment().is_up ? "up" : "down"},
           {"mtu", transport::mtu_bytes(device.mtu())},
           {"transport", device.config().spray ? "auto" : "plain"},
+          {"tenant", describe_tenancy(device)},
           {"gids", describe(device.gids())},
           {"multicast_groups", device.groups().size()},
           {"counters", std::move(totals)},
@@ -88,24 +105,28 @@ Json describe(const Client& client) {
 }  // namespace
 
 std::string statistics_json(const engine::Engine& engine, const Server& server,
-                            const fabric::Counters* fabric) {
+                            const Entrance& viewer, const fabric::Counters* fabric) {
   Json devices = Json::array();
-  for (const auto& device : engine.devices()) devices.push_back(describe(*device));
+  for (const auto& device : engine.devices()) {
+    if (viewer.shows(*device)) devices.push_back(describe(*device));
+  }
   Json clients = Json::array();
-  for (const Client* client : server.clients()) clients.push_back(describe(*client));
-  const cm::Manager& manager = engine.cm();
-  Json connections{{"channels", server.cm_channel_count()},
+  for (const Client* client : server.clients()) {
+    if (viewer.shows(client->session().device())) clients.push_back(describe(*client));
+  }
+  const engine::Device* tenant = viewer.tenant();
+  const cm::Manager& manager = tenant != nullptr ? tenant->manager() : engine.cm();
+  Json connections{{"channels", viewer.cm_channels().size()},
                    {"ids", manager.identifier_count()},
                    {"listeners", manager.listener_count()},
                    {"connections", manager.connection_count()}};
   connections.update(to_object(manager.counters()));
-  const struct mallinfo2 heap = ::mallinfo2();
   const Json all{{"version", 1},
-                 {"engine_pid", ::getpid()},
-                 {"engine_heap_bytes", heap.uordblks + heap.hblkhd},
+                 {"engine_pid", tenant != nullptr ? 0 : ::getpid()},
+                 {"engine_heap_bytes", tenant != nullptr ? 0 : os::heap_in_use()},
                  {"devices", std::move(devices)},
                  {"clients", std::move(clients)},
-                 {"clients_opened", server.opened()},
+                 {"clients_opened", tenant != nullptr ? Json::object() : Json(server.opened())},
                  {"cm", std::move(connections)},
                  {"fabric", fabric != nullptr ? to_object(*fabric) : Json::object()}};
   return all.dump(2) + "\n";

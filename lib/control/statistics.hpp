@@ -10,6 +10,6 @@ namespace spindrift::control {
 
 /// What `spindrift stat --json` prints. Its keys are a released interface: see doc/commands.md.
 std::string statistics_json(const engine::Engine& engine, const Server& server,
-                            const fabric::Counters* fabric);
+                            const Entrance& viewer, const fabric::Counters* fabric);
 
 }  // namespace spindrift::control

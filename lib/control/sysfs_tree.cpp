@@ -29,6 +29,11 @@ std::string in_groups(wire::ByteView bytes) {
   return text;
 }
 
+/// Programs look the interface up, and a container has only this one for certain.
+std::string as_seen(const engine::Device& device, const std::string& interface) {
+  return device.is_tenant() ? "lo" : interface;
+}
+
 void write_port(const fs::path& port) {
   write_line(port / "link_layer", "Ethernet");
   write_line(port / "cap_mask", fmt::format("{:#010x}", queue::port_capabilities));
@@ -53,7 +58,9 @@ void write_device(const fs::path& device, const engine::Device& described) {
   write_line(device / "hca_type", "Spindrift");
   write_line(device / "board_id", "spindrift");
   write_line(device / "device/numa_node", "-1");
-  write_line(device / "device/net" / described.attachment().interface / "dev_port", "0");
+  write_line(
+      device / "device/net" / as_seen(described, described.attachment().interface) / "dev_port",
+      "0");
   write_port(device / "ports/1");
 }
 
@@ -68,7 +75,7 @@ void update_sysfs_port(const fs::path& root, const engine::Device& device) {
   for (int index = 0; index < queue::gid_table_size; ++index) {
     const std::string name = std::to_string(index);
     const engine::Gid* gid = device.gids().at(index);
-    if (gid != nullptr) replace(port / "gid_attrs/ndevs" / name, gid->interface);
+    if (gid != nullptr) replace(port / "gid_attrs/ndevs" / name, as_seen(device, gid->interface));
     replace(port / "gids" / name,
             in_groups((gid != nullptr ? gid->address.ip : wire::IpAddress{}).bytes));
     if (gid == nullptr) fs::remove(port / "gid_attrs/ndevs" / name);
@@ -81,11 +88,19 @@ void update_sysfs_port(const fs::path& root, const engine::Device& device) {
 }
 
 void write_sysfs_tree(const fs::path& root, const engine::Engine& engine) {
+  std::vector<const engine::Device*> devices;
+  for (const auto& device : engine.devices()) {
+    if (!device->is_tenant()) devices.push_back(device.get());
+  }
+  write_sysfs_tree(root, devices);
+}
+
+void write_sysfs_tree(const fs::path& root, std::span<const engine::Device* const> devices) {
   const fs::path verbs = root / "class/infiniband_verbs";
   write_line(verbs / "abi_version", "6");
   write_line(root / "class/misc/rdma_cm/abi_version", "4");
   std::size_t index = 0;
-  for (const auto& each : engine.devices()) {
+  for (const engine::Device* each : devices) {
     const engine::DeviceConfig& config = each->config();
     const std::string node = fmt::format("uverbs{}", index++);
     write_line(verbs / node / "ibdev", config.name);

@@ -40,6 +40,7 @@ class CompletionQueue : public Shared {
                   const queue::CreateCompletionQueue& request, std::byte* memory);
 
   CompletionRing& on(const Core& core) { return rings_[core.index]; }
+  std::size_t ring_bytes() const { return rings_.size() * rings_.front().ring_.shape().bytes(); }
   /// Returns false if the waiting completions do not fit.
   bool move_to(std::byte* memory, std::uint32_t entries);
   queue::Destroyed recall_events() const { return events_.recall(channel_); }

@@ -3,6 +3,15 @@
 #include <algorithm>
 
 namespace spindrift::engine {
+namespace {
+
+constexpr std::uint32_t srd_qkey = 0x53524421;
+
+}  // namespace
+
+queue::SendEntry::Datagram destination_of(const RemoteQueuePair& peer) {
+  return {{peer.address.bytes, 0, 0, 0, 0}, peer.number, srd_qkey};
+}
 
 void connect(Session& session, queue::Handle queue_pair, ibv_qp_type type,
              const RemoteQueuePair& peer, const ConnectionOptions& options) {
@@ -23,6 +32,12 @@ void connect(Session& session, queue::Handle queue_pair, ibv_qp_type type,
     wanted.qp_state = state;
     session.handle(queue::ModifyQueuePair{queue_pair, mask | IBV_QP_STATE, wanted});
   };
+  if (type == queue::srd_type) {
+    wanted.qkey = srd_qkey;
+    step(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+    step(IBV_QPS_RTR, IBV_QP_MIN_RNR_TIMER);
+    return step(IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY);
+  }
   step(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
   const bool is_reliable = type != IBV_QPT_UC;
   constexpr int responding = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;

@@ -5,6 +5,7 @@
 
 #include "engine/queue_pair.hpp"
 #include "engine/session_slice.hpp"
+#include "engine/shared_port.hpp"
 
 namespace spindrift::engine {
 namespace {
@@ -47,6 +48,7 @@ bool Core::poll() {
   worked |= timers.fire(now);
   worked |= settle();
   worked |= for_devices(&DeviceSlice::pull);
+  for (SharedPort* port : shared_ports) worked |= port->pull(*this);
   std::size_t copied = 0;
   for_sessions([&](SessionSlice& session) { return (copied += session.run_copies()) > 0; });
   copied += xrc_copies.run();
@@ -59,7 +61,7 @@ bool Core::poll() {
   }
   worked |= for_devices(&DeviceSlice::end_burst);
   publish();
-  return worked;
+  return worked || !unsettled.empty();
 }
 
 void Core::advance_phase() {
@@ -90,7 +92,12 @@ Instant Core::next_deadline() {
   const bool held_up = for_sessions([](SessionSlice& session) { return session.has_copies(); }) ||
                        !xrc_copies.is_idle() ||
                        std::ranges::any_of(devices, &DeviceSlice::is_held_up);
-  return std::min(timers.next_deadline(), held_up ? now + retry_interval : never);
+  Instant next = std::min(timers.next_deadline(), held_up ? now + retry_interval : never);
+  for (const SharedPort* port : shared_ports) {
+    if (const auto wait = port->wait(*this))
+      next = std::min(next, now + (*wait > Duration{} ? *wait : retry_interval));
+  }
+  return next;
 }
 
 bool Core::fall_asleep() {

@@ -25,6 +25,7 @@ class CompletionRing;
 class DeviceSlice;
 class QueuePair;
 class SessionSlice;
+class SharedPort;
 
 using wire::CoreIndex;
 
@@ -68,6 +69,7 @@ class Core : Pinned {
   /// An XRC receiver stores into many applications, and its answers wait for them all.
   transport::CopyLine xrc_copies;
   std::vector<DeviceSlice*> devices;
+  std::vector<SharedPort*> shared_ports;
   IntrusiveList<SessionSlice> sessions;
 
   // Work is noted here as it arises, and done once for the whole burst.

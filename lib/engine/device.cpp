@@ -29,6 +29,14 @@ Device::Device(DeviceConfig config, Network& network, cm::Manager& manager, cons
   manager.add_adapter(*this);
 }
 
+void Device::take_in(Device& tenant) {
+  if (!shared_port_) shared_port_.emplace(*this);
+  // They have one MAC address, so the filler in the middle of the EUI-64 tells them apart.
+  tenant.guid_ ^= std::uint64_t{shared_port_->devices().size()} << 24;
+  tenant.landlord_ = this;
+  shared_port_->add(tenant);
+}
+
 congestion::Link Device::link() const {
   return {attachment().rate, transport::mtu_bytes(mtu()), config_.least_round_trip,
           config_.lateness, config_.weight};
@@ -45,6 +53,7 @@ std::vector<ibv_event_type> Device::update(Attachment attachment) {
     events.push_back(attachment.is_up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
   }
   config_.attachment = std::move(attachment);
+  if (shared_port_) shared_port_->set_rate(config_.attachment.rate);
   for (const auto& slice : slices_) slice->endpoint().set_settings(channel_settings());
   return events;
 }

@@ -16,6 +16,8 @@
 #include "engine/events.hpp"
 #include "engine/gid_table.hpp"
 #include "engine/groups.hpp"
+#include "engine/shared_port.hpp"
+#include "engine/tenancy.hpp"
 #include "engine/xrc_domain.hpp"
 
 namespace spindrift::engine {
@@ -49,6 +51,7 @@ struct DeviceConfig {
   std::uint8_t cnp_dscp = 48;
   Duration cnp_interval = 50us;
   congestion::Allowance send_burst = burst_for_system_calls;
+  std::optional<Tenancy> tenancy{};
   Claim* claim = nullptr;  // none for a device that is always this engine's
   /// Tells the operator something. It is rare, and may come from any core.
   std::function<void(const std::string&)> notify = [](const std::string& /*unheard*/) {};
@@ -60,6 +63,11 @@ class Device final : public cm::Adapter {
          std::span<Port* const> ports);
 
   const DeviceConfig& config() const { return config_; }
+  bool is_tenant() const { return config_.tenancy.has_value(); }
+  /// Of a tenant: the device whose port it is on.
+  const Device& landlord() const { return *landlord_; }
+  Quotas& quotas() { return quotas_; }
+  const Quotas& quotas() const { return quotas_; }
   const Attachment& attachment() const { return config_.attachment; }
   const GidTable& gids() const { return gids_; }
   congestion::Link link() const;
@@ -68,6 +76,8 @@ class Device final : public cm::Adapter {
   cm::Manager& manager() const { return manager_; }
   std::span<const std::unique_ptr<DeviceSlice>> slices() const { return slices_; }
 
+  /// Lets a device that was made with this one's ports share them.
+  void take_in(Device& tenant);
   /// Takes the link's new state, and returns the events that tell of it.
   std::vector<ibv_event_type> update(Attachment attachment);
   void raise(ibv_event_type event);
@@ -108,6 +118,9 @@ class Device final : public cm::Adapter {
   Network& network_;
   cm::Manager& manager_;
   std::uint64_t guid_;
+  const Device* landlord_ = nullptr;
+  std::optional<SharedPort> shared_port_;
+  Quotas quotas_{config_.tenancy};
   GidTable gids_;
   Groups groups_;
   XrcDomains xrc_domains_;

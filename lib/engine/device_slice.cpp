@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "engine/device.hpp"
+#include "engine/shared_port.hpp"
 
 namespace spindrift::engine {
 namespace {
@@ -20,6 +21,11 @@ wire::Envelope envelope_for(const wire::Ends& ends, std::uint8_t traffic_class) 
           .traffic_class = traffic_class};
 }
 
+std::optional<spray::Resources> resources_for(const Device& device, Core& core) {
+  if (!device.config().tenancy) return {};
+  return spray::Resources{core.index, core.timers, core.random, Tenancy::buffers, Tenancy::buffers};
+}
+
 }  // namespace
 
 DeviceSlice::DeviceSlice(Device& device, Core& core, Port& port)
@@ -28,7 +34,10 @@ DeviceSlice::DeviceSlice(Device& device, Core& core, Port& port)
       port_(port),
       pool_(port.pool()),
       turns_(port_turn),
-      endpoint_(device.channel_settings(), core.spray, *this, turns_),
+      own_resources_(resources_for(device, core)),
+      endpoint_(device.channel_settings(), own_resources_ ? *own_resources_ : core.spray, *this,
+                turns_),
+      srd_({*this, core.now, core.timers, transport_counters_}),
       next_hops_(device.network(), counters_.tx_unresolved),
       incoming_(receive_burst) {
   outgoing_.reserve(most_outgoing);
@@ -46,10 +55,15 @@ wire::Qpn DeviceSlice::add(QueuePair& queue_pair) {
   }
 }
 
+congestion::Turns& DeviceSlice::share_port(SharedPort& port) {
+  shared_port_ = &port;
+  return turns_;
+}
+
 bool DeviceSlice::pull() {
   endpoint_.begin_sending(core_.now);
   const bool flushed = port_is_full_ && flush();
-  if (port_is_full_) return flushed;
+  if (port_is_full_ || shared_port_ != nullptr) return flushed;
   const congestion::Allowance send_burst = device_.config().send_burst;
   congestion::Allowance allowance = send_burst;
   turns_.serve(allowance, core_.now);
@@ -58,6 +72,16 @@ bool DeviceSlice::pull() {
 
 wire::FrameTemplate DeviceSlice::route_to(const wire::Ends& ends, std::uint8_t traffic_class) {
   return wire::FrameTemplate{envelope_for(ends, traffic_class), port_.checksum()};
+}
+
+std::uint32_t DeviceSlice::mtu() const { return transport::mtu_bytes(device_.mtu()); }
+
+spray::Channel* DeviceSlice::channel_to(const transport::Destination& destination, wire::Qpn peer) {
+  const auto ends = device_.ends_for(destination.gid_index, destination.address);
+  if (!ends) return nullptr;
+  return endpoint_.channel_to(
+      {*ends, device_.traffic_class_for(destination.traffic_class), wire::core_of(peer)},
+      core_.now);
 }
 
 void DeviceSlice::transmit_datagram(const transport::Destination& destination,
@@ -75,7 +99,7 @@ void DeviceSlice::transmit_datagram(const transport::Destination& destination,
   if (is_multicast && destination.hop_limit != 0) envelope.hop_limit = destination.hop_limit;
   wire::FrameTemplate{envelope, port_.checksum()}.seal(packet, source_port);
   if (is_multicast) {
-    share_multicast(packet.bytes(), envelope, true);  // no switch returns our own
+    return_multicast(packet.bytes(), envelope);
     enqueue(std::move(packet), wire::multicast_mac(ends->peer));
   } else {
     transmit(std::move(packet));
@@ -130,6 +154,7 @@ void DeviceSlice::enqueue(wire::Packet frame, const wire::MacAddress& next_hop) 
 }
 
 bool DeviceSlice::end_burst() {
+  srd_.end_burst();
   endpoint_.end_burst(core_.now);
   // What was looped back to this very core is work for the next burst.
   return flush() || has_mail();
@@ -140,7 +165,11 @@ bool DeviceSlice::flush() {
   const bool is_up = device_.attachment().is_up;
   const auto taken = std::span{outgoing_}.first(is_up ? port_.transmit(outgoing_) : 0);
   counters_.tx_packets += taken.size();
-  for (const wire::Packet& frame : taken) counters_.tx_bytes += frame.size();
+  std::size_t bytes = 0;
+  for (const wire::Packet& frame : taken) bytes += frame.size();
+  counters_.tx_bytes += bytes;
+  if (shared_port_ != nullptr)
+    shared_port_->on_sent(core_, static_cast<Bytes>(bytes + taken.size() * wire::ethernet_framing));
   if (!taken.empty()) last_transmission_ = core_.now;
   if (!is_up) counters_.tx_dropped += outgoing_.size();
   outgoing_.erase(outgoing_.begin(),
@@ -151,7 +180,7 @@ bool DeviceSlice::flush() {
 
 bool DeviceSlice::is_held_up() const {
   const congestion::Demand demand = turns_.demand();
-  return port_is_full_ || demand.acknowledgement || demand.data;
+  return port_is_full_ || demand.acknowledgement || (demand.data && shared_port_ == nullptr);
 }
 
 }  // namespace spindrift::engine

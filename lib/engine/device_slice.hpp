@@ -14,13 +14,15 @@
 #include "engine/next_hops.hpp"
 #include "engine/port_counters.hpp"
 #include "spray/endpoint.hpp"
+#include "srd/endpoint.hpp"
 #include "transport/counters.hpp"
 
 namespace spindrift::engine {
 
 class Device;
+class SharedPort;
 
-class DeviceSlice final : public spray::Host, public Shared {
+class DeviceSlice final : public spray::Host, public srd::Host, public Shared {
  public:
   static constexpr std::size_t inbox_capacity = 1024;
   /// The most frames that it holds, apart from its channels' and the port's own.
@@ -30,10 +32,12 @@ class DeviceSlice final : public spray::Host, public Shared {
 
   Device& device() const { return device_; }
   Core& core() const { return core_; }
+  Port& port() const { return port_; }
   Instant now() const { return core_.now; }
   const PortCounters& port_counters() const { return counters_; }
   transport::Counters& transport_counters() { return transport_counters_; }
   spray::Endpoint& endpoint() { return endpoint_; }
+  srd::Endpoint& srd_endpoint() { return srd_; }
   NextHops& next_hops() { return next_hops_; }
   std::size_t queue_pair_count() const { return queue_pairs_.size(); }
   void for_each_counter(auto&& visit) const {
@@ -49,6 +53,12 @@ class DeviceSlice final : public spray::Host, public Shared {
   /// Whether sending waits for the port or for buffers, which give no notice when they come free.
   bool is_held_up() const;
   bool has_mail() { return !inbox_.empty(); }
+
+  // For a port with tenants.
+  /// Returns the turns, which it leaves to the port from now on.
+  congestion::Turns& share_port(SharedPort& port);
+  void on_arrival(wire::Packet buffer);
+  bool is_port_full() const { return port_is_full_; }
 
   // For queue pairs.
   wire::Qpn add(QueuePair& queue_pair);
@@ -70,13 +80,16 @@ class DeviceSlice final : public spray::Host, public Shared {
   void loop_back(const wire::Packet& frame, Device& to);
   void enqueue(wire::Packet frame, const wire::MacAddress& next_hop);
   bool flush();
+  std::uint32_t mtu() const override;
+  spray::Channel* channel_to(const transport::Destination& destination, wire::Qpn peer) override;
 
   // device_slice_receive.cpp
-  void on_arrival(wire::Packet buffer);
   bool is_for_us(const wire::Envelope& envelope) const;
   /// The core that owns a unicast frame. Those for no core stay here, to be refused.
   DeviceSlice& owner_of(const wire::Frame& frame);
   void hand_over(wire::Packet frame, DeviceSlice& to);
+  bool is_on(wire::Vlan vlan) const;
+  void return_multicast(wire::ByteView frame, const wire::Envelope& envelope);
   void share_multicast(wire::ByteView frame, const wire::Envelope& envelope, bool with_this_core);
   void on_frame(const wire::Frame& frame, const wire::Packet& buffer);
   bool on_telemetry(const wire::Frame& frame, const wire::Packet& buffer);
@@ -86,6 +99,9 @@ class DeviceSlice final : public spray::Host, public Shared {
                     const wire::Packet& buffer);
   void deliver(spray::Channel& channel, const wire::Segment& segment, wire::Qpn source,
                const wire::Packet& frame) override;
+  void deliver_srd(spray::Channel& channel, const wire::SrdPacket& packet,
+                   const wire::Packet& frame) override;
+  srd::QueuePair* find_srd(wire::Qpn number) const override;
   void on_missing_telemetry() override;
 
   Device& device_;
@@ -95,7 +111,10 @@ class DeviceSlice final : public spray::Host, public Shared {
   PortCounters counters_;
   transport::Counters transport_counters_;
   congestion::Turns turns_;
+  std::optional<spray::Resources> own_resources_;  // a tenant's
+  SharedPort* shared_port_ = nullptr;
   spray::Endpoint endpoint_;
+  srd::Endpoint srd_;
   NextHops next_hops_;
   FlatIndex<wire::Qpn, QueuePair> queue_pairs_;
   std::vector<wire::Packet> incoming_;

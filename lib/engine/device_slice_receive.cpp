@@ -4,6 +4,7 @@
 
 #include "engine/device.hpp"
 #include "engine/queue_pair.hpp"
+#include "engine/shared_port.hpp"
 #include "wire/greeting.hpp"
 #include "wire/mad.hpp"
 #include "wire/telemetry.hpp"
@@ -11,11 +12,13 @@
 namespace spindrift::engine {
 
 bool DeviceSlice::receive() {
-  const std::size_t count = port_.receive(incoming_);
+  const std::size_t count = device_.is_tenant() ? 0 : port_.receive(incoming_);
   for (wire::Packet& frame : std::span{incoming_}.first(count)) {
-    ++counters_.rx_packets;
-    counters_.rx_bytes += frame.size();
-    on_arrival(std::move(frame));
+    if (shared_port_ != nullptr) {
+      shared_port_->on_arrival(core_.index, std::move(frame));
+    } else {
+      on_arrival(std::move(frame));
+    }
   }
   std::size_t mail = 0;
   for (; mail < incoming_.size(); ++mail) {
@@ -28,6 +31,8 @@ bool DeviceSlice::receive() {
 
 /// The ICRC is left to the owner, so that the work is spread even if one queue gets every frame.
 void DeviceSlice::on_arrival(wire::Packet buffer) {
+  ++counters_.rx_packets;
+  counters_.rx_bytes += buffer.size();
   const auto frame = wire::parse_frame(buffer.bytes());
   if (!frame) {
     ++counters_.rx_malformed;
@@ -46,11 +51,15 @@ void DeviceSlice::on_arrival(wire::Packet buffer) {
   }
 }
 
+bool DeviceSlice::is_on(wire::Vlan vlan) const {
+  return std::ranges::count(device_.gids().addresses(), vlan, &wire::LocalAddress::vlan) > 0;
+}
+
 bool DeviceSlice::is_for_us(const wire::Envelope& envelope) const {
   const auto ours = device_.gids().addresses();
   if (envelope.destination.is_multicast()) {
     return envelope.destination_mac == wire::multicast_mac(envelope.destination) &&
-           std::ranges::count(ours, envelope.vlan, &wire::LocalAddress::vlan) > 0;
+           is_on(envelope.vlan);
   }
   return wire::is_same(envelope.destination_mac, device_.attachment().mac) &&
          std::ranges::find(ours, envelope.ends().local) != ours.end();
@@ -68,6 +77,15 @@ void DeviceSlice::hand_over(wire::Packet frame, DeviceSlice& to) {
     to.core_.rouse();
   } else {
     ++counters_.handover_dropped;
+  }
+}
+
+/// No switch returns a port's own.
+void DeviceSlice::return_multicast(wire::ByteView frame, const wire::Envelope& envelope) {
+  if (shared_port_ == nullptr) return share_multicast(frame, envelope, true);
+  for (const Device* each : shared_port_->devices()) {
+    DeviceSlice& slice = *each->slices()[core_.index];
+    if (slice.is_on(envelope.vlan)) slice.share_multicast(frame, envelope, true);
   }
 }
 
@@ -176,6 +194,16 @@ void DeviceSlice::deliver(spray::Channel& channel, const wire::Segment& segment,
       !target->receive({channel.key().ends, &channel, source}, segment, frame)) {
     ++counters_.rx_unwanted;
   }
+}
+
+void DeviceSlice::deliver_srd(spray::Channel& channel, const wire::SrdPacket& packet,
+                              const wire::Packet& frame) {
+  srd_.on_packet(channel, packet, frame);
+}
+
+srd::QueuePair* DeviceSlice::find_srd(wire::Qpn number) const {
+  const QueuePair* found = find(number);
+  return found != nullptr ? found->srd() : nullptr;
 }
 
 }  // namespace spindrift::engine

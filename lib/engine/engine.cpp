@@ -7,13 +7,14 @@ namespace {
 
 static_assert(limits::cores == wire::most_cores);
 
+cm::Context cm_context_on(Core& core) { return {core.now, core.timers, core.random}; }
+
 cm::Context start_cores(Core::All& cores, std::span<Clock* const> clocks, std::uint64_t seed,
                         const BufferLimits& limits) {
   for (Clock* clock : clocks) {
     cores.push_back(std::make_unique<Core>(cores, *clock, limits, seed++));
   }
-  Core& first = *cores.front();
-  return {first.now, first.timers, first.random};
+  return cm_context_on(*cores.front());
 }
 
 }  // namespace
@@ -24,6 +25,16 @@ Engine::Engine(std::span<Clock* const> clocks, std::uint64_t seed, const BufferL
 Device& Engine::add_device(DeviceConfig config, Network& network, std::span<Port* const> ports) {
   return *devices_.emplace_back(
       std::make_unique<Device>(std::move(config), network, cm_, cores_, ports));
+}
+
+Device& Engine::add_tenant(DeviceConfig config, Network& network, Device& landlord) {
+  std::vector<Port*> ports;
+  for (const auto& slice : landlord.slices()) ports.push_back(&slice->port());
+  cm::Manager& manager = tenants_cms_.emplace_back(cm_context_on(*cores_.front()));
+  Device& tenant = *devices_.emplace_back(
+      std::make_unique<Device>(std::move(config), network, manager, cores_, ports));
+  landlord.take_in(tenant);
+  return tenant;
 }
 
 bool Engine::poll() {

@@ -4,6 +4,7 @@
 // for a moment at which all of them stand still between bursts.
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <span>
 #include <vector>
@@ -21,6 +22,8 @@ class Engine : Pinned {
 
   /// The device is served by as many cores, from the first on, as it has ports.
   Device& add_device(DeviceConfig config, Network& network, std::span<Port* const> ports);
+  /// On the ports of another. It has a connection manager of its own, which knows no other device.
+  Device& add_tenant(DeviceConfig config, Network& network, Device& landlord);
 
   const std::vector<std::unique_ptr<Device>>& devices() const { return devices_; }
   const Core::All& cores() const { return cores_; }
@@ -34,6 +37,7 @@ class Engine : Pinned {
  private:
   Core::All cores_;
   cm::Manager cm_;
+  std::deque<cm::Manager> tenants_cms_;
   std::vector<std::unique_ptr<Device>> devices_;
 };
 

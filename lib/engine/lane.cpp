@@ -34,7 +34,8 @@ void Lane::leave() {
 
 bool Lane::channel_is_usable() const {
   const std::size_t extra = queue_pair().service() == wire::Service::xrc ? wire::xrceth_size : 0;
-  return channel_ != nullptr && channel_->can_carry(queue_pair().mtu() + extra);
+  return channel_ != nullptr &&
+         channel_->can_carry(queue_pair().mtu(), wire::largest_payload_headers + extra);
 }
 
 void Lane::set_sprayed(bool sprayed) {

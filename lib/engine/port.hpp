@@ -37,7 +37,7 @@ class Wiring : public Interface {
 class Clock : public Interface {
  public:
   virtual Instant now() = 0;
-  /// For completions: a time that applications can compare with their own clock.
+  /// A time that other cores, and applications, can compare with their own.
   virtual Duration timestamp() { return now().time_since_epoch(); }
 };
 

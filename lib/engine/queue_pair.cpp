@@ -18,12 +18,17 @@ QueuePair::QueuePair(const Parts& parts, const queue::CreateQueuePair& request)
       transport_({.services = {parts.copies, core().requests, parts.device.transport_counters()},
                   .owner = *this,
                   .scope = {parts.memory, {transport::DomainId{request.domain}, number()}},
-                  .type = static_cast<ibv_qp_type>(request.type)},
+                  .type = request.queue_pair_type()},
                  requests_, responses_) {
   if (parts.send_ring != nullptr) sends_.emplace(parts.send_ring, request);
   if (parts.receive_ring != nullptr) {
     receives_.emplace(parts.receive_ring, request.capacity.max_recv_wr,
                       request.capacity.max_recv_sge);
+  }
+  if (request.type == queue::srd_type) {
+    srd_ = std::make_unique<srd::QueuePair>(transport_.context(), parts.device.srd_endpoint(),
+                                            wire::MessageId{core().random.next()},
+                                            request.wants_grh != 0);
   }
   for_each_used(&Shared::acquire);
 }
@@ -49,7 +54,7 @@ void QueuePair::for_each_used(void (Shared::*action)()) const {
 
 ibv_qp_attr QueuePair::attributes() const {
   ibv_qp_attr attributes = transport_.attributes();
-  if (transport_.type() == IBV_QPT_UD) attributes.path_mtu = device().mtu();
+  if (is_addressed()) attributes.path_mtu = device().mtu();
   return attributes;
 }
 
@@ -68,6 +73,7 @@ void QueuePair::modify(const ibv_qp_attr& change, int mask) {
   if ((mask & IBV_QP_STATE) != 0 && change.qp_state == IBV_QPS_RESET) {
     responses_.withdraw();  // they could be taken for answers in the next connection
     disconnect();
+    if (srd_) srd_->reset();
     if (sends_) sends_->discard();
     if (receives_) receives_->discard();
     took_last_receive_ = false;
@@ -121,6 +127,7 @@ void QueuePair::disconnect() {
 void QueuePair::on_failure() {
   // Responses and the NAK that explains the failure tell of what did happen, so they still go.
   requests_.withdraw();
+  if (srd_) srd_->requester().on_failure();
   publish_state();
 }
 
@@ -144,8 +151,7 @@ bool QueuePair::receive(const Sender& sender, const wire::Segment& segment,
 }
 
 bool QueuePair::receive_congestion_notice(const wire::Ends& ends) {
-  if (!transport_.is_receiving() || transport_.type() == IBV_QPT_UD || ends != route_.ends)
-    return false;
+  if (!transport_.is_receiving() || is_addressed() || ends != route_.ends) return false;
   route_.need_plain().on_congestion_notice();
   needs_attention();
   return true;
@@ -158,16 +164,21 @@ bool QueuePair::receive_datagram(const wire::Frame& frame, const wire::Segment& 
   return true;
 }
 
-void QueuePair::settle() {
+void QueuePair::settle_halves() {
   if (route_.plain) route_.plain->refill();
   requests_.update();
   transport_.settle(core().now);
   requests_.update();  // completions may have lifted a fence, and a timeout gone back
   responses_.update();
   wake_by(std::min(transport_.deadline(), route_.plain ? route_.plain->deadline() : never));
+}
 
-  if (shared_queue_ != nullptr && transport_.responder().is_flushed() &&
-      !std::exchange(took_last_receive_, true)) {
+void QueuePair::settle() {
+  srd_ ? srd_->settle() : settle_halves();
+  if (shared_queue_ == nullptr) return;
+  const bool is_flushed =
+      srd_ ? srd_->responder().is_flushed() : transport_.responder().is_flushed();
+  if (is_flushed && !std::exchange(took_last_receive_, true)) {
     receive_completions_->on(core()).publish();  // the event promises that none will follow
     raise(IBV_EVENT_QP_LAST_WQE_REACHED);
   }
@@ -177,12 +188,18 @@ SharedQueue* QueuePair::shared_queue(wire::Srqn srq) const {
   return xrc_domain_ ? xrc_domain_->find(srq) : shared_queue_;
 }
 
+std::optional<wire::Ends> QueuePair::ends_of(const transport::WorkRequest& request) const {
+  if (!is_addressed()) return route_.ends;
+  return device().ends_for(request.destination.gid_index, request.destination.address);
+}
+
 bool QueuePair::take_send(transport::WorkRequest& request) {
   if (!sends_ || !sends_->take(request)) return false;
-  if (transport_.type() == IBV_QPT_UD && request.status == IBV_WC_SUCCESS) {
-    if (!device().ends_for(request.destination.gid_index, request.destination.address)) {
+  if (is_addressed() && request.status == IBV_WC_SUCCESS) {
+    if (!ends_of(request) || (srd_ && request.destination.address.is_multicast())) {
       request.status = IBV_WC_LOC_QP_OP_ERR;
-    } else if (request.length > transport::mtu_bytes(device().mtu())) {
+    } else if (request.operation == wire::Operation::send &&
+               request.length > transport::mtu_bytes(device().mtu())) {
       request.status = IBV_WC_LOC_LEN_ERR;
     }
   }
@@ -204,8 +221,8 @@ transport::Scope QueuePair::receive_scope(wire::Srqn srq) {
 
 void QueuePair::complete_send(const transport::WorkRequest& request) {
   sends_->release();
-  if (request.status == IBV_WC_RETRY_EXC_ERR) {
-    device().network().diagnose({route_.ends, number(), transport_.attributes().path_mtu});
+  if (const auto ends = request.status == IBV_WC_RETRY_EXC_ERR ? ends_of(request) : std::nullopt) {
+    device().network().diagnose({*ends, number(), attributes().path_mtu});
   }
   if (request.signalled || request.status != IBV_WC_SUCCESS) {
     report(*send_completions_, send_completion(request), false);
@@ -220,8 +237,8 @@ void QueuePair::complete_receive(const transport::WorkRequest& request) {
     if (shared == nullptr) return;  // destroyed in the middle of the message
     completions = shared->completions();
   }
-  ibv_wc completion = receive_completion(request, transport_.type());
-  if (transport_.type() != IBV_QPT_UD) {
+  ibv_wc completion = receive_completion(request);
+  if (!is_addressed()) {
     completion.src_qp = static_cast<std::uint32_t>(transport_.peer_number());
   }
   report(*completions, completion, request.solicited);

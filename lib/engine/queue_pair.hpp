@@ -8,6 +8,7 @@
 #include "engine/lane.hpp"
 #include "engine/shared_queue.hpp"
 #include "engine/work_rings.hpp"
+#include "srd/queue_pair.hpp"
 #include "transport/queue_pair.hpp"
 
 namespace spindrift::engine {
@@ -37,8 +38,12 @@ class QueuePair final : public ListHook<QueuePair>, private transport::Owner, pr
   ~QueuePair() override;
 
   wire::Qpn number() const { return route_.local; }
-  bool is_sprayed() const { return requests_.is_sprayed(); }
+  bool is_sprayed() const { return srd_ || requests_.is_sprayed(); }
+  srd::QueuePair* srd() const { return srd_.get(); }
   ibv_qp_attr attributes() const;
+  std::size_t ring_bytes() const {
+    return (sends_ ? sends_->bytes() : 0) + (receives_ ? receives_->bytes() : 0);
+  }
   bool is_in_a_group() const { return groups_ > 0; }
   void add_listener(EventSource& events) { listeners_.push_back(events); }
 
@@ -76,6 +81,9 @@ class QueuePair final : public ListHook<QueuePair>, private transport::Owner, pr
   void for_each_used(void (Shared::*action)()) const;
   SharedQueue* shared_queue(wire::Srqn srq) const;
   void report(CompletionQueue& completions, ibv_wc completion, bool solicited);
+  void settle_halves();
+  bool is_addressed() const { return queue::is_addressed(transport_.type()); }
+  std::optional<wire::Ends> ends_of(const transport::WorkRequest& request) const;
   void publish_state();
   void connect(const wire::Ends& ends, const ibv_global_route& to, wire::Qpn peer);
   void disconnect();
@@ -94,6 +102,7 @@ class QueuePair final : public ListHook<QueuePair>, private transport::Owner, pr
   RequestLane requests_;
   ResponseLane responses_;
   transport::QueuePair transport_;
+  std::unique_ptr<srd::QueuePair> srd_;  // in place of the transport's halves and their lanes
 };
 
 /// An application's hold on a queue pair. Only an XRC receiver has more than one.

@@ -62,7 +62,7 @@ class Session : Pinned {
 
  private:
   std::byte* locate(const queue::Place& place, std::size_t size) const;
-  std::byte* locate_completions(const queue::Place& place, std::uint32_t entries) const;
+  std::size_t completion_rings_size(std::uint32_t entries) const;
   Random& random() const { return slices_.front().core().random; }
   void finish_copies();
   void quiesce();
@@ -78,6 +78,9 @@ class Session : Pinned {
   std::deque<SessionSlice> slices_;
   EventSource port_events_;
   bool has_made_a_domain_ = false;
+  Quota::Claim queue_pair_quota_{device_.quotas().queue_pairs};
+  Quota::Claim region_quota_{device_.quotas().regions};
+  Quota::Claim ring_quota_{device_.quotas().ring_bytes};
   HandleTable<Shared> domains_{limits::protection_domains};
   HandleTable<CompletionQueue> completion_queues_{limits::completion_queues};
   HandleTable<OpenXrcDomain> xrc_domains_{limits::xrc_domains};

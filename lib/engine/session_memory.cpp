@@ -26,7 +26,8 @@ queue::Done Session::handle(const queue::DestroyDomain& request) {
 queue::Created Session::handle(const queue::RegisterRegion& request) {
   Shared& owner = domains_.at(request.domain);
   if ((request.access & IBV_ACCESS_ON_DEMAND) != 0) memory_.expect_faults();
-  const std::uint32_t key = memory_.keys().add_region(region_of(request), random());
+  const std::uint32_t key = region_quota_.pay_for(
+      1, [&] { return memory_.keys().add_region(region_of(request), random()); });
   owner.acquire();
   return {key};
 }
@@ -54,14 +55,17 @@ queue::LocateRange::Reply Session::handle(const queue::LocateRange& request) con
 queue::Done Session::handle(const queue::DeregisterRegion& request) {
   quiesce();
   domain(memory_.keys().remove_region(request.handle).domain).release();
+  region_quota_.give_back(1);
   return {};
 }
 
 queue::Created Session::handle(const queue::CreateWindow& request) {
   Shared& owner = domains_.at(request.domain);
   require(request.type == IBV_MW_TYPE_1 || request.type == IBV_MW_TYPE_2, EINVAL);
-  const std::uint32_t key = memory_.keys().add_window(
-      transport::DomainId{request.domain}, static_cast<ibv_mw_type>(request.type), random());
+  const std::uint32_t key = region_quota_.pay_for(1, [&] {
+    return memory_.keys().add_window(transport::DomainId{request.domain},
+                                     static_cast<ibv_mw_type>(request.type), random());
+  });
   owner.acquire();
   return {key};
 }
@@ -69,6 +73,7 @@ queue::Created Session::handle(const queue::CreateWindow& request) {
 queue::Done Session::handle(const queue::DestroyWindow& request) {
   quiesce();
   domain(memory_.keys().remove_window(request.handle)).release();
+  region_quota_.give_back(1);
   return {};
 }
 

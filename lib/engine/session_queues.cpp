@@ -10,37 +10,42 @@ std::size_t shared_ring_size(std::uint32_t entries, std::uint32_t ranges) {
   return queue::receive_ring_shape(entries, ranges).bytes();
 }
 
-queue::Destroyed destroy_unused(auto& table, Handle handle) {
+queue::Destroyed destroy_unused(auto& table, Handle handle, Quota::Claim& rings) {
   require(!table.at(handle).is_in_use(), EBUSY);
   const queue::Destroyed destroyed = table.at(handle).recall_events();
+  rings.give_back(table.at(handle).ring_bytes());
   table.destroy(handle);
   return destroyed;
 }
 
 }  // namespace
 
-std::byte* Session::locate_completions(const queue::Place& place, std::uint32_t entries) const {
+std::size_t Session::completion_rings_size(std::uint32_t entries) const {
   require(entries > 0 && entries <= limits::completion_queue_depth, EINVAL);
-  return locate(place, slices_.size() * queue::completion_ring_shape(entries).bytes());
+  return slices_.size() * queue::completion_ring_shape(entries).bytes();
 }
 
 queue::Created Session::handle(const queue::CreateCompletionQueue& request) {
-  std::byte* ring = locate_completions(request.ring, request.entries);
-  return {completion_queues_.create(device_, events_, request, ring)};
+  const std::size_t size = completion_rings_size(request.entries);
+  std::byte* ring = locate(request.ring, size);
+  return {ring_quota_.pay_for(
+      size, [&] { return completion_queues_.create(device_, events_, request, ring); })};
 }
 
 queue::Done Session::handle(const queue::ResizeCompletionQueue& request) {
   CompletionQueue& completions = completion_queues_.at(request.handle);
-  std::byte* ring = locate_completions(request.ring, request.entries);
+  const std::size_t size = completion_rings_size(request.entries);
+  std::byte* ring = locate(request.ring, size);
   // An adapter would have begun on what was posted before this call, and programs count on it.
   for (const SessionSlice& slice : slices_) slice.core().poll();
   quiesce();
-  require(completions.move_to(ring, request.entries), EINVAL);
+  ring_quota_.exchange(completions.ring_bytes(), size,
+                       [&] { require(completions.move_to(ring, request.entries), EINVAL); });
   return {};
 }
 
 queue::Destroyed Session::handle(const queue::DestroyCompletionQueue& request) {
-  return destroy_unused(completion_queues_, request.handle);
+  return destroy_unused(completion_queues_, request.handle, ring_quota_);
 }
 
 queue::Created Session::handle(const queue::OpenXrcDomain& request,
@@ -56,26 +61,30 @@ queue::Done Session::handle(const queue::CloseXrcDomain& request) {
 
 queue::CreateSharedQueue::Reply Session::handle(const queue::CreateSharedQueue& request) {
   const bool is_xrc = request.xrc_domain != queue::no_handle;
+  const std::size_t size = shared_ring_size(request.entries, request.ranges);
   const SharedQueue::Parts parts{
       .device = is_xrc ? *device_.slices().front() : device_.least_loaded(),
       .memory = memory_,
       .domain = domains_.at(request.domain),
       .events = events_,
-      .ring = locate(request.ring, shared_ring_size(request.entries, request.ranges)),
+      .ring = locate(request.ring, size),
       .xrc = is_xrc ? &xrc_domains_.at(request.xrc_domain) : nullptr,
       .completions = is_xrc ? &completion_queues_.at(request.completions) : nullptr};
-  const Handle handle = shared_queues_.create(parts, request);
+  const Handle handle =
+      ring_quota_.pay_for(size, [&] { return shared_queues_.create(parts, request); });
   return {handle, static_cast<std::uint32_t>(shared_queues_.at(handle).number())};
 }
 
 queue::Done Session::handle(const queue::ModifySharedQueue& request) {
   SharedQueue& shared = shared_queues_.at(request.handle);
   require((request.mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)) == 0, EINVAL);
-  std::byte* ring = nullptr;
-  if ((request.mask & IBV_SRQ_MAX_WR) != 0) {
-    ring = locate(request.ring, shared_ring_size(request.entries, shared.attributes().max_sge));
+  if ((request.mask & IBV_SRQ_MAX_WR) == 0) {
+    shared.modify(request, nullptr);
+    return {};
   }
-  shared.modify(request, ring);
+  const std::size_t size = shared_ring_size(request.entries, shared.attributes().max_sge);
+  ring_quota_.exchange(shared.ring_bytes(), size,
+                       [&] { shared.modify(request, locate(request.ring, size)); });
   return {};
 }
 
@@ -85,7 +94,7 @@ ibv_srq_attr Session::handle(const queue::QuerySharedQueue& request) const {
 
 queue::Destroyed Session::handle(const queue::DestroySharedQueue& request) {
   quiesce();  // an XRC receiver may be storing into one of its receives
-  return destroy_unused(shared_queues_, request.handle);
+  return destroy_unused(shared_queues_, request.handle, ring_quota_);
 }
 
 QueuePair::Parts Session::parts_for(const queue::CreateQueuePair& request) {
@@ -97,7 +106,8 @@ QueuePair::Parts Session::parts_for(const queue::CreateQueuePair& request) {
             .xrc_domain = xrc_domains_.at(request.xrc_domain).domain};
   }
   require(request.type == IBV_QPT_RC || request.type == IBV_QPT_UC || request.type == IBV_QPT_UD ||
-              request.type == IBV_QPT_XRC_SEND,
+              request.type == IBV_QPT_XRC_SEND ||
+              (request.type == queue::srd_type && device_.config().spray),
           EOPNOTSUPP);
   require(queue::is_within_limits(request.capacity), EINVAL);
   const bool shares = request.type != IBV_QPT_XRC_SEND && request.shared_queue != queue::no_handle;
@@ -111,7 +121,9 @@ QueuePair::Parts Session::parts_for(const queue::CreateQueuePair& request) {
       .memory = &memory_,
       .domain = &domains_.at(request.domain),
       .send_completions = &completion_queues_.at(request.send_completions),
-      .send_ring = locate(request.send_ring, queue::send_ring_shape(request.capacity).bytes())};
+      .send_ring =
+          locate(request.send_ring,
+                 queue::send_ring_shape(request.capacity, request.queue_pair_type()).bytes())};
   if (request.type == IBV_QPT_XRC_SEND) return parts;
 
   parts.receive_completions = &completion_queues_.at(request.receive_completions);
@@ -128,8 +140,12 @@ QueuePair::Parts Session::parts_for(const queue::CreateQueuePair& request) {
 queue::CreateQueuePair::Reply Session::hold(std::shared_ptr<QueuePair> queue_pair,
                                             OpenXrcDomain* xrc, std::uint64_t cookie) {
   const wire::Qpn number = queue_pair->number();
-  return {queue_pairs_.create(std::move(queue_pair), xrc, events_, cookie),
-          static_cast<std::uint32_t>(number), wire::core_of(number)};
+  const Handle handle = queue_pair_quota_.pay_for(1, [&] {
+    return ring_quota_.pay_for(queue_pair->ring_bytes(), [&] {
+      return queue_pairs_.create(std::move(queue_pair), xrc, events_, cookie);
+    });
+  });
+  return {handle, static_cast<std::uint32_t>(number), wire::core_of(number)};
 }
 
 queue::CreateQueuePair::Reply Session::handle(const queue::CreateQueuePair& request) {
@@ -169,6 +185,8 @@ queue::Destroyed Session::handle(const queue::DestroyQueuePair& request) {
   require(!open.get().is_in_a_group(), EBUSY);
   quiesce();
   const queue::Destroyed destroyed = open.recall_events();
+  queue_pair_quota_.give_back(1);
+  ring_quota_.give_back(open.get().ring_bytes());
   queue_pairs_.destroy(request.handle);
   return destroyed;
 }

@@ -28,6 +28,7 @@ class SharedQueue : public Shared {
   wire::Srqn number() const { return number_; }
   transport::Scope scope_for(wire::Qpn user) const { return {&memory_, {domain_, user}}; }
   CompletionQueue* completions() const { return completions_; }
+  std::size_t ring_bytes() const { return ring_.bytes(); }
   ibv_srq_attr attributes() const { return {ring_.capacity(), ring_.most_ranges(), limit_}; }
   queue::Destroyed recall_events() const { return events_.recall(); }
 

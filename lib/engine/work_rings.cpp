@@ -48,7 +48,7 @@ void read_operands(WorkRequest& request, const queue::SendEntry::Operands& opera
   if (request.local == LocalAction::bind) {
     const auto& [window, key, region, access, address, length] = operands.binding;
     request.binding = {window, key, region, access, address, length};
-  } else if (type == IBV_QPT_UD) {
+  } else if (queue::is_addressed(type)) {
     const auto& [route, queue_pair, qkey] = operands.datagram;
     request.destination = {
         {route.gid}, route.flow_label, route.traffic_class, route.hop_limit, route.gid_index};
@@ -101,10 +101,10 @@ void WorkRing::publish_state(ibv_qp_state state) {
 }
 
 SendRing::SendRing(std::byte* memory, const queue::CreateQueuePair& request)
-    : WorkRing(memory, queue::send_ring_shape(request.capacity)),
+    : WorkRing(memory, queue::send_ring_shape(request.capacity, request.queue_pair_type())),
       most_inline_(static_cast<std::uint16_t>(request.capacity.max_inline_data)),
       most_ranges_(static_cast<std::uint8_t>(request.capacity.max_send_sge)),
-      type_(static_cast<ibv_qp_type>(request.type)),
+      type_(request.queue_pair_type()),
       signal_all_(request.signal_all != 0) {}
 
 bool SendRing::take(WorkRequest& request) {
@@ -116,6 +116,13 @@ bool SendRing::take(WorkRequest& request) {
   request.id = entry.id;
   read_opcode(request, entry);
   read_operands(request, entry.operands, type_);
+  if (type_ == queue::srd_type) {
+    queue::SrdTarget target;
+    copy_out(&target, slot + sizeof entry, sizeof target);
+    request.remote_address = target.address;
+    request.rkey = target.rkey;
+  }
+  const std::byte* data = slot + queue::send_entry_size(type_);
   request.signalled = signal_all_ || (entry.flags & IBV_SEND_SIGNALED) != 0;
   request.solicited = (entry.flags & IBV_SEND_SOLICITED) != 0 &&
                       (request.operation == Operation::send || request.rider == Rider::immediate);
@@ -130,9 +137,9 @@ bool SendRing::take(WorkRequest& request) {
     request.status = IBV_WC_LOC_QP_OP_ERR;
   } else if (request.is_inline) {
     request.length = entry.count;
-    copy_out(request.inline_data.data(), slot + sizeof entry, entry.count);
+    copy_out(request.inline_data.data(), data, entry.count);
   } else if (request.local == LocalAction::none) {
-    read_ranges(request, slot + sizeof entry, entry.count, most_ranges_);
+    read_ranges(request, data, entry.count, most_ranges_);
   }
   return true;
 }
@@ -156,7 +163,7 @@ ibv_wc send_completion(const WorkRequest& request) {
   return completion;
 }
 
-ibv_wc receive_completion(const WorkRequest& request, ibv_qp_type type) {
+ibv_wc receive_completion(const WorkRequest& request) {
   ibv_wc completion{};
   completion.wr_id = request.id;
   completion.status = request.status;
@@ -170,11 +177,11 @@ ibv_wc receive_completion(const WorkRequest& request, ibv_qp_type type) {
     completion.wc_flags = IBV_WC_WITH_INV;
     completion.invalidated_rkey = request.immediate;
   }
-  if (type == IBV_QPT_UD) {
+  completion.src_qp = static_cast<std::uint32_t>(request.remote_qp);
+  if (request.ip_header_size > 0) {
     completion.wc_flags |= IBV_WC_GRH;
-    completion.src_qp = static_cast<std::uint32_t>(request.remote_qp);
     // RoCE has no service level. ConnectX gives the kind of IP header here, and UCX relies on it.
-    completion.sl = request.came_over_ipv4 ? 2 : 1;
+    completion.sl = request.ip_header_size < transport::grh_size ? 2 : 1;
   }
   return completion;
 }

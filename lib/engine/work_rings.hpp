@@ -14,8 +14,9 @@ class WorkRing {
  public:
   WorkRing(std::byte* memory, queue::RingShape shape) : ring_(memory, shape) {}
 
-  /// Hands back the oldest request's slot.
+  /// Hands back the oldest slot, whose request has been copied out if not completed.
   void release() { ring_.release(1); }
+  std::size_t bytes() const { return ring_.shape().bytes(); }
   void discard() { ring_.discard(); }
   /// Tells the application which posts are in order, and whether receives need a doorbell.
   void publish_state(ibv_qp_state state);
@@ -60,6 +61,6 @@ class ReceiveRing : public WorkRing {
 };
 
 ibv_wc send_completion(const transport::WorkRequest& request);
-ibv_wc receive_completion(const transport::WorkRequest& request, ibv_qp_type type);
+ibv_wc receive_completion(const transport::WorkRequest& request);
 
 }  // namespace spindrift::engine

@@ -28,7 +28,7 @@ Fabric::Fabric(Conditions conditions, wire::PacketPool& pool, std::uint64_t seed
 HostId Fabric::add_host(const wire::IpAddress& address) {
   const HostId host{static_cast<std::uint32_t>(arrivals_.size())};
   arrivals_.emplace_back();
-  routes_.emplace(address.words(), host);
+  add_address(host, address);
   if (switches_) switches_->add_host();
   return host;
 }

@@ -26,6 +26,10 @@ class Fabric final : Switches::Edge {
   Fabric(Conditions conditions, wire::PacketPool& pool, std::uint64_t seed, Instant start);
 
   HostId add_host(const wire::IpAddress& address);
+  /// A further one, such as a tenant's.
+  void add_address(HostId host, const wire::IpAddress& address) {
+    routes_.emplace(address.words(), host);
+  }
   bool has_host(const wire::IpAddress& address) const { return routes_.contains(address.words()); }
   const Counters& counters() const { return counters_; }
   const std::optional<Switches>& switches() const { return switches_; }

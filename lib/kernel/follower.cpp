@@ -41,13 +41,30 @@ Follower::Follower(control::Crew& crew, std::filesystem::path sysfs_root)
       questions_(poller_, os::create_alarm(), questions, Trigger::edge),
       timer_(poller_, os::create_timer(), timer, Trigger::edge) {}
 
-engine::Device& Follower::add_device(engine::DeviceConfig config, LinkFacts facts,
-                                     std::span<engine::Port* const> ports) {
+HostNetwork& Follower::add_network(LinkFacts facts, engine::DeviceConfig& config) {
   HostNetwork& network = networks_.emplace_back(
       HostNetwork::Services{crew_, requests_, diagnoser_, questions_.descriptor()},
       std::move(facts));
   config.attachment = network.follow(read_interfaces(requests_));
+  return network;
+}
+
+engine::Device& Follower::add_device(engine::DeviceConfig config, LinkFacts facts,
+                                     std::span<engine::Port* const> ports) {
+  HostNetwork& network = add_network(std::move(facts), config);
   network.attach(crew_.engine().add_device(std::move(config), network, ports));
+  return network.device();
+}
+
+engine::Device& Follower::add_tenant(engine::DeviceConfig config, engine::Device& landlord,
+                                     std::filesystem::path sysfs_root) {
+  LinkFacts facts = static_cast<const HostNetwork&>(landlord.network()).facts();
+  facts.has_address = [own = config.tenancy.value().addresses](const wire::IpAddress& address) {
+    return std::ranges::count(own, address) > 0;
+  };
+  HostNetwork& network = add_network(std::move(facts), config);
+  network.attach(crew_.engine().add_tenant(std::move(config), network, landlord));
+  tenants_roots_[&network.device()] = std::move(sysfs_root);
   return network.device();
 }
 
@@ -104,7 +121,8 @@ void Follower::follow_interfaces() {
     }();
     // The files first, because an application reads them when it gets the event.
     try {
-      control::update_sysfs_port(sysfs_root_, device);
+      control::update_sysfs_port(device.is_tenant() ? tenants_roots_.at(&device) : sysfs_root_,
+                                 device);
     } catch (const std::system_error& error) {
       os::log(fmt::format("{}: applications will see old addresses: {}", device.config().name,
                           error.what()));

@@ -16,6 +16,9 @@ class Follower : Pinned {
   /// Adds a device to the engine. Its sessions must be destroyed before this follower.
   engine::Device& add_device(engine::DeviceConfig config, LinkFacts facts,
                              std::span<engine::Port* const> ports);
+  /// With a sysfs tree of its own, and the addresses that its tenancy names.
+  engine::Device& add_tenant(engine::DeviceConfig config, engine::Device& landlord,
+                             std::filesystem::path sysfs_root);
 
   /// Readable when serve() has work.
   const os::Descriptor& descriptor() const { return poller_.descriptor(); }
@@ -23,11 +26,13 @@ class Follower : Pinned {
   void serve();
 
  private:
+  HostNetwork& add_network(LinkFacts facts, engine::DeviceConfig& config);
   void read_notifications();
   void follow_interfaces();
 
   control::Crew& crew_;
   std::filesystem::path sysfs_root_;
+  std::map<const engine::Device*, std::filesystem::path> tenants_roots_;
   Netlink notifications_;
   Netlink requests_;
   Diagnoser diagnoser_;

@@ -41,7 +41,7 @@ engine::Attachment HostNetwork::follow(const std::vector<NetworkInterface>& all)
   for (const auto& [vlan, interface] : interfaces_) {
     if (interface.mac != link.mac) continue;  // the port would not take its frames
     for (const wire::IpAddress& address : interface.addresses) {
-      link.addresses.push_back({{address, vlan}, interface.name});
+      if (facts_.has_address(address)) link.addresses.push_back({{address, vlan}, interface.name});
     }
   }
   return link;

@@ -20,6 +20,10 @@ struct LinkFacts {
   std::uint32_t interface = 0;
   std::uint16_t frame_limit = 0;  // the largest IP packet that the port can take
   std::function<std::optional<BitRate>()> rate;
+  /// Which of the interface's addresses are this device's, where tenants have some.
+  std::function<bool(const wire::IpAddress&)> has_address = [](const auto& /*any*/) {
+    return true;
+  };
 };
 
 class HostNetwork final : public engine::Network {
@@ -38,6 +42,7 @@ class HostNetwork final : public engine::Network {
   engine::Attachment follow(const std::vector<NetworkInterface>& all);
   bool has_lost_interface() const { return interfaces_.empty(); }
   void attach(engine::Device& device) { device_ = &device; }
+  const LinkFacts& facts() const { return facts_; }
   engine::Device& device() const { return *device_; }
 
   void answer_questions();

@@ -15,6 +15,8 @@ std::vector<pid_t> lineage_of(pid_t process);
 std::string describe_process(pid_t process);
 /// A bit for each. 0 is this process.
 std::optional<std::uint64_t> effective_capabilities(pid_t process);
+/// In bytes.
+std::size_t heap_in_use();
 /// This process's, in rising order.
 std::vector<int> open_descriptors();
 

@@ -32,10 +32,11 @@ bool is_within_limits(std::uint32_t entries, std::uint32_t ranges) {
   return entries > 0 && is_within_limits({0, entries, 0, ranges, 0});
 }
 
-Posted SendQueue::post(ibv_send_wr* list, ibv_send_wr** refused) {
+Posted SendQueue::post(ibv_send_wr* list, ibv_send_wr** refused,
+                       const SendEntry::Datagram* destination) {
   for (; list != nullptr; list = list->next) {
     const std::uint32_t before = ring_.position();
-    add(*list);
+    add(*list, destination);
     if (error_ == 0) continue;
     ring_.rewind(before);
     if (refused != nullptr) *refused = list;
@@ -48,7 +49,7 @@ Posted SendQueue::post(ibv_send_wr* list, ibv_send_wr** refused) {
   return posted;
 }
 
-void SendQueue::add(const ibv_send_wr& request) {
+void SendQueue::add(const ibv_send_wr& request, const SendEntry::Datagram* destination) {
   add(request.wr_id, request.opcode, request.send_flags);
   SendEntry& entry = latest();
   entry.immediate = request.imm_data;
@@ -60,7 +61,12 @@ void SendQueue::add(const ibv_send_wr& request) {
   if (request.opcode == IBV_WR_LOCAL_INV) return;
 
   const std::uint32_t srq = request.qp_type.xrc.remote_srqn;
-  if (type_ == IBV_QPT_UD) {
+  if (destination != nullptr) {
+    entry.operands.datagram = *destination;
+    set_remote(request.wr.rdma.remote_addr, request.wr.rdma.rkey);
+  } else if (is_addressed(type_)) {
+    // The request has room for a destination or for remote memory, and not for both.
+    if (request.opcode != IBV_WR_SEND && request.opcode != IBV_WR_SEND_WITH_IMM) refuse(EINVAL);
     const auto& to = request.wr.ud;
     if (error_ == 0) set_destination(to.ah, to.remote_qpn, to.remote_qkey);
   } else if (request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
@@ -101,10 +107,18 @@ bool SendQueue::carries_data() const {
          opcode == IBV_WR_ATOMIC_WRITE;
 }
 
+void SendQueue::set_remote(std::uint64_t address, std::uint32_t rkey) {
+  if (type_ != srd_type) {
+    latest_->operands.remote = {address, rkey, 0, 0, 0};
+  } else if (latest_ != &spare_) {
+    new (latest_ + 1) SrdTarget{address, rkey, 0};
+  }
+}
+
 void SendQueue::set_ranges(std::span<const ibv_sge> ranges) {
   if (latest_ == &spare_ || ranges.size() > capacity_.max_send_sge) return refuse(EINVAL);
   latest_->count = static_cast<std::uint16_t>(ranges.size());
-  copy_ranges(reinterpret_cast<std::byte*>(latest_ + 1), ranges);
+  copy_ranges(data(), ranges);
   for (const ibv_sge& range : ranges) latest_length_ += range.length;
 }
 
@@ -115,14 +129,14 @@ void SendQueue::append_inline(const void* bytes, std::size_t size) {
   if (latest_ == &spare_ || !carries_data() || used > room || size > room - used) {
     return refuse(EINVAL);
   }
-  if (size > 0) std::memcpy(reinterpret_cast<std::byte*>(latest_ + 1) + used, bytes, size);
+  if (size > 0) std::memcpy(data() + used, bytes, size);
   latest_->flags |= IBV_SEND_INLINE;
   latest_->count = static_cast<std::uint16_t>(used + size);
 }
 
 void SendQueue::set_destination(const ibv_ah* handle, std::uint32_t queue_pair,
                                 std::uint32_t qkey) {
-  if (handle == nullptr || type_ != IBV_QPT_UD) return refuse(EINVAL);
+  if (handle == nullptr || !is_addressed(type_)) return refuse(EINVAL);
   latest_->operands.datagram = {reinterpret_cast<const AddressHandle*>(handle)->route, queue_pair,
                                 qkey};
 }

@@ -33,15 +33,20 @@ struct AddressHandle {
 class SendQueue : Pinned {
  public:
   SendQueue(std::byte* memory, const ibv_qp_cap& capacity, ibv_qp_type type)
-      : ring_(memory, send_ring_shape(capacity)), capacity_(capacity), type_(type) {}
+      : ring_(memory, send_ring_shape(capacity, type)), capacity_(capacity), type_(type) {}
 
   /// As ibv_post_send.
-  Posted post(ibv_send_wr* list, ibv_send_wr** refused);
+  Posted post(ibv_send_wr* list, ibv_send_wr** refused) { return post(list, refused, nullptr); }
+  /// The same, for any requests of SRD, all to one destination.
+  Posted post_to(const SendEntry::Datagram& destination, ibv_send_wr* list) {
+    return post(list, nullptr, &destination);
+  }
 
   // As ibv_wr_*. Requests are built in place, and posted all together or not at all.
   void add(std::uint64_t id, ibv_wr_opcode opcode, unsigned flags);
   // These fill in the latest request.
   SendEntry& latest() { return *latest_; }
+  void set_remote(std::uint64_t address, std::uint32_t rkey);
   void set_ranges(std::span<const ibv_sge> ranges);
   void append_inline(const void* bytes, std::size_t size);
   void set_destination(const ibv_ah* handle, std::uint32_t queue_pair, std::uint32_t qkey);
@@ -52,7 +57,9 @@ class SendQueue : Pinned {
   void abort();
 
  private:
-  void add(const ibv_send_wr& request);
+  void add(const ibv_send_wr& request, const SendEntry::Datagram* destination);
+  Posted post(ibv_send_wr* list, ibv_send_wr** refused, const SendEntry::Datagram* destination);
+  std::byte* data() const { return reinterpret_cast<std::byte*>(latest_) + send_entry_size(type_); }
   bool carries_data() const;
   std::uint8_t backlog() const;
 

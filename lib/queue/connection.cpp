@@ -4,6 +4,20 @@
 #include "os/socket.hpp"
 
 namespace spindrift::queue {
+namespace {
+
+/// Returns false if the other end has closed.
+bool survives(auto&& action) {
+  try {
+    action();
+    return true;
+  } catch (const std::system_error& error) {
+    if (error.code().value() != EPIPE && error.code().value() != ECONNRESET) throw;
+    return false;
+  }
+}
+
+}  // namespace
 
 Connection::Connection(const std::string& run_directory)
     : socket_(os::connect_in(run_directory, socket_name)) {}
@@ -11,12 +25,10 @@ Connection::Connection(const std::string& run_directory)
 std::span<const std::byte> Connection::exchange(std::span<const std::byte> request,
                                                 std::span<const int> descriptors) {
   os::Received received;
-  try {
-    os::send_message(socket_, request, descriptors);
-    received = os::receive_message(socket_, reply_);
-  } catch (const std::system_error& error) {
-    if (error.code().value() != EPIPE && error.code().value() != ECONNRESET) throw;
-  }
+  const auto receive = [&] { received = os::receive_message(socket_, reply_); };
+  // An engine that turns a connection away says why before it closes.
+  if (!survives([&] { os::send_message(socket_, request, descriptors); }) || !survives(receive))
+    survives(receive);
   if (received.size < sizeof(ReplyHeader)) fail(EIO, "the engine has gone");
   received_ = std::move(received.descriptors);
   const std::span<const std::byte> reply{reply_.data(), received.size};

@@ -20,7 +20,18 @@ struct Route {
   std::uint8_t gid_index;
 };
 
-/// Followed by `count` ibv_sge, or with IBV_SEND_INLINE by `count` bytes.
+/// The queue-pair type that stands for SRD.
+inline constexpr ibv_qp_type srd_type = IBV_QPT_DRIVER;
+
+/// Where an SRD WRITE or READ goes at its destination.
+struct SrdTarget {
+  std::uint64_t address;
+  std::uint32_t rkey;
+  std::uint32_t reserved;
+};
+
+/// Followed, on an SRD queue pair, by an SrdTarget. Then come `count` ibv_sge, or with
+/// IBV_SEND_INLINE `count` bytes.
 struct SendEntry {
   struct Remote {
     std::uint64_t address;
@@ -42,7 +53,7 @@ struct SendEntry {
     std::uint64_t address;
     std::uint64_t length;
   };
-  /// `binding` for IBV_WR_BIND_MW, or else `datagram` on a UD queue pair, or else `remote`.
+  /// `binding` for IBV_WR_BIND_MW, or else `datagram` on UD and SRD, or else `remote`.
   union Operands {
     Remote remote;
     Datagram datagram;
@@ -60,9 +71,9 @@ struct SendEntry {
 /// The requests that a kind of queue pair takes, as ibv_qp_create_send_ops_flags.
 constexpr std::uint64_t operations_of(ibv_qp_type type) {
   constexpr std::uint64_t sends = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
-  constexpr std::uint64_t connected = sends | IBV_QP_EX_WITH_RDMA_WRITE |
-                                      IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_BIND_MW |
-                                      IBV_QP_EX_WITH_LOCAL_INV;
+  constexpr std::uint64_t writes = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
+  constexpr std::uint64_t connected =
+      sends | writes | IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV;
   constexpr std::uint64_t reliable =
       connected | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
       IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | IBV_QP_EX_WITH_SEND_WITH_INV;
@@ -71,6 +82,7 @@ constexpr std::uint64_t operations_of(ibv_qp_type type) {
     case IBV_QPT_XRC_SEND: return reliable;
     case IBV_QPT_UC: return connected;
     case IBV_QPT_UD: return sends;
+    case srd_type: return sends | writes | IBV_QP_EX_WITH_RDMA_READ;
     default: return 0;
   }
 }
@@ -99,10 +111,18 @@ static_assert(sizeof(SendEntry) == 48 && sizeof(ReceiveEntry) == 16 && sizeof(ib
 /// The notice of a completion queue's first ring.
 enum Arming : std::uint32_t { for_solicited = 1, for_any = 2 };
 
-constexpr RingShape send_ring_shape(const ibv_qp_cap& capacity) {
+/// Whether each request names its own destination.
+constexpr bool is_addressed(ibv_qp_type type) { return type == IBV_QPT_UD || type == srd_type; }
+
+/// Up to its list or its inline data.
+constexpr std::size_t send_entry_size(ibv_qp_type type) {
+  return sizeof(SendEntry) + (type == srd_type ? sizeof(SrdTarget) : 0);
+}
+
+constexpr RingShape send_ring_shape(const ibv_qp_cap& capacity, ibv_qp_type type) {
   return RingShape::holding(
       capacity.max_send_wr,
-      sizeof(SendEntry) +
+      send_entry_size(type) +
           std::max<std::size_t>(std::max(capacity.max_send_sge, 1U) * sizeof(ibv_sge),
                                 capacity.max_inline_data));
 }

@@ -96,6 +96,9 @@ struct Open {
     std::uint64_t guid = 0;
     std::uint32_t cores = 0;  // each has a ring in every completion queue
     std::uint32_t reserved = 0;
+    // A tenant's quotas, or 0.
+    std::uint32_t most_queue_pairs = 0;
+    std::uint32_t most_regions = 0;
   };
 
   std::array<char, 64> device{};
@@ -251,6 +254,10 @@ struct CreateQueuePair {
   ibv_qp_cap capacity{};
   Handle shared_queue = no_handle;
   Handle xrc_domain = no_handle;
+  std::uint32_t wants_grh = 0;  // SRD
+  std::uint32_t reserved = 0;
+
+  ibv_qp_type queue_pair_type() const { return static_cast<ibv_qp_type>(type); }
 };
 
 /// Another handle on an XRC receiver, which lives until its last one is destroyed.

@@ -2,11 +2,11 @@
 
 namespace spindrift::sim {
 
-Application::Application(World& world, Host& host, MemoryBehaviour behaviour)
-    : address_(host.address()),
-      cores_(host.device().slices().size()),
+Application::Application(World& world, engine::Device& device, MemoryBehaviour behaviour)
+    : address_(device.addresses().front().ip),
+      cores_(device.slices().size()),
       behaviour_(std::move(behaviour)),
-      session_(host.device(), std::make_unique<Memory>(behaviour_, world.random().next()), *this,
+      session_(device, std::make_unique<Memory>(behaviour_, world.random().next()), *this,
                new_arena(cores_ * sizeof(queue::Doorbell))),
       domain_(session_.handle(queue::CreateDomain{}).handle),
       xrc_domain_(
@@ -77,7 +77,7 @@ Application::QueuePair::QueuePair(Application& application, const QueuePairOptio
         };
         const ibv_qp_cap capacity{options.depth, options.depth, 4, 4, limits::inline_size};
         return queue::CreateQueuePair{
-            .send_ring = application.place(queue::send_ring_shape(capacity)),
+            .send_ring = application.place(queue::send_ring_shape(capacity, options.type)),
             .receive_ring = application.place(queue::receive_ring_shape(capacity)),
             .domain = application.domain_,
             .send_completions = completions(send_completions_),
@@ -101,7 +101,7 @@ ibv_qp_state Application::QueuePair::state() const {
 
 void Application::QueuePair::connect(const wire::IpAddress& peer, std::uint32_t peer_number,
                                      const ConnectionOptions& options) {
-  engine::connect(application_.session_, created_.handle, static_cast<ibv_qp_type>(request_.type),
+  engine::connect(application_.session_, created_.handle, request_.queue_pair_type(),
                   {peer, peer_number}, options);
 }
 
@@ -119,6 +119,11 @@ int Application::QueuePair::finish(queue::Posted posted) {
 
 int Application::QueuePair::post(ibv_send_wr request) {
   return finish(sends_.post(&request, nullptr));
+}
+
+int Application::QueuePair::post_to(const queue::SendEntry::Datagram& destination,
+                                    ibv_send_wr request) {
+  return finish(sends_.post_to(destination, &request));
 }
 
 int Application::QueuePair::post(ibv_recv_wr request) {

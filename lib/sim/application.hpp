@@ -75,9 +75,15 @@ class Application final : engine::EventSink {
     void connect(const wire::IpAddress& peer, std::uint32_t peer_number,
                  const ConnectionOptions& options);
     void move_to(ibv_qp_state state);
+    // For SRD.
+    void make_ready(const ConnectionOptions& options = {}) { connect({}, 0, options); }
+    queue::SendEntry::Datagram as_destination() const {
+      return engine::destination_of({address(), number()});
+    }
 
     /// These return an errno.
     int post(ibv_send_wr request);
+    int post_to(const queue::SendEntry::Datagram& destination, ibv_send_wr request);
     int post(ibv_recv_wr request);
     std::optional<ibv_wc> poll_send() { return send_completions_->poll(); }
     std::optional<ibv_wc> poll_receive() { return receive_completions_->poll(); }
@@ -94,7 +100,9 @@ class Application final : engine::EventSink {
     queue::CreateQueuePair::Reply created_;
   };
 
-  Application(World& world, Host& host, MemoryBehaviour behaviour = {});
+  Application(World& world, engine::Device& device, MemoryBehaviour behaviour = {});
+  Application(World& world, Host& host, MemoryBehaviour behaviour = {})
+      : Application(world, host.device(), std::move(behaviour)) {}
 
   /// Returns the key. Requests name the memory by its own addresses.
   std::uint32_t register_memory(std::span<std::uint8_t> bytes, unsigned access = any_access);

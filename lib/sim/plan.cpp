@@ -10,17 +10,30 @@ namespace {
 using Pattern = Traffic::Pattern;
 using Hosts = std::vector<std::uint32_t>;
 
-double mean_size(const std::vector<SizeShare>& sizes) {
+/// Of sizes spread evenly from one to the other, and then rounded up to whole blocks.
+double mean_between(double low, double high, double block) {
+  if (block == 1) return (low + high) / 2;
+  if (low == high) return std::ceil(low / block) * block;
+  const auto area_up_to = [&](double size) {
+    const double whole = std::floor(size / block);
+    return block * (whole + 1) * (size - whole * block / 2);
+  };
+  return (area_up_to(high) - area_up_to(low)) / (high - low);
+}
+
+double mean_size(const Traffic& traffic) {
   double mean = 0;
-  SizeShare before{sizes.front().size, 0};
-  for (const SizeShare& point : sizes) {
-    mean += (point.share - before.share) * (point.size + before.size) / 2;
+  SizeShare before{traffic.sizes.front().size, 0};
+  for (const SizeShare& point : traffic.sizes) {
+    mean += (point.share - before.share) *
+            mean_between(before.size, point.size, static_cast<double>(traffic.block));
     before = point;
   }
   return std::max(mean, 1.0);
 }
 
-std::uint32_t draw_size(const std::vector<SizeShare>& sizes, Random& random) {
+std::uint32_t draw_size(const Traffic& traffic, Random& random) {
+  const std::vector<SizeShare>& sizes = traffic.sizes;
   const double share = random.fraction();
   const auto above = std::ranges::upper_bound(sizes, share, {}, &SizeShare::share);
   double size = above->size;
@@ -28,11 +41,12 @@ std::uint32_t draw_size(const std::vector<SizeShare>& sizes, Random& random) {
     const SizeShare below = *std::prev(above);
     size = std::lerp(below.size, above->size, (share - below.share) / (above->share - below.share));
   }
-  return static_cast<std::uint32_t>(std::max(size, 1.0));
+  const auto bytes = static_cast<std::uint64_t>(std::max(size, 1.0));
+  return static_cast<std::uint32_t>((bytes + traffic.block - 1) / traffic.block * traffic.block);
 }
 
 double flows_each_second(const Scenario& scenario, const Traffic& traffic) {
-  return traffic.load * scenario.fabric.rate->bytes_in(1s) / mean_size(traffic.sizes);
+  return traffic.load * scenario.fabric.rate->bytes_in(1s) / mean_size(traffic);
 }
 
 Duration end_of(const Scenario& scenario, const Traffic& traffic) {
@@ -83,7 +97,7 @@ void add_arrivals(Plan& plan, std::uint32_t index, const Scenario& scenario, Ran
       const auto [route, is_new] = route_to.emplace(to, plan.routes.size());
       if (is_new) plan.routes.push_back({index, from, to});
       plan.arrivals.push_back(
-          {traffic.start + scaled(1s, seconds), route->second, draw_size(traffic.sizes, random)});
+          {traffic.start + scaled(1s, seconds), route->second, draw_size(traffic, random)});
       seconds += gap();
     }
   }

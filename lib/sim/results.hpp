@@ -19,6 +19,7 @@ struct Message {
   Duration start{};
   std::optional<Duration> end{};
   bool has_failed = false;
+  bool is_read = false;  // its bytes go from `to` to `from`
 };
 
 /// Totals up to its time, but for the queue.
@@ -32,9 +33,11 @@ struct Sample {
 struct Results {
   struct Connection {
     std::uint32_t traffic = 0;
+    std::uint32_t from = 0;
     std::uint32_t to = 0;
     // After the warm-up.
     std::uint64_t delivered = 0;
+    std::uint64_t read = 0;  // of those
     Duration active{};
   };
 

@@ -39,8 +39,12 @@ struct Traffic {
   Duration start{};
   std::optional<Duration> stop{};
   std::optional<double> weight{};  // of its senders
+  bool is_srd = false;
+  double reads = 0;  // the share of messages that are READs
   // For Poisson flows.
   double load = 0;
+  std::uint64_t block = 1;          // sizes are rounded up to whole ones
+  bool shares_queue_pairs = false;  // or else each flow seeks an idle one
   std::vector<SizeShare> sizes{};
 };
 

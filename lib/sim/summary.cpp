@@ -70,16 +70,20 @@ class Analyst {
   Duration wire_minimum() const {
     std::vector<Bytes> by_link(std::size_t{2} * scenario_.fabric.topology.hosts);
     for (const Message& message : results_.messages) {
-      by_link[std::size_t{2} * message.from] += bytes_on_line(message);
-      by_link[std::size_t{2} * message.to + 1] += bytes_on_line(message);
+      const std::size_t source = message.is_read ? message.to : message.from;
+      const std::size_t sink = message.is_read ? message.from : message.to;
+      by_link[2 * source] += bytes_on_line(message);
+      by_link[2 * sink + 1] += bytes_on_line(message);
     }
     return scenario_.fabric.rate->time_for(std::ranges::max(by_link));
   }
 
   double utilisation() const {
     std::vector<std::uint64_t> by_host(scenario_.fabric.topology.hosts);
-    for (const Results::Connection& connection : results_.connections)
-      by_host[connection.to] += connection.delivered;
+    for (const Results::Connection& connection : results_.connections) {
+      by_host[connection.to] += connection.delivered - connection.read;
+      by_host[connection.from] += connection.read;
+    }
     return gigabits_of(std::ranges::max(by_host), measured()) * 1e9 *
            static_cast<double>(results_.full_frame) / static_cast<double>(mtu_) /
            scenario_.fabric.rate->bits_per_second();
@@ -88,7 +92,8 @@ class Analyst {
   /// A channel also numbers RC's acknowledgements, and those are no part of the whole.
   double resent_share() const {
     const auto& counters = results_.host_counters;
-    const std::uint64_t fresh = counters.at("rc_sent") - counters.at("rc_resent");
+    const std::uint64_t fresh =
+        counters.at("rc_sent") - counters.at("rc_resent") + counters.at("srd_sent");
     return static_cast<double>(counters.at("spray_resent") + counters.at("rc_resent")) /
            static_cast<double>(std::max<std::uint64_t>(fresh, 1));
   }
@@ -97,7 +102,7 @@ class Analyst {
     const Histogram& times = results_.round_trips;
     if (times.count() == 0) return {};
     const auto at = [&](double share) { return nanoseconds_in(times.quantile(share)); };
-    return Spread{nanoseconds_in(times.mean()), at(0.5), at(0.95), at(0.99), at(1)};
+    return Spread{nanoseconds_in(times.mean()), at(0.5), at(0.95), at(0.99), at(0.999), at(1)};
   }
 
   std::optional<Spread> queue() const {
@@ -158,8 +163,12 @@ std::optional<Spread> Spread::of(std::vector<double> values) {
   const auto at = [&](double share) {
     return values[static_cast<std::size_t>(std::ceil(share * count)) - 1];
   };
-  return Spread{std::accumulate(values.begin(), values.end(), 0.0) / count, at(0.5), at(0.95),
-                at(0.99), values.back()};
+  return Spread{std::accumulate(values.begin(), values.end(), 0.0) / count,
+                at(0.5),
+                at(0.95),
+                at(0.99),
+                at(0.999),
+                values.back()};
 }
 
 Summary::Summary(const Scenario& scenario, const Results& results) {

@@ -14,6 +14,7 @@ struct Spread {
   double median = 0;
   double p95 = 0;
   double p99 = 0;
+  double p999 = 0;
   double most = 0;
 
   /// Gives nothing for no values.

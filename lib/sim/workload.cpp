@@ -15,7 +15,7 @@ constexpr std::uint64_t address_of(std::uint32_t connection) {
 }
 
 /// A request's id has its connection, and below that its message or this.
-constexpr std::uint32_t a_receive = UINT32_MAX;
+constexpr std::uint32_t no_message = UINT32_MAX;
 constexpr std::uint64_t id_of(std::uint32_t connection, std::uint32_t message) {
   return std::uint64_t{connection} << 32 | message;
 }
@@ -30,55 +30,76 @@ std::uint8_t timeout_for(const fabric::Conditions& fabric) {
 }
 
 std::uint32_t depth_of(const Traffic& traffic) {
-  return traffic.pattern == Pattern::poisson ? 1 : traffic.depth;
+  return traffic.pattern == Pattern::poisson && !traffic.shares_queue_pairs ? 1 : traffic.depth;
+}
+
+std::uint32_t at_most(std::uint32_t limit, std::uint64_t count) {
+  return static_cast<std::uint32_t>(std::min<std::uint64_t>(count, limit));
 }
 
 }  // namespace
 
-Workload::Node::Node(Workload& workload, Host& its_host, std::uint32_t entries)
+Workload::Node::Node(Workload& workload, Host& its_host, const Needs& needs)
     : host(its_host),
       application(workload.world_, host,
                   {.permits =
-                       [&workload](const memory::Copy& copy) {
-                         if (copy.kind != memory::Copy::Kind::fetch) workload.on_stored(copy);
+                       [&workload, &its_host](const memory::Copy& copy) {
+                         if (copy.kind != memory::Copy::Kind::fetch)
+                           workload.on_stored(its_host, copy);
                          return true;
                        },
                    .is_backed = false}),
-      completions(application, entries),
-      key(application.register_memory(address_of(0), address_of(1U << 24))) {}
-
-Workload::Connection::Connection(const Route& its_route, Node& from, Node& to, std::uint32_t depth)
-    : route(its_route),
-      sender(from.application, {.depth = depth, .completions = &from.completions}),
-      receiver(to.application, {.depth = depth, .completions = &to.completions}),
-      room(depth) {}
+      completions(application, at_most(limits::completion_queue_depth, needs.completions)),
+      key(application.register_memory(address_of(0), address_of(1U << 24))) {
+  if (needs.srd_requests == 0) return;
+  srd.emplace(application,
+              QueuePairOptions{queue::srd_type,
+                               at_most(limits::work_queue_depth, needs.srd_requests), &completions})
+      .make_ready(workload.options_);
+}
 
 Workload::Workload(const Scenario& scenario, const Plan& plan, World& world, Instant start)
     : scenario_(scenario),
       world_(world),
       start_(start),
+      options_{.mtu = scenario.device.attachment.mtu, .timeout = timeout_for(scenario.fabric)},
       delivered_by_traffic_(scenario.traffic.size()) {
-  std::vector<std::uint64_t> most_completions(scenario.fabric.topology.hosts, 1);
+  std::vector<Node::Needs> needs(scenario.fabric.topology.hosts);
   for (const Route& route : plan.routes) {
     const Traffic& traffic = scenario.traffic[route.traffic];
-    most_completions[route.from] += depth_of(traffic);
-    if (traffic.pattern == Pattern::ring_allreduce) most_completions[route.to] += traffic.depth;
+    // Poisson flows are counted one by one, and SRD has one more to open its channel.
+    const std::uint32_t depth = traffic.pattern == Pattern::poisson ? 0 : traffic.depth;
+    needs[route.from].completions += depth + 1;
+    if (traffic.pattern == Pattern::ring_allreduce) needs[route.to].completions += depth;
+    if (!traffic.is_srd) continue;
+    needs[route.from].srd_requests += depth + 1;
+    needs[route.to].srd_requests = std::max<std::uint64_t>(needs[route.to].srd_requests, 1);
   }
   for (const Plan::Arrival& arrival : plan.arrivals) {
-    ++most_completions[plan.routes[arrival.route].from];
+    const Route& route = plan.routes[arrival.route];
+    ++needs[route.from].completions;
+    if (scenario.traffic[route.traffic].is_srd) ++needs[route.from].srd_requests;
     agenda_.add(start + arrival.time, {arrival.route, arrival.size});
   }
-  for (const std::uint64_t entries : most_completions) {
-    nodes_.emplace_back(*this, world.host(nodes_.size()),
-                        std::min<std::uint64_t>(entries, limits::completion_queue_depth));
-  }
+  for (const Node::Needs& each : needs) nodes_.emplace_back(*this, world.host(nodes_.size()), each);
 }
 
 std::uint32_t Workload::open(const Route& route) {
-  Connection& connection = connections_.emplace_back(route, nodes_[route.from], nodes_[route.to],
-                                                     depth_of(scenario_.traffic[route.traffic]));
-  sim::connect(connection.sender, connection.receiver,
-               {.mtu = scenario_.device.attachment.mtu, .timeout = timeout_for(scenario_.fabric)});
+  const Traffic& traffic = scenario_.traffic[route.traffic];
+  Connection& connection = connections_.emplace_back(route, depth_of(traffic));
+  const auto create = [&](std::optional<Application::QueuePair> & end, Node & at) -> auto& {
+    return end.emplace(at.application,
+                       QueuePairOptions{.depth = connection.room, .completions = &at.completions});
+  };
+  if (traffic.is_srd) {
+    ibv_send_wr opening{};  // of no bytes, and unsignalled
+    opening.wr_id = id_of(0, no_message);
+    opening.opcode = IBV_WR_RDMA_WRITE;
+    post(connection, opening);
+  } else {
+    Application::QueuePair& sender = create(connection.sender, nodes_[route.from]);
+    sim::connect(sender, create(connection.receiver, nodes_[route.to]), options_);
+  }
   world_.rouse(nodes_[route.from].host);
   world_.rouse(nodes_[route.to].host);
   return static_cast<std::uint32_t>(connections_.size() - 1);
@@ -92,7 +113,8 @@ void Workload::connect(const Route& route) {
   agenda_.add(start_ + traffic.start + phase, {index});
   if (traffic.pattern != Pattern::ring_allreduce) return;
   const auto hosts = static_cast<std::uint32_t>(traffic.from.size());
-  connections_[index].next = route.from == traffic.from.back() ? index + 1 - hosts : index + 1;
+  connections_[index].next_in_ring =
+      route.from == traffic.from.back() ? index + 1 - hosts : index + 1;
   for (std::uint32_t count = 0; count < traffic.depth; ++count) post_receive(index);
 }
 
@@ -115,17 +137,18 @@ void Workload::follow(const Cue& cue) {
 /// A flow has a queue pair to itself, so that a short one does not wait behind a long one. Under
 /// overload they would grow without end, and flows share them.
 std::uint32_t Workload::connection_for_flow(std::uint32_t first) {
+  if (traffic_of(connections_[first]).shares_queue_pairs) return first;
   std::uint32_t shortest = first;
   std::uint32_t index = first;
   for (std::size_t count = 1; connections_[index].room == 0; ++count) {
     Connection& busy = connections_[index];
     if (busy.waiting.size() < connections_[shortest].waiting.size()) shortest = index;
-    if (!busy.next) {
+    if (!busy.next_on_route) {
       if (count == most_connections_on_a_route || spare_connections_ == 0) return shortest;
       --spare_connections_;
-      busy.next = open(busy.route);
+      busy.next_on_route = open(busy.route);
     }
-    index = *busy.next;
+    index = *busy.next_on_route;
   }
   return index;
 }
@@ -148,6 +171,8 @@ void Workload::offer(std::uint32_t index, std::uint32_t size) {
   const auto [traffic, from, to] = connection.route;
   connection.waiting.push_back(static_cast<std::uint32_t>(messages_.size()));
   messages_.push_back({traffic, from, to, size, elapsed()});
+  const double reads = scenario_.traffic[traffic].reads;
+  messages_.back().is_read = reads > 0 && world_.random().chance(reads);
   ++connection.offered;
   ++unfinished_;
   post_waiting(index);
@@ -157,7 +182,7 @@ void Workload::post_waiting(std::uint32_t index) {
   Connection& connection = connections_[index];
   Node& from = nodes_[connection.route.from];
   for (; connection.room > 0 && !connection.waiting.empty(); --connection.room) {
-    const std::uint32_t message = connection.waiting.pop_front();
+    const std::uint32_t message = connection.waiting.front();
     ibv_sge range{address_of(index), messages_[message].size, from.key};
     ibv_send_wr request{};
     request.wr_id = id_of(index, message);
@@ -166,22 +191,40 @@ void Workload::post_waiting(std::uint32_t index) {
     request.opcode = traffic_of(connection).pattern == Pattern::ring_allreduce
                          ? IBV_WR_RDMA_WRITE_WITH_IMM
                          : IBV_WR_RDMA_WRITE;
+    if (messages_[message].is_read) request.opcode = IBV_WR_RDMA_READ;
     request.send_flags = IBV_SEND_SIGNALED;
     request.wr.rdma = {address_of(index), nodes_[connection.route.to].key};
-    if (const int error = connection.sender.post(request)) fail(error, "cannot post a message");
+    if (const int error = post(connection, request)) {
+      if (connection.sender || error != ENOMEM) fail(error, "cannot post a message");
+      if (!std::exchange(connection.is_blocked, true)) from.blocked.push_back(index);
+      return;
+    }
+    connection.waiting.pop_front();
     world_.rouse(from.host);
   }
 }
 
+int Workload::post(Connection& connection, const ibv_send_wr& request) {
+  if (connection.sender) return connection.sender->post(request);
+  return nodes_[connection.route.from].srd->post_to(
+      nodes_[connection.route.to].srd->as_destination(), request);
+}
+
 void Workload::post_receive(std::uint32_t index) {
-  const ibv_recv_wr request{id_of(index, a_receive), nullptr, nullptr, 0};
-  if (const int error = connections_[index].receiver.post(request))
+  const ibv_recv_wr request{id_of(index, no_message), nullptr, nullptr, 0};
+  if (const int error = connections_[index].receiver->post(request))
     fail(error, "cannot post a receive");
 }
 
 void Workload::on_polled(const Host& host) {
-  while (const auto completion = nodes_[host.index()].completions.poll())
-    on_completion(*completion);
+  Node& node = nodes_[host.index()];
+  while (const auto completion = node.completions.poll()) on_completion(*completion);
+  while (!node.blocked.empty()) {
+    const std::uint32_t index = node.blocked.pop_front();
+    connections_[index].is_blocked = false;
+    post_waiting(index);
+    if (connections_[index].is_blocked) break;
+  }
 }
 
 void Workload::on_completion(const ibv_wc& completion) {
@@ -189,10 +232,10 @@ void Workload::on_completion(const ibv_wc& completion) {
   const auto number = static_cast<std::uint32_t>(completion.wr_id);
   Connection& connection = connections_[index];
   const bool has_failed = completion.status != IBV_WC_SUCCESS;
-  if (number == a_receive) {
+  if (number == no_message) {
     if (has_failed) return;
     post_receive(index);
-    offer_next(*connection.next);
+    offer_next(*connection.next_in_ring);
     return;
   }
   messages_[number].end = connection.last_completion = elapsed();
@@ -208,10 +251,12 @@ void Workload::on_completion(const ibv_wc& completion) {
   }
 }
 
-void Workload::on_stored(const memory::Copy& copy) {
+void Workload::on_stored(const Host& at, const memory::Copy& copy) {
   Connection& connection = connections_[(copy.address >> 32) - 1];
   delivered_by_traffic_[connection.route.traffic] += copy.length;
-  if (elapsed() >= scenario_.warm_up) connection.delivered += copy.length;
+  if (elapsed() < scenario_.warm_up) return;
+  connection.delivered += copy.length;
+  if (at.index() == connection.route.from) connection.read += copy.length;
 }
 
 void Workload::add_to(Results& results) {
@@ -220,8 +265,9 @@ void Workload::add_to(Results& results) {
     const bool is_busy = connection.room < depth_of(traffic);
     const Duration active = (is_busy ? elapsed() : connection.last_completion) -
                             std::max(traffic.start, scenario_.warm_up);
-    results.connections.push_back({connection.route.traffic, connection.route.to,
-                                   connection.delivered, std::max(active, Duration{})});
+    results.connections.push_back({connection.route.traffic, connection.route.from,
+                                   connection.route.to, connection.delivered, connection.read,
+                                   std::max(active, Duration{})});
   }
   results.messages = std::move(messages_);
 }

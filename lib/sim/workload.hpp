@@ -1,5 +1,5 @@
-// The applications of a scenario. Each message is an RDMA WRITE on an RC queue pair, between
-// addresses that have no memory behind them.
+// The applications of a scenario. Each message is an RDMA WRITE or READ, between addresses that
+// have no memory behind them. RC takes a queue pair for each connection, and SRD one for each host.
 #pragma once
 
 #include <deque>
@@ -30,27 +30,37 @@ class Workload : Pinned {
 
  private:
   struct Node {
-    Node(Workload& workload, Host& its_host, std::uint32_t entries);
+    /// The most that it can have under way.
+    struct Needs {
+      std::uint64_t completions = 1;
+      std::uint64_t srd_requests = 0;
+    };
+
+    Node(Workload& workload, Host& its_host, const Needs& needs);
 
     Host& host;
     Application application;
     Completions completions;
     std::uint32_t key;
+    std::optional<Application::QueuePair> srd;
+    RingDeque<std::uint32_t> blocked;  // connections that found that one's queue full
   };
   struct Connection {
-    Connection(const Route& its_route, Node& from, Node& to, std::uint32_t depth);
+    Connection(const Route& its_route, std::uint32_t depth) : route(its_route), room(depth) {}
 
     Route route;
-    Application::QueuePair sender;
-    Application::QueuePair receiver;
+    std::optional<Application::QueuePair> sender;  // none for SRD
+    std::optional<Application::QueuePair> receiver;
     RingDeque<std::uint32_t> waiting{};  // messages
     std::uint32_t room;
     std::uint64_t offered = 0;
     std::uint64_t delivered = 0;  // after the warm-up
+    std::uint64_t read = 0;       // of those
     Duration last_completion{};
     bool has_failed = false;
-    /// In a ring, the receiver's own. For Poisson flows, another between the same hosts.
-    std::optional<std::uint32_t> next{};
+    bool is_blocked = false;
+    std::optional<std::uint32_t> next_in_ring{};
+    std::optional<std::uint32_t> next_on_route{};  // for Poisson flows
   };
   struct Cue {
     std::uint32_t connection;
@@ -67,13 +77,15 @@ class Workload : Pinned {
   bool offer_next(std::uint32_t index);
   void offer(std::uint32_t index, std::uint32_t size);
   void post_waiting(std::uint32_t index);
+  int post(Connection& connection, const ibv_send_wr& request);
   void post_receive(std::uint32_t index);
   void on_completion(const ibv_wc& completion);
-  void on_stored(const memory::Copy& copy);
+  void on_stored(const Host& at, const memory::Copy& copy);
 
   const Scenario& scenario_;
   World& world_;
   Instant start_;
+  ConnectionOptions options_;
   std::deque<Node> nodes_;
   std::deque<Connection> connections_;
   fabric::Agenda<Cue> agenda_;

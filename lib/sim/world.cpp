@@ -16,13 +16,20 @@ Host::Host(World& world, HostOptions options)
     : Timer(world.alarms_),
       world_(world),
       options_(std::move(options)),
-      id_(world.fabric_.add_host(address())),
-      network_(address(), [](const wire::IpAddress& /*any*/) { return true; }) {
-  const engine::Attachment emulated = engine::Attachment::emulated(address());
-  options_.device.attachment.mac = emulated.mac;
-  options_.device.attachment.addresses = emulated.addresses;
+      id_(world.fabric_.add_host(address())) {
+  attach(options_.device, address());
+  for (engine::DeviceConfig& tenant : options_.tenants)
+    attach(tenant, tenant.tenancy.value().addresses.at(0));
   while (queues_.size() < options_.cores) queues_.emplace_back(*this);
   restart();
+}
+
+void Host::attach(engine::DeviceConfig& device, const wire::IpAddress& address) {
+  const engine::Attachment emulated = engine::Attachment::emulated(address);
+  device.attachment.mac = emulated.mac;
+  device.attachment.addresses = emulated.addresses;
+  networks_.emplace_back(address, [](const wire::IpAddress& /*any*/) { return true; });
+  world_.fabric_.add_address(id_, address);
 }
 
 void Host::restart() {
@@ -31,7 +38,10 @@ void Host::restart() {
   ports.reserve(queues_.size());
   for (Queue& queue : queues_) ports.push_back(&queue);
   engine_ = std::make_unique<engine::Engine>(clocks, world_.random_.next(), options_.limits);
-  engine_->add_device(options_.device, network_, ports);
+  auto network = networks_.begin();
+  engine::Device& own = engine_->add_device(options_.device, *network, ports);
+  for (const engine::DeviceConfig& tenant : options_.tenants)
+    engine_->add_tenant(tenant, *++network, own);
 }
 
 void Host::pause(Duration length) { resumes_ = std::max(resumes_, world_.now_ + length); }

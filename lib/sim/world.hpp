@@ -21,6 +21,8 @@ struct HostOptions {
   /// Its attachment's addresses are filled in.
   engine::DeviceConfig device{.name = "sim"};
   engine::BufferLimits limits{};
+  /// Further devices on its port, each with a tenancy of one address.
+  std::vector<engine::DeviceConfig> tenants{};
 };
 
 class Host final : Timer {
@@ -28,7 +30,8 @@ class Host final : Timer {
   Host(World& world, HostOptions options);
 
   engine::Engine& engine() { return *engine_; }
-  engine::Device& device() { return *engine_->devices().front(); }
+  /// Its own, and from 1 on its tenants'.
+  engine::Device& device(std::size_t index = 0) { return *engine_->devices().at(index); }
   /// The first core's.
   engine::DeviceSlice& slice() { return *device().slices().front(); }
   /// In the order in which they were added.
@@ -60,6 +63,7 @@ class Host final : Timer {
     Host& host_;
   };
 
+  void attach(engine::DeviceConfig& device, const wire::IpAddress& address);
   void scatter(std::size_t most);
   bool poll();
   Instant next_deadline();
@@ -68,7 +72,7 @@ class Host final : Timer {
   World& world_;
   HostOptions options_;
   fabric::HostId id_;
-  engine::EmulatedNetwork network_;
+  std::deque<engine::EmulatedNetwork> networks_;  // by device
   std::deque<Queue> queues_;
   std::unique_ptr<engine::Engine> engine_;
   Instant resumes_{};

@@ -8,6 +8,8 @@ namespace {
 constexpr Bytes flow_turn = 16 * congestion::charge_for(4096);
 /// How long a channel outlives its last flow and its last packet.
 constexpr Duration idle_limit = 30s;
+/// A peer that was heard this lately has neither forgotten the channel nor had time to restart.
+constexpr Duration longest_certainty = 1s;
 
 }  // namespace
 
@@ -38,9 +40,9 @@ ChannelStatus Channel::status() const {
           .paths_retired = connection_->paths().retired()};
 }
 
-bool Channel::can_carry(std::size_t mtu) const {
-  const std::size_t largest = route_.ip_overhead() + wire::bth_size + wire::channel_header_size +
-                              wire::largest_payload_headers + mtu;
+bool Channel::can_carry(std::size_t mtu, std::size_t headers) const {
+  const std::size_t largest =
+      route_.ip_overhead() + wire::bth_size + wire::channel_header_size + headers + mtu;
   return connection_ &&
          largest <= std::min(context_.settings.frame_limit, negotiation_.peer().frame_limit);
 }
@@ -72,6 +74,30 @@ void Channel::send(Flow& flow, wire::Qpn source, wire::Packet packet, Bytes char
   if (connection_) connection_->send(flow, source, std::move(packet), charge, now);
 }
 
+Sequence Channel::send_unordered(Flow* flow, wire::Qpn source, wire::Packet packet, Bytes charge,
+                                 Instant now) {
+  abandon(charge);
+  if (!connection_) return {};
+  return connection_->send_unordered(flow, source, std::move(packet), charge, now);
+}
+
+void Channel::offer_when_sure(Flow& flow, Instant now) {
+  if (!connection_ || now - last_heard_ < longest_certainty) return offer(flow);
+  connection_->ask_for_an_answer(now);
+  unsure_.push_back(flow);
+  touch();
+}
+
+void Channel::on_heard(Instant now) {
+  last_heard_ = now;
+  while (congestion::Source* flow = unsure_.pop_front()) turns_.offer(*flow);
+}
+
+void Channel::hurry(Instant now) {
+  if (!connection_) negotiation_.hurry(now);
+  touch();
+}
+
 void Channel::abandon(Bytes charge) {
   promised_.spend(charge);
   touch();
@@ -87,6 +113,10 @@ void Channel::void_for(wire::Qpn destination) {
 
 bool Channel::is_carrying(const Flow& flow, wire::Psn psn) const {
   return has_sent_lately(flow) && connection_->scoreboard().is_carrying(flow, psn);
+}
+
+bool Channel::has_delivered(Sequence sequence) const {
+  return connection_ && sequence < connection_->scoreboard().cumulative();
 }
 
 bool Channel::was_live_after(Instant when) const {
@@ -145,8 +175,11 @@ void Channel::start_again() {
   touch();
 }
 
-void Channel::on_greeting(const wire::Greeting& greeting) {
-  if (negotiation_.on_greeting(greeting)) replace_connection();
+void Channel::on_greeting(const wire::Greeting& greeting, Instant now) {
+  if (negotiation_.on_greeting(greeting)) {
+    on_heard(now);
+    replace_connection();
+  }
   touch();
 }
 
@@ -160,6 +193,7 @@ bool Channel::on_packet(const wire::ChannelPacket& packet, const Arrival& arriva
   if (packet.header.epoch != negotiation_.epoch()) return false;
   connection_->on_packet(packet, arrival, now);
   last_used_ = now;
+  on_heard(now);
   return true;
 }
 
@@ -173,11 +207,13 @@ void Channel::on_reset(const wire::ChannelHeader& header) {
 
 void Channel::deliver(const wire::ChannelPacket& packet, const wire::Packet& frame) {
   if (packet.bth.opcode == wire::channel_opcode::tombstone) return;
-  if (const auto segment = wire::unwrap_rc(packet)) {
-    context_.host.deliver(*this, *segment, packet.header.source, frame);
-  } else {
-    ++context_.counters.invalid;
+  if (packet.bth.opcode == wire::channel_opcode::srd) {
+    if (const auto srd = wire::parse_srd(packet))
+      return context_.host.deliver_srd(*this, *srd, frame);
+  } else if (const auto segment = wire::unwrap_rc(packet)) {
+    return context_.host.deliver(*this, *segment, packet.header.source, frame);
   }
+  ++context_.counters.invalid;
 }
 
 void Channel::on_timer(Instant now) {

@@ -1,5 +1,5 @@
 // A channel to one peer. While it is open it carries its flows' packets without loss or
-// duplication, each flow in order, over many paths.
+// duplication, over many paths, and each flow in order unless it asks otherwise.
 //
 // A flow's packet is promised room in produce(), and is handed over later, once its payload has
 // been copied in, with send() or abandon().
@@ -44,8 +44,10 @@ class Channel final : public congestion::Source,
   const ChannelKey& key() const { return key_; }
   wire::ChannelId id() const { return id_; }
   ChannelStatus status() const;
+  bool is_open() const { return connection_ != nullptr; }
+  bool carries_srd() const { return is_open() && negotiation_.peer().takes_srd; }
   /// Whether it is open and has room for packets of this RoCE MTU.
-  bool can_carry(std::size_t mtu) const;
+  bool can_carry(std::size_t mtu, std::size_t headers = wire::largest_payload_headers) const;
 
   // For flows.
   void attach(Flow& flow);
@@ -53,12 +55,21 @@ class Channel final : public congestion::Source,
   void detach(Flow& flow);
   void offer(Flow& flow);
   void send(Flow& flow, wire::Qpn source, wire::Packet packet, Bytes charge, Instant now);
+  /// As Connection's.
+  Sequence send_unordered(Flow* flow, wire::Qpn source, wire::Packet packet, Bytes charge,
+                          Instant now);
   void abandon(Bytes charge);
+  /// For a flow that a restart would fail. If the peer has long been quiet, it may have forgotten
+  /// the channel, so the flow waits until it has been asked.
+  void offer_when_sure(Flow& flow, Instant now);
+  /// Greets at once, however long the peer has ignored that.
+  void hurry(Instant now);
   /// Turns what the flow has sent into tombstones.
   void withdraw(const Flow& flow);
   /// Forgets what has arrived early for a queue pair.
   void void_for(wire::Qpn destination);
   bool is_carrying(const Flow& flow, wire::Psn psn) const;
+  bool has_delivered(Sequence sequence) const;
   /// Whether the peer has answered after `when`, or has had nothing to answer.
   bool was_live_after(Instant when) const;
 
@@ -67,7 +78,7 @@ class Channel final : public congestion::Source,
   void produce(congestion::Allowance& allowance, Instant now) override;
 
   // For the endpoint.
-  void on_greeting(const wire::Greeting& greeting);
+  void on_greeting(const wire::Greeting& greeting, Instant now);
   /// Returns false for a packet of an epoch that is not this channel's.
   bool on_packet(const wire::ChannelPacket& packet, const Arrival& arrival, Instant now);
   void on_reset(const wire::ChannelHeader& header);
@@ -82,6 +93,7 @@ class Channel final : public congestion::Source,
   void deliver(const wire::ChannelPacket& packet, const wire::Packet& frame) override;
   void touch() { context_.touched.push_back(*this); }
   void replace_connection();
+  void on_heard(Instant now);
   void send_greeting(const wire::Greeting& greeting);
   bool has_sent_lately(const Flow& flow) const;
   Instant expiry() const;
@@ -95,7 +107,9 @@ class Channel final : public congestion::Source,
 
   IntrusiveList<Flow, Flow> flows_;
   congestion::Turns turns_;
+  IntrusiveList<congestion::Source, congestion::DataTurn> unsure_;
   congestion::Allowance promised_;
+  Instant last_heard_{};
   Instant last_used_;
 };
 

@@ -90,8 +90,22 @@ void Connection::send(Flow& flow, wire::Qpn source, wire::Packet packet, Bytes c
   // Only the cumulative point shows that a packet was delivered: one that is merely SACKed may
   // still be waiting.
   const std::uint64_t order = previous >= scoreboard_.cumulative() ? sequence - previous : 0;
+  add(&flow, order, source, std::move(packet), charge, now);
+}
+
+Sequence Connection::send_unordered(Flow* flow, wire::Qpn source, wire::Packet packet, Bytes charge,
+                                    Instant now) {
+  const Sequence sequence = scoreboard_.next();
+  if (flow != nullptr) flow->latest_ = sequence;
+  add(flow, 0, source, std::move(packet), charge, now);
+  return sequence;
+}
+
+void Connection::add(const Flow* flow, std::uint64_t order, wire::Qpn source, wire::Packet packet,
+                     Bytes charge, Instant now) {
+  const Sequence sequence = scoreboard_.next();
   SentPacket& sent = scoreboard_.add();
-  sent.flow = &flow;
+  sent.flow = flow;
   sent.charge = charge;
   sent.psn = wire::read_bth(packet.data()).psn;
   sent.source = source;
@@ -100,6 +114,12 @@ void Connection::send(Flow& flow, wire::Qpn source, wire::Packet packet, Bytes c
   wire::write_channel_header(header_for(sequence, sent, now), packet.data());
   send_data(packet, sequence, paths_.for_data(), now);
   sent.frame = std::move(packet);
+}
+
+void Connection::ask_for_an_answer(Instant now) {
+  if (watchdog_.is_waiting()) return;
+  send_probe({paths_.for_probe()}, now);
+  watchdog_.watch(true, now);
 }
 
 congestion::Demand Connection::resend_demand() {
@@ -133,7 +153,7 @@ void Connection::resend(congestion::Allowance& allowance, Instant now) {
 void Connection::on_packet(const wire::ChannelPacket& packet, const Arrival& arrival, Instant now) {
   const std::uint8_t opcode = packet.bth.opcode;
   const bool is_sack = opcode == wire::channel_opcode::sack;
-  const bool is_sequenced = wire::carries_rc(opcode) || opcode == wire::channel_opcode::tombstone;
+  const bool is_sequenced = wire::is_sequenced(opcode);
   const auto sack = is_sack ? wire::SackView::parse(packet.rest()) : wire::SackView{};
   const bool well_formed = sack &&
                            (is_sack || is_sequenced || opcode == wire::channel_opcode::probe) &&

@@ -32,6 +32,11 @@ class Connection : Pinned {
 
   /// `packet` is a standard RC packet from its BTH on.
   void send(Flow& flow, wire::Qpn source, wire::Packet packet, Bytes charge, Instant now);
+  /// For delivery on arrival. Only a packet with a flow can be withdrawn.
+  Sequence send_unordered(Flow* flow, wire::Qpn source, wire::Packet packet, Bytes charge,
+                          Instant now);
+  /// Probes until the peer answers, or is given up.
+  void ask_for_an_answer(Instant now);
   /// What the oldest loss needs in order to be resent.
   congestion::Demand resend_demand();
   void resend(congestion::Allowance& allowance, Instant now);
@@ -52,6 +57,8 @@ class Connection : Pinned {
  private:
   wire::ChannelHeader header(Instant now);
   wire::ChannelHeader header_for(Sequence sequence, const SentPacket& packet, Instant now);
+  void add(const Flow* flow, std::uint64_t order, wire::Qpn source, wire::Packet packet,
+           Bytes charge, Instant now);
   void on_probe_answer(wire::ChannelSerial number, const wire::SackView& sack, Instant now);
   void send_sack(std::optional<wire::ChannelSerial> probe, wire::ByteView hop_records, Instant now);
   void send_probe(Probe probe, Instant now);

@@ -12,6 +12,7 @@
 #include "spray/path_settings.hpp"
 #include "wire/address.hpp"
 #include "wire/frame.hpp"
+#include "wire/srd.hpp"
 #include "wire/steering.hpp"
 
 namespace spindrift::spray {
@@ -27,6 +28,9 @@ class Host : public Interface {
   /// An RC packet, once and in its flow's order. It lies in `frame`.
   virtual void deliver(Channel& channel, const wire::Segment& segment, wire::Qpn source,
                        const wire::Packet& frame) = 0;
+  /// An SRD packet, once and as soon as it has arrived.
+  virtual void deliver_srd(Channel& channel, const wire::SrdPacket& packet,
+                           const wire::Packet& frame) = 0;
   /// A channel has fallen back to the default algorithm.
   virtual void on_missing_telemetry() = 0;
 };

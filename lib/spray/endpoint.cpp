@@ -42,7 +42,7 @@ void Endpoint::on_greeting(const wire::Envelope& from, const wire::Greeting& gre
   Channel* channel =
       wanted && Negotiation::is_compatible(greeting) ? channel_to(key, now) : nullptr;
   if (channel != nullptr) {
-    channel->on_greeting(greeting);
+    channel->on_greeting(greeting, now);
   } else {
     ++context_.counters.invalid;
   }

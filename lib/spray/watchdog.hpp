@@ -32,6 +32,7 @@ class Watchdog {
     ++unanswered_;
   }
 
+  bool is_waiting() const { return silent_since_ != never; }
   /// At first, silence is more likely a dead path than a dead peer. So two probes go at once, on
   /// different paths, and the wait does not grow.
   bool is_eager() const { return unanswered_ < eager_rounds; }

@@ -17,12 +17,17 @@ struct Transition {
 constexpr int retries = IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
 constexpr int responding = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
 constexpr int peer = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+/// SRD has defaults for these, since programs that are written for EFA give none.
+constexpr int patience =
+    IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MIN_RNR_TIMER;
 
 /// The attributes that a kind of queue pair does not have.
 int lacking(ibv_qp_type type) {
   constexpr int reliability = retries | responding | IBV_QP_TIMEOUT;
+  constexpr int connection = reliability | peer | IBV_QP_ACCESS_FLAGS | IBV_QP_PATH_MIG_STATE;
   switch (type) {
-    case IBV_QPT_UD: return reliability | peer | IBV_QP_ACCESS_FLAGS | IBV_QP_PATH_MIG_STATE;
+    case IBV_QPT_UD: return connection;
+    case IBV_QPT_DRIVER: return connection & ~patience;
     case IBV_QPT_UC: return reliability | IBV_QP_QKEY;
     default: return IBV_QP_QKEY;
   }
@@ -110,7 +115,8 @@ wire::Service service_of(ibv_qp_type type) {
   switch (type) {
     case IBV_QPT_RC: return wire::Service::rc;
     case IBV_QPT_UC: return wire::Service::uc;
-    case IBV_QPT_UD: return wire::Service::ud;
+    case IBV_QPT_UD:
+    case IBV_QPT_DRIVER: return wire::Service::ud;  // SRD has packets of its own
     default: return wire::Service::xrc;
   }
 }
@@ -118,13 +124,27 @@ wire::Service service_of(ibv_qp_type type) {
 bool is_valid_change(ibv_qp_type type, ibv_qp_state from, const ibv_qp_attr& change, int mask,
                      ibv_mtu port_mtu) {
   if ((mask & IBV_QP_CUR_STATE) != 0 && change.cur_qp_state != from) return false;
-  const auto allowed = transition(from, (mask & IBV_QP_STATE) != 0 ? change.qp_state : from);
-  if (!allowed) return false;
+  const ibv_qp_state to = (mask & IBV_QP_STATE) != 0 ? change.qp_state : from;
+  const auto allowed = transition(from, to);
+  const bool is_srd = type == IBV_QPT_DRIVER;
+  if (!allowed || (is_srd && to == IBV_QPS_SQD)) return false;
   mask &= ~ignored(type);
   const int required = allowed->required & ~lacking(type) & ~ignored(type);
   const int permitted = required | (allowed->optional & ~lacking(type)) | IBV_QP_STATE;
-  return (mask & required) == required && (mask & ~permitted) == 0 &&
-         has_valid_values(change, mask, port_mtu);
+  const int missing = required & ~mask & ~(is_srd ? patience : 0);
+  return missing == 0 && (mask & ~permitted) == 0 && has_valid_values(change, mask, port_mtu);
+}
+
+Attributes Attributes::initial(ibv_qp_type type) {
+  Attributes attributes{};
+  // The port's MTU may change, so it is the owner that holds datagrams to it.
+  if (service_of(type) == wire::Service::ud) attributes.path_mtu = IBV_MTU_4096;
+  if (type != IBV_QPT_DRIVER) return attributes;
+  attributes.timeout = 16;  // 268 ms
+  attributes.retry_cnt = 7;
+  attributes.rnr_retry = retry_for_ever;
+  attributes.min_rnr_timer = 6;  // 80 us
+  return attributes;
 }
 
 void Attributes::apply(const ibv_qp_attr& change, int mask) {

@@ -31,6 +31,8 @@ struct Attributes {
   std::uint8_t max_dest_rd_atomic;
   std::uint8_t min_rnr_timer;
 
+  /// Those of a queue pair in RESET.
+  static Attributes initial(ibv_qp_type type);
   void apply(const ibv_qp_attr& change, int mask);
   ibv_qp_attr in_full() const;
 };
@@ -39,6 +41,9 @@ struct Attributes {
 bool is_valid_change(ibv_qp_type type, ibv_qp_state from, const ibv_qp_attr& change, int mask,
                      ibv_mtu port_mtu);
 constexpr std::uint32_t mtu_bytes(ibv_mtu mtu) { return 128U << mtu; }
+
+/// As `rnr_retry`.
+inline constexpr std::uint8_t retry_for_ever = 7;
 
 /// The wait that a 5-bit RNR timer code stands for.
 Duration rnr_delay(std::uint8_t code);

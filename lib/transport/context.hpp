@@ -23,7 +23,7 @@ class Owner : public Interface {
   virtual bool take_receive(WorkRequest& request) = 0;
   /// Of the receive queue, which may be a shared one. Empty for an XRC number that names no queue.
   virtual Scope receive_scope(wire::Srqn srq) = 0;
-  /// Requests complete in the order in which they were taken.
+  /// Except in SRD, requests complete in the order in which they were taken.
   virtual void complete_send(const WorkRequest& request) = 0;
   virtual void complete_receive(const WorkRequest& request) = 0;
   virtual void raise(ibv_event_type event) = 0;
@@ -77,6 +77,29 @@ struct Context {
             .psn = psn};
   }
 
+  std::uint32_t qkey_for(const WorkRequest& request) const {
+    constexpr std::uint32_t use_own_qkey = 1U << 31;
+    return (request.qkey & use_own_qkey) != 0 ? attributes.qkey : request.qkey;
+  }
+
+  void complete_send(WorkRequest& request) {
+    if (request.status != IBV_WC_SUCCESS) {
+      Counters& counters = services.counters;
+      ++counters.req_cqe_error;
+      if (request.status == IBV_WC_REM_ACCESS_ERR) ++counters.req_remote_access_errors;
+      if (request.status == IBV_WC_RETRY_EXC_ERR) ++counters.req_transport_retries_exceeded;
+      if (request.status == IBV_WC_RNR_RETRY_EXC_ERR) ++counters.req_rnr_retries_exceeded;
+    }
+    owner.complete_send(request);
+    services.requests.release(request);
+  }
+
+  void complete_receive(WorkRequest& receive) {
+    if (receive.status != IBV_WC_SUCCESS) ++services.counters.resp_cqe_error;
+    owner.complete_receive(receive);
+    services.requests.release(receive);
+  }
+
   void fail(ibv_qp_state to = IBV_QPS_ERR) {
     if (has_failed() || state() == to) return;
     attributes.qp_state = to;
@@ -93,6 +116,13 @@ struct Context {
       if (request == nullptr) return;
       complete(*request);
     }
+  }
+
+  void flush_receives(IntrusiveList<WorkRequest>& in_hand) {
+    flush(in_hand, &Owner::take_receive, [this](WorkRequest& receive) {
+      if (receive.status == IBV_WC_SUCCESS) receive.status = IBV_WC_WR_FLUSH_ERR;
+      complete_receive(receive);
+    });
   }
 
   /// The next request of one of the owner's queues.

@@ -68,10 +68,11 @@ std::size_t CopyLine::report(std::size_t finished_copies) {
 }
 
 void CopyLine::cancel(const CopyListener& listener) {
+  const bool is_all = !listener.has_independent_jobs();
   std::size_t read = 0;
   std::size_t kept = 0;
   for (Entry& entry : jobs_) {
-    if (entry.job.listener == &listener) {
+    if (entry.job.listener == &listener && (is_all || &entry == &jobs_.front())) {
       read += std::exchange(entry.copies, 0);
       entry.outcome = CopyOutcome::cancelled;
     }

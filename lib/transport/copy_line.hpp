@@ -38,6 +38,8 @@ class CopyListener : public Interface {
  public:
   /// Must not submit.
   virtual void on_copied(CopyJob& job, CopyOutcome outcome) = 0;
+  /// Whether one of its jobs can fail without cancelling the later ones.
+  virtual bool has_independent_jobs() const { return false; }
 };
 
 /// Jobs take effect, and are reported, in the order in which they were submitted.

@@ -25,6 +25,10 @@ struct Counters {
   std::uint64_t req_rnr_retries_exceeded = 0;
   std::uint64_t rc_sent = 0;  // requests and responses, without acknowledgements
   std::uint64_t rc_resent = 0;
+  std::uint64_t srd_sent = 0;  // requests and data, without answers
+  std::uint64_t srd_refused = 0;
+  std::uint64_t srd_ignored = 0;
+  std::uint64_t srd_overloaded = 0;
   std::uint64_t unreliable_sent = 0;
   std::uint64_t unreliable_dropped = 0;
   std::uint64_t bad_qkey = 0;
@@ -53,6 +57,10 @@ struct Counters {
     visit("req_rnr_retries_exceeded", req_rnr_retries_exceeded);
     visit("rc_sent", rc_sent);
     visit("rc_resent", rc_resent);
+    visit("srd_sent", srd_sent);
+    visit("srd_refused", srd_refused);
+    visit("srd_ignored", srd_ignored);
+    visit("srd_overloaded", srd_overloaded);
     visit("unreliable_sent", unreliable_sent);
     visit("unreliable_dropped", unreliable_dropped);
     visit("bad_qkey", bad_qkey);

@@ -22,9 +22,7 @@ void QueuePair::reset() {
   renew(requester_, context_);
   renew(responder_, context_);
   context_.has_heard_from_peer = false;
-  context_.attributes = {};
-  // The port's MTU may change, so it is the owner that holds datagrams to it.
-  if (type() == IBV_QPT_UD) context_.attributes.path_mtu = IBV_MTU_4096;
+  context_.attributes = Attributes::initial(type());
 }
 
 ibv_qp_attr QueuePair::attributes() const {

@@ -14,6 +14,8 @@ class QueuePair : Pinned {
  public:
   QueuePair(const Context& context, Outlet& requests, Outlet& responses);
 
+  /// For SRD, which shares the states and has halves of its own.
+  Context& context() { return context_; }
   const Scope& scope() const { return context_.scope; }
   ibv_qp_type type() const { return context_.type; }
   wire::Service service() const { return context_.service; }

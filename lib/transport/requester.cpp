@@ -9,15 +9,6 @@ namespace {
 
 constexpr std::uint64_t ack_interval = 16;
 
-ibv_wc_status check_locally(const WorkRequest& request, const Context& context) {
-  const std::uint64_t longest = context.type == IBV_QPT_UD ? context.mtu() : limits::message_size;
-  if (request.length > longest || (request.is_atomic() && request.length < sizeof(std::uint64_t))) {
-    return IBV_WC_LOC_LEN_ERR;
-  }
-  const unsigned access = request.awaits_response() ? IBV_ACCESS_LOCAL_WRITE : 0;
-  return is_accessible(context.scope, request, access) ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
-}
-
 }  // namespace
 
 Requester::~Requester() { context_.services.requests.release_all(requests_); }
@@ -33,7 +24,7 @@ bool Requester::is_drained() const {
 void Requester::admit() {
   WorkRequest* request = context_.take(&Owner::take_send);
   if (request == nullptr) return;
-  if (request->status == IBV_WC_SUCCESS) request->status = check_locally(*request, context_);
+  if (request->status == IBV_WC_SUCCESS) request->status = check_locally(context_.scope, *request);
   if (request->status != IBV_WC_SUCCESS) context_.owner.needs_attention();
   if (request->is_atomic()) request->length = sizeof(std::uint64_t);
   request->first = request->end = end_;
@@ -99,11 +90,10 @@ void Requester::act_locally(WorkRequest& request) {
 }
 
 wire::Headers Requester::headers_for(const WorkRequest& request, wire::Position position) const {
-  constexpr std::uint32_t use_own_qkey = 1U << 31;
   const std::uint64_t offset = (next_ - request.first) * context_.mtu();
   wire::Headers headers{
       .bth = context_.bth(wire::Psn{next_}, request.operation, position, request.rider),
-      .qkey = (request.qkey & use_own_qkey) != 0 ? context_.attributes.qkey : request.qkey,
+      .qkey = context_.qkey_for(request),
       .source = context_.scope.user.queue_pair,
       .srq = request.srq,
       .address = request.remote_address + offset,

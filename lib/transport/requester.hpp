@@ -69,7 +69,6 @@ class Requester final : CopyListener {
 
   void retire();
   void flush();
-  void complete(WorkRequest& request);
 
   Context& context_;
   Outlet& outlet_;

@@ -8,8 +8,6 @@ namespace {
 
 using wire::Operation;
 
-constexpr std::uint8_t retry_for_ever = 7;
-
 ibv_wc_status status_of_nak(std::uint8_t code) {
   switch (static_cast<wire::NakCode>(code)) {
     case wire::NakCode::invalid_request: return IBV_WC_REM_INV_REQ_ERR;
@@ -181,7 +179,7 @@ void Requester::retire() {
     }
     if (request->end > acked_ || request == local_) return;
     if (request->awaits_response()) --reads_in_flight_;
-    complete(*request);
+    context_.complete_send(*request);
   }
 }
 
@@ -191,23 +189,11 @@ void Requester::flush() {
   next_ = sent_ = end_ = acked_;
   // Only the request that caused the failure keeps its own status.
   WorkRequest* first = requests_.front();
-  if (first != nullptr && first->status != IBV_WC_SUCCESS) complete(*first);
+  if (first != nullptr && first->status != IBV_WC_SUCCESS) context_.complete_send(*first);
   context_.flush(requests_, &Owner::take_send, [this](WorkRequest& request) {
     request.status = IBV_WC_WR_FLUSH_ERR;
-    complete(request);
+    context_.complete_send(request);
   });
-}
-
-void Requester::complete(WorkRequest& request) {
-  Counters& counters = context_.services.counters;
-  if (request.status != IBV_WC_SUCCESS) {
-    ++counters.req_cqe_error;
-    if (request.status == IBV_WC_REM_ACCESS_ERR) ++counters.req_remote_access_errors;
-    if (request.status == IBV_WC_RETRY_EXC_ERR) ++counters.req_transport_retries_exceeded;
-    if (request.status == IBV_WC_RNR_RETRY_EXC_ERR) ++counters.req_rnr_retries_exceeded;
-  }
-  context_.owner.complete_send(request);
-  context_.services.requests.release(request);
 }
 
 }  // namespace spindrift::transport

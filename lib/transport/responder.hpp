@@ -70,7 +70,6 @@ class Responder final : CopyListener {
   void end_receive(const wire::Segment& last);
   void refuse_receive(WorkRequest& receive, ibv_wc_status status, wire::Psn psn);
   bool can_complete(const WorkRequest& receive) const;
-  void complete(WorkRequest& receive);
 
   // responder_answers.cpp
   Response* oldest_pending() const { return responses_ ? responses_->oldest_pending() : nullptr; }

@@ -2,16 +2,8 @@
 #include "transport/responder.hpp"
 
 #include <algorithm>
-#include <array>
 
 namespace spindrift::transport {
-namespace {
-
-/// A datagram's receive starts with room for InfiniBand's global route header.
-constexpr std::size_t grh_size = 40;
-constexpr std::array<std::uint8_t, grh_size> blank_grh{};
-
-}  // namespace
 
 using wire::NakCode;
 
@@ -106,12 +98,11 @@ void Responder::on_datagram(const wire::Segment& datagram, wire::ByteView ip_hea
     ++context_.services.counters.bad_qkey;
     return;
   }
-  // An IPv4 header takes the second half of the GRH's room.
-  const wire::ByteView padding = std::span{blank_grh}.subspan(ip_header.size());
+  const wire::ByteView padding = grh_padding(ip_header);
   if (begin_receive() && has_room_for(grh_size + datagram.payload.size()) &&
       store(padding, frame) && store(ip_header, frame) && store(datagram.payload, frame)) {
     receiving_->remote_qp = datagram.source;
-    receiving_->came_over_ipv4 = !padding.empty();
+    receiving_->ip_header_size = static_cast<std::uint8_t>(ip_header.size());
     end_receive(datagram);
     ++context_.services.counters.rx_send_requests;
   }
@@ -130,7 +121,8 @@ bool Responder::can_complete(const WorkRequest& receive) const {
 }
 
 void Responder::settle() {
-  while (!receives_.empty() && can_complete(*receives_.front())) complete(*receives_.front());
+  while (!receives_.empty() && can_complete(*receives_.front()))
+    context_.complete_receive(*receives_.front());
   if (jobs_ > 0) return;  // the application's buffers are in use, or the NAK has not gone
 
   if (refusal_ && refusal_->queued && !context_.has_failed()) {
@@ -142,16 +134,7 @@ void Responder::settle() {
   }
   if (!context_.has_failed()) return;
   receiving_ = nullptr;
-  context_.flush(receives_, &Owner::take_receive, [this](WorkRequest& receive) {
-    if (receive.status == IBV_WC_SUCCESS) receive.status = IBV_WC_WR_FLUSH_ERR;
-    complete(receive);
-  });
-}
-
-void Responder::complete(WorkRequest& receive) {
-  if (receive.status != IBV_WC_SUCCESS) ++context_.services.counters.resp_cqe_error;
-  context_.owner.complete_receive(receive);
-  context_.services.requests.release(receive);
+  context_.flush_receives(receives_);
 }
 
 }  // namespace spindrift::transport

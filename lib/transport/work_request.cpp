@@ -34,4 +34,18 @@ bool is_accessible(const Scope& scope, const WorkRequest& request, unsigned acce
       [&](const Range& range) { return bool{scope.translate(range, access)}; });
 }
 
+ibv_wc_status check_locally(const Scope& scope, const WorkRequest& request) {
+  if (request.length > limits::message_size ||
+      (request.is_atomic() && request.length < sizeof(std::uint64_t))) {
+    return IBV_WC_LOC_LEN_ERR;
+  }
+  const unsigned access = request.awaits_response() ? IBV_ACCESS_LOCAL_WRITE : 0;
+  return is_accessible(scope, request, access) ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
+}
+
+wire::ByteView grh_padding(wire::ByteView ip_header) {
+  static constexpr std::array<std::uint8_t, grh_size> blank{};
+  return std::span{blank}.subspan(ip_header.size());
+}
+
 }  // namespace spindrift::transport

@@ -41,12 +41,12 @@ struct WorkRequestHead {
   std::uint32_t immediate = 0;  // or the key to invalidate
   std::uint32_t range_count = 0;
   wire::Srqn srq{};        // XRC
-  wire::Qpn remote_qp{};   // UD
-  std::uint32_t qkey = 0;  // UD
+  wire::Qpn remote_qp{};   // UD and SRD
+  std::uint32_t qkey = 0;  // UD and SRD
   wire::Operation operation = wire::Operation::send;
   wire::Rider rider = wire::Rider::none;
   LocalAction local = LocalAction::none;
-  bool came_over_ipv4 = false;  // UD
+  std::uint8_t ip_header_size = 0;  // in a receive that starts with a GRH
   bool signalled = false;
   bool solicited = false;
   bool fenced = false;
@@ -100,16 +100,25 @@ class WorkRequestPool : Pinned {
 class CopyList {
  public:
   /// Maps `payload` onto the request from `offset` on. Fails if a key does not allow it.
+  /// Further calls add what follows it.
   bool plan(const Scope& scope, const WorkRequest& request, std::uint64_t offset,
             const Copy& payload);
   std::span<const Copy> copies() const { return std::span{copies_}.first(count_); }
 
  private:
-  std::array<Copy, limits::scatter_entries> copies_;
+  /// A GRH's two parts can each add one.
+  std::array<Copy, limits::scatter_entries + 2> copies_;
   std::size_t count_ = 0;
 };
 
 /// Whether every range of the request allows `access`.
 bool is_accessible(const Scope& scope, const WorkRequest& request, unsigned access);
+/// What can be found wrong with a send before it begins.
+ibv_wc_status check_locally(const Scope& scope, const WorkRequest& request);
+
+/// A datagram's receive starts with room for InfiniBand's global route header.
+inline constexpr std::size_t grh_size = 40;
+/// The zeros that go before an IP header there.
+wire::ByteView grh_padding(wire::ByteView ip_header);
 
 }  // namespace spindrift::transport

@@ -21,6 +21,7 @@ namespace channel_opcode {
 inline constexpr std::uint8_t rc = 0xc0;
 /// Plus the low five bits of an XRC opcode, which are below 0x18.
 inline constexpr std::uint8_t xrc = 0xe0;
+inline constexpr std::uint8_t srd = 0xf8;
 inline constexpr std::uint8_t tombstone = 0xfc;
 inline constexpr std::uint8_t probe = 0xfd;
 inline constexpr std::uint8_t sack = 0xfe;
@@ -31,6 +32,9 @@ constexpr bool is_channel_opcode(std::uint8_t opcode) { return opcode >= channel
 /// Or XRC.
 constexpr bool carries_rc(std::uint8_t opcode) {
   return opcode >= channel_opcode::rc && opcode < channel_opcode::xrc + 0x18;
+}
+constexpr bool is_sequenced(std::uint8_t opcode) {
+  return carries_rc(opcode) || opcode == channel_opcode::srd || opcode == channel_opcode::tombstone;
 }
 
 inline constexpr std::size_t channel_header_size = 24;
@@ -65,7 +69,7 @@ std::optional<ChannelPacket> parse_channel_packet(ByteView body);
 /// Puts a BTH and the channel header in front of what `packet` holds.
 void prepend_channel_headers(Packet& packet, const Bth& bth, const ChannelHeader& header);
 
-/// Turns a standard RC packet, from its BTH on, into a channel's, leaving the header to be written.
+/// Turns an RC or SRD packet, from its BTH on, into a channel's, leaving the header to be written.
 void make_room_for_channel_header(Packet& packet);
 /// `body` starts at the BTH.
 void write_channel_header(const ChannelHeader& header, std::uint8_t* body);

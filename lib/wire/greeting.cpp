@@ -10,6 +10,7 @@ constexpr MadType greeting_type{0x010e0103};
 /// "SPINDRFT". The vendor classes below 0x10 carry no OUI, so this tells us from other users.
 constexpr std::uint64_t signature = 0x5350494e44524654;
 constexpr std::uint8_t telemetry_feature = 0x01;
+constexpr std::uint8_t srd_feature = 0x02;
 
 }  // namespace
 
@@ -27,7 +28,8 @@ void write_greeting(Packet& packet, const Greeting& greeting) {
   out.u8(greeting.core_bits);
   out.u8(greeting.source_core);
   out.u8(greeting.destination_core);
-  out.u8(greeting.returns_telemetry ? telemetry_feature : 0);
+  out.u8((greeting.returns_telemetry ? telemetry_feature : 0U) |
+         (greeting.takes_srd ? srd_feature : 0U));
 }
 
 std::optional<Greeting> parse_greeting(const Segment& segment) {
@@ -46,7 +48,9 @@ std::optional<Greeting> parse_greeting(const Segment& segment) {
   greeting.core_bits = in.u8();
   greeting.source_core = in.u8();
   greeting.destination_core = in.u8();
-  greeting.returns_telemetry = (in.u8() & telemetry_feature) != 0;
+  const std::uint8_t features = in.u8();
+  greeting.returns_telemetry = (features & telemetry_feature) != 0;
+  greeting.takes_srd = (features & srd_feature) != 0;
   if (greeting.kind != Greeting::Kind::hello && greeting.kind != Greeting::Kind::welcome) return {};
   return greeting;
 }

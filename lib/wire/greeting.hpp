@@ -27,6 +27,7 @@ struct Greeting {
   CoreIndex source_core = 0;
   CoreIndex destination_core = 0;
   bool returns_telemetry = true;
+  bool takes_srd = true;
 };
 
 /// Fills an empty packet, from the BTH on.

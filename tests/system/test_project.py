@@ -8,8 +8,8 @@ import pytest
 from harness import BUILD, ROOT, TIMEOUT, assert_passed
 
 # Lowest first. A library includes only those before it.
-LAYERS = ["base", "os", "wire", "fabric", "congestion", "spray", "transport", "cm", "memory",
-          "queue", "engine", "control", "kernel", "sim"]
+LAYERS = ["base", "os", "wire", "fabric", "congestion", "spray", "transport", "srd", "cm",
+          "memory", "queue", "engine", "control", "kernel", "sim"]
 
 
 def output_of(*command):
@@ -29,7 +29,7 @@ def test_includes_point_down():
         assert set(re.findall(r'#include "(\w+)/', path.read_text())) <= set(allowed), path
 
 
-@pytest.mark.parametrize("library", ["wire", "congestion", "spray", "transport", "cm"])
+@pytest.mark.parametrize("library", ["wire", "congestion", "spray", "transport", "srd", "cm"])
 def test_the_protocol_does_no_io(tmp_path, library):
     # What is left to be compiled at link time does not yet list printf and its like.
     output_of("g++", "-r", "-flinker-output=nolto-rel", "-o", tmp_path / "code",

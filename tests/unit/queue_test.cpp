@@ -57,13 +57,14 @@ TEST_CASE("an impossible index from the other side yields no entry and no slot",
 
 TEST_CASE("a malformed entry becomes a request that has failed", "[queue]") {
   const CreateQueuePair created{.capacity = {1, 1, 2, 2, 32}};
-  const os::Mapping sends = os::Mapping::anonymous(send_ring_shape(created.capacity).bytes());
+  const os::Mapping sends =
+      os::Mapping::anonymous(send_ring_shape(created.capacity, IBV_QPT_RC).bytes());
   const SendEntry entry =
       GENERATE(SendEntry{.opcode = 200}, SendEntry{.count = 3},
                SendEntry{.flags = IBV_SEND_INLINE, .count = 33},
                SendEntry{.opcode = IBV_WR_ATOMIC_WRITE, .count = 1},
                SendEntry{.opcode = IBV_WR_RDMA_READ, .flags = IBV_SEND_INLINE, .count = 8});
-  RingProducer ring{sends.bytes().data(), send_ring_shape(created.capacity)};
+  RingProducer ring{sends.bytes().data(), send_ring_shape(created.capacity, IBV_QPT_RC)};
   std::memcpy(ring.claim(), &entry, sizeof entry);
   ring.publish();
 
@@ -117,7 +118,7 @@ TEST_CASE("shared memory that its owner could shrink is refused", "[queue]") {
 
 TEST_CASE("a send queue tells how many megabytes wait before its latest request", "[queue]") {
   constexpr ibv_qp_cap capacity{8, 0, 1, 0, 0};
-  constexpr RingShape shape = send_ring_shape(capacity);
+  constexpr RingShape shape = send_ring_shape(capacity, IBV_QPT_RC);
   alignas(cache_line) std::array<std::byte, shape.bytes()> memory{};
   SendQueue sends{memory.data(), capacity, IBV_QPT_RC};
   RingConsumer engine{memory.data(), shape};

@@ -29,7 +29,8 @@ class FabricLink final : public Link {
     for (fabric::Trunk& trunk : trunks) require(trunk.claim(fabric::HostId{host_}), EBUSY);
   }
 
-  LinkState prepare(const LabOptions& options) override {
+  LinkState prepare(const Settings& settings) override {
+    const LabOptions& options = settings.lab;
     const wire::IpAddress address = lab_address(host_);
     LinkState state{
         "emulated fabric", address, wire::emulated_mac(address), {}, options.conditions.rate};
@@ -45,6 +46,10 @@ class FabricLink final : public Link {
         engine::Port& port = cable.network.add_host(lab_address(host));
         if (host == host_) state.ports.push_back(&port);
       }
+      constexpr auto server = static_cast<std::uint32_t>(Side::server);
+      for (std::uint32_t target = 1; target < settings.targets(); ++target)
+        cable.fabric.add_address(fabric::HostId{server},
+                                 target_address(lab_address(server), target));
     }
     if (const std::vector<unsigned> cpus = os::allowed_cpus();
         cpus.size() >= hosts * trunks_.size()) {

@@ -28,11 +28,17 @@ struct LinkState {
   std::vector<unsigned> cpus{};        // one for each core, or none if they have to share
 };
 
+/// Of a server's targets. They count up in the last byte but one, where a client's does not differ.
+inline wire::IpAddress target_address(wire::IpAddress first, std::uint32_t index) {
+  first.bytes[first.bytes.size() - 2] += static_cast<std::uint8_t>(index);
+  return first;
+}
+
 /// A process can have one, once.
 class Link : public Interface {
  public:
   /// Before each run. It ends the use of the last run's ports.
-  virtual LinkState prepare(const LabOptions& options) = 0;
+  virtual LinkState prepare(const Settings& settings) = 0;
   virtual bool is_emulated() const { return false; }
 
   // For a core.

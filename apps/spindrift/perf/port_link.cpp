@@ -74,7 +74,7 @@ class PortLink final : public Link {
       state_.cpus.assign(named.end() - std::ssize(queues_), named.end());
   }
 
-  LinkState prepare(const LabOptions& options) override {
+  LinkState prepare(const Settings& settings) override {
     const auto give_up = std::chrono::steady_clock::now() + longest_wait_for_carrier;
     for (; !port_.has_carrier(); std::this_thread::sleep_for(10ms)) {
       if (std::chrono::steady_clock::now() > give_up)
@@ -82,7 +82,7 @@ class PortLink final : public Link {
     }
     // What a virtual device says is only a placeholder.
     const auto own_rate = offer_.is_virtual ? std::nullopt : port_.rate();
-    state_.rate = options.conditions.rate ? options.conditions.rate : own_rate;
+    state_.rate = settings.lab.conditions.rate ? settings.lab.conditions.rate : own_rate;
     return state_;
   }
 

@@ -18,19 +18,36 @@ void send(const os::Descriptor& socket, const Message& message) {
                 message.dump(-1, ' ', false, Message::error_handler_t::replace) + "\n");
 }
 
+Message encode(const Target& target) {
+  return {{"address", target.address.bytes},
+          {"queue_pairs", target.queue_pairs},
+          {"buffers", target.buffers},
+          {"key", target.key}};
+}
+
 Message encode(const Card& card) {
-  return {{"address", card.address.bytes},   {"mac", card.mac},         {"cores", card.cores},
-          {"queue_pairs", card.queue_pairs}, {"buffers", card.buffers}, {"key", card.key}};
+  Message json = encode(card.targets.front());
+  json.update({{"mac", card.mac}, {"cores", card.cores}});
+  for (const Target& target : std::span{card.targets}.subspan(1))
+    json["further_targets"].push_back(encode(target));
+  return json;
+}
+
+Target decode_target(const Message& json) {
+  Target target;
+  json.at("address").get_to(target.address.bytes);
+  json.at("queue_pairs").get_to(target.queue_pairs);
+  json.at("buffers").get_to(target.buffers);
+  json.at("key").get_to(target.key);
+  return target;
 }
 
 Card decode_card(const Message& json) {
-  Card card;
-  json.at("address").get_to(card.address.bytes);
+  Card card{.targets = {decode_target(json)}};
   json.at("mac").get_to(card.mac);
   json.at("cores").get_to(card.cores);
-  json.at("queue_pairs").get_to(card.queue_pairs);
-  json.at("buffers").get_to(card.buffers);
-  json.at("key").get_to(card.key);
+  for (const Message& target : json.value("further_targets", Message::array()))
+    card.targets.push_back(decode_target(target));
   if (card.cores == 0 || card.cores > limits::cores)
     throw std::runtime_error("no such number of cores");
   return card;

@@ -32,7 +32,7 @@ class RawCore : Pinned {
         route_({.destination_mac = plan.link.next_hop.value_or(peer.mac),
                 .source_mac = plan.link.mac,
                 .source = plan.link.address,
-                .destination = peer.address,
+                .destination = peer.address(),
                 .traffic_class = wire::ecn_capable},
                port_.checksum()) {
     Pattern{plan.seed, 0, 0}.fill(source_.bytes());

@@ -65,8 +65,10 @@ Json to_object(const Settings& settings) {
            {"qps", settings.queue_pairs},
            {"idle-qps", settings.idle_queue_pairs},
            {"bidirectional", settings.is_bidirectional},
-           {"check", settings.checks_data},
-           {"mtu", transport::mtu_bytes(settings.lab.mtu)}};
+           {"check", settings.is_checked()},
+           {"mtu", transport::mtu_bytes(settings.lab.mtu)},
+           {"service", settings.is_srd() ? "srd" : "rc"}};
+  if (settings.mode == Mode::storage) all["targets"] = settings.targets();
   Json rest = Json::object();
   for (const auto& [option, value] : settings.typed) {
     if (const std::string name = option.substr(2); !all.contains(name)) rest[name] = value;
@@ -159,7 +161,9 @@ std::string Report::summary(const Reading& span) const {
         plan_.settings.mode == Mode::latency ? "half a round trip" : "from post to completion",
         to_line(latency));
   }
-  if (plan_.settings.checks_data) {
+  if (plan_.settings.mode == Mode::storage)
+    text += fmt::format("{:.0f} IOPS\n", per_second(span, &Tally::messages));
+  if (plan_.settings.is_checked()) {
     text += fmt::format("{} bytes checked, all right\n",
                         span.client.checked_bytes + span.server.checked_bytes);
   }
@@ -176,6 +180,7 @@ std::string Report::json(const Reading& span) const {
   for (const Figures& figures : intervals_) intervals.push_back(to_object(figures));
   Json total = to_object(Figures{span, plan_.link.rate});
   total["messages"] = span.client.messages + span.server.messages;
+  if (plan_.settings.mode == Mode::storage) total["iops"] = per_second(span, &Tally::messages);
   total["bytes"] = span.client.bytes + span.server.bytes;
   total["checked_bytes"] = span.client.checked_bytes + span.server.checked_bytes;
   const Json all{{"version", 1},

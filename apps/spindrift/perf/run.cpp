@@ -1,10 +1,9 @@
 #include "perf/run.hpp"
 
-#include <malloc.h>
-
 #include <functional>
 
 #include "ethdev/eal.hpp"
+#include "os/process.hpp"
 #include "os/scheduling.hpp"
 
 namespace spindrift::app::perf {
@@ -12,29 +11,27 @@ namespace {
 
 using RealClock = std::chrono::steady_clock;
 
-std::int64_t heap_in_use() {
-  const struct mallinfo2 heap = ::mallinfo2();
-  return static_cast<std::int64_t>(heap.uordblks + heap.hblkhd);
-}
-
 }  // namespace
 
 void Run::at_a_cost(auto&& step) {
   const auto start = RealClock::now();
-  const std::int64_t heap = heap_in_use();
+  const std::size_t heap = os::heap_in_use();
   step();
   setup_cost_.time += RealClock::now() - start;
-  setup_cost_.heap_bytes += heap_in_use() - heap;
+  setup_cost_.heap_bytes += static_cast<std::int64_t>(os::heap_in_use() - heap);
 }
 
 Run::Run(Link& link, const Settings& settings, std::uint64_t seed, Side side)
     : link_(link),
-      plan_{settings, seed, side, link.prepare(settings.lab)},
+      plan_{settings, seed, side, link.prepare(settings)},
       workers_(plan_.link.ports.size()) {
   for (Worker& worker : workers_) clocks_.push_back(&worker.clock);
   at_a_cost([&] {
-    traffic_ = settings.mode == Mode::raw ? create_raw_traffic(plan_, clocks_, link)
-                                          : create_verbs_traffic(plan_, clocks_);
+    switch (settings.mode) {
+      case Mode::raw: traffic_ = create_raw_traffic(plan_, clocks_, link); break;
+      case Mode::storage: traffic_ = create_storage_traffic(plan_, clocks_); break;
+      default: traffic_ = create_verbs_traffic(plan_, clocks_);
+    }
   });
 }
 
@@ -48,15 +45,18 @@ Run::~Run() {
 }
 
 Card Run::card() const {
-  Card own{plan_.link.address, plan_.link.mac, static_cast<std::uint32_t>(workers_.size())};
+  Card own{plan_.link.mac, static_cast<std::uint32_t>(workers_.size()), {{plan_.link.address}}};
   traffic_->describe(own);
   return own;
 }
 
 void Run::connect(const Card& peer) {
-  if (peer.address == plan_.link.address || peer.address.is_v4() != plan_.link.address.is_v4()) {
+  for (const Target& target : peer.targets) {
+    if (target.address != plan_.link.address &&
+        target.address.is_v4() == plan_.link.address.is_v4())
+      continue;
     throw UsageError{fmt::format("--address: the ends have {} and {}; expected two of one family",
-                                 plan_.link.address.to_string(), peer.address.to_string())};
+                                 plan_.link.address.to_string(), target.address.to_string())};
   }
   at_a_cost([&] { traffic_->connect(peer); });
 }

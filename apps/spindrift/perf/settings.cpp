@@ -7,17 +7,19 @@
 
 #include "algorithm_choice.hpp"
 #include "base/limits.hpp"
+#include "transport/attributes.hpp"
 #include "values.hpp"
 
 namespace spindrift::app::perf {
 namespace {
 
-constexpr std::array mode_names{"write", "read", "send", "atomic", "latency", "raw"};
+constexpr std::array mode_names{"write", "read", "send", "atomic", "latency", "raw", "storage"};
 constexpr std::array fabric_options{"--paths",     "--delay",   "--jitter",    "--loss",
                                     "--duplicate", "--corrupt", "--fail-path", "--seed"};
 constexpr std::array device_options{"--rate", "--mtu",         "--transport",
                                     "--cc",   "--path-policy", "--source-ports"};
 constexpr std::uint32_t usual_depth = 128;
+constexpr std::uint32_t most_targets = 16;
 constexpr std::uint64_t most_requests = limits::completion_queue_depth / 4;
 constexpr std::uint64_t most_buffer_bytes = std::uint64_t{4} << 30;
 
@@ -57,9 +59,17 @@ Option<Settings> time_option(const char* name, const char* meaning,
 
 std::vector<Option<Settings>> own_options() {
   return {
-      {"--mode", "MODE", "write, read, send, atomic, latency, or raw: no transport (write)",
+      {"--mode", "MODE",
+       "write, read, send, atomic, latency, storage, or raw: no transport (write)",
        one_of({mode_names.begin(), mode_names.end()}), read_mode},
-      {"--size", "BYTES", "Of a message (64K; 64 for latency)",
+      {"--service", "rc|srd", "The kind of queue pair (rc; srd for storage)", "rc or srd",
+       [](Settings& settings, const std::string& text) {
+         settings.has_chosen_srd = text == "srd";
+         return text == "srd" || text == "rc";
+       }},
+      count_option<Settings>("--targets", "Of storage, each with an address at the server (4)", 1,
+                             most_targets, &Settings::chosen_targets),
+      {"--size", "BYTES", "Of a message (64K; 64 for latency; up to 128K for storage)",
        "a size from 1 to 2G, such as 4096 or 64K", read_size},
       count_option<Settings>("--depth", "Messages under way on each queue pair (128 in all)", 1,
                              limits::work_queue_depth, &Settings::chosen_depth),
@@ -98,13 +108,39 @@ void refuse_if(bool is_wrong, const std::string& option, const char* reason) {
   if (is_wrong) throw UsageError{fmt::format("{}: {}", option, reason)};
 }
 
+void check_service(const Settings& settings) {
+  const Mode mode = settings.mode;
+  if (!settings.is_srd()) return;
+  refuse_if(mode == Mode::atomic || mode == Mode::raw, "--service",
+            "this mode has no SRD; expected rc");
+  refuse_if(!settings.lab.spray, "--transport",
+            "SRD needs channels; expected auto, or --service rc");
+  refuse_if((mode == Mode::send || mode == Mode::latency) &&
+                settings.size() > transport::mtu_bytes(settings.lab.mtu),
+            "--size", "an SRD SEND is one packet; expected at most --mtu");
+}
+
+void check_storage(const Settings& settings) {
+  if (settings.mode != Mode::storage) return;
+  refuse_if(settings.size() % storage_block != 0, "--size",
+            "storage moves whole blocks; expected a multiple of 4K");
+  refuse_if(settings.is_bidirectional, "--bidirectional",
+            "only the server has targets; expected another mode");
+  refuse_if(settings.idle_queue_pairs > 0, "--idle-qps", "storage has none; expected another mode");
+  refuse_if(std::uint64_t{settings.queue_pairs} * settings.targets() > limits::queue_pairs, "--qps",
+            "too many with --targets; expected at most 262144 in all");
+}
+
 }  // namespace
 
 std::string_view name_of(Mode mode) { return mode_names.at(static_cast<std::size_t>(mode)); }
 
 std::uint32_t Settings::size() const {
   if (mode == Mode::atomic) return sizeof(std::uint64_t);
-  return chosen_size.value_or(mode == Mode::latency ? 64 : 65536);
+  if (chosen_size) return *chosen_size;
+  if (mode == Mode::latency) return 64;
+  if (mode == Mode::storage) return 128 << 10;
+  return mode == Mode::send && is_srd() ? transport::mtu_bytes(lab.mtu) : 64 << 10;
 }
 
 std::uint32_t Settings::depth() const {
@@ -144,6 +180,8 @@ void check_together(const Settings& settings, bool has_emulated_fabric) {
     refuse_if(!has_emulated_fabric && is_among(fabric_options, name), name,
               "only a local pair has an emulated fabric; expected no --client");
   }
+  check_service(settings);
+  check_storage(settings);
   const std::uint64_t busy = settings.queue_pairs;
   refuse_if(settings.mode == Mode::latency && settings.is_bidirectional, "--bidirectional",
             "latency goes both ways already; expected another mode");
@@ -151,8 +189,9 @@ void check_together(const Settings& settings, bool has_emulated_fabric) {
             "too many with --qps; expected at most 262144 in all");
   refuse_if(busy * settings.depth() > most_requests, "--depth",
             "too deep for --qps; expected at most 1048576 messages in all");
-  refuse_if(busy * settings.buffers_each_way() * settings.size() > most_buffer_bytes, "--size",
-            "too large for --qps and, with --check, --depth; expected at most 4G in all");
+  refuse_if(
+      busy * settings.buffers_each_way() * settings.targets() * settings.size() > most_buffer_bytes,
+      "--size", "too large for --qps and, with --check, --depth; expected at most 4G in all");
 }
 
 const std::vector<Option<Placement>>& placement_options() {

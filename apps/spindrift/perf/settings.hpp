@@ -10,7 +10,9 @@
 
 namespace spindrift::app::perf {
 
-enum class Mode : std::uint8_t { write, read, send, atomic, latency, raw };
+enum class Mode : std::uint8_t { write, read, send, atomic, latency, raw, storage };
+
+inline constexpr std::uint32_t storage_block = 4096;
 std::string_view name_of(Mode mode);
 
 /// Of one run. The client chooses them for both ends.
@@ -18,6 +20,8 @@ struct Settings {
   Mode mode = Mode::write;
   std::optional<std::uint32_t> chosen_size{};
   std::optional<std::uint32_t> chosen_depth{};
+  std::optional<std::uint32_t> chosen_targets{};
+  std::optional<bool> has_chosen_srd{};
   std::uint32_t queue_pairs = 1;
   std::uint32_t idle_queue_pairs = 0;
   bool is_bidirectional = false;
@@ -30,13 +34,16 @@ struct Settings {
 
   std::uint32_t size() const;
   std::uint32_t depth() const;
+  std::uint32_t targets() const { return mode == Mode::storage ? chosen_targets.value_or(4) : 1; }
+  bool is_srd() const { return has_chosen_srd.value_or(mode == Mode::storage); }
+  bool is_checked() const { return checks_data || mode == Mode::storage; }
   /// Unchecked messages all use the same buffer, as perftest's do.
-  std::uint32_t buffers_each_way() const { return checks_data ? depth() : 1; }
+  std::uint32_t buffers_each_way() const { return is_checked() ? depth() : 1; }
 };
 
 const std::vector<Option<Settings>>& setting_options();
-/// Throws UsageError if settings contradict each other, or need a fabric that is not there.
 void refuse_plugins(const Typed& settings);
+/// Throws UsageError if settings contradict each other, or need a fabric that is not there.
 void check_together(const Settings& settings, bool has_emulated_fabric);
 
 /// Of one end, for as long as it lives.

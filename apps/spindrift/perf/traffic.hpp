@@ -12,14 +12,21 @@
 
 namespace spindrift::app::perf {
 
-/// What the other end has to know of this one.
-struct Card {
+/// What requests need to know of one device.
+struct Target {
   wire::IpAddress address{};
-  wire::MacAddress mac{};
-  std::uint32_t cores = 0;
   std::vector<std::uint32_t> queue_pairs{};
   std::uint64_t buffers = 0;
   std::uint32_t key = 0;
+};
+
+/// What the other end has to know of this one.
+struct Card {
+  wire::MacAddress mac{};
+  std::uint32_t cores = 0;
+  std::vector<Target> targets{};  // only a server of storage has more than one
+
+  const wire::IpAddress& address() const { return targets.front().address; }
 };
 
 struct Plan {
@@ -49,7 +56,7 @@ class Buffers {
 
 class Traffic : public Interface {
  public:
-  /// Fills in what the link does not say.
+  /// Replaces the target, which has only the link's address.
   virtual void describe(Card& /*own*/) const {}
   virtual void connect(const Card& peer) = 0;
 
@@ -67,6 +74,8 @@ class Traffic : public Interface {
 /// The plan, the link and the clocks, one for each core, must outlive these.
 std::unique_ptr<Traffic> create_verbs_traffic(const Plan& plan,
                                               std::span<engine::Clock* const> clocks);
+std::unique_ptr<Traffic> create_storage_traffic(const Plan& plan,
+                                                std::span<engine::Clock* const> clocks);
 std::unique_ptr<Traffic> create_raw_traffic(const Plan& plan,
                                             std::span<engine::Clock* const> clocks,
                                             const Link& link);

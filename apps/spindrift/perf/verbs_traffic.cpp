@@ -3,27 +3,42 @@
 // buffer is overwritten before it has been checked.
 #include <algorithm>
 
+#include "base/ring_deque.hpp"
 #include "perf/adapter.hpp"
+#include "perf/context.hpp"
 #include "perf/pattern.hpp"
 
 namespace spindrift::app::perf {
 namespace {
 
 constexpr std::size_t longest_list = 32;
+constexpr std::uint32_t most_inline = 256;
 
-/// One busy queue pair. Message n uses buffer n, modulo their number, at both ends.
+/// Has one message at a time, with a buffer at both ends. Its messages' numbers are a depth apart,
+/// so with RC, which completes in order, they simply count up.
+struct Slot {
+  std::uint64_t next_sent;
+  std::uint64_t next_received;
+  Instant posted_at{};
+};
+
+/// One busy queue pair.
 struct alignas(queue::cache_line) Stream {
-  Adapter::QueuePair* queue_pair;
+  Context::QueuePair* queue_pair;
   std::uint64_t index;
-  std::vector<Instant> posted_at;
+  queue::SendEntry::Datagram destination{};
+  std::vector<Slot> slots{};
+  RingDeque<std::uint32_t> free_slots{};
   std::uint64_t posted = 0;
-  std::uint64_t completed = 0;
   std::uint64_t receives_posted = 0;
   std::uint64_t received = 0;
+  Instant last_posted_at{};
   bool is_due = true;
-
-  Instant& time_of(std::uint64_t message) { return posted_at[message & (posted_at.size() - 1)]; }
 };
+
+constexpr std::uint64_t request_id(const Stream& stream, std::uint32_t slot) {
+  return stream.index << 32 | slot;
+}
 
 struct alignas(queue::cache_line) Worker {
   queue::CompletionPoller completions;
@@ -39,7 +54,8 @@ ibv_wr_opcode opcode_for(const Settings& settings) {
     case Mode::write: return settings.checks_data ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
     case Mode::read: return IBV_WR_RDMA_READ;
     case Mode::atomic: return IBV_WR_ATOMIC_FETCH_AND_ADD;
-    default: return IBV_WR_SEND;
+    // And it tells which slot's it is, which SRD's order does not.
+    default: return settings.checks_data && settings.is_srd() ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
   }
 }
 
@@ -51,16 +67,21 @@ class VerbsTraffic final : public Traffic {
         opcode_(opcode_for(settings_)),
         size_(settings_.size()),
         depth_(settings_.depth()),
-        stride_((std::size_t{size_} + queue::cache_line - 1) / queue::cache_line *
-                queue::cache_line),
-        buffers_(2 * stride_ * settings_.buffers_each_way() * settings_.queue_pairs),
-        adapter_(plan, clocks, buffers_) {
+        stride_(in_whole_lines(size_)),
+        is_inline_(size_ <= most_inline && carries_data()),
+        adapter_(plan, clocks),
+        context_(plan, adapter_.device(0),
+                 {settings_.queue_pairs, settings_.idle_queue_pairs, is_inline_ ? size_ : 0,
+                  2 * stride_ * settings_.buffers_each_way() * settings_.queue_pairs}) {
     for (std::size_t core = 0; core < clocks.size(); ++core) {
-      workers_.push_back({adapter_.completions(static_cast<CoreIndex>(core))});
+      workers_.push_back({context_.completions(static_cast<CoreIndex>(core))});
     }
-    for (Adapter::QueuePair& queue_pair : adapter_.busy()) {
-      streams_.push_back(
-          {&queue_pair, streams_.size(), std::vector<Instant>(std::bit_ceil(depth_))});
+    for (Context::QueuePair& queue_pair : context_.busy()) {
+      Stream& stream = streams_.emplace_back(Stream{&queue_pair, streams_.size()});
+      for (std::uint32_t slot = 0; slot < depth_; ++slot) {
+        stream.slots.push_back({slot, slot});
+        stream.free_slots.push_back(slot);
+      }
     }
     for (Stream& stream : streams_) {
       workers_[stream.queue_pair->created.core].due.push_back(&stream);
@@ -71,16 +92,19 @@ class VerbsTraffic final : public Traffic {
     }
   }
 
-  void describe(Card& own) const override {
-    adapter_.describe(own);
-    own.buffers = buffers_.address();
-  }
+  void describe(Card& own) const override { own.targets = {context_.describe()}; }
 
   void connect(const Card& peer) override {
-    adapter_.connect(peer);
-    peer_buffers_ = peer.buffers;
-    peer_key_ = peer.key;
-    for (Stream& stream : streams_) post_receives(stream);
+    const Target& target = peer.targets.front();
+    const auto queue_pairs = queue_pairs_of(target);
+    adapter_.meet(peer);
+    context_.connect(queue_pairs);
+    peer_buffers_ = target.buffers;
+    peer_key_ = target.key;
+    for (Stream& stream : streams_) {
+      stream.destination = engine::destination_of(queue_pairs[stream.index]);
+      post_receives(stream);
+    }
   }
 
   Burst burst(CoreIndex index, Tally& tally) override {
@@ -90,7 +114,7 @@ class VerbsTraffic final : public Traffic {
     std::array<ibv_wc, longest_list> completions;
     while (const int count = worker.completions.poll(completions.size(), completions.data())) {
       for (const ibv_wc& completion : std::span{completions}.first(count)) {
-        Stream& stream = streams_[completion.wr_id];
+        Stream& stream = streams_[completion.wr_id >> 32];
         on_completion(stream, completion, core.now, tally);
         if (!std::exchange(stream.is_due, true)) worker.due.push_back(&stream);
       }
@@ -104,14 +128,7 @@ class VerbsTraffic final : public Traffic {
     return {worked, core.now};
   }
 
-  void complete(CoreIndex core, Tally& tally) const override {
-    engine::DeviceSlice& slice = adapter_.slice(core);
-    const engine::PortCounters& port = slice.port_counters();
-    const transport::Counters& transport = slice.transport_counters();
-    tally.packets = transport.rc_sent - transport.rc_resent;
-    tally.resends = transport.rc_resent + slice.endpoint().counters().resent;
-    tally.line_bytes = port.rx_bytes + port.rx_packets * wire::ethernet_framing;
-  }
+  void complete(CoreIndex core, Tally& tally) const override { adapter_.count(core, tally); }
 
  private:
   std::size_t offset_of(const Stream& stream, Use use, std::uint64_t message) const {
@@ -119,10 +136,10 @@ class VerbsTraffic final : public Traffic {
     return stride_ * (settings_.checks_data ? first * depth_ + message % depth_ : first);
   }
   std::span<std::uint8_t> buffer(const Stream& stream, Use use, std::uint64_t message) const {
-    return buffers_.bytes().subspan(offset_of(stream, use, message), size_);
+    return context_.buffers().bytes().subspan(offset_of(stream, use, message), size_);
   }
   ibv_sge range(const Stream& stream, Use use, std::uint64_t message) const {
-    return {buffers_.address() + offset_of(stream, use, message), size_, adapter_.key()};
+    return context_.range(offset_of(stream, use, message), size_);
   }
   Pattern pattern(const Stream& stream, std::uint64_t message) const {
     return {plan_.seed, stream.index, message};
@@ -133,7 +150,7 @@ class VerbsTraffic final : public Traffic {
 
   /// How many requests the stream may have posted by now.
   std::uint64_t allowed(const Stream& stream) const {
-    const std::uint64_t room = stream.completed + depth_;
+    const std::uint64_t room = stream.posted + stream.free_slots.size();
     if (settings_.mode != Mode::latency) return plan_.initiates() ? room : 0;
     return std::min(room, stream.received + (plan_.initiates() ? 1 : 0));
   }
@@ -143,79 +160,87 @@ class VerbsTraffic final : public Traffic {
     std::array<ibv_sge, longest_list> ranges;
     while (const std::size_t count = std::min(allowed(stream) - stream.posted, longest_list)) {
       for (std::size_t at = 0; at < count; ++at, ++stream.posted) {
-        ranges[at] = range(stream, Use::own, stream.posted);
-        fill_in(list[at], stream, ranges[at]);
+        const std::uint32_t slot = stream.free_slots.pop_front();
+        ranges[at] = range(stream, Use::own, slot);
+        fill_in(list[at], stream, slot, ranges[at]);
         list[at].next = at + 1 < count ? &list[at + 1] : nullptr;
-        stream.time_of(stream.posted) = now;
+        stream.slots[slot].posted_at = stream.last_posted_at = now;
         if (settings_.checks_data && carries_data()) {
-          pattern(stream, stream.posted).fill(buffer(stream, Use::own, stream.posted));
+          pattern(stream, stream.slots[slot].next_sent).fill(buffer(stream, Use::own, slot));
         }
       }
-      adapter_.post(*stream.queue_pair, list.data());
+      context_.post(*stream.queue_pair, stream.destination, list.data());
     }
   }
 
-  void fill_in(ibv_send_wr& request, const Stream& stream, ibv_sge& own) const {
-    request.wr_id = stream.index;
+  void fill_in(ibv_send_wr& request, const Stream& stream, std::uint32_t slot, ibv_sge& own) const {
+    request.wr_id = request_id(stream, slot);
     request.sg_list = &own;
     request.num_sge = 1;
     request.opcode = opcode_;
-    request.send_flags = IBV_SEND_SIGNALED | (adapter_.carries_inline() ? IBV_SEND_INLINE : 0);
-    request.imm_data = request.qp_type.xrc.remote_srqn = 0;
+    request.send_flags = IBV_SEND_SIGNALED | (is_inline_ ? IBV_SEND_INLINE : 0);
+    request.imm_data = htobe32(slot);
+    request.qp_type.xrc.remote_srqn = 0;
     if (settings_.mode == Mode::atomic) {
       request.wr.atomic = {peer_buffers_ + offset_of(stream, Use::target, 0), 1, 0, peer_key_};
     } else {
-      request.wr.rdma = {peer_buffers_ + offset_of(stream, Use::target, stream.posted), peer_key_};
+      request.wr.rdma = {peer_buffers_ + offset_of(stream, Use::target, slot), peer_key_};
     }
   }
 
   void post_receives(Stream& stream) {
-    if (opcode_ != IBV_WR_SEND && opcode_ != IBV_WR_RDMA_WRITE_WITH_IMM) return;
+    if (!carries_data() || opcode_ == IBV_WR_RDMA_WRITE) return;
     std::array<ibv_recv_wr, longest_list> list;
     std::array<ibv_sge, longest_list> ranges;
     while (const std::size_t count =
                std::min(stream.received + depth_ - stream.receives_posted, longest_list)) {
       for (std::size_t at = 0; at < count; ++at) {
         ranges[at] = range(stream, Use::target, stream.receives_posted++);
-        list[at] = {stream.index, at + 1 < count ? &list[at + 1] : nullptr, &ranges[at], 1};
+        list[at] = {request_id(stream, 0), at + 1 < count ? &list[at + 1] : nullptr, &ranges[at],
+                    1};
       }
-      Adapter::post(*stream.queue_pair, list.data());
+      Context::post(*stream.queue_pair, list.data());
     }
   }
 
   void on_completion(Stream& stream, const ibv_wc& completion, Instant now, Tally& tally) const {
-    if (completion.status == IBV_WC_RETRY_EXC_ERR) {
-      throw std::runtime_error(
-          "the peer's port does not answer; if the link cannot carry frames this large, lower "
-          "--mtu");
-    }
-    if (completion.status != IBV_WC_SUCCESS) {
-      throw std::runtime_error(fmt::format("a request failed with ibv_wc_status {}",
-                                           static_cast<int>(completion.status)));
-    }
-    const bool is_receive = (completion.opcode & IBV_WC_RECV) != 0;
-    const std::uint64_t message = is_receive ? stream.received++ : stream.completed++;
-    if (settings_.checks_data && (is_receive || !carries_data())) {
-      if (completion.byte_len != size_ || !has_right_data(stream, message)) {
-        throw std::runtime_error(
-            fmt::format("wrong data in message {} of queue pair {}", message, stream.index));
-      }
-      tally.checked_bytes += size_;
-    }
-    if (!is_receive) {
-      ++tally.messages;
-      tally.bytes += size_;
-    }
-    if (settings_.mode != Mode::latency) {
-      if (!is_receive) tally.latency.add(now - stream.time_of(message));
-    } else if (is_receive) {
-      tally.latency.add((now - stream.time_of(message)) / 2);
-    }
+    require_success(completion);
+    if ((completion.opcode & IBV_WC_RECV) != 0) return on_receive(stream, completion, now, tally);
+    const std::uint32_t index =
+        stream.free_slots.push_back(static_cast<std::uint32_t>(completion.wr_id));
+    Slot& slot = stream.slots[index];
+    const std::uint64_t message = std::exchange(slot.next_sent, slot.next_sent + depth_);
+    if (settings_.checks_data && !carries_data())
+      count_checked(stream, message,
+                    completion.byte_len == size_ && has_right_result(stream, message), tally);
+    ++tally.messages;
+    tally.bytes += size_;
+    if (settings_.mode != Mode::latency) tally.latency.add(now - slot.posted_at);
   }
 
-  bool has_right_data(const Stream& stream, std::uint64_t message) const {
-    if (carries_data())
-      return pattern(stream, message).matches(buffer(stream, Use::target, message));
+  void on_receive(Stream& stream, const ibv_wc& completion, Instant now, Tally& tally) const {
+    const std::uint64_t receive = stream.received++;
+    if (settings_.mode == Mode::latency) tally.latency.add((now - stream.last_posted_at) / 2);
+    if (!settings_.checks_data) return;
+    Slot& slot =
+        stream.slots[(settings_.is_srd() ? be32toh(completion.imm_data) : receive) % depth_];
+    const std::uint64_t message = std::exchange(slot.next_received, slot.next_received + depth_);
+    const auto bytes =
+        buffer(stream, Use::target, settings_.mode == Mode::write ? message : receive);
+    count_checked(stream, message,
+                  completion.byte_len == size_ && pattern(stream, message).matches(bytes), tally);
+  }
+
+  void count_checked(const Stream& stream, std::uint64_t message, bool is_right,
+                     Tally& tally) const {
+    if (!is_right) {
+      throw std::runtime_error(
+          fmt::format("wrong data in message {} of queue pair {}", message, stream.index));
+    }
+    tally.checked_bytes += size_;
+  }
+
+  bool has_right_result(const Stream& stream, std::uint64_t message) const {
     const auto result = buffer(stream, Use::own, message);
     const bool is_right = settings_.mode == Mode::atomic
                               ? std::memcmp(result.data(), &message, sizeof message) == 0
@@ -230,8 +255,9 @@ class VerbsTraffic final : public Traffic {
   std::uint32_t size_;
   std::uint32_t depth_;
   std::size_t stride_;
-  Buffers buffers_;
+  bool is_inline_;
   Adapter adapter_;
+  Context context_;
   std::vector<Worker> workers_;
   std::vector<Stream> streams_;
   std::uint64_t peer_buffers_ = 0;

@@ -9,11 +9,8 @@ using Json = nlohmann::ordered_json;
 
 Json describe(const std::optional<sim::Spread>& spread) {
   if (!spread) return nullptr;
-  return {{"mean", spread->mean},
-          {"median", spread->median},
-          {"p95", spread->p95},
-          {"p99", spread->p99},
-          {"max", spread->most}};
+  return {{"mean", spread->mean}, {"median", spread->median}, {"p95", spread->p95},
+          {"p99", spread->p99},   {"p99.9", spread->p999},    {"max", spread->most}};
 }
 
 Json describe(const std::optional<Duration>& time) { return time ? Json(time->count()) : Json(); }

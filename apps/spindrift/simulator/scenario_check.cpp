@@ -97,16 +97,16 @@ void check_amounts(const TrafficTable& traffic, const sim::Scenario& scenario) {
   const Origins& origins = traffic.origins;
   const bool is_poisson = traffic.pattern == Pattern::poisson;
   if (is_poisson) {
-    forbid(origins, {"size", "messages", "depth", "connections", "interval"}, "`poisson`");
+    forbid(origins, {"size", "messages", "connections", "interval"}, "`poisson`");
     if (traffic.load == 0) origins.refuse("load", "no load", "a `load` above 0%");
     if (origins.has("sizes") == origins.has("sizes_file"))
       origins.refuse("sizes", "flows need one distribution", "`sizes` or `sizes_file`");
   } else {
-    forbid(origins, {"load", "sizes", "sizes_file"}, "this pattern");
+    forbid(origins, {"load", "sizes", "sizes_file", "block"}, "this pattern");
     demand(origins, "size", "this traffic");
   }
   if (traffic.pattern == Pattern::ring_allreduce)
-    forbid(origins, {"connections", "interval"}, "a ring");
+    forbid(origins, {"connections", "interval", "reads"}, "a ring");
   if (traffic.stop && *traffic.stop <= traffic.start)
     origins.refuse("stop", "it is not after `start`", "a later time");
   const auto end = traffic.stop ? traffic.stop : scenario.duration;
@@ -118,6 +118,21 @@ void check_amounts(const TrafficTable& traffic, const sim::Scenario& scenario) {
         "pattern", "too much traffic",
         fmt::format("at most {} connections and {} messages", most_connections, most_messages));
   }
+}
+
+void complete_service(TrafficTable& traffic, const sim::Scenario& scenario) {
+  constexpr std::uint32_t depth_for_flows = 1024;
+  const Origins& origins = traffic.origins;
+  if (traffic.pattern == Pattern::poisson) {
+    traffic.shares_queue_pairs = traffic.is_srd || origins.has("depth");
+    if (!origins.has("depth")) traffic.depth = depth_for_flows;
+  }
+  if (!traffic.is_srd) return;
+  forbid(origins, {"connections"}, "SRD");
+  if (traffic.pattern == Pattern::ring_allreduce)
+    origins.refuse("service", "a ring needs its messages in order", "rc");
+  if (!scenario.device.spray)
+    origins.refuse("service", "SRD needs channels", "rc, or the transport auto");
 }
 
 void check_together(const std::vector<TrafficTable>& all) {
@@ -156,6 +171,7 @@ sim::Scenario assemble(Tables tables) {
   for (TrafficTable& traffic : tables.traffic) {
     if (traffic.name.empty()) traffic.name = fmt::format("traffic{}", scenario.traffic.size());
     complete_hosts(traffic, scenario.fabric.topology.hosts);
+    complete_service(traffic, scenario);
     check_amounts(traffic, scenario);
     scenario.traffic.push_back(traffic);
   }

@@ -1,5 +1,6 @@
 #include "simulator/scenario_keys.hpp"
 
+#include <bit>
 #include <iterator>
 #include <sstream>
 
@@ -25,6 +26,11 @@ std::optional<std::uint64_t> parse_bytes(const std::string& text) {
   return size && *size >= 1 && *size <= limits::message_size ? size : std::nullopt;
 }
 constexpr const char* byte_counts = "bytes from 1 to 2G, such as 2000000 or 64K";
+
+std::optional<std::uint64_t> parse_block(const std::string& text) {
+  const auto size = parse_bytes(text);
+  return size && std::has_single_bit(*size) ? size : std::nullopt;
+}
 
 std::optional<Depth> parse_depth(const std::string& text) {
   if (const auto bytes = parse_size(text))
@@ -188,6 +194,9 @@ const Keys<TrafficTable>& traffic_keys() {
       time_key<T>("start", &T::start, "0", "100s"),
       time_key<T>("stop", &T::stop, "0", "100s"),
       parsed_key<T>("weight", &T::weight, weights, parse_weight),
+      choice_key<T, bool>("service", &T::is_srd, {{"rc", false}, {"srd", true}}),
+      parsed_key<T>("reads", &T::reads, percentages, parse_percentage),
+      parsed_key<T>("block", &T::block, "a power of two up to 2G, such as 4K", parse_block),
       parsed_key<T>("load", &T::load, percentages, parse_percentage),
       parsed_key<T>(
           "sizes", &T::sizes, distributions,

@@ -1,0 +1,49 @@
+// What makes a device a tenant on another's port. See doc/tenants.md.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "base/quota.hpp"
+#include "base/units.hpp"
+#include "spray/budget.hpp"
+#include "wire/address.hpp"
+
+namespace spindrift::engine {
+
+struct Tenancy {
+  /// It has buffers of its own on each core, so that silent peers of one hold up no other.
+  static constexpr spray::Budget buffers{.limit = 1024, .limit_per_channel = 1024};
+  static constexpr std::size_t most_on_a_port = 64;
+
+  std::vector<wire::IpAddress> addresses{};
+  std::optional<BitRate> rate_limit{};
+  std::uint64_t most_queue_pairs = Quota::unlimited;
+  std::uint64_t most_regions = Quota::unlimited;
+  std::uint64_t most_ring_bytes = Quota::unlimited;
+  /// Each takes descriptors of the engine's, which all tenants share.
+  std::uint64_t most_sockets = 1024;
+};
+
+/// Of all applications on a device.
+struct Quotas {
+  explicit Quotas(const std::optional<Tenancy>& tenancy)
+      : queue_pairs(tenancy ? tenancy->most_queue_pairs : Quota::unlimited),
+        regions(tenancy ? tenancy->most_regions : Quota::unlimited),
+        ring_bytes(tenancy ? tenancy->most_ring_bytes : Quota::unlimited),
+        sockets(tenancy ? tenancy->most_sockets : Quota::unlimited) {}
+
+  void for_each(auto&& visit) const {
+    visit("queue_pairs", queue_pairs);
+    visit("regions", regions);
+    visit("ring_bytes", ring_bytes);
+    visit("sockets", sockets);
+  }
+
+  Quota queue_pairs;
+  Quota regions;  // and windows
+  Quota ring_bytes;
+  Quota sockets;
+};
+
+}  // namespace spindrift::engine

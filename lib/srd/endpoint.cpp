@@ -1,0 +1,72 @@
+#include "srd/endpoint.hpp"
+
+#include "srd/queue_pair.hpp"
+
+namespace spindrift::srd {
+namespace {
+
+/// A peer can go on asking while it acknowledges nothing, so what it is owed has to be bounded.
+constexpr std::size_t most_debts = 1U << 19;
+constexpr std::size_t most_debts_to_one_peer = most_debts / 4;
+
+std::size_t index_of(const spray::Channel& channel) {
+  return static_cast<std::size_t>(channel.id());
+}
+
+}  // namespace
+
+Endpoint::~Endpoint() {
+  while (Answerer* answerer = all_answerers_.front()) destroy(*answerer);
+}
+
+void Endpoint::on_packet(spray::Channel& channel, const wire::SrdPacket& packet,
+                         const wire::Packet& frame) {
+  if (packet.is_request()) return on_request(channel, packet, frame);
+  if (packet.kind == wire::SrdKind::data) {
+    latest_data_.resize(std::max(latest_data_.size(), index_of(channel) + 1));
+    latest_data_[index_of(channel)] = services.now;
+  }
+  if (QueuePair* target = services.host.find_srd(packet.destination)) {
+    target->requester().on_response(channel, packet, frame);
+  } else {
+    ++services.counters.srd_ignored;
+  }
+}
+
+void Endpoint::on_request(spray::Channel& channel, const wire::SrdPacket& request,
+                          const wire::Packet& frame) {
+  Answerer* answerer = by_channel_.find(channel.id());
+  if (debts.size() >= most_debts ||
+      (answerer != nullptr && answerer->debt_count() >= most_debts_to_one_peer)) {
+    ++services.counters.srd_overloaded;
+    return;
+  }
+  if (answerer == nullptr) {
+    answerer = &answerers_.create(*this, channel);
+    by_channel_.insert(channel.id(), *answerer);
+    all_answerers_.push_back(*answerer);
+  }
+  Debt& debt = answerer->incur(request);
+  if (QueuePair* target = services.host.find_srd(request.destination)) {
+    target->responder().on_request(request, frame, debt);
+  } else {
+    answerer->answer(debt, wire::SrdStatus::no_queue_pair);
+  }
+}
+
+void Endpoint::end_burst() {
+  while (Answerer* answerer = maybe_idle.pop_front()) {
+    if (answerer->debt_count() == 0) destroy(*answerer);
+  }
+}
+
+void Endpoint::destroy(Answerer& answerer) {
+  by_channel_.erase(answerer.channel().id());
+  answerers_.destroy(answerer);
+}
+
+bool Endpoint::has_brought_data(const spray::Channel& channel, Instant when) const {
+  return index_of(channel) < latest_data_.size() && latest_data_[index_of(channel)] > when;
+}
+
+}  // namespace spindrift::srd

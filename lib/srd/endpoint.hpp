@@ -1,0 +1,45 @@
+// SRD on one core's part of a device: it finds the queue pair for each packet, and keeps what all
+// queue pairs share.
+#pragma once
+
+#include <vector>
+
+#include "base/flat_index.hpp"
+#include "base/pool.hpp"
+#include "srd/answerer.hpp"
+#include "srd/peer.hpp"
+
+namespace spindrift::srd {
+
+class Endpoint : Pinned {
+ public:
+  explicit Endpoint(const Services& given) : services(given) {}
+  /// Its queue pairs must have gone, and its channels not yet.
+  ~Endpoint();
+
+  /// The packet lies in `frame`.
+  void on_packet(spray::Channel& channel, const wire::SrdPacket& packet, const wire::Packet& frame);
+  /// Call before the channels' own.
+  void end_burst();
+
+  /// Whether a READ's data has come through the channel after `when`, for any queue pair.
+  bool has_brought_data(const spray::Channel& channel, Instant when) const;
+
+  const Services services;
+  Pool<Message> messages;
+  Pool<Peer> peers;
+  Pool<Debt> debts;
+  IntrusiveList<Answerer, Answerer> maybe_idle;
+
+ private:
+  void on_request(spray::Channel& channel, const wire::SrdPacket& request,
+                  const wire::Packet& frame);
+  void destroy(Answerer& answerer);
+
+  Pool<Answerer> answerers_;
+  FlatIndex<wire::ChannelId, Answerer> by_channel_;
+  IntrusiveList<Answerer> all_answerers_;
+  std::vector<Instant> latest_data_;  // by channel
+};
+
+}  // namespace spindrift::srd

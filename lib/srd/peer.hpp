@@ -1,0 +1,83 @@
+// One SRD queue pair's messages for one channel. It lasts only as long as there are any, so a queue
+// pair holds nothing for the peers that it is not talking to.
+#pragma once
+
+#include "srd/context.hpp"
+
+namespace spindrift::srd {
+
+class Peer;
+class Requester;
+
+/// A request, from when it is taken until it completes.
+class Message final : public ListHook<Peer>, public ListHook<Message>, public Timer {
+ public:
+  Message(TimerQueue& timers, Peer& its_peer, WorkRequest& its_request)
+      : Timer(timers), peer(its_peer), request(its_request) {}
+
+  bool is_read() const { return request.operation == wire::Operation::read; }
+  bool has_failed() const { return request.status != IBV_WC_SUCCESS; }
+
+  enum class Stage : std::uint8_t {
+    sending,
+    storing,  // its immediate waits until all blocks have been stored
+    resting,  // after the peer had no receive
+    sent,
+    given_up,  // no answer counts any more
+  };
+
+  Peer& peer;
+  WorkRequest& request;
+  wire::MessageId id{};
+  Stage stage = Stage::sending;
+  std::uint32_t offset = 0;      // of the next packet
+  std::uint32_t unanswered = 0;  // as answers count
+  spray::Sequence latest{};      // of its packets, in the channel
+  std::uint8_t timeouts = 0;     // since its last progress
+  std::uint8_t rnr_retries = 0;
+
+ private:
+  void on_timer(Instant now) override;
+};
+
+class Peer final : public spray::Flow, public ListHook<Requester>, private Timer {
+ public:
+  Peer(Requester& requester, spray::Channel& channel);
+  ~Peer() override;
+
+  spray::Channel& channel() const { return channel_; }
+  Message* any_message() const { return messages_.front(); }
+
+  void add(Message& message);
+  /// Lets it have turns until it leaves the stage of sending.
+  void queue(Message& message);
+  void set_unanswered(Message& message, std::uint32_t amount);
+  /// Also withdraws their packets.
+  void give_up_all(ibv_wc_status status);
+
+  congestion::Demand demand() override { return {.data = next() != nullptr}; }
+  void produce(congestion::Allowance& allowance, Instant now) override;
+  void on_channel_change(bool was_open) override;
+
+ private:
+  void on_timer(Instant now) override;
+  Message* next() const;
+  bool is_overdue(const Message& message) const;
+  void offer();
+  void start_period();
+
+  Requester& requester_;
+  spray::Channel& channel_;
+  IntrusiveList<Message, Peer> messages_;
+  // READs wait apart, so that their limit does not hold up the rest.
+  IntrusiveList<Message, Message> reads_;
+  IntrusiveList<Message, Message> others_;
+  std::uint64_t bytes_being_read_ = 0;
+  std::uint32_t messages_being_read_ = 0;
+  Instant period_began_{};
+  std::uint8_t silent_periods_ = 0;
+  bool has_been_open_;
+  bool was_last_a_read_ = false;
+};
+
+}  // namespace spindrift::srd

@@ -1,0 +1,137 @@
+// Turning requests into packets.
+#include "srd/requester.hpp"
+
+#include <cstring>
+
+namespace spindrift::srd {
+
+using Stage = Message::Stage;
+using wire::SrdKind;
+
+void Requester::settle() {
+  while (Message* message = finished_.front()) {
+    WorkRequest& request = message->request;
+    forget(*message);
+    context_.complete_send(request);
+  }
+  // All are taken at once, or one that waits for a silent peer would hold up those behind it.
+  for (std::uint32_t count = 0; count < limits::work_queue_depth; ++count) {
+    const bool takes_any = context_.state() == IBV_QPS_RTS || context_.has_failed();
+    WorkRequest* request = takes_any ? context_.take(&transport::Owner::take_send) : nullptr;
+    if (request == nullptr) return;
+    admit(*request);
+  }
+}
+
+void Requester::admit(WorkRequest& request) {
+  if (context_.has_failed()) request.status = IBV_WC_WR_FLUSH_ERR;
+  if (request.status == IBV_WC_SUCCESS) request.status = check_locally(context_.scope, request);
+  if (request.status != IBV_WC_SUCCESS) return context_.complete_send(request);
+  spray::Channel* channel = services().host.channel_to(request.destination, request.remote_qp);
+  if (channel == nullptr) {
+    request.status = IBV_WC_LOC_QP_OP_ERR;
+    return context_.complete_send(request);
+  }
+  Peer& peer = peer_on(*channel);
+  Message& message = endpoint_.messages.create(services().timers, peer, request);
+  do {
+    message.id = std::exchange(next_id_, next_id_ + 1);
+  } while (!by_id_.insert(Id{message.id.value()}, message));
+  peer.add(message);
+}
+
+Peer& Requester::peer_on(spray::Channel& channel) {
+  if (Peer* known = by_channel_.find(channel.id())) return *known;
+  Peer& peer = endpoint_.peers.create(*this, channel);
+  by_channel_.insert(channel.id(), peer);
+  peers_.push_back(peer);
+  return peer;
+}
+
+wire::SrdHeaders Requester::headers_for(const Message& message, std::uint32_t block_size) const {
+  const WorkRequest& request = message.request;
+  const bool has_immediate = request.rider == wire::Rider::immediate;
+  wire::SrdHeaders headers{.kind = has_immediate ? SrdKind::send_with_immediate : SrdKind::send,
+                           .destination = request.remote_qp,
+                           .message = message.id,
+                           .solicited = request.solicited,
+                           .qkey = context_.qkey_for(request),
+                           .length = static_cast<std::uint32_t>(request.length),
+                           .immediate = request.immediate};
+  if (request.operation == wire::Operation::send) return headers;
+  headers.rkey = request.rkey;
+  headers.address = request.remote_address;
+  const bool is_all_in_one = message.offset == 0 && request.length <= block_size;
+  if (has_immediate && (is_all_in_one || message.offset == request.length)) {
+    headers.kind = SrdKind::write_with_immediate;
+  } else {
+    headers.kind = message.is_read() ? SrdKind::read : SrdKind::write;
+    headers.offset = message.offset;
+    headers.address += message.offset;
+  }
+  return headers;
+}
+
+bool Requester::send_next(Message& message, std::uint32_t block_size,
+                          congestion::Allowance& allowance) {
+  WorkRequest& request = message.request;
+  wire::Packet packet = services().host.pool().allocate();
+  if (!packet) return false;
+  const wire::SrdHeaders headers = headers_for(message, block_size);
+  const std::uint32_t size =
+      message.is_read() ? 0 : std::min(headers.length - message.offset, block_size);
+
+  const auto payload = transport::Copy::fetch(0, packet, size);
+  transport::CopyList list;
+  if (headers.is_send() && headers.length > block_size) {
+    fail(message, IBV_WC_LOC_LEN_ERR);
+  } else if (request.is_inline) {
+    std::memcpy(payload.local, request.inline_data.data() + message.offset, size);
+  } else if (!list.plan(context_.scope, request, message.offset, payload)) {
+    fail(message, IBV_WC_LOC_PROT_ERR);
+  }
+  if (message.has_failed()) {
+    advance(message);
+    return true;
+  }
+
+  const std::uint32_t covered = message.is_read() ? headers.read_size() : size;
+  message.offset += covered;
+  message.peer.set_unanswered(message, message.unanswered + wire::srd_amount(covered));
+  if (message.offset == headers.length) {
+    const bool owes_immediate = request.rider == wire::Rider::immediate && !headers.has_immediate();
+    message.stage = owes_immediate ? Stage::storing : Stage::sent;
+    IntrusiveList<Message, Message>::remove(message);
+  }
+  wire::wrap_srd(packet, headers);
+  const Bytes charge = congestion::charge_for(size);
+  allowance.spend(charge);
+  submit(message, std::move(packet), charge, list.copies());
+  return true;
+}
+
+void Requester::submit(Message& message, wire::Packet packet, Bytes charge,
+                       std::span<const transport::Copy> copies) {
+  ++message.request.jobs;
+  context_.services.copies.submit({this, std::move(packet), &message.request, message.id, charge},
+                                  context_.scope.memory, copies);
+}
+
+void Requester::on_copied(transport::CopyJob& job, transport::CopyOutcome outcome) {
+  Message& message = *by_id_.find(Id{job.psn.value()});
+  spray::Channel& channel = message.peer.channel();
+  --message.request.jobs;
+  const bool is_done = outcome == transport::CopyOutcome::done;
+  if (!is_done) fail(message, IBV_WC_LOC_PROT_ERR);
+  if (!job.sends()) return advance(message);
+  if (is_done && message.stage != Stage::given_up) {
+    message.latest = channel.send_unordered(&message.peer, context_.scope.user.queue_pair,
+                                            std::move(job.packet), job.charge, services().now);
+    ++services().counters.srd_sent;
+    return advance(message);
+  }
+  channel.abandon(job.charge);
+  count_off(message, wire::srd_amount(job.charge - congestion::charge_for(0)));
+}
+
+}  // namespace spindrift::srd

@@ -1,0 +1,140 @@
+#include "srd/responder.hpp"
+
+#include "wire/frame.hpp"
+
+namespace spindrift::srd {
+
+using transport::Copy;
+using wire::SrdKind;
+using wire::SrdStatus;
+
+void Responder::on_request(const wire::SrdPacket& request, const wire::Packet& frame, Debt& debt) {
+  if (const Refusal refusal = execute(request, frame, debt)) debt.answerer.answer(debt, *refusal);
+}
+
+Responder::Refusal Responder::execute(const wire::SrdPacket& request, const wire::Packet& frame,
+                                      Debt& debt) {
+  transport::Counters& counters = context_.services.counters;
+  if (!is_receiving()) return SrdStatus::no_queue_pair;
+  if (request.qkey != context_.attributes.qkey) {
+    ++counters.bad_qkey;
+    return SrdStatus::no_queue_pair;  // so that a guess learns nothing
+  }
+  if (request.is_send()) return on_send(request, frame, debt);
+
+  // The whole message is checked each time, so one that would overrun moves nothing.
+  const bool is_read = request.kind == SrdKind::read;
+  const auto start =
+      context_.scope.translate({request.address - request.offset, request.length, request.rkey},
+                               is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE);
+  if (!start) {
+    ++counters.resp_remote_access_errors;
+    return SrdStatus::no_access;
+  }
+  const bool is_first = request.offset == 0 && request.payload.empty() == (request.length == 0);
+  if (is_read) {
+    if (request.offset == 0) ++counters.rx_read_requests;
+    debt.answerer.queue_read(debt);
+    return {};
+  }
+  WorkRequest* receive = nullptr;
+  if (request.has_immediate()) {
+    receive = take_receive(request);
+    if (receive == nullptr) return not_ready();
+    receive->operation = wire::Operation::write;
+  }
+  if (is_first) ++counters.rx_write_requests;
+  const Copy store = Copy::store(*start + request.offset, request.payload);
+  submit({this, frame, receive}, debt, context_.scope.memory, {&store, store.length > 0 ? 1U : 0U});
+  return {};
+}
+
+WorkRequest* Responder::take_receive(const wire::SrdPacket& request) {
+  WorkRequest* receive = context_.take(&transport::Owner::take_receive);
+  if (receive == nullptr) {
+    ++context_.services.counters.out_of_buffer;
+    return nullptr;
+  }
+  receives_.push_back(*receive);
+  receive->remote_qp = request.source;
+  receive->received = request.length;
+  receive->solicited = request.solicited;
+  receive->rider = request.has_immediate() ? wire::Rider::immediate : wire::Rider::none;
+  receive->immediate = request.immediate;
+  context_.owner.needs_attention();
+  return receive;
+}
+
+Responder::Refusal Responder::on_send(const wire::SrdPacket& request, const wire::Packet& frame,
+                                      Debt& debt) {
+  WorkRequest* receive = take_receive(request);
+  if (receive == nullptr) return not_ready();
+  const auto refuse = [&](ibv_wc_status status) {
+    if (receive->status == IBV_WC_SUCCESS) receive->status = status;
+    return receive->status == IBV_WC_LOC_LEN_ERR ? SrdStatus::receive_too_short
+                                                 : SrdStatus::receive_unusable;
+  };
+  const transport::Scope scope = context_.owner.receive_scope({});
+  if (receive->status != IBV_WC_SUCCESS || !is_accessible(scope, *receive, IBV_ACCESS_LOCAL_WRITE))
+    return refuse(IBV_WC_LOC_PROT_ERR);
+
+  std::array<wire::ByteView, 3> parts{{{}, {}, request.payload}};
+  if (const auto outside = wants_grh_ ? wire::parse_frame(frame.bytes()) : std::nullopt) {
+    parts = {transport::grh_padding(outside->ip_header()), outside->ip_header(), request.payload};
+    receive->ip_header_size = static_cast<std::uint8_t>(outside->ip_header().size());
+    receive->received += transport::grh_size;
+  }
+  if (receive->received > receive->length) return refuse(IBV_WC_LOC_LEN_ERR);
+  transport::CopyList list;
+  std::uint64_t offset = 0;
+  for (const wire::ByteView part : parts) {
+    if (!list.plan(scope, *receive, offset, Copy::store(0, part)))
+      return refuse(IBV_WC_LOC_PROT_ERR);
+    offset += part.size();
+  }
+  ++context_.services.counters.rx_send_requests;
+  submit({this, frame, receive}, debt, scope.memory, list.copies());
+  return {};
+}
+
+void Responder::fetch(Debt& block, std::uint64_t address, wire::Packet packet) {
+  const Copy copy = Copy::fetch(address, packet, block.size);
+  wire::wrap_srd(packet, block.reply);
+  submit(
+      {.listener = this, .packet = std::move(packet), .charge = congestion::charge_for(block.size)},
+      block, context_.scope.memory, {&copy, block.size > 0 ? 1U : 0U});
+}
+
+void Responder::submit(transport::CopyJob&& job, Debt& debt, transport::Memory* memory,
+                       std::span<const Copy> copies) {
+  if (job.request != nullptr) ++job.request->jobs;
+  copying_.push_back(debt);
+  context_.services.copies.submit(std::move(job), memory, copies);
+}
+
+void Responder::on_copied(transport::CopyJob& job, transport::CopyOutcome outcome) {
+  Debt& debt = *copying_.pop_front();
+  const bool is_done = outcome == transport::CopyOutcome::done;
+  if (job.sends()) {
+    return debt.answerer.send_data(debt, is_done ? std::move(job.packet) : wire::Packet{},
+                                   job.charge);
+  }
+  SrdStatus status = is_done ? SrdStatus::done : SrdStatus::no_access;
+  if (WorkRequest* receive = job.request) {
+    --receive->jobs;
+    context_.owner.needs_attention();
+    if (!is_done) receive->status = IBV_WC_LOC_PROT_ERR;
+    if (!is_done && receive->operation == wire::Operation::send)
+      status = SrdStatus::receive_unusable;
+  }
+  if (outcome == transport::CopyOutcome::gone) status = SrdStatus::no_queue_pair;
+  debt.answerer.answer(debt, status);
+}
+
+void Responder::settle() {
+  while (!receives_.empty() && receives_.front()->jobs == 0)
+    context_.complete_receive(*receives_.front());
+  if (is_flushed()) context_.flush_receives(receives_);
+}
+
+}  // namespace spindrift::srd

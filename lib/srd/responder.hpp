@@ -1,0 +1,54 @@
+// The half of an SRD queue pair that executes requests. Each packet says all that is needed to
+// place it, so nothing is remembered from one to the next, and none can fail the queue pair.
+#pragma once
+
+#include "srd/answerer.hpp"
+
+namespace spindrift::srd {
+
+class Responder final : transport::CopyListener {
+ public:
+  Responder(transport::Context& context, bool wants_grh)
+      : context_(context), wants_grh_(wants_grh) {}
+  ~Responder() override { reset(); }
+
+  bool is_receiving() const {
+    return context_.state() == IBV_QPS_RTR || context_.state() == IBV_QPS_RTS;
+  }
+  /// The request lies in `frame`. Its debt is answered when the bytes have been stored.
+  void on_request(const wire::SrdPacket& request, const wire::Packet& frame, Debt& debt);
+
+  // For READs.
+  transport::MaybeAddress locate(const transport::Range& block) const {
+    return context_.scope.translate(block, IBV_ACCESS_REMOTE_READ);
+  }
+  void fetch(Debt& block, std::uint64_t address, wire::Packet packet);
+
+  /// Completes the receives that can be completed.
+  void settle();
+  bool is_flushed() const { return context_.has_failed() && receives_.empty(); }
+  void reset() { context_.services.requests.release_all(receives_); }
+
+ private:
+  void on_copied(transport::CopyJob& job, transport::CopyOutcome outcome) override;
+  bool has_independent_jobs() const override { return true; }
+
+  /// These give a refusal, or nothing once they have taken the debt over.
+  using Refusal = std::optional<wire::SrdStatus>;
+  Refusal execute(const wire::SrdPacket& request, const wire::Packet& frame, Debt& debt);
+  Refusal on_send(const wire::SrdPacket& request, const wire::Packet& frame, Debt& debt);
+
+  WorkRequest* take_receive(const wire::SrdPacket& request);
+  wire::SrdStatus not_ready() const {
+    return wire::SrdAnswer::not_ready(context_.attributes.min_rnr_timer);
+  }
+  void submit(transport::CopyJob&& job, Debt& debt, transport::Memory* memory,
+              std::span<const transport::Copy> copies);
+
+  transport::Context& context_;
+  bool wants_grh_;
+  IntrusiveList<WorkRequest> receives_;
+  IntrusiveList<Debt> copying_;  // one for each job, in their order
+};
+
+}  // namespace spindrift::srd
