@@ -15,6 +15,15 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(autouse=True)
+def deadline():
+    """For waits that have none of their own, such as for a line from a pipe."""
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test took too long"))
+    signal.alarm(int(os.environ.get("SPINDRIFT_TEST_DEADLINE", 10 * TIMEOUT)))
+    yield
+    signal.alarm(0)
+
+
 @pytest.fixture(scope="session")
 def installed():
     """The bin directory of an installation that has been moved, and that any user can read."""
@@ -24,6 +33,7 @@ def installed():
                         name], check=True, timeout=TIMEOUT, umask=0o022)
         tools = next(Path(name).glob("**/bin/spindrift")).parent
         for helper in (ROOT / "tools/pair", BUILD / "tests/verbs-tests",
+                       BUILD / "tests/extension-tests",
                        BUILD / "tests/without-ptrace", BUILD / "tests/mpi-collectives"):
             os.chmod(shutil.copy(helper, tools), 0o755)
         yield tools

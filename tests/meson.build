@@ -13,10 +13,11 @@ quickly = ['optimization=1', 'debug=false']
 # These need no engine process, and so also run under the sanitizers.
 unit_tests = executable('unit-tests',
   'property/cm_test.cpp', 'property/property_test.cpp', 'property/services_test.cpp',
-  'property/stream.cpp', 'property/trial.cpp',
+  'property/srd_test.cpp', 'property/stream.cpp', 'property/trial.cpp',
   'sim/allocation_test.cpp', 'sim/channel_test.cpp', 'sim/cm_test.cpp', 'sim/cores_test.cpp',
   'sim/hostile_test.cpp', 'sim/instructions_test.cpp', 'sim/paths_test.cpp', 'sim/plain_test.cpp',
-  'sim/rc_test.cpp', 'unit/algorithms_test.cpp', 'unit/telemetry_test.cpp',
+  'sim/rc_test.cpp', 'sim/srd_test.cpp', 'sim/tenants_test.cpp',
+  'unit/algorithms_test.cpp', 'unit/telemetry_test.cpp',
   'unit/base_test.cpp', 'unit/dcqcn_test.cpp', 'unit/fabric_test.cpp', 'unit/memory_test.cpp',
   'unit/network_test.cpp', 'unit/nscc_test.cpp', 'unit/perf_test.cpp', 'unit/queue_test.cpp',
   'unit/spray_test.cpp', 'unit/transport_test.cpp', 'unit/trunk_test.cpp', 'unit/wire_test.cpp',
@@ -27,18 +28,29 @@ unit_tests = executable('unit-tests',
 )
 test('unit', unit_tests, timeout: 600)
 
+verbs_fixture = static_library('verbs-fixture', 'verbs/fixture.cpp',
+  include_directories: test_includes, override_options: quickly, dependencies: [catch.partial_dependency(compile_args: true, includes: true), verbs])
+
 # These use libibverbs, librdmacm and nothing of Spindrift's, so they run on any RoCE device.
 verbs_tests = executable('verbs-tests',
   'verbs/cm_test.cpp', 'verbs/errors_test.cpp', 'verbs/events_test.cpp', 'verbs/extended_test.cpp',
-  'verbs/fixture.cpp', 'verbs/keys_test.cpp', 'verbs/limits_test.cpp', 'verbs/memory_test.cpp',
+  'verbs/keys_test.cpp', 'verbs/limits_test.cpp', 'verbs/memory_test.cpp',
   'verbs/objects_test.cpp', 'verbs/processes_test.cpp', 'verbs/shared_test.cpp',
   'verbs/parallel_test.cpp', 'verbs/transfer_test.cpp', 'verbs/unreliable_test.cpp',
+  link_with: verbs_fixture,
   include_directories: test_includes,
   override_options: quickly,
   dependencies: [catch, verbs, dependency('librdmacm', include_type: 'system'), threads],
 )
 test('verbs', spindrift, args: ['lab', '--', verbs_tests, '~[alone]'], timeout: 600,
      depends: [provider_links, shim], is_parallel: false)
+
+executable('extension-tests', 'extensions/srd_test.cpp',
+  link_with: verbs_fixture,
+  include_directories: [test_includes, driver_includes],
+  override_options: quickly,
+  dependencies: [catch, verbs],
+)
 
 executable('without-ptrace', 'support/without_ptrace.cpp')
 executable('mpi-collectives', 'support/mpi_collectives.cpp', cpp_args: '-DOMPI_SKIP_MPICXX',

@@ -9,6 +9,7 @@
 #include <span>
 
 #include "base/limits.hpp"
+#include "efa/efa.hpp"
 #include "shim/hidden.hpp"
 #include "verbs/spindrift_dv.h"
 
@@ -26,6 +27,19 @@ ibv_qp* refuse(int error) {
 }  // namespace
 
 extern "C" [[gnu::visibility("default")]] const bool spindrift_efa_is_preloaded = true;
+
+// libfabric's verbs provider leaves any device of Amazon's to its efa provider.
+SPINDRIFT_EXPORT(int, ibv_query_device, (ibv_context * context, ibv_device_attr* about)) {
+  // As libibverbs does. Its own function cannot be looked up where a program has loaded it
+  // privately.
+  const int error = verbs_get_ctx(context)->query_device_ex(
+      context, nullptr, reinterpret_cast<ibv_device_attr_ex*>(about), sizeof *about);
+  if (error == 0 && about->vendor_id == vendor_id && about->hw_ver == SPINDRIFT_DV_VENDOR_ID &&
+      shim::is_in_libfabric(__builtin_return_address(0))) {
+    about->vendor_id = SPINDRIFT_DV_VENDOR_ID;
+  }
+  return error;
+}
 
 SPINDRIFT_EXPORT(int, efadv_query_device,
                  (ibv_context * context, efadv_device_attr* attributes, std::uint32_t size)) {

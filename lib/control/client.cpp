@@ -27,13 +27,18 @@ Client::Client(const EventStream::OnBacklog& on_backlog, Opening opening)
       on_backlog_(on_backlog),
       async_events_(sizeof(ib_uverbs_async_event_desc), on_backlog),
       socket_quota_(opening.device.quotas().sockets),
+      mapping_quota_(opening.device.quotas().mapped_bytes),
       channels_(most_channels),
       session_(opening.device, reach(opening), *this, map_arena(opening.first_arena)) {}
 
 std::span<std::byte> Client::map_arena(const os::Descriptor& file) {
   os::Mapping arena = os::Mapping::shared(file);
   require(arenas_.size() < most_arenas && arena.bytes().size() <= limits::arena_size, ENOMEM);
-  return arenas_.emplace_back(std::move(arena)).bytes();
+  // The first comes with the connection, which has been paid for.
+  return socket_quota_.pay_for(arenas_.empty() ? 0 : 1, [&] {
+    return mapping_quota_.pay_for(arena.bytes().size(),
+                                  [&] { return arenas_.emplace_back(std::move(arena)).bytes(); });
+  });
 }
 
 void Client::add_arena(const os::Descriptor& file) { session_.add_arena(map_arena(file)); }

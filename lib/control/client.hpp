@@ -45,6 +45,7 @@ class Client final : engine::EventSink {
   const EventStream::OnBacklog& on_backlog_;
   EventStream async_events_;
   Quota::Claim socket_quota_;
+  Quota::Claim mapping_quota_;
   HandleTable<EventStream> channels_;
   std::vector<os::Mapping> arenas_;
   engine::Session session_;

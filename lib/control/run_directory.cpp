@@ -9,6 +9,7 @@
 
 #include "os/entropy.hpp"
 #include "os/error.hpp"
+#include "os/log.hpp"
 #include "os/socket.hpp"
 #include "queue/hosted_engine.hpp"
 #include "queue/requests.hpp"
@@ -36,7 +37,9 @@ bool is_served(const std::string& directory) {
   try {
     os::connect_in(directory, queue::socket_name);
     return true;
-  } catch (const std::system_error&) {
+  } catch (const std::system_error& error) {
+    if (error.code() == std::errc::permission_denied)
+      os::log(fmt::format("not using the daemon in {}: {}", directory, error.code().message()));
     return false;
   }
 }

@@ -37,6 +37,18 @@ void Device::take_in(Device& tenant) {
   shared_port_->add(tenant);
 }
 
+bool Device::has_short_cut_to(const Device& other, const wire::Ends& ends) const {
+  const auto port_of = [](const Device& device) {
+    return device.is_tenant() ? device.landlord_ : &device;
+  };
+  if (port_of(*this) == port_of(other) && other.gids().index_of({ends.peer, ends.local.vlan}))
+    return true;
+  // The kernel would deliver between any two of a host's addresses, but VLANs keep tenants apart.
+  const bool is_one_party = this == &other || (!is_tenant() && !other.is_tenant());
+  return is_one_party && !ends.peer.is_link_local() &&
+         std::ranges::count(other.addresses(), ends.peer, &wire::LocalAddress::ip) > 0;
+}
+
 congestion::Link Device::link() const {
   return {attachment().rate, transport::mtu_bytes(mtu()), config_.least_round_trip,
           config_.lateness, config_.weight};
@@ -53,7 +65,7 @@ std::vector<ibv_event_type> Device::update(Attachment attachment) {
     events.push_back(attachment.is_up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
   }
   config_.attachment = std::move(attachment);
-  if (shared_port_) shared_port_->set_rate(config_.attachment.rate);
+  if (shared_port_) shared_port_->follow(config_.attachment);
   for (const auto& slice : slices_) slice->endpoint().set_settings(channel_settings());
   return events;
 }

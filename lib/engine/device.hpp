@@ -66,6 +66,8 @@ class Device final : public cm::Adapter {
   bool is_tenant() const { return config_.tenancy.has_value(); }
   /// Of a tenant: the device whose port it is on.
   const Device& landlord() const { return *landlord_; }
+  /// Whether the peer is `other`, and frames may go to it without leaving the engine.
+  bool has_short_cut_to(const Device& other, const wire::Ends& ends) const;
   Quotas& quotas() { return quotas_; }
   const Quotas& quotas() const { return quotas_; }
   const Attachment& attachment() const { return config_.attachment; }
@@ -122,8 +124,8 @@ class Device final : public cm::Adapter {
   std::optional<SharedPort> shared_port_;
   Quotas quotas_{config_.tenancy};
   GidTable gids_;
-  Groups groups_;
-  XrcDomains xrc_domains_;
+  Groups groups_{quotas_.sockets};
+  XrcDomains xrc_domains_{quotas_.sockets};
   IntrusiveList<EventSource> listeners_;
   std::vector<std::unique_ptr<DeviceSlice>> slices_;
   std::atomic<bool> has_missed_telemetry_ = false;

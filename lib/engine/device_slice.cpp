@@ -178,6 +178,11 @@ bool DeviceSlice::flush() {
   return !taken.empty();
 }
 
+bool DeviceSlice::has_been_busy_since(Instant when) const {
+  return last_transmission_ > when || (shared_port_ != nullptr && turns_.demand().data &&
+                                       device_.attachment().is_up && !port_is_full_);
+}
+
 bool DeviceSlice::is_held_up() const {
   const congestion::Demand demand = turns_.demand();
   return port_is_full_ || demand.acknowledgement || (demand.data && shared_port_ == nullptr);

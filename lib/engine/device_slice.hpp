@@ -65,7 +65,8 @@ class DeviceSlice final : public spray::Host, public srd::Host, public Shared {
   void remove(wire::Qpn number) { queue_pairs_.erase(number); }
   QueuePair* find(wire::Qpn number) const { return queue_pairs_.find(number); }
   void offer(congestion::Source& source) { turns_.offer(source); }
-  bool has_transmitted_after(Instant when) const { return last_transmission_ > when; }
+  /// Whether a queue pair that has sent nothing since then has only been waiting for its turn.
+  bool has_been_busy_since(Instant when) const;
 
   wire::PacketPool& pool() override { return pool_; }
   /// Without MAC addresses, which transmit() puts in at the last moment.

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/limits.hpp"
-#include "base/refusal.hpp"
+#include "base/quota.hpp"
 #include "wire/address.hpp"
 
 namespace spindrift::engine {
@@ -17,6 +17,9 @@ class QueuePair;
 /// Which of a device's queue pairs listen to which multicast groups.
 class Groups {
  public:
+  /// Each group takes a socket of the kernel's.
+  explicit Groups(Quota& sockets) : sockets_(sockets) {}
+
   std::size_t size() const { return groups_.size(); }
   std::span<QueuePair* const> members(const wire::IpAddress& group) const {
     const auto found = groups_.find(group);
@@ -34,15 +37,17 @@ class Groups {
   void join(const wire::IpAddress& group, QueuePair& member) {
     require(groups_.contains(group) || groups_.size() < limits::multicast_groups, ENOMEM);
     require(members(group).size() < limits::group_members, ENOMEM);
-    groups_[group].push_back(&member);
+    sockets_.pay_for(groups_.contains(group) ? 0 : 1,
+                     [&] { return groups_[group].emplace_back(&member); });
   }
 
   void leave(const wire::IpAddress& group, QueuePair& member) {
     std::erase(groups_.at(group), &member);
-    if (members(group).empty()) groups_.erase(group);
+    if (members(group).empty()) sockets_.give_back(groups_.erase(group));
   }
 
  private:
+  Quota::Claim sockets_;
   std::map<wire::IpAddress, std::vector<QueuePair*>> groups_;
 };
 

@@ -94,7 +94,7 @@ void Lane::abandon(Bytes charge) {
 }
 
 bool Lane::is_at_work_on(std::optional<wire::Psn> psn, Instant since) const {
-  if (!sprayed_) return !psn && route_.device.has_transmitted_after(since);
+  if (!sprayed_) return !psn && route_.device.has_been_busy_since(since);
   return channel_->was_live_after(since) && (!psn || channel_->is_carrying(*this, *psn));
 }
 

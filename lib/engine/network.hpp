@@ -32,6 +32,7 @@ struct Attachment {
   std::uint16_t frame_limit = 4200;  // the largest IP packet
   ibv_mtu mtu = IBV_MTU_4096;
   BitRate rate = BitRate::gigabits(100);
+  bool is_rate_assumed = false;  // the link does not say
   std::vector<Gid> addresses{};
 
   bool operator==(const Attachment&) const = default;

@@ -3,8 +3,17 @@
 #include "engine/device.hpp"
 
 namespace spindrift::engine {
+namespace {
 
-SharedPort::SharedPort(Device& owner) : shares_(owner.attachment().rate, owner.config().lateness) {
+/// A guess must not become a limit. The shares then hold only when the port itself is full.
+BitRate pace_of(const Attachment& link) {
+  return link.is_rate_assumed ? BitRate::gigabits(1000) : link.rate;
+}
+
+}  // namespace
+
+SharedPort::SharedPort(Device& owner)
+    : shares_(pace_of(owner.attachment()), owner.config().lateness) {
   for (const auto& slice : owner.slices()) {
     schedulers_.emplace_back(shares_, slice->core().index);
     slice->core().shared_ports.push_back(this);
@@ -21,6 +30,8 @@ void SharedPort::add(Device& device) {
     schedulers_[slice->core().index].add(slice->share_port(*this));
   }
 }
+
+void SharedPort::follow(const Attachment& link) { shares_.set_rate(pace_of(link)); }
 
 void SharedPort::on_arrival(CoreIndex core, wire::Packet frame) {
   Device* addressee = devices_.front();

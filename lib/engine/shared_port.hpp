@@ -7,6 +7,7 @@
 
 #include "congestion/shares.hpp"
 #include "engine/device_slice.hpp"
+#include "engine/network.hpp"
 
 namespace spindrift::engine {
 
@@ -18,7 +19,7 @@ class SharedPort : Pinned {
   /// With the owner first.
   const std::vector<Device*>& devices() const { return devices_; }
   void add(Device& device);
-  void set_rate(BitRate rate) { shares_.set_rate(rate); }
+  void follow(const Attachment& link);
 
   // For a core.
   void on_arrival(CoreIndex core, wire::Packet frame);

@@ -15,13 +15,15 @@ struct Tenancy {
   /// It has buffers of its own on each core, so that silent peers of one hold up no other.
   static constexpr spray::Budget buffers{.limit = 1024, .limit_per_channel = 1024};
   static constexpr std::size_t most_on_a_port = 64;
+  /// Of the engine's address space. Memory that holds no ring costs a client nothing to offer.
+  static constexpr std::uint64_t most_mapped_bytes = std::uint64_t{64} << 30;
 
   std::vector<wire::IpAddress> addresses{};
   std::optional<BitRate> rate_limit{};
   std::uint64_t most_queue_pairs = Quota::unlimited;
   std::uint64_t most_regions = Quota::unlimited;
   std::uint64_t most_ring_bytes = Quota::unlimited;
-  /// Each takes descriptors of the engine's, which all tenants share.
+  /// And whatever else takes one of the engine's descriptors or mappings, which all tenants share.
   std::uint64_t most_sockets = 1024;
 };
 
@@ -31,7 +33,8 @@ struct Quotas {
       : queue_pairs(tenancy ? tenancy->most_queue_pairs : Quota::unlimited),
         regions(tenancy ? tenancy->most_regions : Quota::unlimited),
         ring_bytes(tenancy ? tenancy->most_ring_bytes : Quota::unlimited),
-        sockets(tenancy ? tenancy->most_sockets : Quota::unlimited) {}
+        sockets(tenancy ? tenancy->most_sockets : Quota::unlimited),
+        mapped_bytes(tenancy ? Tenancy::most_mapped_bytes : Quota::unlimited) {}
 
   void for_each(auto&& visit) const {
     visit("queue_pairs", queue_pairs);
@@ -44,6 +47,7 @@ struct Quotas {
   Quota regions;  // and windows
   Quota ring_bytes;
   Quota sockets;
+  Quota mapped_bytes;
 };
 
 }  // namespace spindrift::engine

@@ -20,7 +20,7 @@ std::shared_ptr<XrcDomain> XrcDomains::open(const queue::OpenXrcDomain& request,
                                             std::optional<DomainFile> file) {
   if (!file) {
     require(request.may_create != 0, EINVAL);
-    return std::make_shared<XrcDomain>();
+    return std::make_shared<XrcDomain>(sockets_);
   }
   std::erase_if(named_, [](const auto& entry) { return entry.second.expired(); });
   if (const auto known = named_.find(file->id); known != named_.end()) {
@@ -28,7 +28,7 @@ std::shared_ptr<XrcDomain> XrcDomains::open(const queue::OpenXrcDomain& request,
     return known->second.lock();
   }
   require(request.may_create != 0, ENOENT);
-  auto created = std::make_shared<XrcDomain>(std::move(file->descriptor));
+  auto created = std::make_shared<XrcDomain>(sockets_, std::move(file->descriptor));
   named_[file->id] = created;
   return created;
 }

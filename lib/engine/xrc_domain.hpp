@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "base/handle_table.hpp"
+#include "base/quota.hpp"
 #include "base/random.hpp"
 #include "os/descriptor.hpp"
 #include "queue/requests.hpp"
@@ -25,7 +26,8 @@ struct DomainFile {
 
 class XrcDomain : Pinned {
  public:
-  explicit XrcDomain(os::Descriptor file = {}) : file_(std::move(file)) {}
+  explicit XrcDomain(Quota& sockets, os::Descriptor file = {})
+      : claim_(sockets, file ? 1 : 0), file_(std::move(file)) {}
 
   wire::Srqn add(SharedQueue& queue, Random& random);
   void remove(wire::Srqn number) { queues_.erase(number); }
@@ -34,6 +36,7 @@ class XrcDomain : Pinned {
   std::unordered_map<wire::Qpn, std::weak_ptr<QueuePair>> receivers;
 
  private:
+  Quota::Claim claim_;
   os::Descriptor file_;
   std::unordered_map<wire::Srqn, SharedQueue*> queues_;
 };
@@ -48,10 +51,13 @@ struct OpenXrcDomain : Shared {
 /// Those of one device.
 class XrcDomains {
  public:
+  explicit XrcDomains(Quota& sockets) : sockets_(sockets) {}
+
   std::shared_ptr<XrcDomain> open(const queue::OpenXrcDomain& request,
                                   std::optional<DomainFile> file);
 
  private:
+  Quota& sockets_;
   std::map<os::FileId, std::weak_ptr<XrcDomain>> named_;
 };
 

@@ -12,6 +12,8 @@ using control::Crew;
 
 /// For a link that does not say.
 constexpr BitRate assumed_rate = BitRate::gigabits(10);
+/// Each takes system calls, during which the first core serves nobody.
+constexpr std::size_t questions_at_once = 16;
 
 }  // namespace
 
@@ -37,7 +39,9 @@ engine::Attachment HostNetwork::follow(const std::vector<NetworkInterface>& all)
   const auto mtu = engine::largest_mtu_within(link.frame_limit);
   link.mtu = mtu.value_or(IBV_MTU_256);
   link.is_up = base->second.is_running && mtu;
-  link.rate = facts_.rate().value_or(assumed_rate);
+  const std::optional<BitRate> rate = facts_.rate();
+  link.rate = rate.value_or(assumed_rate);
+  link.is_rate_assumed = !rate;
   for (const auto& [vlan, interface] : interfaces_) {
     if (interface.mac != link.mac) continue;  // the port would not take its frames
     for (const wire::IpAddress& address : interface.addresses) {
@@ -50,12 +54,8 @@ engine::Attachment HostNetwork::follow(const std::vector<NetworkInterface>& all)
 // ---- Next hops
 
 engine::Device* HostNetwork::local_device(const wire::Ends& ends) const {
-  if (ends.peer.is_link_local()) {
-    return device_->gids().index_of({ends.peer, ends.local.vlan}) ? device_ : nullptr;
-  }
   for (const auto& device : services_.crew.engine().devices()) {
-    if (std::ranges::count(device->addresses(), ends.peer, &wire::LocalAddress::ip) > 0)
-      return device.get();
+    if (device_->has_short_cut_to(*device, ends)) return device.get();
   }
   return nullptr;
 }
@@ -92,7 +92,10 @@ std::optional<engine::NextHop> HostNetwork::find_next_hop(const wire::Ends& ends
 
 void HostNetwork::answer_questions() {
   std::unique_lock lock{questions_mutex_};
-  const std::set<wire::Ends> asked = std::exchange(questions_, {});
+  std::set<wire::Ends> asked;
+  while (!questions_.empty() && asked.size() < questions_at_once)
+    asked.insert(questions_.extract(questions_.begin()));
+  if (!questions_.empty()) os::ring(services_.alarm);
   lock.unlock();
   for (const wire::Ends& ends : asked) {
     peers_.erase(ends);  // another core may know the answer, but this one does not
@@ -126,6 +129,13 @@ void HostNetwork::review() {
 
 std::optional<wire::LocalAddress> HostNetwork::source_for(const wire::IpAddress& peer,
                                                           std::uint32_t scope) {
+  // The kernel's route to another tenant would lead to its loopback interface.
+  for (const wire::LocalAddress& address : device_->addresses()) {
+    if (!peer.is_link_local() && !address.ip.is_link_local() &&
+        address.ip.is_v4() == peer.is_v4() && local_device({address, peer}) != nullptr) {
+      return address;
+    }
+  }
   const bool is_scoped = peer.is_link_local() && scope != 0;
   const auto route = is_scoped ? std::nullopt : find_route(services_.netlink, peer, {}, 0);
   const std::uint32_t exit = is_scoped ? scope : route.value_or(Route{}).via.interface;

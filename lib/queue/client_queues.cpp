@@ -93,6 +93,7 @@ void SendQueue::add(std::uint64_t id, ibv_wr_opcode opcode, unsigned flags) {
   latest_length_ = 0;
   if (!takes(type_, opcode)) refuse(takes(IBV_QPT_RC, opcode) ? EINVAL : EOPNOTSUPP);
   if (state_of(ring_) < IBV_QPS_RTS) refuse(EINVAL);
+  if (type_ == srd_type && (flags & IBV_SEND_FENCE) != 0) refuse(EINVAL);  // it has no order
   if (error_ != 0) return;
   std::byte* slot = ring_.claim();
   if (slot == nullptr) return refuse(ENOMEM);

@@ -76,6 +76,7 @@ class Application final : engine::EventSink {
                  const ConnectionOptions& options);
     void move_to(ibv_qp_state state);
     // For SRD.
+    bool is_srd() const { return request_.type == queue::srd_type; }
     void make_ready(const ConnectionOptions& options = {}) { connect({}, 0, options); }
     queue::SendEntry::Datagram as_destination() const {
       return engine::destination_of({address(), number()});

@@ -9,10 +9,6 @@ namespace {
 constexpr std::size_t most_debts = 1U << 19;
 constexpr std::size_t most_debts_to_one_peer = most_debts / 4;
 
-std::size_t index_of(const spray::Channel& channel) {
-  return static_cast<std::size_t>(channel.id());
-}
-
 }  // namespace
 
 Endpoint::~Endpoint() {
@@ -22,10 +18,7 @@ Endpoint::~Endpoint() {
 void Endpoint::on_packet(spray::Channel& channel, const wire::SrdPacket& packet,
                          const wire::Packet& frame) {
   if (packet.is_request()) return on_request(channel, packet, frame);
-  if (packet.kind == wire::SrdKind::data) {
-    latest_data_.resize(std::max(latest_data_.size(), index_of(channel) + 1));
-    latest_data_[index_of(channel)] = services.now;
-  }
+  if (packet.kind == wire::SrdKind::data) read_window_of(channel).latest_data = services.now;
   if (QueuePair* target = services.host.find_srd(packet.destination)) {
     target->requester().on_response(channel, packet, frame);
   } else {
@@ -65,8 +58,10 @@ void Endpoint::destroy(Answerer& answerer) {
   answerers_.destroy(answerer);
 }
 
-bool Endpoint::has_brought_data(const spray::Channel& channel, Instant when) const {
-  return index_of(channel) < latest_data_.size() && latest_data_[index_of(channel)] > when;
+ReadWindow& Endpoint::read_window_of(const spray::Channel& channel) {
+  const auto index = static_cast<std::size_t>(channel.id());
+  while (read_windows_.size() <= index) read_windows_.emplace_back();
+  return read_windows_[index];
 }
 
 }  // namespace spindrift::srd

@@ -2,7 +2,7 @@
 // queue pairs share.
 #pragma once
 
-#include <vector>
+#include <deque>
 
 #include "base/flat_index.hpp"
 #include "base/pool.hpp"
@@ -22,8 +22,7 @@ class Endpoint : Pinned {
   /// Call before the channels' own.
   void end_burst();
 
-  /// Whether a READ's data has come through the channel after `when`, for any queue pair.
-  bool has_brought_data(const spray::Channel& channel, Instant when) const;
+  ReadWindow& read_window_of(const spray::Channel& channel);
 
   const Services services;
   Pool<Message> messages;
@@ -39,7 +38,7 @@ class Endpoint : Pinned {
   Pool<Answerer> answerers_;
   FlatIndex<wire::ChannelId, Answerer> by_channel_;
   IntrusiveList<Answerer> all_answerers_;
-  std::vector<Instant> latest_data_;  // by channel
+  std::deque<ReadWindow> read_windows_;  // by channel
 };
 
 }  // namespace spindrift::srd

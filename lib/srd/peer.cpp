@@ -5,10 +5,6 @@
 namespace spindrift::srd {
 namespace {
 
-// What the peer may have to remember for us. The bytes are as many as a channel holds.
-constexpr std::uint64_t most_bytes_being_read = 8 << 20;
-constexpr std::uint32_t most_messages_being_read = 512;
-
 /// The status of a request to a host that does not speak SRD, or has never answered at all.
 constexpr ibv_wc_status no_srd_there = IBV_WC_RESP_TIMEOUT_ERR;
 
@@ -18,12 +14,14 @@ void Message::on_timer(Instant /*now*/) {
   if (stage == Stage::resting) peer.queue(*this);
 }
 
-Peer::Peer(Requester& requester, spray::Channel& channel)
+Peer::Peer(Requester& requester, spray::Channel& channel, ReadWindow& window)
     : Timer(requester.services().timers),
       requester_(requester),
       channel_(channel),
+      window_(window),
       has_been_open_(channel.is_open()) {
   channel.attach(*this);
+  window.readers.push_front(*this);
   channel.hurry(requester.services().now);
   start_period();
 }
@@ -56,15 +54,18 @@ void Peer::offer() {
 void Peer::set_unanswered(Message& message, std::uint32_t amount) {
   const std::uint32_t before = std::exchange(message.unanswered, amount);
   if (!message.is_read()) return;
-  bytes_being_read_ = bytes_being_read_ + amount - before;
-  messages_being_read_ = messages_being_read_ + (amount > 0 ? 1 : 0) - (before > 0 ? 1 : 0);
-  if (amount < before && !reads_.empty()) offer();
+  message.turn.reset();
+  auto& readers = window_.readers;
+  if (amount > before) {
+    IntrusiveList<Peer, ReadWindow>::remove(*this);
+    readers.push_back(*this);
+  }
+  if (!window_.change(before, amount)) return;
+  for (Peer* each = readers.front(); each != nullptr; each = readers.after(*each)) each->offer();
 }
 
 Message* Peer::next() const {
-  const bool may_read =
-      bytes_being_read_ < most_bytes_being_read && messages_being_read_ < most_messages_being_read;
-  Message* read = may_read ? reads_.front() : nullptr;
+  Message* read = window_.is_open() ? reads_.front() : nullptr;
   return read != nullptr && (!was_last_a_read_ || others_.empty()) ? read : others_.front();
 }
 
@@ -99,10 +100,13 @@ void Peer::start_period() {
 }
 
 /// The peer's channel has had its packets, and it is not waiting behind other READs there.
-bool Peer::is_overdue(const Message& message) const {
-  return message.unanswered > 0 && message.request.jobs == 0 &&
-         channel_.has_delivered(message.latest) &&
-         !(message.is_read() && requester_.endpoint().has_brought_data(channel_, period_began_));
+bool Peer::is_overdue(Message& message) const {
+  if (message.unanswered == 0 || message.request.jobs > 0 ||
+      !channel_.has_delivered(message.latest))
+    return false;
+  if (!message.is_read()) return true;
+  if (!message.turn) message.turn = window_.asked();
+  return window_.latest_data <= period_began_ || window_.settled() >= *message.turn;
 }
 
 void Peer::on_timer(Instant /*now*/) {

@@ -2,7 +2,10 @@
 // pair holds nothing for the peers that it is not talking to.
 #pragma once
 
+#include <optional>
+
 #include "srd/context.hpp"
+#include "srd/read_window.hpp"
 
 namespace spindrift::srd {
 
@@ -33,16 +36,21 @@ class Message final : public ListHook<Peer>, public ListHook<Message>, public Ti
   std::uint32_t offset = 0;      // of the next packet
   std::uint32_t unanswered = 0;  // as answers count
   spray::Sequence latest{};      // of its packets, in the channel
-  std::uint8_t timeouts = 0;     // since its last progress
+  /// Of a READ: what its window will have settled once all that may be ahead of it has come.
+  std::optional<std::uint64_t> turn{};
+  std::uint8_t timeouts = 0;  // since its last progress
   std::uint8_t rnr_retries = 0;
 
  private:
   void on_timer(Instant now) override;
 };
 
-class Peer final : public spray::Flow, public ListHook<Requester>, private Timer {
+class Peer final : public spray::Flow,
+                   public ListHook<Requester>,
+                   public ListHook<ReadWindow>,
+                   private Timer {
  public:
-  Peer(Requester& requester, spray::Channel& channel);
+  Peer(Requester& requester, spray::Channel& channel, ReadWindow& window);
   ~Peer() override;
 
   spray::Channel& channel() const { return channel_; }
@@ -62,18 +70,17 @@ class Peer final : public spray::Flow, public ListHook<Requester>, private Timer
  private:
   void on_timer(Instant now) override;
   Message* next() const;
-  bool is_overdue(const Message& message) const;
+  bool is_overdue(Message& message) const;
   void offer();
   void start_period();
 
   Requester& requester_;
   spray::Channel& channel_;
+  ReadWindow& window_;
   IntrusiveList<Message, Peer> messages_;
   // READs wait apart, so that their limit does not hold up the rest.
   IntrusiveList<Message, Message> reads_;
   IntrusiveList<Message, Message> others_;
-  std::uint64_t bytes_being_read_ = 0;
-  std::uint32_t messages_being_read_ = 0;
   Instant period_began_{};
   std::uint8_t silent_periods_ = 0;
   bool has_been_open_;

@@ -42,7 +42,7 @@ void Requester::admit(WorkRequest& request) {
 
 Peer& Requester::peer_on(spray::Channel& channel) {
   if (Peer* known = by_channel_.find(channel.id())) return *known;
-  Peer& peer = endpoint_.peers.create(*this, channel);
+  Peer& peer = endpoint_.peers.create(*this, channel, endpoint_.read_window_of(channel));
   by_channel_.insert(channel.id(), peer);
   peers_.push_back(peer);
   return peer;

@@ -25,7 +25,6 @@ class Requester final : transport::CopyListener {
   void reset();
 
   // For its peers.
-  const Endpoint& endpoint() const { return endpoint_; }
   const Services& services() const { return endpoint_.services; }
   const transport::Attributes& attributes() const { return context_.attributes; }
   /// Returns false if there is no buffer.

@@ -137,6 +137,7 @@ void Requester::reset() {
     peer->channel().withdraw(*peer);
     for (bool is_last = false; !is_last;) {
       Message& message = *peer->any_message();
+      peer->set_unanswered(message, 0);
       context_.services.requests.release(message.request);
       is_last = forget(message);
     }

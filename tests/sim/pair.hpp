@@ -10,12 +10,17 @@
 namespace spindrift::sim {
 
 struct Side : Pinned {
-  Side(World& world, const HostOptions& options, std::size_t size)
-      : host(world.add_host(options)),
-        application(world, host),
+  Side(World& world, const HostOptions& options, std::size_t size, ibv_qp_type type = IBV_QPT_RC)
+      : Side(world, world.add_host(options), 0, size, type) {}
+  Side(World& world, Host& its_host, std::size_t device, std::size_t size,
+       ibv_qp_type type = IBV_QPT_RC)
+      : host(its_host),
+        application(world, host.device(device)),
         bytes(size),
         key(application.register_memory(bytes)),
-        queue_pair(application) {}
+        queue_pair(application, {type}) {
+    if (type == queue::srd_type) queue_pair.make_ready();
+  }
 
   std::uint64_t address(std::size_t offset = 0) const {
     return reinterpret_cast<std::uintptr_t>(bytes.data()) + offset;
@@ -55,7 +60,8 @@ struct Side : Pinned {
     } else {
       request.wr.rdma = {peer.address(offset), peer.key};
     }
-    REQUIRE(on.post(request) == 0);
+    REQUIRE((on.is_srd() ? on.post_to(peer.queue_pair.as_destination(), request)
+                         : on.post(request)) == 0);
   }
   void post_receive(std::uint32_t length) {
     ibv_sge range{address(), length, key};

@@ -7,6 +7,7 @@ from harness import ROOT
 from hosts import neighbours
 
 START = 'version = 1\n[[device]]\ninterface = "no-such-link"\n'
+TENANT = START + '[[tenant]]\nname = "a"\naddresses = ["192.0.2.1"]\n'
 
 
 def complaint(shell, *options):
@@ -51,6 +52,17 @@ def complaint(shell, *options):
     (START + 'dpdk = "ffff:ff:1f.7"', 4, "ffff:ff:1f.7", ""),
     (START + 'dpdk = "net_null0"\naddresses = ["192.0.2.1"]', 5, "192.0.2.1", "prefix"),
     (START + '[[device]]\ninterface = "no-such-link"', 5, "twice", "another"),
+    (START + '[tenant]\nname = "a"', 4, "tenant", "double brackets"),
+    (START + '[[tenant]]\nweight = 2', 4, "no name", "`name`"),
+    (START + '[[tenant]]\nname = "a"', 4, "no address", "`addresses`"),
+    (TENANT + 'cc = "swift"', 7, "its device's", "rate_limit"),
+    (TENANT + 'device = "eth0"', 7, "eth0", "spindrift0"),
+    (TENANT + 'user = "no-such-user"', 7, "no-such-user", "a number"),
+    (TENANT + 'directory = "here"', 7, "here", "absolute"),
+    (TENANT + 'max_ring_memory = 64', 7, "64", "64M"),
+    (TENANT + 'max_queue_pairs = 0', 7, "max_queue_pairs", "from 1"),
+    (TENANT + '[[tenant]]\nname = "b"\naddresses = ["192.0.2.1"]', 9, "twice", "another"),
+    (TENANT.replace('"a"', '"spindrift0"'), 5, "twice", "another"),
     (START, 3, "no-such-link", ""),
 ], ids=lambda value: str(value)[-24:])
 def test_a_mistake_gets_its_file_its_line_and_the_choices(shell, text, line, named, accepted):
@@ -82,6 +94,13 @@ def test_a_missing_interface_gets_those_that_there_are(machine):
     assert host.run("spindrift daemon --iface eth2", status=2).endswith("expected eth0 or eth1\n")
 
 
+def test_a_tenants_address_must_be_on_its_interface(machine):
+    host, _ = neighbours(machine)
+    (machine.shell.directory / "my.toml").write_text(TENANT.replace("no-such-link", "eth0"))
+    assert host.run("spindrift daemon --config my.toml --check", status=2).endswith(
+        "ip address add 192.0.2.1 dev eth0\n")
+
+
 def test_all_spellings_are_read_alike(machine):
     host, _ = neighbours(machine)
 
@@ -104,6 +123,7 @@ def test_all_spellings_are_read_alike(machine):
 def test_the_examples_pass_the_check(machine, example):
     host, peer = neighbours(machine)
     host.wire("eth1", peer, "eth1")
+    host.script("ip address add 192.0.2.11 dev eth0; ip address add 192.0.2.12 dev eth0")
     # This machine's adapters and CPUs are not the example's.
     text = example.read_text().replace('"0000:03:00.0"', '"net_null0"').replace("[2, 3]", "[0]")
     (machine.shell.directory / example.name).write_text(text)
@@ -112,7 +132,7 @@ def test_the_examples_pass_the_check(machine, example):
 
 def test_every_key_is_documented(shell):
     documented = (ROOT / "doc/configuration.md").read_text()
-    for text in ("version = 1\nx = 1", START + "x = 1"):
+    for text in ("version = 1\nx = 1", START + "x = 1", TENANT + "x = 1"):
         (shell.directory / "my.toml").write_text(text)
         keys = re.findall(r"\w+", complaint(shell, "--config", "my.toml").partition("expected")[2])
         assert len(keys) > 5

@@ -49,7 +49,8 @@ class Console:
         chosen, total = report["settings"], report["total"]
         assert {name: str(chosen[name]) for name in settings} == {
             name: str(value) for name, value in settings.items()}
-        assert total["bytes"] == total["messages"] * chosen["size"] or chosen["mode"] == "raw"
+        if chosen["mode"] not in ("raw", "storage"):
+            assert total["bytes"] == total["messages"] * chosen["size"]
         return report
 
 
@@ -90,6 +91,34 @@ def test_every_mode_moves_the_right_data(shell, options):
     for mode in ("write", "read", "send", "raw"):
         assert perf.run_checked(mode=mode, size=100)["settings"]["bidirectional"]
     shell.finish(perf.process)
+
+
+@pytest.mark.parametrize("options", [HARSH, ["--cores=2", "--qps=3", "--copies=process_vm"]],
+                         ids=["harsh", "cores"])
+def test_srd_and_storage_move_the_right_data(shell, options):
+    perf = console(shell, *options)
+    for mode, size in (("write", 9001), ("read", 9001), ("send", 4096), ("latency", 100)):
+        perf.run_checked(mode=mode, size=size, service="srd")
+    for service, targets in (("srd", 16), ("rc", 3)):
+        perf.run_checked(mode="storage", size=20480, service=service, targets=targets)
+    shell.finish(perf.process)
+
+
+def test_no_storage_io_fails_when_a_quarter_of_the_paths_are_cut(shell):
+    cuts = [f"--fail-path={path}@500ms" for path in range(4)]
+    perf = console(shell, "storage", *cuts)
+    perf.tell("start")
+    eventually(lambda: (total := perf.ask("show")["total"])["seconds"] > 1 and total["resends"] > 0)
+    perf.tell("clear")
+    eventually(lambda: perf.ask("show")["total"]["messages"] > 5000)
+    report = perf.ask("stop")
+    shell.finish(perf.process)
+    total = report["total"]
+    assert (report["settings"]["service"], report["settings"]["targets"]) == ("srd", 4)
+    assert total["iops"] == pytest.approx(total["messages"] / total["seconds"])
+    assert total["checked_bytes"] == pytest.approx(total["bytes"] / 2, rel=0.1)
+    assert 4096 < total["bytes"] / total["messages"] < 128 << 10
+    assert report["latency_us"]["p99.9"] > 0
 
 
 def test_its_figures_agree_with_each_other_and_with_the_link(shell):

@@ -49,7 +49,11 @@ def test_what_loads_into_applications_exports_only_its_entry_points():
     libc = re.search(r"libc\.so\.6 => (\S+)", output_of("ldd", shim))[1]
     assert symbols(shim, "--dynamic", "--defined-only") - symbols(libc, "--dynamic") == {
         "spindrift_shim_set_hooks"}
-    assert not re.search(r"librte|libstdc", output_of("ldd", provider, shim))
+    efa = BUILD / "drivers/efa/libspindrift-efa.so"
+    assert symbols(efa, "--dynamic", "--defined-only") == {
+        "efadv_create_driver_qp", "efadv_create_qp_ex", "efadv_query_device", "ibv_query_device",
+        "spindrift_efa_is_preloaded"}
+    assert not re.search(r"librte|libstdc", output_of("ldd", provider, shim, efa))
     engine = BUILD / "apps/spindrift/libspindrift-engine.so"
     assert symbols(engine, "--dynamic", "--defined-only", "--extern-only") == {
         "spindrift_start_engine"}

@@ -9,15 +9,24 @@ from harness import ROOT
 INSTALLED = Path("/usr/share/doc/rdma-core/tests")
 
 
-def test_the_vendor_neutral_tests_pass(shell):
+def run_suite(shell, left_out, *options):
     (shell.directory / "tests").mkdir()
     for path in INSTALLED.glob("*.py*"):
-        if not re.match("test_(mlx5|efa|cuda)", path.name):
+        if not re.match(f"test_({left_out})", path.name):
             text = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
             (shell.directory / "tests" / path.name.removesuffix(".gz")).write_bytes(text)
+    return shell.run("spindrift", "lab", *options, "--", "/usr/bin/python3", "-B",
+                     "tests/run_tests.py", "--verbose").stderr
 
-    report = shell.run("spindrift", "lab", "--", "/usr/bin/python3", "-B", "tests/run_tests.py",
-                       "--verbose").stderr
+
+def test_the_tests_of_efa_pass(shell):
+    report = run_suite(shell, "(?!efa)", "--efa")
+    print(report)
+    assert re.search(r"^Ran 16 tests.*^OK \(skipped=2\)", report, re.MULTILINE | re.DOTALL)
+
+
+def test_the_vendor_neutral_tests_pass(shell):
+    report = run_suite(shell, "mlx5|efa|cuda")
     ran = int(re.search(r"^Ran (\d+) tests", report, re.MULTILINE)[1])
     entries = re.split(r"^(?=test_\w+ \()", report, flags=re.MULTILINE)
     skipped = [entry.split()[0] for entry in entries if "... skipped" in entry]

@@ -149,3 +149,29 @@ def test_the_published_experiments_still_open(shell, path):
     output = shell.run("spindrift", "sim", path, "--json", "--set", "warm_up=0",
                        "--set", "duration=10us").stdout
     assert all(run["counters"]["rc_sent"] > 0 for run in json.loads(output)["runs"])
+
+
+def test_loss_leaves_srds_tail_short(shell):
+    runs = simulate(shell, "srd-tail")
+    lossless, srd, rc = (runs[name]["completion_ns"] for name in ("SRD, lossless", "SRD", "RC"))
+    assert runs["SRD"]["resent_share"] > 0.01 and runs["SRD"]["messages"] > 50_000
+    assert runs["SRD"]["unfinished"] == 0
+    assert srd["p95"] <= 1.3 * lossless["p95"] and srd["p95"] < rc["p95"]
+    assert srd["p99.9"] <= 6 * runs["SRD"]["base_round_trip_ns"]
+    assert runs["SRD"]["counters"]["spray_early"] == 0 < runs["RC"]["counters"]["spray_early"]
+
+
+def test_one_srd_queue_pair_serves_a_thousand_peers(shell):
+    [run] = simulate(shell, "srd-peers").values()
+    outward, inward = (traffic["log"] for traffic in run["traffic"])
+    assert len({message[1] for message in outward}) == len({message[0] for message in inward}) == 1000
+    assert run["unfinished"] == run["counters"]["rc_sent"] == run["counters"]["spray_early"] == 0
+
+
+def test_no_io_waits_long_when_a_quarter_of_the_paths_are_cut(shell):
+    cut = simulate(shell, "storage")["cut"]
+    sizes = {message[2] for message in cut["traffic"][0]["log"]}
+    assert sizes == set(range(4096, (128 << 10) + 1, 4096))
+    assert min(cut["counters"][f"rx_{kind}_requests"] for kind in ("read", "write")) > 5000
+    assert cut["unfinished"] == 0 and cut["resent_share"] > 0.01
+    assert cut["completion_ns"]["max"] <= 20 * cut["base_round_trip_ns"]
