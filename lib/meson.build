@@ -17,7 +17,7 @@ layers = [
   ['cm', ['connection', 'identifier', 'manager', 'ports', 'queue_pair_attributes'], ['wire'],
    [verbs_headers]],
   ['memory', ['keys', 'own_space', 'process_space'], ['os', 'transport'], []],
-  ['queue', ['client_queues', 'connection'], ['os'], [verbs_headers]],
+  ['queue', ['client_queues', 'connection', 'salvage'], ['os'], [verbs_headers]],
   ['engine', ['completion_queue', 'connecting', 'core', 'device', 'device_slice',
               'device_slice_receive', 'engine', 'gid_table', 'lane', 'network', 'next_hops',
               'plain_flow', 'queue_pair', 'session', 'session_memory', 'session_queues',

@@ -10,26 +10,32 @@ test_includes = include_directories('.', '../apps/spindrift')
 # The tests' own code takes longer to compile than to run.
 quickly = ['optimization=1', 'debug=false']
 
+subdir('fuzz')
+
 # These need no engine process, and so also run under the sanitizers.
 unit_tests = executable('unit-tests',
   'property/cm_test.cpp', 'property/property_test.cpp', 'property/services_test.cpp',
   'property/srd_test.cpp', 'property/stream.cpp', 'property/trial.cpp',
   'sim/allocation_test.cpp', 'sim/channel_test.cpp', 'sim/cm_test.cpp', 'sim/cores_test.cpp',
+  'sim/corpus_test.cpp', fuzz_sources,
   'sim/hostile_test.cpp', 'sim/instructions_test.cpp', 'sim/paths_test.cpp', 'sim/plain_test.cpp',
   'sim/rc_test.cpp', 'sim/srd_test.cpp', 'sim/tenants_test.cpp',
   'unit/algorithms_test.cpp', 'unit/telemetry_test.cpp',
   'unit/base_test.cpp', 'unit/dcqcn_test.cpp', 'unit/fabric_test.cpp', 'unit/memory_test.cpp',
   'unit/network_test.cpp', 'unit/nscc_test.cpp', 'unit/perf_test.cpp', 'unit/queue_test.cpp',
   'unit/spray_test.cpp', 'unit/transport_test.cpp', 'unit/trunk_test.cpp', 'unit/wire_test.cpp',
-  cpp_args: '-DCAPTURES="@0@"'.format(meson.current_source_dir() / 'captures'),
+  'unit/salvage_test.cpp',
+  cpp_args: ['-DCAPTURES="@0@"'.format(meson.current_source_dir() / 'captures'),
+             '-DCORPUS="@0@"'.format(meson.current_source_dir() / 'fuzz/corpus')],
   include_directories: test_includes,
   override_options: quickly,
-  dependencies: [catch, fmt, lib['sim'], threads],
+  dependencies: [catch, fmt, lib['control'], lib['sim'], threads],
 )
 test('unit', unit_tests, timeout: 600)
 
 verbs_fixture = static_library('verbs-fixture', 'verbs/fixture.cpp',
-  include_directories: test_includes, override_options: quickly, dependencies: [catch.partial_dependency(compile_args: true, includes: true), verbs])
+  include_directories: test_includes, override_options: quickly,
+  dependencies: [catch.partial_dependency(compile_args: true, includes: true), verbs])
 
 # These use libibverbs, librdmacm and nothing of Spindrift's, so they run on any RoCE device.
 verbs_tests = executable('verbs-tests',
@@ -45,7 +51,8 @@ verbs_tests = executable('verbs-tests',
 test('verbs', spindrift, args: ['lab', '--', verbs_tests, '~[alone]'], timeout: 600,
      depends: [provider_links, shim], is_parallel: false)
 
-executable('extension-tests', 'extensions/srd_test.cpp',
+executable('extension-tests',
+  'extensions/misbehaviour_test.cpp', 'extensions/srd_test.cpp', 'extensions/traffic_test.cpp',
   link_with: verbs_fixture,
   include_directories: [test_includes, driver_includes],
   override_options: quickly,

@@ -27,6 +27,18 @@ bool is_cm_channel(int descriptor) {
   return ::syscall(SYS_fstat, descriptor, &status) == 0 && status.st_mode == queue::cm_channel_mode;
 }
 
+/// The provider takes locks, which a signal handler's read must not come to.
+bool may_be_of_events(int descriptor, std::size_t size) {
+  if (size != sizeof(ib_uverbs_comp_event_desc) && size != sizeof(ib_uverbs_async_event_desc))
+    return false;
+  const int error = errno;
+  int type = 0;
+  socklen_t length = sizeof type;
+  ::getsockopt(descriptor, SOL_SOCKET, SO_TYPE, &type, &length);
+  errno = error;
+  return type == SOCK_SEQPACKET;
+}
+
 /// What libibverbs writes to the command descriptor to ask for a completion channel.
 struct ChannelCommand {
   ib_uverbs_cmd_hdr header;
@@ -136,6 +148,16 @@ SPINDRIFT_HOOK(ssize_t, write, (int descriptor, const void* data, std::size_t si
   if (!error) return real_write.get()(descriptor, data, size);
   if (*error == 0) return static_cast<ssize_t>(size);
   errno = *error;
+  return -1;
+}
+
+// An engine that has gone cannot say so itself, and only closes its sockets of events.
+SPINDRIFT_HOOK(ssize_t, read, (int descriptor, void* data, std::size_t size)) {
+  const ssize_t result = real_read.get()(descriptor, data, size);
+  if (result != 0 || hooks() == nullptr || !may_be_of_events(descriptor, size)) return result;
+  const int error = hooks()->read_last_event(descriptor, data, size);
+  if (error <= 0) return error == 0 ? static_cast<ssize_t>(size) : 0;
+  errno = error;
   return -1;
 }
 

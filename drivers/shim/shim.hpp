@@ -18,6 +18,9 @@ struct Hooks {
   int (*execute_cm_command)(int channel, const void* command, std::size_t size);
   /// A lasting list with an entry, under the device's name, for each address that is on `lo`.
   ifaddrs* (*device_interfaces)();
+  /// For a read that has found the end. Gives 0 with an event, an errno, or -1 if the descriptor is
+  /// not the provider's.
+  int (*read_last_event)(int descriptor, void* event, std::size_t size);
 };
 
 using SetHooks = void (*)(const Hooks*);

@@ -19,12 +19,17 @@ constexpr std::size_t round_up(std::size_t size, std::size_t unit) {
   return (size + unit - 1) / unit * unit;
 }
 
-void release_pages(std::byte* memory, std::size_t size) {
+/// A stale entry could pass for a new one: see queue/salvage.hpp.
+void clear(std::byte* memory, std::size_t size) {
   const auto page = static_cast<std::size_t>(::getpagesize());
   const auto address = reinterpret_cast<std::uintptr_t>(memory);
   const std::size_t skipped = round_up(address, page) - address;
-  if (size >= skipped + page) {
-    ::madvise(memory + skipped, (size - skipped) / page * page, MADV_REMOVE);
+  const std::size_t whole = size > skipped ? (size - skipped) / page * page : 0;
+  if (whole > 0 && ::madvise(memory + skipped, whole, MADV_REMOVE) == 0) {
+    std::memset(memory, 0, skipped);
+    std::memset(memory + skipped + whole, 0, size - skipped - whole);
+  } else {
+    std::memset(memory, 0, size);
   }
 }
 
@@ -56,13 +61,10 @@ Arenas::Block::Block(Arenas& arenas, queue::RingShape shape, std::size_t count)
   const std::lock_guard lock{arenas_.mutex_};
   place_ = arenas_.take(size_);
   memory_ = arenas_.mappings_[place_.arena].bytes().data() + place_.offset;
-  for (std::size_t ring = 0; ring < count; ++ring) {
-    std::memset(memory_ + ring * shape.bytes(), 0, sizeof(queue::RingHeader));
-  }
 }
 
 Arenas::Block::~Block() {
-  release_pages(memory_, size_);
+  clear(memory_, size_);
   const std::lock_guard lock{arenas_.mutex_};
   errno_of([&] { arenas_.freed_.emplace(size_, place_); });  // if this fails, it is not reused
 }

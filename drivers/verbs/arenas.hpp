@@ -17,7 +17,7 @@ namespace spindrift::verbs {
 /// no ring has touched take no memory.
 class Arenas : Pinned {
  public:
-  /// Rings of one shape, end to end, with zeroed headers. It goes back to its arenas when
+  /// Rings of one shape, end to end, and zeroed. It goes back to its arenas when
   /// destroyed.
   class Block : Pinned {
    public:

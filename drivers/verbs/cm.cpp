@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "os/socket.hpp"
 #include "queue/cm_abi.hpp"
 #include "verbs/errors.hpp"
 #include "verbs/process.hpp"
@@ -71,7 +72,12 @@ int execute_cm_command(int channel, const void* command, std::size_t size) {
 
     Process& process = Process::get();
     const std::lock_guard lock{process.mutex};
-    const auto response = engine(process).call(request, std::span{channels}.first(count));
+    // An engine that has gone has ended its ids, and there are no more events to wait for.
+    const bool is_to_end =
+        header.cmd == RDMA_USER_CM_CMD_DESTROY_ID || header.cmd == RDMA_USER_CM_CMD_LEAVE_MCAST;
+    const auto response = is_to_end && os::has_hung_up(channel)
+                              ? queue::CmCommand::Reply{}
+                              : engine(process).call(request, std::span{channels}.first(count));
     if (header.out == 0) return;
     std::memcpy(response_of(request, header.cmd), response.data(),
                 std::min<std::size_t>(header.out, response.size()));

@@ -44,9 +44,15 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue> {
         .channel =
             wanted.channel != nullptr ? context.channel_handle(*wanted.channel) : queue::no_handle,
         .wants_timestamps = (wanted.wc_flags & timestamp_flags) != 0 ? 1U : 0U};
+    estate_.exposed = ibv_cq_ex_to_cq(&exposed());
+    estate_.channel = wanted.channel != nullptr ? wanted.channel->fd : -1;
+    estate_.set_rings(ring_->memory(), wanted.cqe, context.device().cores);
     exposed().handle = context.call(request).handle;
+    context.executor().add(estate_);
     exposed().cqe = static_cast<int>(queue::completion_ring_shape(wanted.cqe).capacity);
   }
+
+  Executor::CompletionQueue& estate() { return estate_; }
 
   int poll(int most, ibv_wc* completions) {
     if (context_.is_inherited()) return -(errno = EPERM);
@@ -87,6 +93,7 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue> {
   int arm(bool solicited_only) {
     if (context_.is_inherited()) return EPERM;
     const std::lock_guard lock{arm_mutex_};
+    estate_.is_owed_event.store(true, std::memory_order_relaxed);
     poller_->arm(solicited_only);
     context_.expect_to_block();
     return 0;
@@ -96,7 +103,9 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue> {
     auto ring = new_ring(entries);
     const std::lock_guard polling{poll_mutex_};
     const std::lock_guard arming{arm_mutex_};
+    const auto salvaging = context_.executor().hold();
     context_.call(queue::ResizeCompletionQueue{ring->place(), exposed().handle, entries});
+    estate_.set_rings(ring->memory(), entries, context_.device().cores);
     poller_.emplace(ring->memory(), entries, context_.device().cores);
     ring_ = std::move(ring);
     exposed().cqe = static_cast<int>(queue::completion_ring_shape(entries).capacity);
@@ -104,9 +113,14 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue> {
 
   void close() {
     ibv_cq_ex& cq = exposed();
-    const queue::Destroyed read = context_.call(queue::DestroyCompletionQueue{cq.handle});
+    const queue::Destroyed read = context_.call_to_end(queue::DestroyCompletionQueue{cq.handle});
+    Executor& executor = context_.executor();
+    require(!executor.has_begun() || !executor.is_in_use(estate_), EBUSY);
+    executor.remove(estate_);
+    context_.discard_events(estate_.channel);
     await_acknowledgements(cq, [&] {
-      return cq.comp_events_completed >= read.completion_events &&
+      return cq.comp_events_completed >=
+                 std::max(read.completion_events, estate_.events_to_acknowledge) &&
              cq.async_events_completed >= read.async_events;
     });
   }
@@ -124,6 +138,7 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue> {
   std::mutex arm_mutex_;  // its own, because a program may arm between ibv_start_poll and the end
   std::optional<queue::CompletionPoller> poller_;  // never empty
   queue::CompletionEntry current_{};
+  Executor::CompletionQueue estate_;
 };
 
 template <auto Field, class Result>
@@ -161,6 +176,8 @@ void add_polling_functions(ibv_cq_ex& cq) {
 }
 
 }  // namespace
+
+Executor::CompletionQueue& estate_of(ibv_cq* cq) { return CompletionQueue::of(cq).estate(); }
 
 void remove_completions(const ibv_qp& qp) {
   for (ibv_cq* cq : {qp.send_cq, qp.recv_cq}) {

@@ -1,6 +1,7 @@
 #include "verbs/context.hpp"
 
 #include <fcntl.h>
+#include <rdma/ib_user_verbs.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -15,6 +16,7 @@
 #include "base/units.hpp"
 #include "os/entropy.hpp"
 #include "os/error.hpp"
+#include "os/socket.hpp"
 #include "verbs/hooks.hpp"
 
 namespace spindrift::verbs {
@@ -65,7 +67,7 @@ Context::Context(ibv_context& exposed)
   device_ = call(request, std::span{descriptors}.first(memory ? 2 : 1));
   doorbells_ = reinterpret_cast<queue::Doorbell*>(arenas_.first());
   wake_ = connection_.take_descriptor(0);
-  exposed.async_fd = connection_.take_descriptor(1).release();
+  exposed.async_fd = async_events_ = connection_.take_descriptor(1).release();
   exposed.num_comp_vectors = 1;
   port_ = call(queue::QueryPort{});
 
@@ -116,6 +118,56 @@ void Context::give_way() {
   const int error = errno;
   ::syscall(SYS_nanosleep, &nap, nullptr);  // libc's would be a cancellation point
   errno = error;
+}
+
+bool Context::has_lost_engine(std::chrono::milliseconds wait) {
+  if (!executor_.has_begun() && !os::has_hung_up(connection_.socket().get(), wait)) return false;
+  executor_.flush();
+  return true;
+}
+
+bool Context::has_lost_engine_lately() {
+  constexpr std::int64_t ticks_in_a_second = 8;
+  timespec now{};
+  ::clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  const std::int64_t tick =
+      now.tv_sec * ticks_in_a_second + now.tv_nsec / (1'000'000'000 / ticks_in_a_second);
+  if (tick == tick_of_last_check_.load(std::memory_order_relaxed) && !executor_.has_begun())
+    return false;
+  tick_of_last_check_.store(tick, std::memory_order_relaxed);
+  bool is_lost = false;
+  const int error = errno;
+  errno_of([&] { is_lost = has_lost_engine({}); });
+  errno = error;
+  return is_lost;
+}
+
+void Context::discard_events(int channel) const {
+  if (!executor_.has_begun()) return;
+  for (const int stream : {async_events_, channel}) {
+    for (ib_uverbs_async_event_desc event{};
+         ::recv(stream, &event, sizeof event, MSG_DONTWAIT) > 0;) {
+    }
+  }
+}
+
+bool Context::read_last_event(int descriptor, std::span<std::byte> event) {
+  if (is_inherited()) return false;
+  const bool is_async = descriptor == async_events_;
+  if (!is_async) {
+    const std::lock_guard lock{mutex_};
+    const auto found = channels_.find(descriptor);
+    if (found == channels_.end() || found->second.socket != inode_of(descriptor)) return false;
+  }
+  if (!has_lost_engine(engines_last_moments)) return false;
+  // A completion event is the first field of this.
+  const ibv_cq* queue = is_async ? nullptr : executor_.take_completion_event(descriptor);
+  const ib_uverbs_async_event_desc next{reinterpret_cast<std::uintptr_t>(queue),
+                                        IBV_EVENT_DEVICE_FATAL, 0};
+  // As the kernel does, once a device has been removed.
+  require(is_async ? executor_.take_fatal_event() : queue != nullptr, EIO);
+  std::memcpy(event.data(), &next, std::min(event.size(), sizeof next));
+  return true;
 }
 
 void Context::wake_engine() const { ::eventfd_write(wake_.get(), 1); }

@@ -9,6 +9,7 @@
 #include "queue/connection.hpp"
 #include "queue/doorbell.hpp"
 #include "verbs/arenas.hpp"
+#include "verbs/executor.hpp"
 #include "verbs/objects.hpp"
 #include "verbs/process.hpp"
 
@@ -43,6 +44,24 @@ class Context : Pinned {
     return connection_.call(request, descriptors);
   }
 
+  /// As call(), for a request to end something. An engine that has gone has ended it already.
+  template <class Request>
+  typename Request::Reply call_to_end(const Request& request) {
+    try {
+      return call(request);
+    } catch (const std::system_error& error) {
+      if (error.code().value() != EIO || !has_lost_engine(engines_last_moments)) throw;
+      return {};
+    }
+  }
+
+  Executor& executor() { return executor_; }
+  /// Once the engine has gone, nothing recalls the events of an object that is being destroyed.
+  void discard_events(int channel = -1) const;
+  /// Gives the next event of a descriptor that the engine has closed, or throws EIO. Returns false
+  /// if the descriptor is not this context's.
+  bool read_last_event(int descriptor, std::span<std::byte> event);
+
   void ring_doorbell(std::uint32_t core, queue::Handle queue_pair) {
     const bool must_wake = doorbells_[core].ring(queue_pair);
     if (hosted_ != nullptr) {
@@ -67,7 +86,7 @@ class Context : Pinned {
     if (hosted_ == nullptr) {
       const bool found = look();
       found ? patient_polls_.store(0, std::memory_order_relaxed) : give_way();
-      return found;
+      return found || (has_lost_engine_lately() && look());
     }
     posts_.store(0, std::memory_order_relaxed);
     if (look()) return true;
@@ -89,6 +108,8 @@ class Context : Pinned {
   static constexpr unsigned polls_before_napping = 3;
   static constexpr unsigned most_naps = 50;
   static constexpr unsigned least_backlog = 2;  // MiB
+  /// The engine's descriptors do not all close at once.
+  static constexpr std::chrono::milliseconds engines_last_moments{1000};
 
   struct Channel {
     queue::Handle handle;
@@ -97,9 +118,14 @@ class Context : Pinned {
 
   void wake_engine() const;
   void give_way();
+  /// If so, what has been posted is flushed.
+  bool has_lost_engine(std::chrono::milliseconds wait);
+  /// The same, but it seldom makes a system call.
+  bool has_lost_engine_lately();
   void forget_closed_channels();
 
   int command_fd_;
+  int async_events_ = -1;
   pid_t opener_;
   unsigned generation_ = fork_generation();
   Dependents address_handles_;
@@ -116,6 +142,8 @@ class Context : Pinned {
   queue::QueryPort::Reply port_;
   queue::Doorbell* doorbells_ = nullptr;  // one for each core
   os::Descriptor wake_;
+  Executor executor_;
+  std::atomic<std::int64_t> tick_of_last_check_ = 0;
   std::map<int, Channel> channels_;  // by the application's descriptor
 };
 

@@ -18,7 +18,8 @@ Domain::Domain(Domain& inner, const ThreadDomain* thread)
 
 void Domain::close() {
   require(dependents_.count() == 0, EBUSY);
-  if (!is_parent()) context_of(exposed().context).call(queue::DestroyDomain{exposed().handle});
+  if (!is_parent())
+    context_of(exposed().context).call_to_end(queue::DestroyDomain{exposed().handle});
 }
 
 XrcDomain::XrcDomain(ibv_context* context, const ibv_xrcd_init_attr& wanted) {
@@ -29,7 +30,9 @@ XrcDomain::XrcDomain(ibv_context* context, const ibv_xrcd_init_attr& wanted) {
   exposed().context = context;
 }
 
-void XrcDomain::close() { context_of(exposed().context).call(queue::CloseXrcDomain{handle}); }
+void XrcDomain::close() {
+  context_of(exposed().context).call_to_end(queue::CloseXrcDomain{handle});
+}
 
 ibv_pd* alloc_pd(ibv_context* context) {
   return pointer_from([&] { return Domain::create(context); });

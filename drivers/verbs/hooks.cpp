@@ -21,8 +21,20 @@ int create_completion_channel(int command_fd) {
   return error != 0 ? -error : descriptor;
 }
 
+int read_last_event(int descriptor, void* event, std::size_t size) {
+  bool is_ours = false;
+  const int error = errno_of([&] {
+    Process& process = Process::get();
+    const std::lock_guard lock{process.mutex};
+    for (const auto& [command_fd, context] : process.contexts)
+      is_ours =
+          is_ours || context->read_last_event(descriptor, {static_cast<std::byte*>(event), size});
+  });
+  return error != 0 || is_ours ? error : -1;
+}
+
 constexpr shim::Hooks hooks{create_completion_channel, open_cm_channel, execute_cm_command,
-                            device_interfaces};
+                            device_interfaces, read_last_event};
 
 shim::SetHooks find_shim() {
   return reinterpret_cast<shim::SetHooks>(::dlsym(RTLD_DEFAULT, shim::set_hooks_symbol));

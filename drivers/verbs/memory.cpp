@@ -39,7 +39,7 @@ class Region : public Object<RegionFields, Region> {
     exposed().access = static_cast<int>(wanted.access);
   }
 
-  void close() { context_.call(queue::DeregisterRegion{exposed().region.handle}); }
+  void close() { context_.call_to_end(queue::DeregisterRegion{exposed().region.handle}); }
 
  private:
   Context& context_;
@@ -55,7 +55,9 @@ class Window : public Object<ibv_mw, Window> {
     exposed() = {pd->context, pd, key, key, type};
   }
 
-  void close() { context_of(exposed().context).call(queue::DestroyWindow{exposed().handle}); }
+  void close() {
+    context_of(exposed().context).call_to_end(queue::DestroyWindow{exposed().handle});
+  }
 
  private:
   Dependents::Hold domain_;

@@ -2,8 +2,8 @@
 # library into others' processes.
 provider = shared_module('spindrift-rdmav34',
   'abi.cpp', 'address_handles.cpp', 'arenas.cpp', 'batch.cpp', 'cm.cpp', 'completion_queue.cpp',
-  'context.cpp', 'domains.cpp', 'hooks.cpp', 'interfaces.cpp', 'mapped_memory.cpp', 'memory.cpp',
-  'process.cpp', 'queries.cpp', 'queue_pair.cpp', 'shared_queue.cpp', 'slots.cpp',
+  'context.cpp', 'domains.cpp', 'executor.cpp', 'hooks.cpp', 'interfaces.cpp', 'mapped_memory.cpp',
+  'memory.cpp', 'process.cpp', 'queries.cpp', 'queue_pair.cpp', 'shared_queue.cpp', 'slots.cpp',
   cpp_args: packet_path_args,
   include_directories: driver_includes,
   link_args: ['-static-libstdc++', '-Wl,-z,nodelete',

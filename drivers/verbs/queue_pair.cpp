@@ -89,8 +89,10 @@ ibv_qp_init_attr_ex normalised(ibv_context* context, const ibv_qp_init_attr_ex& 
 
 int change_membership(ibv_qp* qp, const ibv_gid& group, bool is_member) {
   return errno_of([&] {
-    context_of(qp->context)
-        .call(queue::ChangeMembership{std::to_array(group.raw), qp->handle, is_member ? 1U : 0U});
+    const queue::ChangeMembership request{std::to_array(group.raw), qp->handle,
+                                          is_member ? 1U : 0U};
+    Context& context = context_of(qp->context);
+    is_member ? context.call(request) : context.call_to_end(request);
   });
 }
 
@@ -119,11 +121,15 @@ QueuePair::QueuePair(ibv_context* context, const ibv_qp_init_attr_ex& wanted)
     send_ring_ = context_.new_ring(queue::send_ring_shape(capacity, wanted.qp_type));
     sends_.emplace(send_ring_->memory(), capacity, wanted.qp_type);
     request.send_ring = send_ring_->place();
+    estate_.sends = {{send_ring_->memory(), queue::send_ring_shape(capacity, wanted.qp_type)},
+                     &estate_of(wanted.send_cq)};
   }
   if (capacity.max_recv_wr > 0) {
     receive_ring_ = context_.new_ring(queue::receive_ring_shape(capacity));
     receives_.emplace(receive_ring_->memory(), capacity.max_recv_wr, capacity.max_recv_sge);
     request.receive_ring = receive_ring_->place();
+    estate_.receives = {{receive_ring_->memory(), queue::receive_ring_shape(capacity)},
+                        &estate_of(wanted.recv_cq)};
   }
   fill_in(context, wanted.pd, context_.call(request));
 }
@@ -140,7 +146,9 @@ QueuePair::QueuePair(ibv_context* context, const ibv_qp_open_attr& wanted)
 
 void QueuePair::fill_in(ibv_context* context, ibv_pd* pd,
                         const queue::CreateQueuePair::Reply& created) {
-  core_ = created.core;
+  estate_.number = created.number;
+  estate_.core = created.core;
+  context_.executor().add(estate_);
   exposed().qp_base = {.context = context,
                        .qp_context = created_with_.qp_context,
                        .pd = pd,
@@ -157,7 +165,7 @@ void QueuePair::fill_in(ibv_context* context, ibv_pd* pd,
 }
 
 int QueuePair::finish(queue::Posted posted) {
-  if (posted.needs_doorbell) context_.ring_doorbell(core_, exposed().qp_base.handle);
+  if (posted.needs_doorbell) context_.ring_doorbell(estate_.core, exposed().qp_base.handle);
   if (posted.backlog > 0) context_.note_backlog(posted.backlog);
   if (posted.error != 0) errno = posted.error;
   return posted.error;
@@ -203,7 +211,9 @@ void QueuePair::abort_batch() {
 
 void QueuePair::close() {
   ibv_qp& qp = exposed().qp_base;
-  const queue::Destroyed read = context_.call(queue::DestroyQueuePair{qp.handle});
+  const queue::Destroyed read = context_.call_to_end(queue::DestroyQueuePair{qp.handle});
+  context_.executor().remove(estate_);
+  context_.discard_events();
   remove_completions(qp);
   await_acknowledgements(qp, [&] { return qp.events_completed >= read.async_events; });
 }
@@ -246,7 +256,10 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* wanted) {
 
 int modify_qp(ibv_qp* qp, ibv_qp_attr* change, int mask) {
   return errno_of([&] {
-    context_of(qp->context).call(queue::ModifyQueuePair{qp->handle, mask, *change});
+    const queue::ModifyQueuePair request{qp->handle, mask, *change};
+    Context& context = context_of(qp->context);
+    const bool is_to_fail = (mask & IBV_QP_STATE) != 0 && change->qp_state == IBV_QPS_ERR;
+    is_to_fail ? context.call_to_end(request) : context.call(request);
     if ((mask & IBV_QP_STATE) != 0 && change->qp_state == IBV_QPS_RESET) remove_completions(*qp);
   });
 }

@@ -36,7 +36,6 @@ class QueuePair : public Object<ibv_qp_ex, QueuePair> {
 
   Context& context_;
   ibv_qp_init_attr created_with_{};
-  std::uint32_t core_ = 0;
   Dependents::Hold domain_;
   std::unique_ptr<Arenas::Block> send_ring_;
   std::unique_ptr<Arenas::Block> receive_ring_;
@@ -44,6 +43,7 @@ class QueuePair : public Object<ibv_qp_ex, QueuePair> {
   std::optional<queue::SendQueue> sends_;
   OptionalMutex receive_mutex_;
   std::optional<queue::ReceiveQueue> receives_;
+  Executor::QueuePair estate_;
 };
 
 /// Gives it the functions behind ibv_wr_*.

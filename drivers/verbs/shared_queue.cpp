@@ -67,7 +67,8 @@ class SharedQueue : public Object<ibv_srq, SharedQueue> {
 
   void close() {
     ibv_srq& srq = exposed();
-    const queue::Destroyed read = context_.call(queue::DestroySharedQueue{srq.handle});
+    const queue::Destroyed read = context_.call_to_end(queue::DestroySharedQueue{srq.handle});
+    context_.discard_events();
     await_acknowledgements(srq, [&] { return srq.events_completed >= read.async_events; });
   }
 

@@ -22,12 +22,17 @@ class Random {
   std::uint64_t next() { return mix_bits(state_ += 0x9e3779b97f4a7c15); }
   std::uint32_t next32() { return static_cast<std::uint32_t>(next()); }
   std::uint32_t below(std::uint64_t bound) { return static_cast<std::uint32_t>(next() % bound); }
+  /// For what others must not guess. A few of next()'s values give all later ones away, so outside
+  /// a simulation these come from the source that set_entropy() names.
+  std::uint64_t secret() { return entropy_ != nullptr ? entropy_() : next(); }
+  void set_entropy(std::uint64_t (*source)()) { entropy_ = source; }
   double fraction() { return static_cast<double>(next() >> 11) * 0x1p-53; }
   bool chance(double probability) { return probability > 0 && fraction() < probability; }
   Duration up_to(Duration longest) { return scaled(longest, fraction()); }
 
  private:
   std::uint64_t state_;
+  std::uint64_t (*entropy_)() = nullptr;
 };
 
 }  // namespace spindrift

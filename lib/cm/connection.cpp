@@ -64,13 +64,13 @@ Connection::Connection(Context& context, Keeper& keeper, const Path& path, std::
       path_(path),
       id_(id),
       role_(role),
-      starting_psn_(wire::Psn{context.random.next()}.value()),
+      starting_psn_(wire::Psn{context.random.secret()}.value()),
       request_(request) {
   if (role == Role::passive) {
     remote_id_ = request.local_id;
     return;
   }
-  request_.transaction = context.random.next();
+  request_.transaction = context.random.secret();
   request_.local_id = id;
   request_.psn = starting_psn_;
   request_.local_response_timeout = request_.remote_response_timeout = response_timeout;
@@ -170,7 +170,7 @@ void Connection::assume_ready() {
 void Connection::disconnect() {
   if (!reply_ || (state_ != State::established && state_ != State::replying)) return;
   CmMessage request = compose(CmKind::disconnect_request);
-  request.transaction = context_.random.next();
+  request.transaction = context_.random.secret();
   request.queue_pair = role_ == Role::passive
                            ? request_.queue_pair
                            : std::max(reply_->queue_pair, reply_->xrc_queue_pair);

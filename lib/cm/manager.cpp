@@ -184,7 +184,8 @@ Connection& Manager::open(const Connection::Path& path, Connection::Role role,
                           const CmMessage& request) {
   require(connections_.size() < most_connections, ENOMEM);
   std::uint32_t id = 0;
-  while (id == 0 || connections_.contains(id)) id = context_.random.next32();
+  while (id == 0 || connections_.contains(id))
+    id = static_cast<std::uint32_t>(context_.random.secret());
   Keeper& keeper = *this;
   auto created = std::make_unique<Connection>(context_, keeper, path, id, role, request);
   Connection& connection = *connections_.emplace(id, std::move(created)).first->second;

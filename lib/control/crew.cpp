@@ -45,6 +45,7 @@ Crew::Worker::Worker() : alarm(poller, os::create_alarm(), wake_tag, Trigger::ed
 Crew::Crew(std::size_t cores, Idle idle)
     : idle_(idle), workers_(cores), engine_(clocks(), os::random_bits()) {
   for (const auto& core : engine_.cores()) {
+    core->random.set_entropy(os::random_bits);
     core->set_alarm([&alarm = workers_[core->index].alarm] { os::ring(alarm.descriptor()); });
   }
 }

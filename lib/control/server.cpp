@@ -1,7 +1,6 @@
 #include "control/server.hpp"
 
 #include <fcntl.h>
-#include <poll.h>
 
 #include <algorithm>
 
@@ -33,11 +32,6 @@ constexpr std::uint64_t tag(Source source, std::uint64_t peer = 0) {
 constexpr Duration backlog_retry = 1ms;
 
 os::Descriptor open_spare() { return os::Descriptor{::open("/", O_PATH | O_CLOEXEC)}; }
-
-bool has_hung_up(const os::Descriptor& socket) {
-  pollfd state{socket.get(), POLLRDHUP, 0};
-  return ::poll(&state, 1, 0) > 0;
-}
 
 void send_refusal(const os::Descriptor& socket, int error) {
   const queue::ReplyHeader refusal{error};
@@ -175,7 +169,12 @@ void Server::on_readable(std::uint64_t id) {
   if (found == peers_.end() || stopped_) return;
   const os::Descriptor& socket = found->second.socket->descriptor();
   std::array<std::byte, queue::largest_message> buffer{};
-  os::Received received = os::receive_message(socket, buffer);
+  os::Received received;
+  try {
+    received = os::receive_message(socket, buffer);
+  } catch (const std::bad_alloc&) {
+    return;  // the request is still in the socket
+  }
   if (received.size < sizeof(queue::RequestHeader)) {
     peers_.erase(found);
     return;
@@ -214,7 +213,12 @@ void Server::open(const Call& call) {
   const Client& client = peer.client.emplace(
       on_backlog_, Client::Opening{**device, who, request.guard, call.take_descriptor(0),
                                    call.take_descriptor(1)});
-  ++opened_[std::string{client.session().memory().method()}];
+  try {
+    ++opened_[std::string{client.session().memory().method()}];
+  } catch (...) {
+    peer.client.reset();
+    throw;
+  }
   const engine::Quotas& quotas = (*device)->quotas();
   call.reply(queue::Open::Reply{.guid = (*device)->guid(),
                                 .cores = static_cast<std::uint32_t>((*device)->slices().size()),
@@ -271,7 +275,7 @@ void Server::release_lease(const Call& call) {
   call.peer.has_lease = false;
   // The command's programs have ended, but their sockets may not have come up yet.
   std::erase_if(peers_, [&](const auto& entry) {
-    return entry.first != call.id && has_hung_up(entry.second.socket->descriptor());
+    return entry.first != call.id && os::has_hung_up(entry.second.socket->descriptor().get());
   });
   for (Entrance& entrance : entrances_) entrance.cm_channels().reap();
   stopped_ = !is_wanted();

@@ -2,17 +2,21 @@
 
 #include <cstring>
 
+#include "queue/salvage.hpp"
+
 namespace spindrift::engine {
 
-bool CompletionRing::push(const ibv_wc& completion, bool solicited) {
+bool CompletionRing::push(const ibv_wc& completion, bool solicited, queue::Origin origin) {
   std::byte* slot = whole_.overrun_.load(std::memory_order_relaxed) ? nullptr : ring_.claim();
   if (slot == nullptr) {
     if (!whole_.overrun_.exchange(true)) whole_.events_.raise(IBV_EVENT_CQ_ERR);
     return false;
   }
   const Duration time = whole_.wants_timestamps_ ? core_.clock.timestamp() : Duration{};
-  const queue::CompletionEntry entry{completion, static_cast<std::uint64_t>(time.count())};
+  const queue::CompletionEntry entry{completion, static_cast<std::uint64_t>(time.count()), origin,
+                                     0};
   std::memcpy(slot, &entry, sizeof entry);
+  queue::set_serial(ring_, ring_.position() - 1);
   satisfies_ |= queue::for_any;
   if (solicited || completion.status != IBV_WC_SUCCESS) satisfies_ |= queue::for_solicited;
   core_.unpublished.push_back(*this);
@@ -49,6 +53,8 @@ bool CompletionQueue::move_to(std::byte* memory, std::uint32_t entries) {
   bool moved = waiting <= shape.capacity;
   for (CompletionRing& each : rings_) {
     moved = moved && each.ring_.move_to(std::exchange(memory, memory + shape.bytes()), shape);
+    for (std::uint32_t index = 0; moved && index < each.ring_.position(); ++index)
+      queue::set_serial(each.ring_, index);
   }
   arming_ = &rings_.front().ring_.notice();
   return moved;

@@ -20,7 +20,7 @@ class CompletionRing : public ListHook<> {
       : whole_(whole), core_(core), ring_(memory, shape) {}
 
   /// Returns false if the queue has overrun, which it never recovers from.
-  bool push(const ibv_wc& completion, bool solicited);
+  bool push(const ibv_wc& completion, bool solicited, queue::Origin origin);
   /// Lets the application see the burst's completions.
   void publish();
 

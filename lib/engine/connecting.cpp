@@ -5,12 +5,12 @@
 namespace spindrift::engine {
 namespace {
 
-constexpr std::uint32_t srd_qkey = 0x53524421;
+constexpr std::uint32_t datagram_qkey = 0x53524421;
 
 }  // namespace
 
 queue::SendEntry::Datagram destination_of(const RemoteQueuePair& peer) {
-  return {{peer.address.bytes, 0, 0, 0, 0}, peer.number, srd_qkey};
+  return {{peer.address.bytes, 0, 0, 0, 0}, peer.number, datagram_qkey};
 }
 
 void connect(Session& session, queue::Handle queue_pair, ibv_qp_type type,
@@ -32,11 +32,14 @@ void connect(Session& session, queue::Handle queue_pair, ibv_qp_type type,
     wanted.qp_state = state;
     session.handle(queue::ModifyQueuePair{queue_pair, mask | IBV_QP_STATE, wanted});
   };
-  if (type == queue::srd_type) {
-    wanted.qkey = srd_qkey;
+  if (queue::is_addressed(type)) {
+    const bool is_srd = type == queue::srd_type;
+    wanted.qkey = datagram_qkey;
     step(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
-    step(IBV_QPS_RTR, IBV_QP_MIN_RNR_TIMER);
-    return step(IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY);
+    step(IBV_QPS_RTR, is_srd ? IBV_QP_MIN_RNR_TIMER : 0);
+    return step(
+        IBV_QPS_RTS,
+        IBV_QP_SQ_PSN | (is_srd ? IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY : 0));
   }
   step(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
   const bool is_reliable = type != IBV_QPT_UC;

@@ -50,7 +50,8 @@ wire::Qpn DeviceSlice::add(QueuePair& queue_pair) {
   constexpr std::uint32_t choices = (1U << (24 - wire::core_bits)) - 2;
   require(queue_pairs_.size() < choices / 2, ENOMEM);
   for (;;) {
-    const wire::Qpn number{(1 + core_.random.below(choices)) << wire::core_bits | core_.index};
+    const auto choice = static_cast<std::uint32_t>(core_.random.secret() % choices);
+    const wire::Qpn number{(1 + choice) << wire::core_bits | core_.index};
     if (queue_pairs_.insert(number, queue_pair)) return number;
   }
 }

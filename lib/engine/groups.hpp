@@ -37,8 +37,9 @@ class Groups {
   void join(const wire::IpAddress& group, QueuePair& member) {
     require(groups_.contains(group) || groups_.size() < limits::multicast_groups, ENOMEM);
     require(members(group).size() < limits::group_members, ENOMEM);
-    sockets_.pay_for(groups_.contains(group) ? 0 : 1,
-                     [&] { return groups_[group].emplace_back(&member); });
+    if (const auto found = groups_.find(group); found != groups_.end())
+      return found->second.push_back(&member);
+    sockets_.pay_for(1, [&] { return groups_.emplace(group, std::vector{&member}); });
   }
 
   void leave(const wire::IpAddress& group, QueuePair& member) {

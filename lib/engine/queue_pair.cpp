@@ -20,6 +20,16 @@ QueuePair::QueuePair(const Parts& parts, const queue::CreateQueuePair& request)
                   .scope = {parts.memory, {transport::DomainId{request.domain}, number()}},
                   .type = request.queue_pair_type()},
                  requests_, responses_) {
+  try {
+    add_queues(parts, request);
+  } catch (...) {
+    route_.device.remove(number());
+    throw;
+  }
+  for_each_used(&Shared::acquire);
+}
+
+void QueuePair::add_queues(const Parts& parts, const queue::CreateQueuePair& request) {
   if (parts.send_ring != nullptr) sends_.emplace(parts.send_ring, request);
   if (parts.receive_ring != nullptr) {
     receives_.emplace(parts.receive_ring, request.capacity.max_recv_wr,
@@ -27,10 +37,9 @@ QueuePair::QueuePair(const Parts& parts, const queue::CreateQueuePair& request)
   }
   if (request.type == queue::srd_type) {
     srd_ = std::make_unique<srd::QueuePair>(transport_.context(), parts.device.srd_endpoint(),
-                                            wire::MessageId{core().random.next()},
+                                            wire::MessageId{core().random.secret()},
                                             request.wants_grh != 0);
   }
-  for_each_used(&Shared::acquire);
 }
 
 QueuePair::~QueuePair() {
@@ -220,17 +229,17 @@ transport::Scope QueuePair::receive_scope(wire::Srqn srq) {
 }
 
 void QueuePair::complete_send(const transport::WorkRequest& request) {
-  sends_->release();
   if (const auto ends = request.status == IBV_WC_RETRY_EXC_ERR ? ends_of(request) : std::nullopt) {
     device().network().diagnose({*ends, number(), attributes().path_mtu});
   }
-  if (request.signalled || request.status != IBV_WC_SUCCESS) {
-    report(*send_completions_, send_completion(request), false);
-  }
+  const bool is_silent = !request.signalled && request.status == IBV_WC_SUCCESS;
+  const bool fits = is_silent || report(*send_completions_, send_completion(request), false,
+                                        sends_->origin_of(request));
+  sends_->retire(request);  // only now: see queue/salvage.hpp
+  if (!fits) on_overrun();
 }
 
 void QueuePair::complete_receive(const transport::WorkRequest& request) {
-  if (receives_) receives_->release();
   CompletionQueue* completions = receive_completions_;
   if (xrc_domain_) {
     const SharedQueue* shared = xrc_domain_->find(request.srq);
@@ -241,15 +250,22 @@ void QueuePair::complete_receive(const transport::WorkRequest& request) {
   if (!is_addressed()) {
     completion.src_qp = static_cast<std::uint32_t>(transport_.peer_number());
   }
-  report(*completions, completion, request.solicited);
+  const bool fits = report(*completions, completion, request.solicited,
+                           receives_ ? receives_->oldest() : queue::Origin{});
+  if (receives_) receives_->release();
+  if (!fits) on_overrun();
 }
 
-void QueuePair::report(CompletionQueue& completions, ibv_wc completion, bool solicited) {
+bool QueuePair::report(CompletionQueue& completions, ibv_wc completion, bool solicited,
+                       queue::Origin origin) {
   completion.qp_num = static_cast<std::uint32_t>(number());
-  if (!completions.on(core()).push(completion, solicited) && transport_.state() != IBV_QPS_ERR) {
-    transport_.fail();
-    raise(IBV_EVENT_QP_FATAL);
-  }
+  return completions.on(core()).push(completion, solicited, origin);
+}
+
+void QueuePair::on_overrun() {
+  if (transport_.state() == IBV_QPS_ERR) return;
+  transport_.fail();
+  raise(IBV_EVENT_QP_FATAL);
 }
 
 }  // namespace spindrift::engine

@@ -75,12 +75,16 @@ class QueuePair final : public ListHook<QueuePair>, private transport::Owner, pr
   void on_failure() override;
   void on_timer(Instant /*now*/) override { needs_attention(); }
 
+  void add_queues(const Parts& parts, const queue::CreateQueuePair& request);
   Core& core() const { return route_.device.core(); }
   Device& device() const { return route_.device.device(); }
   /// For each object that must outlive this one.
   void for_each_used(void (Shared::*action)()) const;
   SharedQueue* shared_queue(wire::Srqn srq) const;
-  void report(CompletionQueue& completions, ibv_wc completion, bool solicited);
+  /// Returns false if the queue has overrun.
+  bool report(CompletionQueue& completions, ibv_wc completion, bool solicited,
+              queue::Origin origin);
+  void on_overrun();
   void settle_halves();
   bool is_addressed() const { return queue::is_addressed(transport_.type()); }
   std::optional<wire::Ends> ends_of(const transport::WorkRequest& request) const;

@@ -4,6 +4,8 @@
 
 #include <cstring>
 
+#include "queue/salvage.hpp"
+
 namespace spindrift::engine {
 namespace {
 
@@ -105,7 +107,32 @@ SendRing::SendRing(std::byte* memory, const queue::CreateQueuePair& request)
       most_inline_(static_cast<std::uint16_t>(request.capacity.max_inline_data)),
       most_ranges_(static_cast<std::uint8_t>(request.capacity.max_send_sge)),
       type_(request.queue_pair_type()),
-      signal_all_(request.signal_all != 0) {}
+      signal_all_(request.signal_all != 0) {
+  if (type_ == queue::srd_type) holders_ = std::make_unique<RingDeque<WorkRequest*>>();
+}
+
+queue::Origin SendRing::origin_of(const WorkRequest& request) const {
+  queue::Origin origin = oldest();
+  if (holders_) origin.slot = static_cast<std::uint16_t>(request.slot);
+  return origin;
+}
+
+void SendRing::retire(const WorkRequest& request) {
+  if (holders_) {
+    if (WorkRequest* first = holders_->front(); first != &request) {
+      queue::stand_in(ring(), request.slot, first->slot);
+      (*holders_)[request.slot - first->slot] = first;
+      first->slot = request.slot;
+    }
+    holders_->pop_front();
+  }
+  release();
+}
+
+void SendRing::discard() {
+  if (holders_) *holders_ = {};
+  WorkRing::discard();
+}
 
 bool SendRing::take(WorkRequest& request) {
   const std::byte* slot = ring().take();
@@ -116,7 +143,9 @@ bool SendRing::take(WorkRequest& request) {
   request.id = entry.id;
   read_opcode(request, entry);
   read_operands(request, entry.operands, type_);
-  if (type_ == queue::srd_type) {
+  if (holders_) {
+    request.slot = ring().oldest() + static_cast<std::uint32_t>(holders_->size());
+    holders_->push_back(&request);
     queue::SrdTarget target;
     copy_out(&target, slot + sizeof entry, sizeof target);
     request.remote_address = target.address;

@@ -4,6 +4,9 @@
 // copy is looked at. A malformed entry becomes a request that completes with an error.
 #pragma once
 
+#include <memory>
+
+#include "base/ring_deque.hpp"
 #include "queue/entries.hpp"
 #include "queue/requests.hpp"
 #include "transport/work_request.hpp"
@@ -14,8 +17,12 @@ class WorkRing {
  public:
   WorkRing(std::byte* memory, queue::RingShape shape) : ring_(memory, shape) {}
 
-  /// Hands back the oldest slot, whose request has been copied out if not completed.
+  /// Hands back the oldest slot.
   void release() { ring_.release(1); }
+  queue::Origin oldest() const {
+    const auto index = static_cast<std::uint16_t>(ring_.oldest());
+    return {index, index};
+  }
   std::size_t bytes() const { return ring_.shape().bytes(); }
   void discard() { ring_.discard(); }
   /// Tells the application which posts are in order, and whether receives need a doorbell.
@@ -34,8 +41,14 @@ class SendRing : public WorkRing {
   SendRing(std::byte* memory, const queue::CreateQueuePair& request);
 
   bool take(transport::WorkRequest& request);
+  queue::Origin origin_of(const transport::WorkRequest& request) const;
+  /// Hands back a slot for it.
+  void retire(const transport::WorkRequest& request);
+  void discard();
 
  private:
+  /// For SRD: the request whose id each taken slot has.
+  std::unique_ptr<RingDeque<transport::WorkRequest*>> holders_;
   std::uint16_t most_inline_;
   std::uint8_t most_ranges_;
   ibv_qp_type type_ : 8;

@@ -6,7 +6,7 @@ wire::Srqn XrcDomain::add(SharedQueue& queue, Random& random) {
   constexpr std::uint32_t count = 0xffffff;
   require(queues_.size() < count / 2, ENOMEM);
   for (;;) {
-    const wire::Srqn number{1 + random.below(count)};
+    const wire::Srqn number{1 + static_cast<std::uint32_t>(random.secret() % count)};
     if (queues_.try_emplace(number, &queue).second) return number;
   }
 }

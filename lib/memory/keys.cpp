@@ -44,7 +44,7 @@ std::optional<std::uint64_t> Region::locate(std::uint64_t start, std::uint64_t s
 
 std::uint32_t Keys::add(Entry entry, Random& random) {
   for (;;) {
-    entry.key = random.next32();
+    entry.key = static_cast<std::uint32_t>(random.secret());
     const std::uint32_t index = index_of(entry.key);
     if (index != 0 && index != index_of(~0U) && entries_.try_emplace(index, entry).second) {
       return entry.key;

@@ -1,6 +1,7 @@
 #include "os/socket.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -48,6 +49,12 @@ std::array<Descriptor, 2> socket_pair() {
   std::array<int, 2> ends{};
   check(::socketpair(AF_UNIX, socket_type, 0, ends.data()), "socketpair");
   return {Descriptor{ends[0]}, Descriptor{ends[1]}};
+}
+
+bool has_hung_up(int socket, std::chrono::milliseconds wait) {
+  pollfd state{socket, POLLRDHUP, 0};
+  return retrying([&] { return ::poll(&state, 1, static_cast<int>(wait.count())); }) > 0 &&
+         (state.revents & POLLRDHUP) != 0;
 }
 
 void send_message(const Descriptor& socket, std::span<const std::byte> message,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <cstddef>
 #include <span>
 #include <string>
@@ -15,6 +16,9 @@ namespace spindrift::os {
 Descriptor listen_in(const std::string& directory, const std::string& name);
 Descriptor connect_in(const std::string& directory, const std::string& name);
 std::array<Descriptor, 2> socket_pair();
+
+/// Whether its other end has closed, or does so within the time.
+bool has_hung_up(int socket, std::chrono::milliseconds wait = {});
 
 inline constexpr std::size_t most_descriptors = 4;
 

@@ -100,13 +100,22 @@ struct ReceiveEntry {
   std::uint32_t reserved = 0;
 };
 
+/// The low bits of two indices in a request's ring, from before its slot was handed back.
+struct Origin {
+  std::uint16_t slot = 0;
+  std::uint16_t oldest = 0;
+};
+
 struct CompletionEntry {
   ibv_wc completion;
   std::uint64_t timestamp;  // CLOCK_MONOTONIC in nanoseconds, if the queue asked for it
+  // See salvage.hpp.
+  Origin origin;
+  std::uint32_t serial;  // its index plus one, written last
 };
 
 static_assert(sizeof(SendEntry) == 48 && sizeof(ReceiveEntry) == 16 && sizeof(ibv_sge) == 16 &&
-              sizeof(ibv_wc) == 48);
+              sizeof(ibv_wc) == 48 && sizeof(CompletionEntry) == cache_line);
 
 /// The notice of a completion queue's first ring.
 enum Arming : std::uint32_t { for_solicited = 1, for_any = 2 };

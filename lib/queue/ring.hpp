@@ -44,6 +44,10 @@ class Ring {
 
   const RingShape& shape() const { return shape_; }
   std::atomic<std::uint32_t>& notice() const { return header_->notice; }
+  std::byte* slot(std::uint32_t index) const {
+    return reinterpret_cast<std::byte*>(header_ + 1) +
+           std::size_t{index & (shape_.capacity - 1)} * shape_.stride;
+  }
 
  protected:
   /// Starts a fresh ring of the same stride with `count` entries from `first` on, and the notice.
@@ -57,10 +61,6 @@ class Ring {
 
   // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.UndefReturn): it supposes a slot to be null
   RingHeader& header() const { return *header_; }
-  std::byte* slot(std::uint32_t index) const {
-    return reinterpret_cast<std::byte*>(header_ + 1) +
-           std::size_t{index & (shape_.capacity - 1)} * shape_.stride;
-  }
 
  private:
   RingHeader* header_;
@@ -143,6 +143,8 @@ class RingConsumer : public Ring {
     return true;
   }
 
+  /// The index of the oldest slot that has not been handed back.
+  std::uint32_t oldest() const { return released_; }
   /// Hands back the oldest slots that were taken.
   void release(std::uint32_t count) {
     header().consumed.store(released_ += count, std::memory_order_release);

@@ -17,6 +17,13 @@ std::span<std::byte> Application::new_arena(std::size_t size) {
       std::span{arenas_.emplace_back((size + sizeof(Line) - 1) / sizeof(Line))});
 }
 
+std::vector<std::span<std::byte>> Application::arenas() {
+  std::vector<std::span<std::byte>> all;
+  all.reserve(arenas_.size());
+  for (std::vector<Line>& arena : arenas_) all.push_back(std::as_writable_bytes(std::span{arena}));
+  return all;
+}
+
 queue::Place Application::place(queue::RingShape shape, std::size_t count) {
   session_.add_arena(new_arena(count * shape.bytes()));
   return {.arena = arenas_.size() - 1};

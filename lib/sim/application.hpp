@@ -111,6 +111,8 @@ class Application final : engine::EventSink {
                                 unsigned access = any_access);
   void deregister(std::uint32_t key) { session_.handle(queue::DeregisterRegion{key}); }
   ibv_mw create_window(ibv_mw_type type);
+  /// Its doorbells, and then each of its rings.
+  std::vector<std::span<std::byte>> arenas();
   MemoryBehaviour& memory() { return behaviour_; }
   const std::vector<ibv_event_type>& events() const { return events_; }
 

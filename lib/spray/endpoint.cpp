@@ -5,6 +5,8 @@ namespace {
 
 /// Anyone can send a hello, so the state that hellos create has to be bounded.
 constexpr std::size_t most_channels = 16384;
+/// The rest are kept for the peers that our own applications name.
+constexpr std::size_t most_for_strangers = most_channels / 4 * 3;
 
 }  // namespace
 
@@ -37,8 +39,10 @@ void Endpoint::void_for(const wire::Ends& ends, wire::Qpn destination) {
 void Endpoint::on_greeting(const wire::Envelope& from, const wire::Greeting& greeting,
                            Instant now) {
   const ChannelKey key{from.ends(), greeting.traffic_class, greeting.source_core};
-  const bool wanted = greeting.destination_core == context_.resources.core &&
-                      (greeting.kind == wire::Greeting::Kind::hello || by_key_.contains(key));
+  const bool may_be_new =
+      greeting.kind == wire::Greeting::Kind::hello && by_key_.size() < most_for_strangers;
+  const bool wanted =
+      greeting.destination_core == context_.resources.core && (may_be_new || by_key_.contains(key));
   Channel* channel =
       wanted && Negotiation::is_compatible(greeting) ? channel_to(key, now) : nullptr;
   if (channel != nullptr) {

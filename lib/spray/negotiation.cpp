@@ -23,7 +23,7 @@ bool Negotiation::is_compatible(const wire::Greeting& greeting) {
 }
 
 void Negotiation::restart() {
-  self_.nonce = random_.next32();
+  self_.nonce = static_cast<std::uint32_t>(random_.secret());
   peer_.reset();
   hello_at_ = {};
   backoff_ = first_backoff;

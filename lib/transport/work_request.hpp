@@ -55,6 +55,7 @@ struct WorkRequestHead {
   ibv_wc_status status = IBV_WC_SUCCESS;
   std::uint32_t jobs = 0;      // copy jobs that refer to it
   std::uint32_t received = 0;  // bytes, in a receive
+  std::uint32_t slot = 0;      // where its id is in its ring, if it completes out of order
   PacketNumber first{};
   PacketNumber end{};
 };

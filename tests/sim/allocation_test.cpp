@@ -2,18 +2,22 @@
 #include <cstdlib>
 #include <new>
 
+#include "fuzz/served_engine.hpp"
+#include "queue/cm_abi.hpp"
 #include "sim/pair.hpp"
 
 namespace {
 
 std::atomic<std::size_t> allocations;
+/// Counts down, and the allocation that makes it zero fails.
+thread_local std::size_t fuse = 0;
 
 }  // namespace
 
 // Counts for the whole program. The sanitizers still see each block, through malloc.
 void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
   ++allocations;
-  return std::malloc(size);
+  return fuse > 0 && --fuse == 0 ? nullptr : std::malloc(size);
 }
 void* operator new(std::size_t size) {
   void* block = operator new(size, std::nothrow);
@@ -41,6 +45,125 @@ TEST_CASE("once its queues have grown, the packet path does not allocate", "[eng
   int clean_rounds = 0;
   for (int round = 0; round < 20; ++round) clean_rounds += allocations_in_round() == 0 ? 1 : 0;
   CHECK(clean_rounds >= (loss > 0 ? 10 : 18));
+}
+
+/// Makes, connects and destroys one of everything. A request that finds no memory is made again.
+class ControlTour {
+ public:
+  explicit ControlTour(fuzz::ServedEngine& engine) : engine_(engine) {}
+
+  void run() {
+    engine_.connect();
+    succeed([&] { return engine_.open_device(); });
+    call(queue::AddArena{}, std::array{engine_.files.front().get()});
+    const queue::Handle domain = call(queue::CreateDomain{}).handle;
+    const queue::Handle key = call(queue::RegisterRegion{domain, 1, 4096, 4096, 4096}).handle;
+    const queue::Handle window = call(queue::CreateWindow{domain, IBV_MW_TYPE_1}).handle;
+    const queue::Handle channel = call(queue::CreateEventChannel{}).handle;
+    const queue::Handle completions =
+        call(queue::CreateCompletionQueue{place(), 1, 4, channel}).handle;
+    call(queue::ResizeCompletionQueue{place(), completions, 8});
+    const queue::Handle xrc =
+        call(queue::OpenXrcDomain{1}, std::array{engine_.files.front().get()}).handle;
+    const queue::Handle shared =
+        call(queue::CreateSharedQueue{place(), 2, domain, 4, 1, xrc, completions}).handle;
+    for (const ibv_qp_type type : {IBV_QPT_RC, IBV_QPT_UD, queue::srd_type, IBV_QPT_XRC_RECV}) {
+      const queue::Handle made = call(queue::CreateQueuePair{place(),
+                                                             place(),
+                                                             3,
+                                                             domain,
+                                                             completions,
+                                                             completions,
+                                                             type,
+                                                             0,
+                                                             {4, 4, 1, 1, 0},
+                                                             queue::no_handle,
+                                                             xrc})
+                                     .handle;
+      if (type == IBV_QPT_RC) connect(made);
+      for (const std::uint32_t is_member : {1U, 0U}) {
+        if (type == IBV_QPT_UD)
+          call(queue::ChangeMembership{wire::IpAddress::v4(0xef000001).bytes, made, is_member});
+      }
+      call(queue::DestroyQueuePair{made});
+    }
+    call(queue::OpenCmChannel{});
+    const int cm_channel = engine_.files.back().get();
+    const rdma_ucm_create_id id{
+        .uid = 1, .response = 0, .ps = RDMA_PS_TCP, .qp_type = IBV_QPT_RC, .reserved = {}};
+    queue::CmCommand command;
+    std::ranges::copy(queue::encode(rdma_ucm_cmd_hdr{RDMA_USER_CM_CMD_CREATE_ID, sizeof id, 4}, id),
+                      command.bytes.begin());
+    call(command, std::array{cm_channel});
+    call(queue::DestroySharedQueue{shared});
+    call(queue::CloseXrcDomain{xrc});
+    call(queue::DestroyCompletionQueue{completions});
+    call(queue::DestroyEventChannel{channel});
+    call(queue::DestroyWindow{window});
+    call(queue::DeregisterRegion{key});
+    call(queue::DestroyDomain{domain});
+  }
+
+ private:
+  static std::vector<std::byte> succeed(auto&& ask) {
+    fuzz::ServedEngine::Answer answer = ask();
+    if (answer.error == ENOMEM) answer = ask();
+    if (answer.error != 0) throw std::system_error(answer.error, std::generic_category());
+    return answer.body;
+  }
+
+  template <class Request>
+  typename Request::Reply call(const Request& request, std::span<const int> descriptors = {}) {
+    INFO("request " << static_cast<int>(Request::operation));
+    return queue::decode<typename Request::Reply>(succeed([&] {
+      return engine_.ask(Request::operation, std::as_bytes(std::span{&request, 1}), descriptors);
+    }));
+  }
+
+  queue::Place place() { return {0, used_ += 8192}; }
+
+  void connect(queue::Handle queue_pair) {
+    ibv_qp_attr to{};
+    to.port_num = to.ah_attr.port_num = to.ah_attr.is_global = 1;
+    to.qp_state = IBV_QPS_INIT;
+    call(queue::ModifyQueuePair{
+        queue_pair, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, to});
+    to.qp_state = IBV_QPS_RTR;
+    to.path_mtu = IBV_MTU_1024;
+    to.dest_qp_num = 16;
+    std::ranges::copy(wire::IpAddress::v4(0x7f000002).bytes, to.ah_attr.grh.dgid.raw);
+    call(queue::ModifyQueuePair{queue_pair,
+                                IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+                                    IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+                                    IBV_QP_MIN_RNR_TIMER,
+                                to});
+  }
+
+  fuzz::ServedEngine& engine_;
+  std::uint64_t used_ = 128 << 10;  // after the doorbells
+};
+
+TEST_CASE("any allocation on the control path may fail, and nothing is lost", "[engine]") {
+  std::size_t failing = 1;
+  for (std::size_t left = 0; left == 0; ++failing) {
+    CAPTURE(failing);
+    fuzz::ServedEngine engine;
+    left = failing;
+    engine.around_serving = [&](const auto& serve) {
+      fuse = left;
+      serve();
+      left = std::exchange(fuse, 0);
+    };
+    try {
+      ControlTour{engine}.run();
+    } catch (const std::system_error& error) {
+      // Only a connection that could not be taken at all is closed.
+      CHECK((error.code().value() == EIO && engine.files.size() == 1));
+    }
+    engine.hang_up();
+    CHECK_NOTHROW(engine.check_that_nothing_is_left());
+  }
+  CHECK(failing > 50);
 }
 
 }  // namespace

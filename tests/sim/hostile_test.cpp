@@ -1,4 +1,6 @@
 // Packets that no honest peer would send: each is counted, and stores nothing.
+#include <random>
+
 #include "sim/pair.hpp"
 
 namespace spindrift::sim {
@@ -186,6 +188,52 @@ TEST_CASE("a channel packet needs the right epoch, numbers and source", "[hostil
 
   send([](wire::ChannelHeader& header) { header.sequence = header.sequence + 1; });
   CHECK(pair.b.bytes[63] == pair.a.bytes[63]);
+}
+
+TEST_CASE("a flood of hellos takes bounded room, and not that of our own peers", "[hostile]") {
+  Pair pair;
+  Forger forger{pair};
+  constexpr std::uint32_t strangers = 17'000;
+  for (std::uint32_t count = 0; count < strangers; ++count) {
+    forger.envelope.source = wire::IpAddress::v4(0xc6120000 + count);
+    wire::Packet hello = pair.world.pool().allocate();
+    wire::write_greeting(hello, {.frame_limit = 4200, .nonce = count});
+    pair.a.host.inject(forger.seal(std::move(hello)));
+  }
+  pair.world.run_for(1ms);
+  const spray::Endpoint& endpoint = pair.b.host.slice().endpoint();
+  CHECK(endpoint.status().size() == 12'288);
+  CHECK(pair.b.spray().invalid == strangers - 12'287);
+
+  Side late{pair.world, HostOptions{}, 64, queue::srd_type};
+  Side own{pair.world, pair.b.host, 0, 64, queue::srd_type};
+  own.post(IBV_WR_RDMA_WRITE, late, 64);
+  CHECK(pair.await(own.queue_pair) == IBV_WC_SUCCESS);
+  pair.world.run_for(100s);
+  CHECK(endpoint.status().size() == 1);
+}
+
+TEST_CASE("keys, queue pair numbers and nonces do not follow from an engine's seed", "[hostile]") {
+  const auto draw = [] {
+    World world{{.delay = 10us}, 1};
+    Host& host = world.add_host();
+    host.slice().core().random.set_entropy([] { return std::uint64_t{std::random_device{}()}; });
+    Side side{world, host, 0, 64};
+    std::array<std::uint64_t, 3> drawn{side.key, side.queue_pair.number()};
+    drawn[1] = drawn[1] << 24 | Application::QueuePair{side.application}.number();
+    world.set_tap([&](const wire::Frame& frame) {
+      const auto segment = wire::parse_segment(wire::read_bth(frame.body.data()),
+                                               frame.body.subspan(wire::bth_size));
+      drawn[2] = wire::parse_greeting(segment.value()).value().nonce;
+      return false;
+    });
+    side.queue_pair.connect(wire::IpAddress::v4(0xc6120000), 16, {});
+    world.run_for(10us);
+    return drawn;
+  };
+  const auto first = draw();
+  const auto second = draw();
+  for (std::size_t at = 0; at < first.size(); ++at) CHECK(first[at] != second[at]);
 }
 
 TEST_CASE("mangled frames with good ICRCs never reach outside the regions", "[hostile]") {

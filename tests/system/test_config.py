@@ -130,6 +130,14 @@ def test_the_examples_pass_the_check(machine, example):
     assert "\nok: " in host.run(f"spindrift daemon --config {example.name} --check")
 
 
+def test_the_fuzzers_corpus_gets_one_line_each(shell):
+    for path in (ROOT / "tests/fuzz/corpus/config").iterdir():
+        # An interface of no host's, so that the check cannot pass.
+        (shell.directory / "my.toml").write_bytes(
+            path.read_bytes() + b'\n[[device]]\ninterface = "no-such-link"\n')
+        assert complaint(shell, "--config", "my.toml").count("\n") == 1, path
+
+
 def test_every_key_is_documented(shell):
     documented = (ROOT / "doc/configuration.md").read_text()
     for text in ("version = 1\nx = 1", START + "x = 1", TENANT + "x = 1"):

@@ -93,6 +93,17 @@ def test_a_transfer_follows_its_gateway_and_its_neighbour(machine):
         server.run("ip link set eth0 address 02:00:00:00:00:11")
 
 
+def test_a_transfer_outlasts_its_link_going_down_and_up(machine):
+    server, client, router = routed(machine)
+    with server.daemon(), client.daemon(), Transfer(server, client) as transfer:
+        for end in ("to1", "to2"):
+            router.run(f"ip link set {end} down")
+            eventually(lambda: "down" in {host.stat()["devices"][0]["state"]
+                                          for host in (server, client)})
+            router.run(f"ip link set {end} up")
+            transfer.goes_on()
+
+
 def test_a_permanent_neighbour_stays_so(machine):
     server, client = neighbours(machine)
     server.run("ip link set eth0 address 02:00:00:00:00:01")

@@ -97,8 +97,8 @@ def test_every_mode_moves_the_right_data(shell, options):
                          ids=["harsh", "cores"])
 def test_srd_and_storage_move_the_right_data(shell, options):
     perf = console(shell, *options)
-    for mode, size in (("write", 9001), ("read", 9001), ("send", 4096), ("latency", 100)):
-        perf.run_checked(mode=mode, size=size, service="srd")
+    for mode, size in (("write", 9001), ("read", 9001), ("latency", 100), ("send", 4096)):
+        perf.run_checked(size=size, mode=mode, service="srd")
     for service, targets in (("srd", 16), ("rc", 3)):
         perf.run_checked(mode="storage", size=20480, service=service, targets=targets)
     shell.finish(perf.process)

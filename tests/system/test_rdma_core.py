@@ -9,18 +9,18 @@ from harness import ROOT
 INSTALLED = Path("/usr/share/doc/rdma-core/tests")
 
 
-def run_suite(shell, left_out, *options):
+def run_suite(shell, left_out, options=(), choice=()):
     (shell.directory / "tests").mkdir()
     for path in INSTALLED.glob("*.py*"):
         if not re.match(f"test_({left_out})", path.name):
             text = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
             (shell.directory / "tests" / path.name.removesuffix(".gz")).write_bytes(text)
     return shell.run("spindrift", "lab", *options, "--", "/usr/bin/python3", "-B",
-                     "tests/run_tests.py", "--verbose").stderr
+                     "tests/run_tests.py", "--verbose", *choice).stderr
 
 
 def test_the_tests_of_efa_pass(shell):
-    report = run_suite(shell, "(?!efa)", "--efa")
+    report = run_suite(shell, "mlx5|cuda|(?!addr|efa)", ["--efa"], ["-k", "test_efa"])
     print(report)
     assert re.search(r"^Ran 16 tests.*^OK \(skipped=2\)", report, re.MULTILINE | re.DOTALL)
 

@@ -52,7 +52,7 @@ def test_a_bad_value(shell, option, value, accepted):
      "host1-leaf0"),
     (["sim"], "no scenario", "SCENARIO"),
     (["sim", "missing.toml"], "missing.toml", "TOML"),
-    (["perf", "jog"], "jog", "latency or raw"),
+    (["perf", "jog"], "jog", "raw or storage"),
     (["perf", "--size", "3G"], "--size", "2G"),
     (["perf", "--duration", "0"], "--duration", "1ms"),
     (["perf", "--qps", "200000", "--idle-qps", "200000"], "--idle-qps", "262144"),

@@ -230,7 +230,7 @@ TEST_CASE("a greeting is laid out as documented", "[wire]") {
   expected.insert(expected.end(), {'S', 'P', 'I', 'N',  'D',  'R',  'F',  'T',   //
                                    2,   1,   1,   0x60, 0x10, 0x68, 0,    3,     //
                                    1,   2,   3,   4,    0x0a, 0x0b, 0x0c, 0x0d,  //
-                                   4,   2,   5,   1});
+                                   4,   2,   5,   3});
   expected.resize(20 + 256);
   CHECK(copy_of(packet.bytes()) == expected);
   CHECK(parse_greeting(segment_of(packet.bytes())).value().echoed_nonce == 0x0a0b0c0d);

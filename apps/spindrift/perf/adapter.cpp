@@ -24,6 +24,7 @@ engine::DeviceConfig device_for(const Plan& plan, std::uint32_t index) {
 
 Adapter::Adapter(const Plan& plan, std::span<engine::Clock* const> clocks, std::uint32_t devices)
     : plan_(plan), engine_(clocks, os::random_bits()) {
+  for (const auto& core : engine_.cores()) core->random.set_entropy(os::random_bits);
   engine::Device& first = engine_.add_device(device_for(plan, 0), *this, plan.link.ports);
   for (std::uint32_t index = 1; index < devices; ++index)
     engine_.add_tenant(device_for(plan, index), *this, first);

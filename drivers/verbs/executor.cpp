@@ -1,0 +1,95 @@
+#include "verbs/executor.hpp"
+
+#include <algorithm>
+#include <map>
+
+namespace spindrift::verbs {
+namespace {
+
+template <class Member>
+void for_each_in(const IntrusiveList<Member>& list, auto&& visit) {
+  for (Member* each = list.front(); each != nullptr; each = list.after(*each)) visit(*each);
+}
+
+}  // namespace
+
+void Executor::CompletionQueue::set_rings(std::byte* memory, std::uint32_t entries,
+                                          std::size_t cores) {
+  const queue::RingShape shape = queue::completion_ring_shape(entries);
+  rings.clear();
+  while (rings.size() < cores) rings.emplace_back(memory + rings.size() * shape.bytes(), shape);
+}
+
+void Executor::add(CompletionQueue& queue) {
+  const std::lock_guard lock{mutex_};
+  completion_queues_.push_back(queue);
+}
+
+void Executor::add(QueuePair& queue_pair) {
+  const std::lock_guard lock{mutex_};
+  queue_pairs_.push_back(queue_pair);
+}
+
+void Executor::begin() {
+  std::map<std::uint32_t, QueuePair*> by_number;
+  for_each_in(queue_pairs_, [&](QueuePair& each) { by_number[each.number] = &each; });
+  for_each_in(completion_queues_, [&](CompletionQueue& queue) {
+    for (queue::AbandonedRing& ring : queue.rings) {
+      const queue::CompletionEntry* last = ring.publish_remains();
+      const auto found =
+          last != nullptr ? by_number.find(last->completion.qp_num) : by_number.end();
+      if (found == by_number.end()) continue;
+      const bool is_receive = (last->completion.opcode & IBV_WC_RECV) != 0;
+      if (auto& work = is_receive ? found->second->receives : found->second->sends)
+        work->ring.retire(last->origin);
+    }
+  });
+  for_each_in(queue_pairs_, [](QueuePair& each) {
+    if (each.sends) each.sends->ring.finish_standing_in();
+  });
+  has_begun_ = true;
+}
+
+void Executor::flush() {
+  const std::lock_guard lock{mutex_};
+  if (!has_begun_) begin();
+  for_each_in(queue_pairs_, [](QueuePair& each) {
+    ibv_wc flushed{};
+    flushed.status = IBV_WC_WR_FLUSH_ERR;
+    flushed.qp_num = each.number;
+    for (std::optional<WorkQueue>* work : {&each.sends, &each.receives}) {
+      flushed.opcode = work == &each.sends ? IBV_WC_SEND : IBV_WC_RECV;
+      if (*work) (*work)->ring.flush_into((*work)->completions->rings[each.core], flushed);
+    }
+  });
+}
+
+ibv_cq* Executor::take_completion_event(int channel) {
+  const std::lock_guard lock{mutex_};
+  for (auto* each = completion_queues_.front(); each != nullptr;
+       each = completion_queues_.after(*each)) {
+    if (each->channel == channel &&
+        !std::ranges::all_of(each->rings, &queue::AbandonedRing::is_empty) &&
+        each->is_owed_event.exchange(false)) {
+      ibv_cq& cq = *each->exposed;
+      ::pthread_mutex_lock(&cq.mutex);
+      each->events_to_acknowledge =
+          std::max(each->events_to_acknowledge, cq.comp_events_completed) + 1;
+      ::pthread_mutex_unlock(&cq.mutex);
+      return &cq;
+    }
+  }
+  return nullptr;
+}
+
+bool Executor::is_in_use(const CompletionQueue& queue) {
+  const std::lock_guard lock{mutex_};
+  bool is_used = false;
+  for_each_in(queue_pairs_, [&](const QueuePair& each) {
+    is_used |= (each.sends && each.sends->completions == &queue) ||
+               (each.receives && each.receives->completions == &queue);
+  });
+  return is_used;
+}
+
+}  // namespace spindrift::verbs

@@ -1,0 +1,39 @@
+// Any requests, with any descriptors, on the control socket.
+#include "fuzz/served_engine.hpp"
+#include "fuzz/targets.hpp"
+
+namespace spindrift::fuzz {
+
+void control_socket(Input input) {
+  Script script{input};
+  ServedEngine engine;
+  engine.connect();
+  if (script.byte() != 0xff) engine.open_device();
+  std::vector<std::uint32_t> handles{0};
+  for (int step = 0; step < 100 && script.has_more(); ++step) {
+    const auto operation = static_cast<queue::Operation>(script.below(40));
+    // Most fields are zero or small, and keys cannot be guessed.
+    std::vector<std::uint32_t> words(script.below(4) == 3 ? script.below(140) : 100);
+    for (std::size_t count = words.empty() ? 0 : script.below(16); count > 0; --count) {
+      std::uint32_t& word = words[script.below(words.size())];
+      const std::uint8_t value = script.byte();
+      word = value < 0xc0   ? value
+             : value < 0xe0 ? 1U << (value & 31)
+             : value < 0xf0 ? handles[script.below(handles.size())]
+             : value < 0xf8 ? queue::no_handle
+                            : script.number(4);
+    }
+    std::vector<int> descriptors(script.below(3));
+    for (int& each : descriptors) each = engine.files[script.below(engine.files.size())].get();
+    const ServedEngine::Answer answer =
+        engine.ask(operation, std::as_bytes(std::span{words}), descriptors);
+    if (answer.error != 0) continue;
+    for (const std::uint32_t word : queue::decode<std::array<std::uint32_t, 2>>(answer.body)) {
+      if (word != 0) handles.push_back(word);
+    }
+  }
+  engine.hang_up();
+  engine.check_that_nothing_is_left();
+}
+
+}  // namespace spindrift::fuzz

@@ -1,0 +1,11 @@
+fuzz_sources = files('control_target.cpp', 'party.cpp', 'rings_target.cpp', 'served_engine.cpp',
+                     'wire_targets.cpp')
+
+# See tools/fuzz. Other builds list it only for the linter's sake.
+executable('fuzzer', 'main.cpp', fuzz_sources,
+  include_directories: test_includes,
+  link_args: '-fsanitize=fuzzer',
+  link_with: common,
+  dependencies: [ethdev_alone, lib['sim'], shared_dpdk, toml],
+  build_by_default: false,
+)

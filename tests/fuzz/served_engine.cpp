@@ -1,0 +1,79 @@
+#include "fuzz/served_engine.hpp"
+
+#include "control/statistics.hpp"
+#include "os/alarm.hpp"
+#include "property/draws.hpp"
+
+namespace spindrift::fuzz {
+namespace {
+
+const wire::IpAddress own_address = wire::IpAddress::v4(0x7f000001);
+
+}  // namespace
+
+ServedEngine::ServedEngine()
+    : network_(own_address, [](const wire::IpAddress& /*any*/) { return true; }),
+      server_(crew_, {directory_.path(),
+                      control::Lifetime::until_stopped,
+                      {},
+                      os::create_alarm(),
+                      [this](const control::Server& server, const control::Entrance& viewer) {
+                        return control::statistics_json(crew_.engine(), server, viewer, nullptr);
+                      }}) {
+  for (const auto& core : crew_.engine().cores())
+    core->random = Random{1};  // so that an input repeats
+  const std::array<engine::Port*, 2> ports{this, this};
+  device_ = &crew_.engine().add_device(
+      {.name = "served", .attachment = engine::Attachment::emulated(own_address)}, network_, ports);
+}
+
+void ServedEngine::connect() {
+  socket_ = os::connect_in(directory_.path(), queue::socket_name);
+  files.push_back(os::create_shared_memory("rings", arena_size));
+  around_serving([this] { server_.serve(Duration{}); });
+}
+
+void ServedEngine::hang_up() {
+  socket_ = {};
+  files.clear();
+  around_serving([this] { server_.serve(Duration{}); });
+}
+
+ServedEngine::Answer ServedEngine::ask(queue::Operation operation, std::span<const std::byte> body,
+                                       std::span<const int> descriptors) {
+  if (os::has_hung_up(socket_.get())) return {EIO};
+  const queue::RequestHeader header{.operation = operation};
+  std::vector<std::byte> message(sizeof header + body.size());
+  std::memcpy(message.data(), &header, sizeof header);
+  std::ranges::copy(body, message.begin() + sizeof header);
+  os::send_message(socket_, message, descriptors);
+  // The second is for an engine that had no memory to read the request with.
+  for (int turn = 0; turn < 2; ++turn) around_serving([this] { server_.serve(Duration{}); });
+  message.resize(queue::largest_message);
+  os::Received received = os::receive_message(socket_, message);
+  if (received.size == 0) return {EIO};
+  std::ranges::move(received.descriptors, std::back_inserter(files));
+  message.resize(received.size);
+  return {queue::decode<queue::ReplyHeader>(message).error,
+          {message.begin() + sizeof(queue::ReplyHeader), message.end()}};
+}
+
+ServedEngine::Answer ServedEngine::open_device() {
+  static const char guard = 0;
+  const queue::Open request{{"served"}, reinterpret_cast<std::uintptr_t>(&guard)};
+  return ask(queue::Operation::open, std::as_bytes(std::span{&request, 1}),
+             std::array{files.front().get()});
+}
+
+void ServedEngine::check_that_nothing_is_left() {
+  using property::expect;
+  server_.serve(Duration{});
+  expect(server_.clients().empty() && server_.cm_channel_count() == 0, "a client is left");
+  device_->quotas().for_each(
+      [](const char* name, const Quota& quota) { expect(quota.used() == 0, name); });
+  for (const auto& slice : device_->slices())
+    expect(slice->users() + slice->queue_pair_count() == 0, "a queue pair is left");
+  expect(device_->groups().size() == 0, "a group is left");
+}
+
+}  // namespace spindrift::fuzz

@@ -1,0 +1,135 @@
+// A peer that drops, repeats and rewrites real frames, and gives each a good ICRC.
+#include "fuzz/party.hpp"
+#include "sim/cm_host.hpp"
+
+namespace spindrift::fuzz {
+namespace {
+
+class Meddler : Pinned {
+ public:
+  Meddler(sim::World& world, Script& script) : world_(world), script_(script) {
+    world.set_tap([this](const wire::Frame& frame) {
+      if (heard_.size() == most_heard) heard_.pop_front();
+      heard_.push_back({frame.envelope, {frame.body.begin(), frame.body.end()}});
+      return (std::exchange(drops_, drops_ >> 1) & 1) == 0;
+    });
+  }
+  ~Meddler() { world_.set_tap({}); }
+
+  void play(auto&& act_as_application) {
+    for (int step = 0; step < 200 && script_.has_more(); ++step) {
+      switch (script_.below(8)) {
+        case 0: drops_ = script_.number(2); break;
+        case 1: world_.run_for(Duration{1us} * (1 << script_.below(18))); break;
+        case 2:
+        case 3:
+        case 4: act_as_application(); break;
+        default: forge();
+      }
+      world_.run_for(3us);
+    }
+  }
+
+ private:
+  static constexpr std::size_t most_heard = 32;
+
+  struct Heard {
+    wire::Envelope envelope;
+    std::vector<std::uint8_t> body;
+  };
+
+  void forge() {
+    if (heard_.empty()) return;
+    auto [envelope, body] = heard_[heard_.size() - 1 - script_.below(heard_.size())];
+    for (std::size_t count = script_.below(8); count > 0; --count) {
+      std::uint8_t& byte = body[script_.below(std::min<std::size_t>(body.size(), 256))];
+      switch (script_.below(8)) {
+        case 0: body.resize(wire::bth_size + script_.below(4200)); break;
+        case 1: envelope.traffic_class = script_.byte(); break;
+        case 2:
+        case 3: byte += static_cast<std::uint8_t>(script_.below(9) - 4); break;
+        default: byte = script_.byte();
+      }
+    }
+    wire::Packet frame = world_.pool().copy_of(body);
+    wire::FrameTemplate{envelope}.seal(frame, envelope.source_port);
+    world_.host(0).inject(std::move(frame));
+  }
+
+  sim::World& world_;
+  Script& script_;
+  std::deque<Heard> heard_;
+  std::uint32_t drops_ = 0;
+};
+
+/// The frames that are rewritten are all between the first two hosts.
+void with_meddled_hosts(Input input, bool spray, auto&& meddle) {
+  Script script{input};
+  sim::World world{{.rate = BitRate::gigabits(10), .delay = 1us}, 1};
+  sim::HostOptions options{.cores = 1 + script.below(2)};
+  options.device.spray = spray;
+  const std::vector<std::string> names = congestion::algorithm_names();
+  options.device.channel_controller =
+      congestion::find_algorithm(names[script.below(names.size())]).value();
+  for (int count = 0; count < 3; ++count) world.add_host(options);
+  {
+    Meddler meddler{world, script};
+    meddle(world, script, meddler);
+  }
+  {
+    Party stranger{world, world.host(2)};
+    Party neighbour{world, world.host(1)};
+    stranger.check_that_it_reaches(neighbour, world);
+  }
+  world.run_for(100s);
+  property::expect(world.pool().in_use() == 0, "packet buffers leaked");
+}
+
+void meddle_with_transfers(sim::World& world, Script& script, Meddler& meddler) {
+  std::array parties{Party{world, world.host(0)}, Party{world, world.host(1)}};
+  parties[0].connect(parties[1]);
+  world.run_for(20us);
+  meddler.play([&] {
+    const std::size_t from = script.below(2);
+    parties[from].poll();
+    parties[from].post(parties[1 - from], script);
+  });
+  for (const Party& party : parties) party.check();
+}
+
+void answer(sim::CmApplication& application, std::size_t choice) {
+  const cm::Event event = application.next();
+  cm::Identifier& identifier = *(event.subject != nullptr ? event.subject : event.owner);
+  switch (choice) {
+    case 0: return identifier.reject(28, {});
+    case 1: return identifier.disconnect();
+    case 2: return identifier.establish();
+    default: return identifier.accept({}, 1);
+  }
+}
+
+}  // namespace
+
+void plain_frames(Input input) { with_meddled_hosts(input, false, meddle_with_transfers); }
+
+void channel_packets(Input input) { with_meddled_hosts(input, true, meddle_with_transfers); }
+
+void cm_messages(Input input) {
+  with_meddled_hosts(input, false, [](sim::World& world, Script& script, Meddler& meddler) {
+    sim::CmApplication client{world.host(0)};
+    sim::CmApplication server{world.host(1)};
+    server.listen(cm::PortSpace::tcp, 4);
+    server.listen(cm::PortSpace::udp, 4);
+    meddler.play([&] {
+      const std::size_t choice = script.below(10);
+      try {
+        if (choice < 8) return answer(choice % 2 == 0 ? client : server, choice / 2);
+        client.connect(server.address, {}, choice == 8 ? cm::PortSpace::tcp : cm::PortSpace::udp);
+      } catch (const std::system_error&) {
+        return;  // it had no event, or that answer does not fit its state
+      }
+    });
+  });
+}
+
+}  // namespace spindrift::fuzz
