@@ -50,7 +50,7 @@ queue::CmCommand::Reply CmChannels::execute(const queue::CmCommand& command,
 
 void CmChannels::reap() {
   for (auto closed = poller_.wait(Duration{}); !closed.empty(); closed = poller_.wait(Duration{})) {
-    for (const epoll_event& event : closed) channels_.erase(event.data.u64);
+    for (const epoll_event& event : closed) channels_.erase(ino_t{event.data.u64});
   }
 }
 

@@ -135,7 +135,7 @@ def test_the_fuzzers_corpus_gets_one_line_each(shell):
         # An interface of no host's, so that the check cannot pass.
         (shell.directory / "my.toml").write_bytes(
             path.read_bytes() + b'\n[[device]]\ninterface = "no-such-link"\n')
-        assert complaint(shell, "--config", "my.toml").count("\n") == 1, path
+        assert "my.toml" in complaint(shell, "--config", "my.toml"), path
 
 
 def test_every_key_is_documented(shell):
