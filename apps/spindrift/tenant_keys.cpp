@@ -57,6 +57,7 @@ std::optional<std::uint64_t> parse_ring_memory(const std::string& text) {
 
 void find_device(TenantSettings& tenant, const Config& config) {
   std::vector<std::string> names;
+  names.reserve(config.devices.size());
   for (const DeviceSettings& each : config.devices) names.push_back(each.device.name);
   if (tenant.device.empty() && names.size() == 1) tenant.device = names.front();
   if (std::ranges::count(names, tenant.device) > 0) return;

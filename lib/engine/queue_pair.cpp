@@ -83,7 +83,7 @@ void QueuePair::modify(const ibv_qp_attr& change, int mask) {
     responses_.withdraw();  // they could be taken for answers in the next connection
     disconnect();
     if (srd_) srd_->reset();
-    if (sends_) sends_->discard();
+    if (sends_) sends_->reset();
     if (receives_) receives_->discard();
     took_last_receive_ = false;
   }

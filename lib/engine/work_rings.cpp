@@ -129,9 +129,9 @@ void SendRing::retire(const WorkRequest& request) {
   release();
 }
 
-void SendRing::discard() {
+void SendRing::reset() {
   if (holders_) *holders_ = {};
-  WorkRing::discard();
+  discard();
 }
 
 bool SendRing::take(WorkRequest& request) {

@@ -44,7 +44,8 @@ class SendRing : public WorkRing {
   queue::Origin origin_of(const transport::WorkRequest& request) const;
   /// Hands back a slot for it.
   void retire(const transport::WorkRequest& request);
-  void discard();
+  /// As discard(), and it forgets the requests that were taken.
+  void reset();
 
  private:
   /// For SRD: the request whose id each taken slot has.

@@ -50,7 +50,7 @@ class Requester final : transport::CopyListener {
                 std::uint32_t amount) const;
   bool on_answer(Message& message, const wire::SrdAnswer& answer);
   bool on_data(Message& message, const wire::SrdPacket& data, const wire::Packet& frame);
-  void rest(Message& message, std::uint8_t rnr_timer);
+  void rest(Message& message, std::uint8_t rnr_timer) const;
   /// Sends no more of it. It completes once what was sent has been answered.
   static void fail(Message& message, ibv_wc_status status);
   void count_off(Message& message, std::uint32_t amount);

@@ -67,7 +67,7 @@ bool Requester::on_answer(Message& message, const wire::SrdAnswer& answer) {
   return true;
 }
 
-void Requester::rest(Message& message, std::uint8_t rnr_timer) {
+void Requester::rest(Message& message, std::uint8_t rnr_timer) const {
   ++services().counters.rnr_nak_retry_err;
   const std::uint8_t allowed = attributes().rnr_retry;
   if (allowed != transport::retry_for_ever && message.rnr_retries >= allowed)

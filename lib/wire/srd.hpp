@@ -61,11 +61,11 @@ std::optional<SrdPacket> parse_srd(const ChannelPacket& packet);
 void wrap_srd(Packet& packet, const SrdHeaders& headers);
 
 enum class SrdStatus : std::uint8_t {
-  done,
-  no_queue_pair,
-  no_access,
-  receive_too_short,
-  receive_unusable,
+  done = 0,
+  no_queue_pair = 1,
+  no_access = 2,
+  receive_too_short = 3,
+  receive_unusable = 4,
   no_receive = 0x20,  // plus the code of an RNR timer
 };
 

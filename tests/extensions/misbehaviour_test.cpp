@@ -58,7 +58,7 @@ void in_a_child(const std::function<void(Pair&)>& misdeed) {
 
 TEST_CASE("a client scribbles on its rings while the engine reads them", "[.misbehaviour]") {
   in_a_child([](Pair& pair) {
-    constexpr std::size_t doorbells = 16 * 33'344;
+    constexpr std::size_t doorbells = std::size_t{16} * 33'344;
     std::mt19937 random{std::random_device{}()};
     const auto rings = mapped_rings();
     for (int round = 0; round < 2000; ++round) {

@@ -82,7 +82,7 @@ class Traffic {
       if (done.status != IBV_WC_SUCCESS) continue;
       const std::size_t offset = done.wr_id % slots * slot_size;
       REQUIRE(std::memcmp(&from_.bytes[offset], &to_.bytes[offset], size_of(done.wr_id)) == 0);
-      if (++succeeded_ == 1000) std::cout << "flowing" << std::endl;
+      if (++succeeded_ == 1000) std::cout << "flowing\n" << std::flush;
       take_receives();
       if (!is_ending_ && !has_failed_) post(done.wr_id + slots);
     }
@@ -138,7 +138,7 @@ bool run_until_loss(bool is_srd, bool blocks) {
 
 void keep_up_traffic(bool is_srd, bool blocks) {
   while (run_until_loss(is_srd, blocks)) {
-    std::cout << "lost" << std::endl;
+    std::cout << "lost\n" << std::flush;
     char byte = 0;
     if (::read(STDIN_FILENO, &byte, 1) != 1) return;
   }

@@ -3,26 +3,39 @@
 #include "fuzz/targets.hpp"
 
 namespace spindrift::fuzz {
+namespace {
+
+using Words = std::vector<std::uint32_t>;
+
+/// Most fields are small, and keys cannot be guessed.
+std::uint32_t word_from(Script& script, const Words& handles) {
+  const std::uint8_t value = script.byte();
+  if (value < 0xc0) return value;
+  if (value < 0xe0) return 1U << (value & 31);
+  if (value < 0xf0) return handles[script.below(handles.size())];
+  return value < 0xf8 ? queue::no_handle : script.number(4);
+}
+
+Words body_from(Script& script, const Words& handles) {
+  Words words(script.below(4) == 3 ? script.below(140) : 100);
+  for (std::size_t count = words.empty() ? 0 : script.below(16); count > 0; --count) {
+    std::uint32_t& word = words[script.below(words.size())];
+    word = word_from(script, handles);
+  }
+  return words;
+}
+
+}  // namespace
 
 void control_socket(Input input) {
   Script script{input};
   ServedEngine engine;
   engine.connect();
   if (script.byte() != 0xff) engine.open_device();
-  std::vector<std::uint32_t> handles{0};
+  Words handles{0};
   for (int step = 0; step < 100 && script.has_more(); ++step) {
     const auto operation = static_cast<queue::Operation>(script.below(40));
-    // Most fields are zero or small, and keys cannot be guessed.
-    std::vector<std::uint32_t> words(script.below(4) == 3 ? script.below(140) : 100);
-    for (std::size_t count = words.empty() ? 0 : script.below(16); count > 0; --count) {
-      std::uint32_t& word = words[script.below(words.size())];
-      const std::uint8_t value = script.byte();
-      word = value < 0xc0   ? value
-             : value < 0xe0 ? 1U << (value & 31)
-             : value < 0xf0 ? handles[script.below(handles.size())]
-             : value < 0xf8 ? queue::no_handle
-                            : script.number(4);
-    }
+    const Words words = body_from(script, handles);
     std::vector<int> descriptors(script.below(3));
     for (int& each : descriptors) each = engine.files[script.below(engine.files.size())].get();
     const ServedEngine::Answer answer =

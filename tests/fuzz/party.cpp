@@ -35,7 +35,8 @@ void Party::connect(Party& peer) {
 
 void Party::post(Party& peer, Script& script) {
   const std::size_t kind = script.below(kinds.size() - 1);
-  ibv_sge range{address(), static_cast<std::uint32_t>(script.below(4) << script.below(13)), key_};
+  const std::size_t units = script.below(4);
+  ibv_sge range{address(), static_cast<std::uint32_t>(units << script.below(13)), key_};
   ibv_send_wr request{};
   request.sg_list = &range;
   request.num_sge = 1;

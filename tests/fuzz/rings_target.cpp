@@ -2,6 +2,17 @@
 #include "fuzz/party.hpp"
 
 namespace spindrift::fuzz {
+namespace {
+
+/// Mostly a header's three words, or the start of an entry.
+std::size_t offset_from(Script& script, std::size_t choice) {
+  if (choice == 5) return script.number(2);
+  if (choice != 4) return sizeof(queue::RingHeader) + script.below(96);
+  const std::size_t word = script.below(3) * queue::cache_line;
+  return word + script.below(4);
+}
+
+}  // namespace
 
 void shared_rings(Input input) {
   Script script{input};
@@ -24,11 +35,8 @@ void shared_rings(Input input) {
         reinterpret_cast<queue::Doorbell*>(arenas[0].data())[script.below(options.cores)].ring(
             script.byte());
       } else {
-        // Mostly a header's three words, or the start of an entry.
         const std::span<std::byte> arena = arenas[script.below(arenas.size())];
-        const std::size_t at = choice == 4   ? script.below(3) * queue::cache_line + script.below(4)
-                               : choice == 5 ? script.number(2)
-                                             : sizeof(queue::RingHeader) + script.below(96);
+        const std::size_t at = offset_from(script, choice);
         arena[at % arena.size()] = std::byte{script.byte()};
       }
     }

@@ -165,7 +165,7 @@ TEST_CASE("a channel packet needs the right epoch, numbers and source", "[hostil
   pair.world.run_for(1ms);
   pair.world.set_tap([](const wire::Frame& /*frame*/) { return false; });
 
-  const Forger forger{pair};
+  Forger forger{pair};
   const auto send = [&](auto&& tamper) {
     wire::ChannelHeader header = honest;
     header.sequence = honest.sequence + 1;
@@ -177,7 +177,10 @@ TEST_CASE("a channel packet needs the right epoch, numbers and source", "[hostil
   };
   send([](wire::ChannelHeader& header) { header.epoch = wire::Epoch{7}; });
   send([](wire::ChannelHeader& header) { header.channel = wire::ChannelId{7}; });
-  CHECK(pair.b.spray().resets_sent == 2);
+  forger.envelope.source = wire::IpAddress::v4(0xc6120001);
+  send([](wire::ChannelHeader& /*honest*/) {});
+  forger.envelope.source = pair.a.host.address();
+  CHECK(pair.b.spray().resets_sent == 3);
   send([](wire::ChannelHeader& header) { header.cumulative = header.cumulative + 50; });
   send(
       [](wire::ChannelHeader& header) { header.sequence = header.sequence + wire::sequence_span; });
@@ -188,6 +191,26 @@ TEST_CASE("a channel packet needs the right epoch, numbers and source", "[hostil
 
   send([](wire::ChannelHeader& header) { header.sequence = header.sequence + 1; });
   CHECK(pair.b.bytes[63] == pair.a.bytes[63]);
+}
+
+TEST_CASE("only a reset that quotes the present epoch restarts a channel", "[hostile]") {
+  Pair pair;
+  wire::ChannelHeader quoted;
+  pair.world.set_tap([&](const wire::Frame& frame) {
+    if (frame.envelope.source == pair.b.host.address() && frame.body[0] >= wire::channel_opcode::rc)
+      quoted = wire::parse_channel_packet(frame.body).value().header;
+    return true;
+  });
+  pair.stream(IBV_WR_RDMA_WRITE, 1);
+  const Forger forger{pair};
+  for (const wire::Epoch epoch : {wire::Epoch{7}, wire::Epoch{quoted.epoch}}) {
+    CHECK(pair.b.spray().channel_restarts == 0);
+    wire::Packet reset = pair.world.pool().allocate();
+    wire::prepend_channel_headers(reset, {.opcode = wire::channel_opcode::reset},
+                                  {.channel = quoted.channel, .epoch = epoch});
+    forger.send(forger.seal(reset));
+  }
+  CHECK(pair.b.spray().channel_restarts == 1);
 }
 
 TEST_CASE("a flood of hellos takes bounded room, and not that of our own peers", "[hostile]") {

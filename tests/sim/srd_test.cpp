@@ -10,7 +10,7 @@ constexpr std::uint32_t block = 4096;
 
 /// `a` starts with random bytes and `b` with zeros.
 struct SrdPair {
-  explicit SrdPair(std::size_t size = 16 * block, const HostOptions& of_b = {})
+  explicit SrdPair(std::uint32_t size = 16 * block, const HostOptions& of_b = {})
       : a(world, HostOptions{}, size, queue::srd_type), b(world, of_b, size, queue::srd_type) {
     a.fill(world.random());
   }
@@ -192,6 +192,15 @@ TEST_CASE("many SRD queue pairs read from one peer in turn, and do not overload 
       4s));
   CHECK(failures == 0);
   CHECK(b.rc().srd_overloaded == 0);
+}
+
+TEST_CASE("an SRD request with the wrong Q_Key is refused, and counted", "[srd]") {
+  SrdPair pair;
+  queue::SendEntry::Datagram to = pair.b.queue_pair.as_destination();
+  ++to.qkey;
+  REQUIRE(pair.a.queue_pair.post_to(to, {}) == 0);
+  CHECK(await(pair.world, pair.a.queue_pair) == IBV_WC_REM_INV_RD_REQ_ERR);
+  CHECK(pair.b.rc().bad_qkey == 1);
 }
 
 TEST_CASE("SRD refuses a fence, which it could not honour", "[srd]") {

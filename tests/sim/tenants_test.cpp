@@ -209,7 +209,7 @@ TEST_CASE("a tenant's silent peers take no buffers from another", "[tenants]") {
     building.shares_over(1ms);
     peer.host.pause(1h);
   }
-  for (std::size_t at = 0; at < 4 * 128; ++at)
+  for (std::size_t at = 0; at < 512; ++at)
     hog.post(senders[at % 4], IBV_WR_RDMA_WRITE, silent[at % 4], message_size);
   building.shares_over(40ms);
   CHECK(building.shares_over(10ms)[1] > 0.9);

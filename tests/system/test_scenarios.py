@@ -164,7 +164,8 @@ def test_loss_leaves_srds_tail_short(shell):
 def test_one_srd_queue_pair_serves_a_thousand_peers(shell):
     [run] = simulate(shell, "srd-peers").values()
     outward, inward = (traffic["log"] for traffic in run["traffic"])
-    assert len({message[1] for message in outward}) == len({message[0] for message in inward}) == 1000
+    assert len({message[1] for message in outward}) == 1000
+    assert len({message[0] for message in inward}) == 1000
     assert run["unfinished"] == run["counters"]["rc_sent"] == run["counters"]["spray_early"] == 0
 
 

@@ -131,7 +131,8 @@ def test_tenants_have_their_own_rdma_cm_ports_and_reach_each_other(machine):
     with serve(host), peer.daemon():
         blue = Container(host, peer, "blue", NOBODY, 5)
         green = Container(host, peer, "green", OTHER_USER, 6)
-        listeners = [(end, end.start("spindrift run -- rping -s -V -C 10")) for end in (blue, green)]
+        listeners = [(end, end.start("spindrift run -- rping -s -V -C 10"))
+                     for end in (blue, green)]
         eventually(lambda: all(end.has_cm_listener() for end, _ in listeners))
         assert peer.verbs(f"rping -c -v -V -C 10 -a {BLUE}").count("ping data") == 10
         assert blue.verbs(f"rping -c -v -V -C 10 -a {GREEN}").count("ping data") == 10
@@ -160,7 +161,8 @@ def test_a_tenant_at_its_quota_gets_enomem_and_the_other_goes_on(machine):
         pingpong(peer, green)
         other = green.start("spindrift run -- /usr/bin/python3 fill.py green")
         assert other.communicate("\n", timeout=120)[0].split()[1:] == ["40"] * 5
-        assert all(quota["refusals"] > 0 for quota in devices(host)["blue"]["tenant"]["quotas"].values())
+        quotas = devices(host)["blue"]["tenant"]["quotas"]
+        assert all(quota["refusals"] > 0 for quota in quotas.values())
         assert "queue_pairs: 5 of 5, 1 refused" in host.run("spindrift stat")
 
         full.communicate("\n", timeout=120)
@@ -218,7 +220,8 @@ def test_busy_tenants_share_a_limited_link_by_weight(machine, cores):
         now = devices(host)
         return [now[name]["counters"]["tx_bytes"] for name in ("blue", "green")]
 
-    with serve(host, f"cores = {cores}", 'rate = "100M"', "weight = 1", "weight = 3"), peer.daemon():
+    settings = f"cores = {cores}", 'rate = "100M"', "weight = 1", "weight = 3"
+    with serve(host, *settings), peer.daemon():
         for name, queue_pairs, port in (("blue", 100, 18515), ("green", 1, 18516)):
             command = f"spindrift run -- ib_write_bw -F -D 600 -q {queue_pairs} -p {port}"
             peer.start(command)

@@ -14,63 +14,90 @@ struct alignas(cache_line) RingMemory {
   std::array<std::byte, 4096> bytes{};
 };
 
+using Ids = std::multiset<std::uint64_t>;
+
+/// Takes the engine's steps one by one, for as long as it lives.
+class MortalEngine {
+ public:
+  MortalEngine(ibv_qp_type type, std::uint64_t seed)
+      : random_(seed), wanted_{.type = type, .capacity = {depth, 0, 1, 0, 0}} {
+    ring_.publish_state(IBV_QPS_RTS);
+  }
+
+  /// Returns the requests that the application must see complete.
+  Ids run() {
+    for (std::uint64_t id = 0; lives();) {
+      for (; taken_.size() < depth; expected_.insert(id++)) {
+        application_.add(id, IBV_WR_SEND, 0);
+        REQUIRE(application_.complete().error == 0);
+        ring_.take(*taken_.emplace_back(std::make_unique<transport::WorkRequest>()));
+      }
+      complete_one();
+    }
+    return expected_;
+  }
+
+  Ids salvage() {
+    AbandonedRing sends{sends_.bytes.data(),
+                        send_ring_shape(wanted_.capacity, wanted_.queue_pair_type())};
+    AbandonedRing results{completions_.bytes.data(), results_.shape()};
+    if (const CompletionEntry* last = results.publish_remains()) sends.retire(last->origin);
+    sends.finish_standing_in();
+    CompletionPoller poller{completions_.bytes.data(), results_.shape().capacity, 1};
+    Ids seen;
+    for (ibv_wc done{}; sends.flush_into(results, {}), poller.poll(1, &done) == 1;)
+      seen.insert(done.wr_id);
+    return seen;
+  }
+
+ private:
+  static constexpr std::uint32_t depth = 8;
+
+  bool lives() { return steps_to_live_ > 0 && --steps_to_live_ > 0; }
+
+  void complete_one() {
+    const auto done = taken_.begin() + (wanted_.type == srd_type ? random_.below(depth) : 0);
+    const Origin origin = ring_.origin_of(**done);
+    if (random_.chance(0.7)) {
+      CompletionEntry entry{{}, 0, origin, 0};
+      entry.completion.wr_id = (*done)->id;
+      entry.completion.qp_num = 16;
+      std::memcpy(results_.claim(), &entry, sizeof entry);
+      if (!lives()) return;
+      set_serial(results_, results_.position() - 1);
+      if (!lives()) return;
+    } else {
+      expected_.erase((*done)->id);
+    }
+    if (origin.slot != origin.oldest) {
+      stand_in({sends_.bytes.data(), send_ring_shape(wanted_.capacity, srd_type)}, origin.slot,
+               origin.oldest);
+      if (!lives()) return;
+    }
+    ring_.retire(**done);
+    taken_.erase(done);
+    if (random_.chance(0.3)) results_.publish();
+  }
+
+  RingMemory sends_;
+  RingMemory completions_;
+  Random random_;
+  std::uint32_t steps_to_live_ = random_.below(60);
+  CreateQueuePair wanted_;
+  SendQueue application_{sends_.bytes.data(), wanted_.capacity, wanted_.queue_pair_type()};
+  engine::SendRing ring_{sends_.bytes.data(), wanted_};
+  RingProducer results_{completions_.bytes.data(), completion_ring_shape(32)};
+  std::vector<std::unique_ptr<transport::WorkRequest>> taken_;
+  Ids expected_;
+};
+
 TEST_CASE("wherever the engine is killed, each request completes once", "[queue]") {
-  constexpr std::uint32_t depth = 8;
   const ibv_qp_type type = GENERATE(IBV_QPT_RC, srd_type);
-  const CreateQueuePair wanted{.type = type, .capacity = {depth, 0, 1, 0, 0}};
   for (std::uint64_t seed = 0; seed < 2000; ++seed) {
     CAPTURE(type, seed);
-    Random random{seed};
-    RingMemory sends;
-    RingMemory completions;
-    SendQueue application{sends.bytes.data(), wanted.capacity, type};
-    engine::SendRing ring{sends.bytes.data(), wanted};
-    ring.publish_state(IBV_QPS_RTS);
-    RingProducer results{completions.bytes.data(), completion_ring_shape(32)};
-    AbandonedRing left_sends{sends.bytes.data(), send_ring_shape(wanted.capacity, type)};
-    AbandonedRing left_results{completions.bytes.data(), results.shape()};
-
-    std::multiset<std::uint64_t> expected;
-    std::vector<std::unique_ptr<transport::WorkRequest>> taken;
-    std::uint32_t steps_to_live = random.below(60);
-    const auto lives = [&] { return steps_to_live > 0 && --steps_to_live > 0; };
-    for (std::uint64_t id = 0; lives();) {
-      for (; taken.size() < depth; expected.insert(id++)) {
-        application.add(id, IBV_WR_SEND, 0);
-        REQUIRE(application.complete().error == 0);
-        ring.take(*taken.emplace_back(std::make_unique<transport::WorkRequest>()));
-      }
-      const auto done = taken.begin() + (type == srd_type ? random.below(depth) : 0);
-      const Origin origin = ring.origin_of(**done);
-      const bool is_signalled = random.chance(0.7);
-      if (is_signalled) {
-        CompletionEntry entry{{}, 0, origin, 0};
-        entry.completion.wr_id = (*done)->id;
-        entry.completion.qp_num = 16;
-        std::memcpy(results.claim(), &entry, sizeof entry);
-        if (!lives()) break;
-        set_serial(results, results.position() - 1);
-        if (!lives()) break;
-      } else {
-        expected.erase((*done)->id);
-      }
-      if (origin.slot != origin.oldest) {
-        stand_in(left_sends, origin.slot, origin.oldest);
-        if (!lives()) break;
-      }
-      ring.retire(**done);
-      taken.erase(done);
-      if (random.chance(0.3)) results.publish();
-    }
-
-    if (const CompletionEntry* last = left_results.publish_remains())
-      left_sends.retire(last->origin);
-    left_sends.finish_standing_in();
-    CompletionPoller poller{completions.bytes.data(), 32, 1};
-    std::multiset<std::uint64_t> seen;
-    for (ibv_wc done{}; left_sends.flush_into(left_results, {}), poller.poll(1, &done) == 1;)
-      seen.insert(done.wr_id);
-    REQUIRE(seen == expected);
+    MortalEngine engine{type, seed};
+    const Ids expected = engine.run();
+    REQUIRE(engine.salvage() == expected);
   }
 }
 

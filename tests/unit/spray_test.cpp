@@ -60,6 +60,16 @@ TEST_CASE("each packet waits for its own predecessor, and is delivered once", "[
   CHECK(budget.used == 0);
 }
 
+TEST_CASE("a second packet that waits for the same predecessor is refused", "[spray]") {
+  Budget budget{8, 8};
+  Receiver receiver{budget};
+  receiver.arrive(1, 1);
+  receiver.arrive(2, 2);
+  CHECK(receiver.counters.invalid == 1);
+  CHECK(receiver.arrive(0, 0) == Numbers{0, 1});
+  CHECK(budget.used == 0);
+}
+
 TEST_CASE("past the budget an early packet is dropped, and a deliverable one taken", "[spray]") {
   Budget budget{3, 2};
   Receiver first{budget};
