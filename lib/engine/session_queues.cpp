@@ -1,4 +1,6 @@
 // Requests about completion queues, shared receive queues and queue pairs.
+#include <cstring>
+
 #include "engine/session.hpp"
 #include "queue/client_queues.hpp"
 
@@ -16,6 +18,23 @@ queue::Destroyed destroy_unused(auto& table, Handle handle, Quota::Claim& rings)
   rings.give_back(table.at(handle).ring_bytes());
   table.destroy(handle);
   return destroyed;
+}
+
+/// To read an enumeration that holds no value of its own is undefined, and programs leave what
+/// they do not name uninitialised.
+ibv_qp_attr with_sound_enumerations(const queue::ModifyQueuePair& request) {
+  ibv_qp_attr attributes = request.attributes;
+  const auto check = [&](int name, auto& field, std::uint32_t largest) {
+    std::uint32_t value = 0;
+    std::memcpy(&value, &field, sizeof value);
+    if ((request.mask & name) != 0) return require(value <= largest, EINVAL);
+    std::memset(&field, 0, sizeof field);
+  };
+  check(IBV_QP_STATE, attributes.qp_state, IBV_QPS_ERR);
+  check(IBV_QP_CUR_STATE, attributes.cur_qp_state, IBV_QPS_ERR);
+  check(IBV_QP_PATH_MTU, attributes.path_mtu, IBV_MTU_4096);
+  check(IBV_QP_PATH_MIG_STATE, attributes.path_mig_state, IBV_MIG_ARMED);
+  return attributes;
 }
 
 }  // namespace
@@ -166,7 +185,7 @@ queue::CreateQueuePair::Reply Session::handle(const queue::OpenQueuePair& reques
 queue::Done Session::handle(const queue::ModifyQueuePair& request) {
   QueuePair& queue_pair = queue_pairs_.at(request.handle).get();
   quiesce();
-  queue_pair.modify(request.attributes, request.mask);
+  queue_pair.modify(with_sound_enumerations(request), request.mask);
   quiesce();  // a flush is visible by the time that the call returns
   return {};
 }
