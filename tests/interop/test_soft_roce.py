@@ -74,6 +74,9 @@ def test_udaddy(world, role, family):
 @BOTH_WAYS
 def test_rc_at_one_percent_loss(world, lossy, role, family):
     ends = Ends(world, role, family)
+    # Either end exits once it has its last message, so nobody could repeat the ACK of that.
+    world.switch.nft("insert rule bridge f forward udp dport 4791 "
+                     "@th,64,8 0x11 @th,168,24 50 accept")
     assert ends.exchange("ibv_rc_pingpong -c -e -n 50 -s 10000").count("50 iters") == 2
     for program in ("ib_write_bw", "ib_read_bw -o 16"):
         ends.exchange(f"{program} -s 20000 -n 50 -t 8")
