@@ -85,6 +85,7 @@ void check_owned(const DeviceSettings& settings) {
 /// The kernel has to answer ARP for them, and to find their routes.
 void check_addresses(const TenantSettings& tenant, const DeviceSettings& settings) {
   std::vector<wire::IpAddress> present;
+  present.reserve(settings.addresses.size());
   for (const kernel::Prefix& prefix : settings.addresses) present.push_back(prefix.address);
   kernel::Netlink netlink;
   const auto base = kernel::find_interface(settings.interface);
