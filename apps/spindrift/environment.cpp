@@ -65,6 +65,7 @@ std::string joined(const std::vector<std::string>& paths) {
 }  // namespace
 
 Variables client_variables(const fs::path& run_directory, Guise guise) {
+  control::refuse_if_planted(run_directory / queue::socket_name);
   std::vector<std::string> preloads = read_preloads().others;
   std::erase_if(preloads, is_efa);
   if (guise == Guise::efa) preloads.push_back(find_library(efa_file, "../../drivers/efa"));

@@ -5,8 +5,11 @@
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
 #include <netinet/in.h>
+#include <rte_ethdev.h>
 #include <rte_log.h>
 #include <sys/mman.h>
+
+#include <numeric>
 
 #include "os/alarm.hpp"
 #include "os/error.hpp"
@@ -14,8 +17,13 @@
 namespace spindrift::ethdev {
 namespace {
 
-/// A whole number of pages, so that a ring has no gaps.
-constexpr std::size_t frames_in_a_block = 16;
+constexpr std::size_t most_frames = 2048;
+
+/// A whole number of pages, so that a ring has no gaps. Arm's may be of 64 KiB.
+std::size_t frames_in_a_block() {
+  const auto page_size = static_cast<std::size_t>(::getpagesize());
+  return page_size / std::gcd(page_size, PacketRing::frame_size);
+}
 
 /// The kernel has taken any VLAN tag off by the time that this runs.
 void accept_only_roce(int socket) {
@@ -55,17 +63,28 @@ void start_without_setting_mac(const Port& port, int first_socket) {
   os::check(::dup2(real.get(), first_socket), "dup2");
 }
 
+/// The driver's sockets took every kind of frame until they had their filter.
+void discard_arrivals(const Port& port) {
+  for (std::uint16_t queue = 0; queue < port.queues(); ++queue) {
+    rte_mbuf* frame = nullptr;
+    for (std::size_t count = 0;
+         count < most_frames && rte_eth_rx_burst(port.id(), queue, &frame, 1) > 0; ++count) {
+      rte_pktmbuf_free(frame);
+    }
+  }
+}
+
 }  // namespace
 
 PacketRing PacketRing::longest_for(std::size_t queues) {
-  for (PacketRing ring{2048}; ring.frames > frames_in_a_block; ring.frames /= 2) {
+  for (PacketRing ring{most_frames}; ring.frames > frames_in_a_block(); ring.frames /= 2) {
     const std::size_t size = 2 * queues * ring.size();
     void* trial = ::mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_LOCKED, -1, 0);
     if (trial == MAP_FAILED) continue;
     ::munmap(trial, size);
     return ring;
   }
-  return {frames_in_a_block};
+  return {frames_in_a_block()};
 }
 
 std::unique_ptr<Port> open_packet_port(const kernel::NetworkInterface& interface,
@@ -73,7 +92,7 @@ std::unique_ptr<Port> open_packet_port(const kernel::NetworkInterface& interface
   // Through the queueing discipline, which shares the link with the kernel's own traffic.
   const std::string arguments = fmt::format(
       "iface={},qpairs={},blocksz={},framesz={},framecnt={},qdisc_bypass=0", interface.name, queues,
-      frames_in_a_block * PacketRing::frame_size, PacketRing::frame_size, ring.frames);
+      frames_in_a_block() * PacketRing::frame_size, PacketRing::frame_size, ring.frames);
   return std::make_unique<Port>(
       Port::create("net_af_packet", arguments), pool,
       Port::Setup{.queues = queues, .is_promiscuous = interface.is_promiscuous});
@@ -88,6 +107,7 @@ void start_packet_port(const Port& port, std::span<const int> sockets) {
     }
   }
   start_without_setting_mac(port, sockets.front());
+  discard_arrivals(port);
 }
 
 }  // namespace spindrift::ethdev

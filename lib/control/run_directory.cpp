@@ -7,6 +7,7 @@
 
 #include <cstdlib>
 
+#include "base/quantity.hpp"
 #include "os/entropy.hpp"
 #include "os/error.hpp"
 #include "os/log.hpp"
@@ -33,6 +34,12 @@ void check_ownership(const fs::path& path) {
   }
 }
 
+bool is_trusted(uid_t owner) {
+  const char* before_sudo = std::getenv("SUDO_UID");
+  return owner == 0 || owner == ::geteuid() ||
+         (before_sudo != nullptr && parse_count(before_sudo) == owner);
+}
+
 bool is_served(const std::string& directory) {
   try {
     os::connect_in(directory, queue::socket_name);
@@ -45,6 +52,25 @@ bool is_served(const std::string& directory) {
 }
 
 }  // namespace
+
+void refuse_if_planted(const fs::path& path) {
+  constexpr unsigned wanted = STATX_MODE | STATX_UID;
+  fs::path so_far;
+  struct statx parent {};
+  for (const fs::path& step : path) {
+    so_far /= step;
+    struct statx own {};
+    if (::statx(AT_FDCWD, so_far.c_str(), AT_SYMLINK_NOFOLLOW, wanted, &own) != 0) return;
+    const bool is_mounted = (own.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+    if ((parent.stx_mode & S_IWOTH) != 0 && own.stx_uid != parent.stx_uid && !is_mounted &&
+        !is_trusted(own.stx_uid)) {
+      throw std::runtime_error(fmt::format(
+          "{} belongs to user {}, and anyone could have put it there; remove it or set {}",
+          so_far.string(), own.stx_uid, queue::run_directory_variable));
+    }
+    if (::statx(AT_FDCWD, so_far.c_str(), 0, wanted, &parent) != 0) return;
+  }
+}
 
 std::optional<fs::path> named_run_directory() {
   const char* name = std::getenv(queue::run_directory_variable);
@@ -72,6 +98,7 @@ std::optional<RunDirectory> RunDirectory::claim(const fs::path& path, Access acc
   const bool made = ::mkdir(path.c_str(), access == Access::everyone && !is_own ? 0755 : 0700) == 0;
   if (!made && errno != EEXIST) os::check(-1, what.c_str());
   if (is_own) check_ownership(path);
+  refuse_if_planted(path);
 
   os::Descriptor lock{::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
   if (!lock && errno != ENOENT) os::check(-1, what.c_str());
@@ -90,6 +117,7 @@ std::optional<RunDirectory> RunDirectory::claim(const fs::path& path, Access acc
 
 std::optional<RunDirectory> RunDirectory::claim_lasting(const fs::path& path) {
   std::error_code reported_below;
+  refuse_if_planted(path);
   fs::create_directories(path, reported_below);
   // Whoever could write there could steer the engine's own writes elsewhere, with a link.
   struct stat status {};

@@ -8,6 +8,8 @@
 
 namespace spindrift::control {
 
+/// Throws if a stranger has made any step of the path in a directory that is open to all.
+void refuse_if_planted(const std::filesystem::path& path);
 /// The one that SPINDRIFT_RUN_DIR names, if it is set.
 std::optional<std::filesystem::path> named_run_directory();
 /// For a client: the named one, or else the system's if a daemon answers there, or else the user's

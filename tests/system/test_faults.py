@@ -97,5 +97,5 @@ def test_a_misbehaving_client_harms_only_itself(shell, any_user):
 
 @pytest.mark.long
 def test_a_short_soak():
-    subprocess.run([ROOT / "tools/soak", "--minutes=1", "--seeds=200"], check=True,
-                   timeout=3 * TIMEOUT)
+    subprocess.run([ROOT / "tools/soak", "--minutes=1", "--seeds=200", "--first-seed=1"],
+                   check=True, timeout=3 * TIMEOUT)

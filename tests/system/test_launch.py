@@ -5,7 +5,7 @@ import os
 import signal
 
 import pytest
-from harness import eventually, is_running, total
+from harness import AS_NOBODY, eventually, is_running, total
 
 UNUSED = "spindrift: the command did not use a device"
 LAUNCHERS = pytest.mark.parametrize("launcher", ["run", "lab"])
@@ -160,3 +160,17 @@ def test_stat_shows_counters_and_channels(shell):
     assert stats["version"] == 1
     assert stats["devices"][0]["counters"]["rx_write_requests"] == 100
     assert total(stats, "tx_bytes") == total(stats, "rx_bytes")
+
+
+@pytest.mark.parametrize("planted, named", [("run", "run"), ("run", "run/inner"),
+                                            ("control", ".")])
+def test_a_run_directory_that_a_stranger_planted_is_refused(shell, root, planted, named):
+    shell.run(*AS_NOBODY, "mkdir", "-m", "777", planted)
+    shell.environment["SPINDRIFT_RUN_DIR"] = str(shell.directory / named)
+    commands = [["run", "--", "touch", "ran"], ["env"]]
+    if planted == "run":
+        commands.append(["lab", "--", "touch", "ran"])
+    for command in commands:
+        assert "belongs to user 65534" in shell.run("spindrift", *command, status=1).stderr
+    assert not (shell.directory / "ran").exists()
+    shell.run(*AS_NOBODY, "spindrift", "env")

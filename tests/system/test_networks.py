@@ -43,6 +43,14 @@ def test_neighbours(machine, driver, mtu, active, family):
         assert unreachables_sent(server) == unreachables_sent(client) == [0, 0]
 
 
+def test_the_kernel_s_traffic_during_the_start_does_not_reach_the_engine(machine):
+    server, client = neighbours(machine)
+    client.start(f"ping -q -i 0 {address(4, 1, 1)}")
+    eventually(lambda: "IcmpInEchos" in server.run("nstat -s IcmpInEchos"))
+    with server.daemon("--iface eth0 --cores 2"):
+        assert server.counter("rx_packets") == 0
+
+
 @FAMILIES
 @DRIVERS
 def test_a_router_that_drops_one_in_a_hundred(machine, driver, family):
