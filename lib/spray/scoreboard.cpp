@@ -42,7 +42,9 @@ void Scoreboard::on_sent(Sequence sequence, PathIndex path, Instant now) {
   packet.sent_at = now;
   packet.overtaken_at = never;
   packet.path = path;
-  packet.sends = std::min<std::uint8_t>(packet.sends + 1, hopeless_sends);
+  // A full receiver drops whatever is early, so only tries in its turn count against a packet.
+  const bool is_in_turn = packet.order == 0 || packet.order > sequence - cumulative_;
+  packet.sends = std::min<std::uint8_t>(packet.sends + 1, is_in_turn ? hopeless_sends : 2);
   packet.state = State::in_flight;
   bytes_in_flight_ += packet.charge;
   ++packets_in_flight_;
