@@ -8,7 +8,8 @@
 namespace spindrift::app {
 namespace {
 
-constexpr const char* commands = "run, lab, daemon, perf, sim, env, stat, --help or --version";
+constexpr const char* commands =
+    "run, lab, daemon, perf, sim, env, stat, top, capture, doctor, --help or --version";
 
 std::string option_names(const CLI::App& app) {
   std::vector<std::string> names;
@@ -81,6 +82,9 @@ void add_daemon_options(CLI::App& daemon, DaemonOptions& options) {
             [&](const std::string& value) { options.cores = value; });
   add_value(daemon, "--config", "FILE", "Take everything from a TOML file",
             [&](const std::string& value) { options.file = value; });
+  add_value(daemon, "--metrics", "[ADDRESS:]PORT",
+            "Answer Prometheus, on loopback if no address is given",
+            [&](const std::string& value) { options.metrics = value; });
   daemon.add_flag("--check", options.only_check, "Only check the settings against this host");
 }
 
@@ -130,8 +134,17 @@ Invocation parse_command_line(const std::vector<std::string>& words) {
       invocation.sim);
   add("env", Action::env, "Print the variables that `run` sets")
       ->add_flag("--export", invocation.for_shell, "As quoted shell commands, for eval");
-  add("stat", Action::stat, "Print the running engine's counters")
-      ->add_flag("--json", invocation.json, "As JSON");
+  inspect::Request& look = invocation.inspect;
+  CLI::App& stat = *add("stat", Action::stat, "Print the running engine's counters");
+  stat.add_flag("--json", look.as_json, "As JSON");
+  add_all(stat, inspect::stat_options(), look);
+  add_all(*add("top", Action::top, "Watch rates, round trips and paths"), inspect::top_options(),
+          look);
+  add_all(*add("capture", Action::capture, "Record a device's frames as pcap"),
+          inspect::capture_options(), look);
+  CLI::App& doctor = *add("doctor", Action::doctor, "Check this host, and the paths to a peer");
+  doctor.add_option("PEER", look.peer, "An address or a host's name")->option_text(" ");
+  add_all(doctor, inspect::doctor_options(), look);
   for (const char* name : {"run", "lab", "env"}) {
     app.get_subcommand(name)->add_flag("--efa", invocation.efa,
                                        "Answer as AWS's EFA, for programs written to its SRD");

@@ -4,13 +4,14 @@
 #include <string>
 #include <vector>
 
+#include "inspect/request.hpp"
 #include "options.hpp"
 #include "perf/settings.hpp"
 #include "simulator/simulator.hpp"
 
 namespace spindrift::app {
 
-enum class Action { print, run, lab, daemon, perf, sim, env, stat };
+enum class Action { print, run, lab, daemon, perf, sim, env, stat, top, capture, doctor };
 
 struct Invocation {
   Action action = Action::print;
@@ -20,7 +21,7 @@ struct Invocation {
   DaemonOptions daemon{};  // `run` has its file too
   perf::Request perf{};
   simulator::Request sim{};
-  bool json = false;
+  inspect::Request inspect{};
   bool for_shell = false;
   bool efa = false;
 };

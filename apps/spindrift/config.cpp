@@ -94,6 +94,8 @@ std::vector<const TenantSettings*> Config::tenants_on(const DeviceSettings& devi
 
 Config load_config(const DaemonOptions& options) {
   Config config = config_from(options);
+  if (options.metrics)
+    apply_option(daemon_keys(), config, "metrics", "--metrics", *options.metrics);
   complete(config);
   complete_tenants(config);
   return config;

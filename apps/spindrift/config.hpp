@@ -43,6 +43,11 @@ struct DeviceSettings {
 
 enum class Hugepages : std::uint8_t { where_present, always, none };
 
+struct Endpoint {
+  std::string host;
+  std::uint16_t port = 0;
+};
+
 struct Config {
   Origins origins{};
   std::optional<std::filesystem::path> run_directory{};
@@ -50,6 +55,7 @@ struct Config {
   std::vector<unsigned> cpus{};  // one for each core, or none
   control::Idle idle = control::Idle::sleep;
   Hugepages hugepages = Hugepages::where_present;
+  std::optional<Endpoint> metrics{};
   std::vector<DeviceSettings> devices{};
   std::vector<TenantSettings> tenants{};
   std::string text{};  // of its file
@@ -59,7 +65,11 @@ struct Config {
 
 // These throw UsageError.
 Config load_config(const DaemonOptions& options);
-/// Whether its interfaces, adapters, CPUs and memory are there. Changes nothing.
+// These look for what it needs on this host, and change nothing.
+void check_cpus(const Config& config);
+void check_ports(const Config& config);
+void check_hugepages(const Config& config);
+/// All three.
 void check_against_host(const Config& config);
 
 }  // namespace spindrift::app

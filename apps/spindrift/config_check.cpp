@@ -105,13 +105,16 @@ void check_addresses(const TenantSettings& tenant, const DeviceSettings& setting
 
 }  // namespace
 
-void check_against_host(const Config& config) {
+void check_cpus(const Config& config) {
   const std::vector<unsigned> allowed = os::allowed_cpus();
   for (const unsigned cpu : config.cpus) {
     if (std::ranges::count(allowed, cpu) > 0) continue;
     config.origins.refuse("cpus", fmt::format("cannot run on CPU {}", cpu),
                           fmt::format("some of {}", fmt::join(allowed, ", ")));
   }
+}
+
+void check_ports(const Config& config) {
   for (const DeviceSettings& settings : config.devices) {
     if (settings.dpdk.empty()) {
       check_shared(settings, config);
@@ -121,12 +124,21 @@ void check_against_host(const Config& config) {
     for (const TenantSettings* tenant : config.tenants_on(settings))
       check_addresses(*tenant, settings);
   }
+}
+
+void check_hugepages(const Config& config) {
   const std::size_t free = ethdev::free_hugepage_megabytes();
   if (config.hugepages == Hugepages::always && free < hugepage_megabytes_for(config)) {
     config.origins.refuse(
         "hugepages", fmt::format("{} MiB of them are free", free),
         fmt::format("{} MiB (see vm.nr_hugepages), or auto", hugepage_megabytes_for(config)));
   }
+}
+
+void check_against_host(const Config& config) {
+  check_cpus(config);
+  check_ports(config);
+  check_hugepages(config);
 }
 
 }  // namespace spindrift::app

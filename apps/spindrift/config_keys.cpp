@@ -46,6 +46,18 @@ bool read_cpu(Config& config, const std::string& text) {
   return cpu < CPU_SETSIZE && is_new && config.cpus.size() <= wire::most_cores;
 }
 
+std::optional<Endpoint> parse_endpoint(const std::string& text) {
+  const std::size_t colon = text.rfind(':');
+  const bool has_host = colon != std::string::npos;
+  std::string host = has_host ? text.substr(0, colon) : "127.0.0.1";
+  const bool is_bracketed = host.starts_with('[') && host.ends_with(']');
+  if (is_bracketed) host = host.substr(1, host.size() - 2);
+  const auto address = wire::IpAddress::parse(host);
+  const std::uint64_t port = parse_count(has_host ? text.substr(colon + 1) : text).value_or(0);
+  if (!address || address->is_v4() == is_bracketed || port == 0 || port > UINT16_MAX) return {};
+  return Endpoint{host, static_cast<std::uint16_t>(port)};
+}
+
 void complete(DeviceSettings& settings, std::size_t index) {
   const Origins& origins = settings.origins;
   check_transport_keys(settings);
@@ -100,6 +112,9 @@ const Keys<Config>& daemon_keys() {
                                     {{"auto", Hugepages::where_present},
                                      {"true", Hugepages::always},
                                      {"false", Hugepages::none}}),
+      parsed_key<Config>("metrics", &Config::metrics,
+                         "a TCP port on loopback, such as 9479, or 192.0.2.1:9479 or [::]:9479",
+                         parse_endpoint),
   };
   return all;
 }

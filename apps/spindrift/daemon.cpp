@@ -1,6 +1,7 @@
 #include "daemon.hpp"
 
 #include <fmt/format.h>
+
 #include "control/run_directory.hpp"
 #include "environment.hpp"
 #include "ethdev/eal.hpp"
@@ -9,6 +10,7 @@
 #include "kernel/sockets.hpp"
 #include "os/log.hpp"
 #include "os/scheduling.hpp"
+#include "os/tcp.hpp"
 #include "tenants.hpp"
 
 namespace spindrift::app {
@@ -34,7 +36,8 @@ std::size_t megabytes_for(const Config& config) {
 }
 
 ethdev::Eal::Options eal_options(const Config& config, const std::filesystem::path& scratch) {
-  ethdev::Eal::Options options{megabytes_for(config), scratch};
+  ethdev::Eal::Options options{
+      .megabytes = megabytes_for(config), .scratch = scratch, .telemetry = true};
   for (const DeviceSettings& settings : config.devices) {
     if (!settings.dpdk.empty()) options.devices.push_back(settings.dpdk);
   }
@@ -76,6 +79,12 @@ std::vector<unsigned> cpus_for(std::size_t core, const Config& config, const Lin
   return os::allowed_cpus();
 }
 
+std::vector<unsigned> spare_cpus(const Config& config) {
+  std::vector<unsigned> cpus = os::allowed_cpus();
+  std::erase_if(cpus, [&](unsigned cpu) { return std::ranges::count(config.cpus, cpu) > 0; });
+  return cpus;
+}
+
 std::string cores_text(std::size_t count) {
   return fmt::format("{} core{}", count, count == 1 ? "" : "s");
 }
@@ -112,6 +121,7 @@ std::size_t hugepage_megabytes_for(const Config& config) {
 
 void serve_links(const Config& config, Service service) {
   require_privilege();
+  if (config.metrics) service.metrics = os::listen_on(config.metrics->host, config.metrics->port);
   Tenants tenants{config, service.directory};
   const ethdev::Eal::Options options = eal_options(config, service.make_sysfs_root());
   const ethdev::Eal eal{options};
@@ -127,7 +137,8 @@ void serve_links(const Config& config, Service service) {
   kernel::Follower follower{crew, options.scratch};
   control::Crew::Duties duties;
   for (std::size_t index = 0; index < links.size(); ++index) {
-    const DeviceSettings& settings = config.devices[index];
+    DeviceSettings settings = config.devices[index];
+    settings.device.has_hugepages = options.hugepages;
     ethdev::Link& link = *links[index];
     const engine::Device& device = add_device(follower, config, settings, link);
     os::log(fmt::format("{} on {} ({}{}, {}): {}", settings.device.name, settings.interface,
@@ -141,6 +152,14 @@ void serve_links(const Config& config, Service service) {
   duties.prepare = [&](control::CoreIndex core) {
     os::run_only_on(cpus[core]);
     if (core != 0) ethdev::Eal::adopt_thread();
+  };
+  service.spare_cpus = spare_cpus(config);
+  service.complete = [&](std::size_t index, monitor::Subject& subject) {
+    engine::Device& device = *crew.engine().devices()[index];
+    subject.sysfs_root = follower.sysfs_root_of(device);
+    // Tenants come after the devices that have links.
+    if (const auto read = index < links.size() ? links[index]->pause_reader() : nullptr)
+      subject.ask_link = [read, &device] { read(device.link_counters()); };
   };
   const std::string directory = service.directory;
   std::move(service).serve(crew, duties, nullptr, [&](control::Server& server) {

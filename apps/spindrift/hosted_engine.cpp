@@ -28,12 +28,12 @@ class Guest final : public queue::HostedEngine {
         directory_(shared_.add_engine()),
         network_((shared_.has_config() ? take_interfaces : join_lab)(shared_, directory_)),
         engine_(network_->crew().engine()),
-        server_(network_->crew(),
-                {directory_,
-                 control::Lifetime::until_stopped,
-                 {},
-                 os::create_alarm(),
-                 [this](const auto& /*server*/, const auto& /*viewer*/) { return statistics(); }}),
+        server_(network_->crew(), {directory_,
+                                   control::Lifetime::until_stopped,
+                                   {},
+                                   os::create_alarm(),
+                                   [this](const auto& /*server*/, const auto& /*viewer*/,
+                                          const auto& wanted) { return statistics(wanted); }}),
         core_(network_->crew(), network_->wiring(), ethdev::Eal::stand_in_for_first_thread) {
     network_->add_watches(server_);
   }
@@ -61,9 +61,9 @@ class Guest final : public queue::HostedEngine {
   }
 
  private:
-  std::string statistics() {
+  std::string statistics(const queue::ReadStatistics& wanted = {}) {
     const fabric::Fabric* fabric = network_->fabric();
-    return control::statistics_json(engine_, server_, server_.own_entrance(),
+    return control::statistics_json(engine_, server_, server_.own_entrance(), wanted,
                                     fabric != nullptr ? &fabric->counters() : nullptr);
   }
 

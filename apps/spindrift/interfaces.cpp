@@ -39,6 +39,7 @@ engine::Device& add_device(kernel::Follower& follower, const Config& config,
   const auto rate = [given = settings.rate, &link] { return given ? given : link.rate(); };
   engine::DeviceConfig device = settings.device;
   device.notify = os::log;
+  device.driver = link.description();
   std::set<wire::IpAddress> let;
   for (const TenantSettings* tenant : config.tenants_on(settings))
     let.insert(tenant->tenancy.addresses.begin(), tenant->tenancy.addresses.end());
@@ -55,6 +56,7 @@ void check_for_in_process(const Config& config) {
                    fmt::format("{}, or no --in-process", expected));
   };
   if (config.cores > 1) refuse(config.origins, config.cpus.empty() ? "cores" : "cpus", "one core");
+  if (config.metrics) refuse(config.origins, "metrics", "no `metrics`");
   for (const TenantSettings& tenant : config.tenants)
     refuse(tenant.origins, "tenant", "no [[tenant]]");
   for (const DeviceSettings& settings : config.devices) {

@@ -55,7 +55,9 @@ void write_lab_sysfs(const LabOptions& options, const std::filesystem::path& roo
 }
 
 Lab::Lab(const LabOptions& options, const Setup& setup)
-    : eal_({pool_for(options).megabytes(), setup.scratch}),
+    : eal_({.megabytes = pool_for(options).megabytes(),
+            .scratch = setup.scratch,
+            .telemetry = setup.trunk == nullptr}),
       pool_(pool_for(options)),
       fabric_(
           options.fabric(), pool_, options.seed.value_or(os::random_bits()),
@@ -70,6 +72,9 @@ Lab::Lab(const LabOptions& options, const Setup& setup)
                               networks_.emplace_back(lab_address(host), has_host),
                               std::array{&cables_.add_host(lab_address(host))});
   }
+  fabric_.set_pause_watcher([this](fabric::HostId host) {
+    ++crew_.engine().devices()[static_cast<std::size_t>(host)]->link_counters().rx_pause_frames;
+  });
 }
 
 }  // namespace spindrift::app

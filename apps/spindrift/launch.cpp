@@ -17,7 +17,7 @@
 #include "output_file.hpp"
 #include "private_engine.hpp"
 #include "queue/hosted_engine.hpp"
-#include "stat.hpp"
+#include "statistics.hpp"
 
 namespace spindrift::app {
 namespace fs = std::filesystem;

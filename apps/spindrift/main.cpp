@@ -1,16 +1,15 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 
-#include <cstdio>
-
 #include "child.hpp"
 #include "command_line.hpp"
 #include "control/run_directory.hpp"
 #include "daemon.hpp"
 #include "environment.hpp"
+#include "inspect/commands.hpp"
 #include "launch.hpp"
+#include "os/log.hpp"
 #include "perf/perf.hpp"
-#include "stat.hpp"
 
 namespace spindrift::app {
 namespace {
@@ -51,7 +50,12 @@ void perform(const Invocation& invocation, char** arguments) {
     case Action::print: return os::write_all(STDOUT_FILENO, invocation.text);
     case Action::env:
       return os::write_all(STDOUT_FILENO, env_report(invocation.for_shell, command.guise));
-    case Action::stat: return os::write_all(STDOUT_FILENO, stat_report(invocation.json));
+    case Action::stat: return inspect::stat(invocation.inspect);
+    case Action::top: return inspect::top(invocation.inspect);
+    case Action::capture: return inspect::capture(invocation.inspect);
+    case Action::doctor:
+      if (!inspect::doctor(invocation.inspect)) std::exit(EXIT_FAILURE);
+      return;
     case Action::sim: return simulator::run(invocation.sim);
     case Action::daemon: return run_daemon(invocation.daemon);
     case Action::perf:
@@ -65,7 +69,7 @@ void perform(const Invocation& invocation, char** arguments) {
 }
 
 int complain(const std::exception& error, int status) {
-  std::fprintf(stderr, "spindrift: %s\n", error.what());
+  os::log(error.what());
   return status;
 }
 

@@ -10,7 +10,14 @@ common = static_library('common',
 
 subdir('perf')
 
-# Reading a scenario and writing a report take no time, and would take long to optimise.
+# These two take no time to run, and would take long to optimise.
+inspect = static_library('inspect',
+  'inspect/capture.cpp', 'inspect/doctor.cpp', 'inspect/engine.cpp', 'inspect/path_survey.cpp',
+  'inspect/peer_check.cpp', 'inspect/request.cpp', 'inspect/sample.cpp', 'inspect/stat.cpp',
+  'inspect/terminal.cpp', 'inspect/top.cpp', 'inspect/views.cpp', 'statistics.cpp', 'table.cpp',
+  override_options: ['optimization=1'],
+  dependencies: [dl, ethdev_alone],
+)
 simulator = static_library('simulator',
   'simulator/json.cpp', 'simulator/plot.cpp', 'simulator/report.cpp', 'simulator/scenario_file.cpp',
   'simulator/scenario_check.cpp',
@@ -21,10 +28,10 @@ simulator = static_library('simulator',
 
 spindrift = executable('spindrift',
   'child.cpp', 'command_line.cpp', 'config_check.cpp', 'daemon.cpp', 'environment.cpp', 'launch.cpp',
-  'main.cpp', 'output_file.cpp', 'private_engine.cpp', 'service.cpp', 'stat.cpp', 'tenants.cpp',
-  perf_sources,
+  'main.cpp', 'output_file.cpp', 'private_engine.cpp', 'service.cpp', 'stop_signals.cpp',
+  'tenants.cpp', perf_sources,
   cpp_args: '-DSPINDRIFT_LIBRARIES="@0@"'.format(to_libraries),
-  link_with: [simulator, common],
+  link_with: [simulator, inspect, common],
   dependencies: [cli11, ethdev_alone, shared_dpdk],
   install: true,
 )

@@ -38,6 +38,7 @@ struct DaemonOptions {
   std::vector<std::string> interfaces{};
   std::optional<std::string> driver{};
   std::optional<std::string> cores{};
+  std::optional<std::string> metrics{};
   bool only_check = false;
 };
 

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/resource.h>
-#include <sys/signalfd.h>
 #include <sys/stat.h>
 
 #include <csignal>
@@ -10,38 +9,24 @@
 #include "control/run_directory.hpp"
 #include "control/statistics.hpp"
 #include "control/sysfs_tree.hpp"
+#include "ethdev/telemetry_commands.hpp"
+#include "monitor/http_endpoint.hpp"
+#include "monitor/metrics.hpp"
+#include "monitor/recorder.hpp"
 #include "os/error.hpp"
+#include "os/scheduling.hpp"
+#include "stop_signals.hpp"
 
 namespace spindrift::app {
-namespace {
-
-sigset_t stop_signals() {
-  sigset_t signals;
-  ::sigemptyset(&signals);
-  for (const int signal : {SIGHUP, SIGINT, SIGTERM}) ::sigaddset(&signals, signal);
-  return signals;
-}
-
-}  // namespace
 
 void prepare_process() {
-  sigset_t blocked = stop_signals();
-  // A blocked signal arrives even if it was to be ignored, which would defeat nohup.
-  struct sigaction hang_up {};
-  ::sigaction(SIGHUP, nullptr, &hang_up);
-  if (hang_up.sa_handler == SIG_IGN) ::sigdelset(&blocked, SIGHUP);
-  ::sigaddset(&blocked, SIGPIPE);
-  ::sigprocmask(SIG_BLOCK, &blocked, nullptr);
+  block_stop_signals();
+  std::signal(SIGPIPE, SIG_IGN);
   ::umask(022);
   rlimit files{};
   ::getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
   ::setrlimit(RLIMIT_NOFILE, &files);
-}
-
-os::Descriptor watch_stop_signals() {
-  const sigset_t signals = stop_signals();
-  return os::Descriptor{os::check(::signalfd(-1, &signals, SFD_CLOEXEC), "signalfd")};
 }
 
 void silence(int descriptor) {
@@ -59,11 +44,31 @@ void Service::serve(control::Crew& crew, control::Crew::Duties duties,
                     const fabric::Counters* fabric,
                     const std::function<void(control::Server&)>& on_ready) && {
   control::write_sysfs_tree(control::sysfs_root(directory), crew.engine());
-  const auto statistics = [&](const control::Server& server, const control::Entrance& viewer) {
-    return control::statistics_json(crew.engine(), server, viewer, fabric);
+  const auto statistics = [&](const control::Server& server, const control::Entrance& viewer,
+                              const queue::ReadStatistics& wanted) {
+    return control::statistics_json(crew.engine(), server, viewer, wanted, fabric);
   };
+  control::CounterBoard board{crew.engine()};
+  duties.board = &board;
+  monitor::Subjects subjects;
+  for (const auto& device : crew.engine().devices()) {
+    subjects.emplace_back(*device, board, control::sysfs_root(directory));
+    if (complete) complete(subjects.size() - 1, subjects.back());
+  }
+  // Threads inherit this, and each core then picks its own.
+  if (!spare_cpus.empty()) os::run_only_on(spare_cpus);
+  const monitor::Recorder recorder{subjects, board};
+  const ethdev::TelemetryCommands telemetry{subjects};
+  std::optional<monitor::HttpEndpoint> endpoint;
+  if (metrics)
+    endpoint.emplace(std::move(metrics), [&] { return monitor::metrics_text(subjects); });
+
+  using Logged = control::FailureLog::Scope;
+  const Logged logged =
+      lifetime == control::Lifetime::until_stopped ? Logged::all : Logged::unasked;
   control::Server server{
-      crew, {directory, lifetime, std::move(founder), watch_stop_signals(), statistics}};
+      crew,
+      {directory, lifetime, std::move(founder), watch_stop_signals(), statistics, &board, logged}};
   // The directory's own permissions say who may come in.
   std::filesystem::permissions(directory / queue::socket_name, std::filesystem::perms{0666});
   if (on_ready) on_ready(server);

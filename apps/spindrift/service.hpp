@@ -6,6 +6,7 @@
 
 #include "control/server.hpp"
 #include "fabric/fabric.hpp"
+#include "monitor/subject.hpp"
 
 namespace spindrift::app {
 
@@ -13,6 +14,10 @@ struct Service {
   std::filesystem::path directory;
   control::Lifetime lifetime;
   os::Descriptor founder{};
+  os::Descriptor metrics{};            // a listener for Prometheus, or none
+  std::vector<unsigned> spare_cpus{};  // for the threads that do not poll, if there are any
+  /// Adds what only the owner of the links knows of the device with that index.
+  std::function<void(std::size_t, monitor::Subject&)> complete{};
 
   std::filesystem::path make_sysfs_root() const;
   /// Offers the crew's devices to applications, until the engine is no longer wanted.
@@ -22,8 +27,6 @@ struct Service {
 
 /// Call before any thread starts.
 void prepare_process();
-/// Readable once one of those has come.
-os::Descriptor watch_stop_signals();
 void silence(int descriptor);
 
 }  // namespace spindrift::app

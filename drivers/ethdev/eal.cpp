@@ -8,6 +8,7 @@
 #include <rte_lcore.h>
 #include <rte_log.h>
 #include <sched.h>
+#include <sys/un.h>
 
 #include <algorithm>
 #include <cctype>
@@ -59,7 +60,10 @@ std::vector<std::string> memory_arguments(const Eal::Options& options) {
 }
 
 std::vector<std::string> arguments_for(const Eal::Options& options) {
-  std::vector<std::string> words{"spindrift", "--no-telemetry", "--log-level=*:error"};
+  std::vector<std::string> words{"spindrift", "--log-level=*:error"};
+  const std::filesystem::path socket = options.scratch / "dpdk/rte/dpdk_telemetry.v2";
+  if (!options.telemetry || socket.native().size() >= sizeof(sockaddr_un::sun_path))
+    words.emplace_back("--no-telemetry");
   if (!names_cpus(options))
     words.push_back(fmt::format("--lcores=0@{}", std::max(::sched_getcpu(), 0)));
   std::ranges::move(memory_arguments(options), std::back_inserter(words));

@@ -26,6 +26,7 @@ class Eal : Pinned {
     std::size_t megabytes;          // for packet buffers
     std::filesystem::path scratch;  // DPDK insists on making a directory, and makes it here
     bool hugepages = false;
+    bool telemetry = false;  // with its socket in that directory
     std::vector<std::string> devices{};
     /// The user's own. They replace our choice of CPUs, or of memory, where they make one.
     std::vector<std::string> arguments{};

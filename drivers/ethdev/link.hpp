@@ -7,6 +7,7 @@
 #include "engine/device_slice.hpp"
 #include "engine/tenancy.hpp"
 #include "ethdev/mbuf_pool.hpp"
+#include "kernel/pause_frames.hpp"
 
 namespace spindrift::ethdev {
 
@@ -19,6 +20,7 @@ class Link : public engine::Wiring {
   virtual std::uint16_t frame_limit() const = 0;
   virtual std::optional<BitRate> rate() const = 0;
   virtual std::optional<int> numa_node() const { return {}; }
+  virtual kernel::PauseReader pause_reader() const = 0;
   /// Its driver, and what of the adapter is in use.
   virtual std::string description() const = 0;
 };

@@ -18,14 +18,15 @@ endif
 ethdev_archive = static_library('ethdev',
   'eal.cpp', 'flow_steering.cpp', 'lab_network.cpp', 'mbuf_pool.cpp', 'owned_link.cpp',
   'packet_port.cpp', 'port.cpp', 'queues.cpp', 'shared_link.cpp', 'socket_queues.cpp', 'tap.cpp',
-  'xdp_port.cpp',
+  'telemetry_commands.cpp', 'xdp_port.cpp',
   cpp_args: [hidden_from_sanitizer, packet_path_args],
   include_directories: driver_includes,
-  dependencies: [dpdk[0].partial_dependency(compile_args: true, includes: true), bpf, lib['kernel']],
+  dependencies: [dpdk[0].partial_dependency(compile_args: true, includes: true), bpf, lib['kernel'],
+                 lib['monitor']],
 )
 ethdev_alone = declare_dependency(
   include_directories: driver_includes,
-  dependencies: lib['kernel'],
+  dependencies: [lib['kernel'], lib['monitor']],
   link_with: ethdev_archive,
 )
 shared_dpdk = declare_dependency(

@@ -30,6 +30,9 @@ class OwnedLink final : public Link {
   std::uint16_t frame_limit() const override { return mtu_; }
   std::optional<BitRate> rate() const override { return port_.rate(); }
   std::optional<int> numa_node() const override { return node_; }
+  kernel::PauseReader pause_reader() const override {
+    return kernel::pause_reader(port_.names_of_statistics(), [this] { return port_.statistics(); });
+  }
   std::string description() const override;
   std::vector<int> descriptors(wire::CoreIndex core) const override;
   bool pump(wire::CoreIndex core, Instant now) override;

@@ -113,6 +113,24 @@ wire::MacAddress Port::mac() const {
   return std::to_array(mac.addr_bytes);
 }
 
+std::vector<std::string> Port::names_of_statistics() const {
+  std::vector<rte_eth_xstat_name> found(std::max(rte_eth_xstats_get_names(id(), nullptr, 0), 0));
+  rte_eth_xstats_get_names(id(), found.data(), static_cast<unsigned>(found.size()));
+  std::vector<std::string> names(found.size());
+  std::ranges::transform(found, names.begin(), &rte_eth_xstat_name::name);
+  return names;
+}
+
+std::vector<std::uint64_t> Port::statistics() const {
+  std::vector<rte_eth_xstat> found(std::max(rte_eth_xstats_get(id(), nullptr, 0), 0));
+  if (rte_eth_xstats_get(id(), found.data(), static_cast<unsigned>(found.size())) !=
+      std::ssize(found))
+    return {};
+  std::vector<std::uint64_t> values(found.size());
+  std::ranges::transform(found, values.begin(), &rte_eth_xstat::value);
+  return values;
+}
+
 bool Port::has_carrier() const { return link_of(id()).link_status == RTE_ETH_LINK_UP; }
 
 std::optional<BitRate> Port::rate() const {

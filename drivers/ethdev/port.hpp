@@ -47,6 +47,8 @@ class Port : Pinned {
   wire::MacAddress mac() const;
   bool has_carrier() const;
   std::optional<BitRate> rate() const;
+  std::vector<std::string> names_of_statistics() const;
+  std::vector<std::uint64_t> statistics() const;
 
   std::uint16_t id() const { return handle_.id; }
   MbufPool& pool() const { return pool_; }

@@ -78,10 +78,16 @@ std::uint16_t SharedLink::frame_limit() const {
   return driver_ == SocketDriver::af_xdp ? xdp_frame_limit : packet_frame_limit;
 }
 
-std::optional<BitRate> SharedLink::rate() const {
+/// It can be renamed, or be gone.
+std::string SharedLink::interface_name() const {
   std::array<char, IF_NAMESIZE> name{};
-  if (::if_indextoname(interface_, name.data()) == nullptr) return {};
-  return kernel::speed_of(name.data());
+  return ::if_indextoname(interface_, name.data()) != nullptr ? name.data() : "";
+}
+
+std::optional<BitRate> SharedLink::rate() const { return kernel::speed_of(interface_name()); }
+
+kernel::PauseReader SharedLink::pause_reader() const {
+  return kernel::pause_reader_of(interface_name());
 }
 
 std::string SharedLink::description() const {

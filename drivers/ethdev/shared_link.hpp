@@ -7,6 +7,7 @@
 #include "ethdev/link.hpp"
 #include "ethdev/socket_queues.hpp"
 #include "kernel/interfaces.hpp"
+
 namespace spindrift::ethdev {
 
 enum class SocketDriver : std::uint8_t { af_packet, af_xdp };
@@ -29,6 +30,7 @@ class SharedLink final : public Link {
   std::vector<engine::Port*> ports() override;
   std::uint16_t frame_limit() const override;
   std::optional<BitRate> rate() const override;
+  kernel::PauseReader pause_reader() const override;
   std::string description() const override;
   std::vector<int> descriptors(wire::CoreIndex core) const override;
   Instant before_sleep(wire::CoreIndex core, Instant now) override;
@@ -38,6 +40,8 @@ class SharedLink final : public Link {
     std::unique_ptr<SocketQueues> queues;
     bool is_stuck = false;
   };
+
+  std::string interface_name() const;
 
   std::uint32_t interface_;
   SocketDriver driver_;

@@ -11,13 +11,11 @@
 #include "verbs/context.hpp"
 #include "verbs/errors.hpp"
 #include "verbs/hooks.hpp"
+#include "verbs/known_versions.hpp"
 #include "verbs/slots.hpp"
 
 namespace spindrift::verbs {
 namespace {
-
-/// The versions of the interface whose DeviceOperations and DeviceFields are known to be as ours.
-constexpr std::array known_versions{34, 57, 59, 64, 65};
 
 /// Their symbol versions change with the interface's, so they cannot be linked against.
 struct PrivateFunctions {
@@ -80,7 +78,7 @@ bool find_private_functions() {
   };
   if (handle == nullptr) return false;
   for (const int version : known_versions) {
-    if (find(libibverbs.register_driver, "verbs_register_driver_" + std::to_string(version))) break;
+    if (find(libibverbs.register_driver, register_driver_stem + std::to_string(version))) break;
   }
   return libibverbs.register_driver != nullptr &&
          find(libibverbs.init_and_alloc_context, "_verbs_init_and_alloc_context") &&
@@ -91,10 +89,10 @@ bool find_private_functions() {
 [[gnu::constructor]] void register_provider() {
   const auto found = find_private_functions() ? discover_layout() : std::nullopt;
   if (!found) {
-    std::fputs(
-        "spindrift: this libibverbs is not supported, so no device is listed; expected "
-        "rdma-core 39 to 65\n",
-        stderr);
+    std::fprintf(
+        stderr,
+        "spindrift: this libibverbs is not supported, so no device is listed; expected %s\n",
+        known_releases);
     return;
   }
   layout = *found;

@@ -35,6 +35,11 @@ class IntrusiveList {
   T* back() const { return item(head_.previous_); }
   T* after(const T& member) const { return item(static_cast<const Hook&>(member).next_); }
 
+  /// No member may leave meanwhile.
+  void for_each(auto&& visit) const {
+    for (T* member = front(); member != nullptr; member = after(*member)) visit(*member);
+  }
+
   /// An object that is already queued keeps its place.
   void push_back(T& member) { insert(member, head_); }
   void push_front(T& member) { insert(member, *head_.next_); }

@@ -118,10 +118,4 @@ std::optional<double> parse_percentage(std::string_view text) {
   return fraction;
 }
 
-std::string quote(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char letter : text) quoted += static_cast<unsigned char>(letter) < ' ' ? '?' : letter;
-  return quoted + '"';
-}
-
 }  // namespace spindrift

@@ -26,7 +26,4 @@ std::optional<BitRate> parse_rate(std::string_view text);
 /// "1%" gives 0.01. A bare number other than 0 could mean either, and is refused.
 std::optional<double> parse_percentage(std::string_view text);
 
-/// In quotes, and fit for a message of one line.
-std::string quote(std::string_view text);
-
 }  // namespace spindrift

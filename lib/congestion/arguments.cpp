@@ -5,6 +5,7 @@
 
 #include "base/bad_value.hpp"
 #include "base/quantity.hpp"
+#include "base/text.hpp"
 
 namespace spindrift::congestion {
 namespace {

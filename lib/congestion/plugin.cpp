@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/bad_value.hpp"
-#include "base/quantity.hpp"
+#include "base/text.hpp"
 #include "congestion/pipe.hpp"
 #include "congestion/spindrift_cc.h"
 

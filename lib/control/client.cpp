@@ -1,7 +1,10 @@
 #include "control/client.hpp"
 
+#include <fmt/format.h>
+
 #include "memory/own_space.hpp"
 #include "memory/process_space.hpp"
+#include "os/process.hpp"
 
 namespace spindrift::control {
 namespace {
@@ -24,6 +27,8 @@ std::unique_ptr<memory::AddressSpace> reach(Client::Opening& opening) {
 
 Client::Client(const EventStream::OnBacklog& on_backlog, Opening opening)
     : process_(opening.peer.pid),
+      command_(os::name_of(process_)),
+      failures_(opening.failures),
       on_backlog_(on_backlog),
       async_events_(sizeof(ib_uverbs_async_event_desc), on_backlog),
       socket_quota_(opening.device.quotas().sockets),
@@ -68,6 +73,15 @@ void Client::on_completion_event(queue::Handle channel, std::uint64_t cookie) {
 
 void Client::on_async_event(ibv_event_type type, std::uint64_t cookie) {
   async_events_.push({cookie, type, 0});
+}
+
+void Client::on_failure(const engine::QueuePairStatus& failed) noexcept {
+  try {
+    failures_.add(session_.device().config().name,
+                  fmt::format("process {} ({})", process_, command_), failed);
+  } catch (const std::exception&) {
+    return;  // a line is not worth the engine
+  }
 }
 
 queue::Destroyed Client::recall(queue::Handle channel, std::uint64_t cookie) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "control/event_stream.hpp"
+#include "control/failure_log.hpp"
 #include "engine/session.hpp"
 #include "os/mapping.hpp"
 
@@ -16,6 +17,7 @@ class Client final : engine::EventSink {
  public:
   struct Opening {
     engine::Device& device;
+    FailureLog& failures;
     ucred peer;
     std::uint64_t guard;
     os::Descriptor first_arena;
@@ -25,6 +27,7 @@ class Client final : engine::EventSink {
   Client(const EventStream::OnBacklog& on_backlog, Opening opening);
 
   pid_t process() const { return process_; }
+  const std::string& command() const { return command_; }
   engine::Session& session() { return session_; }
   const engine::Session& session() const { return session_; }
   const os::Descriptor& async_events() const { return async_events_.application_end(); }
@@ -39,9 +42,12 @@ class Client final : engine::EventSink {
   void on_completion_event(queue::Handle channel, std::uint64_t cookie) override;
   void on_async_event(ibv_event_type type, std::uint64_t cookie) override;
   queue::Destroyed recall(queue::Handle channel, std::uint64_t cookie) override;
+  void on_failure(const engine::QueuePairStatus& failed) noexcept override;
   std::span<std::byte> map_arena(const os::Descriptor& file);
 
   pid_t process_;
+  std::string command_;
+  FailureLog& failures_;
   const EventStream::OnBacklog& on_backlog_;
   EventStream async_events_;
   Quota::Claim socket_quota_;

@@ -71,6 +71,10 @@ void Crew::work(CoreIndex index, const Duties& duties, const auto& wait) {
     }
   }
 
+  const auto publish_and_wait = [&](std::optional<Duration> limit) {
+    if (duties.board != nullptr) duties.board->publish(index);
+    return wait(limit);
+  };
   Instant last_served = worker.clock.now();
   for (bool wanted = true; wanted;) {
     bool worked = core.poll();
@@ -81,12 +85,12 @@ void Crew::work(CoreIndex index, const Duties& duties, const auto& wait) {
       const auto limit = next == never ? std::nullopt : std::optional{next - now};
       if (core.fall_asleep()) {
         worker.clock.expect_sleep(limit);
-        wanted = wait(limit);
+        wanted = publish_and_wait(limit);
         last_served = worker.clock.now();
       }
       core.wake_up();
     } else if (now - last_served >= control_interval || paused_.load(std::memory_order_relaxed)) {
-      wanted = wait(Duration{});
+      wanted = publish_and_wait(Duration{});
       last_served = worker.clock.now();
     }
   }

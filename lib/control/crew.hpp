@@ -9,6 +9,7 @@
 #include <mutex>
 #include <vector>
 
+#include "control/counter_board.hpp"
 #include "control/paused_clock.hpp"
 #include "engine/engine.hpp"
 #include "os/poller.hpp"
@@ -47,6 +48,7 @@ class Crew : Pinned {
     std::function<bool(std::optional<Duration>)> serve{};
     /// Runs first on each core's thread.
     std::function<void(CoreIndex)> prepare{};
+    CounterBoard* board = nullptr;
   };
 
   Crew(std::size_t cores, Idle idle);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "control/cm_channels.hpp"
+#include "control/failure_log.hpp"
 #include "engine/engine.hpp"
 
 namespace spindrift::control {
@@ -15,8 +16,9 @@ class Entrance : Pinned {
   };
 
   Entrance(engine::Engine& engine, engine::Device* tenant, os::Descriptor listener,
-           os::Poller& poller, Tags tags)
+           os::Poller& poller, Tags tags, FailureLog::Scope logged)
       : tenant_(tenant),
+        failures_(logged),
         listener_(poller, std::move(listener), tags.listener),
         cm_channels_(tenant != nullptr ? tenant->manager() : engine.cm(), sockets()),
         cm_closures_(poller, os::duplicate(cm_channels_.closures().get()), tags.cm_closures) {}
@@ -31,11 +33,13 @@ class Entrance : Pinned {
 
   const os::Descriptor& listener() const { return listener_.descriptor(); }
   Quota& sockets() { return tenant_ != nullptr ? tenant_->quotas().sockets : own_sockets_; }
+  FailureLog& failures() { return failures_; }
   CmChannels& cm_channels() { return cm_channels_; }
   const CmChannels& cm_channels() const { return cm_channels_; }
 
  private:
   engine::Device* tenant_;
+  FailureLog failures_;
   Quota own_sockets_;
   os::Poller::Watch listener_;
   CmChannels cm_channels_;

@@ -19,8 +19,6 @@ namespace spindrift::control {
 namespace fs = std::filesystem;
 namespace {
 
-constexpr const char* system_directory = "/run/spindrift";
-
 /// Not under TMPDIR or XDG_RUNTIME_DIR, which differ between one user's shells and jobs.
 fs::path own_directory() { return fmt::format("/tmp/spindrift-{}", ::geteuid()); }
 

@@ -8,6 +8,8 @@
 
 namespace spindrift::control {
 
+inline constexpr const char* system_directory = "/run/spindrift";
+
 /// Throws if a stranger has made any step of the path in a directory that is open to all.
 void refuse_if_planted(const std::filesystem::path& path);
 /// The one that SPINDRIFT_RUN_DIR names, if it is set.

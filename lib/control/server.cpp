@@ -42,18 +42,11 @@ std::uint32_t as_advertised(const Quota& quota) {
   return quota.limit() <= UINT32_MAX ? static_cast<std::uint32_t>(quota.limit()) : 0;
 }
 
-/// Of the process that made the connection.
-ucred credentials_of(const os::Descriptor& socket) {
-  ucred who{};
-  socklen_t size = sizeof who;
-  os::check(::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &who, &size), "getsockopt");
-  return who;
-}
-
 }  // namespace
 
 Server::Peer::~Peer() {
   client.reset();
+  capture.reset();
   // Closing would not do in an application whose forked child has a copy.
   if (socket) ::shutdown(socket->descriptor().get(), SHUT_RDWR);
 }
@@ -62,6 +55,8 @@ Server::Server(Crew& crew, Setup setup)
     : crew_(crew),
       lifetime_(setup.lifetime),
       statistics_(std::move(setup.statistics)),
+      board_(setup.board),
+      logged_(setup.logged),
       poller_(crew.poller(0)),
       stop_(poller_, std::move(setup.stop), tag(Source::stop)),
       spare_(open_spare()),
@@ -82,7 +77,7 @@ void Server::listen(engine::Device* tenant, const std::string& directory) {
   const std::size_t index = entrances_.size();
   entrances_.emplace_back(
       crew_.engine(), tenant, os::listen_in(directory, queue::socket_name), poller_,
-      Entrance::Tags{tag(Source::listener, index), tag(Source::cm_closure, index)});
+      Entrance::Tags{tag(Source::listener, index), tag(Source::cm_closure, index)}, logged_);
 }
 
 void Server::watch(const os::Descriptor& descriptor, std::function<void()> on_readable) {
@@ -192,36 +187,40 @@ void Server::on_readable(std::uint64_t id) {
   }
 }
 
+engine::Device& Server::find_device(const Call& call, queue::DeviceName name) const {
+  name.back() = '\0';
+  for (const auto& device : crew_.engine().devices()) {
+    if (device->config().name == name.data() && call.peer.entrance.shows(*device)) return *device;
+  }
+  fail(ENODEV, "no such device");
+}
+
 void Server::open(const Call& call) {
   Peer& peer = call.peer;
   require(!peer.client, EBUSY);
-  auto request = queue::decode<queue::Open>(call.body);
-  request.device.back() = '\0';
-  const auto& devices = crew_.engine().devices();
-  const auto device = std::ranges::find_if(devices, [&](const auto& known) {
-    return known->config().name == request.device.data() && peer.entrance.leads_to(*known);
-  });
-  require(device != devices.end(), ENODEV);
-  require((*device)->claim(), EBUSY);
+  const auto request = queue::decode<queue::Open>(call.body);
+  engine::Device& device = find_device(call, request.device);
+  require(peer.entrance.leads_to(device), ENODEV);
+  require(device.claim(), EBUSY);
 
-  const ucred who = credentials_of(peer.socket->descriptor());
+  const ucred who = os::credentials_of(peer.socket->descriptor());
   peer.lessees = lessees_of(who.pid);
   if (os::Descriptor process = os::watch_process(who.pid)) {
     peer.process.emplace(poller_, std::move(process), tag(Source::process, call.id));
   }
   peer.doorbell = os::create_alarm();
   const Client& client = peer.client.emplace(
-      on_backlog_, Client::Opening{**device, who, request.guard, call.take_descriptor(0),
-                                   call.take_descriptor(1)});
+      on_backlog_, Client::Opening{device, peer.entrance.failures(), who, request.guard,
+                                   call.take_descriptor(0), call.take_descriptor(1)});
   try {
     ++opened_[std::string{client.session().memory().method()}];
   } catch (...) {
     peer.client.reset();
     throw;
   }
-  const engine::Quotas& quotas = (*device)->quotas();
-  call.reply(queue::Open::Reply{.guid = (*device)->guid(),
-                                .cores = static_cast<std::uint32_t>((*device)->slices().size()),
+  const engine::Quotas& quotas = device.quotas();
+  call.reply(queue::Open::Reply{.guid = device.guid(),
+                                .cores = static_cast<std::uint32_t>(device.slices().size()),
                                 .most_queue_pairs = as_advertised(quotas.queue_pairs),
                                 .most_regions = as_advertised(quotas.regions)},
              {peer.doorbell.get(), client.async_events().get()});
@@ -252,7 +251,7 @@ std::vector<std::uint64_t> Server::lessees_of(pid_t process) const {
   for (const auto& [id, peer] : peers_) {
     if (!peer.has_lease) continue;
     if ((id == founder_ && lifetime_ == Lifetime::with_founder) ||
-        std::ranges::count(lineage, credentials_of(peer.socket->descriptor()).pid) > 0) {
+        std::ranges::count(lineage, os::credentials_of(peer.socket->descriptor()).pid) > 0) {
       lessees.push_back(id);
     }
   }

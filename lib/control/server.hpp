@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 
+#include "control/capture.hpp"
 #include "control/client.hpp"
 #include "control/crew.hpp"
 #include "control/entrance.hpp"
@@ -28,7 +29,8 @@ class Server : Pinned {
  public:
   using Usage = queue::ReadUsage::Reply;
 
-  using Statistics = std::function<std::string(const Server&, const Entrance&)>;
+  using Statistics =
+      std::function<std::string(const Server&, const Entrance&, const queue::ReadStatistics&)>;
 
   struct Setup {
     std::string run_directory;
@@ -36,6 +38,8 @@ class Server : Pinned {
     os::Descriptor founder;  // a connection that holds the first lease, or none
     os::Descriptor stop;     // the server stops when this becomes readable
     Statistics statistics;
+    CounterBoard* board = nullptr;
+    FailureLog::Scope logged = FailureLog::Scope::unasked;
   };
 
   Server(Crew& crew, Setup setup);
@@ -70,6 +74,9 @@ class Server : Pinned {
     os::Descriptor doorbell;
     std::map<CoreIndex, os::Poller::Watch> doorbell_watches;
     std::optional<Client> client;
+    std::optional<CounterBoard::Sampler> sampler;
+    std::optional<Capture> capture;
+    std::unique_ptr<spray::Sounding> sounding;
     bool has_lease = false;
     Usage usage = Usage::nothing;        // under its lease
     std::vector<std::uint64_t> lessees;  // the peers under whose leases its client runs
@@ -108,6 +115,15 @@ class Server : Pinned {
   void create_queue_pair(const Call& call);
   static void open_xrc_domain(const Call& call);
   void release_lease(const Call& call);
+  /// Among those that the caller is shown.
+  engine::Device& find_device(const Call& call, queue::DeviceName name) const;
+  // server_inspection.cpp
+  void read_statistics(const Call& call);
+  void map_counters(const Call& call);
+  void start_capture(const Call& call);
+  void sound(const Call& call);
+  static void read_echoes(const Call& call);
+
   std::vector<std::uint64_t> lessees_of(pid_t process) const;
   void note_usage();
   void sweep();
@@ -115,6 +131,8 @@ class Server : Pinned {
   Crew& crew_;
   Lifetime lifetime_;
   Statistics statistics_;
+  CounterBoard* board_;
+  FailureLog::Scope logged_;
   os::Poller& poller_;
   os::Poller::Watch stop_;
   std::deque<Entrance> entrances_;  // the engine's own first

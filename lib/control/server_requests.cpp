@@ -1,6 +1,5 @@
 // Which code answers which request.
 #include <fcntl.h>
-#include <sys/mman.h>
 
 #include "control/server.hpp"
 #include "os/error.hpp"
@@ -75,11 +74,11 @@ void Server::dispatch(Operation operation, const Call& call) {
       // In a tenant's namespace the number would be another process's.
       return call.reply(queue::TakeLease::Reply{entrance.tenant() != nullptr ? 0 : ::getpid()});
     case Operation::release_lease: return release_lease(call);
-    case Operation::read_statistics: {
-      const os::Descriptor file{os::check(::memfd_create("stat", MFD_CLOEXEC), "memfd_create")};
-      os::write_all(file.get(), statistics_(*this, entrance));
-      return call.reply(queue::Done{}, {file.get()});
-    }
+    case Operation::read_statistics: return read_statistics(call);
+    case Operation::map_counters: return map_counters(call);
+    case Operation::start_capture: return start_capture(call);
+    case Operation::sound: return sound(call);
+    case Operation::read_echoes: return read_echoes(call);
   }
   fail(EOPNOTSUPP, "unknown request");
 }

@@ -15,17 +15,56 @@ Json to_object(const auto& counters) {
   return object;
 }
 
-Json describe(const spray::ChannelStatus& channel, CoreIndex core) {
-  return {{"peer", channel.key.ends.peer.to_string()},
-          {"local", channel.key.ends.local.ip.to_string()},
-          {"core", core},
-          {"peer_core", channel.key.remote_core},
-          {"traffic_class", channel.key.traffic_class},
-          {"state", channel.open ? "open" : "greeting"},
-          {"window_bytes", channel.window},
-          {"round_trip_ns", channel.round_trip.count()},
-          {"paths_used", channel.paths_used},
-          {"paths_retired", channel.paths_retired}};
+Json describe(const spray::PathStatus& path) {
+  return {{"source_port", path.port},
+          {"state", path.is_retired ? "retired" : "active"},
+          {"round_trip_ns", path.round_trip.count()},
+          {"sent", path.sent},
+          {"lost", path.lost},
+          {"marked", path.marked}};
+}
+
+Json describe(const spray::ChannelStatus& channel, CoreIndex core, bool with_paths) {
+  const auto total = [&](auto spray::PathStatus::*field) {
+    std::uint64_t sum = 0;
+    for (const spray::PathStatus& path : channel.paths) sum += path.*field;
+    return sum;
+  };
+  Json described{{"peer", channel.key.ends.peer.to_string()},
+                 {"local", channel.key.ends.local.ip.to_string()},
+                 {"core", core},
+                 {"peer_core", channel.key.remote_core},
+                 {"traffic_class", channel.key.traffic_class},
+                 {"state", channel.open ? "open" : "greeting"},
+                 {"window_bytes", channel.window},
+                 {"round_trip_ns", channel.round_trip.count()},
+                 {"paths_used", channel.paths_used},
+                 {"paths_retired", channel.paths_retired},
+                 {"in_flight_bytes", channel.in_flight},
+                 {"sent", total(&spray::PathStatus::sent)},
+                 {"lost", total(&spray::PathStatus::lost)},
+                 {"marked", total(&spray::PathStatus::marked)}};
+  if (with_paths) {
+    Json& paths = described["paths"] = Json::array();
+    for (const spray::PathStatus& path : channel.paths) paths.push_back(describe(path));
+  }
+  return described;
+}
+
+Json describe(const engine::QueuePairStatus& queue_pair) {
+  const auto& peer = queue_pair.peer;
+  const bool has_failed = queue_pair.failure.cause != transport::Failure::Cause::none;
+  return {{"number", queue_pair.number},
+          {"type", queue_pair.type_name()},
+          {"state", queue_pair.state_name()},
+          {"core", wire::core_of(queue_pair.number)},
+          {"sprayed", queue_pair.is_sprayed},
+          {"peer", peer ? Json(peer->address.to_string()) : Json()},
+          {"peer_number", peer ? Json(peer->number) : Json()},
+          {"tx_packets", queue_pair.traffic.tx_packets},
+          {"rx_packets", queue_pair.traffic.rx_packets},
+          {"completed_bytes", queue_pair.completed_bytes},
+          {"failure", has_failed ? Json(queue_pair.failure.explanation()) : Json()}};
 }
 
 Json describe(const engine::GidTable& gids) {
@@ -57,13 +96,13 @@ Json describe_tenancy(const engine::Device& device) {
           {"quotas", std::move(quotas)}};
 }
 
-Json describe(const engine::Device& device) {
+Json describe(const engine::Device& device, bool with_paths) {
   Json channels = Json::array();
   Json cores = Json::array();
   Json totals = Json::object();
   for (const auto& slice : device.slices()) {
     for (const auto& channel : slice->endpoint().status()) {
-      channels.push_back(describe(channel, slice->core().index));
+      channels.push_back(describe(channel, slice->core().index, with_paths));
     }
     Json counters = Json::object();
     slice->for_each_counter([&](const char* name, std::uint64_t value) {
@@ -73,12 +112,16 @@ Json describe(const engine::Device& device) {
     cores.push_back(
         {{"queue_pairs", slice->queue_pair_count()}, {"counters", std::move(counters)}});
   }
+  totals.update(to_object(device.link_counters()));
   const auto addresses = device.addresses();
   return {{"name", device.config().name},
           {"address", addresses.empty() ? "" : addresses.front().ip.to_string()},
           {"interface", device.attachment().interface},
           {"state", device.attachment().is_up ? "up" : "down"},
           {"mtu", transport::mtu_bytes(device.mtu())},
+          {"frame_limit", device.attachment().frame_limit},
+          {"driver", device.config().driver},
+          {"hugepages", device.config().has_hugepages},
           {"transport", device.config().spray ? "auto" : "plain"},
           {"tenant", describe_tenancy(device)},
           {"gids", describe(device.gids())},
@@ -88,31 +131,38 @@ Json describe(const engine::Device& device) {
           {"channels", std::move(channels)}};
 }
 
-Json describe(const Client& client) {
+Json describe(const Client& client, bool with_queue_pairs) {
   const engine::Session& session = client.session();
   std::size_t sprayed = 0;
+  Json list = Json::array();
   session.queue_pairs().for_each([&](const engine::OpenQueuePair& queue_pair) {
     if (queue_pair.get().is_sprayed()) ++sprayed;
+    if (with_queue_pairs) list.push_back(describe(queue_pair.get().status()));
   });
-  return {{"pid", client.process()},
-          {"device", session.device().config().name},
-          {"copy_method", session.memory().method()},
-          {"regions", session.memory().keys().region_count()},
-          {"queue_pairs", session.queue_pairs().size()},
-          {"sprayed_queue_pairs", sprayed}};
+  Json described{{"pid", client.process()},
+                 {"command", client.command()},
+                 {"device", session.device().config().name},
+                 {"copy_method", session.memory().method()},
+                 {"regions", session.memory().keys().region_count()},
+                 {"queue_pairs", session.queue_pairs().size()},
+                 {"sprayed_queue_pairs", sprayed}};
+  if (with_queue_pairs) described["queue_pair_list"] = std::move(list);
+  return described;
 }
 
 }  // namespace
 
 std::string statistics_json(const engine::Engine& engine, const Server& server,
-                            const Entrance& viewer, const fabric::Counters* fabric) {
+                            const Entrance& viewer, const queue::ReadStatistics& wanted,
+                            const fabric::Counters* fabric) {
   Json devices = Json::array();
   for (const auto& device : engine.devices()) {
-    if (viewer.shows(*device)) devices.push_back(describe(*device));
+    if (viewer.shows(*device)) devices.push_back(describe(*device, wanted.with_paths != 0));
   }
   Json clients = Json::array();
   for (const Client* client : server.clients()) {
-    if (viewer.shows(client->session().device())) clients.push_back(describe(*client));
+    if (viewer.shows(client->session().device()))
+      clients.push_back(describe(*client, wanted.with_queue_pairs != 0));
   }
   const engine::Device* tenant = viewer.tenant();
   const cm::Manager& manager = tenant != nullptr ? tenant->manager() : engine.cm();
@@ -129,7 +179,8 @@ std::string statistics_json(const engine::Engine& engine, const Server& server,
                  {"clients_opened", tenant != nullptr ? Json::object() : Json(server.opened())},
                  {"cm", std::move(connections)},
                  {"fabric", fabric != nullptr ? to_object(*fabric) : Json::object()}};
-  return all.dump(2) + "\n";
+  // A name may hold any bytes.
+  return all.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 
 }  // namespace spindrift::control

@@ -8,8 +8,9 @@
 
 namespace spindrift::control {
 
-/// What `spindrift stat --json` prints. Its keys are a released interface: see doc/commands.md.
+/// What `spindrift stat --json` prints. Its keys are a released interface: see doc/monitoring.md.
 std::string statistics_json(const engine::Engine& engine, const Server& server,
-                            const Entrance& viewer, const fabric::Counters* fabric);
+                            const Entrance& viewer, const queue::ReadStatistics& wanted,
+                            const fabric::Counters* fabric);
 
 }  // namespace spindrift::control

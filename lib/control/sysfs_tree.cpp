@@ -12,12 +12,16 @@ namespace spindrift::control {
 namespace fs = std::filesystem;
 namespace {
 
-void write_line(const fs::path& path, std::string_view text) {
-  fs::create_directories(path.parent_path());
+void write_file(const fs::path& path, std::string_view text) {
   const os::Descriptor file{
       os::check(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0644),
                 path.c_str())};
   os::write_all(file.get(), fmt::format("{}\n", text));
+}
+
+void write_line(const fs::path& path, std::string_view text) {
+  fs::create_directories(path.parent_path());
+  write_file(path, text);
 }
 
 /// "fe80:0000:..."
@@ -34,6 +38,10 @@ std::string as_seen(const engine::Device& device, const std::string& interface) 
   return device.is_tenant() ? "lo" : interface;
 }
 
+fs::path port_directory(const fs::path& root, const std::string& device) {
+  return root / "class/infiniband" / device / "ports/1";
+}
+
 void write_port(const fs::path& port) {
   write_line(port / "link_layer", "Ethernet");
   write_line(port / "cap_mask", fmt::format("{:#010x}", queue::port_capabilities));
@@ -43,7 +51,8 @@ void write_port(const fs::path& port) {
   for (int index = 0; index < queue::gid_table_size; ++index) {
     write_line(port / "gid_attrs/types" / std::to_string(index), "RoCE v2");
   }
-  for (const char* name : {"gids", "gid_attrs/ndevs"}) fs::create_directory(port / name);
+  for (const char* name : {"gids", "gid_attrs/ndevs", "counters", "hw_counters"})
+    fs::create_directory(port / name);
 }
 
 void write_device(const fs::path& device, const engine::Device& described) {
@@ -66,25 +75,31 @@ void write_device(const fs::path& device, const engine::Device& described) {
 
 }  // namespace
 
+void replace_port_file(const fs::path& root, const std::string& device, const fs::path& file,
+                       std::string_view text) {
+  const fs::path draft = root / fmt::format("draft{}", ::gettid());
+  write_file(draft, text);
+  fs::rename(draft, port_directory(root, device) / file);
+}
+
 void update_sysfs_port(const fs::path& root, const engine::Device& device) {
-  const fs::path port = root / "class/infiniband" / device.config().name / "ports/1";
-  const auto replace = [&](const fs::path& path, std::string_view text) {
-    write_line(root / "draft", text);
-    fs::rename(root / "draft", path);
+  const auto replace = [&](const fs::path& file, std::string_view text) {
+    replace_port_file(root, device.config().name, file, text);
   };
   for (int index = 0; index < queue::gid_table_size; ++index) {
     const std::string name = std::to_string(index);
     const engine::Gid* gid = device.gids().at(index);
-    if (gid != nullptr) replace(port / "gid_attrs/ndevs" / name, as_seen(device, gid->interface));
-    replace(port / "gids" / name,
+    if (gid != nullptr) replace("gid_attrs/ndevs/" + name, as_seen(device, gid->interface));
+    replace("gids/" + name,
             in_groups((gid != nullptr ? gid->address.ip : wire::IpAddress{}).bytes));
-    if (gid == nullptr) fs::remove(port / "gid_attrs/ndevs" / name);
+    if (gid == nullptr)
+      fs::remove(port_directory(root, device.config().name) / "gid_attrs/ndevs" / name);
   }
   const engine::Attachment& link = device.attachment();
   const LinkSpeed speed = LinkSpeed::of(link.rate);
-  replace(port / "rate", fmt::format("{} Gb/sec ({})", speed.gigabits, speed.name));
-  replace(port / "phys_state", link.is_up ? "5: LinkUp" : "3: Disabled");
-  replace(port / "state", link.is_up ? "4: ACTIVE" : "1: DOWN");
+  replace("rate", fmt::format("{} Gb/sec ({})", speed.gigabits, speed.name));
+  replace("phys_state", link.is_up ? "5: LinkUp" : "3: Disabled");
+  replace("state", link.is_up ? "4: ACTIVE" : "1: DOWN");
 }
 
 void write_sysfs_tree(const fs::path& root, const engine::Engine& engine) {

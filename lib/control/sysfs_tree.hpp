@@ -14,5 +14,8 @@ void write_sysfs_tree(const std::filesystem::path& root,
 /// Brings the state and the addresses of a device's port up to date. No file is ever seen half
 /// written.
 void update_sysfs_port(const std::filesystem::path& root, const engine::Device& device);
+/// Replaces one of the files under `ports/1`. Each thread that does so has a draft of its own.
+void replace_port_file(const std::filesystem::path& root, const std::string& device,
+                       const std::filesystem::path& file, std::string_view text);
 
 }  // namespace spindrift::control

@@ -40,6 +40,9 @@ inline constexpr congestion::Allowance burst_for_direct_copies{32 * congestion::
 struct DeviceConfig {
   std::string name;
   Attachment attachment{};
+  // These two are only for the operator.
+  std::string driver = "emulated";
+  bool has_hugepages = false;
   bool spray = true;
   congestion::Algorithm channel_controller = congestion::default_for_channels();
   congestion::Algorithm plain_controller = congestion::default_for_plain_peers();
@@ -70,6 +73,8 @@ class Device final : public cm::Adapter {
   bool has_short_cut_to(const Device& other, const wire::Ends& ends) const;
   Quotas& quotas() { return quotas_; }
   const Quotas& quotas() const { return quotas_; }
+  LinkCounters& link_counters() { return link_counters_; }
+  const LinkCounters& link_counters() const { return link_counters_; }
   const Attachment& attachment() const { return config_.attachment; }
   const GidTable& gids() const { return gids_; }
   congestion::Link link() const;
@@ -123,6 +128,7 @@ class Device final : public cm::Adapter {
   const Device* landlord_ = nullptr;
   std::optional<SharedPort> shared_port_;
   Quotas quotas_{config_.tenancy};
+  LinkCounters link_counters_;
   GidTable gids_;
   Groups groups_{quotas_.sockets};
   XrcDomains xrc_domains_{quotas_.sockets};

@@ -138,6 +138,7 @@ void DeviceSlice::loop_back(const wire::Packet& frame, Device& to) {
     return;
   }
   ++counters_.tx_looped_back;
+  if (tap_ != nullptr) tap_->on_frame(copy.bytes());
   last_transmission_ = core_.now;
   hand_over(std::move(copy), first.owner_of(*parsed));
 }
@@ -169,6 +170,9 @@ bool DeviceSlice::flush() {
   std::size_t bytes = 0;
   for (const wire::Packet& frame : taken) bytes += frame.size();
   counters_.tx_bytes += bytes;
+  if (tap_ != nullptr) {
+    for (const wire::Packet& frame : taken) tap_->on_frame(frame.bytes());
+  }
   if (shared_port_ != nullptr)
     shared_port_->on_sent(core_, static_cast<Bytes>(bytes + taken.size() * wire::ethernet_framing));
   if (!taken.empty()) last_transmission_ = core_.now;

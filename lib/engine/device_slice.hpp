@@ -46,6 +46,9 @@ class DeviceSlice final : public spray::Host, public srd::Host, public Shared {
     endpoint_.counters().for_each(visit);
   }
 
+  FrameTap* tap() const { return tap_; }
+  void set_tap(FrameTap* tap) { tap_ = tap; }
+
   // The steps of a burst. Each returns whether it did anything.
   bool receive();
   bool pull();
@@ -114,6 +117,7 @@ class DeviceSlice final : public spray::Host, public srd::Host, public Shared {
   congestion::Turns turns_;
   std::optional<spray::Resources> own_resources_;  // a tenant's
   SharedPort* shared_port_ = nullptr;
+  FrameTap* tap_ = nullptr;
   spray::Endpoint endpoint_;
   srd::Endpoint srd_;
   NextHops next_hops_;

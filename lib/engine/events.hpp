@@ -7,6 +7,7 @@
 
 #include "base/intrusive_list.hpp"
 #include "base/pinned.hpp"
+#include "engine/queue_pair_status.hpp"
 #include "queue/requests.hpp"
 
 namespace spindrift::engine {
@@ -18,6 +19,8 @@ class EventSink : public Interface {
   virtual void on_async_event(ibv_event_type type, std::uint64_t cookie) = 0;
   /// Removes the unread events of an object, and says how many there were.
   virtual queue::Destroyed recall(queue::Handle channel, std::uint64_t cookie) = 0;
+  /// For the operator.
+  virtual void on_failure(const QueuePairStatus& /*failed*/) noexcept {}
 };
 
 /// The events of one object, counted because destroying it has to wait for them.
@@ -25,6 +28,7 @@ class EventSource : public ListHook<> {
  public:
   EventSource(EventSink& sink, std::uint64_t cookie) : sink_(sink), cookie_(cookie) {}
 
+  EventSink& sink() const { return sink_; }
   void notify(queue::Handle channel) {
     ++completion_events_;
     sink_.on_completion_event(channel, cookie_);
@@ -49,9 +53,7 @@ class EventSource : public ListHook<> {
 };
 
 inline void raise_all(const IntrusiveList<EventSource>& listeners, ibv_event_type type) {
-  for (EventSource* each = listeners.front(); each != nullptr; each = listeners.after(*each)) {
-    each->raise(type);
-  }
+  listeners.for_each([type](EventSource& each) { each.raise(type); });
 }
 
 }  // namespace spindrift::engine

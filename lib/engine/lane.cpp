@@ -76,6 +76,7 @@ wire::Packet Lane::allocate() {
 
 void Lane::transmit(wire::Packet packet, Bytes charge) {
   --staged_;
+  ++queue_pair().context().traffic.tx_packets;
   if (sprayed_) {
     channel_->send(*this, route_.local, std::move(packet), charge, route_.device.now());
   } else {
@@ -85,6 +86,7 @@ void Lane::transmit(wire::Packet packet, Bytes charge) {
 
 void Lane::transmit_to(const transport::Destination& destination, wire::Packet packet) {
   --staged_;
+  ++queue_pair().context().traffic.tx_packets;
   route_.device.transmit_datagram(destination, route_.datagram_port, std::move(packet));
 }
 

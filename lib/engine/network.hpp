@@ -59,7 +59,6 @@ struct NextHop {
 /// A queue pair that has run out of retries.
 struct Silence {
   wire::Ends ends;
-  wire::Qpn queue_pair{};
   ibv_mtu mtu = IBV_MTU_256;
 };
 

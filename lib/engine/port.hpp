@@ -34,6 +34,12 @@ class Wiring : public Interface {
   virtual Instant before_sleep(wire::CoreIndex core, Instant now) = 0;
 };
 
+/// Sees each frame that one core sends or receives for a device.
+class FrameTap : public Interface {
+ public:
+  virtual void on_frame(wire::ByteView frame) = 0;
+};
+
 class Clock : public Interface {
  public:
   virtual Instant now() = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 
 namespace spindrift::engine {
@@ -33,6 +34,17 @@ struct PortCounters {
     visit("rx_unwanted", rx_unwanted);
     visit("handed_over", handed_over);
     visit("handover_dropped", handover_dropped);
+  }
+};
+
+/// What the adapter counts, and no core sees. Any thread may read them.
+struct LinkCounters {
+  std::atomic<std::uint64_t> rx_pause_frames = 0;
+  std::atomic<std::uint64_t> tx_pause_frames = 0;
+
+  void for_each(auto&& visit) const {
+    visit("rx_pause_frames", rx_pause_frames.load());
+    visit("tx_pause_frames", tx_pause_frames.load());
   }
 };
 

@@ -67,6 +67,20 @@ ibv_qp_attr QueuePair::attributes() const {
   return attributes;
 }
 
+QueuePairStatus QueuePair::status() const {
+  const ibv_qp_state state = transport_.state();
+  std::optional<QueuePairStatus::Peer> peer;
+  if (route_.ends != wire::Ends{}) peer = {route_.ends.peer, transport_.peer_number()};
+  return {number(),
+          transport_.type(),
+          state,
+          is_sprayed(),
+          peer,
+          transport_.traffic(),
+          completed_bytes_,
+          state >= IBV_QPS_SQE ? failure_ : transport::Failure{}};
+}
+
 void QueuePair::modify(const ibv_qp_attr& change, int mask) {
   require(transport::is_valid_change(transport_.type(), transport_.state(), change, mask,
                                      device().mtu()),
@@ -82,6 +96,7 @@ void QueuePair::modify(const ibv_qp_attr& change, int mask) {
   if ((mask & IBV_QP_STATE) != 0 && change.qp_state == IBV_QPS_RESET) {
     responses_.withdraw();  // they could be taken for answers in the next connection
     disconnect();
+    route_.ends = {};
     if (srd_) srd_->reset();
     if (sends_) sends_->reset();
     if (receives_) receives_->discard();
@@ -133,7 +148,9 @@ void QueuePair::disconnect() {
   route_.device.endpoint().void_for(route_.ends, number());
 }
 
-void QueuePair::on_failure() {
+void QueuePair::on_failure(transport::Failure why) {
+  failure_ = why;
+  if (const EventSource* holder = listeners_.front()) holder->sink().on_failure(status());
   // Responses and the NAK that explains the failure tell of what did happen, so they still go.
   requests_.withdraw();
   if (srd_) srd_->requester().on_failure();
@@ -230,8 +247,9 @@ transport::Scope QueuePair::receive_scope(wire::Srqn srq) {
 
 void QueuePair::complete_send(const transport::WorkRequest& request) {
   if (const auto ends = request.status == IBV_WC_RETRY_EXC_ERR ? ends_of(request) : std::nullopt) {
-    device().network().diagnose({*ends, number(), attributes().path_mtu});
+    device().network().diagnose({*ends, attributes().path_mtu});
   }
+  if (request.status == IBV_WC_SUCCESS) completed_bytes_ += request.length;
   const bool is_silent = !request.signalled && request.status == IBV_WC_SUCCESS;
   const bool fits = is_silent || report(*send_completions_, send_completion(request), false,
                                         sends_->origin_of(request));
@@ -264,7 +282,7 @@ bool QueuePair::report(CompletionQueue& completions, ibv_wc completion, bool sol
 
 void QueuePair::on_overrun() {
   if (transport_.state() == IBV_QPS_ERR) return;
-  transport_.fail();
+  transport_.fail({transport::Failure::Cause::overrun});
   raise(IBV_EVENT_QP_FATAL);
 }
 

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+
 #include "engine/completion_queue.hpp"
 #include "engine/core.hpp"
 #include "engine/device.hpp"
@@ -41,6 +42,7 @@ class QueuePair final : public ListHook<QueuePair>, private transport::Owner, pr
   bool is_sprayed() const { return srd_ || requests_.is_sprayed(); }
   srd::QueuePair* srd() const { return srd_.get(); }
   ibv_qp_attr attributes() const;
+  QueuePairStatus status() const;
   std::size_t ring_bytes() const {
     return (sends_ ? sends_->bytes() : 0) + (receives_ ? receives_->bytes() : 0);
   }
@@ -72,7 +74,7 @@ class QueuePair final : public ListHook<QueuePair>, private transport::Owner, pr
   void complete_send(const transport::WorkRequest& request) override;
   void complete_receive(const transport::WorkRequest& request) override;
   void raise(ibv_event_type event) override;
-  void on_failure() override;
+  void on_failure(transport::Failure why) override;
   void on_timer(Instant /*now*/) override { needs_attention(); }
 
   void add_queues(const Parts& parts, const queue::CreateQueuePair& request);
@@ -100,8 +102,10 @@ class QueuePair final : public ListHook<QueuePair>, private transport::Owner, pr
   IntrusiveList<EventSource> listeners_;
   std::optional<SendRing> sends_;
   std::optional<ReceiveRing> receives_;
+  std::uint64_t completed_bytes_ = 0;
   std::uint32_t groups_ = 0;
   bool took_last_receive_ = false;
+  transport::Failure failure_;
   Route route_;
   RequestLane requests_;
   ResponseLane responses_;

@@ -37,6 +37,10 @@ class Fabric final : Switches::Edge {
   void set_loss(double loss) { conditions_.loss = loss; }
   /// With a rate, it hears of each host that gets a frame, or whose pause ends.
   void set_watcher(std::function<void(HostId)> watcher) { watcher_ = std::move(watcher); }
+  /// It hears of each pause frame that reaches a host.
+  void set_pause_watcher(std::function<void(HostId)> watcher) {
+    pause_watcher_ = std::move(watcher);
+  }
 
   /// When the host's link will take another frame. `never` while it is paused, or until frames
   /// have been taken out.
@@ -77,6 +81,7 @@ class Fabric final : Switches::Edge {
   void cross(wire::Packet frame, const Crossing& crossing);
   void deliver(HostId to, wire::Packet frame);
   void on_arrival(HostId at, wire::Packet frame) override;
+  void on_paused(HostId host) override { pause_watcher_(host); }
   void on_resumed(HostId host) override { watcher_(host); }
 
   Conditions conditions_;
@@ -92,6 +97,7 @@ class Fabric final : Switches::Edge {
   std::optional<Switches> switches_;
   std::size_t arrived_ = 0;
   std::function<void(HostId)> watcher_ = [](HostId /*unwatched*/) {};
+  std::function<void(HostId)> pause_watcher_ = watcher_;
 };
 
 }  // namespace spindrift::fabric

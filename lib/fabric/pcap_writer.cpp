@@ -38,11 +38,13 @@ PcapWriter::PcapWriter(os::Descriptor file, Start start) : file_(std::move(file)
   write_out();
 }
 
-void PcapWriter::write(wire::ByteView frame, std::chrono::system_clock::time_point when) {
+void PcapWriter::write(wire::ByteView frame, std::chrono::system_clock::time_point when,
+                       std::size_t cut) {
   const auto time = std::chrono::floor<std::chrono::microseconds>(when.time_since_epoch()).count();
   const auto size = static_cast<std::uint32_t>(frame.size());
   const RecordHeader header{static_cast<std::uint32_t>(time / 1'000'000),
-                            static_cast<std::uint32_t>(time % 1'000'000), size, size};
+                            static_cast<std::uint32_t>(time % 1'000'000), size,
+                            static_cast<std::uint32_t>(size + cut)};
   append(pending_, &header, sizeof header);
   append(pending_, frame.data(), frame.size());
   if (pending_.size() >= flush_size) write_out();

@@ -18,7 +18,8 @@ class PcapWriter : Pinned {
 
   explicit PcapWriter(os::Descriptor file, Start start = Start::with_header);
 
-  void write(wire::ByteView frame, std::chrono::system_clock::time_point when);
+  /// `cut` more bytes followed those given.
+  void write(wire::ByteView frame, std::chrono::system_clock::time_point when, std::size_t cut = 0);
   void write_out();
   /// The same, and returns the first failure, if there has been one.
   std::error_code flush();

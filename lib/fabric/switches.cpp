@@ -92,7 +92,10 @@ void Switches::advance(Instant now) {
     Port& port = ports_[event.port];
     switch (event.kind) {
       case Event::Kind::arrival: on_arrival(event.port, std::move(event.transit), due); break;
-      case Event::Kind::pause: port.is_paused = true; break;
+      case Event::Kind::pause:
+        port.is_paused = true;
+        if (port.from.tier == Tier::host) around_.edge.on_paused(HostId{port.from.index});
+        break;
       case Event::Kind::port_free:
         port.awaits_free = false;
         serve(event.port, due);

@@ -23,6 +23,7 @@ class Switches : Pinned {
     /// A frame has left its host, and would reach the first switch at `due`. Answer with enter().
     virtual void on_sent(HostId from, wire::Packet frame, Instant now, Instant due) = 0;
     virtual void on_arrival(HostId at, wire::Packet frame) = 0;
+    virtual void on_paused(HostId host) = 0;
     virtual void on_resumed(HostId host) = 0;
   };
 

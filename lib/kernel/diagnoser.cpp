@@ -51,8 +51,7 @@ void Diagnoser::work(const std::stop_token& stop) {
     const Case troubled = std::move(cases_.front());
     cases_.pop_front();
     lock.unlock();
-    os::log(fmt::format("{}: queue pair {:#x} ran out of retries to {}. {}", troubled.device,
-                        static_cast<std::uint32_t>(troubled.silence.queue_pair),
+    os::log(fmt::format("{}: a request ran out of retries to {}. {}", troubled.device,
                         troubled.silence.ends.peer.to_string(), diagnosis(troubled)));
     lock.lock();
   }

@@ -121,8 +121,7 @@ void Follower::follow_interfaces() {
     }();
     // The files first, because an application reads them when it gets the event.
     try {
-      control::update_sysfs_port(device.is_tenant() ? tenants_roots_.at(&device) : sysfs_root_,
-                                 device);
+      control::update_sysfs_port(sysfs_root_of(device), device);
     } catch (const std::system_error& error) {
       os::log(fmt::format("{}: applications will see old addresses: {}", device.config().name,
                           error.what()));

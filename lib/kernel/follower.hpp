@@ -20,6 +20,10 @@ class Follower : Pinned {
   engine::Device& add_tenant(engine::DeviceConfig config, engine::Device& landlord,
                              std::filesystem::path sysfs_root);
 
+  const std::filesystem::path& sysfs_root_of(const engine::Device& device) const {
+    return device.is_tenant() ? tenants_roots_.at(&device) : sysfs_root_;
+  }
+
   /// Readable when serve() has work.
   const os::Descriptor& descriptor() const { return poller_.descriptor(); }
   /// On the first core's thread.

@@ -57,7 +57,8 @@ void read_address(const nlmsghdr& message, std::vector<NetworkInterface>& interf
   }
 }
 
-/// Unlike sysfs, this always speaks of the caller's network namespace.
+}  // namespace
+
 bool ask_ethtool(const std::string& interface, void* command) {
   const os::Descriptor socket{::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
   ifreq request{};
@@ -65,8 +66,6 @@ bool ask_ethtool(const std::string& interface, void* command) {
   request.ifr_data = static_cast<char*>(command);
   return ::ioctl(socket.get(), SIOCETHTOOL, &request) == 0;
 }
-
-}  // namespace
 
 std::vector<NetworkInterface> read_interfaces(Netlink& netlink) {
   for (;;) {

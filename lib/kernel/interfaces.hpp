@@ -27,6 +27,8 @@ struct NetworkInterface {
 std::vector<NetworkInterface> read_interfaces(Netlink& netlink);
 std::optional<NetworkInterface> find_interface(const std::string& name);
 
+/// Unlike sysfs, this always speaks of the caller's network namespace.
+bool ask_ethtool(const std::string& interface, void* command);
 /// None while the link is down, and for many virtual ones.
 std::optional<BitRate> speed_of(const std::string& interface);
 /// How many queues the frames that arrive are spread over.

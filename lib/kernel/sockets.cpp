@@ -12,6 +12,7 @@
 
 #include "kernel/netlink.hpp"
 #include "os/error.hpp"
+#include "os/poller.hpp"
 #include "os/process.hpp"
 #include "wire/frame.hpp"
 
@@ -58,6 +59,21 @@ std::vector<os::Descriptor> hold_roce_port() {
     sockets.push_back(std::move(socket));
   }
   return sockets;
+}
+
+Knock knock(const wire::IpAddress& peer, std::uint16_t port, std::uint32_t interface) {
+  const os::Descriptor socket{
+      os::check(::socket(family_of(peer), SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket")};
+  if (::connect(socket.get(), SocketAddress{peer, port, interface}.get(), SocketAddress::size) != 0)
+    return Knock::unreachable;
+  for (int tries = 0; tries < 3; ++tries) {
+    char nothing = 0;
+    const bool has_failed =
+        ::send(socket.get(), &nothing, 0, 0) < 0 ||
+        (os::wait_readable(socket, 300ms) && ::recv(socket.get(), &nothing, 1, 0) < 0);
+    if (has_failed) return errno == ECONNREFUSED ? Knock::port_closed : Knock::unreachable;
+  }
+  return Knock::unanswered;
 }
 
 os::Descriptor join_group(const wire::IpAddress& group, std::uint32_t interface) {

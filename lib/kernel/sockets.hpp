@@ -26,6 +26,10 @@ class SocketAddress {
 /// does not answer "port unreachable". Daemons can share the port. Throws if another holds it.
 std::vector<os::Descriptor> hold_roce_port();
 
+/// What ICMP says of a datagram to a UDP port. It takes no privilege, and up to a second.
+enum class Knock : std::uint8_t { unanswered, port_closed, unreachable };
+Knock knock(const wire::IpAddress& peer, std::uint16_t port, std::uint32_t interface);
+
 /// While it is open, the interface's filter and the switches let the group's frames in.
 os::Descriptor join_group(const wire::IpAddress& group, std::uint32_t interface);
 

@@ -9,6 +9,19 @@
 #include "os/error.hpp"
 
 namespace spindrift::os {
+namespace {
+
+Descriptor create_memory(const char* name, std::size_t size) {
+  Descriptor file{check(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create")};
+  check(::ftruncate(file.get(), static_cast<off_t>(size)), "ftruncate");
+  return file;
+}
+
+void seal(const Descriptor& file, int more) {
+  check(::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL | more), "seal");
+}
+
+}  // namespace
 
 Mapping::Mapping(void* start, std::size_t size) {
   if (start == MAP_FAILED) check(-1, "mmap");
@@ -36,14 +49,27 @@ Mapping Mapping::shared(const Descriptor& file) {
   return {::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0), size};
 }
 
+Mapping Mapping::read_only(const Descriptor& file) {
+  struct stat status {};
+  check(::fstat(file.get(), &status), "fstat");
+  const auto size = static_cast<std::size_t>(status.st_size);
+  return {::mmap(nullptr, size, PROT_READ, MAP_SHARED, file.get(), 0), size};
+}
+
+std::pair<Mapping, Descriptor> Mapping::for_readers(const char* name, std::size_t size) {
+  Descriptor file = create_memory(name, size);
+  Mapping own{::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0), size};
+  seal(file, F_SEAL_GROW | F_SEAL_FUTURE_WRITE);
+  return {std::move(own), std::move(file)};
+}
+
 Mapping Mapping::of_socket(int socket, std::size_t size) {
   return {::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, socket, 0), size};
 }
 
 Descriptor create_shared_memory(const char* name, std::size_t size) {
-  Descriptor file{check(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create")};
-  check(::ftruncate(file.get(), static_cast<off_t>(size)), "ftruncate");
-  check(::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL), "seal");
+  Descriptor file = create_memory(name, size);
+  seal(file, 0);
   return file;
 }
 

@@ -24,6 +24,10 @@ class Mapping {
   /// All of a file from create_shared_memory(). Any other is refused with EINVAL, since its owner
   /// could shrink it and so crash us.
   static Mapping shared(const Descriptor& file);
+  /// All of a file that is only to be read.
+  static Mapping read_only(const Descriptor& file);
+  /// Makes a memory file that only this mapping can write to.
+  static std::pair<Mapping, Descriptor> for_readers(const char* name, std::size_t size);
   /// The rings that a socket shares with the kernel.
   static Mapping of_socket(int socket, std::size_t size);
 

@@ -27,10 +27,15 @@ std::vector<pid_t> lineage_of(pid_t process) {
   return lineage;
 }
 
+std::string name_of(pid_t process) {
+  std::string name;  // may hold line ends of its own
+  std::getline(std::ifstream{"/proc/" + std::to_string(process) + "/comm"}, name, '\0');
+  if (name.ends_with('\n')) name.pop_back();
+  return name;
+}
+
 std::string describe_process(pid_t process) {
-  std::string name;
-  std::getline(std::ifstream{"/proc/" + std::to_string(process) + "/comm"}, name);
-  return "process " + std::to_string(process) + " (" + name + ")";
+  return "process " + std::to_string(process) + " (" + name_of(process) + ")";
 }
 
 std::optional<std::uint64_t> effective_capabilities(pid_t process) {

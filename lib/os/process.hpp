@@ -11,6 +11,8 @@ namespace spindrift::os {
 
 /// The process, its parent, and so on, as far as /proc tells.
 std::vector<pid_t> lineage_of(pid_t process);
+/// Empty if it cannot be seen from here.
+std::string name_of(pid_t process);
 /// "process 42 (sleep)"
 std::string describe_process(pid_t process);
 /// A bit for each. 0 is this process.

@@ -51,6 +51,13 @@ std::array<Descriptor, 2> socket_pair() {
   return {Descriptor{ends[0]}, Descriptor{ends[1]}};
 }
 
+ucred credentials_of(const Descriptor& socket) {
+  ucred who{};
+  socklen_t size = sizeof who;
+  check(::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &who, &size), "getsockopt");
+  return who;
+}
+
 bool has_hung_up(int socket, std::chrono::milliseconds wait) {
   pollfd state{socket, POLLRDHUP, 0};
   return retrying([&] { return ::poll(&state, 1, static_cast<int>(wait.count())); }) > 0 &&

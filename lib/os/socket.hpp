@@ -1,6 +1,8 @@
 // Unix sockets that keep message boundaries and carry descriptors.
 #pragma once
 
+#include <sys/socket.h>
+
 #include <array>
 #include <chrono>
 #include <cstddef>
@@ -17,6 +19,8 @@ Descriptor listen_in(const std::string& directory, const std::string& name);
 Descriptor connect_in(const std::string& directory, const std::string& name);
 std::array<Descriptor, 2> socket_pair();
 
+/// Of the process that made the connection.
+ucred credentials_of(const Descriptor& socket);
 /// Whether its other end has closed, or does so within the time.
 bool has_hung_up(int socket, std::chrono::milliseconds wait = {});
 

@@ -56,6 +56,10 @@ enum class Operation : std::uint16_t {
   cm_command,
   read_usage,
   query_port,
+  map_counters,
+  start_capture,
+  sound,
+  read_echoes,
 };
 
 struct RequestHeader {
@@ -74,6 +78,8 @@ struct Place {
   std::uint64_t arena = 0;
   std::uint64_t offset = 0;
 };
+
+using DeviceName = std::array<char, 64>;
 
 struct Done {};
 
@@ -101,7 +107,7 @@ struct Open {
     std::uint32_t most_regions = 0;
   };
 
-  std::array<char, 64> device{};
+  DeviceName device{};
   std::uint64_t guard = 0;  // see memory/process_space.hpp
 };
 
@@ -344,12 +350,6 @@ struct ReleaseLease {
 struct ReadUsage {
   static constexpr Operation operation = Operation::read_usage;
   enum class Reply : std::uint32_t { nothing, queried, prepared, transferred };
-};
-
-/// The reply brings a file of JSON.
-struct ReadStatistics {
-  static constexpr Operation operation = Operation::read_statistics;
-  using Reply = Done;
 };
 
 }  // namespace spindrift::queue

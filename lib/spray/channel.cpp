@@ -37,7 +37,9 @@ ChannelStatus Channel::status() const {
           .window = connection_->controller().window(),
           .round_trip = connection_->scoreboard().round_trip().smoothed(),
           .paths_used = connection_->paths().used(),
-          .paths_retired = connection_->paths().retired()};
+          .paths_retired = connection_->paths().retired(),
+          .in_flight = connection_->scoreboard().bytes_in_flight(),
+          .paths = connection_->paths().status()};
 }
 
 bool Channel::can_carry(std::size_t mtu, std::size_t headers) const {

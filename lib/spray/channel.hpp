@@ -32,6 +32,8 @@ struct ChannelStatus {
   Duration round_trip{};
   std::size_t paths_used = 0;
   std::size_t paths_retired = 0;
+  Bytes in_flight = 0;
+  std::vector<PathStatus> paths{};
 };
 
 class Channel final : public congestion::Source,

@@ -18,6 +18,7 @@
 namespace spindrift::spray {
 
 class Channel;
+class Sounding;
 
 class Host : public Interface {
  public:
@@ -58,6 +59,7 @@ struct Context {
   Counters counters{};
   std::size_t busy_surveyors = 0;
   IntrusiveList<Channel, Channel> touched{};  // during this burst
+  IntrusiveList<Sounding, Sounding> soundings{};
 };
 
 }  // namespace spindrift::spray

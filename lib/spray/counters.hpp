@@ -18,6 +18,7 @@ struct Counters {
   std::uint64_t paths_retired = 0;
   std::uint64_t path_moves = 0;
   std::uint64_t telemetry_fallbacks = 0;
+  std::uint64_t ecn_marked = 0;
   std::uint64_t early = 0;
   std::uint64_t early_dropped = 0;
   std::uint64_t duplicates = 0;
@@ -37,6 +38,7 @@ struct Counters {
     visit("spray_paths_retired", paths_retired);
     visit("spray_path_moves", path_moves);
     visit("spray_telemetry_fallbacks", telemetry_fallbacks);
+    visit("spray_ecn_marked", ecn_marked);
     visit("spray_early", early);
     visit("spray_early_dropped", early_dropped);
     visit("spray_duplicates", duplicates);

@@ -63,6 +63,9 @@ void Endpoint::on_packet(const Arrival& arrival, Instant now) {
     // The peer no longer knows our name for the channel, so it quotes its own.
     for_channels_between(frame.envelope.ends(),
                          [&](Channel& channel) { channel.on_reset(packet->header); });
+    context_.soundings.for_each([&](Sounding& sounding) {
+      sounding.on_reset(frame.envelope.ends(), packet->header.epoch, now);
+    });
     return;
   }
   const auto found = by_id_.find(packet->header.channel);

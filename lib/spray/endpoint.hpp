@@ -11,6 +11,7 @@
 
 #include "spray/channel.hpp"
 #include "spray/context.hpp"
+#include "spray/sounding.hpp"
 
 namespace spindrift::spray {
 
@@ -23,6 +24,9 @@ class Endpoint : Pinned {
   /// Finds the channel, or makes one and starts greeting. Gives none if there are too many.
   /// Attach a flow to it before the burst ends.
   Channel* channel_to(ChannelKey key, Instant now);
+  std::unique_ptr<Sounding> begin_sounding(const wire::Ends& ends, std::uint8_t traffic_class) {
+    return std::make_unique<Sounding>(context_, ends, traffic_class);
+  }
   /// The link has changed. Channels start again if they have to.
   void set_settings(const Settings& settings);
 

@@ -33,7 +33,7 @@ Paths::Paths(const PathSettings& settings, Random& random, wire::CoreIndex remot
                                                                   : settings.pinned_ports.size())) {
   const std::uint32_t first = random.below(ports_per_core - most_paths);
   for (PathIndex path = 0; path < count_; ++path) {
-    paths_[path].port = settings.any_port(remote_core, first + path);
+    paths_[path].status.port = settings.any_port(remote_core, first + path);
   }
 }
 
@@ -111,6 +111,7 @@ void Paths::count(Path& path, bool is_lost) {
 
 void Paths::on_delivered(PathIndex path, bool marked, bool late, Instant now, Duration round_trip) {
   Path& state = paths_[path];
+  if (marked) ++state.status.marked;
   if (policy_ == PathPolicy::oblivious || state.is_retired()) return;
   count(state, false);
   state.losses_in_a_row = 0;
@@ -134,6 +135,7 @@ void Paths::on_delivered(PathIndex path, bool marked, bool late, Instant now, Du
 
 void Paths::on_lost(PathIndex path, Instant now, Duration round_trip) {
   Path& state = paths_[path];
+  ++state.status.lost;
   if (policy_ == PathPolicy::oblivious || state.is_retired()) return;
   count(state, true);
   state.turns_to_skip = skip_after_loss;
@@ -155,6 +157,7 @@ void Paths::retire(Path& path, Instant now, Duration round_trip) {
   // When most paths do badly, the fault is not in the paths.
   if (retired_ >= count_ / 2U || policy_ == PathPolicy::single) return;
   ++retired_;
+  path.status.is_retired = true;
   ++counters_.paths_retired;
   schedule_probe(path, now, round_trip);
   next_revival_ = std::min(next_revival_, path.probe_at);
@@ -167,7 +170,16 @@ void Paths::on_probe_answered(PathIndex path, bool late) {
   is_last_from_probe_ = true;
   if (!state.is_retired()) return;
   --retired_;
-  state = {.port = state.port, .doublings = state.doublings, .used = true};
+  state.status.is_retired = false;
+  state = {.status = state.status, .doublings = state.doublings, .used = true};
+}
+
+std::vector<PathStatus> Paths::status() const {
+  std::vector<PathStatus> all;
+  for (const Path& path : paths_) {
+    if (path.status.sent > 0) all.push_back(path.status);
+  }
+  return all;
 }
 
 std::size_t Paths::used() const {

@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "base/random.hpp"
 #include "base/ring_deque.hpp"
@@ -20,12 +21,22 @@ namespace spindrift::spray {
 
 using PathIndex = std::uint8_t;
 
+/// Since its channel opened.
+struct PathStatus {
+  std::uint64_t sent = 0;
+  std::uint32_t lost = 0;
+  std::uint32_t marked = 0;
+  Duration round_trip{};  // the latest
+  std::uint16_t port = 0;
+  bool is_retired = false;
+};
+
 class Paths {
  public:
   Paths(const PathSettings& settings, Random& random, wire::CoreIndex remote_core,
         Counters& counters);
 
-  std::uint16_t port(PathIndex path) const { return paths_[path].port; }
+  std::uint16_t port(PathIndex path) const { return paths_[path].status.port; }
   void set_policy(PathPolicy policy) { policy_ = policy; }
 
   PathIndex for_data();
@@ -40,17 +51,21 @@ class Paths {
   /// Under the single policy.
   void move_to(PathIndex path) { current_ = path; }
 
+  void on_sent(PathIndex path) { ++paths_[path].status.sent; }
+  void on_measured(PathIndex path, Duration took) { paths_[path].status.round_trip = took; }
   void on_delivered(PathIndex path, bool marked, bool late, Instant now, Duration round_trip);
   void on_lost(PathIndex path, Instant now, Duration round_trip);
   void on_probe_answered(PathIndex path, bool late);
 
+  /// Of those that have been used.
+  std::vector<PathStatus> status() const;
   std::size_t used() const;
   std::size_t retired() const { return retired_; }
 
  private:
   struct Path {
+    PathStatus status{};
     Instant probe_at = never;  // set while it is retired
-    std::uint16_t port = 0;
     std::uint16_t timely_at_last_late = 0;
     // Both are halved as the first runs over.
     std::uint8_t carried = 0;
@@ -61,7 +76,7 @@ class Paths {
     std::uint8_t doublings = 0;  // of the wait for a probe
     bool used = false;
 
-    bool is_retired() const { return probe_at != never; }
+    bool is_retired() const { return status.is_retired; }
   };
 
   PathIndex following(PathIndex path) const { return path + 1 == count_ ? 0 : path + 1; }

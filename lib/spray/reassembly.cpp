@@ -27,6 +27,7 @@ void Reassembly::on_packet(const wire::ChannelPacket& packet, const wire::Packet
     return;
   }
   if (ahead == 0 && slots_.empty() && !marked) return on_next_packet(packet, frame, now);
+  if (marked) ++counters_.ecn_marked;
   cumulative_due_ = now;
   const Sequence sequence = cumulative_ + ahead;
   if (behind || slot(sequence).state != Slot::State::missing) {

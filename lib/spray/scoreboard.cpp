@@ -48,6 +48,7 @@ void Scoreboard::on_sent(Sequence sequence, PathIndex path, Instant now) {
   packet.state = State::in_flight;
   bytes_in_flight_ += packet.charge;
   ++packets_in_flight_;
+  paths_.on_sent(path);
   flights_.push_back({sequence, packet.transmission});
 }
 
@@ -142,6 +143,7 @@ void Scoreboard::acknowledge(SentPacket& packet, Tally& tally) {
     margin_.on_late_arrival(now - packet.overtaken_at, round_trip_.smoothed());
   }
   note_answered(packet.path, packet.transmission);
+  paths_.on_measured(packet.path, took);
   paths_.on_delivered(packet.path, packet.marked, took > round_trip_.upper_bound(), now,
                       round_trip_.smoothed());
 }

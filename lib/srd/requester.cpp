@@ -128,6 +128,7 @@ void Requester::on_copied(transport::CopyJob& job, transport::CopyOutcome outcom
     message.latest = channel.send_unordered(&message.peer, context_.scope.user.queue_pair,
                                             std::move(job.packet), job.charge, services().now);
     ++services().counters.srd_sent;
+    ++context_.traffic.tx_packets;
     return advance(message);
   }
   channel.abandon(job.charge);

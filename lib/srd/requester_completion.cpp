@@ -22,6 +22,7 @@ ibv_wc_status status_of(wire::SrdStatus refusal) {
 
 void Requester::on_response(const spray::Channel& channel, const wire::SrdPacket& response,
                             const wire::Packet& frame) {
+  ++context_.traffic.rx_packets;
   std::uint64_t& ignored = services().counters.srd_ignored;
   if (response.kind == wire::SrdKind::data) {
     Message* message =

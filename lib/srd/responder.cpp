@@ -9,6 +9,7 @@ using wire::SrdKind;
 using wire::SrdStatus;
 
 void Responder::on_request(const wire::SrdPacket& request, const wire::Packet& frame, Debt& debt) {
+  ++context_.traffic.rx_packets;
   if (const Refusal refusal = execute(request, frame, debt)) debt.answerer.answer(debt, *refusal);
 }
 
@@ -98,6 +99,7 @@ Responder::Refusal Responder::on_send(const wire::SrdPacket& request, const wire
 }
 
 void Responder::fetch(Debt& block, std::uint64_t address, wire::Packet packet) {
+  ++context_.traffic.tx_packets;
   const Copy copy = Copy::fetch(address, packet, block.size);
   wire::wrap_srd(packet, block.reply);
   submit(

@@ -9,6 +9,7 @@
 #include "transport/attributes.hpp"
 #include "transport/copy_line.hpp"
 #include "transport/counters.hpp"
+#include "transport/failure.hpp"
 #include "transport/memory.hpp"
 #include "transport/work_request.hpp"
 
@@ -28,7 +29,7 @@ class Owner : public Interface {
   virtual void complete_receive(const WorkRequest& request) = 0;
   virtual void raise(ibv_event_type event) = 0;
   /// The queue pair has entered ERR or SQE, and has flushed nothing yet.
-  virtual void on_failure() = 0;
+  virtual void on_failure(Failure why) = 0;
   /// Asks for a call of settle().
   virtual void needs_attention() = 0;
 };
@@ -53,6 +54,12 @@ struct Services {
   Counters& counters;
 };
 
+/// One queue pair's own packets, with RC's resends and without a channel's.
+struct Traffic {
+  std::uint64_t tx_packets = 0;
+  std::uint64_t rx_packets = 0;
+};
+
 struct Context {
   Services services;
   Owner& owner;
@@ -61,6 +68,7 @@ struct Context {
   wire::Service service = service_of(type);
   bool has_heard_from_peer = false;
   Attributes attributes{};
+  Traffic traffic{};
 
   bool is_reliable() const { return service == wire::Service::rc || service == wire::Service::xrc; }
   ibv_qp_state state() const { return attributes.qp_state; }
@@ -100,10 +108,10 @@ struct Context {
     services.requests.release(receive);
   }
 
-  void fail(ibv_qp_state to = IBV_QPS_ERR) {
+  void fail(Failure why, ibv_qp_state to = IBV_QPS_ERR) {
     if (has_failed() || state() == to) return;
     attributes.qp_state = to;
-    owner.on_failure();
+    owner.on_failure(why);
     owner.needs_attention();
   }
 

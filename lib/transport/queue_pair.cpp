@@ -36,7 +36,7 @@ void QueuePair::modify(const ibv_qp_attr& change, int mask) {
   const ibv_qp_state from = state();
   const ibv_qp_state to = (mask & IBV_QP_STATE) != 0 ? change.qp_state : from;
   if (to == IBV_QPS_ERR) {
-    fail();
+    fail({Failure::Cause::asked});
   } else if (to == IBV_QPS_RESET) {
     reset();
   } else {
@@ -53,6 +53,7 @@ void QueuePair::on_packet(const wire::Segment& segment, const wire::Packet& fram
   if (!std::exchange(context_.has_heard_from_peer, true) && state() == IBV_QPS_RTR) {
     context_.owner.raise(IBV_EVENT_COMM_EST);
   }
+  ++context_.traffic.rx_packets;
   if (segment.info().is_response()) {
     requester().on_response(segment, frame, now);
   } else {
@@ -63,6 +64,7 @@ void QueuePair::on_packet(const wire::Segment& segment, const wire::Packet& fram
 
 void QueuePair::on_datagram(const wire::Segment& segment, wire::ByteView ip_header,
                             const wire::Packet& frame) {
+  ++context_.traffic.rx_packets;
   responder().on_datagram(segment, ip_header, frame);
   context_.owner.needs_attention();
 }

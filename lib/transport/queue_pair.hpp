@@ -16,6 +16,7 @@ class QueuePair : Pinned {
 
   /// For SRD, which shares the states and has halves of its own.
   Context& context() { return context_; }
+  const Traffic& traffic() const { return context_.traffic; }
   const Scope& scope() const { return context_.scope; }
   ibv_qp_type type() const { return context_.type; }
   wire::Service service() const { return context_.service; }
@@ -31,7 +32,7 @@ class QueuePair : Pinned {
 
   /// The change must be valid, and no copy may be pending for a reset.
   void modify(const ibv_qp_attr& change, int mask);
-  void fail() { context_.fail(); }
+  void fail(Failure why) { context_.fail(why); }
 
   /// A packet from the connected peer. It lies in `frame`.
   void on_packet(const wire::Segment& segment, const wire::Packet& frame, Instant now);

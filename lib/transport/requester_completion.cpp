@@ -174,7 +174,8 @@ void Requester::retire() {
   while (WorkRequest* request = requests_.front()) {
     if (request->jobs > 0) return;
     if (request->status != IBV_WC_SUCCESS) {
-      context_.fail(context_.is_reliable() ? IBV_QPS_ERR : IBV_QPS_SQE);
+      context_.fail({Failure::Cause::own_request, static_cast<std::uint8_t>(request->status)},
+                    context_.is_reliable() ? IBV_QPS_ERR : IBV_QPS_SQE);
       return;
     }
     if (request->end > acked_ || request == local_) return;

@@ -41,6 +41,13 @@ class Responder final : CopyListener {
     wire::NakCode code;
     bool reported_by_completion = false;
     bool queued = false;
+
+    Failure::Cause cause() const {
+      using enum Failure::Cause;
+      if (code == wire::NakCode::remote_access) return no_access;
+      if (code != wire::NakCode::invalid_request) return unusable_memory;
+      return reported_by_completion ? receive_too_short : invalid_request;
+    }
   };
 
   void on_copied(CopyJob& job, CopyOutcome outcome) override;

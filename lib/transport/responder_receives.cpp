@@ -126,7 +126,7 @@ void Responder::settle() {
   if (jobs_ > 0) return;  // the application's buffers are in use, or the NAK has not gone
 
   if (refusal_ && refusal_->queued && !context_.has_failed()) {
-    context_.fail();
+    context_.fail({refusal_->cause()});
     if (!refusal_->reported_by_completion) {
       context_.owner.raise(refusal_->code == NakCode::remote_access ? IBV_EVENT_QP_ACCESS_ERR
                                                                     : IBV_EVENT_QP_REQ_ERR);

@@ -25,6 +25,12 @@ Words body_from(Script& script, const Words& handles) {
   return words;
 }
 
+/// Names and addresses cannot be guessed either.
+void address_probes(Words& words) {
+  const queue::Sound start{queue::device_name("served"), wire::IpAddress::v4(0x7f000002).bytes};
+  std::memcpy(words.data(), &start, std::min(offsetof(queue::Sound, scope), 4 * words.size()));
+}
+
 }  // namespace
 
 void control_socket(Input input) {
@@ -35,7 +41,8 @@ void control_socket(Input input) {
   Words handles{0};
   for (int step = 0; step < 100 && script.has_more(); ++step) {
     const auto operation = static_cast<queue::Operation>(script.below(40));
-    const Words words = body_from(script, handles);
+    Words words = body_from(script, handles);
+    if (operation == queue::Operation::sound && !words.empty()) address_probes(words);
     std::vector<int> descriptors(script.below(3));
     for (int& each : descriptors) each = engine.files[script.below(engine.files.size())].get();
     const ServedEngine::Answer answer =

@@ -17,8 +17,10 @@ ServedEngine::ServedEngine()
                       control::Lifetime::until_stopped,
                       {},
                       os::create_alarm(),
-                      [this](const control::Server& server, const control::Entrance& viewer) {
-                        return control::statistics_json(crew_.engine(), server, viewer, nullptr);
+                      [this](const control::Server& server, const control::Entrance& viewer,
+                             const queue::ReadStatistics& wanted) {
+                        return control::statistics_json(crew_.engine(), server, viewer, wanted,
+                                                        nullptr);
                       }}) {
   for (const auto& core : crew_.engine().cores())
     core->random = Random{1};  // so that an input repeats

@@ -9,7 +9,7 @@ from harness import BUILD, ROOT, TIMEOUT, assert_passed
 
 # Lowest first. A library includes only those before it.
 LAYERS = ["base", "os", "wire", "fabric", "congestion", "spray", "transport", "srd", "cm",
-          "memory", "queue", "engine", "control", "kernel", "sim"]
+          "memory", "queue", "engine", "control", "monitor", "kernel", "sim"]
 
 
 def output_of(*command):

@@ -13,7 +13,7 @@ class EndlessQueues final : public Owner, public Outlet {
   void complete_send(const WorkRequest& request) override { count(request); }
   void complete_receive(const WorkRequest& request) override { count(request); }
   void raise(ibv_event_type /*event*/) override {}
-  void on_failure() override {}
+  void on_failure(Failure /*why*/) override {}
   void needs_attention() override {}
 
   wire::Packet allocate() override { return {}; }
@@ -38,7 +38,7 @@ TEST_CASE("a flush ends though the application keeps posting", "[transport]") {
   Counters counters;
   EndlessQueues queues;
   QueuePair queue_pair{{{copies, requests, counters}, queues, {}, IBV_QPT_RC}, queues, queues};
-  queue_pair.fail();
+  queue_pair.fail({Failure::Cause::asked});
   queue_pair.settle({});
   CHECK(queues.flushed == 2 * limits::work_queue_depth);
 }

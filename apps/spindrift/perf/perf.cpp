@@ -11,6 +11,7 @@
 #include "os/tcp.hpp"
 #include "perf/prompt.hpp"
 #include "service.hpp"
+#include "stop_signals.hpp"
 
 namespace spindrift::app::perf {
 namespace {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "sim/summary.hpp"
+#include "table.hpp"
 
 namespace spindrift::app::simulator {
 
@@ -23,13 +24,8 @@ struct Study {
   std::vector<Run> runs;
 };
 
-/// The first row has the headings.
-using Table = std::vector<std::vector<std::string>>;
-
 Table table_of_runs(const Study& study);
 Table table_of_traffic(const Study& study);
-/// With a unit that suits it.
-std::string time_text(double nanoseconds);
 
 std::string as_text(const Study& study);
 std::string as_json(const Study& study);

@@ -28,29 +28,7 @@ std::string time_at(const std::optional<sim::Spread>& spread, double sim::Spread
   return spread ? time_text(*spread.*point) : absent;
 }
 
-std::string aligned(const Table& table, std::size_t names) {
-  std::vector<std::size_t> widths(table.front().size());
-  for (const auto& row : table) {
-    for (std::size_t at = 0; at < row.size(); ++at)
-      widths[at] = std::max(widths[at], row[at].size());
-  }
-  std::string text;
-  for (const auto& row : table) {
-    for (std::size_t at = 0; at < row.size(); ++at) {
-      text += at < names ? fmt::format("{:<{}}", row[at], widths[at])
-                         : fmt::format("{:>{}}", row[at], widths[at]);
-      text += at + 1 < row.size() ? "  " : "\n";
-    }
-  }
-  return text;
-}
-
 }  // namespace
-
-std::string time_text(double nanoseconds) {
-  if (nanoseconds < 1e6) return fmt::format("{:.1f} us", nanoseconds / 1e3);
-  return fmt::format("{:.3f} ms", nanoseconds / 1e6);
-}
 
 Table table_of_runs(const Study& study) {
   Table table{{"Run", "Last ends", "Wire minimum", "Utilisation", "Jain", "Resent", "Dropped",

@@ -1,0 +1,187 @@
+// What the doctor checks on this host.
+#include <dlfcn.h>
+#include <link.h>
+
+#include "config.hpp"
+#include "control/run_directory.hpp"
+#include "engine/network.hpp"
+#include "ethdev/eal.hpp"
+#include "hosted_directory.hpp"
+#include "inspect/commands.hpp"
+#include "inspect/peer_check.hpp"
+#include "os/scheduling.hpp"
+#include "verbs/known_versions.hpp"
+
+namespace spindrift::app::inspect {
+namespace fs = std::filesystem;
+namespace {
+
+/// libibverbs.so.1.14.44.0 is of rdma-core 44.0.
+std::string release_of(void* libibverbs) {
+  const link_map* loaded = nullptr;
+  ::dlinfo(libibverbs, RTLD_DI_LINKMAP, static_cast<void*>(&loaded));
+  const fs::path path = fs::canonical(loaded->l_name);
+  const std::vector<std::string> parts = items_of(path.filename().string(), '.');
+  return parts.size() == 6 ? fmt::format("release {}.{}", parts[4], parts[5]) : path.string();
+}
+
+void check_rdma_core(Findings& findings) {
+  void* libibverbs = ::dlopen("libibverbs.so.1", RTLD_LAZY);
+  if (libibverbs == nullptr)
+    return findings.problem("rdma-core", "libibverbs is not installed",
+                            "apt-get install libibverbs1");
+  const bool is_known = std::ranges::any_of(verbs::known_versions, [&](int version) {
+    return ::dlsym(libibverbs, (verbs::register_driver_stem + std::to_string(version)).c_str()) !=
+           nullptr;
+  });
+  if (!is_known) {
+    return findings.problem("rdma-core", release_of(libibverbs) + " is not supported",
+                            fmt::format("use {}", verbs::known_releases));
+  }
+  Findings::ok("rdma-core", release_of(libibverbs));
+}
+
+fs::path expected_directory(const std::optional<Config>& config) {
+  if (const auto named = control::named_run_directory()) return *named;
+  if (config && config->run_directory) return *config->run_directory;
+  const fs::path socket = fs::path{control::system_directory} / queue::socket_name;
+  const bool is_barred = ::access(socket.c_str(), W_OK) != 0 && errno == EACCES;
+  return is_barred ? control::system_directory : control::run_directory();
+}
+
+std::optional<queue::Connection> reach_engine(Findings& findings, const std::string& directory) {
+  try {
+    queue::Connection engine{directory};
+    Findings::ok("daemon", "it answers in " + directory);
+    Findings::ok("permission", fmt::format("user {} may use it", ::geteuid()));
+    return engine;
+  } catch (const std::system_error& error) {
+    if (error.code() == std::errc::permission_denied) {
+      findings.problem("permission",
+                       fmt::format("user {} has no permission to use {}", ::geteuid(), directory),
+                       fmt::format("join the group that `sudo ls -ld {0} {0}/{1}` shows, or have "
+                                   "their owner open them to you",
+                                   directory, queue::socket_name));
+    } else {
+      findings.problem("daemon", "no daemon answers in " + directory,
+                       fmt::format("as root, `systemctl start spindrift` or `spindrift daemon "
+                                   "--iface NAME`; or set {}",
+                                   queue::run_directory_variable));
+    }
+    return {};
+  }
+}
+
+/// The daemon's own checks say what they expected.
+void check_config(Findings& findings, const char* topic, void (*check)(const Config&),
+                  const Config& config) {
+  try {
+    check(config);
+    Findings::ok(topic, "as the configuration needs");
+  } catch (const UsageError& error) {
+    constexpr std::string_view joint = "; expected ";
+    const std::string message = error.what();
+    const std::size_t at = message.find(joint);
+    findings.problem(topic, message.substr(0, at), "it needs " + message.substr(at + joint.size()));
+  }
+}
+
+void check_memory(const Json& devices) {
+  const std::size_t free = ethdev::free_hugepage_megabytes();
+  const auto lacks_them = [](const Json& device) {
+    const bool is_owned = !is_emulated(device) && !device.value("driver", "af_").starts_with("af_");
+    return is_owned && !device.value("hugepages", false);
+  };
+  if (std::ranges::any_of(devices, lacks_them)) {
+    return Findings::note("hugepages", "a port that DPDK owns has none, which is slower",
+                          "sysctl vm.nr_hugepages=256, and start the daemon again");
+  }
+  Findings::ok("hugepages", fmt::format("{} MiB free; only ports that DPDK owns want them", free));
+}
+
+void check_cores(const Json& devices) {
+  std::size_t cores = 1;
+  for (const Json& device : devices) cores = std::max(cores, device.at("cores").size());
+  const std::size_t cpus = os::allowed_cpus().size();
+  const std::string finding = fmt::format("{} polling, on {} CPUs", cores, cpus);
+  if (cores < cpus) return Findings::ok("cores", finding);
+  Findings::note("cores", finding + ", which leaves none to applications",
+                 "use fewer cores, or more CPUs");
+}
+
+void check_link(Findings& findings, const Json& device) {
+  const std::string name = text(device.at("name"));
+  const std::string interface = text(device.at("interface"));
+  Findings::ok("binding",
+               fmt::format("{} is on {} ({})", name, interface, device.value("driver", "?")));
+  if (device.at("state") != "up") {
+    findings.problem("link", name + " is down",
+                     fmt::format("check the cable, and `ip link set {} up`", interface));
+  }
+  if (device.at("gids").empty()) {
+    findings.problem("link", name + " has no address", "ip address add ADDRESS dev " + interface);
+  }
+  constexpr std::size_t best = 4096;
+  const std::string finding = fmt::format("{} has RoCE MTU {}", name, text(device.at("mtu")));
+  if (device.at("mtu") == best || is_emulated(device)) return Findings::ok("MTU", finding);
+  Findings::note(
+      "MTU", finding,
+      fmt::format("for {}, which is faster, set an MTU of {} or more on {} and all along "
+                  "the path (not with af_xdp)",
+                  best, best + engine::largest_ip_overhead, interface));
+}
+
+void check_counters(const Json& device) {
+  struct Symptom {
+    const char* counter;
+    const char* meaning;
+    const char* fix;
+  };
+  constexpr std::array symptoms{
+      Symptom{"rx_icrc_errors", "frames arrived damaged",
+              "check the cables, and that nothing does NAT"},
+      Symptom{"tx_too_long", "frames no longer fitted the MTU", "raise it again, or connect anew"},
+      Symptom{"tx_unresolved", "frames had no route or neighbour",
+              "see `ip route` and `ip neighbour`"},
+      Symptom{"handover_dropped", "frames found their core too busy",
+              "give the cores `cpus` of their own"},
+      Symptom{"out_of_buffer", "messages found no receive", "have the application post more"},
+  };
+  for (const auto& [counter, meaning, fix] : symptoms) {
+    const double count = number(device.at("counters"), counter);
+    if (count == 0) continue;
+    Findings::note(
+        "counters",
+        fmt::format("{}: {:.0f} {} ({})", text(device.at("name")), count, meaning, counter), fix);
+  }
+}
+
+}  // namespace
+
+bool doctor(const Request& request) {
+  const auto config =
+      request.config ? std::optional{load_config({.file = request.config})} : std::nullopt;
+  const auto peer = request.peer ? std::optional{Peer::named(*request.peer)} : std::nullopt;
+  Findings findings;
+  check_rdma_core(findings);
+  const fs::path directory = expected_directory(config);
+  if (HostedDirectory{directory}.is_in_use()) connect_to_engine("doctor");  // which says why not
+  auto engine = reach_engine(findings, directory);
+  const Json devices = engine ? statistics(*engine, request.device).at("devices") : Json::array();
+  if (config && !engine) {  // a running daemon has passed these, and now holds what they look for
+    check_config(findings, "hugepages", check_hugepages, *config);
+    check_config(findings, "cores", check_cpus, *config);
+    check_config(findings, "binding", check_ports, *config);
+  } else {
+    check_memory(devices);
+    check_cores(devices);
+  }
+  for (const Json& device : devices) {
+    check_link(findings, device);
+    check_counters(device);
+  }
+  if (engine && peer) check_peer(findings, *engine, devices, *peer);
+  return findings.problems() == 0;
+}
+
+}  // namespace spindrift::app::inspect

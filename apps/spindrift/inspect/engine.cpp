@@ -1,0 +1,75 @@
+#include "inspect/engine.hpp"
+
+#include <fmt/format.h>
+
+#include "base/text.hpp"
+#include "control/run_directory.hpp"
+#include "statistics.hpp"
+#include "values.hpp"
+
+namespace spindrift::app::inspect {
+namespace {
+
+Json narrowed(Json all, const std::string& device) {
+  if (device.empty()) return all;
+  std::vector<std::string> names;
+  for (const Json& each : all.at("devices")) names.push_back(each.at("name"));
+  if (std::ranges::count(names, device) == 0) {
+    throw UsageError{
+        fmt::format("--device: there is no {}; expected {}", quote(device), one_of(names))};
+  }
+  for (const auto& [list, key] : {std::pair{"devices", "name"}, {"clients", "device"}}) {
+    std::erase_if(all.at(list).get_ref<Json::array_t&>(),
+                  [&, name = key](const Json& each) { return each.at(name) != device; });
+  }
+  return all;
+}
+
+}  // namespace
+
+queue::Connection connect_to_engine(const char* command) {
+  const std::string directory = control::run_directory();
+  if (HostedDirectory{directory}.is_in_use()) {
+    throw std::runtime_error(
+        fmt::format("{} needs an engine in a process of its own; leave out --in-process", command));
+  }
+  try {
+    return queue::Connection{directory};
+  } catch (const std::system_error& error) {
+    throw std::runtime_error(
+        fmt::format("no engine answers in {} ({}); start `spindrift daemon`, use {} under "
+                    "`spindrift run` or `spindrift lab`, or set {}",
+                    directory, error.code().message(), command, queue::run_directory_variable));
+  }
+}
+
+Json statistics(queue::Connection& engine, const std::string& device,
+                const queue::ReadStatistics& wanted) {
+  return narrowed(Json::parse(read_statistics(engine, wanted)), device);
+}
+
+Json statistics(const std::string& device, const queue::ReadStatistics& wanted) {
+  if (const HostedDirectory lab{control::run_directory()}; lab.is_in_use())
+    return narrowed(Json::parse(read_statistics(lab, wanted)), device);
+  queue::Connection engine = connect_to_engine("stat");
+  return statistics(engine, device, wanted);
+}
+
+std::string text(const Json& value) {
+  if (value.is_null()) return "-";
+  return value.is_string() ? printable(value.get<std::string>()) : value.dump();
+}
+
+void explain_refusal(const std::system_error& refusal, const char* command) {
+  const auto reason = [&]() -> std::string {
+    switch (refusal.code().value()) {
+      case EOPNOTSUPP: return "the engine is of an earlier release; start it again";
+      case EPERM: return "only root and the engine's own user may, and not from a tenant";
+      case EBUSY: return "the device is being captured already";
+      default: return refusal.what();
+    }
+  };
+  throw std::runtime_error(fmt::format("{}: {}", command, reason()));
+}
+
+}  // namespace spindrift::app::inspect

@@ -1,0 +1,40 @@
+// The options of the commands that look at a running engine.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/units.hpp"
+#include "option.hpp"
+
+namespace spindrift::app::inspect {
+
+enum class View : std::uint8_t { device, tenant, queue_pair, peer, path };
+
+struct Request {
+  bool as_json = false;
+  std::optional<View> view{};
+  std::optional<Duration> interval{};
+  std::optional<Duration> duration{};
+  std::string device{};
+  // For a capture.
+  std::string output{};  // none for standard output
+  std::uint32_t most_frames = 0;
+  std::uint32_t snap_length = 4400;
+  // For the doctor.
+  std::optional<std::string> peer{};
+  std::optional<std::string> config{};
+  Typed typed{};
+};
+
+using Options = std::vector<Option<Request>>;
+
+const Options& stat_options();
+const Options& top_options();
+const Options& capture_options();
+const Options& doctor_options();
+
+const std::string& name_of(View view);
+
+}  // namespace spindrift::app::inspect

@@ -1,0 +1,36 @@
+#include "control/capture.hpp"
+
+#include <chrono>
+
+namespace spindrift::control {
+
+Capture::Capture(engine::Device& device, const queue::StartCapture& request,
+                 const os::Descriptor& rings)
+    : device_(device), rings_(os::Mapping::shared(rings)) {
+  const auto slices = device.slices();
+  require(slices.front()->tap() == nullptr, EBUSY);
+  require(request.kept <= queue::StartCapture::most_kept, EINVAL);
+  const queue::RingShape shape = request.shape();
+  require(rings_.bytes().size() == slices.size() * shape.bytes(), EINVAL);
+  for (std::size_t core = 0; core < slices.size(); ++core)
+    taps_.emplace_back(queue::RingProducer{&rings_.bytes()[core * shape.bytes()], shape},
+                       request.kept);
+  for (std::size_t core = 0; core < slices.size(); ++core) slices[core]->set_tap(&taps_[core]);
+}
+
+Capture::~Capture() {
+  for (const auto& slice : device_.slices()) slice->set_tap(nullptr);
+}
+
+void Capture::Tap::on_frame(wire::ByteView frame) {
+  std::byte* slot = ring_.claim();
+  if (slot == nullptr) return ring_.notice().store(++dropped_, std::memory_order_relaxed);
+  const auto size = static_cast<std::uint32_t>(frame.size());
+  const Duration now = std::chrono::system_clock::now().time_since_epoch();
+  const queue::CapturedFrame header{now.count(), size, std::min(size, kept_)};
+  std::memcpy(slot, &header, sizeof header);
+  std::memcpy(slot + sizeof header, frame.data(), header.kept);
+  ring_.publish();
+}
+
+}  // namespace spindrift::control

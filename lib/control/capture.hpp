@@ -1,0 +1,34 @@
+// Copies a device's frames into rings that `spindrift capture` reads. A core never waits for it.
+#pragma once
+
+#include <deque>
+
+#include "engine/device.hpp"
+#include "os/mapping.hpp"
+#include "queue/inspection.hpp"
+
+namespace spindrift::control {
+
+class Capture : Pinned {
+ public:
+  Capture(engine::Device& device, const queue::StartCapture& request, const os::Descriptor& rings);
+  ~Capture();
+
+ private:
+  class Tap final : public engine::FrameTap {
+   public:
+    Tap(queue::RingProducer ring, std::uint32_t kept) : ring_(ring), kept_(kept) {}
+    void on_frame(wire::ByteView frame) override;
+
+   private:
+    queue::RingProducer ring_;
+    std::uint32_t kept_;
+    std::uint32_t dropped_ = 0;
+  };
+
+  engine::Device& device_;
+  os::Mapping rings_;
+  std::deque<Tap> taps_;
+};
+
+}  // namespace spindrift::control

@@ -1,0 +1,92 @@
+#include "monitor/http_endpoint.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <vector>
+
+#include "os/poller.hpp"
+
+namespace spindrift::monitor {
+namespace {
+
+/// One more pushes the oldest out, so those that say nothing cannot keep others waiting.
+constexpr std::size_t most_visits = 16;
+constexpr std::size_t longest_request = 8192;
+
+std::string response(std::string_view status, std::string_view body) {
+  return fmt::format(
+      "HTTP/1.1 {}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
+      "Content-Length: {}\r\nAllow: GET\r\nConnection: close\r\n\r\n{}",
+      status, body.size(), body);
+}
+
+}  // namespace
+
+HttpEndpoint::HttpEndpoint(os::Descriptor listener, std::function<std::string()> metrics)
+    : listener_(std::move(listener)), metrics_(std::move(metrics)) {
+  os::check(::fcntl(listener_.get(), F_SETFL, O_NONBLOCK), "fcntl");
+  thread_ = std::jthread{[this](const std::stop_token& stop) {
+    const std::stop_callback wake{stop, [this] { os::ring(stop_); }};
+    while (!stop.stop_requested()) {
+      try {
+        serve();
+      } catch (const std::exception&) {
+        // Memory or descriptors have run out, and may come back.
+        visits_.clear();
+        os::wait_readable(stop_, 100ms);
+      }
+    }
+  }};
+}
+
+void HttpEndpoint::serve() {
+  std::vector<pollfd> watched{{listener_.get(), POLLIN, 0}, {stop_.get(), POLLIN, 0}};
+  const std::size_t first_visit = watched.size();
+  for (const Visit& visit : visits_)
+    watched.push_back(
+        {visit.socket.get(), visit.unsent.empty() ? short{POLLIN} : short{POLLOUT}, 0});
+  if (::poll(watched.data(), watched.size(), -1) < 0) return;
+  for (std::size_t index = 0; index < visits_.size(); ++index) {
+    if (watched[first_visit + index].revents != 0 && !advance(visits_[index]))
+      visits_[index].socket = {};
+  }
+  std::erase_if(visits_, [](const Visit& visit) { return !visit.socket; });
+  if (watched.front().revents != 0) accept();
+}
+
+void HttpEndpoint::accept() {
+  const int socket = ::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
+  if (socket < 0 && (errno == EAGAIN || errno == ECONNABORTED)) return;
+  visits_.push_back({os::Descriptor{os::check(socket, "accept")}});
+  if (visits_.size() > most_visits) visits_.pop_front();
+}
+
+bool HttpEndpoint::advance(Visit& visit) const {
+  if (visit.unsent.empty()) {
+    std::array<char, longest_request> bytes{};
+    const ssize_t size = ::recv(visit.socket.get(), bytes.data(), bytes.size(), 0);
+    if (size <= 0) return size < 0 && errno == EAGAIN;
+    visit.request.append(bytes.data(), static_cast<std::size_t>(size));
+    if (visit.request.find("\r\n\r\n") == std::string::npos)
+      return visit.request.size() < longest_request;
+    visit.unsent = answer(visit.request);
+  }
+  const ssize_t sent =
+      ::send(visit.socket.get(), visit.unsent.data(), visit.unsent.size(), MSG_NOSIGNAL);
+  if (sent < 0) return errno == EAGAIN;
+  visit.unsent.erase(0, static_cast<std::size_t>(sent));
+  return !visit.unsent.empty();
+}
+
+std::string HttpEndpoint::answer(std::string_view request) const {
+  if (!request.starts_with("GET ")) return response("405 Method Not Allowed", "");
+  const bool is_known =
+      request.starts_with("GET /metrics ") || request.starts_with("GET /metrics?");
+  return is_known ? response("200 OK", metrics_()) : response("404 Not Found", "Try /metrics\n");
+}
+
+}  // namespace spindrift::monitor

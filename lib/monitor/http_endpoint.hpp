@@ -1,0 +1,39 @@
+// A thread that answers `GET /metrics`, and closes each connection after one request.
+#pragma once
+
+#include <chrono>
+#include <deque>
+#include <functional>
+#include <string>
+#include <thread>
+
+#include "base/pinned.hpp"
+#include "os/alarm.hpp"
+
+namespace spindrift::monitor {
+
+class HttpEndpoint : Pinned {
+ public:
+  HttpEndpoint(os::Descriptor listener, std::function<std::string()> metrics);
+
+ private:
+  struct Visit {
+    os::Descriptor socket;
+    std::string request{};
+    std::string unsent{};
+  };
+
+  void serve();
+  void accept();
+  /// Returns whether there is more to do.
+  bool advance(Visit& visit) const;
+  std::string answer(std::string_view request) const;
+
+  os::Descriptor listener_;
+  std::function<std::string()> metrics_;
+  os::Descriptor stop_ = os::create_alarm();
+  std::deque<Visit> visits_;  // oldest first
+  std::jthread thread_;
+};
+
+}  // namespace spindrift::monitor

@@ -1,0 +1,48 @@
+#include "monitor/metrics.hpp"
+
+#include <fmt/format.h>
+
+#include "base/text.hpp"
+
+namespace spindrift::monitor {
+namespace {
+
+std::string label_value(const std::string& text) {
+  std::string value;
+  for (const char letter : printable(text)) {
+    if (letter == '"' || letter == '\\') value += '\\';
+    value += letter;
+  }
+  return value;
+}
+
+}  // namespace
+
+std::string metrics_text(const Subjects& subjects) {
+  std::string text =
+      "# HELP spindrift_device_info A device, and what it is on.\n"
+      "# TYPE spindrift_device_info gauge\n";
+  std::vector<std::vector<std::uint64_t>> values;
+  values.reserve(subjects.size());
+  for (const Subject& subject : subjects) {
+    values.push_back(subject.counters.read());
+    text += fmt::format(
+        "spindrift_device_info{{device=\"{}\",interface=\"{}\",tenant=\"{}\",version=\"{}\"}} 1\n",
+        label_value(subject.name), label_value(subject.interface), subject.is_tenant,
+        SPINDRIFT_VERSION);
+  }
+  const std::vector<std::string>& names = subjects.front().counters.names();
+  for (std::size_t column = 0; column < names.size(); ++column) {
+    text += fmt::format(
+        "# HELP spindrift_{0}_total What `spindrift stat` calls {0}.\n"
+        "# TYPE spindrift_{0}_total counter\n",
+        names[column]);
+    for (std::size_t row = 0; row < subjects.size(); ++row) {
+      text += fmt::format("spindrift_{}_total{{device=\"{}\"}} {}\n", names[column],
+                          label_value(subjects[row].name), values[row][column]);
+    }
+  }
+  return text;
+}
+
+}  // namespace spindrift::monitor

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "monitor/subject.hpp"
+
+namespace spindrift::monitor {
+
+/// In Prometheus's text format.
+std::string metrics_text(const Subjects& subjects);
+
+}  // namespace spindrift::monitor
