@@ -50,6 +50,7 @@ subdir('lib')
 subdir('drivers')
 subdir('apps/core_distance')
 subdir('apps/spindrift')
+subdir('share')
 if get_option('tests')
   subdir('tests')
 endif

@@ -19,22 +19,16 @@ std::string hint_if_among(const Keys<Table>& keys, const toml::key& name, const 
   return std::ranges::count(keys, name.str(), &Key<Table>::name) > 0 ? hint : "";
 }
 
-DeviceSettings read_device(const TomlFile& file, const toml::table& table) {
-  DeviceSettings settings{Origins{file.origin(table.source())}};
-  for (const auto& [name, value] : table) {
-    read_key(device_keys(), settings, std::string{name.str()}, value, file.origin(name.source()),
-             {hint_if_among(daemon_keys(), name, " (it belongs above the first [[device]])")});
+/// `hint` is for a key that is one of `others`.
+template <class Table, class Other>
+Table read_table(const TomlFile& file, const toml::node& node, const Keys<Table>& keys,
+                 const Keys<Other>& others, const char* hint) {
+  Table table{Origins{file.origin(node.source())}};
+  for (const auto& [name, value] : *node.as_table()) {
+    read_key(keys, table, std::string{name.str()}, value, file.origin(name.source()),
+             {hint_if_among(others, name, hint)});
   }
-  return settings;
-}
-
-TenantSettings read_tenant(const TomlFile& file, const toml::table& table) {
-  TenantSettings settings{Origins{file.origin(table.source())}};
-  for (const auto& [name, value] : table) {
-    read_key(tenant_keys(), settings, std::string{name.str()}, value, file.origin(name.source()),
-             {hint_if_among(device_keys(), name, " (a tenant has its device's)")});
-  }
-  return settings;
+  return table;
 }
 
 Config read_config(const std::string& path) {
@@ -44,11 +38,15 @@ Config read_config(const std::string& path) {
   for (const auto& [name, value] : file.top()) {
     if (name == "device") {
       config.origins.add("device", file.origin(name.source()) + ": device");
-      for (const toml::node& table : file.tables_in(name, value))
-        config.devices.push_back(read_device(file, *table.as_table()));
+      for (const toml::node& table : file.tables_in(name, value)) {
+        config.devices.push_back(read_table(file, table, device_keys(), daemon_keys(),
+                                            " (it belongs above the first [[device]])"));
+      }
     } else if (name == "tenant") {
-      for (const toml::node& table : file.tables_in(name, value))
-        config.tenants.push_back(read_tenant(file, *table.as_table()));
+      for (const toml::node& table : file.tables_in(name, value)) {
+        config.tenants.push_back(
+            read_table(file, table, tenant_keys(), device_keys(), " (a tenant has its device's)"));
+      }
     } else {
       read_key(daemon_keys(), config, std::string{name.str()}, value, file.origin(name.source()),
                {hint_if_among(device_keys(), name, " (it belongs under a [[device]])"),

@@ -10,6 +10,7 @@
 #include "kernel/sockets.hpp"
 #include "os/log.hpp"
 #include "os/scheduling.hpp"
+#include "os/socket.hpp"
 #include "os/tcp.hpp"
 #include "tenants.hpp"
 
@@ -162,10 +163,12 @@ void serve_links(const Config& config, Service service) {
       subject.ask_link = [read, &device] { read(device.link_counters()); };
   };
   const std::string directory = service.directory;
+  const bool is_daemon = service.lifetime == control::Lifetime::until_stopped;
   std::move(service).serve(crew, duties, nullptr, [&](control::Server& server) {
     server.watch(follower.descriptor(), [&] { follower.serve(); });
     tenants.open_entrances(server);
     os::log("ready in " + directory);
+    if (is_daemon) os::tell_service_manager("READY=1");
   });
 }
 

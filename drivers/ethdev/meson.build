@@ -48,9 +48,10 @@ endforeach
 private_dpdk += ['-lnuma', '-lbsd']
 
 multiarch = run_command(cpp.cmd_array(), '-print-multiarch', check: false).stdout().strip()
+headers = meson.get_external_property('sys_root', '') + '/usr/include'
 xdp_program = custom_target('xdp-program', input: 'steer.bpf.c', output: 'spindrift-steer.o',
   command: [find_program('clang'), '-target', 'bpf', '-O2', '-g', '-Wall', '-Werror',
-            '-idirafter', '/usr/include' / multiarch, '-c', '@INPUT@', '-o', '@OUTPUT@'],
+            '-idirafter', headers / multiarch, '-idirafter', headers, '-c', '@INPUT@', '-o', '@OUTPUT@'],
   install: true,
   install_dir: private_libdir,
   install_mode: 'rw-r--r--',

@@ -4,14 +4,6 @@
 #include <map>
 
 namespace spindrift::verbs {
-namespace {
-
-template <class Member>
-void for_each_in(const IntrusiveList<Member>& list, auto&& visit) {
-  for (Member* each = list.front(); each != nullptr; each = list.after(*each)) visit(*each);
-}
-
-}  // namespace
 
 void Executor::CompletionQueue::set_rings(std::byte* memory, std::uint32_t entries,
                                           std::size_t cores) {
@@ -32,8 +24,8 @@ void Executor::add(QueuePair& queue_pair) {
 
 void Executor::begin() {
   std::map<std::uint32_t, QueuePair*> by_number;
-  for_each_in(queue_pairs_, [&](QueuePair& each) { by_number[each.number] = &each; });
-  for_each_in(completion_queues_, [&](CompletionQueue& queue) {
+  queue_pairs_.for_each([&](QueuePair& each) { by_number[each.number] = &each; });
+  completion_queues_.for_each([&](CompletionQueue& queue) {
     for (queue::AbandonedRing& ring : queue.rings) {
       const queue::CompletionEntry* last = ring.publish_remains();
       const auto found =
@@ -44,7 +36,7 @@ void Executor::begin() {
         work->ring.retire(last->origin);
     }
   });
-  for_each_in(queue_pairs_, [](QueuePair& each) {
+  queue_pairs_.for_each([](QueuePair& each) {
     if (each.sends) each.sends->ring.finish_standing_in();
   });
   has_begun_ = true;
@@ -53,7 +45,7 @@ void Executor::begin() {
 void Executor::flush() {
   const std::lock_guard lock{mutex_};
   if (!has_begun_) begin();
-  for_each_in(queue_pairs_, [](QueuePair& each) {
+  queue_pairs_.for_each([](QueuePair& each) {
     ibv_wc flushed{};
     flushed.status = IBV_WC_WR_FLUSH_ERR;
     flushed.qp_num = each.number;
@@ -85,7 +77,7 @@ ibv_cq* Executor::take_completion_event(int channel) {
 bool Executor::is_in_use(const CompletionQueue& queue) {
   const std::lock_guard lock{mutex_};
   bool is_used = false;
-  for_each_in(queue_pairs_, [&](const QueuePair& each) {
+  queue_pairs_.for_each([&](const QueuePair& each) {
     is_used |= (each.sends && each.sends->completions == &queue) ||
                (each.receives && each.receives->completions == &queue);
   });

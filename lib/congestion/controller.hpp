@@ -62,7 +62,7 @@ class Controller : public Interface {
   virtual BitRate claim(std::size_t /*busy_channels*/) { return BitRate{0}; }
   virtual bool wants_another_path() const { return false; }
   /// What a scout has found elsewhere. Returns whether to move there.
-  virtual bool on_scouted(Hops /*hops*/, Instant /*now*/) { return false; }
+  virtual bool on_scouted(Hops /*hops*/) { return false; }
 };
 
 /// One, with its parameters.

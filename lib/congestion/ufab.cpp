@@ -70,7 +70,7 @@ void Ufab::watch_guarantee(Hops hops, Instant now) {
       !holds && now - failing_since_ >= round_trips_before_moving * pipe_.round_trip();
 }
 
-bool Ufab::on_scouted(Hops hops, Instant /*now*/) {
+bool Ufab::on_scouted(Hops hops) {
   const auto has_room = [this](const wire::Hop& hop) {
     const bool counts_us = std::ranges::count(path_, hop.link) > 0;
     return hop.guarantees.bits_per_second() + (counts_us ? 0 : guarantee_) <= capacity(hop);

@@ -30,7 +30,7 @@ class Ufab final : public Controller {
   void on_telemetry(Hops hops, Instant now) override;
   BitRate claim(std::size_t busy_channels) override;
   bool wants_another_path() const override { return wants_another_path_; }
-  bool on_scouted(Hops hops, Instant now) override;
+  bool on_scouted(Hops hops) override;
   Bytes window() const override;
   std::optional<BitRate> pacing_rate() const override { return BitRate{rate_}; }
 

@@ -22,10 +22,15 @@ namespace {
 /// Not under TMPDIR or XDG_RUNTIME_DIR, which differ between one user's shells and jobs.
 fs::path own_directory() { return fmt::format("/tmp/spindrift-{}", ::geteuid()); }
 
-void check_ownership(const fs::path& path) {
+/// Whether it exists, and is anything but a directory that only we can write to.
+bool is_open_to_others(const fs::path& path) {
   struct stat status {};
-  if (::lstat(path.c_str(), &status) == 0 &&
-      (!S_ISDIR(status.st_mode) || status.st_uid != ::geteuid() || (status.st_mode & 022) != 0)) {
+  return ::lstat(path.c_str(), &status) == 0 &&
+         (!S_ISDIR(status.st_mode) || status.st_uid != ::geteuid() || (status.st_mode & 022) != 0);
+}
+
+void check_ownership(const fs::path& path) {
+  if (is_open_to_others(path)) {
     throw std::runtime_error(
         fmt::format("{} is not a directory of yours alone; remove it or set {}", path.string(),
                     queue::run_directory_variable));
@@ -118,9 +123,7 @@ std::optional<RunDirectory> RunDirectory::claim_lasting(const fs::path& path) {
   refuse_if_planted(path);
   fs::create_directories(path, reported_below);
   // Whoever could write there could steer the engine's own writes elsewhere, with a link.
-  struct stat status {};
-  if (::stat(path.c_str(), &status) == 0 &&
-      (status.st_uid != ::geteuid() || (status.st_mode & 022) != 0)) {
+  if (is_open_to_others(path)) {
     throw std::runtime_error(fmt::format(
         "others can write to {}; expected a directory of the daemon's alone", path.string()));
   }

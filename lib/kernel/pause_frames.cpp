@@ -10,17 +10,12 @@
 namespace spindrift::kernel {
 namespace {
 
-/// Each @ is "rx" or "tx", and each # a priority.
-constexpr std::array<std::string_view, 10> known_names{"@_prio#_pause",
-                                                       "@_pause_ctrl_phy",
-                                                       "@_pause_frames",
-                                                       "@_pfc_frames",
-                                                       "@_flow_control_xoff",
-                                                       "@_xoff_packets",
-                                                       "@_priority#_xoff_packets",
-                                                       "port.link_xoff_@",
-                                                       "link_xoff_@.nic",
-                                                       "port.@_priority_#_xoff_@"};
+/// Each @ is "rx" or "tx", and each # a priority. mlx5's counts by priority are left out, since
+/// they repeat its first.
+constexpr std::array<std::string_view, 9> known_names{
+    "@_pause_ctrl_phy",    "@_pause_frames",  "@_pfc_frames",
+    "@_flow_control_xoff", "@_xoff_packets",  "@_priority#_xoff_packets",
+    "port.link_xoff_@",    "link_xoff_@.nic", "port.@_priority_#_xoff_@"};
 
 bool is_known(const std::string& name, std::string_view direction) {
   std::string shape = name;

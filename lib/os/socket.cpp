@@ -51,6 +51,18 @@ std::array<Descriptor, 2> socket_pair() {
   return {Descriptor{ends[0]}, Descriptor{ends[1]}};
 }
 
+void tell_service_manager(std::string_view state) {
+  const char* name = std::getenv("NOTIFY_SOCKET");
+  if (name == nullptr) return;
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  const std::size_t size = std::string_view{name}.copy(address.sun_path, sizeof address.sun_path);
+  if (address.sun_path[0] == '@') address.sun_path[0] = '\0';
+  const Descriptor socket{::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+  ::sendto(socket.get(), state.data(), state.size(), MSG_DONTWAIT,
+           reinterpret_cast<const sockaddr*>(&address),
+           static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + size));
+}
+
 ucred credentials_of(const Descriptor& socket) {
   ucred who{};
   socklen_t size = sizeof who;

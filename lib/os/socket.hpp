@@ -19,6 +19,9 @@ Descriptor listen_in(const std::string& directory, const std::string& name);
 Descriptor connect_in(const std::string& directory, const std::string& name);
 std::array<Descriptor, 2> socket_pair();
 
+/// As sd_notify does. Does nothing without a service manager.
+void tell_service_manager(std::string_view state);
+
 /// Of the process that made the connection.
 ucred credentials_of(const Descriptor& socket);
 /// Whether its other end has closed, or does so within the time.

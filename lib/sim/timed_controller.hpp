@@ -36,9 +36,7 @@ class TimedController final : public congestion::Controller {
   }
   BitRate claim(std::size_t busy_channels) override { return inner_->claim(busy_channels); }
   bool wants_another_path() const override { return inner_->wants_another_path(); }
-  bool on_scouted(congestion::Hops hops, Instant now) override {
-    return inner_->on_scouted(hops, now);
-  }
+  bool on_scouted(congestion::Hops hops) override { return inner_->on_scouted(hops); }
 
  private:
   std::unique_ptr<Controller> inner_;

@@ -79,8 +79,7 @@ void Surveyor::on_answer(const Probe& probe, wire::ByteView hop_records, Instant
   if (probe.purpose == Purpose::survey) {
     doubt_ = hops.empty() ? doubt_ + doubt_of_an_empty_answer : 0;
     if (!hops.empty()) controller_.on_telemetry(hops, now);
-  } else if (probe.purpose == Purpose::scout && !hops.empty() &&
-             controller_.on_scouted(hops, now)) {
+  } else if (probe.purpose == Purpose::scout && !hops.empty() && controller_.on_scouted(hops)) {
     paths_.move_to(probe.path);
     ++context_.counters.path_moves;
   }

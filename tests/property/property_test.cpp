@@ -42,6 +42,12 @@ TEST_CASE("RC agrees with its model under random faults", "[property]") {
   }
 }
 
+TEST_CASE("RC keeps to its model when most copies finish late", "[property]") {
+  Tally tally;
+  for_seeds(200, [&](std::uint64_t seed) { run_trial(seed, tally, 0.7); });
+  CHECK(tally["requests that succeeded"] > 0);
+}
+
 TEST_CASE("packets that a full receiver keeps dropping are not given up", "[property]") {
   // No congestion control, much jitter, and room for only a few early packets.
   Tally tally;

@@ -17,7 +17,7 @@ constexpr std::uint32_t messages = 100;
 /// An application with a registered slot for each message.
 struct Slotted : Pinned {
   Slotted(sim::World& world, sim::Host& host)
-      : application(world, host, {.lateness = one_of(world.random(), {0.0, 0.3})}),
+      : application(world, host, {.lateness = one_of(world.random(), {0.0, 0.7})}),
         bytes(std::size_t{slot_size} * messages),
         key(application.register_memory(bytes)) {}
 

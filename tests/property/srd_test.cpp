@@ -92,7 +92,7 @@ class SrdTrial : Pinned {
   void start(Node& node) {
     if (!node.application) {
       node.application.emplace(world_, node.host,
-                               sim::MemoryBehaviour{.lateness = one_of(random_, {0.0, 0.3})});
+                               sim::MemoryBehaviour{.lateness = one_of(random_, {0.0, 0.7})});
       node.receive_key = node.application->register_memory(node.receives);
     }
     node.queue_pair.emplace(*node.application, sim::QueuePairOptions{queue::srd_type, 64})

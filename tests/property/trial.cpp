@@ -42,7 +42,7 @@ struct Connection {
 
 class Trial {
  public:
-  Trial(std::uint64_t seed, Tally& tally);
+  Trial(std::uint64_t seed, Tally& tally, std::optional<double> lateness);
   void run();
 
  private:
@@ -59,6 +59,7 @@ class Trial {
   void count(std::size_t host);
 
   Tally& tally_;
+  std::optional<double> lateness_;
   Random random_;
   fabric::Conditions conditions_;
   sim::World world_;
@@ -74,8 +75,9 @@ class Trial {
   std::list<Connection> connections_;
 };
 
-Trial::Trial(std::uint64_t seed, Tally& tally)
+Trial::Trial(std::uint64_t seed, Tally& tally, std::optional<double> lateness)
     : tally_(tally),
+      lateness_(lateness),
       random_(seed),
       conditions_(with_switches(draw_conditions(random_), random_)),
       world_(conditions_, random_.next()),
@@ -113,7 +115,8 @@ void Trial::start_application(std::size_t host) {
     return true;
   };
   applications_[host] = std::make_unique<Application>(
-      world_, *hosts_[host], sim::MemoryBehaviour{one_of(random_, {0.0, 0.0, 0.1}), is_lent});
+      world_, *hosts_[host],
+      sim::MemoryBehaviour{lateness_.value_or(one_of(random_, {0.0, 0.0, 0.1})), is_lent});
 }
 
 bool Trial::on_frame(const wire::Frame& frame) {
@@ -306,6 +309,8 @@ void Trial::run() {
 
 }  // namespace
 
-void run_trial(std::uint64_t seed, Tally& tally) { Trial{seed, tally}.run(); }
+void run_trial(std::uint64_t seed, Tally& tally, std::optional<double> lateness) {
+  Trial{seed, tally, lateness}.run();
+}
 
 }  // namespace spindrift::property

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 
 namespace spindrift::property {
@@ -11,6 +12,7 @@ using Tally = std::map<std::string, std::uint64_t>;
 
 /// Draws a fabric, a workload and disturbances from the seed, and runs them against the model.
 /// Throws std::logic_error at the first disagreement.
-void run_trial(std::uint64_t seed, Tally& tally);
+/// With `lateness`, both hosts have that sim::MemoryBehaviour.
+void run_trial(std::uint64_t seed, Tally& tally, std::optional<double> lateness = {});
 
 }  // namespace spindrift::property

@@ -44,6 +44,11 @@ def is_listening(port):
     return re.search(rf":{port:04X} 0+:0000 0A", tables)
 
 
+def shared_file(tools, name):
+    """One that is installed beside that bin directory."""
+    return tools.parent / "share" / name
+
+
 def total(stats, counter):
     return sum(device["counters"][counter] for device in stats["devices"])
 

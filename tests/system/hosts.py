@@ -144,6 +144,13 @@ def this_machine(shell):
     return Host(shell, [])
 
 
+def on_this_machine(example, port):
+    """Its text, with one of this machine's CPUs, a virtual port, and no need of hugepages."""
+    text = example.read_text().replace("hugepages = true", "hugepages = false")
+    text = re.sub(r"(?m)^cpus = .*", f"cpus = [{min(os.sched_getaffinity(0))}]", text)
+    return re.sub(r"(?m)^dpdk = .*", f'dpdk = "{port}"', text)
+
+
 def address(family, subnet, host):
     """From the ranges for benchmarks and for documents."""
     return f"198.18.{subnet}.{host}" if family == 4 else f"2001:db8:{subnet}::{host}"

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from harness import ROOT
-from hosts import neighbours
+from hosts import neighbours, on_this_machine
 
 START = 'version = 1\n[[device]]\ninterface = "no-such-link"\n'
 TENANT = START + '[[tenant]]\nname = "a"\naddresses = ["192.0.2.1"]\n'
@@ -124,8 +124,7 @@ def test_the_examples_pass_the_check(machine, example):
     host, peer = neighbours(machine)
     host.wire("eth1", peer, "eth1")
     host.script("ip address add 192.0.2.11 dev eth0; ip address add 192.0.2.12 dev eth0")
-    # This machine's adapters and CPUs are not the example's.
-    text = example.read_text().replace('"0000:03:00.0"', '"net_null0"').replace("[2, 3]", "[0]")
+    text = on_this_machine(example, "net_null0")
     (machine.shell.directory / example.name).write_text(text)
     assert "\nok: " in host.run(f"spindrift daemon --config {example.name} --check")
 

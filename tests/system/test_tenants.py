@@ -101,6 +101,14 @@ def test_a_container_has_its_tenants_device_and_no_other(machine):
                        for name, device in devices(host).items()}
             assert counted == {"spindrift0": 0, "blue": 200, "green": 0}
 
+            for viewer, seen in ((host, ["blue", "green"]), (blue, ["blue"])):
+                table = viewer.run("spindrift stat --by tenant")
+                assert [line.split()[0] for line in table.splitlines()[1:]] == seen
+            port = "/run/spindrift/spindrift-sysfs/class/infiniband/blue/ports/1"
+            eventually(lambda: blue.run(f"cat {port}/hw_counters/rx_send_requests") == "200\n")
+            assert "not from a tenant" in blue.as_root.run("spindrift capture", status=1)
+            assert "send no probes" in blue.run(f"spindrift doctor {PEER}", status=1)
+
             assert re.findall(r"hca_id:\s+(\S+)", blue.verbs("ibv_devinfo")) == ["blue"]
             assert re.findall(r"hca_id:\s+(\S+)", host.verbs("ibv_devinfo")) == ["spindrift0"]
             assert re.findall(r"GID\[.*ffff:([\d.]+)", blue.verbs("ibv_devinfo -v")) == [BLUE]

@@ -201,9 +201,9 @@ TEST_CASE("uFAB leaves a path that is oversubscribed for five round trips", "[al
   }
   CHECK(ufab.controller->wants_another_path());
   wire::Hop other{.link = {9, 9}, .rate = byte_rate, .guarantees = BitRate::gigabits(3.7)};
-  CHECK_FALSE(ufab.controller->on_scouted({&other, 1}, ufab.now));
+  CHECK_FALSE(ufab.controller->on_scouted({&other, 1}));
   other.guarantees = BitRate::gigabits(3.5);
-  CHECK(ufab.controller->on_scouted({&other, 1}, ufab.now));
+  CHECK(ufab.controller->on_scouted({&other, 1}));
   CHECK_FALSE(ufab.controller->wants_another_path());
 }
 

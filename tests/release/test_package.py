@@ -1,0 +1,68 @@
+"""The two ways to install: the Debian package, and a prefix."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from harness import ROOT
+
+SLOW = 1800
+PINGPONG = ["spindrift", "lab", "--loss", "1%", "--", "bash", "/pair", "ibv_rc_pingpong", "-g", "0",
+            "-c", "-n", "200"]
+
+
+def suite_and_mirror(shell):
+    """Those of this host, whose libraries the package is built against."""
+    suite = re.search("VERSION_CODENAME=(.*)", Path("/etc/os-release").read_text())[1]
+    return suite, shell.run("apt-get", "indextargets", "--format", "$(REPO_URI)",
+                            f"Codename: {suite}").stdout.split()[0]
+
+
+@pytest.fixture
+def online(shell):
+    """With the caller's own proxies, and without the build under test."""
+    shell.environment = dict(os.environ)
+    return shell
+
+
+def test_the_package_runs_in_a_fresh_root_and_purges_cleanly(online, root):
+    shell, tree = online, online.directory / "root"
+    package = ROOT / shell.run(ROOT / "tools/package", timeout=SLOW).stdout.strip()
+    suite, mirror = suite_and_mirror(shell)
+    shell.run("unshare", "--mount", "debootstrap", "--variant=minbase", "--include=systemd,man-db",
+              suite, tree, mirror, timeout=SLOW)
+    shutil.copy(package, tree / "spindrift.deb")
+    shutil.copy(ROOT / "tools/pair", tree)
+
+    def inside(*command, isolation=()):
+        return shell.run("unshare", "--mount", "--pid", "--fork", *isolation, "sh", "-ec",
+                         'mount -t proc proc "$0/proc"; mount --rbind /sys "$0/sys"; '
+                         'ip link set lo up; exec chroot "$0" "$@"' if isolation else
+                         'mount -t proc proc "$0/proc"; exec chroot "$0" "$@"',
+                         tree, *command, timeout=SLOW)
+
+    def traces():
+        return inside("find", "/", "-xdev", "-iname", "*spindrift*").stdout.split()
+
+    inside("apt-get", "update")
+    inside("apt-get", "install", "--yes", "--no-install-recommends", "/spindrift.deb",
+           "ibverbs-utils")
+    assert "200 iters" in inside("setpriv", "--reuid=65534", *PINGPONG, isolation=["--net"]).stdout
+    assert inside("systemd-analyze", "verify", "spindrift.service").stderr == ""
+    assert any("multi-user.target.wants" in path for path in traces())
+    inside("apt-get", "purge", "--yes", "spindrift")
+    assert traces() == ["/spindrift.deb"]
+
+
+def test_a_clone_installed_under_a_prefix_outlives_its_checkout(online):
+    shell, prefix = online, online.directory / "some/prefix"
+    shell.run("git", "clone", ROOT.as_uri(), "checkout")
+    shell.run("meson", "setup", "checkout/build", "checkout", f"--prefix={prefix}")
+    shell.run("meson", "install", "-C", "checkout/build", timeout=SLOW)
+    shutil.rmtree(shell.directory / "checkout")
+    command = [prefix / "bin/spindrift", *PINGPONG[1:]]
+    command[command.index("/pair")] = ROOT / "tools/pair"
+    assert "200 iters" in shell.run(*command).stdout
+    shell.run("systemd-analyze", "verify", "--man=no", prefix / "lib/systemd/system/spindrift.service")
