@@ -90,9 +90,11 @@ PacketRing PacketRing::longest_for(std::size_t queues) {
 std::unique_ptr<Port> open_packet_port(const kernel::NetworkInterface& interface,
                                        std::uint16_t queues, PacketRing ring, MbufPool& pool) {
   // Through the queueing discipline, which shares the link with the kernel's own traffic.
-  const std::string arguments = fmt::format(
-      "iface={},qpairs={},blocksz={},framesz={},framecnt={},qdisc_bypass=0", interface.name, queues,
-      frames_in_a_block() * PacketRing::frame_size, PacketRing::frame_size, ring.frames);
+  // The name goes last, because to DPDK a bracket in it would open a list.
+  const std::string arguments =
+      fmt::format("qpairs={},blocksz={},framesz={},framecnt={},qdisc_bypass=0,iface={}", queues,
+                  frames_in_a_block() * PacketRing::frame_size, PacketRing::frame_size, ring.frames,
+                  interface.name);
   return std::make_unique<Port>(
       Port::create("net_af_packet", arguments), pool,
       Port::Setup{.queues = queues, .is_promiscuous = interface.is_promiscuous});

@@ -32,7 +32,7 @@ std::unique_ptr<Port> open_xdp_port(const kernel::NetworkInterface& interface, s
                                     MbufPool& pool, const std::filesystem::path& program) {
   remove_stale_xdp_program(interface);
   const std::string arguments =
-      fmt::format("iface={},queue_count={},xdp_prog={}", interface.name, queues, program.string());
+      fmt::format("queue_count={},xdp_prog={},iface={}", queues, program.string(), interface.name);
   try {
     return std::make_unique<Port>(
         Port::create("net_af_xdp", arguments), pool,

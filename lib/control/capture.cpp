@@ -22,12 +22,15 @@ Capture::~Capture() {
   for (const auto& slice : device_.slices()) slice->set_tap(nullptr);
 }
 
+void Capture::Tap::note_time() {
+  since_1970_ = std::chrono::system_clock::now().time_since_epoch();
+}
+
 void Capture::Tap::on_frame(wire::ByteView frame) {
   std::byte* slot = ring_.claim();
   if (slot == nullptr) return ring_.notice().store(++dropped_, std::memory_order_relaxed);
   const auto size = static_cast<std::uint32_t>(frame.size());
-  const Duration now = std::chrono::system_clock::now().time_since_epoch();
-  const queue::CapturedFrame header{now.count(), size, std::min(size, kept_)};
+  const queue::CapturedFrame header{since_1970_.count(), size, std::min(size, kept_)};
   std::memcpy(slot, &header, sizeof header);
   std::memcpy(slot + sizeof header, frame.data(), header.kept);
   ring_.publish();

@@ -18,12 +18,14 @@ class Capture : Pinned {
   class Tap final : public engine::FrameTap {
    public:
     Tap(queue::RingProducer ring, std::uint32_t kept) : ring_(ring), kept_(kept) {}
+    void note_time() override;
     void on_frame(wire::ByteView frame) override;
 
    private:
     queue::RingProducer ring_;
     std::uint32_t kept_;
     std::uint32_t dropped_ = 0;
+    Duration since_1970_{};
   };
 
   engine::Device& device_;

@@ -138,7 +138,7 @@ void DeviceSlice::loop_back(const wire::Packet& frame, Device& to) {
     return;
   }
   ++counters_.tx_looped_back;
-  if (tap_ != nullptr) tap_->on_frame(copy.bytes());
+  if (tap_ != nullptr) tap_->on_frame_now(copy.bytes());
   last_transmission_ = core_.now;
   hand_over(std::move(copy), first.owner_of(*parsed));
 }
@@ -165,6 +165,7 @@ bool DeviceSlice::end_burst() {
 bool DeviceSlice::flush() {
   if (outgoing_.empty()) return false;
   const bool is_up = device_.attachment().is_up;
+  if (tap_ != nullptr) tap_->note_time();  // before another core can see an answer
   const auto taken = std::span{outgoing_}.first(is_up ? port_.transmit(outgoing_) : 0);
   counters_.tx_packets += taken.size();
   std::size_t bytes = 0;

@@ -33,7 +33,7 @@ bool DeviceSlice::receive() {
 void DeviceSlice::on_arrival(wire::Packet buffer) {
   ++counters_.rx_packets;
   counters_.rx_bytes += buffer.size();
-  if (tap_ != nullptr) tap_->on_frame(buffer.bytes());
+  if (tap_ != nullptr) tap_->on_frame_now(buffer.bytes());
   const auto frame = wire::parse_frame(buffer.bytes());
   if (!frame) {
     ++counters_.rx_malformed;

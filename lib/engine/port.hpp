@@ -37,7 +37,14 @@ class Wiring : public Interface {
 /// Sees each frame that one core sends or receives for a device.
 class FrameTap : public Interface {
  public:
+  /// The frames that follow get this moment as their time.
+  virtual void note_time() = 0;
   virtual void on_frame(wire::ByteView frame) = 0;
+
+  void on_frame_now(wire::ByteView frame) {
+    note_time();
+    on_frame(frame);
+  }
 };
 
 class Clock : public Interface {

@@ -5,7 +5,7 @@ import re
 import subprocess
 
 import pytest
-from harness import ROOT, TIMEOUT, assert_passed, cases
+from harness import ROOT, TIMEOUT, assert_passed, cases, memif
 
 BUILD = ROOT / "build-arm64"
 EMULATED = ["qemu-aarch64", "-L", BUILD / "sysroot"]
@@ -19,7 +19,8 @@ def built():
 @pytest.mark.parametrize("name, tags", cases("unit", "sim", "property"))
 def test_unit(shell, name, tags):
     shell.environment["SPINDRIFT_TEST_SEEDS"] = "50"
-    assert_passed(shell.run(*EMULATED, BUILD / "tests/unit-tests", name, timeout=8 * TIMEOUT).stdout)
+    done = shell.run(*EMULATED, BUILD / "tests/unit-tests", name, timeout=8 * TIMEOUT)
+    assert_passed(done.stdout)
 
 
 def test_the_icrc_is_summed_with_pmull_or_the_crc_instructions(shell):
@@ -34,10 +35,9 @@ def test_the_icrc_is_summed_with_pmull_or_the_crc_instructions(shell):
 @pytest.mark.parametrize("arm_role", ["server", "client"])
 def test_an_arm64_engine_and_an_x86_one_exchange_checked_data(shell, arm_role, options):
     def perf(role, *words):
-        program = [*EMULATED, BUILD / "apps/spindrift/spindrift"] if role == arm_role else ["spindrift"]
-        return shell.start(*program, "perf", *words, "--", "--vdev",
-                           f"net_memif0,role={role},socket={shell.directory}/memif,"
-                           "socket-abstract=no,bsize=4352")
+        emulated = [*EMULATED, BUILD / "apps/spindrift/spindrift"]
+        program = emulated if role == arm_role else ["spindrift"]
+        return shell.start(*program, "perf", *words, "--", "--vdev", memif(shell, role))
 
     server = perf("server", "--server", "--once", "--listen=127.0.0.1", "--port=0")
     port = re.search(r"TCP port (\d+)", server.stderr.readline())[1]
@@ -45,4 +45,4 @@ def test_an_arm64_engine_and_an_x86_one_exchange_checked_data(shell, arm_role, o
                   f"--port={port}")
     report = json.loads(shell.finish(client).stdout)
     shell.finish(server)
-    print(report)
+    assert "memif" in report["port"] and report["total"]["checked_bytes"] > 1 << 20

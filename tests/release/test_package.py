@@ -65,4 +65,5 @@ def test_a_clone_installed_under_a_prefix_outlives_its_checkout(online):
     command = [prefix / "bin/spindrift", *PINGPONG[1:]]
     command[command.index("/pair")] = ROOT / "tools/pair"
     assert "200 iters" in shell.run(*command).stdout
-    shell.run("systemd-analyze", "verify", "--man=no", prefix / "lib/systemd/system/spindrift.service")
+    shell.run("systemd-analyze", "verify", "--man=no",
+              prefix / "lib/systemd/system/spindrift.service")

@@ -49,6 +49,11 @@ def shared_file(tools, name):
     return tools.parent / "share" / name
 
 
+def memif(shell, role):
+    """A DPDK port in shared memory, for whole frames of RoCE MTU 4096."""
+    return f"net_memif0,role={role},socket={shell.directory}/memif,socket-abstract=no,bsize=4352"
+
+
 def total(stats, counter):
     return sum(device["counters"][counter] for device in stats["devices"])
 

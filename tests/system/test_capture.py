@@ -73,7 +73,8 @@ def test_a_capture_of_a_lossy_transfer_agrees_with_the_counters(machine, dissect
         after = client.stat()["devices"][0]["counters"]
 
     frames = dissect("ip.src", "frame.len", "opcode", "epoch", "sequence", "resend", "cumulative",
-                     "sack_first", "sack_last", "infiniband.bth.opcode", "_ws.col.Info")
+                     "sack_first", "sack_last", "infiniband.bth.opcode", "_ws.col.Info",
+                     "frame.time_epoch")
     sent = [frame for frame in frames if frame["ip.src"] == ends[1]]
     received = [frame for frame in frames if frame["ip.src"] == ends[0]]
     data = [frame for frame in sent if frame["sequence"]]
@@ -91,12 +92,13 @@ def test_a_capture_of_a_lossy_transfer_agrees_with_the_counters(machine, dissect
 
     # SACKs cover only what has been sent.
     covered, on_wire = set(), set()
-    for frame in frames:
+    for frame in sorted(frames, key=lambda frame: frame["frame.time_epoch"]):
         if frame["ip.src"] == ends[1] and frame["sequence"]:
             on_wire.add((frame["epoch"], int(frame["sequence"])))
         elif frame["ip.src"] == ends[0] and frame["sack_first"]:
             for first, last in zip(frame["sack_first"].split(","), frame["sack_last"].split(",")):
-                assert int(frame["cumulative"]) <= int(first) and f"SACK={first}-{last}" in frame["_ws.col.Info"]
+                assert int(frame["cumulative"]) <= int(first)
+                assert f"SACK={first}-{last}" in frame["_ws.col.Info"]
                 covered |= {(frame["epoch"], number) for number in range(int(first), int(last) + 1)}
             assert covered <= on_wire
     assert len(covered) > 100
@@ -120,8 +122,8 @@ def test_cut_frames_of_srd_and_telemetry_are_dissected(shell, dissect):
     shell.share_run_directory()
     lab = shell.hold("lab", "--efa", "--rate", "1G", "--cc", "hpcc")
     capture = start_capture(shell, "--device=spindrift1", "--snap=200", "--output=lab.pcap")
-    assert "already" in shell.run("spindrift", "capture", "--device=spindrift1", "--output=lab.pcap",
-                                  status=1).stderr
+    assert "already" in shell.run("spindrift", "capture", "--device=spindrift1",
+                                  "--output=lab.pcap", status=1).stderr
     shell.run("spindrift", "run", "--efa", "--", "env", "SPINDRIFT_LAB_IP1=1",
               "pair", "ib_send_bw", "-F", "-c", "SRD", "-s", "4096", "-n", "200")
     shell.finish(lab)

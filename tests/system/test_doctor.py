@@ -98,4 +98,5 @@ def test_a_libibverbs_that_is_not_supported(shell):
     shell.run("g++", "-shared", "-x", "c++", "/dev/null", "-o", "libibverbs.so.1.8.28.0")
     (shell.directory / "libibverbs.so.1").symlink_to("libibverbs.so.1.8.28.0")
     output = shell.run("env", "LD_LIBRARY_PATH=.", "spindrift", "doctor", status=1).stdout
-    assert re.search(r"PROBLEM rdma-core +release 28.0 is not supported\n +Fix: use rdma-core", output)
+    assert re.search(r"PROBLEM rdma-core +release 28.0 is not supported\n +Fix: use rdma-core",
+                     output)

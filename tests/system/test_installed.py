@@ -1,4 +1,4 @@
-"""What is installed beside the program: the unit, the manual page, completion, the DPU's profile."""
+"""What comes with the program: the unit, the manual page, completion, the DPU's profile."""
 
 import json
 import re
@@ -7,7 +7,7 @@ import socket
 from pathlib import Path
 
 import pytest
-from harness import AS_NOBODY, BUILD, ROOT, TIMEOUT, eventually, shared_file
+from harness import AS_NOBODY, BUILD, ROOT, TIMEOUT, eventually, memif, shared_file
 from hosts import Host, address, exchange, neighbours, on_this_machine
 
 ENDS = address(4, 1, 1), address(4, 1, 2)
@@ -77,19 +77,25 @@ def test_nothing_is_compiled_for_this_processor_alone():
 
 @pytest.mark.long
 def test_the_dpu_profile_holds_ten_thousand_queue_pairs_in_256_mib(machine):
-    server, client = neighbours(machine, 4208)
-    client.run("ip address flush dev eth0")
-    profile = on_this_machine(ROOT / "config/dpu-arm.toml", "net_af_packet0,iface=eth0,"
-                              "framesz=8192,blocksz=8192,framecnt=1024")
-    (machine.shell.directory / "dpu.toml").write_text(profile.replace("192.0.2.1", ENDS[1]))
-    with server.daemon(), client.daemon("--config dpu.toml") as daemon:
+    server, client = machine.namespace(), machine.namespace()
+    for role, own in zip(("server", "client"), ENDS):
+        profile = on_this_machine(ROOT / "config/dpu-arm.toml", memif(machine.shell, role))
+        if role == "server":  # the test's machine has no CPU to spare for the peer
+            profile = re.sub(r"(?m)^(cpus|idle) = .*", "", profile)
+        (machine.shell.directory / role).write_text(profile.replace("192.0.2.1", own))
+    _, log = server.watch("spindrift daemon --config server")
+    eventually(lambda: "ready in" in log())
+    with client.daemon("--config client") as daemon:
+        eventually(lambda: server.stat()["devices"][0]["state"] == "up")
         writes = "spindrift run -- ib_write_bw -F -x 0 -q 10000 -s 4096 -t 16 -n 16 -u 20"
         listener = server.start(writes)
-        eventually(server.is_listening)
+        eventually(lambda: listener.poll() is not None or server.is_listening())
+        assert listener.poll() is None, listener.communicate()
         client.run(f"{writes} {ENDS[0]}", timeout=3 * TIMEOUT)
         machine.shell.finish(listener)
         assert server.counter("rx_write_requests") == 160_000
         status = Path(f"/proc/{daemon.pid}/status").read_text()
-        peak = sum(int(re.search(rf"{name}:\s+(\d+)", status)[1]) for name in ("VmHWM", "HugetlbPages"))
+        peak = sum(int(re.search(rf"{name}:\s+(\d+)", status)[1])
+                   for name in ("VmHWM", "HugetlbPages"))
         print(f"{peak / 1024:.0f} MiB")
         assert len(client.stat()["devices"][0]["cores"]) == 1 and peak < 256 * 1024

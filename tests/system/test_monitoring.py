@@ -143,7 +143,8 @@ def test_queue_pairs_are_listed_with_their_holders_and_traffic(shell, placement)
     (["--pfc", "--cc", "none"], ["rx_pause_frames"]),
     (["--cc", "dctcp", "--loss", "1%"], ["spray_ecn_marked", "spray_resent"]),
     (["--transport", "plain", "--loss", "0.1%"],
-     ["np_ecn_marked_roce_packets", "np_cnp_sent", "rp_cnp_handled", "packet_seq_err", "rc_resent"]),
+     ["np_ecn_marked_roce_packets", "np_cnp_sent", "rp_cnp_handled", "packet_seq_err",
+      "rc_resent"]),
 ], ids=["pauses", "sprayed", "plain"])
 def test_samples_add_up_to_the_counters(shell, options, signs):
     shell.share_run_directory()
@@ -187,7 +188,7 @@ def test_a_hostile_name_stays_text_in_every_output(machine):
                    for view in ("", "--by device", "--by qp")]
         outputs += [host.run("spindrift doctor"), daemon.log(), metrics]
         for output in outputs:
-            assert re.fullmatch(r"[ -~\n]+", output), output
+            assert re.fullmatch(r"[ -~\n\ufffd]+", output), output
         assert rows(host.run, "device")[0]["interface"] == interface
         [row] = rows(host.run, "qp")
         assert row["command"] == command.decode(errors="replace")
@@ -204,7 +205,7 @@ def test_each_end_of_a_failed_connection_gets_a_line_with_its_reason(shell):
                        r"\(verbs-tests\) is in ERR: (.*)", log)
     reasons = {own: (peer, why) for own, peer, why in lines}
     refused = [peer for peer, why in reasons.values() if "REM_ACCESS_ERR" in why]
-    assert refused and all(reasons[peer][1] == "the peer used a bad key or range" for peer in refused)
+    assert {reasons[peer][1] for peer in refused} == {"the peer used a bad key or range"}
     for reason in ("(RETRY_EXC_ERR)", "(RNR_RETRY_EXC_ERR)", "(LOC_PROT_ERR)", "than its receive"):
         assert reason in log
     assert "asked" not in log

@@ -10,7 +10,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from harness import HARSH, TIMEOUT, eventually, is_running
+from harness import HARSH, TIMEOUT, eventually, is_running, memif
 from hosts import address, neighbours
 
 MODES = ["write", "read", "send", "atomic", "latency", "raw"]
@@ -58,14 +58,13 @@ def console(shell, *options):
     return Console(shell.start("spindrift", "perf", "-i", "--json", "--check", *options))
 
 
-def memif(shell, role):
-    return ["--", "--vdev", f"net_memif0,role={role},socket={shell.directory}/memif,"
-                            "socket-abstract=no,bsize=4352"]
+def on_memif(shell, role):
+    return ["--", "--vdev", memif(shell, role)]
 
 
 def start_server(shell, *options):
     server = shell.start("spindrift", "perf", "--server", "--listen=127.0.0.1", "--port=0",
-                         *options, *memif(shell, "server"))
+                         *options, *on_memif(shell, "server"))
     return server, int(re.search(r"TCP port (\d+)", server.stderr.readline())[1])
 
 
@@ -200,7 +199,7 @@ def test_a_server_on_memif_outlasts_bad_requests_and_serves_clients_in_turn(shel
             assert named in json.loads(replies.readline())["error"]
         replies.close()
     for modes in (MODES[:3], MODES[3:]):
-        perf = console(shell, "--client=127.0.0.1", f"--port={port}", *memif(shell, "client"))
+        perf = console(shell, "--client=127.0.0.1", f"--port={port}", *on_memif(shell, "client"))
         for mode in modes:
             assert perf.run_checked(mode=mode)["port"] == "net_memif"
         shell.finish(perf.process)
@@ -216,7 +215,7 @@ def test_the_check_finds_wrong_data(shell, mode):
         listener.settimeout(TIMEOUT)
         client = shell.start("spindrift", "perf", mode, "--check", "--duration=1000",
                              "--interval=10ms", "--client=127.0.0.1",
-                             f"--port={listener.getsockname()[1]}", *memif(shell, "client"))
+                             f"--port={listener.getsockname()[1]}", *on_memif(shell, "client"))
         with listener.accept()[0] as near, socket.create_connection(("127.0.0.1", port)) as far:
             near.settimeout(TIMEOUT), far.settimeout(TIMEOUT)
             with near.makefile("rb") as requests, far.makefile("rb") as replies:

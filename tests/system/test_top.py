@@ -40,8 +40,8 @@ def test_it_shows_traffic_and_follows_the_terminals_size(shell, terminal):
     terminal.shows(r"^DEVICE +STATE +TX-Gbit/s +RX-Gbit/s +ECN .* RESENT +PAUSE$")
     terminal.shows(r"^spindrift1 +up +0\.[1-9]\d\d +0\.0\d\d( +0){4} +[1-9]\d* +0$")
     # The busier direction comes first, with its loss and a mark for each path.
-    terminal.shows(r"HEALTH\nspindrift1 +127\.0\.0\.1 +\d+k? +[\d.]+ [um]s +\d+k? +(?!0\.0)[\d.]+% +"
-                   r"[\d.]+% +\d+/64 +(?=.*X)(?=.*!)[.e!X_]{64}$")
+    terminal.shows(r"HEALTH\nspindrift1 +127\.0\.0\.1 +\d+k? +[\d.]+ [um]s +\d+k? +(?!0\.0)[\d.]+%"
+                   r" +[\d.]+% +\d+/64 +(?=.*X)(?=.*!)[.e!X_]{64}$")
     terminal.tmux("resize-window", "-x", "30", "-y", "5")
     terminal.shows(r"\Aspindrift top.{,17}\nPaths.*\n\nDEVICE.*\nspindrift0 .*\n\Z")
 
