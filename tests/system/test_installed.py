@@ -88,10 +88,9 @@ def test_the_dpu_profile_holds_ten_thousand_queue_pairs_in_256_mib(machine):
     with client.daemon("--config client") as daemon:
         eventually(lambda: server.stat()["devices"][0]["state"] == "up")
         writes = "spindrift run -- ib_write_bw -F -x 0 -q 10000 -s 4096 -t 16 -n 16 -u 20"
-        listener = server.start(writes)
-        eventually(lambda: listener.poll() is not None or server.is_listening())
-        assert listener.poll() is None, listener.communicate()
-        client.run(f"{writes} {ENDS[0]}", timeout=3 * TIMEOUT)
+        listener, _ = server.watch(writes)  # it prints more than a pipe holds
+        eventually(server.is_listening)
+        client.run(f"{writes} {ENDS[0]}")
         machine.shell.finish(listener)
         assert server.counter("rx_write_requests") == 160_000
         status = Path(f"/proc/{daemon.pid}/status").read_text()
