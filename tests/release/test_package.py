@@ -12,12 +12,42 @@ SLOW = 1800
 PINGPONG = ["spindrift", "lab", "--loss", "1%", "--", "bash", "/pair", "ibv_rc_pingpong", "-g", "0",
             "-c", "-n", "200"]
 
+# Run by systemd in the fresh root, which has no network but the one that this makes.
+SERVICE_TRIAL = """
+set -ex
+ip link add eth0 type veth peer name eth1
+for host in 0 1; do ip address add 198.18.1.1$host/24 dev eth$host; ip link set eth$host up; done
+printf 'version = 1\\n[[device]]\\ninterface = "eth0"\\n[[device]]\\ninterface = "eth1"\\n' \
+  >/etc/spindrift/spindrift.toml
+systemctl start spindrift
+for user in 0 65534; do
+  setpriv --reuid=$user spindrift run -- bash /pair ibv_rc_pingpong -g 0 -c -e -n 200
+done
+spindrift doctor
+spindrift capture --duration 10ms >/dev/null
+grep ^Seccomp: /proc/$(systemctl show --value -p MainPID spindrift)/status
+systemctl stop spindrift
+systemctl show -p Result -p NRestarts spindrift
+"""
+
 
 def suite_and_mirror(shell):
     """Those of this host, whose libraries the package is built against."""
     suite = re.search("VERSION_CODENAME=(.*)", Path("/etc/os-release").read_text())[1]
     return suite, shell.run("apt-get", "indextargets", "--format", "$(REPO_URI)",
                             f"Codename: {suite}").stdout.split()[0]
+
+
+def boot(shell, tree, script):
+    """Starts the root's systemd in a container, and returns what the script has printed there."""
+    (tree / "trial").write_text(f"exec >/trial.log 2>&1\n{script}")
+    (tree / "etc/systemd/system/trial.service").write_text(
+        "[Unit]\nSuccessAction=poweroff\nFailureAction=poweroff\n"
+        "[Service]\nType=oneshot\nExecStart=/bin/bash /trial\n")
+    shell.run("systemd-nspawn", "--boot", "--private-network", "--register=no", "--keep-unit",
+              "--link-journal=no", "--console=pipe", "--capability=CAP_IPC_LOCK",
+              f"--directory={tree}", "systemd.unit=trial.service")
+    return (tree / "trial.log").read_text()
 
 
 @pytest.fixture
@@ -48,10 +78,13 @@ def test_the_package_runs_in_a_fresh_root_and_purges_cleanly(online, root):
 
     inside("apt-get", "update")
     inside("apt-get", "install", "--yes", "--no-install-recommends", "/spindrift.deb",
-           "ibverbs-utils")
+           "ibverbs-utils", "iproute2")
     assert "200 iters" in inside("setpriv", "--reuid=65534", *PINGPONG, isolation=["--net"]).stdout
     assert inside("systemd-analyze", "verify", "spindrift.service").stderr == ""
     assert any("multi-user.target.wants" in path for path in traces())
+    trial = boot(shell, tree, SERVICE_TRIAL)
+    assert trial.count("200 iters") >= 2 and "Seccomp:\t2" in trial, trial
+    assert "\nResult=success" in trial and "\nNRestarts=0" in trial, trial
     inside("apt-get", "purge", "--yes", "spindrift")
     assert traces() == ["/spindrift.deb"]
 
