@@ -1,5 +1,7 @@
 #include "fuzz/served_engine.hpp"
 
+#include <fcntl.h>
+
 #include "control/statistics.hpp"
 #include "os/alarm.hpp"
 #include "property/draws.hpp"
@@ -63,8 +65,9 @@ ServedEngine::Answer ServedEngine::ask(queue::Operation operation, std::span<con
 ServedEngine::Answer ServedEngine::open_device() {
   static const char guard = 0;
   const queue::Open request{{"served"}, reinterpret_cast<std::uintptr_t>(&guard)};
+  const os::Descriptor memory{::open("/proc/self/mem", O_RDWR | O_CLOEXEC)};
   return ask(queue::Operation::open, std::as_bytes(std::span{&request, 1}),
-             std::array{files.front().get()});
+             std::array{files.front().get(), memory.get()});
 }
 
 void ServedEngine::check_that_nothing_is_left() {

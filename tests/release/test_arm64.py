@@ -2,10 +2,11 @@
 
 import json
 import re
+import shlex
 import subprocess
 
 import pytest
-from harness import ROOT, TIMEOUT, assert_passed, cases, memif
+from harness import ROOT, TIMEOUT, assert_passed, cases
 
 BUILD = ROOT / "build-arm64"
 EMULATED = ["qemu-aarch64", "-L", BUILD / "sysroot"]
@@ -18,6 +19,8 @@ def built():
 
 @pytest.mark.parametrize("name, tags", cases("unit", "sim", "property"))
 def test_unit(shell, name, tags):
+    if "[process_vm]" in tags:
+        pytest.skip("qemu-user has no process_vm_readv")
     shell.environment["SPINDRIFT_TEST_SEEDS"] = "50"
     done = shell.run(*EMULATED, BUILD / "tests/unit-tests", name, timeout=8 * TIMEOUT)
     assert_passed(done.stdout)
@@ -31,18 +34,21 @@ def test_the_icrc_is_summed_with_pmull_or_the_crc_instructions(shell):
 
 
 @pytest.mark.parametrize("options", [["write"], ["read"], ["send"], ["write", "--transport=plain"],
-                                     ["storage"]], ids=" ".join)
+                                     ["write", "--service=srd"]], ids=" ".join)
 @pytest.mark.parametrize("arm_role", ["server", "client"])
-def test_an_arm64_engine_and_an_x86_one_exchange_checked_data(shell, arm_role, options):
-    def perf(role, *words):
-        emulated = [*EMULATED, BUILD / "apps/spindrift/spindrift"]
-        program = emulated if role == arm_role else ["spindrift"]
-        return shell.start(*program, "perf", *words, "--", "--vdev", memif(shell, role))
+def test_an_arm64_engine_and_an_x86_one_exchange_checked_data(machine, arm_role, options):
+    """Over a TAP. memif's rings are laid out by the cache line, which differs between the two."""
+    host = machine.namespace()
 
-    server = perf("server", "--server", "--once", "--listen=127.0.0.1", "--port=0")
-    port = re.search(r"TCP port (\d+)", server.stderr.readline())[1]
-    client = perf("client", *options, "--check", "--json", "--duration=2s", "--client=127.0.0.1",
-                  f"--port={port}")
-    report = json.loads(shell.finish(client).stdout)
-    shell.finish(server)
-    assert "memif" in report["port"] and report["total"]["checked_bytes"] > 1 << 20
+    def perf(role, port, *words):
+        program = [*EMULATED, BUILD / "apps/spindrift/spindrift"] * (role == arm_role)
+        return host.start(shlex.join(map(str, [*(program or ["spindrift"]), "perf", *words, "--",
+                                               "--vdev", f"{port},iface=tap0"])))
+
+    server = perf("server", "net_tap0", "--server", "--once", "--listen=127.0.0.1")
+    assert any("waiting for clients" in line for line in server.stderr)
+    client = perf("client", "net_af_packet0", *options, "--check", "--json", "--duration=2s",
+                  "--mtu=1024", "--client=127.0.0.1")
+    report = json.loads(machine.shell.finish(client).stdout)
+    machine.shell.finish(server)
+    assert report["port"] == "net_af_packet" and report["total"]["checked_bytes"] > 1 << 20

@@ -16,9 +16,11 @@ PINGPONG = ["spindrift", "lab", "--loss", "1%", "--", "bash", "/pair", "ibv_rc_p
 SERVICE_TRIAL = """
 set -ex
 ip link add eth0 type veth peer name eth1
-for host in 0 1; do ip address add 198.18.1.1$host/24 dev eth$host; ip link set eth$host up; done
-printf 'version = 1\\n[[device]]\\ninterface = "eth0"\\n[[device]]\\ninterface = "eth1"\\n' \
-  >/etc/spindrift/spindrift.toml
+ip address add 198.18.1.1/24 dev eth0
+ip link set eth0 up
+ip link set eth1 up
+printf 'version = 1\\n[[device]]\\ninterface = "eth0"' >/etc/spindrift/spindrift.toml
+until ip link show eth0 | grep 'state UP'; do :; done
 systemctl start spindrift
 for user in 0 65534; do
   setpriv --reuid=$user spindrift run -- bash /pair ibv_rc_pingpong -g 0 -c -e -n 200

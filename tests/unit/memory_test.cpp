@@ -49,7 +49,9 @@ TEST_CASE("another process's memory is reached either way, in order, up to a fau
   const bool by_pid = GENERATE(true, false);
   const ProcessSpace::ByPid target{child.process(), address_of(guard)};
   ProcessSpace space{by_pid ? std::optional{target} : std::nullopt, memory_of(child.process())};
-  CHECK(space.method() == (by_pid ? "process_vm" : "descriptor"));
+  const bool has_the_call =
+      ::process_vm_readv(0, nullptr, 0, nullptr, 0, 0) == 0 || errno != ENOSYS;
+  CHECK(space.method() == (by_pid && has_the_call ? "process_vm" : "descriptor"));
 
   // More copies than one system call takes.
   std::vector<std::uint8_t> sent(3000);
@@ -101,7 +103,7 @@ TEST_CASE("a process that dies in the middle of a batch is gone, not at fault", 
   }
 }
 
-TEST_CASE("a pid that no longer has the guard is not written to", "[memory]") {
+TEST_CASE("a pid that no longer has the guard is not written to", "[memory][process_vm]") {
   // To the engine this is what an exec, or a reused pid, looks like.
   os::Mapping guard = os::Mapping::anonymous(1);
   ProcessSpace space{ProcessSpace::ByPid{::getpid(), address_of(guard)}, {}};
