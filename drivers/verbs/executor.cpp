@@ -9,7 +9,7 @@ void Executor::CompletionQueue::set_rings(std::byte* memory, std::uint32_t entri
                                           std::size_t cores) {
   const queue::RingShape shape = queue::completion_ring_shape(entries);
   rings.clear();
-  while (rings.size() < cores) rings.emplace_back(memory + rings.size() * shape.bytes(), shape);
+  while (rings.size() < cores) rings.emplace_back(shape.for_core(memory, rings.size()), shape);
 }
 
 void Executor::add(CompletionQueue& queue) {
@@ -20,6 +20,20 @@ void Executor::add(CompletionQueue& queue) {
 void Executor::add(QueuePair& queue_pair) {
   const std::lock_guard lock{mutex_};
   queue_pairs_.push_back(queue_pair);
+  if (queue_pair.sends) ++queue_pair.sends->completions->users;
+  if (queue_pair.receives) ++queue_pair.receives->completions->users;
+}
+
+void Executor::remove(CompletionQueue& queue) {
+  const std::lock_guard lock{mutex_};
+  IntrusiveList<CompletionQueue>::remove(queue);
+}
+
+void Executor::remove(QueuePair& queue_pair) {
+  const std::lock_guard lock{mutex_};
+  IntrusiveList<QueuePair>::remove(queue_pair);
+  if (queue_pair.sends) --queue_pair.sends->completions->users;
+  if (queue_pair.receives) --queue_pair.receives->completions->users;
 }
 
 void Executor::begin() {
@@ -76,12 +90,7 @@ ibv_cq* Executor::take_completion_event(int channel) {
 
 bool Executor::is_in_use(const CompletionQueue& queue) {
   const std::lock_guard lock{mutex_};
-  bool is_used = false;
-  queue_pairs_.for_each([&](const QueuePair& each) {
-    is_used |= (each.sends && each.sends->completions == &queue) ||
-               (each.receives && each.receives->completions == &queue);
-  });
-  return is_used;
+  return queue.users > 0;
 }
 
 }  // namespace spindrift::verbs

@@ -25,6 +25,7 @@ class Executor {
     /// Also at first, since the engine may have taken the arming and not sent the event.
     std::atomic<bool> is_owed_event = true;
     std::uint32_t events_to_acknowledge = 0;
+    std::size_t users = 0;  // work queues
   };
   struct WorkQueue {
     queue::AbandonedRing ring;
@@ -48,11 +49,8 @@ class Executor {
 
   void add(CompletionQueue& queue);
   void add(QueuePair& queue_pair);
-  template <class Queue>
-  void remove(Queue& queue) {
-    const std::lock_guard lock{mutex_};
-    IntrusiveList<Queue>::remove(queue);
-  }
+  void remove(CompletionQueue& queue);
+  void remove(QueuePair& queue_pair);
   /// Keeps it off the rings, while they move.
   std::unique_lock<std::mutex> hold() { return std::unique_lock{mutex_}; }
 

@@ -118,18 +118,18 @@ QueuePair::QueuePair(ibv_context* context, const ibv_qp_init_attr_ex& wanted)
       .xrc_domain = wanted.xrcd != nullptr ? XrcDomain::of(wanted.xrcd).handle : queue::no_handle,
       .wants_grh = (wanted.create_flags & SPINDRIFT_DV_SRD_WITH_GRH) != 0 ? 1U : 0U};
   if (capacity.max_send_wr > 0) {
-    send_ring_ = context_.new_ring(queue::send_ring_shape(capacity, wanted.qp_type));
+    const queue::RingShape shape = queue::send_ring_shape(capacity, wanted.qp_type);
+    send_ring_ = context_.new_ring(shape);
     sends_.emplace(send_ring_->memory(), capacity, wanted.qp_type);
     request.send_ring = send_ring_->place();
-    estate_.sends = {{send_ring_->memory(), queue::send_ring_shape(capacity, wanted.qp_type)},
-                     &estate_of(wanted.send_cq)};
+    estate_.sends = {{send_ring_->memory(), shape}, &estate_of(wanted.send_cq)};
   }
   if (capacity.max_recv_wr > 0) {
-    receive_ring_ = context_.new_ring(queue::receive_ring_shape(capacity));
+    const queue::RingShape shape = queue::receive_ring_shape(capacity);
+    receive_ring_ = context_.new_ring(shape);
     receives_.emplace(receive_ring_->memory(), capacity.max_recv_wr, capacity.max_recv_sge);
     request.receive_ring = receive_ring_->place();
-    estate_.receives = {{receive_ring_->memory(), queue::receive_ring_shape(capacity)},
-                        &estate_of(wanted.recv_cq)};
+    estate_.receives = {{receive_ring_->memory(), shape}, &estate_of(wanted.recv_cq)};
   }
   fill_in(context, wanted.pd, context_.call(request));
 }

@@ -13,7 +13,7 @@ Capture::Capture(engine::Device& device, const queue::StartCapture& request,
   const queue::RingShape shape = request.shape();
   require(rings_.bytes().size() == slices.size() * shape.bytes(), EINVAL);
   for (std::size_t core = 0; core < slices.size(); ++core)
-    taps_.emplace_back(queue::RingProducer{&rings_.bytes()[core * shape.bytes()], shape},
+    taps_.emplace_back(queue::RingProducer{shape.for_core(rings_.bytes().data(), core), shape},
                        request.kept);
   for (std::size_t core = 0; core < slices.size(); ++core) slices[core]->set_tap(&taps_[core]);
 }

@@ -40,7 +40,7 @@ CompletionQueue::CompletionQueue(const Device& device, EventSink& events,
       wants_timestamps_(request.wants_timestamps != 0) {
   const queue::RingShape shape = queue::completion_ring_shape(request.entries);
   for (const auto& slice : device.slices()) {
-    rings_.emplace_back(*this, slice->core(), memory + rings_.size() * shape.bytes(), shape);
+    rings_.emplace_back(*this, slice->core(), shape.for_core(memory, rings_.size()), shape);
   }
   arming_ = &rings_.front().ring_.notice();
 }
@@ -52,7 +52,7 @@ bool CompletionQueue::move_to(std::byte* memory, std::uint32_t entries) {
   // After this, only an application that scribbles on its rings can make a move fail.
   bool moved = waiting <= shape.capacity;
   for (CompletionRing& each : rings_) {
-    moved = moved && each.ring_.move_to(std::exchange(memory, memory + shape.bytes()), shape);
+    moved = moved && each.ring_.move_to(shape.for_core(memory, each.core_.index), shape);
     for (std::uint32_t index = 0; moved && index < each.ring_.position(); ++index)
       queue::set_serial(each.ring_, index);
   }

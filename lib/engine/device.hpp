@@ -127,7 +127,7 @@ class Device final : public cm::Adapter {
   std::uint64_t guid_;
   const Device* landlord_ = nullptr;
   std::optional<SharedPort> shared_port_;
-  Quotas quotas_{config_.tenancy};
+  Quotas quotas_ = config_.tenancy ? Quotas{*config_.tenancy} : Quotas{};
   LinkCounters link_counters_;
   GidTable gids_;
   Groups groups_{quotas_.sockets};

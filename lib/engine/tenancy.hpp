@@ -29,12 +29,14 @@ struct Tenancy {
 
 /// Of all applications on a device.
 struct Quotas {
-  explicit Quotas(const std::optional<Tenancy>& tenancy)
-      : queue_pairs(tenancy ? tenancy->most_queue_pairs : Quota::unlimited),
-        regions(tenancy ? tenancy->most_regions : Quota::unlimited),
-        ring_bytes(tenancy ? tenancy->most_ring_bytes : Quota::unlimited),
-        sockets(tenancy ? tenancy->most_sockets : Quota::unlimited),
-        mapped_bytes(tenancy ? Tenancy::most_mapped_bytes : Quota::unlimited) {}
+  /// Without limits, for a device that is no tenant.
+  Quotas() = default;
+  explicit Quotas(const Tenancy& tenancy)
+      : queue_pairs(tenancy.most_queue_pairs),
+        regions(tenancy.most_regions),
+        ring_bytes(tenancy.most_ring_bytes),
+        sockets(tenancy.most_sockets),
+        mapped_bytes(Tenancy::most_mapped_bytes) {}
 
   void for_each(auto&& visit) const {
     visit("queue_pairs", queue_pairs);

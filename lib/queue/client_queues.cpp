@@ -202,7 +202,7 @@ int ReceiveQueue::add(const ibv_recv_wr& request) {
 CompletionPoller::CompletionPoller(std::byte* memory, std::uint32_t entries, std::size_t cores) {
   const RingShape shape = completion_ring_shape(entries);
   for (std::size_t core = 0; core < cores; ++core) {
-    rings_.emplace_back(memory + core * shape.bytes(), shape);
+    rings_.emplace_back(shape.for_core(memory, core), shape);
   }
 }
 

@@ -34,6 +34,8 @@ struct RingShape {
   constexpr std::size_t bytes() const {
     return sizeof(RingHeader) + std::size_t{capacity} * stride;
   }
+  /// A queue that has a ring for each core lays them end to end.
+  std::byte* for_core(std::byte* first, std::size_t core) const { return first + core * bytes(); }
 };
 
 class Ring {

@@ -25,7 +25,7 @@ class Rings {
     memory_ = os::Mapping::shared(file);
     std::ranges::fill(memory_.bytes(), std::byte{});  // or the cores would have to get the pages
     for (std::size_t core = 0; core < cores; ++core)
-      rings_.emplace_back(&memory_.bytes()[core * shape.bytes()], shape);
+      rings_.emplace_back(shape.for_core(memory_.bytes().data(), core), shape);
     try {
       engine.call(request, std::array{file.get()});
     } catch (const std::system_error& refusal) {

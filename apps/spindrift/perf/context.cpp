@@ -89,9 +89,8 @@ void Context::connect(std::span<const engine::RemoteQueuePair> peers) {
 }
 
 queue::CompletionPoller Context::completions(CoreIndex index) const {
-  return {memory_at(completion_rings_) +
-              index * queue::completion_ring_shape(completion_entries_).bytes(),
-          completion_entries_, 1};
+  const queue::RingShape shape = queue::completion_ring_shape(completion_entries_);
+  return {shape.for_core(memory_at(completion_rings_), index), completion_entries_, 1};
 }
 
 void Context::post(QueuePair& queue_pair, const queue::SendEntry::Datagram& destination,
