@@ -33,7 +33,8 @@ class WorkRing {
   const queue::RingConsumer& ring() const { return ring_; }
 
  private:
-  queue::RingConsumer ring_;
+  // Lends its padding to ReceiveRing, since every byte of an idle queue pair counts.
+  [[no_unique_address]] queue::RingConsumer ring_;
 };
 
 class SendRing : public WorkRing {
