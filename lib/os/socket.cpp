@@ -58,6 +58,7 @@ void tell_service_manager(std::string_view state) {
   const std::size_t size = std::string_view{name}.copy(address.sun_path, sizeof address.sun_path);
   if (address.sun_path[0] == '@') address.sun_path[0] = '\0';
   const Descriptor socket{::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+  if (!socket) return;
   ::sendto(socket.get(), state.data(), state.size(), MSG_DONTWAIT,
            reinterpret_cast<const sockaddr*>(&address),
            static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + size));

@@ -45,7 +45,7 @@ class Ring {
       : header_(reinterpret_cast<RingHeader*>(memory)), shape_(shape) {}
 
   const RingShape& shape() const { return shape_; }
-  std::atomic<std::uint32_t>& notice() const { return header_->notice; }
+  std::atomic<std::uint32_t>& notice() const { return header().notice; }
   std::byte* slot(std::uint32_t index) const {
     return reinterpret_cast<std::byte*>(header_ + 1) +
            std::size_t{index & (shape_.capacity - 1)} * shape_.stride;

@@ -98,6 +98,10 @@ void judge_sizes(Findings& findings, const Json& device, const Paths& paths, std
                   text(device.at("interface")), least));
 }
 
+bool can_probe(const Json& device) {
+  return device.value("tenant", Json{}).is_null() && device.at("transport") != "plain";
+}
+
 void probe_from(Findings& findings, queue::Connection& engine, const Json& device,
                 const Peer& peer) {
   const auto needed =
@@ -118,17 +122,15 @@ void probe_from(Findings& findings, queue::Connection& engine, const Json& devic
 
 void check_peer(Findings& findings, queue::Connection& engine, const Json& devices,
                 const Peer& peer) {
-  bool could_probe = false;
   for (const Json& device : devices) {
-    if (!device.value("tenant", Json{}).is_null() || device.at("transport") == "plain") continue;
-    could_probe = true;
+    if (!can_probe(device)) continue;
     try {
       return probe_from(findings, engine, device, peer);
     } catch (const std::system_error& refusal) {
       if (refusal.code() != std::errc::network_unreachable) explain_refusal(refusal, "doctor");
     }
   }
-  if (could_probe) {
+  if (std::ranges::any_of(devices, can_probe)) {
     findings.problem("peer", "no device has a route to " + peer.address.to_string(),
                      "add one through a device's interface; see `ip route`");
   } else {

@@ -68,8 +68,9 @@ std::string summary_of(const Json& all) {
 }
 
 std::string report(const Request& request) {
-  const Json all = statistics(request.device, {.with_queue_pairs = request.view == View::queue_pair,
-                                               .with_paths = request.view == View::path});
+  const Json all =
+      statistics(request.device, {.with_queue_pairs = request.view == View::queue_pair ? 1U : 0U,
+                                  .with_paths = request.view == View::path ? 1U : 0U});
   const auto as_json = [](const Json& value) { return value.dump(2, ' ', true) + "\n"; };
   if (!request.view) return request.as_json ? as_json(all) : summary_of(all);
   const View view = *request.view;

@@ -114,8 +114,8 @@ void top(const Request& request) {
   Terminal terminal;
   Rates rates;
   for (auto event = Terminal::Event::timeout; event != Terminal::Event::quit;) {
-    const Json all =
-        statistics(request.device, {.with_paths = channel_count <= most_channels_with_paths});
+    const Json all = statistics(
+        request.device, {.with_paths = channel_count <= most_channels_with_paths ? 1U : 0U});
     const Json channels = rows_of(all, View::peer);
     channel_count = channels.size();
     rates.begin_picture();
