@@ -9,6 +9,7 @@ class Meddler : Pinned {
  public:
   Meddler(sim::World& world, Script& script) : world_(world), script_(script) {
     world.set_tap([this](const wire::Frame& frame) {
+      ++frames_;
       if (heard_.size() == most_heard) heard_.pop_front();
       heard_.push_back({frame.envelope, {frame.body.begin(), frame.body.end()}});
       return (std::exchange(drops_, drops_ >> 1) & 1) == 0;
@@ -20,7 +21,7 @@ class Meddler : Pinned {
     for (int step = 0; step < 200 && script_.has_more(); ++step) {
       switch (script_.below(8)) {
         case 0: drops_ = script_.number(2); break;
-        case 1: world_.run_for(Duration{1us} * (1 << script_.below(18))); break;
+        case 1: wait(Duration{1us} * (1 << script_.below(18))); break;
         case 2:
         case 3:
         case 4: act_as_application(); break;
@@ -32,11 +33,18 @@ class Meddler : Pinned {
 
  private:
   static constexpr std::size_t most_heard = 32;
+  static constexpr std::uint64_t most_frames_in_a_wait = 256;
 
   struct Heard {
     wire::Envelope envelope;
     std::vector<std::uint8_t> body;
   };
+
+  /// A SEND that finds no receive is rightly retried for ever, which would take all the time.
+  void wait(Duration length) {
+    const std::uint64_t enough = frames_ + most_frames_in_a_wait;
+    world_.run_until([&] { return frames_ >= enough; }, length);
+  }
 
   void forge() {
     if (heard_.empty()) return;
@@ -59,6 +67,7 @@ class Meddler : Pinned {
   sim::World& world_;
   Script& script_;
   std::deque<Heard> heard_;
+  std::uint64_t frames_ = 0;
   std::uint32_t drops_ = 0;
 };
 
