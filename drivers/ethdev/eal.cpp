@@ -132,6 +132,12 @@ std::size_t free_hugepage_megabytes() {
 }
 
 Eal::Eal(const Options& options) {
+  // DPDK would say only that it cannot set up VFIO, even where no adapter is wanted.
+  if (!std::filesystem::exists("/sys/module")) {
+    throw std::runtime_error(
+        "DPDK cannot start without /sys/module; mount sysfs, or give systemd-nspawn "
+        "--bind-ro=/sys/module");
+  }
   const std::vector<unsigned> allowed = os::allowed_cpus();
   std::vector<std::string> words = arguments_for(options);
   std::vector<char*> arguments;

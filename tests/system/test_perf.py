@@ -241,3 +241,9 @@ def test_on_af_packet_with_other_numbers_of_cores_and_a_small_mtu(machine):
     assert (report["client"]["cores"], report["server"]["cores"]) == (1, 2)
     machine.shell.finish(perf.process, status=1)
     assert server.wait(timeout=TIMEOUT) == 0
+
+
+def test_a_container_that_hides_sys_module_is_told_so(machine):
+    host = machine.namespace()
+    host.run("mount -t tmpfs none /sys")
+    assert "without /sys/module" in host.run("spindrift perf", status=1)
