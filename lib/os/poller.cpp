@@ -1,7 +1,8 @@
 #include "os/poller.hpp"
 
-#include <poll.h>
 #include <sys/syscall.h>
+
+#include <algorithm>
 
 #include "os/error.hpp"
 
@@ -42,10 +43,19 @@ std::span<const epoll_event> Poller::wait(std::optional<Duration> timeout) {
   return std::span{events_}.first(static_cast<std::size_t>(std::max(count, 0L)));
 }
 
+int poll_within(std::span<pollfd> descriptors, std::optional<Duration> timeout) {
+  const auto start = std::chrono::steady_clock::now();
+  const auto wait_for_the_rest = [&] {
+    const Duration spent = std::chrono::steady_clock::now() - start;
+    const timespec left = to_timespec(std::max(timeout.value_or(spent), spent) - spent);
+    return ::ppoll(descriptors.data(), descriptors.size(), timeout ? &left : nullptr, nullptr);
+  };
+  return retrying(wait_for_the_rest);
+}
+
 bool wait_readable(const Descriptor& descriptor, Duration timeout) {
   pollfd readable{descriptor.get(), POLLIN, 0};
-  const timespec limit = to_timespec(timeout);
-  return retrying([&] { return ::ppoll(&readable, 1, &limit, nullptr); }) > 0;
+  return poll_within({&readable, 1}, timeout) > 0;
 }
 
 }  // namespace spindrift::os

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <poll.h>
 #include <sys/epoll.h>
 
 #include <array>
@@ -45,6 +46,8 @@ class Poller : Pinned {
   bool has_precise_wait_ = true;
 };
 
+/// As poll(), but a signal neither ends the wait nor begins it again.
+int poll_within(std::span<pollfd> descriptors, std::optional<Duration> timeout);
 /// Whether the descriptor becomes readable within the time.
 bool wait_readable(const Descriptor& descriptor, Duration timeout);
 

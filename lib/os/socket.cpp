@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "os/error.hpp"
+#include "os/poller.hpp"
 
 namespace spindrift::os {
 namespace {
@@ -73,8 +74,7 @@ ucred credentials_of(const Descriptor& socket) {
 
 bool has_hung_up(int socket, std::chrono::milliseconds wait) {
   pollfd state{socket, POLLRDHUP, 0};
-  return retrying([&] { return ::poll(&state, 1, static_cast<int>(wait.count())); }) > 0 &&
-         (state.revents & POLLRDHUP) != 0;
+  return poll_within({&state, 1}, wait) > 0 && (state.revents & POLLRDHUP) != 0;
 }
 
 void send_message(const Descriptor& socket, std::span<const std::byte> message,

@@ -1,11 +1,10 @@
 #include "perf/line_reader.hpp"
 
-#include <poll.h>
-
 #include <algorithm>
 #include <array>
 
 #include "os/error.hpp"
+#include "os/poller.hpp"
 
 namespace spindrift::app::perf {
 namespace {
@@ -19,13 +18,9 @@ std::optional<std::string> LineReader::read(std::optional<Duration> limit) {
   using namespace std::chrono;
   const auto end = steady_clock::now() + limit.value_or(Duration{});
   while (!has_ended_ && pending_.find('\n') == std::string::npos) {
-    const Duration left = std::max<Duration>(end - steady_clock::now(), {});
-    const timespec timeout{duration_cast<seconds>(left).count(), (left % 1s).count()};
+    if (limit) limit = end - steady_clock::now();
     std::array waiting{pollfd{stop_.get(), POLLIN, 0}, pollfd{descriptor_, POLLIN, 0}};
-    const auto wait = [&] {
-      return ::ppoll(waiting.data(), waiting.size(), limit ? &timeout : nullptr, nullptr);
-    };
-    if (os::check(os::retrying(wait), "poll") == 0) return {};
+    if (os::check(os::poll_within(waiting, limit), "poll") == 0) return {};
     if (waiting.front().revents != 0) throw Interrupted{};
     std::array<char, 65536> piece;
     const ssize_t size = ::read(descriptor_, piece.data(), piece.size());
