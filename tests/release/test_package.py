@@ -14,6 +14,7 @@ PINGPONG = ["spindrift", "lab", "--loss", "1%", "--", "bash", "/pair", "ibv_rc_p
 
 # Run by systemd in the fresh root, which has no network but the one that this makes.
 SERVICE_TRIAL = """
+trap 'journalctl --boot --unit spindrift' ERR
 set -ex
 ip link add eth0 type veth peer name eth1
 ip address add 198.18.1.1/24 dev eth0
@@ -48,7 +49,7 @@ def boot(shell, tree, script):
         "[Service]\nType=oneshot\nExecStart=/bin/bash /trial\n")
     shell.run("systemd-nspawn", "--boot", "--private-network", "--register=no", "--keep-unit",
               "--link-journal=no", "--console=pipe", "--capability=CAP_IPC_LOCK",
-              f"--directory={tree}", "systemd.unit=trial.service")
+              "--bind-ro=/sys/module", f"--directory={tree}", "systemd.unit=trial.service")
     return (tree / "trial.log").read_text()
 
 
@@ -76,7 +77,9 @@ def test_the_package_runs_in_a_fresh_root_and_purges_cleanly(online, root):
                          tree, *command, timeout=SLOW)
 
     def traces():
-        return inside("find", "/", "-xdev", "-iname", "*spindrift*").stdout.split()
+        # man keeps a formatted copy of the page that systemd-analyze has asked it for.
+        return inside("find", "/", "-xdev", "-iname", "*spindrift*",
+                      "!", "-path", "/var/cache/man/*").stdout.split()
 
     inside("apt-get", "update")
     inside("apt-get", "install", "--yes", "--no-install-recommends", "/spindrift.deb",
@@ -87,6 +90,7 @@ def test_the_package_runs_in_a_fresh_root_and_purges_cleanly(online, root):
     trial = boot(shell, tree, SERVICE_TRIAL)
     assert trial.count("200 iters") >= 2 and "Seccomp:\t2" in trial, trial
     assert "\nResult=success" in trial and "\nNRestarts=0" in trial, trial
+    assert "Warning" not in trial, "libibverbs wants its directory, even if it is empty"
     inside("apt-get", "purge", "--yes", "spindrift")
     assert traces() == ["/spindrift.deb"]
 
