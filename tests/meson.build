@@ -24,7 +24,7 @@ unit_tests = executable('unit-tests',
   'unit/base_test.cpp', 'unit/dcqcn_test.cpp', 'unit/fabric_test.cpp', 'unit/memory_test.cpp',
   'unit/network_test.cpp', 'unit/nscc_test.cpp', 'unit/perf_test.cpp', 'unit/queue_test.cpp',
   'unit/spray_test.cpp', 'unit/transport_test.cpp', 'unit/trunk_test.cpp', 'unit/wire_test.cpp',
-  'unit/monitor_test.cpp', 'unit/salvage_test.cpp',
+  'unit/monitor_test.cpp', 'unit/os_test.cpp', 'unit/salvage_test.cpp',
   cpp_args: ['-DCAPTURES="@0@"'.format(meson.current_source_dir() / 'captures'),
              '-DCORPUS="@0@"'.format(meson.current_source_dir() / 'fuzz/corpus')],
   include_directories: test_includes,
@@ -60,6 +60,7 @@ executable('extension-tests',
 )
 
 executable('without-ptrace', 'support/without_ptrace.cpp')
+shared_module('unknown-ioctl', 'support/unknown_ioctl.cpp')
 if not meson.is_cross_build()
   executable('mpi-collectives', 'support/mpi_collectives.cpp', cpp_args: '-DOMPI_SKIP_MPICXX',
              dependencies: dependency('ompi-c', include_type: 'system'))

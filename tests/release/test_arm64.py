@@ -33,22 +33,38 @@ def test_the_icrc_is_summed_with_pmull_or_the_crc_instructions(shell):
                      (shell.directory / "trace").read_text())
 
 
+@pytest.mark.parametrize("waiting", [[], ["-e"]], ids=["polling", "blocking"])
+def test_a_stock_arm64_program_runs_on_the_installed_provider(shell, waiting):
+    """The engine is x86's, since qemu-user cannot reach another process's memory."""
+    shell.run("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", shell.directory / "arm")
+    shim = next(shell.directory.glob("arm/**/libspindrift-shim.so"))
+    output, stats = shell.lab(
+        ["--loss", "2%"], "pair", "env", "-u", "LD_PRELOAD", *EMULATED,
+        "-E", f"LD_PRELOAD={shim}:{BUILD}/tests/libunknown-ioctl.so",
+        "-E", f"RDMAV_DRIVERS={shim.parent}/libspindrift",
+        BUILD / "sysroot/usr/bin/ibv_rc_pingpong", "-g", "0", "-c", "-n", "500", *waiting)
+    assert "500 iters" in output and stats["fabric"]["lost"] > 0
+
+
 @pytest.mark.parametrize("options", [["write"], ["read"], ["send"], ["write", "--transport=plain"],
                                      ["write", "--service=srd"]], ids=" ".join)
 @pytest.mark.parametrize("arm_role", ["server", "client"])
 def test_an_arm64_engine_and_an_x86_one_exchange_checked_data(machine, arm_role, options):
-    """Over a TAP. memif's rings are laid out by the cache line, which differs between the two."""
+    """Over a TAP, since qemu-user has no af_packet rings, and memif's differ between the two."""
     host = machine.namespace()
+    host.script("ip tuntap add tap0 mode tap multi_queue; ip link set tap0 up")
 
-    def perf(role, port, *words):
-        program = [*EMULATED, BUILD / "apps/spindrift/spindrift"] * (role == arm_role)
-        return host.start(shlex.join(map(str, [*(program or ["spindrift"]), "perf", *words, "--",
+    def perf(role, *words):
+        program, port = ["spindrift"], "net_af_packet0"
+        if role == arm_role:
+            program, port = [*EMULATED, BUILD / "apps/spindrift/spindrift"], "net_tap0"
+        return host.start(shlex.join(map(str, [*program, "perf", *words, "--",
                                                "--vdev", f"{port},iface=tap0"])))
 
-    server = perf("server", "net_tap0", "--server", "--once", "--listen=127.0.0.1")
+    server = perf("server", "--server", "--once", "--listen=127.0.0.1")
     assert any("waiting for clients" in line for line in server.stderr)
-    client = perf("client", "net_af_packet0", *options, "--check", "--json", "--duration=2s",
+    client = perf("client", *options, "--check", "--json", "--duration=2s",
                   "--mtu=1024", "--client=127.0.0.1")
     report = json.loads(machine.shell.finish(client).stdout)
     machine.shell.finish(server)
-    assert report["port"] == "net_af_packet" and report["total"]["checked_bytes"] > 1 << 20
+    assert report["total"]["checked_bytes"] > 1 << 20
