@@ -8,6 +8,7 @@ from harness import ROOT
 
 SCENARIOS = ROOT / "config/scenarios"
 MS = 1_000_000
+pytestmark = pytest.mark.long
 
 
 def simulate(shell, name, *options):
@@ -48,7 +49,6 @@ def test_the_defaults_work_from_2_us_to_2_ms(shell):
         assert run["resent_share"] < 0.01, name
 
 
-@pytest.mark.long
 def test_a_permutation_of_1024_hosts(shell):
     runs = simulate(shell, "permutation-1024")
     sprayed = runs.pop("sprayed")
@@ -58,7 +58,6 @@ def test_a_permutation_of_1024_hosts(shell):
         3 * sprayed["last_completion_ns"])
 
 
-@pytest.mark.long
 def test_incasts_end_near_the_wire_minimum(shell):
     runs = simulate(shell, "incast")
     for name, senders, slack in (("127:1", 127, 1.05), ("1000:1", 1000, 1.15)):
