@@ -1,5 +1,6 @@
 """One client's end, or its nonsense, is no other's concern."""
 
+import contextlib
 import errno
 import os
 import random
@@ -36,6 +37,11 @@ def test_a_killed_client_is_cleaned_up_while_others_go_on(shell):
         before = total(shell.stat(), counter)
         return eventually(lambda: total(shell.stat(), counter) > before + 100)
 
+    def kill(pair):
+        for pid in pair:
+            with contextlib.suppress(ProcessLookupError):  # `pair` ends one when the other dies
+                os.kill(pid, signal.SIGKILL)
+
     start("ib_write_bw")
     assert flows("rx_write_requests")
     victims = sprayed_clients()
@@ -44,13 +50,11 @@ def test_a_killed_client_is_cleaned_up_while_others_go_on(shell):
     bystanders = sprayed_clients() - victims
     assert len(victims) == len(bystanders) == 2
 
-    for pid in victims:
-        os.kill(pid, signal.SIGKILL)
+    kill(victims)
     eventually(lambda: sprayed_clients() == bystanders)
     assert flows("rx_read_requests")
 
-    for pid in bystanders:
-        os.kill(pid, signal.SIGKILL)
+    kill(bystanders)
     eventually(lambda: resources(engine)[1] == 0 and resources(engine)[0] <= descriptors)
     shell.run("spindrift", "run", "--", "pair", "ibv_rc_pingpong", "-g", "0", "-c")
     shell.finish(lab)
