@@ -10,6 +10,7 @@ from hosts import (address, await_path, converse, exchange, neighbours, routed, 
 FAMILIES = pytest.mark.parametrize("family", [4, 6], ids=["ipv4", "ipv6"])
 DRIVERS = pytest.mark.parametrize("driver", ["af_packet", "af_xdp"])
 ROCE = "udp dport 4791"
+pytestmark = pytest.mark.long
 
 
 def device(settings):
