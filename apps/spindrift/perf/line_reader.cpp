@@ -18,9 +18,10 @@ std::optional<std::string> LineReader::read(std::optional<Duration> limit) {
   using namespace std::chrono;
   const auto end = steady_clock::now() + limit.value_or(Duration{});
   while (!has_ended_ && pending_.find('\n') == std::string::npos) {
-    if (limit) limit = end - steady_clock::now();
+    std::optional<Duration> left;
+    if (limit) left = end - steady_clock::now();
     std::array waiting{pollfd{stop_.get(), POLLIN, 0}, pollfd{descriptor_, POLLIN, 0}};
-    if (os::check(os::poll_within(waiting, limit), "poll") == 0) return {};
+    if (os::check(os::poll_within(waiting, left), "poll") == 0) return {};
     if (waiting.front().revents != 0) throw Interrupted{};
     std::array<char, 65536> piece;
     const ssize_t size = ::read(descriptor_, piece.data(), piece.size());

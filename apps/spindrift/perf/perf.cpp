@@ -7,6 +7,7 @@
 
 #include "os/error.hpp"
 #include "os/log.hpp"
+#include "os/poller.hpp"
 #include "os/scheduling.hpp"
 #include "os/tcp.hpp"
 #include "perf/prompt.hpp"
@@ -39,7 +40,7 @@ bool direct(Link& link, os::Descriptor socket, Request& request, const os::Descr
 os::Descriptor next_client(const os::Descriptor& listener, const os::Descriptor& signals) {
   for (;;) {
     std::array waiting{pollfd{signals.get(), POLLIN, 0}, pollfd{listener.get(), POLLIN, 0}};
-    os::check(os::retrying([&] { return ::poll(waiting.data(), waiting.size(), -1); }), "poll");
+    os::check(os::poll_within(waiting, {}), "poll");
     if (waiting.front().revents != 0) return {};
     if (os::Descriptor client{::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC)})
       return client;
