@@ -67,4 +67,5 @@ def test_an_arm64_engine_and_an_x86_one_exchange_checked_data(machine, arm_role,
                   "--mtu=1024", "--client=127.0.0.1")
     report = json.loads(machine.shell.finish(client).stdout)
     machine.shell.finish(server)
+    assert report["port"] == ("net_tap" if arm_role == "client" else "net_af_packet")
     assert report["total"]["checked_bytes"] > 1 << 20
