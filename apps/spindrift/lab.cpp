@@ -16,7 +16,7 @@ constexpr BitRate unlimited_rate = BitRate::gigabits(40);
 ethdev::MbufPool::Shape pool_for(const LabOptions& options) {
   const engine::BufferLimits limits;
   // A frame in the fabric is usually one that its sender retains, so this is ample.
-  return {.buffers = limits.retained.limit + limits.early.limit +
+  return {.buffers = limits.retained.buffers() + limits.early.buffers() +
                      fabric::Conditions::usual_capacity +
                      options.hosts * ethdev::LabNetwork::frames_per_cable,
           .layout = ethdev::MbufPool::Layout::dense};

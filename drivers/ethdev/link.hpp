@@ -31,8 +31,8 @@ inline std::size_t buffers_for(std::size_t cores, std::size_t queues, std::size_
   constexpr std::size_t cached = 768;  // by the pool, for each thread
   const engine::BufferLimits limits;
   // The third part waits for next hops. What else a slice holds, it soon gives up.
-  const std::size_t for_tenants = tenants * 3 * engine::Tenancy::buffers.limit;
-  return cores * (for_tenants + limits.retained.limit + limits.early.limit +
+  const std::size_t for_tenants = tenants * 3 * engine::Tenancy::buffers.buffers();
+  return cores * (for_tenants + limits.retained.buffers() + limits.early.buffers() +
                   engine::DeviceSlice::most_frames + cached) +
          queues * held_by_a_queue;
 }

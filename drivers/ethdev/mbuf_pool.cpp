@@ -135,6 +135,7 @@ wire::Packet MbufPool::adopt(rte_mbuf* mbuf) {
     buffer.data = rte_pktmbuf_mtod(mbuf, std::uint8_t*);
     buffer.size = mbuf->data_len;
     buffer.pool = this;
+    buffer.room = wire::buffer_room;
     buffer.payload_sum.size = 0;
   }
   return wire::Packet{buffer};

@@ -33,6 +33,9 @@ using wire::CoreIndex;
 struct BufferLimits {
   spray::Budget retained{.limit = 4096, .limit_per_channel = 2048};
   spray::Budget early{.limit = 4096, .limit_per_channel = 2048};
+
+  /// For an engine whose pools all grow on demand. A window can then reach 100 MB.
+  static constexpr BufferLimits growing() { return {{94'000, 78'000}, {94'000, 78'000}}; }
 };
 
 class Core : Pinned {

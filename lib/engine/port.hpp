@@ -18,6 +18,18 @@ class Port : public Interface {
   virtual wire::PacketPool& pool() = 0;
   virtual wire::Checksum checksum() const { return wire::Checksum::computed; }
 
+  /// Whether it hands runs to a kernel, which cuts them up and finds their next hop. Its frames'
+  /// MAC addresses and IPv4 checksums then mean nothing.
+  virtual bool takes_runs() const { return false; }
+  /// The UDP source port that a frame which asks for `wanted` will really leave from. The low four
+  /// bits are kept if `names_core`.
+  virtual std::uint16_t source_port_for(std::uint16_t wanted, bool /*is_v4*/, bool /*names_core*/) {
+    return wanted;
+  }
+  /// The engine has dropped a plain IPv4 packet for its ICRC, which may only mean that this port
+  /// cannot see the identification that the ICRC covers.
+  virtual void on_unverifiable(const wire::IpAddress& /*source*/) {}
+
   virtual std::size_t receive(std::span<wire::Packet> frames) = 0;
   /// Takes its own references to the frames that it accepts.
   virtual std::size_t transmit(std::span<const wire::Packet> frames) = 0;

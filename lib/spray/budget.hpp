@@ -12,6 +12,9 @@ struct Budget {
   std::size_t limit = 0;
   std::size_t limit_per_channel = 0;
   std::size_t used = 0;
+
+  /// How many buffers for single packets the limit comes to.
+  constexpr std::size_t buffers() const { return limit; }
 };
 
 /// One channel's part of a budget.

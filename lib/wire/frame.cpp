@@ -246,8 +246,13 @@ FrameTemplate::FrameTemplate(const Envelope& envelope, Checksum checksum)
   out.bytes(envelope.destination.on_wire());
 }
 
-void FrameTemplate::seal(Packet& packet, std::uint16_t source_port) const {
-  const std::size_t udp_length = udp_size + packet.size() + icrc_size;
+void prepend_headers(Packet& payload, const Envelope& envelope) {
+  FrameTemplate{envelope}.prepend(payload, envelope.source_port);
+}
+
+void FrameTemplate::prepend(Packet& packet, std::uint16_t source_port,
+                            std::size_t unwritten) const {
+  const std::size_t udp_length = udp_size + packet.size() + unwritten;
   std::uint8_t* frame = packet.prepend(size_);
   // Two copies of a fixed size, which overlap, are quicker than a call.
   constexpr std::size_t piece = 40;
@@ -267,7 +272,10 @@ void FrameTemplate::seal(Packet& packet, std::uint16_t source_port) const {
   udp.u16(source_port);
   udp.u16(roce_port);
   udp.u16(udp_length);
+}
 
+void FrameTemplate::seal(Packet& packet, std::uint16_t source_port) const {
+  prepend(packet, source_port, icrc_size);
   const std::uint32_t icrc =
       htole32(compute_icrc(packet.bytes().subspan(link_size_), packet.buffer().payload_sum));
   std::memcpy(packet.append(icrc_size).data(), &icrc, icrc_size);

@@ -85,6 +85,9 @@ Packet copy_onto_link(PacketPool& pool, ByteView frame, const MacAddress& destin
 Packet splice_body(PacketPool& pool, ByteView frame, std::size_t at, std::size_t removed,
                    ByteView added);
 
+/// Puts headers in front of a UDP payload that a socket has received, which makes it a frame.
+void prepend_headers(Packet& payload, const Envelope& envelope);
+
 enum class Checksum : std::uint8_t { computed, left_to_port };
 
 /// The headers of one route, built once and stamped on each packet.
@@ -95,6 +98,8 @@ class FrameTemplate {
 
   /// Turns a body, from the BTH through the pad, into a frame.
   void seal(Packet& packet, std::uint16_t source_port) const;
+  /// Puts the headers in front of a UDP payload, of which `unwritten` bytes are still to come.
+  void prepend(Packet& packet, std::uint16_t source_port, std::size_t unwritten = 0) const;
   /// The body of a frame that this template sealed.
   ByteView body_of(const Packet& frame) const;
   /// What seal() adds, not counting Ethernet's header.

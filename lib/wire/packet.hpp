@@ -15,6 +15,8 @@ namespace spindrift::wire {
 /// A new buffer has this much room before its data, for all headers, and this much from there on.
 inline constexpr std::size_t buffer_headroom = 192;
 inline constexpr std::size_t buffer_room = 4288;
+/// The room of a buffer for a whole run, which is at most one UDP datagram.
+inline constexpr std::size_t run_room = 65536;
 
 class PacketPool;
 
@@ -23,6 +25,8 @@ struct Buffer {
   std::uint32_t size = 0;
   std::uint32_t references = 0;  // not atomic: a buffer stays on one core
   PacketPool* pool = nullptr;
+  std::uint32_t room = buffer_room;  // what it costs a budget
+  std::uint16_t stride = 0;
   CopySum payload_sum{};  // of the end of a packet that is being built
 };
 
@@ -47,6 +51,11 @@ class Packet {
   ByteView bytes() const { return {buffer_->data, buffer_->size}; }
   std::uint8_t* data() { return buffer_->data; }
 
+  /// A frame with a stride is a run: behind its one UDP header lie the payloads of several
+  /// datagrams, each of this size apart from the last. A lone packet has a stride of 0.
+  std::size_t stride() const { return buffer_->stride; }
+  void set_stride(std::size_t stride) { buffer_->stride = static_cast<std::uint16_t>(stride); }
+
   std::uint8_t* prepend(std::size_t count) {
     buffer_->size += static_cast<std::uint32_t>(count);
     return buffer_->data -= count;
@@ -66,9 +75,16 @@ class PacketPool : public Interface {
  public:
   /// A packet of no bytes, or no packet when the pool has run out.
   virtual Packet allocate() = 0;
+  /// The same with `run_room`. Only the pool of a port that takes runs has such buffers.
+  virtual Packet allocate_run() { return {}; }
+
+  Packet allocate_for(std::size_t size) {
+    if (size <= buffer_room) return allocate();
+    return size <= run_room ? allocate_run() : Packet{};
+  }
 
   Packet copy_of(ByteView bytes) {
-    Packet copy = allocate();
+    Packet copy = allocate_for(bytes.size());
     if (copy) Writer{copy.append(bytes.size()).data()}.bytes(bytes);
     return copy;
   }
