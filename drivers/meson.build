@@ -12,5 +12,7 @@ preloaded = {
 
 subdir('efa')
 subdir('ethdev')
+subdir('net/socket')
+subdir('node')
 subdir('shim')
 subdir('verbs')

@@ -73,11 +73,23 @@ void add_sim_options(CLI::App& command, simulator::Request& request) {
   command.add_flag("--json", request.as_json, "Print the results as JSON");
 }
 
-void add_daemon_options(CLI::App& daemon, DaemonOptions& options) {
-  add_value(daemon, "--iface", "NAME", "Share this interface with the kernel; may be repeated",
+void add_interface_options(CLI::App& command, DaemonOptions& options) {
+  add_value(command, "--iface", "NAME", "Have a device on this interface; may be repeated",
             [&](const std::string& value) { options.interfaces.push_back(value); });
-  add_value(daemon, "--driver", "af_packet|af_xdp", "How to share it (af_packet)",
+  add_value(command, "--driver", "socket|af_packet|af_xdp",
+            "How to share it with the kernel (socket, which needs no privilege)",
             [&](const std::string& value) { options.driver = value; });
+}
+
+void check_devices_of_run(const DaemonOptions& options) {
+  if (options.file && !options.interfaces.empty())
+    throw UsageError{"run: both are given; expected --iface NAME or --config FILE"};
+  if (options.driver && !options.names_devices())
+    throw UsageError{"--driver: there is no interface to drive; expected --iface NAME too"};
+}
+
+void add_daemon_options(CLI::App& daemon, DaemonOptions& options) {
+  add_interface_options(daemon, options);
   add_value(daemon, "--cores", "N", "Polling cores (1)",
             [&](const std::string& value) { options.cores = value; });
   add_value(daemon, "--config", "FILE", "Take everything from a TOML file",
@@ -113,8 +125,10 @@ Invocation parse_command_line(const std::vector<std::string>& words) {
     });
   };
   CLI::App& run =
-      *add("run", Action::run, "Run a command with the running engine's devices, or a loopback one")
-           ->footer("Give the command after `--`: spindrift run -- ibv_devinfo");
+      *add("run", Action::run,
+           "Run a command with a device on an interface, the running engine's, or a loopback one")
+           ->footer("Give the command after `--`: spindrift run --iface eth0 -- ibv_devinfo");
+  add_interface_options(run, invocation.daemon);
   add_in_process(run, invocation.lab);
   add_value(run, "--config", "FILE",
             "Use this configuration's daemon, or else serve its devices meanwhile",
@@ -185,7 +199,9 @@ Invocation parse_command_line(const std::vector<std::string>& words) {
                                        invocation.command.front(), option_names(chosen))};
   }
   check_together(invocation.lab);
-  if (invocation.action == Action::run && invocation.lab.in_process && !invocation.daemon.file) {
+  if (invocation.action != Action::run) return invocation;
+  check_devices_of_run(invocation.daemon);
+  if (invocation.lab.in_process && !invocation.daemon.names_devices()) {
     invocation.action = Action::lab;
     apply_named(lab_options(), invocation.lab, "--hosts", "1");
   }

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "inspect/request.hpp"
-#include "options.hpp"
+#include "node/config/options.hpp"
 #include "perf/settings.hpp"
 #include "simulator/simulator.hpp"
 

@@ -1,7 +1,7 @@
 // An engine on real links.
 #pragma once
 
-#include "config.hpp"
+#include "node/config/config.hpp"
 #include "service.hpp"
 
 namespace spindrift::app {
@@ -11,7 +11,6 @@ void run_daemon(const DaemonOptions& options);
 
 /// SPINDRIFT_RUN_DIR's, or else the configuration's, or else none.
 std::optional<std::filesystem::path> run_directory_of(const Config& config);
-std::size_t hugepage_megabytes_for(const Config& config);
 void serve_links(const Config& config, Service service);
 
 }  // namespace spindrift::app

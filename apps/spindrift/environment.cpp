@@ -83,7 +83,7 @@ Guise present_guise() {
 
 fs::path xdp_program() { return find_library("spindrift-steer.o", "../../drivers/ethdev"); }
 
-fs::path engine_library() { return find_library("libspindrift-engine.so", "."); }
+fs::path engine_library() { return find_library("libspindrift-engine.so", "../../drivers/node"); }
 
 void leave_shim(char** arguments) {
   const Preloads preloads = read_preloads();

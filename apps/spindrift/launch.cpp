@@ -9,9 +9,10 @@
 
 #include "child.hpp"
 #include "daemon.hpp"
-#include "hosted_directory.hpp"
-#include "interfaces.hpp"
-#include "lab.hpp"
+#include "interface_engine.hpp"
+#include "node/in_process/hosted_directory.hpp"
+#include "node/lab.hpp"
+#include "node/node.hpp"
 #include "os/error.hpp"
 #include "os/poller.hpp"
 #include "output_file.hpp"
@@ -80,6 +81,11 @@ void report_disuse(queue::ReadUsage::Reply usage) {
     fmt::print(stderr,
                "spindrift: the command did not use a device: it set one up, but moved no data\n");
   }
+}
+
+fs::path directory_for(const std::optional<Config>& config) {
+  const auto configured = config ? run_directory_of(*config) : std::nullopt;
+  return configured ? *configured : control::run_directory();
 }
 
 LeasedEngine start_shared_engine(const RunDirectory& directory,
@@ -198,11 +204,11 @@ int launch_lab(const LabOptions& options, const Command& command) {
   return status == 0 && engine_status != 0 ? failed : status;
 }
 
-int launch_on_interfaces(const std::string& config_file, const Command& command) {
-  const Config config = load_config({.file = config_file});
+int launch_on_interfaces(const DaemonOptions& devices, const Command& command) {
+  const Config config = load_config(devices);
   check_for_in_process(config);
   check_against_host(config);
-  require_privilege();
+  require_privilege(config);
   client_variables({}, command.guise);
   Child child{command.words};
   const HostedCommand hosted{lab_directory()};
@@ -211,19 +217,21 @@ int launch_on_interfaces(const std::string& config_file, const Command& command)
   return hosted.run(child, client_variables(hosted.path(), command.guise));
 }
 
-int launch_run(const std::optional<std::string>& config_file, const Command& command) {
-  const auto config =
-      config_file ? std::optional{load_config({.file = config_file})} : std::nullopt;
-  const auto configured = config ? run_directory_of(*config) : std::nullopt;
-  const fs::path directory = configured ? *configured : control::run_directory();
+int launch_run(const DaemonOptions& devices, const Command& command) {
+  const bool names_interfaces = !devices.interfaces.empty();
+  const auto config = devices.names_devices() ? std::optional{load_config(devices)} : std::nullopt;
+  const fs::path directory =
+      names_interfaces ? directory_for_interfaces(*config) : directory_for(config);
   Variables variables = client_variables(directory, command.guise);
   Child child{command.words};
   if (HostedDirectory{directory}.exists() && !RunDirectory::claim(directory)) {
+    if (names_interfaces) require_interfaces(HostedDirectory{directory}, *config);
     variables.emplace_back(queue::engine_library_variable, engine_library());
     child.start(variables);
     return child.wait({});
   }
   LeasedEngine engine = lease_shared_engine(directory, config);
+  if (names_interfaces) require_interfaces(engine.lease, directory, *config);
   const os::Descriptor engine_exit = os::watch_process(engine.process);
   const auto await_engine_exit = [&] {
     if (engine_exit) os::wait_readable(engine_exit, longest_handover);
@@ -241,6 +249,7 @@ int launch_run(const std::optional<std::string>& config_file, const Command& com
   }
   return finishing(status, "leaving the engine", [&] {
     report_disuse(engine.lease.call(queue::ReadUsage{}));
+    if (config && status != 0) report_unverified_packets(engine.lease);
     // The last to leave sees the engine out, so that nothing is left when it returns.
     if (engine.lease.call(queue::ReleaseLease{}).engine_is_ending != 0) await_engine_exit();
   });

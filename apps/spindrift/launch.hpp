@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "environment.hpp"
-#include "options.hpp"
+#include "node/config/options.hpp"
 
 namespace spindrift::app {
 
@@ -15,9 +15,9 @@ struct Command {
 };
 
 int launch_lab(const LabOptions& options, const Command& command);
-int launch_run(const std::optional<std::string>& config_file, const Command& command);
+int launch_run(const DaemonOptions& devices, const Command& command);
 
-/// `run --in-process --config`
-int launch_on_interfaces(const std::string& config_file, const Command& command);
+/// `run --in-process` with `--iface` or `--config`
+int launch_on_interfaces(const DaemonOptions& devices, const Command& command);
 
 }  // namespace spindrift::app

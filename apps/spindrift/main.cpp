@@ -62,8 +62,8 @@ void perform(const Invocation& invocation, char** arguments) {
       if (!perf::run(invocation.perf)) std::exit(EXIT_FAILURE);
       return;
     case Action::run:
-      exit_like(invocation.lab.in_process ? launch_on_interfaces(*invocation.daemon.file, command)
-                                          : launch_run(invocation.daemon.file, command));
+      exit_like(invocation.lab.in_process ? launch_on_interfaces(invocation.daemon, command)
+                                          : launch_run(invocation.daemon, command));
     case Action::lab: exit_like(launch_lab(invocation.lab, command));
   }
 }

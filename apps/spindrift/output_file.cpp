@@ -6,8 +6,8 @@
 
 #include <cstring>
 
+#include "node/config/usage_error.hpp"
 #include "os/error.hpp"
-#include "usage_error.hpp"
 
 namespace spindrift::app {
 

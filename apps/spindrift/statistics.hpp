@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "hosted_directory.hpp"
+#include "node/in_process/hosted_directory.hpp"
 #include "queue/connection.hpp"
 #include "queue/inspection.hpp"
 

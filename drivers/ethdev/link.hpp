@@ -7,6 +7,7 @@
 #include "engine/device_slice.hpp"
 #include "engine/tenancy.hpp"
 #include "ethdev/mbuf_pool.hpp"
+#include "kernel/interfaces.hpp"
 #include "kernel/pause_frames.hpp"
 
 namespace spindrift::ethdev {
@@ -23,13 +24,33 @@ class Link : public engine::Wiring {
   virtual kernel::PauseReader pause_reader() const = 0;
   /// Its driver, and what of the adapter is in use.
   virtual std::string description() const = 0;
+  /// Whether its pool takes memory on demand, up to what BufferLimits::growing() needs.
+  virtual bool has_growing_pool() const = 0;
+  /// Without it, the plain IPv4 packets of other RoCE stacks cannot be checked.
+  virtual bool sees_ipv4_identification() const { return true; }
+
+  /// Takes the interfaces that there now are, while the cores stand still.
+  virtual void follow(const kernel::VlanInterfaces& /*interfaces*/) {}
+  /// The last call in the child of a fork.
+  virtual void forsake() noexcept {}
 };
 
+std::vector<engine::Port*> pointers_to(auto& ports) {
+  std::vector<engine::Port*> each;
+  each.reserve(ports.size());
+  for (engine::Port& port : ports) each.push_back(&port);
+  return each;
+}
+
+constexpr engine::BufferLimits buffer_limits(bool pools_grow) {
+  return pools_grow ? engine::BufferLimits::growing() : engine::BufferLimits{};
+}
+
 /// Enough that its cores and its queues never starve each other.
-inline std::size_t buffers_for(std::size_t cores, std::size_t queues, std::size_t held_by_a_queue,
+inline std::size_t buffers_for(const engine::BufferLimits& limits, std::size_t cores,
+                               std::size_t queues, std::size_t held_by_a_queue,
                                std::size_t tenants = 0) {
   constexpr std::size_t cached = 768;  // by the pool, for each thread
-  const engine::BufferLimits limits;
   // The third part waits for next hops. What else a slice holds, it soon gives up.
   const std::size_t for_tenants = tenants * 3 * engine::Tenancy::buffers.buffers();
   return cores * (for_tenants + limits.retained.buffers() + limits.early.buffers() +

@@ -4,11 +4,11 @@
 #include <rte_mbuf.h>
 #include <rte_mbuf_pool_ops.h>
 #include <rte_memzone.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 
 #include "ethdev/eal.hpp"
+#include "ethdev/thread_sanitizer.hpp"
 
 namespace spindrift::ethdev {
 namespace {
@@ -22,17 +22,6 @@ std::uint16_t data_room_for(const MbufPool::Shape& shape) {
   return static_cast<std::uint16_t>(std::max(wire::buffer_headroom + wire::buffer_room, largest));
 }
 
-// ThreadSanitizer cannot see into DPDK, where a buffer passes from one core to the next.
-#ifdef SPINDRIFT_THREAD_SANITIZER
-extern "C" void __tsan_acquire(void* address);
-extern "C" void __tsan_release(void* address);
-void note_taken(rte_mbuf* mbuf) { __tsan_acquire(mbuf); }
-void note_given_up(rte_mbuf* mbuf) { __tsan_release(mbuf); }
-#else
-void note_taken(rte_mbuf* /*mbuf*/) {}
-void note_given_up(rte_mbuf* /*mbuf*/) {}
-#endif
-
 /// The pool zeroes it at the start, and it is free of references whenever its mbuf is.
 wire::Buffer& buffer_of(rte_mbuf* mbuf) { return *reinterpret_cast<wire::Buffer*>(mbuf + 1); }
 rte_mbuf* mbuf_of(wire::Buffer& buffer) { return reinterpret_cast<rte_mbuf*>(&buffer) - 1; }
@@ -45,9 +34,9 @@ void count_references(rte_mbuf* mbuf, int change) {
 }  // namespace
 
 std::size_t MbufPool::Shape::megabytes() const {
+  if (layout == Layout::dense) return GrowingMempool::dpdk_megabytes;
   constexpr std::size_t mempool_overhead = 512;
-  const std::size_t object =
-      layout == Layout::dense ? 0 : sizeof(rte_mbuf) + private_size + data_room_for(*this);
+  const std::size_t object = sizeof(rte_mbuf) + private_size + data_room_for(*this);
   return buffers * (object + mempool_overhead) / (1 << 20) + 1;
 }
 
@@ -59,7 +48,7 @@ MbufPool::MbufPool(const Shape& shape, std::optional<int> node) {
     return;
   }
   if (shape.layout == Layout::dense) {
-    create_densely(name.c_str(), shape);
+    create_densely(shape);
     return;
   }
   for (const int socket : {node.value_or(SOCKET_ID_ANY), SOCKET_ID_ANY}) {
@@ -81,40 +70,34 @@ void MbufPool::create_in_pages(const char* name, std::size_t buffers) {
                                       static_cast<unsigned>(object), RTE_MEMPOOL_CACHE_MAX_SIZE,
                                       sizeof(rte_pktmbuf_pool_private), SOCKET_ID_ANY, flags);
   if (pages_ == nullptr || mempool_ == nullptr) fail("cannot allocate packet buffers");
-  populate({static_cast<std::byte*>(pages_->addr), pages_->len});
-}
-
-/// In small pages DPDK would start each buffer at a page, so that all headers fought over a few
-/// sets of the cache. Memory of our own can also have transparent huge pages.
-void MbufPool::create_densely(const char* name, const Shape& shape) {
-  const auto object = static_cast<unsigned>(sizeof(rte_mbuf) + private_size + data_room_for(shape));
-  constexpr unsigned flags = RTE_MEMPOOL_F_NO_IOVA_CONTIG;
-  own_memory_ = os::Mapping::anonymous((shape.buffers + 1) *
-                                       rte_mempool_calc_obj_size(object, flags, nullptr));
-  for (const int advice : {MADV_HUGEPAGE, MADV_DONTFORK}) {
-    ::madvise(own_memory_.bytes().data(), own_memory_.bytes().size(), advice);
-  }
-  mempool_ = rte_mempool_create_empty(name, static_cast<unsigned>(shape.buffers), object,
-                                      RTE_MEMPOOL_CACHE_MAX_SIZE, sizeof(rte_pktmbuf_pool_private),
-                                      SOCKET_ID_ANY, flags);
-  if (mempool_ == nullptr) fail("cannot allocate packet buffers");
-  populate(own_memory_.bytes());
-}
-
-void MbufPool::populate(std::span<std::byte> memory) {
-  rte_pktmbuf_pool_private sizes{
-      static_cast<std::uint16_t>(mempool_->elt_size - sizeof(rte_mbuf) - private_size),
-      private_size, 0};
   check(rte_mempool_set_ops_byname(mempool_, rte_mbuf_best_mempool_ops(), nullptr), "mempool");
-  rte_pktmbuf_pool_init(mempool_, &sizes);
-  check(rte_mempool_populate_iova(mempool_, reinterpret_cast<char*>(memory.data()), RTE_BAD_IOVA,
-                                  memory.size(), nullptr, nullptr),
+  describe_mbufs();
+  check(rte_mempool_populate_iova(mempool_, static_cast<char*>(pages_->addr), RTE_BAD_IOVA,
+                                  pages_->len, nullptr, nullptr),
         "mempool");
   rte_mempool_obj_iter(mempool_, rte_pktmbuf_init, nullptr);
 }
 
+/// In small pages DPDK would start each buffer at a page, so that all headers fought over a few
+/// sets of the cache. Memory of our own can also have transparent huge pages.
+void MbufPool::create_densely(const Shape& shape) {
+  growing_.emplace(
+      GrowingMempool::Shape{shape.buffers, sizeof(rte_mbuf) + private_size + data_room_for(shape),
+                            RTE_MEMPOOL_CACHE_MAX_SIZE, sizeof(rte_pktmbuf_pool_private)},
+      [](rte_mempool* mempool, void* mbuf) { rte_pktmbuf_init(mempool, nullptr, mbuf, 0); });
+  mempool_ = growing_->get();
+  describe_mbufs();
+}
+
+void MbufPool::describe_mbufs() {
+  rte_pktmbuf_pool_private sizes{
+      static_cast<std::uint16_t>(mempool_->elt_size - sizeof(rte_mbuf) - private_size),
+      private_size, 0};
+  rte_pktmbuf_pool_init(mempool_, &sizes);
+}
+
 MbufPool::~MbufPool() {
-  rte_mempool_free(mempool_);
+  if (!growing_) rte_mempool_free(mempool_);
   rte_memzone_free(pages_);
 }
 

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <optional>
 
-#include "os/mapping.hpp"
+#include "ethdev/growing_mempool.hpp"
 #include "wire/packet.hpp"
 
 struct rte_mbuf;
@@ -19,7 +19,7 @@ class MbufPool final : public wire::PacketPool {
  public:
   enum class Layout : std::uint8_t {
     for_any_port,
-    dense,          // for a port that only this process's cores reach into
+    dense,          // grows on demand, for a port that only this process's cores reach into
     one_page_each,  // as AF_XDP wants them, which leaves no room for MTU 4096
   };
   struct Shape {
@@ -36,6 +36,7 @@ class MbufPool final : public wire::PacketPool {
   ~MbufPool() override;
 
   rte_mempool* mempool() const { return mempool_; }
+  bool grows() const { return growing_.has_value(); }
   wire::Packet allocate() override;
   /// Takes over a reference to a received mbuf of this pool.
   wire::Packet adopt(rte_mbuf* mbuf);
@@ -44,13 +45,13 @@ class MbufPool final : public wire::PacketPool {
 
  private:
   void create_in_pages(const char* name, std::size_t buffers);
-  void create_densely(const char* name, const Shape& shape);
-  void populate(std::span<std::byte> memory);
+  void create_densely(const Shape& shape);
+  void describe_mbufs();
   void recycle(wire::Buffer& buffer) override;
 
   rte_mempool* mempool_ = nullptr;
   const rte_memzone* pages_ = nullptr;
-  os::Mapping own_memory_;
+  std::optional<GrowingMempool> growing_;
 };
 
 }  // namespace spindrift::ethdev

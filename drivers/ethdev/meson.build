@@ -16,9 +16,9 @@ endif
 
 # It is linked against the shared DPDK here, and against a private one below.
 ethdev_archive = static_library('ethdev',
-  'eal.cpp', 'flow_steering.cpp', 'lab_network.cpp', 'mbuf_pool.cpp', 'owned_link.cpp',
-  'packet_port.cpp', 'port.cpp', 'queues.cpp', 'shared_link.cpp', 'socket_queues.cpp', 'tap.cpp',
-  'telemetry_commands.cpp', 'xdp_port.cpp',
+  'eal.cpp', 'flow_steering.cpp', 'growing_mempool.cpp', 'lab_network.cpp', 'mbuf_pool.cpp',
+  'owned_link.cpp', 'packet_port.cpp', 'port.cpp', 'queues.cpp', 'run_pool.cpp', 'shared_link.cpp',
+  'socket_queues.cpp', 'tap.cpp', 'telemetry_commands.cpp', 'xdp_port.cpp',
   cpp_args: [hidden_from_sanitizer, packet_path_args],
   include_directories: driver_includes,
   dependencies: [dpdk[0].partial_dependency(compile_args: true, includes: true), bpf, lib['kernel'],

@@ -28,7 +28,8 @@ Port::Setup setup_for(const Port::Offer& offer, const OwnedLink::Plan& plan) {
 }  // namespace
 
 MbufPool::Shape OwnedLink::Plan::pool(MbufPool::Layout layout) const {
-  return {buffers_for(cores, cores, std::size_t{2} * Port::usual_descriptors, tenants),
+  return {buffers_for(buffer_limits(layout == MbufPool::Layout::dense), cores, cores,
+                      std::size_t{2} * Port::usual_descriptors, tenants),
           mtu + link_overhead, layout};
 }
 
@@ -50,12 +51,7 @@ OwnedLink::OwnedLink(const Plan& plan, std::uint16_t id)
   follow_carrier();
 }
 
-std::vector<engine::Port*> OwnedLink::ports() {
-  std::vector<engine::Port*> each;
-  each.reserve(cores_.size());
-  for (SortingQueues& queues : cores_) each.push_back(&queues);
-  return each;
-}
+std::vector<engine::Port*> OwnedLink::ports() { return pointers_to(cores_); }
 
 std::string OwnedLink::description() const {
   std::string text = Port::offer_of(port_.id()).driver;

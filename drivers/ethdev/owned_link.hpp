@@ -34,6 +34,7 @@ class OwnedLink final : public Link {
     return kernel::pause_reader(port_.names_of_statistics(), [this] { return port_.statistics(); });
   }
   std::string description() const override;
+  bool has_growing_pool() const override { return pool_.grows(); }
   std::vector<int> descriptors(wire::CoreIndex core) const override;
   bool pump(wire::CoreIndex core, Instant now) override;
   Instant before_sleep(wire::CoreIndex core, Instant now) override;

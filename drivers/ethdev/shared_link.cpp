@@ -1,11 +1,11 @@
 #include "ethdev/shared_link.hpp"
 
-#include <net/if.h>
-
 #include <algorithm>
 
 #include "ethdev/packet_port.hpp"
 #include "ethdev/xdp_port.hpp"
+#include "kernel/sockets.hpp"
+#include "os/log.hpp"
 #include "os/process.hpp"
 
 namespace spindrift::ethdev {
@@ -39,7 +39,7 @@ std::uint16_t SharedLink::Plan::queues() const {
 
 MbufPool::Shape SharedLink::Plan::pool() const {
   const bool is_xdp = driver == SocketDriver::af_xdp;
-  return {.buffers = buffers_for(std::min(cores, queues()), queues(),
+  return {.buffers = buffers_for(buffer_limits(!is_xdp), std::min(cores, queues()), queues(),
                                  is_xdp ? 3 * xdp_descriptors : 0, tenants),
           .layout = is_xdp ? MbufPool::Layout::one_page_each : MbufPool::Layout::dense};
 }
@@ -78,20 +78,28 @@ std::uint16_t SharedLink::frame_limit() const {
   return driver_ == SocketDriver::af_xdp ? xdp_frame_limit : packet_frame_limit;
 }
 
-/// It can be renamed, or be gone.
-std::string SharedLink::interface_name() const {
-  std::array<char, IF_NAMESIZE> name{};
-  return ::if_indextoname(interface_, name.data()) != nullptr ? name.data() : "";
+std::optional<BitRate> SharedLink::rate() const {
+  return kernel::speed_of(kernel::name_of(interface_));
 }
 
-std::optional<BitRate> SharedLink::rate() const { return kernel::speed_of(interface_name()); }
-
 kernel::PauseReader SharedLink::pause_reader() const {
-  return kernel::pause_reader_of(interface_name());
+  return kernel::pause_reader_of(kernel::name_of(interface_));
 }
 
 std::string SharedLink::description() const {
   return driver_ == SocketDriver::af_xdp ? "af_xdp" : "af_packet";
+}
+
+void SharedLink::follow(const kernel::VlanInterfaces& interfaces) {
+  std::vector<os::Descriptor> held;
+  try {
+    for (const auto& [vlan, index] : interfaces)
+      std::ranges::move(kernel::hold_roce_port(index), std::back_inserter(held));
+  } catch (const std::system_error& error) {
+    // Its holder keeps the kernel quiet just as well.
+    os::log(std::string{error.what()} + "; Soft-RoCE must not be on the same interface");
+  }
+  roce_port_ = std::move(held);
 }
 
 std::vector<int> SharedLink::descriptors(wire::CoreIndex core) const {

@@ -32,6 +32,9 @@ class SharedLink final : public Link {
   std::optional<BitRate> rate() const override;
   kernel::PauseReader pause_reader() const override;
   std::string description() const override;
+  bool has_growing_pool() const override { return pool_.grows(); }
+  void follow(const kernel::VlanInterfaces& interfaces) override;
+  void forsake() noexcept override { roce_port_.clear(); }
   std::vector<int> descriptors(wire::CoreIndex core) const override;
   Instant before_sleep(wire::CoreIndex core, Instant now) override;
 
@@ -41,14 +44,13 @@ class SharedLink final : public Link {
     bool is_stuck = false;
   };
 
-  std::string interface_name() const;
-
   std::uint32_t interface_;
   SocketDriver driver_;
   MbufPool pool_;
   std::unique_ptr<Port> port_;
   std::vector<int> sockets_;  // the driver's own, by queue
   std::vector<Core> cores_;
+  std::vector<os::Descriptor> roce_port_;
 };
 
 }  // namespace spindrift::ethdev

@@ -42,8 +42,8 @@ Crew::Pause::~Pause() {
 
 Crew::Worker::Worker() : alarm(poller, os::create_alarm(), wake_tag, Trigger::edge) {}
 
-Crew::Crew(std::size_t cores, Idle idle)
-    : idle_(idle), workers_(cores), engine_(clocks(), os::random_bits()) {
+Crew::Crew(std::size_t cores, Idle idle, const engine::BufferLimits& limits)
+    : idle_(idle), workers_(cores), engine_(clocks(), os::random_bits(), limits) {
   for (const auto& core : engine_.cores()) {
     core->random.set_entropy(os::random_bits);
     core->set_alarm([&alarm = workers_[core->index].alarm] { os::ring(alarm.descriptor()); });

@@ -51,7 +51,7 @@ class Crew : Pinned {
     CounterBoard* board = nullptr;
   };
 
-  Crew(std::size_t cores, Idle idle);
+  Crew(std::size_t cores, Idle idle, const engine::BufferLimits& limits = {});
 
   engine::Engine& engine() { return engine_; }
   os::Poller& poller(CoreIndex core) { return workers_[core].poller; }

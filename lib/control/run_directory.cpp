@@ -2,15 +2,18 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <net/if.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
 #include <cstdlib>
+#include <memory>
 
 #include "base/quantity.hpp"
 #include "os/entropy.hpp"
 #include "os/error.hpp"
 #include "os/log.hpp"
+#include "os/process.hpp"
 #include "os/socket.hpp"
 #include "queue/hosted_engine.hpp"
 #include "queue/requests.hpp"
@@ -19,8 +22,13 @@ namespace spindrift::control {
 namespace fs = std::filesystem;
 namespace {
 
-/// Not under TMPDIR or XDG_RUNTIME_DIR, which differ between one user's shells and jobs.
-fs::path own_directory() { return fmt::format("/tmp/spindrift-{}", ::geteuid()); }
+std::string interface_prefix() {
+  return fmt::format("{}-net{}-", user_directory().string(), os::network_namespace());
+}
+
+bool is_own_directory(const fs::path& path) {
+  return path == user_directory() || path.native().starts_with(interface_prefix());
+}
 
 /// Whether it exists, and is anything but a directory that only we can write to.
 bool is_open_to_others(const fs::path& path) {
@@ -54,6 +62,17 @@ bool is_served(const std::string& directory) {
   }
 }
 
+/// Of an engine that `run --iface` has started for this user.
+std::optional<fs::path> served_interface_directory() {
+  const std::unique_ptr<struct if_nameindex, decltype(&::if_freenameindex)> interfaces{
+      ::if_nameindex(), ::if_freenameindex};
+  for (const auto* each = interfaces.get(); each != nullptr && each->if_index != 0; ++each) {
+    const fs::path path = interface_prefix() + std::to_string(each->if_index);
+    if (!is_open_to_others(path) && is_served(path)) return path;
+  }
+  return {};
+}
+
 }  // namespace
 
 void refuse_if_planted(const fs::path& path) {
@@ -84,20 +103,30 @@ std::optional<fs::path> named_run_directory() {
 fs::path run_directory() {
   if (auto named = named_run_directory()) return *named;
   if (is_served(system_directory)) return system_directory;
-  check_ownership(own_directory());
-  return own_directory();
+  check_ownership(user_directory());
+  if (is_served(user_directory())) return user_directory();
+  return served_interface_directory().value_or(user_directory());
+}
+
+/// Not under TMPDIR or XDG_RUNTIME_DIR, which differ between one user's shells and jobs.
+fs::path user_directory() { return fmt::format("/tmp/spindrift-{}", ::geteuid()); }
+
+fs::path interface_directory(unsigned interface) {
+  fs::path path = interface_prefix() + std::to_string(interface);
+  check_ownership(path);
+  return path;
 }
 
 fs::path default_daemon_directory() {
   const bool may_write = ::access(system_directory, W_OK) == 0 || ::access("/run", W_OK) == 0;
-  return may_write ? system_directory : own_directory();
+  return may_write ? system_directory : user_directory();
 }
 
 fs::path sysfs_root(const fs::path& run_directory) { return run_directory / "spindrift-sysfs"; }
 
 std::optional<RunDirectory> RunDirectory::claim(const fs::path& path, Access access) {
   const std::string what = "cannot use run directory " + path.string();
-  const bool is_own = path == own_directory();
+  const bool is_own = is_own_directory(path);
   const bool made = ::mkdir(path.c_str(), access == Access::everyone && !is_own ? 0755 : 0700) == 0;
   if (!made && errno != EEXIST) os::check(-1, what.c_str());
   if (is_own) check_ownership(path);

@@ -14,9 +14,14 @@ inline constexpr const char* system_directory = "/run/spindrift";
 void refuse_if_planted(const std::filesystem::path& path);
 /// The one that SPINDRIFT_RUN_DIR names, if it is set.
 std::optional<std::filesystem::path> named_run_directory();
-/// For a client: the named one, or else the system's if a daemon answers there, or else the user's
-/// own. Throws if someone else has taken the last one's name.
+/// For a client: the named one, or else the system's if a daemon answers there, or else the first
+/// of the user's that is served, or else user_directory(). Throws if another has taken that name.
 std::filesystem::path run_directory();
+/// The user's own, for a loopback engine or a daemon that is not root's.
+std::filesystem::path user_directory();
+/// The user's own for `run --iface`, which is another in each network namespace. Throws if someone
+/// else has taken its name.
+std::filesystem::path interface_directory(unsigned interface);
 /// For a daemon that is given none: the system's, if it may write there.
 std::filesystem::path default_daemon_directory();
 std::filesystem::path sysfs_root(const std::filesystem::path& run_directory);

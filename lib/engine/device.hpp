@@ -40,9 +40,11 @@ inline constexpr congestion::Allowance burst_for_direct_copies{32 * congestion::
 struct DeviceConfig {
   std::string name;
   Attachment attachment{};
-  // These two are only for the operator.
+  // These four are only for the operator.
   std::string driver = "emulated";
   bool has_hugepages = false;
+  std::uint16_t udp_port = wire::roce_port;  // that the port puts on the wire
+  bool sees_ipv4_identification = true;
   bool spray = true;
   congestion::Algorithm channel_controller = congestion::default_for_channels();
   congestion::Algorithm plain_controller = congestion::default_for_plain_peers();

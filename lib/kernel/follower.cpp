@@ -59,6 +59,7 @@ engine::Device& Follower::add_device(engine::DeviceConfig config, LinkFacts fact
 engine::Device& Follower::add_tenant(engine::DeviceConfig config, engine::Device& landlord,
                                      std::filesystem::path sysfs_root) {
   LinkFacts facts = static_cast<const HostNetwork&>(landlord.network()).facts();
+  facts.on_interfaces = {};  // the port hears from its owner
   facts.has_address = [own = config.tenancy.value().addresses](const wire::IpAddress& address) {
     return std::ranges::count(own, address) > 0;
   };

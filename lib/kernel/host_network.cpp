@@ -1,6 +1,7 @@
 #include "kernel/host_network.hpp"
 
 #include <algorithm>
+#include <climits>
 
 #include "kernel/sockets.hpp"
 #include "os/alarm.hpp"
@@ -10,10 +11,21 @@ namespace {
 
 using control::Crew;
 
-/// For a link that does not say.
-constexpr BitRate assumed_rate = BitRate::gigabits(10);
 /// Each takes system calls, during which the first core serves nobody.
 constexpr std::size_t questions_at_once = 16;
+
+/// A tunnel has no MAC address, and a device's GUID comes from one. This makes up a locally
+/// administered one, which is the same at each start and unlikely to be another host's.
+wire::MacAddress stand_in_mac(const NetworkInterface& interface) {
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  ::gethostname(host.data(), host.size() - 1);
+  std::string identity = std::string{host.data()} + '/' + interface.name;
+  if (!interface.addresses.empty()) identity += '/' + interface.addresses.front().to_string();
+  wire::MacAddress mac{0x02};
+  const std::uint64_t hash = std::hash<std::string>{}(identity);
+  std::memcpy(&mac[1], &hash, mac.size() - 1);
+  return mac;
+}
 
 }  // namespace
 
@@ -26,6 +38,7 @@ engine::Attachment HostNetwork::follow(const std::vector<NetworkInterface>& all)
       interfaces_[each.vlan] = each;
     }
   }
+  tell_port_of_interfaces();
   engine::Attachment link = device_ != nullptr ? device_->attachment() : engine::Attachment{};
   link.is_up = false;
   link.addresses.clear();
@@ -33,22 +46,35 @@ engine::Attachment HostNetwork::follow(const std::vector<NetworkInterface>& all)
   if (base == interfaces_.end()) return link;
 
   link.interface = base->second.name;
-  link.mac = base->second.mac;
+  if (base->second.mac != wire::MacAddress{}) {
+    link.mac = base->second.mac;
+  } else if (device_ == nullptr) {
+    link.mac = stand_in_mac(base->second);
+  }
   link.frame_limit =
       static_cast<std::uint16_t>(std::min<std::uint32_t>(base->second.mtu, facts_.frame_limit));
   const auto mtu = engine::largest_mtu_within(link.frame_limit);
   link.mtu = mtu.value_or(IBV_MTU_256);
   link.is_up = base->second.is_running && mtu;
   const std::optional<BitRate> rate = facts_.rate();
-  link.rate = rate.value_or(assumed_rate);
+  link.rate = rate.value_or(facts_.assumed_rate);
   link.is_rate_assumed = !rate;
   for (const auto& [vlan, interface] : interfaces_) {
-    if (interface.mac != link.mac) continue;  // the port would not take its frames
+    // A port that takes frames would not take those for another MAC address.
+    if (!facts_.kernel_routes && interface.mac != link.mac) continue;
     for (const wire::IpAddress& address : interface.addresses) {
       if (facts_.has_address(address)) link.addresses.push_back({{address, vlan}, interface.name});
     }
   }
   return link;
+}
+
+void HostNetwork::tell_port_of_interfaces() {
+  VlanInterfaces indices;
+  for (const auto& [vlan, interface] : interfaces_) indices[vlan] = interface.index;
+  if (!facts_.on_interfaces || indices == told_to_port_) return;
+  const Crew::Pause pause{services_.crew};
+  facts_.on_interfaces(told_to_port_ = std::move(indices));
 }
 
 // ---- Next hops
@@ -72,6 +98,7 @@ HostNetwork::Peer HostNetwork::resolve(const wire::Ends& ends) const {
   }
   const auto route = route_for(ends);
   if (!route) return {};
+  if (facts_.kernel_routes) return {.hop = engine::NextHop{}, .is_fresh = true};
   const NeighbourEntry entry = use_neighbour(services_.netlink, route->via);
   return {route->via, entry.mac ? std::optional{engine::NextHop{*entry.mac}} : std::nullopt,
           entry.is_fresh};

@@ -24,6 +24,11 @@ struct LinkFacts {
   std::function<bool(const wire::IpAddress&)> has_address = [](const auto& /*any*/) {
     return true;
   };
+  BitRate assumed_rate = BitRate::gigabits(10);  // for a link that does not say
+  /// Whether the port's packets go through the kernel, which then finds their next hop.
+  bool kernel_routes = false;
+  /// Called, with the cores standing still, when the interface or one of its VLANs comes or goes.
+  std::function<void(const VlanInterfaces&)> on_interfaces{};
 };
 
 class HostNetwork final : public engine::Network {
@@ -68,6 +73,7 @@ class HostNetwork final : public engine::Network {
     bool is_fresh = false;
   };
 
+  void tell_port_of_interfaces();
   engine::Device* local_device(const wire::Ends& ends) const;
   std::optional<Route> route_for(const wire::Ends& ends) const;
   Peer resolve(const wire::Ends& ends) const;
@@ -77,6 +83,7 @@ class HostNetwork final : public engine::Network {
   LinkFacts facts_;
   engine::Device* device_ = nullptr;
   std::map<wire::Vlan, NetworkInterface> interfaces_;
+  VlanInterfaces told_to_port_;
   std::map<wire::Ends, Peer> peers_;
   std::multimap<wire::IpAddress, os::Descriptor> groups_;
   std::mutex questions_mutex_;

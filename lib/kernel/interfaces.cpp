@@ -90,6 +90,11 @@ std::optional<NetworkInterface> find_interface(const std::string& name) {
   return found != all.end() ? std::optional{*found} : std::nullopt;
 }
 
+std::string name_of(std::uint32_t interface) {
+  std::array<char, IF_NAMESIZE> name{};
+  return ::if_indextoname(interface, name.data()) != nullptr ? name.data() : "";
+}
+
 std::optional<BitRate> speed_of(const std::string& interface) {
   ethtool_cmd settings{};
   settings.cmd = ETHTOOL_GSET;

@@ -1,6 +1,7 @@
 // The kernel's network interfaces.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -24,8 +25,13 @@ struct NetworkInterface {
   std::vector<wire::IpAddress> addresses;  // that can be used now, and will last
 };
 
+/// The indices of an interface, under Vlan::none, and of the VLANs on it.
+using VlanInterfaces = std::map<wire::Vlan, std::uint32_t>;
+
 std::vector<NetworkInterface> read_interfaces(Netlink& netlink);
 std::optional<NetworkInterface> find_interface(const std::string& name);
+/// An interface can be renamed. The name is empty if it has gone.
+std::string name_of(std::uint32_t interface);
 
 /// Unlike sysfs, this always speaks of the caller's network namespace.
 bool ask_ethtool(const std::string& interface, void* command);

@@ -17,14 +17,6 @@
 #include "wire/frame.hpp"
 
 namespace spindrift::kernel {
-namespace {
-
-void set_option(const os::Descriptor& socket, int level, int name, const auto& value,
-                const char* what) {
-  os::check(::setsockopt(socket.get(), level, name, &value, sizeof value), what);
-}
-
-}  // namespace
 
 SocketAddress::SocketAddress(const wire::IpAddress& address, std::uint16_t port,
                              std::uint32_t interface) {
@@ -39,23 +31,44 @@ SocketAddress::SocketAddress(const wire::IpAddress& address, std::uint16_t port,
   }
 }
 
-std::vector<os::Descriptor> hold_roce_port() {
-  constexpr const char* what = "cannot hold UDP port 4791";
+os::Descriptor open_udp_socket(bool is_v4) {
+  os::Descriptor socket{
+      ::socket(is_v4 ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
+  if (socket && !is_v4 && !try_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 1)) return {};
+  return socket;
+}
+
+bool bind_to_port(const os::Descriptor& socket, bool is_v4, std::uint16_t port) {
+  const SocketAddress any{is_v4 ? wire::IpAddress::v4(0) : wire::IpAddress{}, port, 0};
+  return ::bind(socket.get(), any.get(), SocketAddress::size) == 0;
+}
+
+bool discard_arrivals(const os::Descriptor& socket) {
+  sock_filter discard = BPF_STMT(BPF_RET | BPF_K, 0);
+  return try_option(socket, SOL_SOCKET, SO_ATTACH_FILTER, sock_fprog{1, &discard});
+}
+
+int ask_for_buffer(const os::Descriptor& socket, int forcing_option, int option, int bytes) {
+  // Linux doubles what it is given.
+  if (!try_option(socket, SOL_SOCKET, forcing_option, bytes / 2))
+    try_option(socket, SOL_SOCKET, option, bytes / 2);
+  socklen_t size = sizeof bytes;
+  ::getsockopt(socket.get(), SOL_SOCKET, option, &bytes, &size);
+  return bytes;
+}
+
+std::vector<os::Descriptor> hold_roce_port(std::uint32_t interface) {
   std::vector<os::Descriptor> sockets;
-  for (const wire::IpAddress& any : {wire::IpAddress::v4(0), wire::IpAddress{}}) {
-    os::Descriptor socket{::socket(family_of(any), SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+  for (const bool is_v4 : {true, false}) {
+    os::Descriptor socket = open_udp_socket(is_v4);
     if (!socket && errno == EAFNOSUPPORT) continue;
-    os::check(socket.get(), what);
-    sock_filter discard = BPF_STMT(BPF_RET | BPF_K, 0);
-    set_option(socket, SOL_SOCKET, SO_ATTACH_FILTER, sock_fprog{1, &discard}, what);
-    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1, what);
-    if (!any.is_v4()) {
-      set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 1, what);
-      set_option(socket, IPPROTO_UDP, UDP_NO_CHECK6_RX, 1, what);
-    }
-    os::check(
-        ::bind(socket.get(), SocketAddress{any, wire::roce_port, 0}.get(), SocketAddress::size),
-        what);
+    // Bound to the interface, it leaves the port free on the others.
+    const bool is_held =
+        socket && discard_arrivals(socket) && try_option(socket, SOL_SOCKET, SO_REUSEADDR, 1) &&
+        try_option(socket, SOL_SOCKET, SO_BINDTOIFINDEX, static_cast<int>(interface)) &&
+        (is_v4 || try_option(socket, IPPROTO_UDP, UDP_NO_CHECK6_RX, 1)) &&
+        bind_to_port(socket, is_v4, wire::roce_port);
+    if (!is_held) os::check(-1, "cannot hold UDP port 4791");
     sockets.push_back(std::move(socket));
   }
   return sockets;
@@ -79,8 +92,10 @@ Knock knock(const wire::IpAddress& peer, std::uint16_t port, std::uint32_t inter
 os::Descriptor join_group(const wire::IpAddress& group, std::uint32_t interface) {
   os::Descriptor socket{
       os::check(::socket(family_of(group), SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket")};
-  set_option(socket, group.is_v4() ? int{IPPROTO_IP} : int{IPPROTO_IPV6}, MCAST_JOIN_GROUP,
-             group_req{interface, SocketAddress{group, 0, 0}.storage()}, "cannot join the group");
+  if (!try_option(socket, group.is_v4() ? int{IPPROTO_IP} : int{IPPROTO_IPV6}, MCAST_JOIN_GROUP,
+                  group_req{interface, SocketAddress{group, 0, 0}.storage()})) {
+    os::check(-1, "cannot join the group");
+  }
   return socket;
 }
 

@@ -22,9 +22,23 @@ class SocketAddress {
   sockaddr_storage storage_{};
 };
 
-/// Sockets on the RoCE port that discard everything, so that the kernel, which sees our frames too,
-/// does not answer "port unreachable". Daemons can share the port. Throws if another holds it.
-std::vector<os::Descriptor> hold_roce_port();
+// These give none, or false, and leave the cause in errno.
+/// It does not block, and is for one family only.
+os::Descriptor open_udp_socket(bool is_v4);
+bool try_option(const os::Descriptor& socket, int level, int name, const auto& value) {
+  return ::setsockopt(socket.get(), level, name, &value, sizeof value) == 0;
+}
+/// On every address.
+bool bind_to_port(const os::Descriptor& socket, bool is_v4, std::uint16_t port);
+bool discard_arrivals(const os::Descriptor& socket);
+
+/// Goes past the host's limit where the process may. Sizes are as the kernel counts, with its
+/// overhead. Returns the size that the buffer now has.
+int ask_for_buffer(const os::Descriptor& socket, int forcing_option, int option, int bytes);
+
+/// Sockets on an interface's RoCE port that discard everything, so that the kernel, which sees our
+/// frames too, does not answer "port unreachable". Throws if another program holds the port.
+std::vector<os::Descriptor> hold_roce_port(std::uint32_t interface);
 
 /// What ICMP says of a datagram to a UDP port. It takes no privilege, and up to a second.
 enum class Knock : std::uint8_t { unanswered, port_closed, unreachable };

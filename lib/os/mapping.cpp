@@ -36,6 +36,18 @@ Mapping Mapping::anonymous(std::size_t size, void* hint) {
   return {::mmap(hint, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), size};
 }
 
+Mapping Mapping::one_huge_page() {
+  // Older kernels do not align a mapping by themselves.
+  Mapping ample = anonymous(2 * huge_page);
+  const std::span all = ample.bytes();
+  const std::size_t before = -reinterpret_cast<std::uintptr_t>(all.data()) % huge_page;
+  ample.bytes_ = all.subspan(before + huge_page);
+  if (before > 0) ::munmap(all.data(), before);
+  for (const int advice : {MADV_HUGEPAGE, MADV_DONTFORK})
+    ::madvise(&all[before], huge_page, advice);
+  return {&all[before], huge_page};
+}
+
 Mapping Mapping::shared(const Descriptor& file) {
   struct statfs filesystem {};
   struct stat status {};

@@ -21,6 +21,9 @@ class Mapping {
 
   /// Zeroed and private, at `hint` if there is room.
   static Mapping anonymous(std::size_t size, void* hint = nullptr);
+  static constexpr std::size_t huge_page = 2 << 20;
+  /// Zeroed and private, in a transparent huge page if Linux has one. A fork does not copy it.
+  static Mapping one_huge_page();
   /// All of a file from create_shared_memory(). Any other is refused with EINVAL, since its owner
   /// could shrink it and so crash us.
   static Mapping shared(const Descriptor& file);

@@ -17,6 +17,9 @@ namespace spindrift::os {
 /// Waits for descriptors to become readable.
 class Poller : Pinned {
  public:
+  /// One wait() reports no more.
+  static constexpr std::size_t max_events = 32;
+
   enum class Trigger : std::uint32_t { level = EPOLLIN, edge = EPOLLIN | EPOLLET };
 
   /// Watches while it lives. Closing is not enough when another process holds the same file.
@@ -42,7 +45,7 @@ class Poller : Pinned {
 
  private:
   Descriptor epoll_;
-  std::array<epoll_event, 32> events_{};
+  std::array<epoll_event, max_events> events_{};
   bool has_precise_wait_ = true;
 };
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/capability.h>
 #include <malloc.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -43,6 +44,11 @@ std::optional<std::uint64_t> effective_capabilities(pid_t process) {
   std::array<__user_cap_data_struct, 2> sets{};
   if (::syscall(SYS_capget, &header, sets.data()) != 0) return {};
   return std::uint64_t{sets[1].effective} << 32 | sets[0].effective;
+}
+
+std::uint64_t network_namespace() {
+  struct stat status {};
+  return ::stat("/proc/self/ns/net", &status) == 0 ? status.st_ino : 0;
 }
 
 std::size_t heap_in_use() {

@@ -17,6 +17,8 @@ std::string name_of(pid_t process);
 std::string describe_process(pid_t process);
 /// A bit for each. 0 is this process.
 std::optional<std::uint64_t> effective_capabilities(pid_t process);
+/// A number that differs between the network namespaces that exist, or 0 without /proc.
+std::uint64_t network_namespace();
 /// In bytes.
 std::size_t heap_in_use();
 /// This process's, in rising order.

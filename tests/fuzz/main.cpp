@@ -3,8 +3,8 @@
 
 #include <cstdlib>
 
-#include "config.hpp"
 #include "fuzz/targets.hpp"
+#include "node/config/config.hpp"
 #include "os/descriptor.hpp"
 
 namespace spindrift::fuzz {

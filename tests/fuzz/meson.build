@@ -5,7 +5,6 @@ fuzz_sources = files('control_target.cpp', 'party.cpp', 'rings_target.cpp', 'ser
 executable('fuzzer', 'main.cpp', fuzz_sources,
   include_directories: test_includes,
   link_args: '-fsanitize=fuzzer',
-  link_with: common,
-  dependencies: [ethdev_alone, lib['sim'], shared_dpdk, toml],
+  dependencies: [lib['sim'], node, shared_dpdk, toml],
   build_by_default: false,
 )

@@ -54,7 +54,7 @@ def test_what_loads_into_applications_exports_only_its_entry_points():
         "efadv_create_driver_qp", "efadv_create_qp_ex", "efadv_query_device", "ibv_query_device",
         "spindrift_efa_is_preloaded"}
     assert not re.search(r"librte|libstdc", output_of("ldd", provider, shim, efa))
-    engine = BUILD / "apps/spindrift/libspindrift-engine.so"
+    engine = BUILD / "drivers/node/libspindrift-engine.so"
     assert symbols(engine, "--dynamic", "--defined-only", "--extern-only") == {
         "spindrift_start_engine"}
     assert "librte" not in output_of("ldd", engine)

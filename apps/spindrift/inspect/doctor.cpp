@@ -2,13 +2,14 @@
 #include <dlfcn.h>
 #include <link.h>
 
-#include "config.hpp"
 #include "control/run_directory.hpp"
 #include "engine/network.hpp"
 #include "ethdev/eal.hpp"
-#include "hosted_directory.hpp"
 #include "inspect/commands.hpp"
 #include "inspect/peer_check.hpp"
+#include "net/socket/listener.hpp"
+#include "node/config/config.hpp"
+#include "node/in_process/hosted_directory.hpp"
 #include "os/scheduling.hpp"
 #include "verbs/known_versions.hpp"
 
@@ -64,8 +65,8 @@ std::optional<queue::Connection> reach_engine(Findings& findings, const std::str
                                    directory, queue::socket_name));
     } else {
       findings.problem("daemon", "no daemon answers in " + directory,
-                       fmt::format("as root, `systemctl start spindrift` or `spindrift daemon "
-                                   "--iface NAME`; or set {}",
+                       fmt::format("`spindrift run --iface NAME -- spindrift doctor`, or start "
+                                   "`spindrift daemon --iface NAME`; or set {}",
                                    queue::run_directory_variable));
     }
     return {};
@@ -89,7 +90,8 @@ void check_config(Findings& findings, const char* topic, void (*check)(const Con
 void check_memory(const Json& devices) {
   const std::size_t free = ethdev::free_hugepage_megabytes();
   const auto lacks_them = [](const Json& device) {
-    const bool is_owned = !is_emulated(device) && !device.value("driver", "af_").starts_with("af_");
+    const std::string driver = device.value("driver", "socket");
+    const bool is_owned = !is_emulated(device) && driver != "socket" && !driver.starts_with("af_");
     return is_owned && !device.value("hugepages", false);
   };
   if (std::ranges::any_of(devices, lacks_them)) {
@@ -129,6 +131,21 @@ void check_link(Findings& findings, const Json& device) {
       fmt::format("for {}, which is faster, set an MTU of {} or more on {} and all along "
                   "the path (not with af_xdp)",
                   best, best + engine::largest_ip_overhead, interface));
+}
+
+void check_other_stacks(Findings& findings, const Json& device) {
+  if (device.value("sees_ipv4_identification", true)) return;
+  const std::string name = text(device.at("name"));
+  const double dropped = number(device.at("counters"), "rx_icrc_errors");
+  if (dropped > 0) {
+    return findings.problem(
+        "plain RoCE",
+        fmt::format("{} has no raw socket, and {:.0f} packets failed their ICRC", name, dropped),
+        net::foreign_stack_advice);
+  }
+  Findings::note("plain RoCE",
+                 name + " has no raw socket, so over IPv4 its peers must be Spindrift",
+                 net::foreign_stack_advice);
 }
 
 void check_counters(const Json& device) {
@@ -178,6 +195,7 @@ bool doctor(const Request& request) {
   }
   for (const Json& device : devices) {
     check_link(findings, device);
+    check_other_stacks(findings, device);
     check_counters(device);
   }
   if (engine && peer) check_peer(findings, *engine, devices, *peer);

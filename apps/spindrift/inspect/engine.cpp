@@ -4,8 +4,8 @@
 
 #include "base/text.hpp"
 #include "control/run_directory.hpp"
+#include "node/config/values.hpp"
 #include "statistics.hpp"
-#include "values.hpp"
 
 namespace spindrift::app::inspect {
 namespace {

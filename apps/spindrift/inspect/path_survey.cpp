@@ -6,8 +6,8 @@
 #include <memory>
 #include <thread>
 
+#include "node/config/usage_error.hpp"
 #include "queue/inspection.hpp"
-#include "usage_error.hpp"
 
 namespace spindrift::app::inspect {
 namespace {

@@ -42,17 +42,22 @@ void explain_silence(Findings& findings, const Json& device, const Peer& peer) {
   const auto knock = [&](std::uint16_t port) {
     return is_emulated(device) ? Knock::unanswered : kernel::knock(peer.address, port, peer.scope);
   };
-  if (knock(wire::roce_port) == Knock::port_closed) {
+  const auto port = device.value("udp_port", wire::roce_port);
+  if (knock(port) == Knock::port_closed) {
     findings.problem(
-        "peer", name + " has UDP port 4791 closed: no daemon runs there",
+        "peer", fmt::format("{} has UDP port {} closed: no daemon runs there", name, port),
         "start one there; if there is one, look for a firewall that rejects that port");
   } else if (knock(unused_port) == Knock::port_closed) {
-    findings.problem("peer", name + " answers other UDP, so port 4791 is filtered",
-                     "let UDP to port 4791 pass both ways, without NAT. Ignore this if the peer "
-                     "speaks only plain RoCEv2, which answers no probes");
+    findings.problem(
+        "peer", fmt::format("{} answers other UDP, so port {} is filtered", name, port),
+        fmt::format("let UDP to port {} pass both ways, without NAT. Ignore this if the peer "
+                    "speaks only plain RoCEv2, which answers no probes",
+                    port));
   } else {
-    findings.problem("peer", name + " answers nothing",
-                     "check that it is up, its routes, and that firewalls pass UDP to port 4791");
+    findings.problem(
+        "peer", name + " answers nothing",
+        fmt::format("check that it is up, its routes, and that firewalls pass UDP to port {}",
+                    port));
   }
 }
 

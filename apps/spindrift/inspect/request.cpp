@@ -1,7 +1,7 @@
 #include "inspect/request.hpp"
 
+#include "node/config/values.hpp"
 #include "queue/inspection.hpp"
-#include "values.hpp"
 
 namespace spindrift::app::inspect {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/units.hpp"
-#include "option.hpp"
+#include "node/config/option.hpp"
 
 namespace spindrift::app::inspect {
 

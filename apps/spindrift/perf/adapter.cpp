@@ -1,6 +1,7 @@
 #include "perf/adapter.hpp"
 
-#include "lab.hpp"
+#include "ethdev/link.hpp"
+#include "node/lab.hpp"
 #include "os/entropy.hpp"
 
 namespace spindrift::app::perf {
@@ -23,7 +24,8 @@ engine::DeviceConfig device_for(const Plan& plan, std::uint32_t index) {
 }  // namespace
 
 Adapter::Adapter(const Plan& plan, std::span<engine::Clock* const> clocks, std::uint32_t devices)
-    : plan_(plan), engine_(clocks, os::random_bits()) {
+    : plan_(plan),
+      engine_(clocks, os::random_bits(), ethdev::buffer_limits(plan.link.has_growing_pool)) {
   for (const auto& core : engine_.cores()) core->random.set_entropy(os::random_bits);
   engine::Device& first = engine_.add_device(device_for(plan, 0), *this, plan.link.ports);
   for (std::uint32_t index = 1; index < devices; ++index)

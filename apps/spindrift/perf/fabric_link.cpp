@@ -1,7 +1,7 @@
 // The link of `lab --in-process`. Each core has a cable of its own, with its share of the rate.
 #include "control/paused_clock.hpp"
 #include "ethdev/link.hpp"
-#include "lab.hpp"
+#include "node/lab.hpp"
 #include "os/entropy.hpp"
 #include "os/scheduling.hpp"
 #include "os/scratch_directory.hpp"
@@ -14,8 +14,8 @@ constexpr std::uint32_t hosts = 2;
 
 ethdev::MbufPool::Shape pool_for(std::size_t cores) {
   return {.buffers = ethdev::buffers_for(
-              cores, cores,
-              fabric::Conditions::usual_capacity + hosts * ethdev::LabNetwork::frames_per_cable),
+              engine::BufferLimits::growing(), cores, cores,
+              LabOptions::max_capacity + hosts * ethdev::LabNetwork::frames_per_cable),
           .layout = ethdev::MbufPool::Layout::dense};
 }
 
@@ -35,6 +35,8 @@ class FabricLink final : public Link {
     LinkState state{
         "emulated fabric", address, wire::emulated_mac(address), {}, options.conditions.rate};
     fabric::Conditions conditions = options.conditions;
+    conditions.capacity = options.fabric().capacity;
+    state.has_growing_pool = true;
     if (state.rate)
       conditions.rate =
           BitRate{state.rate->bits_per_second() / static_cast<double>(trunks_.size())};

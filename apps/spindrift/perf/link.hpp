@@ -26,6 +26,7 @@ struct LinkState {
   std::optional<BitRate> rate{};
   std::vector<engine::Port*> ports{};  // one for each core
   std::vector<unsigned> cpus{};        // one for each core, or none if they have to share
+  bool has_growing_pool = false;
 };
 
 /// Of a server's targets. They count up in the last byte but one, where a client's does not differ.

@@ -18,8 +18,9 @@ constexpr std::uint16_t full_mtu = 4096 + engine::largest_ip_overhead;
 constexpr Duration longest_wait_for_carrier = 20s;
 
 ethdev::MbufPool::Shape pool_for_port(std::size_t cores, ethdev::MbufPool::Layout layout = {}) {
-  return {ethdev::buffers_for(cores, cores, std::size_t{2} * Port::usual_descriptors), full_mtu,
-          layout};
+  return {ethdev::buffers_for(ethdev::buffer_limits(layout == ethdev::MbufPool::Layout::dense),
+                              cores, cores, std::size_t{2} * Port::usual_descriptors),
+          full_mtu, layout};
 }
 
 ethdev::Eal::Options eal_options(const Placement& placement, const os::ScratchDirectory& scratch) {
@@ -65,6 +66,7 @@ class PortLink final : public Link {
               placement.address.value_or(
                   wire::IpAddress::v4(server_address + (placement.is_server ? 0 : 1))),
               port_.mac(), placement.next_hop};
+    state_.has_growing_pool = pool_.grows();
     for (std::uint16_t core = 0; core < port_.queues(); ++core) {
       state_.ports.push_back(&queues_.emplace_back(port_, core, port_.queues()));
     }

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <array>
 
-#include "algorithm_choice.hpp"
 #include "base/limits.hpp"
+#include "node/config/algorithm_choice.hpp"
+#include "node/config/values.hpp"
 #include "transport/attributes.hpp"
-#include "values.hpp"
 
 namespace spindrift::app::perf {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "options.hpp"
+#include "node/config/options.hpp"
 
 namespace spindrift::app::perf {
 

@@ -2,9 +2,9 @@
 #include <numeric>
 #include <set>
 
+#include "node/config/transport_keys.hpp"
 #include "sim/plan.hpp"
 #include "simulator/scenario_keys.hpp"
-#include "transport_keys.hpp"
 
 namespace spindrift::app::simulator {
 namespace {

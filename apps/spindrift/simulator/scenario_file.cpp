@@ -2,8 +2,8 @@
 
 #include <deque>
 
+#include "node/config/toml_file.hpp"
 #include "simulator/scenario_keys.hpp"
-#include "toml_file.hpp"
 
 namespace spindrift::app::simulator {
 namespace {

@@ -5,8 +5,8 @@
 #include <sstream>
 
 #include "base/limits.hpp"
-#include "toml_file.hpp"
-#include "transport_keys.hpp"
+#include "node/config/toml_file.hpp"
+#include "node/config/transport_keys.hpp"
 
 namespace spindrift::app::simulator {
 namespace {

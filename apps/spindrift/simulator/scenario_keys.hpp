@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "keys.hpp"
+#include "node/config/keys.hpp"
 #include "sim/scenario.hpp"
 
 namespace spindrift::app::simulator {

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <mutex>
 
-#include "algorithm_choice.hpp"
+#include "node/config/algorithm_choice.hpp"
 #include "os/log.hpp"
 #include "output_file.hpp"
 #include "sim/experiment.hpp"

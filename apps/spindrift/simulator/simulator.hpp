@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "option.hpp"
+#include "node/config/option.hpp"
 
 namespace spindrift::app::simulator {
 

@@ -1,0 +1,85 @@
+// Reads one core's sockets, and makes frames of their datagrams.
+//
+// A poll that finds nothing is one system call. While only one socket is busy it is read directly,
+// and epoll is asked about the others every few polls.
+#pragma once
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <list>
+#include <span>
+
+#include "os/poller.hpp"
+#include "wire/frame.hpp"
+
+namespace spindrift::net {
+
+class Receiver : Pinned {
+ public:
+  enum class Kind : std::uint8_t { udp, raw };
+
+  Receiver(wire::PacketPool& pool, std::uint16_t udp_port);
+
+  void add(os::Descriptor socket, wire::Vlan vlan, Kind kind);
+  void remove(wire::Vlan vlan);
+  /// The last call in the child of a fork, which must not keep the port.
+  void forsake() noexcept;
+
+  std::size_t receive(std::span<wire::Packet> frames);
+  /// Becomes readable when a datagram arrives.
+  const os::Descriptor& descriptor() const { return poller_.descriptor(); }
+  /// Whether the last poll found every socket empty. If it did not, the next looks at them all.
+  bool may_sleep();
+
+ private:
+  /// So that the runs of one poll are still in the cache when they are stored.
+  static constexpr std::size_t max_batch = 8;
+  static constexpr std::size_t max_bytes_per_poll = max_batch * wire::run_room * 3 / 4;
+
+  struct Source {
+    Source(os::Poller& poller, os::Descriptor socket, wire::Vlan its_vlan, Kind its_kind)
+        : watch(poller, std::move(socket), reinterpret_cast<std::uintptr_t>(this)),
+          vlan(its_vlan),
+          kind(its_kind) {}
+
+    os::Poller::Watch watch;
+    wire::Vlan vlan;
+    Kind kind;
+  };
+  /// What a message's header points to.
+  struct Slot {
+    wire::Packet buffer;  // for a whole run, since the size is not known beforehand
+    sockaddr_in6 peer;
+    iovec payload;
+    alignas(cmsghdr) std::array<std::byte, 128> control;
+  };
+  /// What one poll may still take.
+  struct Allowance {
+    std::span<wire::Packet> frames;
+    std::size_t bytes = 0;  // so far
+
+    bool is_spent() const { return frames.empty() || bytes >= max_bytes_per_poll; }
+  };
+
+  void read_all_ready(Allowance& allowance);
+  /// One system call. Returns whether the socket may have more.
+  bool read(const Source& source, std::size_t wanted, Allowance& allowance);
+  /// Returns how many of the first slots have a buffer.
+  std::size_t fill_slots(std::size_t wanted);
+  wire::Packet take_frame(const Source& source, std::size_t slot);
+
+  wire::PacketPool& pool_;
+  std::uint16_t udp_port_;
+  os::Poller poller_;
+  std::list<Source> sources_;
+  std::array<Slot, max_batch> slots_{};
+  std::array<mmsghdr, max_batch> headers_{};
+  const Source* last_busy_ = nullptr;
+  bool is_steady_ = false;  // epoll found only that one, twice running
+  unsigned direct_reads_left_ = 0;
+  bool is_all_empty_ = false;
+  std::size_t first_turn_ = 0;
+};
+
+}  // namespace spindrift::net

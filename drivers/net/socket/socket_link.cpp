@@ -1,0 +1,102 @@
+#include "net/socket/socket_link.hpp"
+
+#include <fmt/format.h>
+
+#include "net/socket/listener.hpp"
+
+namespace spindrift::net {
+namespace {
+
+std::size_t max_packets_for(const SocketLink::Plan& plan) {
+  return ethdev::buffers_for(engine::BufferLimits::growing(), plan.cores, 0, 0, plan.tenants);
+}
+
+/// Budgets count a buffer by its room. The frames that a device holds outside them may all be runs.
+std::size_t max_runs_for(const SocketLink::Plan& plan) {
+  return max_packets_for(plan) * wire::buffer_room / wire::run_room +
+         plan.cores * (1 + plan.tenants) * engine::DeviceSlice::most_frames;
+}
+
+}  // namespace
+
+std::optional<BitRate> SocketLink::rate_of(const kernel::NetworkInterface& interface) {
+  return interface.kind.empty() ? kernel::speed_of(kernel::name_of(interface.index)) : std::nullopt;
+}
+
+SocketLink::SocketLink(Plan plan)
+    : plan_(std::move(plan)),
+      has_raw_socket_(may_open_raw_listener()),
+      pool_(max_packets_for(plan_), max_runs_for(plan_)),
+      interfaces_{{wire::Vlan::none, plan_.interface.index}} {
+  while (cores_.size() < plan_.cores) cores_.emplace_back(*this).sender.follow(interfaces_);
+  listen_on(wire::Vlan::none, plan_.interface.index);
+}
+
+void SocketLink::listen_on(wire::Vlan vlan, std::uint32_t interface) {
+  const ListenPlan plan{interface, plan_.udp_port, plan_.cores, has_raw_socket_};
+  try {
+    for (const bool is_v4 : {true, false}) {
+      std::size_t number = 0;
+      for (os::Descriptor& socket : open_udp_listeners(plan, is_v4))
+        cores_[number++ % cores_.size()].receiver.add(std::move(socket), vlan, Receiver::Kind::udp);
+    }
+    if (has_raw_socket_)
+      cores_.front().receiver.add(open_raw_listener(plan), vlan, Receiver::Kind::raw);
+  } catch (const std::system_error& error) {
+    const std::string name = kernel::name_of(interface);
+    if (error.code() != std::errc::address_in_use)
+      throw std::runtime_error(fmt::format("{}: {}", name, error.what()));
+    throw std::runtime_error(fmt::format(
+        "UDP port {0} is taken on {1}, by Soft-RoCE or another program (see `rdma link` and `ss "
+        "-ulpn sport = {0}`); stop that, use the driver af_packet, or set `udp_port` on every host",
+        plan_.udp_port, name));
+  }
+}
+
+void SocketLink::follow(const kernel::VlanInterfaces& interfaces) {
+  const auto is_in = [](const kernel::VlanInterfaces& all, const auto& entry) {
+    return std::ranges::find(all, entry) != all.end();
+  };
+  for (Queues& core : cores_) {
+    core.sender.follow(interfaces);
+    for (const auto& old : interfaces_) {
+      if (!is_in(interfaces, old)) core.receiver.remove(old.first);
+    }
+  }
+  for (const auto& entry : interfaces) {
+    try {
+      if (!is_in(interfaces_, entry)) listen_on(entry.first, entry.second);
+    } catch (const std::runtime_error& error) {
+      plan_.notify(error.what());  // the other VLANs go on
+    }
+  }
+  interfaces_ = interfaces;
+}
+
+void SocketLink::forsake() noexcept {
+  for (Queues& core : cores_) core.receiver.forsake();
+}
+
+void SocketLink::explain_drop(const wire::IpAddress& source) {
+  if (has_raw_socket_ || has_explained_drop_.exchange(true)) return;
+  plan_.notify(
+      fmt::format("packets from {} fail their ICRC. {}", source.to_string(), foreign_stack_advice));
+}
+
+std::vector<engine::Port*> SocketLink::ports() { return ethdev::pointers_to(cores_); }
+
+std::optional<BitRate> SocketLink::rate() const { return rate_of(plan_.interface); }
+
+kernel::PauseReader SocketLink::pause_reader() const {
+  return kernel::pause_reader_of(kernel::name_of(plan_.interface.index));
+}
+
+std::vector<int> SocketLink::descriptors(wire::CoreIndex core) const {
+  return {cores_[core].receiver.descriptor().get()};
+}
+
+Instant SocketLink::before_sleep(wire::CoreIndex core, Instant now) {
+  return cores_[core].receiver.may_sleep() ? never : now;
+}
+
+}  // namespace spindrift::net

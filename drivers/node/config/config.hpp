@@ -1,0 +1,78 @@
+// What a daemon is to serve, from a file or from the command line. See doc/configuration.md.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "control/crew.hpp"
+#include "engine/device.hpp"
+#include "kernel/interfaces.hpp"
+#include "node/config/keys.hpp"
+#include "node/config/options.hpp"
+
+namespace spindrift::app {
+
+inline constexpr int config_version = 1;
+
+struct TenantSettings {
+  Origins origins{};
+  std::string name{};
+  std::string device{};
+  engine::Tenancy tenancy{};
+  double weight = 1;
+  std::optional<std::filesystem::path> directory{};
+  std::optional<uid_t> user{};
+  std::optional<gid_t> group{};
+};
+
+enum class Driver : std::uint8_t { socket, af_packet, af_xdp, dpdk };
+std::string name_of(Driver driver);
+
+struct DeviceSettings {
+  Origins origins{};
+  engine::DeviceConfig device{};
+  std::string interface {};
+  Driver driver = Driver::socket;
+  std::optional<BitRate> rate{};
+  /// None, since others may read the file from elsewhere: a plug-in's path must be absolute.
+  std::filesystem::path directory{};
+  // For a port that DPDK owns.
+  std::string dpdk{};
+  std::uint16_t mtu = 1500;
+  std::vector<kernel::Prefix> addresses{};
+};
+
+enum class Hugepages : std::uint8_t { where_present, always, none };
+
+struct Endpoint {
+  std::string host;
+  std::uint16_t port = 0;
+};
+
+struct Config {
+  Origins origins{};
+  std::optional<std::filesystem::path> run_directory{};
+  std::uint16_t cores = 1;
+  std::vector<unsigned> cpus{};  // one for each core, or none
+  control::Idle idle = control::Idle::sleep;
+  Hugepages hugepages = Hugepages::where_present;
+  std::optional<Endpoint> metrics{};
+  std::vector<DeviceSettings> devices{};
+  std::vector<TenantSettings> tenants{};
+  std::string text{};  // of its file, or of one that would give its interfaces and drivers
+
+  std::vector<const TenantSettings*> tenants_on(const DeviceSettings& device) const;
+};
+
+// These throw UsageError.
+Config load_config(const DaemonOptions& options);
+// These look for what it needs on this host, and change nothing.
+void check_cpus(const Config& config);
+void check_ports(const Config& config);
+void check_hugepages(const Config& config);
+/// All three.
+void check_against_host(const Config& config);
+
+}  // namespace spindrift::app

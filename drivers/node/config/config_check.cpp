@@ -1,0 +1,151 @@
+// Checking a configuration against the host.
+#include <fstream>
+#include <set>
+
+#include "ethdev/eal.hpp"
+#include "node/config/config.hpp"
+#include "node/config/values.hpp"
+#include "node/links.hpp"
+#include "os/scheduling.hpp"
+
+namespace spindrift::app {
+namespace fs = std::filesystem;
+namespace {
+
+/// The socket port takes any. The others send Ethernet frames.
+bool suits(const kernel::NetworkInterface& interface, Driver driver) {
+  return driver == Driver::socket || interface.is_ethernet;
+}
+
+std::string interfaces_for(Driver driver) {
+  kernel::Netlink netlink;
+  std::vector<std::string> names;
+  for (const auto& each : kernel::read_interfaces(netlink)) {
+    if (suits(each, driver)) names.push_back(each.name);
+  }
+  return names.empty() ? "an Ethernet interface, of which this host has none" : one_of(names);
+}
+
+void check_shared(const DeviceSettings& settings, const Config& config) {
+  const auto found = kernel::find_interface(settings.interface);
+  if (!found || !suits(*found, settings.driver)) {
+    settings.origins.refuse(
+        "interface",
+        fmt::format("no {}interface {:?}", settings.driver == Driver::socket ? "" : "Ethernet ",
+                    settings.interface),
+        interfaces_for(settings.driver));
+  }
+  for (const DeviceSettings& other : config.devices) {
+    const auto lower = kernel::find_interface(other.interface);
+    if (!lower || lower->index != found->parent) continue;
+    settings.origins.refuse("interface",
+                            fmt::format("{} is a VLAN of {}", found->name, lower->name),
+                            fmt::format("only {}, which serves its VLANs too", lower->name));
+  }
+}
+
+std::string network_adapters() {
+  std::set<std::string> names;
+  std::error_code none;
+  for (const auto& device : fs::directory_iterator{"/sys/bus/pci/devices", none}) {
+    std::string kind;
+    std::ifstream{device.path() / "class"} >> kind;
+    if (kind.starts_with("0x02")) names.insert(device.path().filename());
+  }
+  return names.empty() ? "a PCI network adapter, of which this host has none"
+                       : one_of({names.begin(), names.end()});
+}
+
+void check_pci(const DeviceSettings& settings, std::string address) {
+  if (std::ranges::count(address, ':') == 1) address = "0000:" + address;
+  const fs::path device = fs::path{"/sys/bus/pci/devices"} / lower_case(address);
+  if (!fs::exists(device))
+    settings.origins.refuse("dpdk", "no PCI device " + address, network_adapters());
+  std::error_code unbound;
+  const std::string driver = fs::read_symlink(device / "driver", unbound).filename();
+  // The last three share an adapter with DPDK.
+  const std::set<std::string> usable{"vfio-pci",  "uio_pci_generic", "igb_uio",
+                                     "mlx5_core", "mlx4_core",       "mana"};
+  if (!usable.contains(driver)) {
+    settings.origins.refuse(
+        "dpdk", fmt::format("{} is bound to {}", address, unbound ? "no driver" : driver),
+        "vfio-pci or uio_pci_generic: dpdk-devbind.py --bind=vfio-pci " + address);
+  }
+}
+
+void check_owned(const DeviceSettings& settings) {
+  const std::string name = settings.dpdk.substr(0, settings.dpdk.find(','));
+  const ethdev::Bus bus = ethdev::bus_of(name);
+  if (bus == ethdev::Bus::pci) check_pci(settings, name);
+  if (bus == ethdev::Bus::auxiliary &&
+      !fs::exists("/sys/bus/auxiliary/devices/" + name.substr(name.find(':') + 1))) {
+    settings.origins.refuse("dpdk", "no device " + name,
+                            "one of those in /sys/bus/auxiliary/devices");
+  }
+  if (const auto found = kernel::find_interface(settings.interface);
+      found && found->kind != "tun") {
+    settings.origins.refuse("interface", found->name + " exists",
+                            "a new name, or that of a TAP, for the kernel's side of the port");
+  }
+}
+
+/// The kernel has to answer ARP for them, and to find their routes.
+void check_addresses(const TenantSettings& tenant, const DeviceSettings& settings) {
+  std::vector<wire::IpAddress> present;
+  present.reserve(settings.addresses.size());
+  for (const kernel::Prefix& prefix : settings.addresses) present.push_back(prefix.address);
+  kernel::Netlink netlink;
+  const auto base = kernel::find_interface(settings.interface);
+  for (const auto& each : kernel::read_interfaces(netlink)) {
+    if (base && (each.index == base->index || each.parent == base->index))
+      present.insert(present.end(), each.addresses.begin(), each.addresses.end());
+  }
+  for (const wire::IpAddress& address : tenant.tenancy.addresses) {
+    if (std::ranges::count(present, address) > 0) continue;
+    tenant.origins.refuse(
+        "addresses", fmt::format("{} does not have {}", settings.interface, address.to_string()),
+        settings.dpdk.empty() ? fmt::format("one of its own: ip address add {} dev {}",
+                                            address.to_string(), settings.interface)
+                              : "it also among the device's `addresses`");
+  }
+}
+
+}  // namespace
+
+void check_cpus(const Config& config) {
+  const std::vector<unsigned> allowed = os::allowed_cpus();
+  for (const unsigned cpu : config.cpus) {
+    if (std::ranges::count(allowed, cpu) > 0) continue;
+    config.origins.refuse("cpus", fmt::format("cannot run on CPU {}", cpu),
+                          fmt::format("some of {}", fmt::join(allowed, ", ")));
+  }
+}
+
+void check_ports(const Config& config) {
+  for (const DeviceSettings& settings : config.devices) {
+    if (settings.dpdk.empty()) {
+      check_shared(settings, config);
+    } else {
+      check_owned(settings);
+    }
+    for (const TenantSettings* tenant : config.tenants_on(settings))
+      check_addresses(*tenant, settings);
+  }
+}
+
+void check_hugepages(const Config& config) {
+  const std::size_t free = ethdev::free_hugepage_megabytes();
+  if (config.hugepages == Hugepages::always && free < hugepage_megabytes_for(config)) {
+    config.origins.refuse(
+        "hugepages", fmt::format("{} MiB of them are free", free),
+        fmt::format("{} MiB (see vm.nr_hugepages), or auto", hugepage_megabytes_for(config)));
+  }
+}
+
+void check_against_host(const Config& config) {
+  check_cpus(config);
+  check_ports(config);
+  check_hugepages(config);
+}
+
+}  // namespace spindrift::app

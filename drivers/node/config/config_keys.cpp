@@ -1,0 +1,196 @@
+#include "node/config/config_keys.hpp"
+
+#include <net/if.h>
+
+#include <cctype>
+#include <set>
+
+#include "ethdev/eal.hpp"
+#include "net/socket/source_ports.hpp"
+#include "node/config/transport_keys.hpp"
+
+namespace spindrift::app {
+namespace {
+
+constexpr std::size_t most_devices = 32;
+constexpr std::size_t longest_device_name = 63;
+
+Choices<Driver> interface_drivers() {
+  return {{"socket", Driver::socket}, {"af_packet", Driver::af_packet}, {"af_xdp", Driver::af_xdp}};
+}
+
+template <auto Member>
+auto& of_device(DeviceSettings& settings) {
+  return settings.device.*Member;
+}
+
+bool read_interface(DeviceSettings& settings, const std::string& text) {
+  settings.interface = text;
+  return !text.empty() &&
+         text.find_first_of(std::string{"/:%, \t\r\n"} + '\0') == std::string::npos;
+}
+
+bool read_address(DeviceSettings& settings, const std::string& text) {
+  const std::size_t slash = text.find('/');
+  if (slash == std::string::npos) return false;
+  const auto address = wire::IpAddress::parse(text.substr(0, slash));
+  const auto length = parse_count(text.substr(slash + 1));
+  if (!address || !length || address->is_multicast() || *length > 8 * address->on_wire().size())
+    return false;
+  settings.addresses.push_back({*address, static_cast<std::uint8_t>(*length)});
+  return true;
+}
+
+bool read_cpu(Config& config, const std::string& text) {
+  const auto cpu = static_cast<unsigned>(
+      std::min<std::uint64_t>(parse_count(text).value_or(CPU_SETSIZE), CPU_SETSIZE));
+  const bool is_new = std::ranges::count(config.cpus, cpu) == 0;
+  config.cpus.push_back(cpu);
+  return cpu < CPU_SETSIZE && is_new && config.cpus.size() <= wire::most_cores;
+}
+
+std::optional<Endpoint> parse_endpoint(const std::string& text) {
+  const std::size_t colon = text.rfind(':');
+  const bool has_host = colon != std::string::npos;
+  std::string host = has_host ? text.substr(0, colon) : "127.0.0.1";
+  const bool is_bracketed = host.starts_with('[') && host.ends_with(']');
+  if (is_bracketed) host = host.substr(1, host.size() - 2);
+  const auto address = wire::IpAddress::parse(host);
+  const std::uint64_t port = parse_count(has_host ? text.substr(colon + 1) : text).value_or(0);
+  if (!address || address->is_v4() == is_bracketed || port == 0 || port > UINT16_MAX) return {};
+  return Endpoint{host, static_cast<std::uint16_t>(port)};
+}
+
+void complete(DeviceSettings& settings, std::size_t index) {
+  const Origins& origins = settings.origins;
+  check_transport_keys(settings);
+  if (!origins.has("name")) settings.device.name = fmt::format("spindrift{}", index);
+  if (!settings.dpdk.empty()) settings.driver = Driver::dpdk;
+  if (settings.driver == Driver::socket) {
+    // Each source port is a socket, so all channels share a few.
+    if (!origins.has("source_ports"))
+      settings.device.paths.pinned_ports = net::SourcePorts::default_bases();
+  } else if (origins.has("udp_port")) {
+    origins.refuse("udp_port", fmt::format("{} always uses 4791", name_of(settings.driver)),
+                   "it only with the driver socket");
+  }
+  if (settings.dpdk.empty()) {
+    if (settings.interface.empty())
+      origins.refuse("interface", "a device with no port", "`interface` or `dpdk`");
+    for (const char* key : {"mtu", "addresses"}) {
+      if (origins.has(key))
+        origins.refuse(key, "the kernel sets this on a shared interface", "it only with `dpdk`");
+    }
+    return;
+  }
+  if (origins.has("driver"))
+    origins.refuse("driver", "DPDK picks the driver of its own port", "it only without `dpdk`");
+  if (settings.interface.empty()) settings.interface = settings.device.name;
+  if (settings.interface.size() >= IF_NAMESIZE) {
+    origins.refuse("interface", fmt::format("{:?} is too long", settings.interface),
+                   "an `interface` of at most 15 letters");
+  }
+}
+
+}  // namespace
+
+std::string name_of(Driver driver) {
+  for (const auto& [name, value] : interface_drivers()) {
+    if (value == driver) return name;
+  }
+  return "DPDK";
+}
+
+std::optional<std::string> parse_device_name(const std::string& text) {
+  const auto is_allowed = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '_' || letter == '-';
+  };
+  const bool is_name =
+      !text.empty() && text.size() <= longest_device_name && std::ranges::all_of(text, is_allowed);
+  return is_name ? std::optional{text} : std::nullopt;
+}
+
+const Keys<Config>& daemon_keys() {
+  using control::Idle;
+  static const Keys<Config> all{
+      {"version", std::to_string(config_version),
+       [](Config& /*config*/, const std::string& text) {
+         return parse_count(text) == config_version;
+       }},
+      {"run_directory", "an absolute path",
+       [](Config& config, const std::string& text) {
+         return config.run_directory.emplace(text).is_absolute();
+       }},
+      number_key<Config>("cores", &Config::cores, 1, wire::most_cores),
+      {"cpus",
+       fmt::format("a list of up to {} different CPU numbers, such as [2, 3]", wire::most_cores),
+       read_cpu, Form::list},
+      choice_key<Config, Idle>("idle", &Config::idle,
+                               {{"sleep", Idle::sleep}, {"spin", Idle::spin}}),
+      choice_key<Config, Hugepages>("hugepages", &Config::hugepages,
+                                    {{"auto", Hugepages::where_present},
+                                     {"true", Hugepages::always},
+                                     {"false", Hugepages::none}}),
+      parsed_key<Config>("metrics", &Config::metrics,
+                         "a TCP port on loopback, such as 9479, or 192.0.2.1:9479 or [::]:9479",
+                         parse_endpoint),
+  };
+  return all;
+}
+
+const Keys<DeviceSettings>& device_keys() {
+  using Device = engine::DeviceConfig;
+  using Settings = DeviceSettings;
+  static const Keys<Settings> all = with_transport_keys<Settings>({
+      parsed_key<Settings>("name", of_device<&Device::name>, device_names, parse_device_name),
+      {"interface", "the name of a network interface", read_interface},
+      choice_key<Settings>("driver", &Settings::driver, interface_drivers()),
+      // The ports above are those that packets are sent from.
+      number_key<Settings>("udp_port", of_device<&Device::udp_port>, 1,
+                           wire::first_source_port - 1),
+      {"dpdk", "a PCI address such as 0000:03:00.0, auxiliary:NAME, or a virtual device net_NAME",
+       [](Settings& settings, const std::string& text) {
+         settings.dpdk = text;
+         return ethdev::bus_of(text) != ethdev::Bus::none;
+       }},
+      number_key<Settings>("mtu", &Settings::mtu, 576, 9600),
+      {"addresses", "a list of addresses with their prefix lengths, such as [\"192.0.2.1/24\"]",
+       read_address, Form::list},
+      parsed_key<Settings>("rate", &Settings::rate, link_rates, parse_link_rate),
+      time_key<Settings>("round_trip", of_device<&Device::least_round_trip>, "1us", "1s"),
+      parsed_key<Settings>("weight", of_device<&Device::weight>, weights, parse_weight),
+      number_key<Settings>("dscp", of_device<&Device::dscp>, 0, 63),
+      number_key<Settings>("cnp_dscp", of_device<&Device::cnp_dscp>, 0, 63),
+  });
+  return all;
+}
+
+void complete(Config& config) {
+  if (config.devices.empty() || config.devices.size() > most_devices) {
+    config.origins.refuse("device", fmt::format("{} devices", config.devices.size()),
+                          fmt::format("1 to {} [[device]] tables", most_devices));
+  }
+  if (!config.cpus.empty()) {
+    if (config.origins.has("cores") && config.cores != config.cpus.size()) {
+      config.origins.refuse("cpus",
+                            fmt::format("{} CPUs for {} cores", config.cpus.size(), config.cores),
+                            "one for each");
+    }
+    config.cores = static_cast<std::uint16_t>(config.cpus.size());
+  }
+  std::set<std::pair<std::string, std::string>> taken;
+  for (std::size_t index = 0; index < config.devices.size(); ++index) {
+    DeviceSettings& settings = config.devices[index];
+    complete(settings, index);
+    for (const auto& [key, value] : {std::pair{"name", settings.device.name},
+                                     {"interface", settings.interface},
+                                     {"dpdk", settings.dpdk}}) {
+      if (!value.empty() && !taken.emplace(key, value).second) {
+        settings.origins.refuse(key, fmt::format("{:?} is used twice", value),
+                                "another for each device");
+      }
+    }
+  }
+}
+
+}  // namespace spindrift::app

@@ -1,0 +1,119 @@
+// The keys of a [[tenant]], and what they must say together.
+#include <grp.h>
+#include <pwd.h>
+
+#include <set>
+
+#include "node/config/config_keys.hpp"
+
+namespace spindrift::app {
+namespace {
+
+using engine::Tenancy;
+
+constexpr std::uint64_t largest_count = 1U << 30;
+
+template <auto Member>
+auto& of_tenancy(TenantSettings& settings) {
+  return settings.tenancy.*Member;
+}
+
+bool read_tenant_address(TenantSettings& settings, const std::string& text) {
+  const auto address = wire::IpAddress::parse(text);
+  if (!address || address->is_multicast()) return false;
+  settings.tenancy.addresses.push_back(*address);
+  return settings.tenancy.addresses.size() <= queue::gid_table_size;
+}
+
+/// -1 means nobody to chown.
+std::optional<std::uint32_t> parse_id(const std::string& text) {
+  const auto id = parse_count(text);
+  return id && *id < UINT32_MAX ? std::optional{static_cast<std::uint32_t>(*id)} : std::nullopt;
+}
+
+std::optional<uid_t> parse_user(const std::string& text) {
+  if (const auto id = parse_id(text)) return id;
+  const passwd* user = ::getpwnam(text.c_str());
+  return user != nullptr ? std::optional{user->pw_uid} : std::nullopt;
+}
+
+std::optional<gid_t> parse_group(const std::string& text) {
+  if (const auto id = parse_id(text)) return id;
+  const group* found = ::getgrnam(text.c_str());
+  return found != nullptr ? std::optional{found->gr_gid} : std::nullopt;
+}
+
+std::optional<std::filesystem::path> parse_directory(const std::string& text) {
+  const auto path = (std::filesystem::path{text} / "").lexically_normal().parent_path();
+  const bool is_usable =
+      path.is_absolute() && path.has_filename() && text.find('\0') == std::string::npos;
+  return is_usable ? std::optional{path} : std::nullopt;
+}
+
+std::optional<std::uint64_t> parse_ring_memory(const std::string& text) {
+  const auto size = parse_size(text);
+  return size && *size >= 4096 ? size : std::nullopt;
+}
+
+void find_device(TenantSettings& tenant, const Config& config) {
+  std::vector<std::string> names;
+  names.reserve(config.devices.size());
+  for (const DeviceSettings& each : config.devices) names.push_back(each.device.name);
+  if (tenant.device.empty() && names.size() == 1) tenant.device = names.front();
+  if (std::ranges::count(names, tenant.device) > 0) return;
+  tenant.origins.refuse("device",
+                        tenant.device.empty() ? "a tenant with no `device`"
+                                              : fmt::format("no device {:?}", tenant.device),
+                        one_of(names));
+}
+
+}  // namespace
+
+const Keys<TenantSettings>& tenant_keys() {
+  using T = TenantSettings;
+  static const Keys<T> all{
+      parsed_key<T>("name", &T::name, device_names, parse_device_name),
+      parsed_key<T>("device", &T::device, "the name of a [[device]]", parse_device_name),
+      {"addresses", "a list of up to 32 of its device's addresses, such as [\"192.0.2.11\"]",
+       read_tenant_address, Form::list},
+      parsed_key<T>("directory", &T::directory, "an absolute path", parse_directory),
+      parsed_key<T>("user", &T::user, "a number, or the name of a user of this host", parse_user),
+      parsed_key<T>("group", &T::group, "a number, or the name of a group of this host",
+                    parse_group),
+      parsed_key<T>("weight", &T::weight, weights, parse_weight),
+      parsed_key<T>("rate_limit", of_tenancy<&Tenancy::rate_limit>, link_rates, parse_link_rate),
+      number_key<T>("max_queue_pairs", of_tenancy<&Tenancy::most_queue_pairs>, 1, largest_count),
+      number_key<T>("max_regions", of_tenancy<&Tenancy::most_regions>, 1, largest_count),
+      parsed_key<T>("max_ring_memory", of_tenancy<&Tenancy::most_ring_bytes>,
+                    "a size of 4K or more, such as 64M", parse_ring_memory),
+      number_key<T>("max_sockets", of_tenancy<&Tenancy::most_sockets>, 4, largest_count),
+  };
+  return all;
+}
+
+void complete_tenants(Config& config) {
+  std::set<std::pair<std::string, std::string>> taken;
+  std::map<std::string, std::size_t> count_by_device;
+  for (const DeviceSettings& each : config.devices) taken.emplace("name", each.device.name);
+  for (TenantSettings& tenant : config.tenants) {
+    const Origins& origins = tenant.origins;
+    if (tenant.name.empty()) origins.refuse("name", "a tenant with no name", "`name`");
+    if (tenant.tenancy.addresses.empty())
+      origins.refuse("addresses", "a tenant with no address", "at least one in `addresses`");
+    find_device(tenant, config);
+    if (++count_by_device[tenant.device] > Tenancy::most_on_a_port) {
+      origins.refuse("device", "too many tenants on " + tenant.device,
+                     fmt::format("at most {}", Tenancy::most_on_a_port));
+    }
+    const auto take = [&](const char* key, const std::string& value) {
+      if (!taken.emplace(key, value).second)
+        origins.refuse(key, fmt::format("{:?} is used twice", value), "another for each tenant");
+    };
+    take("name", tenant.name);
+    for (const wire::IpAddress& address : tenant.tenancy.addresses)
+      take("addresses", address.to_string());
+    if (tenant.directory) take("directory", *tenant.directory);
+  }
+}
+
+}  // namespace spindrift::app

@@ -1,0 +1,160 @@
+#include "node/node.hpp"
+
+#include <set>
+
+#include "control/sysfs_tree.hpp"
+#include "kernel/sockets.hpp"
+#include "os/log.hpp"
+#include "os/scheduling.hpp"
+
+namespace spindrift::app {
+namespace {
+
+std::vector<os::Descriptor> claim_interfaces(const Config& config) {
+  require_privilege(config);
+  std::vector<os::Descriptor> claims;
+  for (const DeviceSettings& settings : config.devices) {
+    if (settings.driver != Driver::dpdk)
+      claims.push_back(kernel::claim_interface(settings.interface));
+  }
+  return claims;
+}
+
+ethdev::Eal::Options eal_options_for(const Config& config, const Node::Setup& setup) {
+  ethdev::Eal::Options options{.megabytes = megabytes_for(config), .scratch = setup.scratch};
+  if (setup.is_in_process) return options;
+  options.telemetry = true;
+  for (const DeviceSettings& settings : config.devices) {
+    if (settings.driver == Driver::dpdk) options.devices.push_back(settings.dpdk);
+  }
+  // A socket gains nothing from them, and they may have been set aside for something else.
+  options.hugepages = config.hugepages == Hugepages::always ||
+                      (config.hugepages == Hugepages::where_present && !options.devices.empty() &&
+                       ethdev::free_hugepage_megabytes() >= hugepage_megabytes_for(config));
+  return options;
+}
+
+/// A core's budget is shared by its devices, so the smallest pool decides.
+engine::BufferLimits limits_for(const std::vector<std::unique_ptr<ethdev::Link>>& links) {
+  return ethdev::buffer_limits(std::ranges::all_of(links, &ethdev::Link::has_growing_pool));
+}
+
+}  // namespace
+
+Node::Node(const Config& config, const Setup& setup)
+    : config_(config),
+      claims_(claim_interfaces(config)),
+      tenants_(config, setup.run_directory),
+      eal_options_(eal_options_for(config, setup)),
+      eal_(eal_options_),
+      links_(open_links(setup)),
+      crew_(config.cores, config.idle, limits_for(links_)),
+      follower_(crew_, control::sysfs_root(setup.run_directory)) {
+  for (std::size_t index = 0; index < links_.size(); ++index)
+    devices_.push_back(&add_device(config.devices[index], *links_[index], setup));
+  tenants_.add_devices(crew_.engine(), follower_);
+}
+
+Node::Links Node::open_links(const Setup& setup) const {
+  Links links;
+  for (const DeviceSettings& settings : config_.devices)
+    links.push_back(open_link(settings, config_, {eal_options_.hugepages, setup.find_xdp_program}));
+  return links;
+}
+
+engine::Device& Node::add_device(const DeviceSettings& settings, ethdev::Link& link,
+                                 const Setup& setup) {
+  engine::DeviceConfig device = settings.device;
+  device.notify = os::log;
+  device.driver = link.description();
+  device.has_hugepages = eal_options_.hugepages;
+  device.sees_ipv4_identification = link.sees_ipv4_identification();
+  if (setup.is_in_process) device.send_burst = engine::burst_for_direct_copies;
+
+  std::set<wire::IpAddress> let;
+  for (const TenantSettings* tenant : config_.tenants_on(settings))
+    let.insert(tenant->tenancy.addresses.begin(), tenant->tenancy.addresses.end());
+  kernel::LinkFacts facts = facts_of(settings, link);
+  facts.has_address = [let](const wire::IpAddress& address) { return !let.contains(address); };
+  return follower_.add_device(std::move(device), std::move(facts), link.ports());
+}
+
+std::vector<engine::Wiring*> Node::wiring() const {
+  std::vector<engine::Wiring*> each;
+  each.reserve(links_.size());
+  for (const auto& link : links_) each.push_back(link.get());
+  return each;
+}
+
+/// Where no CPUs are named, those near the first adapter that says where it is.
+std::vector<unsigned> Node::cpus_for(control::CoreIndex core) const {
+  if (!config_.cpus.empty()) return {config_.cpus[core]};
+  for (const auto& link : links_) {
+    const auto node = link->numa_node();
+    if (auto near = node ? os::allowed_cpus_on(*node) : std::vector<unsigned>{};
+        near.size() >= config_.cores)
+      return near;
+  }
+  return os::allowed_cpus();
+}
+
+std::vector<std::string> Node::describe_links() const {
+  std::vector<std::string> lines;
+  for (const engine::Device* device : devices_) {
+    const engine::DeviceConfig& config = device->config();
+    lines.push_back(
+        fmt::format("{} on {} ({}{}, {}): {}", config.name, config_.devices[lines.size()].interface,
+                    config.driver, config.has_hugepages ? ", hugepages" : "",
+                    cores_text(device->slices().size()), kernel::describe_link(*device)));
+  }
+  return lines;
+}
+
+void Node::attach(control::Server& server) {
+  server.watch(follower_.descriptor(), [this] { follower_.serve(); });
+  tenants_.open_entrances(server);
+}
+
+void Node::complete(std::size_t index, monitor::Subject& subject) {
+  engine::Device& device = *crew_.engine().devices()[index];
+  subject.sysfs_root = follower_.sysfs_root_of(device);
+  // Tenants come after the devices that have links.
+  if (const auto read = index < links_.size() ? links_[index]->pause_reader() : nullptr)
+    subject.ask_link = [read, &device] { read(device.link_counters()); };
+}
+
+void Node::forsake() noexcept {
+  for (const auto& link : links_) link->forsake();
+  claims_.clear();
+}
+
+void check_for_in_process(const Config& config) {
+  const auto refuse = [](const Origins& origins, const char* key, const char* expected) {
+    origins.refuse(key, "an engine in process cannot do this",
+                   fmt::format("{}, or no --in-process", expected));
+  };
+  if (config.cores > 1) refuse(config.origins, config.cpus.empty() ? "cores" : "cpus", "one core");
+  if (config.metrics) refuse(config.origins, "metrics", "no `metrics`");
+  for (const TenantSettings& tenant : config.tenants)
+    refuse(tenant.origins, "tenant", "no [[tenant]]");
+  for (const DeviceSettings& settings : config.devices) {
+    // Nothing would detach a program, or stop an adapter, when the application is killed.
+    if (settings.driver == Driver::dpdk) refuse(settings.origins, "dpdk", "an interface to share");
+    if (settings.driver == Driver::af_xdp)
+      refuse(settings.origins, "driver", "socket or af_packet");
+  }
+}
+
+void write_interfaces_sysfs(const Config& config, const std::filesystem::path& root) {
+  control::Crew crew{1, control::Idle::sleep};
+  kernel::Follower follower{crew, root};
+  for (const DeviceSettings& settings : config.devices)
+    follower.add_device(settings.device, expected_facts_of(settings), {});
+  control::write_sysfs_tree(root, crew.engine());
+}
+
+std::string cores_text(std::size_t count) {
+  return fmt::format("{} core{}", count, count == 1 ? "" : "s");
+}
+
+}  // namespace spindrift::app
