@@ -48,7 +48,6 @@ threads = dependency('threads')
 
 subdir('lib')
 subdir('drivers')
-subdir('apps/core_distance')
 subdir('apps/spindrift')
 subdir('share')
 if get_option('tests')

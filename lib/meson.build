@@ -4,11 +4,14 @@ layers = [
   ['os', ['descriptor', 'mapping', 'poller', 'process', 'scheduling', 'socket', 'tcp'], ['base'],
    []],
   ['wire', ['address', 'channel_header', 'cm_message', 'crc', 'frame', 'greeting', 'icrc', 'mad',
-            'opcode', 'segment', 'srd', 'steering', 'telemetry'], ['base'], [isal]],
+            'opcode', 'record', 'run_builder', 'segment', 'srd', 'steering', 'stretch',
+            'telemetry'], ['base'], [isal]],
+  ['net', ['encapsulation', 'run_view'], ['wire'], []],
   ['congestion', ['arguments', 'catalogue', 'dcqcn', 'dctcp', 'hpcc', 'nscc', 'plugin', 'shares', 'swift',
                   'timely', 'turns', 'ufab'], ['wire'], []],
-  ['spray', ['channel', 'connection', 'endpoint', 'negotiation', 'paths', 'reassembly',
-             'scoreboard', 'sounding', 'surveyor'], ['congestion', 'wire'], []],
+  ['spray', ['channel', 'connection', 'connection_data', 'endpoint', 'gatherer', 'negotiation',
+             'paths', 'reassembly', 'scoreboard', 'scoreboard_feedback', 'sounding', 'surveyor'],
+   ['congestion', 'net'], []],
   ['transport', ['attributes', 'copy_line', 'failure', 'queue_pair', 'requester',
                  'requester_completion', 'responder', 'responder_answers', 'responder_receives',
                  'work_request'],
@@ -32,12 +35,13 @@ layers = [
   ['monitor', ['http_endpoint', 'metrics', 'recorder'], ['control'], []],
   ['kernel', ['diagnoser', 'follower', 'host_network', 'interfaces', 'netlink', 'path_mtu',
               'pause_frames', 'routes', 'sockets'], ['control'], [mnl]],
-  ['sim', ['application', 'experiment', 'heap_pool', 'memory', 'plan', 'summary', 'workload', 'world'],
+  ['sim', ['application', 'experiment', 'heap_pool', 'memory', 'offloads', 'plan', 'summary',
+           'workload', 'world'],
    ['engine', 'fabric'], []],
 ]
 
-on_packet_path = ['base', 'wire', 'congestion', 'spray', 'transport', 'srd', 'memory', 'queue',
-                  'engine', 'fabric']
+on_packet_path = ['base', 'wire', 'net', 'congestion', 'spray', 'transport', 'srd', 'memory',
+                  'queue', 'engine', 'fabric']
 
 install_headers('congestion/spindrift_cc.h')
 

@@ -23,6 +23,16 @@ class RingDeque {
     return (*this)[size_++] = std::move(value);
   }
 
+  /// These two leave the slots as they are, for a user that keeps them in a known state.
+  void extend(std::size_t count) {
+    while (size_ + count > slots_.size()) grow();
+    size_ += count;
+  }
+  void drop_front(std::size_t count) {
+    head_ += count;
+    size_ -= count;
+  }
+
   T pop_front() {
     T first = std::move(front());
     ++head_;

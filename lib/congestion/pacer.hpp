@@ -36,6 +36,12 @@ class Pacer {
     return balance_ < 0 ? 0 : 1 + static_cast<Bytes>(balance_);
   }
 
+  /// How much may leave back to back.
+  Bytes max_burst() const {
+    return is_paced_ ? static_cast<Bytes>(rate_.bytes_in(lateness_))
+                     : std::numeric_limits<Bytes>::max();
+  }
+
   void spend(Bytes size) {
     controller_->on_sent(size);
     balance_ -= static_cast<double>(size);

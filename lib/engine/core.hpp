@@ -29,13 +29,17 @@ class SharedPort;
 
 using wire::CoreIndex;
 
-/// How many packet buffers one core's channels may hold.
+/// How much memory one core's channels may hold.
 struct BufferLimits {
-  spray::Budget retained{.limit = 4096, .limit_per_channel = 2048};
-  spray::Budget early{.limit = 4096, .limit_per_channel = 2048};
+  spray::Budget retained = spray::Budget::of_buffers(4096, 2048);
+  spray::Budget early = spray::Budget::of_buffers(4096, 2048);
 
-  /// For an engine whose pools all grow on demand. A window can then reach 100 MB.
-  static constexpr BufferLimits growing() { return {{94'000, 78'000}, {94'000, 78'000}}; }
+  /// For an engine whose pools all grow on demand. A window can then reach 100 MB, even in packets
+  /// that fill a third of their buffers.
+  static constexpr BufferLimits growing() {
+    constexpr spray::Budget each = spray::Budget::of_buffers(94'000, 78'000);
+    return {each, each};
+  }
 };
 
 class Core : Pinned {

@@ -54,8 +54,17 @@ congestion::Link Device::link() const {
           config_.lateness, config_.weight};
 }
 
-spray::Settings Device::channel_settings() const {
-  return {attachment().frame_limit, link(), config_.channel_controller, config_.paths};
+spray::Settings Device::channel_settings(const Port& port) const {
+  // A system call for each packet makes an acknowledgement that goes alone cost as much as a
+  // message.
+  constexpr Duration ack_delay_behind_a_kernel = 50us;
+  return {.frame_limit = attachment().frame_limit,
+          .link = link(),
+          .algorithm = config_.channel_controller,
+          .paths = config_.paths,
+          .port_takes_runs = port.takes_runs(),
+          .max_ack_delay = port.takes_runs() ? ack_delay_behind_a_kernel : Duration{},
+          .may_hold_rc_acks = config_.outlives_applications};
 }
 
 std::vector<ibv_event_type> Device::update(Attachment attachment) {
@@ -66,7 +75,7 @@ std::vector<ibv_event_type> Device::update(Attachment attachment) {
   }
   config_.attachment = std::move(attachment);
   if (shared_port_) shared_port_->follow(config_.attachment);
-  for (const auto& slice : slices_) slice->endpoint().set_settings(channel_settings());
+  for (const auto& slice : slices_) slice->endpoint().set_settings(channel_settings(slice->port()));
   return events;
 }
 
@@ -147,8 +156,7 @@ void Device::send(const wire::Ends& ends, std::uint8_t traffic_class,
   wire::write_cm_message(packet, message);
   // Each try takes another path, in case the last was dead.
   first.route_to(ends, traffic_class_for(traffic_class))
-      .seal(packet, config_.paths.any_port(0, first.core().random.next()));
-  first.transmit(std::move(packet));
+      .send(std::move(packet), config_.paths.any_port(0, first.core().random.next()));
 }
 
 }  // namespace spindrift::engine

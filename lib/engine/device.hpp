@@ -54,6 +54,9 @@ struct DeviceConfig {
   std::uint8_t cnp_dscp = 48;
   Duration cnp_interval = 50us;
   congestion::Allowance send_burst = burst_for_system_calls;
+  /// Then RC's ACK may wait for a reply to ride on. An engine that dies with its application must
+  /// have sent the ACK before the application sees the message.
+  bool outlives_applications = false;
   std::optional<Tenancy> tenancy{};
   Claim* claim = nullptr;  // none for a device that is always this engine's
   /// Tells the operator something. It is rare, and may come from any core.
@@ -78,7 +81,7 @@ class Device final : public cm::Adapter {
   const Attachment& attachment() const { return config_.attachment; }
   const GidTable& gids() const { return gids_; }
   congestion::Link link() const;
-  spray::Settings channel_settings() const;
+  spray::Settings channel_settings(const Port& port) const;
   Network& network() const { return network_; }
   cm::Manager& manager() const { return manager_; }
   std::span<const std::unique_ptr<DeviceSlice>> slices() const { return slices_; }

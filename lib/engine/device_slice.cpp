@@ -5,6 +5,7 @@
 
 #include "engine/device.hpp"
 #include "engine/shared_port.hpp"
+#include "net/run_view.hpp"
 
 namespace spindrift::engine {
 namespace {
@@ -21,6 +22,13 @@ wire::Envelope envelope_for(const wire::Ends& ends, std::uint8_t traffic_class) 
           .traffic_class = traffic_class};
 }
 
+std::size_t largest_ip_packet_in(const wire::Packet& frame) {
+  const std::uint8_t* bytes = frame.bytes().data();
+  const std::size_t size =
+      frame.stride() == 0 ? frame.size() : wire::body_offset(bytes) + frame.stride();
+  return size - wire::link_header_size(bytes);
+}
+
 std::optional<spray::Resources> resources_for(const Device& device, Core& core) {
   if (!device.config().tenancy) return {};
   return spray::Resources{core.index, core.timers, core.random, Tenancy::buffers, Tenancy::buffers};
@@ -33,9 +41,10 @@ DeviceSlice::DeviceSlice(Device& device, Core& core, Port& port)
       core_(core),
       port_(port),
       pool_(port.pool()),
+      takes_runs_(port.takes_runs()),
       turns_(port_turn),
       own_resources_(resources_for(device, core)),
-      endpoint_(device.channel_settings(), own_resources_ ? *own_resources_ : core.spray, *this,
+      endpoint_(device.channel_settings(port), own_resources_ ? *own_resources_ : core.spray, *this,
                 turns_),
       srd_({*this, core.now, core.timers, transport_counters_}),
       next_hops_(device.network(), counters_.tx_unresolved),
@@ -71,8 +80,8 @@ bool DeviceSlice::pull() {
   return flushed || allowance.packets != send_burst.packets;
 }
 
-wire::FrameTemplate DeviceSlice::route_to(const wire::Ends& ends, std::uint8_t traffic_class) {
-  return wire::FrameTemplate{envelope_for(ends, traffic_class), port_.checksum()};
+net::Encapsulation DeviceSlice::route_to(const wire::Ends& ends, std::uint8_t traffic_class) {
+  return {*this, envelope_for(ends, traffic_class), port_.checksum()};
 }
 
 std::uint32_t DeviceSlice::mtu() const { return transport::mtu_bytes(device_.mtu()); }
@@ -98,7 +107,7 @@ void DeviceSlice::transmit_datagram(const transport::Destination& destination,
   // Programs ask for one hop out of habit, and Linux overrides that too, except for multicast.
   const bool is_multicast = ends->peer.is_multicast();
   if (is_multicast && destination.hop_limit != 0) envelope.hop_limit = destination.hop_limit;
-  wire::FrameTemplate{envelope, port_.checksum()}.seal(packet, source_port);
+  net::Encapsulation{*this, envelope, port_.checksum()}.seal(packet, source_port);
   if (is_multicast) {
     return_multicast(packet.bytes(), envelope);
     enqueue(std::move(packet), wire::multicast_mac(ends->peer));
@@ -124,12 +133,17 @@ void DeviceSlice::loop_back(const wire::Packet& frame, Device& to) {
   if (address == addresses.end()) {
     address = std::ranges::find(addresses, ends.peer, &wire::LocalAddress::ip);
   }
-  const auto ip_size = frame.size() - wire::link_header_size(frame.bytes().data());
-  if (address == addresses.end() || ip_size > to.attachment().frame_limit) {
+  if (address == addresses.end() || largest_ip_packet_in(frame) > to.attachment().frame_limit) {
     ++(address == addresses.end() ? counters_.tx_unresolved : counters_.tx_too_long);
     return;
   }
   DeviceSlice& first = *to.slices().front();
+  if (frame.stride() > 0 && !first.takes_runs_) {
+    const net::RunView run{frame};
+    return run.for_each([&](wire::ByteView payload) {
+      if (const wire::Packet one = run.cut_out(pool_, payload)) loop_back(one, to);
+    });
+  }
   wire::Packet copy =
       wire::copy_onto_link(first.pool_, frame.bytes(), to.attachment().mac, address->vlan);
   const auto parsed = copy ? wire::parse_frame(copy.bytes()) : std::nullopt;
@@ -137,15 +151,20 @@ void DeviceSlice::loop_back(const wire::Packet& frame, Device& to) {
     ++counters_.tx_dropped;
     return;
   }
-  ++counters_.tx_looped_back;
-  if (tap_ != nullptr) tap_->on_frame_now(copy.bytes());
+  copy.set_stride(frame.stride());
+  counters_.tx_looped_back += net::wire_size_of(copy).frames;
+  if (tap_ != nullptr) {
+    tap_->note_time();
+    show_to_tap(copy);
+  }
   last_transmission_ = core_.now;
-  hand_over(std::move(copy), first.owner_of(*parsed));
+  DeviceSlice& owner = first.owner_of(*parsed, copy);
+  hand_over(std::move(copy), owner);
 }
 
 void DeviceSlice::enqueue(wire::Packet frame, const wire::MacAddress& next_hop) {
   const Attachment& link = device_.attachment();
-  if (frame.size() - wire::link_header_size(frame.data()) > link.frame_limit) {
+  if (largest_ip_packet_in(frame) > link.frame_limit) {
     ++counters_.tx_too_long;  // the link's MTU has been lowered under a queue pair
   } else if (!link.is_up || outgoing_.size() == most_outgoing) {
     ++counters_.tx_dropped;
@@ -167,21 +186,32 @@ bool DeviceSlice::flush() {
   const bool is_up = device_.attachment().is_up;
   if (tap_ != nullptr) tap_->note_time();  // before another core can see an answer
   const auto taken = std::span{outgoing_}.first(is_up ? port_.transmit(outgoing_) : 0);
-  counters_.tx_packets += taken.size();
-  std::size_t bytes = 0;
-  for (const wire::Packet& frame : taken) bytes += frame.size();
-  counters_.tx_bytes += bytes;
-  if (tap_ != nullptr) {
-    for (const wire::Packet& frame : taken) tap_->on_frame(frame.bytes());
+  net::WireSize sent{};
+  for (const wire::Packet& frame : taken) {
+    const net::WireSize size = net::wire_size_of(frame);
+    sent = {sent.frames + size.frames, sent.bytes + size.bytes};
+    if (tap_ != nullptr) show_to_tap(frame);
   }
-  if (shared_port_ != nullptr)
-    shared_port_->on_sent(core_, static_cast<Bytes>(bytes + taken.size() * wire::ethernet_framing));
+  counters_.tx_packets += sent.frames;
+  counters_.tx_bytes += sent.bytes;
+  if (shared_port_ != nullptr) {
+    shared_port_->on_sent(core_,
+                          static_cast<Bytes>(sent.bytes + sent.frames * wire::ethernet_framing));
+  }
   if (!taken.empty()) last_transmission_ = core_.now;
   if (!is_up) counters_.tx_dropped += outgoing_.size();
   outgoing_.erase(outgoing_.begin(),
                   is_up ? outgoing_.begin() + std::ssize(taken) : outgoing_.end());
   port_is_full_ = !outgoing_.empty();
   return !taken.empty();
+}
+
+void DeviceSlice::show_to_tap(const wire::Packet& frame) {
+  if (frame.stride() == 0) return tap_->on_frame(frame.bytes());
+  const net::RunView run{frame};
+  run.for_each([&](wire::ByteView payload) {
+    if (const wire::Packet one = run.cut_out(pool_, payload)) tap_->on_frame(one.bytes());
+  });
 }
 
 bool DeviceSlice::has_been_busy_since(Instant when) const {

@@ -73,7 +73,10 @@ class DeviceSlice final : public spray::Host, public srd::Host, public Shared {
 
   wire::PacketPool& pool() override { return pool_; }
   /// Without MAC addresses, which transmit() puts in at the last moment.
-  wire::FrameTemplate route_to(const wire::Ends& ends, std::uint8_t traffic_class) override;
+  net::Encapsulation route_to(const wire::Ends& ends, std::uint8_t traffic_class) override;
+  std::uint16_t source_port_for(std::uint16_t wanted, bool is_v4, bool names_core) override {
+    return takes_runs_ ? port_.source_port_for(wanted, is_v4, names_core) : wanted;
+  }
   void transmit(wire::Packet frame) override;
   /// `packet` runs from the BTH through the pad.
   void transmit_datagram(const transport::Destination& destination, std::uint16_t source_port,
@@ -84,25 +87,28 @@ class DeviceSlice final : public spray::Host, public srd::Host, public Shared {
   void loop_back(const wire::Packet& frame, Device& to);
   void enqueue(wire::Packet frame, const wire::MacAddress& next_hop);
   bool flush();
+  /// Cuts a run up as the wire will have it.
+  void show_to_tap(const wire::Packet& frame);
   std::uint32_t mtu() const override;
   spray::Channel* channel_to(const transport::Destination& destination, wire::Qpn peer) override;
 
   // device_slice_receive.cpp
   bool is_for_us(const wire::Envelope& envelope) const;
   /// The core that owns a unicast frame. Those for no core stay here, to be refused.
-  DeviceSlice& owner_of(const wire::Frame& frame);
+  DeviceSlice& owner_of(const wire::Frame& frame, const wire::Packet& buffer);
   void hand_over(wire::Packet frame, DeviceSlice& to);
   bool is_on(wire::Vlan vlan) const;
   void return_multicast(wire::ByteView frame, const wire::Envelope& envelope);
   void share_multicast(wire::ByteView frame, const wire::Envelope& envelope, bool with_this_core);
+  void on_run(const wire::Frame& frame, const wire::Packet& run);
   void on_frame(const wire::Frame& frame, const wire::Packet& buffer);
   bool on_telemetry(const wire::Frame& frame, const wire::Packet& buffer);
   void on_plain(const wire::Frame& frame, const wire::Bth& bth, const wire::Packet& buffer);
   bool on_management(const wire::Frame& frame, const wire::Segment& segment);
   bool on_multicast(const wire::Frame& frame, const wire::Segment& segment,
                     const wire::Packet& buffer);
-  void deliver(spray::Channel& channel, const wire::Segment& segment, wire::Qpn source,
-               const wire::Packet& frame) override;
+  void deliver(spray::Channel& channel, wire::Stretch& stretch, wire::Qpn source) override;
+  void deliver(spray::Channel& channel, const wire::RcAck& ack) override;
   void deliver_srd(spray::Channel& channel, const wire::SrdPacket& packet,
                    const wire::Packet& frame) override;
   srd::QueuePair* find_srd(wire::Qpn number) const override;
@@ -112,6 +118,7 @@ class DeviceSlice final : public spray::Host, public srd::Host, public Shared {
   Core& core_;
   Port& port_;
   wire::PacketPool& pool_;
+  bool takes_runs_;
   PortCounters counters_;
   transport::Counters transport_counters_;
   congestion::Turns turns_;

@@ -5,6 +5,7 @@
 #include "engine/device.hpp"
 #include "engine/queue_pair.hpp"
 #include "engine/shared_port.hpp"
+#include "net/run_view.hpp"
 #include "wire/greeting.hpp"
 #include "wire/mad.hpp"
 #include "wire/telemetry.hpp"
@@ -26,27 +27,32 @@ bool DeviceSlice::receive() {
     if (!buffer) break;
     if (const auto frame = wire::parse_frame(buffer->bytes())) on_frame(*frame, *buffer);
   }
+  // A tenant's turn comes after that of the device that reads the port for it.
+  endpoint_.end_arrivals();
   return count + mail > 0;
 }
 
 /// The ICRC is left to the owner, so that the work is spread even if one queue gets every frame.
 void DeviceSlice::on_arrival(wire::Packet buffer) {
-  ++counters_.rx_packets;
-  counters_.rx_bytes += buffer.size();
-  if (tap_ != nullptr) tap_->on_frame_now(buffer.bytes());
   const auto frame = wire::parse_frame(buffer.bytes());
+  const net::WireSize size = frame ? net::wire_size_of(buffer) : net::WireSize{1, buffer.size()};
+  counters_.rx_packets += size.frames;
+  counters_.rx_bytes += size.bytes;
+  if (tap_ != nullptr) {
+    tap_->note_time();
+    frame ? show_to_tap(buffer) : tap_->on_frame(buffer.bytes());
+  }
   if (!frame) {
     ++counters_.rx_malformed;
   } else if (!is_for_us(frame->envelope)) {
     ++counters_.rx_unwanted;
   } else if (frame->envelope.destination.is_multicast()) {
-    share_multicast(buffer.bytes(), frame->envelope, false);
+    if (buffer.stride() == 0) share_multicast(buffer.bytes(), frame->envelope, false);
     on_frame(*frame, buffer);
-  } else if (DeviceSlice& owner = owner_of(*frame); &owner != this) {
-    ++counters_.handed_over;
+  } else if (DeviceSlice& owner = owner_of(*frame, buffer); &owner != this) {
+    counters_.handed_over += size.frames;
     // A port that loops back may give a buffer that its sender still holds.
-    const bool is_shared = buffer.buffer().references > 1;
-    hand_over(is_shared ? pool_.copy_of(buffer.bytes()) : std::move(buffer), owner);
+    hand_over(buffer.buffer().references > 1 ? pool_.copy_of(buffer) : std::move(buffer), owner);
   } else {
     on_frame(*frame, buffer);
   }
@@ -59,17 +65,18 @@ bool DeviceSlice::is_on(wire::Vlan vlan) const {
 bool DeviceSlice::is_for_us(const wire::Envelope& envelope) const {
   const auto ours = device_.gids().addresses();
   if (envelope.destination.is_multicast()) {
-    return envelope.destination_mac == wire::multicast_mac(envelope.destination) &&
+    return (takes_runs_ || envelope.destination_mac == wire::multicast_mac(envelope.destination)) &&
            is_on(envelope.vlan);
   }
-  return wire::is_same(envelope.destination_mac, device_.attachment().mac) &&
+  return (takes_runs_ || wire::is_same(envelope.destination_mac, device_.attachment().mac)) &&
          std::ranges::find(ours, envelope.ends().local) != ours.end();
 }
 
-DeviceSlice& DeviceSlice::owner_of(const wire::Frame& frame) {
+DeviceSlice& DeviceSlice::owner_of(const wire::Frame& frame, const wire::Packet& buffer) {
   const auto slices = device_.slices();
   if (slices.size() == 1) return *this;
-  const CoreIndex core = wire::receiver_of(frame);
+  const CoreIndex core = buffer.stride() > 0 ? wire::core_of_port(frame.envelope.source_port)
+                                             : wire::receiver_of(frame);
   return core < slices.size() ? *slices[core] : *this;
 }
 
@@ -104,9 +111,40 @@ void DeviceSlice::share_multicast(wire::ByteView frame, const wire::Envelope& en
   }
 }
 
+/// A kernel merges whatever has the same addresses, ports and size, so not all need be a channel's.
+void DeviceSlice::on_run(const wire::Frame& frame, const wire::Packet& run) {
+  const wire::Envelope& envelope = frame.envelope;
+  const bool may_be_a_channel = device_.config().spray && !envelope.destination.is_multicast() &&
+                                !envelope.source.is_multicast();
+  const net::RunView view{run};
+  view.for_each([&](wire::ByteView payload) {
+    if (may_be_a_channel && view.is_sound_channel_packet(payload) &&
+        wire::read_bth(payload.data()).is_acceptable()) {
+      const wire::ByteView body = payload.first(payload.size() - wire::icrc_size);
+      return endpoint_.on_packet({envelope, body, run}, core_.now);
+    }
+    wire::Packet buffer = view.cut_out(pool_, payload);
+    const auto lone = buffer ? wire::parse_frame(buffer.bytes()) : std::nullopt;
+    if (!lone) {
+      ++counters_.rx_malformed;
+    } else if (envelope.destination.is_multicast()) {
+      share_multicast(buffer.bytes(), envelope, false);
+      on_frame(*lone, buffer);
+    } else if (DeviceSlice& owner = owner_of(*lone, buffer); &owner != this) {
+      hand_over(std::move(buffer), owner);
+    } else {
+      on_frame(*lone, buffer);
+    }
+  });
+}
+
 void DeviceSlice::on_frame(const wire::Frame& frame, const wire::Packet& buffer) {
+  if (buffer.stride() > 0) return on_run(frame, buffer);
   if (!frame.has_valid_icrc()) {
-    if (!on_telemetry(frame, buffer)) ++counters_.rx_icrc_errors;
+    if (on_telemetry(frame, buffer)) return;
+    ++counters_.rx_icrc_errors;
+    if (frame.envelope.source.is_v4() && !wire::is_channel_opcode(frame.body[0]))
+      port_.on_unverifiable(frame.envelope.source);
     return;
   }
   const wire::Bth bth = wire::read_bth(frame.body.data());
@@ -114,7 +152,7 @@ void DeviceSlice::on_frame(const wire::Frame& frame, const wire::Packet& buffer)
   if (!bth.is_acceptable() || frame.envelope.source.is_multicast()) {
     ++counters_.rx_unwanted;
   } else if (is_unicast && wire::is_channel_opcode(bth.opcode) && device_.config().spray) {
-    endpoint_.on_packet({frame, buffer}, core_.now);
+    endpoint_.on_packet({frame.envelope, frame.body, buffer}, core_.now);
   } else if (is_unicast && bth.opcode == wire::congestion_notice) {
     QueuePair* target = find(bth.destination);
     const bool handled =
@@ -137,7 +175,7 @@ bool DeviceSlice::on_telemetry(const wire::Frame& frame, const wire::Packet& buf
   const wire::Bth bth = wire::read_bth(bare->body.data());
   if (bth.opcode == wire::channel_opcode::probe && bth.is_acceptable() &&
       !bare->envelope.source.is_multicast() && !bare->envelope.destination.is_multicast()) {
-    endpoint_.on_packet({*bare, stripped, telemetry->records}, core_.now);
+    endpoint_.on_packet({bare->envelope, bare->body, stripped, telemetry->records}, core_.now);
   } else {
     ++counters_.rx_unwanted;
   }
@@ -161,8 +199,9 @@ void DeviceSlice::on_plain(const wire::Frame& frame, const wire::Bth& bth,
   } else if (QueuePair* target = find(bth.destination)) {
     const QueuePair::Sender sender{.ends = frame.envelope.ends(),
                                    .met_congestion = frame.envelope.is_marked()};
-    wanted = segment->info().has_deth ? target->receive_datagram(frame, *segment, buffer)
-                                      : target->receive(sender, *segment, buffer);
+    wire::PlainStretch stretch{*segment, buffer};
+    wanted = stretch.info.has_deth ? target->receive_datagram(frame, *segment, buffer)
+                                   : target->receive(sender, stretch);
   }
   if (!wanted) ++counters_.rx_unwanted;
 }
@@ -188,13 +227,20 @@ bool DeviceSlice::on_multicast(const wire::Frame& frame, const wire::Segment& se
   return wanted;
 }
 
-void DeviceSlice::deliver(spray::Channel& channel, const wire::Segment& segment, wire::Qpn source,
-                          const wire::Packet& frame) {
-  QueuePair* target = find(segment.bth.destination);
-  if (target == nullptr ||
-      !target->receive({channel.key().ends, &channel, source}, segment, frame)) {
+void DeviceSlice::deliver(spray::Channel& channel, wire::Stretch& stretch, wire::Qpn source) {
+  QueuePair* target = find(stretch.bth.destination);
+  if (target == nullptr || !target->receive({channel.key().ends, &channel, source}, stretch))
     ++counters_.rx_unwanted;
-  }
+}
+
+void DeviceSlice::deliver(spray::Channel& channel, const wire::RcAck& ack) {
+  wire::Stretch stretch;
+  stretch.bth = {
+      .opcode = wire::opcode_for(wire::Operation::acknowledge, {}, wire::Rider::none, ack.service),
+      .destination = ack.destination,
+      .psn = ack.psn};
+  stretch.info = wire::describe(stretch.bth.opcode);
+  deliver(channel, stretch, ack.source);
 }
 
 void DeviceSlice::deliver_srd(spray::Channel& channel, const wire::SrdPacket& packet,

@@ -32,11 +32,7 @@ void Lane::leave() {
   if (channel_ != nullptr) std::exchange(channel_, nullptr)->detach(*this);
 }
 
-bool Lane::channel_is_usable() const {
-  const std::size_t extra = queue_pair().service() == wire::Service::xrc ? wire::xrceth_size : 0;
-  return channel_ != nullptr &&
-         channel_->can_carry(queue_pair().mtu(), wire::largest_payload_headers + extra);
-}
+bool Lane::channel_is_usable() const { return channel_ != nullptr && channel_->carries_rc(); }
 
 void Lane::set_sprayed(bool sprayed) {
   if (std::exchange(sprayed_, sprayed) == sprayed) return;
@@ -59,6 +55,10 @@ congestion::Demand Lane::demand() {
 }
 
 void Lane::produce(congestion::Allowance& allowance, Instant /*now*/) {
+  if (sprayed_) {
+    own_produce(allowance);
+    return channel_->close_run(allowance);
+  }
   PlainFlow* flow = plain_flow();
   if (flow == nullptr) return own_produce(allowance);
   const Bytes granted = std::min(allowance.bytes, flow->credit());
@@ -68,31 +68,78 @@ void Lane::produce(congestion::Allowance& allowance, Instant /*now*/) {
   allowance = {allowance.bytes - (granted - left.bytes), left.packets};
 }
 
-wire::Packet Lane::allocate() {
-  wire::Packet packet = route_.device.pool().allocate();
-  if (packet) ++staged_;
-  return packet;
+std::optional<std::uint32_t> Lane::reserve(transport::CopyJob& job, std::uint32_t wanted,
+                                           bool is_data, congestion::Allowance& allowance) {
+  if (sprayed_) return channel_->reserve(wanted, queue_pair().mtu(), is_data, allowance);
+  job.packet = route_.device.pool().allocate();
+  return job.packet ? std::optional{std::min(wanted, queue_pair().mtu())} : std::nullopt;
 }
 
-void Lane::transmit(wire::Packet packet, Bytes charge) {
-  --staged_;
-  ++queue_pair().context().traffic.tx_packets;
+std::span<const wire::Piece> Lane::stage(transport::CopyJob& job, wire::Headers& headers,
+                                         std::uint32_t size, congestion::Allowance& allowance,
+                                         wire::RunBuilder::Pieces& pieces) {
+  ++staged_;
+  const wire::OpcodeInfo& info = wire::describe(headers.bth.opcode);
+  // A request asks for an ACK if it may be the last for a while, so that RC's timer can stop.
+  const bool is_request = queue_pair().is_reliable() && !info.is_response();
   if (sprayed_) {
-    channel_->send(*this, route_.local, std::move(packet), charge, route_.device.now());
+    headers.bth.ack_request = is_request;
+    const auto staged = channel_->stage(headers, size, queue_pair().mtu_log(), pieces);
+    job.charge = 0;
+    job.run = &staged.run;
+    job.start = staged.start;
+    return staged.pieces;
+  }
+  job.charge = info.operation == wire::Operation::acknowledge ? 0 : congestion::charge_for(size);
+  allowance.spend(job.charge);
+  headers.bth.ack_request |= is_request && !allowance.permits_data();
+  const auto payload = transport::Copy::fetch(0, job.packet, size);
+  pieces[0] = {static_cast<std::uint8_t*>(payload.local), size, payload.sum};
+  wire::wrap_payload(job.packet, headers);
+  return std::span{pieces}.first(1);
+}
+
+void Lane::send_bare_ack() {
+  if (!sprayed_ || staged_ != bare_acks_ || bare_acks_ == UINT16_MAX ||
+      !queue_pair().responder().owes_only_ack() || channel_->has_sent_lately(*this))
+    return;
+  ++staged_;
+  ++bare_acks_;
+  queue_pair().responder().queue_bare_ack();
+}
+
+void Lane::withdraw_bare_acks() {
+  if (channel_ != nullptr) channel_->withdraw_rc_acks(route_.local);
+}
+
+void Lane::transmit(transport::CopyJob& job) {
+  --staged_;
+  if (job.run != nullptr) {
+    channel_->on_copied(*this, route_.local, static_cast<spray::Run&>(*job.run),
+                        route_.device.now());
+  } else if (job.packet) {
+    route_.need_plain().transmit(std::move(job.packet));
   } else {
-    route_.need_plain().transmit(std::move(packet));
+    --bare_acks_;
+    channel_->acknowledge(
+        {queue_pair().service(), queue_pair().peer_number(), route_.local, job.psn},
+        route_.device.now());
   }
 }
 
-void Lane::transmit_to(const transport::Destination& destination, wire::Packet packet) {
+void Lane::transmit_to(const transport::Destination& destination, transport::CopyJob& job) {
   --staged_;
-  ++queue_pair().context().traffic.tx_packets;
-  route_.device.transmit_datagram(destination, route_.datagram_port, std::move(packet));
+  route_.device.transmit_datagram(destination, route_.datagram_port, std::move(job.packet));
 }
 
-void Lane::abandon(Bytes charge) {
+void Lane::abandon(transport::CopyJob& job) {
+  if (job.run != nullptr) {
+    // What lies before it in its run still goes.
+    job.run->truncate(job.start);
+    return transmit(job);
+  }
   --staged_;
-  if (sprayed_) channel_->abandon(charge);
+  if (!job.packet) --bare_acks_;
 }
 
 bool Lane::is_at_work_on(std::optional<wire::Psn> psn, Instant since) const {
@@ -124,6 +171,11 @@ void RequestLane::on_channel_change(bool was_open) {
   owner().needs_attention();
 }
 
+void ResponseLane::withdraw_all() {
+  withdraw();
+  withdraw_bare_acks();
+}
+
 void ResponseLane::on_request_through(spray::Channel& carrier) {
   if (channel() != &carrier && (!is_sprayed() || can_switch())) attach(carrier);
   peer_sprays_ = true;
@@ -131,6 +183,7 @@ void ResponseLane::on_request_through(spray::Channel& carrier) {
 
 void ResponseLane::update() {
   if (can_switch()) set_sprayed(peer_sprays_ && channel_is_usable());
+  send_bare_ack();
   offer();
 }
 

@@ -34,10 +34,14 @@ class Lane : public spray::Flow, public transport::Outlet {
 
   congestion::Demand demand() final;
   void produce(congestion::Allowance& allowance, Instant now) final;
-  wire::Packet allocate() final;
-  void transmit(wire::Packet packet, Bytes charge) final;
-  void transmit_to(const transport::Destination& destination, wire::Packet packet) final;
-  void abandon(Bytes charge) final;
+  std::optional<std::uint32_t> reserve(transport::CopyJob& job, std::uint32_t wanted, bool is_data,
+                                       congestion::Allowance& allowance) final;
+  std::span<const wire::Piece> stage(transport::CopyJob& job, wire::Headers& headers,
+                                     std::uint32_t size, congestion::Allowance& allowance,
+                                     wire::RunBuilder::Pieces& pieces) final;
+  void transmit(transport::CopyJob& job) final;
+  void transmit_to(const transport::Destination& destination, transport::CopyJob& job) final;
+  void abandon(transport::CopyJob& job) final;
   bool is_at_work_on(std::optional<wire::Psn> psn, Instant since) const final;
 
  protected:
@@ -50,6 +54,9 @@ class Lane : public spray::Flow, public transport::Outlet {
   /// Packets out for copying were promised room by the present carrier, and must go to it.
   bool can_switch() const { return staged_ == 0; }
 
+  /// Lets an ACK bypass the turns and the window, if it cannot overtake an earlier response.
+  void send_bare_ack();
+  void withdraw_bare_acks();
   void attach(spray::Channel& channel);
   void set_sprayed(bool sprayed);
   /// Queues for a turn, if there is something to send.
@@ -62,6 +69,7 @@ class Lane : public spray::Flow, public transport::Outlet {
   Route& route_;
   spray::Channel* channel_ = nullptr;
   std::uint32_t staged_ = 0;
+  std::uint16_t bare_acks_ = 0;  // among those that are staged
   bool sprayed_ = false;
 };
 
@@ -89,6 +97,8 @@ class ResponseLane final : public Lane {
  public:
   using Lane::Lane;
 
+  /// Also withdraws the ACKs that ride on other packets.
+  void withdraw_all();
   void on_request_through(spray::Channel& carrier);
   /// Call after each settle().
   void update();

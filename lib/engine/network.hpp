@@ -42,9 +42,7 @@ struct Attachment {
   }
 };
 
-/// What the largest headers add to a payload: IPv6, UDP, the BTH, the channel's, XRC's, a RETH, an
-/// immediate and the ICRC.
-inline constexpr std::size_t largest_ip_overhead = 112;
+using wire::largest_ip_overhead;
 
 /// None if not even the smallest fits.
 std::optional<ibv_mtu> largest_mtu_within(std::size_t frame_limit);

@@ -33,10 +33,7 @@ PlainFlow::PlainFlow(DeviceSlice& device, const wire::Ends& ends, const ibv_glob
     device.device().on_missing_telemetry();
 }
 
-void PlainFlow::transmit(wire::Packet packet) {
-  route_.seal(packet, source_port_);
-  device_.transmit(std::move(packet));
-}
+void PlainFlow::transmit(wire::Packet packet) { route_.send(std::move(packet), source_port_); }
 
 std::uint32_t PlainFlow::window_in_packets() const {
   constexpr Bytes widest = transport::Requester::widest_window;
@@ -82,8 +79,7 @@ void PlainFlow::on_marked_packet() {
   next_notice_ = device_.now() + config.cnp_interval;
   wire::write_congestion_notice(notice, peer_);
   device_.route_to(ends_, static_cast<std::uint8_t>(config.cnp_dscp << 2U))
-      .seal(notice, source_port_);
-  device_.transmit(std::move(notice));
+      .send(std::move(notice), source_port_);
   ++counters.np_cnp_sent;
 }
 

@@ -40,7 +40,7 @@ class PlainFlow : Pinned {
   wire::Ends ends_;
   wire::Qpn peer_;
   std::uint16_t source_port_;
-  wire::FrameTemplate route_;
+  net::Encapsulation route_;
   std::unique_ptr<congestion::Controller> controller_;
   congestion::Pacer pacer_;
   Bytes packet_charge_;

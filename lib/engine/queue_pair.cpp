@@ -94,7 +94,7 @@ void QueuePair::modify(const ibv_qp_attr& change, int mask) {
         (mask & IBV_QP_DEST_QPN) != 0 ? wire::Qpn{change.dest_qp_num} : transport_.peer_number());
   }
   if ((mask & IBV_QP_STATE) != 0 && change.qp_state == IBV_QPS_RESET) {
-    responses_.withdraw();  // they could be taken for answers in the next connection
+    responses_.withdraw_all();  // they could be taken for answers in the next connection
     disconnect();
     route_.ends = {};
     if (srd_) srd_->reset();
@@ -159,11 +159,10 @@ void QueuePair::on_failure(transport::Failure why) {
 
 void QueuePair::raise(ibv_event_type event) { raise_all(listeners_, event); }
 
-bool QueuePair::receive(const Sender& sender, const wire::Segment& segment,
-                        const wire::Packet& frame) {
-  const bool is_request = !segment.info().is_response();
+bool QueuePair::receive(const Sender& sender, wire::Stretch& stretch) {
+  const bool is_request = !stretch.info.is_response();
   if (!transport_.is_receiving() || sender.ends != route_.ends ||
-      wire::service_of(segment.bth.opcode) != transport_.service() ||
+      wire::service_of(stretch.bth.opcode) != transport_.service() ||
       (is_request && transport_.type() == IBV_QPT_XRC_SEND)) {
     return false;
   }
@@ -172,7 +171,7 @@ bool QueuePair::receive(const Sender& sender, const wire::Segment& segment,
     if (is_request) responses_.on_request_through(*sender.channel);
   }
   if (sender.met_congestion) route_.need_plain().on_marked_packet();
-  transport_.on_packet(segment, frame, core().now);
+  transport_.on_stretch(stretch, core().now);
   return true;
 }
 

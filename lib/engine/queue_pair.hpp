@@ -60,7 +60,7 @@ class QueuePair final : public ListHook<QueuePair>, private transport::Owner, pr
     bool met_congestion = false;  // on a plain path
   };
   /// These return false if the queue pair is not listening for such a packet.
-  bool receive(const Sender& sender, const wire::Segment& segment, const wire::Packet& frame);
+  bool receive(const Sender& sender, wire::Stretch& stretch);
   bool receive_datagram(const wire::Frame& frame, const wire::Segment& segment,
                         const wire::Packet& buffer);
   bool receive_congestion_notice(const wire::Ends& ends);

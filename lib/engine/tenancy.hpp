@@ -13,7 +13,7 @@ namespace spindrift::engine {
 
 struct Tenancy {
   /// It has buffers of its own on each core, so that silent peers of one hold up no other.
-  static constexpr spray::Budget buffers{.limit = 1024, .limit_per_channel = 1024};
+  static constexpr spray::Budget buffers = spray::Budget::of_buffers(1024, 1024);
   static constexpr std::size_t most_on_a_port = 64;
   /// Of the engine's address space. Memory that holds no ring costs a client nothing to offer.
   static constexpr std::uint64_t most_mapped_bytes = std::uint64_t{64} << 30;

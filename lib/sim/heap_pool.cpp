@@ -9,22 +9,27 @@
 
 namespace spindrift::sim {
 
-wire::Packet HeapPool::allocate() {
+wire::Packet HeapPool::take(std::vector<Block*>& from, std::size_t room) {
   if (in_use() >= limit_) return {};
-  if (free_.empty()) {
-    free_.push_back(blocks_.emplace_back(std::make_unique_for_overwrite<Block>()).get());
+  const std::size_t size = wire::buffer_headroom + room;
+  if (from.empty()) {
+    from.push_back(&blocks_.emplace_back());
+    // NOLINTNEXTLINE(modernize-avoid-c-arrays)
+    from.back()->bytes = std::make_unique_for_overwrite<std::uint8_t[]>(size);
   }
-  Block& block = *free_.back();
-  free_.pop_back();
-  ASAN_UNPOISON_MEMORY_REGION(block.bytes.data(), block.bytes.size());
-  static_cast<wire::Buffer&>(block) = {.data = &block.bytes[wire::buffer_headroom], .pool = this};
+  Block& block = *from.back();
+  from.pop_back();
+  ASAN_UNPOISON_MEMORY_REGION(block.bytes.get(), size);
+  static_cast<wire::Buffer&>(block) = {.data = &block.bytes[wire::buffer_headroom],
+                                       .pool = this,
+                                       .room = static_cast<std::uint32_t>(room)};
   return wire::Packet{block};
 }
 
 void HeapPool::recycle(wire::Buffer& buffer) {
   auto& block = static_cast<Block&>(buffer);
-  ASAN_POISON_MEMORY_REGION(block.bytes.data(), block.bytes.size());
-  free_.push_back(&block);
+  ASAN_POISON_MEMORY_REGION(block.bytes.get(), wire::buffer_headroom + block.room);
+  (block.room == wire::run_room ? free_runs_ : free_).push_back(&block);
 }
 
 }  // namespace spindrift::sim

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <array>
+#include <deque>
 #include <memory>
 #include <vector>
 
@@ -13,20 +13,24 @@ class HeapPool final : public wire::PacketPool {
  public:
   explicit HeapPool(std::size_t limit = SIZE_MAX) : limit_(limit) {}
 
-  wire::Packet allocate() override;
-  std::size_t in_use() const { return blocks_.size() - free_.size(); }
+  wire::Packet allocate() override { return take(free_, wire::buffer_room); }
+  wire::Packet allocate_run() override { return take(free_runs_, wire::run_room); }
+  std::size_t in_use() const { return blocks_.size() - free_.size() - free_runs_.size(); }
   void set_limit(std::size_t limit) { limit_ = limit; }
 
  private:
   struct Block : wire::Buffer {
-    std::array<std::uint8_t, wire::buffer_headroom + wire::buffer_room> bytes;
+    // NOLINTNEXTLINE(modernize-avoid-c-arrays): a vector would fill it
+    std::unique_ptr<std::uint8_t[]> bytes;
   };
 
+  wire::Packet take(std::vector<Block*>& from, std::size_t room);
   void recycle(wire::Buffer& buffer) override;
 
   std::size_t limit_;
-  std::vector<std::unique_ptr<Block>> blocks_;
+  std::deque<Block> blocks_;
   std::vector<Block*> free_;
+  std::vector<Block*> free_runs_;
 };
 
 }  // namespace spindrift::sim

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "sim/offloads.hpp"
+
 namespace spindrift::sim {
 namespace {
 
@@ -48,6 +50,10 @@ void Host::pause(Duration length) { resumes_ = std::max(resumes_, world_.now_ + 
 
 void Host::inject(wire::Packet frame) { world_.fabric_.send(id_, std::move(frame), world_.now_); }
 
+void Host::send(const wire::Packet& frame) {
+  if (!world_.tap_ || world_.tap_(wire::parse_frame(frame.bytes()).value())) inject(frame);
+}
+
 void Host::scatter(std::size_t most) {
   for (std::size_t count = 0; count < most && world_.fabric_.has_arrival(id_); ++count) {
     wire::Packet frame = world_.fabric_.take_arrival(id_);
@@ -62,7 +68,11 @@ wire::PacketPool& Host::Queue::pool() { return host_.world_.pool_; }
 std::size_t Host::Queue::receive(std::span<wire::Packet> frames) {
   host_.scatter(frames.size());
   std::size_t count = 0;
-  while (count < frames.size() && !arrived.empty()) frames[count++] = arrived.pop_front();
+  while (count < frames.size() && !arrived.empty()) {
+    World& world = host_.world_;
+    frames[count++] =
+        takes_runs() ? merge_arrivals(arrived, world.pool_, world.random_) : arrived.pop_front();
+  }
   return count;
 }
 
@@ -70,8 +80,11 @@ std::size_t Host::Queue::transmit(std::span<const wire::Packet> frames) {
   World& world = host_.world_;
   std::size_t count = 0;
   for (; count < frames.size() && world.fabric_.accepts_at(host_.id_) <= world.now_; ++count) {
-    const wire::Packet& frame = frames[count];
-    if (!world.tap_ || world.tap_(wire::parse_frame(frame.bytes()).value())) host_.inject(frame);
+    if (frames[count].stride() == 0) {
+      host_.send(frames[count]);
+    } else {
+      for (const wire::Packet& frame : cut_up(frames[count], world.pool_)) host_.send(frame);
+    }
   }
   host_.is_link_full_ = count < frames.size();
   return count;

@@ -21,6 +21,8 @@ struct HostOptions {
   /// Its attachment's addresses are filled in.
   engine::DeviceConfig device{.name = "sim"};
   engine::BufferLimits limits{};
+  /// Its port is as a kernel's with UDP offloads: it cuts runs up, and merges frames that arrive.
+  bool takes_runs = false;
   /// Further devices on its port, each with a tenancy of one address.
   std::vector<engine::DeviceConfig> tenants{};
 };
@@ -54,6 +56,7 @@ class Host final : Timer {
     explicit Queue(Host& host) : host_(host) {}
 
     wire::PacketPool& pool() override;
+    bool takes_runs() const override { return host_.options_.takes_runs; }
     std::size_t receive(std::span<wire::Packet> frames) override;
     std::size_t transmit(std::span<const wire::Packet> frames) override;
 
@@ -64,6 +67,7 @@ class Host final : Timer {
   };
 
   void attach(engine::DeviceConfig& device, const wire::IpAddress& address);
+  void send(const wire::Packet& frame);
   void scatter(std::size_t most);
   bool poll();
   Instant next_deadline();

@@ -4,17 +4,21 @@
 #include <cstddef>
 
 #include "base/pinned.hpp"
+#include "wire/packet.hpp"
 
 namespace spindrift::spray {
 
-/// A number of packet buffers that all of a core's channels may hold between them.
+/// The bytes of buffers that all of a core's channels may hold between them.
 struct Budget {
   std::size_t limit = 0;
   std::size_t limit_per_channel = 0;
   std::size_t used = 0;
 
+  static constexpr Budget of_buffers(std::size_t count, std::size_t count_per_channel) {
+    return {count * wire::buffer_room, count_per_channel * wire::buffer_room};
+  }
   /// How many buffers for single packets the limit comes to.
-  constexpr std::size_t buffers() const { return limit; }
+  constexpr std::size_t buffers() const { return limit / wire::buffer_room; }
 };
 
 /// One channel's part of a budget.
@@ -28,13 +32,13 @@ class Share : Pinned {
     return std::min(budget_.limit - std::min(budget_.used, budget_.limit),
                     budget_.limit_per_channel - std::min(held_, budget_.limit_per_channel));
   }
-  void take() {
-    ++held_;
-    ++budget_.used;
+  void take(std::size_t bytes) {
+    held_ += bytes;
+    budget_.used += bytes;
   }
-  void give_back() {
-    --held_;
-    --budget_.used;
+  void give_back(std::size_t bytes) {
+    held_ -= bytes;
+    budget_.used -= bytes;
   }
 
  private:

@@ -23,7 +23,8 @@ Channel::Channel(Context& context, const ChannelKey& key, wire::ChannelId id, In
                     .frame_limit = context.settings.frame_limit,
                     .channel = id,
                     .source_core = context.resources.core,
-                    .destination_core = key.remote_core},
+                    .destination_core = key.remote_core,
+                    .max_ack_delay = context.settings.max_ack_delay},
                    context.resources.random),
       turns_(flow_turn),
       last_used_(now) {
@@ -42,9 +43,8 @@ ChannelStatus Channel::status() const {
           .paths = connection_->paths().status()};
 }
 
-bool Channel::can_carry(std::size_t mtu, std::size_t headers) const {
-  const std::size_t largest =
-      route_.ip_overhead() + wire::bth_size + wire::channel_header_size + headers + mtu;
+bool Channel::can_carry(std::size_t size) const {
+  const std::size_t largest = route_.ip_overhead() + wire::channel_headers_size + size;
   return connection_ &&
          largest <= std::min(context_.settings.frame_limit, negotiation_.peer().frame_limit);
 }
@@ -71,9 +71,65 @@ void Channel::offer(Flow& flow) {
   touch();
 }
 
-void Channel::send(Flow& flow, wire::Qpn source, wire::Packet packet, Bytes charge, Instant now) {
-  abandon(charge);
-  if (connection_) connection_->send(flow, source, std::move(packet), charge, now);
+std::optional<std::uint32_t> Channel::reserve(std::uint32_t wanted, std::uint32_t mtu, bool is_data,
+                                              congestion::Allowance& allowance) {
+  for (;; close_run(allowance)) {
+    const bool is_new = open_run_ == nullptr;
+    if (is_new) {
+      if (!(is_data ? allowance.permits_data() : allowance.permits_acknowledgement())) return {};
+      open_run_ = &context_.runs.acquire();
+      open_run_->open(context_.host.pool(), connection_->run_shape(mtu, allowance.packets));
+    }
+    std::int64_t size = wanted;
+    // A run that takes one path may overshoot the allowance, or a busy window would be cut into
+    // ever shorter runs. Otherwise only one packet may.
+    if (is_data && !open_run_->shape().is_contiguous) {
+      const Bytes left = allowance.bytes - open_run_->charge();
+      if (left <= 0) return {};
+      if (size > mtu)
+        size = std::min<Bytes>(size, ((left - 1) / congestion::charge_for(mtu) + 1) * mtu);
+    }
+    size = open_run_->reserve(static_cast<std::size_t>(size));
+    if (size == wanted) return wanted;
+    if (size >= mtu) return static_cast<std::uint32_t>(size) & -mtu;
+    if (is_new) return {};
+  }
+}
+
+Channel::Staged Channel::stage(const wire::Headers& headers, std::uint32_t size, unsigned mtu_log,
+                               wire::RunBuilder::Pieces& pieces) {
+  Run& run = *open_run_;
+  if (run.copies++ == 0) run.first_psn = headers.bth.psn;
+  run.last_psn = headers.bth.psn + (size > 0 ? (size - 1) >> mtu_log : 0);
+  run.has_data |= wire::describe(headers.bth.opcode).operation != wire::Operation::acknowledge;
+  const wire::RunBuilder::Mark start = run.mark();
+  return {run, start, run.add(headers, size, mtu_log, pieces)};
+}
+
+void Channel::close_run(congestion::Allowance& allowance) {
+  Run* run = std::exchange(open_run_, nullptr);
+  if (run == nullptr) return;
+  if (run->copies == 0) return context_.runs.release(*run);
+  const std::size_t buffers = run->shape().is_contiguous ? 1 : run->count();
+  run->promised = {run->charge(), std::min(buffers, allowance.packets)};
+  allowance = {allowance.bytes - run->promised.bytes, allowance.packets - run->promised.packets};
+}
+
+void Channel::on_copied(Flow& flow, wire::Qpn source, Run& run, Instant now) {
+  if (--run.copies > 0) return;
+  promised_ = {promised_.bytes - run.promised.bytes, promised_.packets - run.promised.packets};
+  if (connection_) connection_->send(flow, source, run, now);
+  context_.runs.release(run);
+  touch();
+}
+
+void Channel::acknowledge(const wire::RcAck& ack, Instant now) {
+  if (connection_) connection_->acknowledge(ack, now);
+  touch();
+}
+
+void Channel::withdraw_rc_acks(wire::Qpn source) {
+  if (connection_) connection_->withdraw_rc_acks(source);
 }
 
 Sequence Channel::send_unordered(Flow* flow, wire::Qpn source, wire::Packet packet, Bytes charge,
@@ -155,6 +211,7 @@ void Channel::produce(congestion::Allowance& allowance, Instant now) {
 }
 
 void Channel::replace_connection() {
+  context_.gatherer.flush();
   const bool was_open = connection_ != nullptr;
   connection_.reset();
   if (was_open) ++context_.counters.channel_restarts;
@@ -193,7 +250,8 @@ bool Channel::on_packet(const wire::ChannelPacket& packet, const Arrival& arriva
     return true;
   }
   if (packet.header.epoch != negotiation_.epoch()) return false;
-  connection_->on_packet(packet, arrival, now);
+  if (connection_->on_packet(packet, arrival, now) && packet.header.has_rc_ack)
+    context_.host.deliver(*this, packet.rc_ack());
   last_used_ = now;
   on_heard(now);
   return true;
@@ -212,8 +270,8 @@ void Channel::deliver(const wire::ChannelPacket& packet, const wire::Packet& fra
   if (packet.bth.opcode == wire::channel_opcode::srd) {
     if (const auto srd = wire::parse_srd(packet))
       return context_.host.deliver_srd(*this, *srd, frame);
-  } else if (const auto segment = wire::unwrap_rc(packet)) {
-    return context_.host.deliver(*this, *segment, packet.header.source, frame);
+  } else if (context_.gatherer.add(*this, packet, frame)) {
+    return;
   }
   ++context_.counters.invalid;
 }
@@ -239,9 +297,8 @@ void Channel::send_greeting(const wire::Greeting& greeting) {
   if (!packet) return;
   wire::write_greeting(packet, greeting);
   // Each try takes another path, in case the last was dead.
-  route_.seal(packet,
+  route_.send(std::move(packet),
               context_.settings.paths.any_port(key_.remote_core, context_.resources.random.next()));
-  context_.host.transmit(std::move(packet));
   ++context_.counters.greetings_sent;
 }
 

@@ -1,8 +1,10 @@
 // A channel to one peer. While it is open it carries its flows' packets without loss or
 // duplication, over many paths, and each flow in order unless it asks otherwise.
 //
-// A flow's packet is promised room in produce(), and is handed over later, once its payload has
-// been copied in, with send() or abandon().
+// A flow's packets are promised room in produce(), and are sent later, once their payloads have
+// been copied in. RC's go in runs: reserve() and stage() for each stretch, close_run() at the end
+// of the turn, and then on_copied() for each stretch. SRD's go singly, by send_unordered() or
+// abandon().
 #pragma once
 
 #include <memory>
@@ -48,15 +50,35 @@ class Channel final : public congestion::Source,
   ChannelStatus status() const;
   bool is_open() const { return connection_ != nullptr; }
   bool carries_srd() const { return is_open() && negotiation_.peer().takes_srd; }
-  /// Whether it is open and has room for packets of this RoCE MTU.
-  bool can_carry(std::size_t mtu, std::size_t headers = wire::largest_payload_headers) const;
+  /// RC's messages are cut to fit, so this needs only the link of the smallest RoCE MTU.
+  bool carries_rc() const { return can_carry(256); }
+  /// Whether it is open and has room for a packet with so much behind its channel header.
+  bool can_carry(std::size_t size) const;
 
   // For flows.
   void attach(Flow& flow);
   /// What the flow has sent still goes, unless withdrawn first.
   void detach(Flow& flow);
   void offer(Flow& flow);
-  void send(Flow& flow, wire::Qpn source, wire::Packet packet, Bytes charge, Instant now);
+  /// Makes room for up to `wanted` bytes of a message, and returns how many fit: all, or whole
+  /// PSNs. Gives nothing if the allowance is spent, or there is no buffer.
+  std::optional<std::uint32_t> reserve(std::uint32_t wanted, std::uint32_t mtu, bool is_data,
+                                       congestion::Allowance& allowance);
+  struct Staged {
+    Run& run;
+    wire::RunBuilder::Mark start;
+    std::span<const wire::Piece> pieces;
+  };
+  Staged stage(const wire::Headers& headers, std::uint32_t size, unsigned mtu_log,
+               wire::RunBuilder::Pieces& pieces);
+  /// Spends what the run has taken.
+  void close_run(congestion::Allowance& allowance);
+  /// Sends the run after its last stretch. Truncate it first if this one has failed.
+  void on_copied(Flow& flow, wire::Qpn source, Run& run, Instant now);
+  /// An ACK that needs no turn and no room. It must not overtake an earlier response of its flow.
+  void acknowledge(const wire::RcAck& ack, Instant now);
+  /// Whether some of the flow's packets may not have been delivered yet.
+  bool has_sent_lately(const Flow& flow) const;
   /// As Connection's.
   Sequence send_unordered(Flow* flow, wire::Qpn source, wire::Packet packet, Bytes charge,
                           Instant now);
@@ -68,6 +90,7 @@ class Channel final : public congestion::Source,
   void hurry(Instant now);
   /// Turns what the flow has sent into tombstones.
   void withdraw(const Flow& flow);
+  void withdraw_rc_acks(wire::Qpn source);
   /// Forgets what has arrived early for a queue pair.
   void void_for(wire::Qpn destination);
   bool is_carrying(const Flow& flow, wire::Psn psn) const;
@@ -97,13 +120,12 @@ class Channel final : public congestion::Source,
   void replace_connection();
   void on_heard(Instant now);
   void send_greeting(const wire::Greeting& greeting);
-  bool has_sent_lately(const Flow& flow) const;
   Instant expiry() const;
 
   Context& context_;
   ChannelKey key_;
   wire::ChannelId id_;
-  wire::FrameTemplate route_;
+  net::Encapsulation route_;
   Negotiation negotiation_;
   std::unique_ptr<Connection> connection_;  // while it is open
 
@@ -111,6 +133,7 @@ class Channel final : public congestion::Source,
   congestion::Turns turns_;
   IntrusiveList<congestion::Source, congestion::DataTurn> unsure_;
   congestion::Allowance promised_;
+  Run* open_run_ = nullptr;  // during a flow's turn
   Instant last_heard_{};
   Instant last_used_;
 };

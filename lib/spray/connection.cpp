@@ -1,3 +1,4 @@
+// What arrives, and the packets that have no sequence number.
 #include "spray/connection.hpp"
 
 #include <algorithm>
@@ -8,28 +9,34 @@ namespace {
 /// One after the other, since the first may find either host still busy with its set-up.
 constexpr int most_opening_probes = 3;
 
-std::size_t pad_for(const Settings& settings, const wire::FrameTemplate& route,
-                    const wire::Greeting& peer) {
-  const auto headers =
-      static_cast<Bytes>(route.ip_overhead() + wire::bth_size + wire::channel_header_size);
-  const Bytes room = std::min(settings.frame_limit, peer.frame_limit) - headers;
-  return static_cast<std::size_t>(std::clamp<Bytes>(room, 0, settings.link.packet_size)) / 4 * 4;
+/// Enough to tell a path that is too narrow from one that is lossy.
+constexpr int max_sizing_probes = 8;
+constexpr std::size_t max_frame_in_a_buffer = 4096 + wire::largest_ip_overhead;
+
+std::size_t max_stride_for(const Settings& settings, const net::Encapsulation& route,
+                           const wire::Greeting& peer) {
+  std::size_t limit = std::min(settings.frame_limit, peer.frame_limit);
+  if (!settings.port_takes_runs) limit = std::min(limit, max_frame_in_a_buffer);
+  const std::size_t outer = route.ip_overhead() - wire::icrc_size;
+  return std::max(limit - std::min(limit, outer), wire::channel_headers_size + wire::icrc_size) /
+         4 * 4;
 }
 
 }  // namespace
 
-Connection::Connection(Context& context, const wire::FrameTemplate& route,
+Connection::Connection(Context& context, const net::Encapsulation& route,
                        const wire::Greeting& peer, wire::Epoch epoch, Reassembly::Sink& sink)
     : context_(context),
       route_(route),
       peer_channel_(peer.channel),
       epoch_(epoch),
-      opening_pad_(pad_for(context.settings, route, peer)),
+      max_stride_(max_stride_for(context.settings, route, peer)),
+      peer_ack_delay_(peer.max_ack_delay),
       controller_(context.settings.algorithm.create(context.settings.link)),
       paths_(context.settings.paths, context.resources.random, peer.source_core, context.counters),
       scoreboard_(paths_, *controller_, context.settings.link, context.resources.retained,
                   context.counters),
-      reassembly_(sink, context.resources.early, context.counters),
+      reassembly_(sink, context.resources.early, context.counters, context.settings.max_ack_delay),
       pacer_(*controller_, context.settings.link.lateness) {
   const congestion::Algorithm& algorithm = context.settings.algorithm;
   if (algorithm.keeps_to_one_path) paths_.set_policy(PathPolicy::single);
@@ -49,71 +56,13 @@ void Connection::fall_back() {
   context_.host.on_missing_telemetry();
 }
 
-congestion::Allowance Connection::allowance(congestion::Allowance promised) const {
-  const Bytes bytes = controller_->window() - scoreboard_.bytes_in_flight() - promised.bytes;
-  const std::size_t room = scoreboard_.room();
-  return {std::min(bytes, pacer_.credit()), room - std::min(room, promised.packets)};
-}
-
 wire::ChannelHeader Connection::header(Instant now) {
-  wire::ChannelHeader header{
-      .channel = peer_channel_, .epoch = epoch_, .source = wire::Qpn{context_.resources.core}};
+  wire::ChannelHeader header{.channel = peer_channel_,
+                             .epoch = epoch_,
+                             .transmission = wire::ChannelSerial{scoreboard_.next_transmission()},
+                             .source = wire::Qpn{context_.resources.core}};
   reassembly_.piggyback(header, now);
   return header;
-}
-
-wire::ChannelHeader Connection::header_for(Sequence sequence, const SentPacket& packet,
-                                           Instant now) {
-  wire::ChannelHeader sequenced = header(now);
-  sequenced.sequence = wire::ChannelSerial{sequence};
-  sequenced.order = packet.order;
-  sequenced.source = packet.source;
-  sequenced.resent = packet.sends > 0;
-  return sequenced;
-}
-
-void Connection::transmit(wire::Packet& packet, PathIndex path) {
-  route_.seal(packet, paths_.port(path));
-  context_.host.transmit(packet);
-}
-
-void Connection::send_data(wire::Packet& packet, Sequence sequence, PathIndex path, Instant now) {
-  transmit(packet, path);
-  scoreboard_.on_sent(sequence, path, now);
-  if (surveyor_ && scoreboard_.at(sequence).charge > 0) surveyor_->on_data_sent(path);
-}
-
-void Connection::send(Flow& flow, wire::Qpn source, wire::Packet packet, Bytes charge,
-                      Instant now) {
-  const Sequence sequence = scoreboard_.next();
-  const Sequence previous = std::min(std::exchange(flow.latest_, sequence), sequence);
-  // Only the cumulative point shows that a packet was delivered: one that is merely SACKed may
-  // still be waiting.
-  const std::uint64_t order = previous >= scoreboard_.cumulative() ? sequence - previous : 0;
-  add(&flow, order, source, std::move(packet), charge, now);
-}
-
-Sequence Connection::send_unordered(Flow* flow, wire::Qpn source, wire::Packet packet, Bytes charge,
-                                    Instant now) {
-  const Sequence sequence = scoreboard_.next();
-  if (flow != nullptr) flow->latest_ = sequence;
-  add(flow, 0, source, std::move(packet), charge, now);
-  return sequence;
-}
-
-void Connection::add(const Flow* flow, std::uint64_t order, wire::Qpn source, wire::Packet packet,
-                     Bytes charge, Instant now) {
-  const Sequence sequence = scoreboard_.next();
-  SentPacket& sent = scoreboard_.add();
-  sent.flow = flow;
-  sent.charge = charge;
-  sent.psn = wire::read_bth(packet.data()).psn;
-  sent.source = source;
-  sent.order = static_cast<std::uint16_t>(order);
-  wire::make_room_for_channel_header(packet);
-  wire::write_channel_header(header_for(sequence, sent, now), packet.data());
-  send_data(packet, sequence, paths_.for_data(), now);
-  sent.frame = std::move(packet);
 }
 
 void Connection::ask_for_an_answer(Instant now) {
@@ -122,57 +71,31 @@ void Connection::ask_for_an_answer(Instant now) {
   watchdog_.watch(true, now);
 }
 
-congestion::Demand Connection::resend_demand() {
-  const auto lost = scoreboard_.next_lost();
-  if (!lost) return {};
-  const bool exempt = scoreboard_.at(*lost).charge == 0;
-  return {.acknowledgement = exempt, .data = !exempt};
-}
-
-void Connection::resend(congestion::Allowance& allowance, Instant now) {
-  while (const auto sequence = scoreboard_.next_lost()) {
-    SentPacket& lost = scoreboard_.at(*sequence);
-    if (!(lost.charge == 0 ? allowance.permits_acknowledgement() : allowance.permits_data())) break;
-    // A port may still hold the first frame, so the new path and its ICRC go on a copy.
-    wire::PacketPool& pool = context_.host.pool();
-    wire::Packet copy = lost.frame ? pool.copy_of(route_.body_of(lost.frame)) : pool.allocate();
-    if (!copy) break;
-    const wire::ChannelHeader header = header_for(*sequence, lost, now);
-    if (lost.frame) {
-      wire::write_channel_header(header, copy.data());
-    } else {
-      wire::prepend_channel_headers(copy, {.opcode = wire::channel_opcode::tombstone}, header);
-      lost.charge = std::min(lost.charge, congestion::charge_for(0));
-    }
-    send_data(copy, *sequence, paths_.for_resend(lost.path), now);
-    allowance.spend(lost.charge);
-    ++context_.counters.resent;
-  }
-}
-
-void Connection::on_packet(const wire::ChannelPacket& packet, const Arrival& arrival, Instant now) {
+bool Connection::on_packet(const wire::ChannelPacket& packet, const Arrival& arrival, Instant now) {
   const std::uint8_t opcode = packet.bth.opcode;
   const bool is_sack = opcode == wire::channel_opcode::sack;
   const bool is_sequenced = wire::is_sequenced(opcode);
   const auto sack = is_sack ? wire::SackView::parse(packet.rest()) : wire::SackView{};
-  const bool well_formed = sack &&
-                           (is_sack || is_sequenced || opcode == wire::channel_opcode::probe) &&
-                           (is_sack || !packet.header.answers_probe);
+  const bool well_formed =
+      sack && (is_sack || is_sequenced || opcode == wire::channel_opcode::probe) &&
+      (is_sack || !packet.header.answers_probe) && (is_sequenced || !packet.header.has_rc_ack);
   const auto news =
       well_formed ? scoreboard_.on_feedback(packet.header, *sack, now) : Scoreboard::News::invalid;
   if (news == Scoreboard::News::invalid) {
     ++context_.counters.invalid;
-    return;
+    return false;
   }
   if (news == Scoreboard::News::progress) watchdog_.on_answer(now);
 
-  if (is_sequenced) {
-    reassembly_.on_packet(packet, arrival.buffer, arrival.frame.envelope.is_marked(), now);
-  } else if (!is_sack) {
-    send_sack(packet.header.sequence, arrival.hop_records, now);
+  if (is_sequenced)
+    return reassembly_.on_packet(packet, arrival.buffer, arrival.envelope.is_marked(), now);
+  if (!is_sack) {
+    if (arrival.hop_records.empty()) reassembly_.repeat_all();
+    send_sack(packet.header.transmission, arrival.hop_records, now);
   } else if (packet.header.answers_probe) {
     on_probe_answer(packet.header.sequence, *sack, now);
   }
+  return false;
 }
 
 void Connection::on_probe_answer(wire::ChannelSerial number, const wire::SackView& sack,
@@ -180,6 +103,7 @@ void Connection::on_probe_answer(wire::ChannelSerial number, const wire::SackVie
   const auto probe = scoreboard_.on_probe_answer(number, now);
   if (!probe) return;
   watchdog_.on_answer(now);
+  fills_link_mtu_ |= probe->is_full_size();
   if (probe->purpose == Probe::Purpose::opening)
     owes_opening_probe_ =
         ++opening_probes_ < most_opening_probes && scoreboard_.next() == Sequence{};
@@ -188,34 +112,53 @@ void Connection::on_probe_answer(wire::ChannelSerial number, const wire::SackVie
 
 void Connection::send_sack(std::optional<wire::ChannelSerial> probe, wire::ByteView hop_records,
                            Instant now) {
-  wire::Packet packet = context_.host.pool().allocate();
-  if (!packet) return reassembly_.forgo_sack();  // as if it were lost
-  reassembly_.write_sack(packet);
-  if (!hop_records.empty()) wire::append_hop_records(packet, hop_records);
-  wire::ChannelHeader sack = header(now);
-  sack.answers_probe = probe.has_value();
-  sack.sequence = probe.value_or(wire::ChannelSerial{});
-  wire::prepend_channel_headers(packet, {.opcode = wire::channel_opcode::sack}, sack);
   // A peer that has to ask may not be hearing us on the usual path.
-  transmit(packet, probe && hop_records.empty() ? paths_.for_probe() : paths_.for_sack());
-  ++context_.counters.sacks_sent;
+  const std::uint16_t port =
+      paths_.port(probe && hop_records.empty() ? paths_.for_probe() : paths_.for_sack());
+  for (bool is_last = false; !is_last;) {
+    wire::Packet packet = context_.host.pool().allocate();
+    if (!packet) return reassembly_.forgo_sack();  // as if it were lost
+    reassembly_.write_sack(packet);
+    is_last = !reassembly_.has_more_to_report();
+    wire::ChannelHeader sack = header(now);
+    if (is_last && probe) {
+      if (!hop_records.empty()) wire::append_hop_records(packet, hop_records);
+      sack.answers_probe = true;
+      sack.sequence = *probe;
+    }
+    wire::prepend_channel_headers(packet, {.opcode = wire::channel_opcode::sack}, sack);
+    scoreboard_.on_sack_sent();
+    route_.send(std::move(packet), port);
+    ++context_.counters.sacks_sent;
+  }
 }
 
 void Connection::send_probe(Probe probe, Instant now) {
-  wire::PacketPool& pool = context_.host.pool();
-  wire::Packet packet = pool.allocate();
+  const std::size_t pad =
+      probe.is_full_size() ? max_stride_ - wire::channel_headers_size - wire::icrc_size : 0;
+  wire::Packet packet = context_.host.pool().allocate_for(pad + wire::icrc_size);
   if (!packet) return;
-  if (probe.purpose == Probe::Purpose::opening) std::ranges::fill(packet.append(opening_pad_), 0);
-  wire::ChannelHeader numbered = header(now);
-  numbered.sequence = wire::ChannelSerial{scoreboard_.on_probe_sent(probe, now)};
-  wire::prepend_channel_headers(packet, {.opcode = wire::channel_opcode::probe}, numbered);
-  route_.seal(packet, paths_.port(probe.path));
-  if (probe.asks_for_telemetry()) {
-    packet = wire::with_telemetry(pool, packet.bytes(), surveyor_->claim_for(probe, epoch_));
-    if (!packet) return;
+  std::ranges::fill(packet.append(pad), 0);
+  wire::prepend_channel_headers(packet, {.opcode = wire::channel_opcode::probe}, header(now));
+  scoreboard_.on_probe_sent(probe, now);
+  const std::uint16_t port = paths_.port(probe.path);
+  if (!probe.asks_for_telemetry()) {
+    route_.send(std::move(packet), port);
+  } else if (!route_.send_with_telemetry(std::move(packet), port,
+                                         surveyor_->claim_for(probe, epoch_))) {
+    return;
   }
-  context_.host.transmit(std::move(packet));
   ++context_.counters.probes_sent;
+}
+
+/// A path may be narrower than the links at its ends, so packets grow beyond what their RoCE MTU
+/// needs only once a probe has shown that they can, as in RFC 8899.
+void Connection::probe_for_size(Instant now) {
+  if (fills_link_mtu_ || sizing_probes_ == max_sizing_probes ||
+      scoreboard_.cumulative() == Sequence{} || now < next_sizing_probe_)
+    return;
+  next_sizing_probe_ = now + scoreboard_.round_trip().upper_bound() * (2 << sizing_probes_++);
+  send_probe({paths_.for_probe(), Probe::Purpose::sizing}, now);
 }
 
 void Connection::survey(bool has_data_waiting, Instant now) {
@@ -228,10 +171,12 @@ void Connection::survey(bool has_data_waiting, Instant now) {
 
 void Connection::begin_sending(Instant now) {
   scoreboard_.detect_losses(now);
+  if (scoreboard_.has_met_size_limit() && std::exchange(fills_link_mtu_, false)) sizing_probes_ = 0;
   pacer_.refill(now);
 }
 
 void Connection::end_burst(bool has_data_waiting, Instant now) {
+  if (now >= std::min(rc_acks_due_, reassembly_.sack_deadline())) send_rc_acks(now);
   if (now >= reassembly_.sack_deadline()) send_sack({}, {}, now);
   // The round trip is best measured before there is a queue of our own making.
   if (std::exchange(owes_opening_probe_, false))
@@ -249,17 +194,18 @@ void Connection::end_burst(bool has_data_waiting, Instant now) {
   }
   // An idle channel sends nothing, and so can expire.
   if (!scoreboard_.has_packets_in_flight()) return;
+  probe_for_size(now);
   if (const auto path = paths_.for_revival(now, scoreboard_.round_trip().smoothed())) {
     send_probe({*path}, now);
   }
 }
 
 Instant Connection::probe_deadline() const {
-  return watchdog_.probe_deadline(scoreboard_.round_trip().upper_bound());
+  return watchdog_.probe_deadline(scoreboard_.round_trip().upper_bound() + peer_ack_delay_);
 }
 
 Instant Connection::deadline() const {
-  return std::min({scoreboard_.loss_deadline(), probe_deadline(), pacer_.deadline(),
+  return std::min({scoreboard_.loss_deadline(), probe_deadline(), pacer_.deadline(), rc_acks_due_,
                    reassembly_.sack_deadline(), surveyor_ ? surveyor_->deadline() : never});
 }
 

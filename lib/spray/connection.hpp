@@ -14,24 +14,29 @@
 
 namespace spindrift::spray {
 
-/// A frame that has passed its checks.
+/// A packet that has passed its checks.
 struct Arrival {
-  const wire::Frame& frame;
+  const wire::Envelope& envelope;
+  wire::ByteView body;  // from the BTH through the pad
   const wire::Packet& buffer;
   wire::ByteView hop_records{};  // that were taken out of it
 };
 
 class Connection : Pinned {
  public:
-  Connection(Context& context, const wire::FrameTemplate& route, const wire::Greeting& peer,
+  Connection(Context& context, const net::Encapsulation& route, const wire::Greeting& peer,
              wire::Epoch epoch, Reassembly::Sink& sink);
 
   /// What the window, the pacer and the budget allow, less what flows have already been promised.
   congestion::Allowance allowance(congestion::Allowance promised) const;
   void on_spent(Bytes bytes) { pacer_.spend(bytes); }
 
-  /// `packet` is a standard RC packet from its BTH on.
-  void send(Flow& flow, wire::Qpn source, wire::Packet packet, Bytes charge, Instant now);
+  /// Of the next run of a flow with that RoCE MTU, in up to so many buffers.
+  wire::RunBuilder::Shape run_shape(std::size_t mtu, std::size_t buffers) const;
+  void send(Flow& flow, wire::Qpn source, Run& run, Instant now);
+  /// It rides on the next packet that has room, or goes by itself at the end of the burst.
+  void acknowledge(const wire::RcAck& ack, Instant now);
+  void withdraw_rc_acks(wire::Qpn source);
   /// For delivery on arrival. Only a packet with a flow can be withdrawn.
   Sequence send_unordered(Flow* flow, wire::Qpn source, wire::Packet packet, Bytes charge,
                           Instant now);
@@ -41,7 +46,8 @@ class Connection : Pinned {
   congestion::Demand resend_demand();
   void resend(congestion::Allowance& allowance, Instant now);
 
-  void on_packet(const wire::ChannelPacket& packet, const Arrival& arrival, Instant now);
+  /// Returns whether the packet has a sequence number, and is new.
+  bool on_packet(const wire::ChannelPacket& packet, const Arrival& arrival, Instant now);
   /// Acts on the burst's feedback and on the time, before anything is pulled.
   void begin_sending(Instant now);
   /// Sends the SACK and the probes that are due.
@@ -55,24 +61,34 @@ class Connection : Pinned {
   const congestion::Controller& controller() const { return *controller_; }
 
  private:
+  // connection.cpp
   wire::ChannelHeader header(Instant now);
-  wire::ChannelHeader header_for(Sequence sequence, const SentPacket& packet, Instant now);
-  void add(const Flow* flow, std::uint64_t order, wire::Qpn source, wire::Packet packet,
-           Bytes charge, Instant now);
   void on_probe_answer(wire::ChannelSerial number, const wire::SackView& sack, Instant now);
   void send_sack(std::optional<wire::ChannelSerial> probe, wire::ByteView hop_records, Instant now);
   void send_probe(Probe probe, Instant now);
-  void send_data(wire::Packet& packet, Sequence sequence, PathIndex path, Instant now);
+  void probe_for_size(Instant now);
   void survey(bool has_data_waiting, Instant now);
   void fall_back();
-  void transmit(wire::Packet& packet, PathIndex path);
   Instant probe_deadline() const;
 
+  // connection_data.cpp
+  /// The largest packet, from its BTH through its ICRC, for a flow with that RoCE MTU.
+  std::size_t stride_for(std::size_t mtu) const;
+  std::size_t max_run_packets(std::size_t stride) const;
+  std::uint32_t order_for(Flow& flow, std::size_t count);
+  SentRun& add(const Flow* flow, wire::Qpn source, std::uint32_t order, wire::Packet packet);
+  void board_rc_ack(SentRun& run, std::size_t stride);
+  void transmit(Sequence sequence, wire::Packet packet, PathIndex path, Instant now,
+                std::span<const wire::CopySum> sums = {});
+  wire::Packet copy_for_resend(Sequence sequence);
+  void send_rc_acks(Instant now);
+
   Context& context_;
-  const wire::FrameTemplate& route_;
+  const net::Encapsulation& route_;
   wire::ChannelId peer_channel_;
   wire::Epoch epoch_;
-  std::size_t opening_pad_;
+  std::size_t max_stride_;  // that both ends' links take
+  Duration peer_ack_delay_;
 
   std::unique_ptr<congestion::Controller> controller_;
   Paths paths_;
@@ -81,6 +97,13 @@ class Connection : Pinned {
   Watchdog watchdog_;
   congestion::Pacer pacer_;
   std::unique_ptr<Surveyor> surveyor_;
+  RingDeque<wire::RcAck> rc_acks_;
+  Instant rc_acks_due_ = never;
+  Instant last_rc_ack_{};
+  bool answers_promptly_ = false;  // our applications, so that an RC ACK is worth holding for them
+  Instant next_sizing_probe_{};
+  int sizing_probes_ = 0;
+  bool fills_link_mtu_ = false;  // a probe of that size has got through
   int opening_probes_ = 0;
   bool owes_opening_probe_ = true;
 };

@@ -7,9 +7,12 @@
 #include "base/timer.hpp"
 #include "congestion/catalogue.hpp"
 #include "congestion/turns.hpp"
+#include "net/encapsulation.hpp"
 #include "spray/budget.hpp"
 #include "spray/counters.hpp"
+#include "spray/gatherer.hpp"
 #include "spray/path_settings.hpp"
+#include "spray/run.hpp"
 #include "wire/address.hpp"
 #include "wire/frame.hpp"
 #include "wire/srd.hpp"
@@ -20,15 +23,12 @@ namespace spindrift::spray {
 class Channel;
 class Sounding;
 
-class Host : public Interface {
+class Host : public net::FrameSink {
  public:
-  virtual wire::PacketPool& pool() = 0;
-  /// The headers of frames to a peer.
-  virtual wire::FrameTemplate route_to(const wire::Ends& ends, std::uint8_t traffic_class) = 0;
-  virtual void transmit(wire::Packet frame) = 0;
-  /// An RC packet, once and in its flow's order. It lies in `frame`.
-  virtual void deliver(Channel& channel, const wire::Segment& segment, wire::Qpn source,
-                       const wire::Packet& frame) = 0;
+  virtual net::Encapsulation route_to(const wire::Ends& ends, std::uint8_t traffic_class) = 0;
+  /// RC's packets, once and in their flow's order.
+  virtual void deliver(Channel& channel, wire::Stretch& stretch, wire::Qpn source) = 0;
+  virtual void deliver(Channel& channel, const wire::RcAck& ack) = 0;
   /// An SRD packet, once and as soon as it has arrived.
   virtual void deliver_srd(Channel& channel, const wire::SrdPacket& packet,
                            const wire::Packet& frame) = 0;
@@ -50,6 +50,10 @@ struct Settings {
   congestion::Link link{};
   congestion::Algorithm algorithm = congestion::default_for_channels();
   PathSettings paths{};
+  bool port_takes_runs = false;
+  /// How long an acknowledgement may wait for a packet to ride on, where each packet is costly.
+  Duration max_ack_delay{};
+  bool may_hold_rc_acks = false;
 };
 
 struct Context {
@@ -57,6 +61,8 @@ struct Context {
   Resources& resources;
   Host& host;
   Counters counters{};
+  Gatherer gatherer{host};
+  RunPool runs{};
   std::size_t busy_surveyors = 0;
   IntrusiveList<Channel, Channel> touched{};  // during this burst
   IntrusiveList<Sounding, Sounding> soundings{};

@@ -14,10 +14,11 @@ Channel* Endpoint::channel_to(ChannelKey key, Instant now) {
   key.traffic_class &= static_cast<std::uint8_t>(~wire::ecn_mask);
   if (const auto known = by_key_.find(key); known != by_key_.end()) return known->second.get();
   if (by_key_.size() == most_channels) return nullptr;
-  while (by_id_.contains(wire::ChannelId{next_id_})) ++next_id_;
+  while (by_id_.find(wire::ChannelId{next_id_}) != nullptr) ++next_id_;
   const wire::ChannelId id{next_id_++};
   const auto added = by_key_.emplace(key, std::make_unique<Channel>(context_, key, id, now));
-  return by_id_[id] = added.first->second.get();
+  by_id_.insert(id, *added.first->second);
+  return added.first->second.get();
 }
 
 void Endpoint::set_settings(const Settings& settings) {
@@ -53,25 +54,24 @@ void Endpoint::on_greeting(const wire::Envelope& from, const wire::Greeting& gre
 }
 
 void Endpoint::on_packet(const Arrival& arrival, Instant now) {
-  const wire::Frame& frame = arrival.frame;
-  const auto packet = wire::parse_channel_packet(frame.body);
+  const auto packet = wire::parse_channel_packet(arrival.body);
   if (!packet) {
     ++context_.counters.invalid;
     return;
   }
   if (packet->bth.opcode == wire::channel_opcode::reset) {
     // The peer no longer knows our name for the channel, so it quotes its own.
-    for_channels_between(frame.envelope.ends(),
+    for_channels_between(arrival.envelope.ends(),
                          [&](Channel& channel) { channel.on_reset(packet->header); });
     context_.soundings.for_each([&](Sounding& sounding) {
-      sounding.on_reset(frame.envelope.ends(), packet->header.epoch, now);
+      sounding.on_reset(arrival.envelope.ends(), packet->header.epoch, now);
     });
     return;
   }
-  const auto found = by_id_.find(packet->header.channel);
-  if (found == by_id_.end() || found->second->key().ends != frame.envelope.ends() ||
-      !found->second->on_packet(*packet, arrival, now)) {
-    send_reset(frame.envelope, packet->header);
+  Channel* channel = by_id_.find(packet->header.channel);
+  if (channel == nullptr || channel->key().ends != arrival.envelope.ends() ||
+      !channel->on_packet(*packet, arrival, now)) {
+    send_reset(arrival.envelope, packet->header);
   }
 }
 
@@ -82,8 +82,7 @@ void Endpoint::send_reset(const wire::Envelope& from, const wire::ChannelHeader&
                                 {.channel = unknown.channel, .epoch = unknown.epoch});
   const auto port = context_.settings.paths.any_port(wire::core_of(unknown.source),
                                                      from.source_port >> wire::core_bits);
-  context_.host.route_to(from.ends(), 0).seal(packet, port);
-  context_.host.transmit(std::move(packet));
+  context_.host.route_to(from.ends(), 0).send(std::move(packet), port);
   ++context_.counters.resets_sent;
 }
 

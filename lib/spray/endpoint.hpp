@@ -1,14 +1,14 @@
 // All channels of one device.
 //
-// In each burst: hand in the packets that arrived, call begin_sending(), let the port pull, and
-// when the copies are done call end_burst().
+// In each burst: hand in the packets that arrived, call end_arrivals() and begin_sending(), let the
+// port pull, and when the copies are done call end_burst().
 #pragma once
 
 #include <map>
 #include <memory>
-#include <unordered_map>
 #include <vector>
 
+#include "base/flat_index.hpp"
 #include "spray/channel.hpp"
 #include "spray/context.hpp"
 #include "spray/sounding.hpp"
@@ -35,6 +35,7 @@ class Endpoint : Pinned {
 
   void on_greeting(const wire::Envelope& from, const wire::Greeting& greeting, Instant now);
   void on_packet(const Arrival& arrival, Instant now);
+  void end_arrivals() { context_.gatherer.flush(); }
   void begin_sending(Instant now);
   void end_burst(Instant now);
 
@@ -48,7 +49,7 @@ class Endpoint : Pinned {
   Context context_;
   congestion::Turns& port_;
   std::map<ChannelKey, std::unique_ptr<Channel>> by_key_;
-  std::unordered_map<wire::ChannelId, Channel*> by_id_;
+  FlatIndex<wire::ChannelId, Channel> by_id_;
   std::uint16_t next_id_ = 0;
 };
 

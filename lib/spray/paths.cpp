@@ -133,13 +133,14 @@ void Paths::on_delivered(PathIndex path, bool marked, bool late, Instant now, Du
   }
 }
 
-void Paths::on_lost(PathIndex path, Instant now, Duration round_trip) {
+void Paths::on_lost(PathIndex path, std::uint32_t packets, bool has_delivered, Instant now,
+                    Duration round_trip) {
   Path& state = paths_[path];
-  ++state.status.lost;
+  state.status.lost += packets;
   if (policy_ == PathPolicy::oblivious || state.is_retired()) return;
   count(state, true);
   state.turns_to_skip = skip_after_loss;
-  state.losses_in_a_row = std::min<std::uint8_t>(state.losses_in_a_row + 1, losses_of_a_dead_path);
+  if (!has_delivered && state.losses_in_a_row < losses_of_a_dead_path) ++state.losses_in_a_row;
   const bool is_dead = state.losses_in_a_row == losses_of_a_dead_path;
   if (policy_ == PathPolicy::single) {
     if (is_dead && path == current_) {

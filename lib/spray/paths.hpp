@@ -1,4 +1,4 @@
-// Choosing a path, which is a UDP source port, for each packet.
+// Choosing a path, which is a UDP source port, for each packet or run.
 //
 // Ports that came back clean and fast are used again, as in REPS. The others are walked in order,
 // and one that was marked, slow or lossy sits out some turns. One that is dead, or keeps doing
@@ -51,10 +51,12 @@ class Paths {
   /// Under the single policy.
   void move_to(PathIndex path) { current_ = path; }
 
-  void on_sent(PathIndex path) { ++paths_[path].status.sent; }
+  void on_sent(PathIndex path, std::size_t packets) { paths_[path].status.sent += packets; }
   void on_measured(PathIndex path, Duration took) { paths_[path].status.round_trip = took; }
   void on_delivered(PathIndex path, bool marked, bool late, Instant now, Duration round_trip);
-  void on_lost(PathIndex path, Instant now, Duration round_trip);
+  /// A path that `has_delivered` other packets of the same run is not dead.
+  void on_lost(PathIndex path, std::uint32_t packets, bool has_delivered, Instant now,
+               Duration round_trip);
   void on_probe_answered(PathIndex path, bool late);
 
   /// Of those that have been used.

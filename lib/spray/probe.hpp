@@ -9,6 +9,7 @@ namespace spindrift::spray {
 struct Probe {
   enum class Purpose : std::uint8_t {
     opening,  // as large as a full packet, whose round trip it measures
+    sizing,   // as large, where no opening probe has been answered
     enquiry,  // what has arrived, and does this path work?
     // These ask for telemetry.
     survey,      // on a path of the data, with our claim
@@ -19,6 +20,7 @@ struct Probe {
   PathIndex path = 0;
   Purpose purpose = Purpose::enquiry;
 
+  bool is_full_size() const { return purpose <= Purpose::sizing; }
   bool asks_for_telemetry() const { return purpose >= Purpose::survey; }
 };
 

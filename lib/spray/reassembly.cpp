@@ -12,29 +12,53 @@ constexpr std::uint64_t most_unacknowledged = 16;
 
 }  // namespace
 
-Reassembly::Slot& Reassembly::slot(Sequence sequence) {
-  while (slots_.size() <= sequence - cumulative_) slots_.push_back({});
-  return slots_[sequence - cumulative_];
+Reassembly::Reassembly(Sink& sink, Budget& early, Counters& counters, Duration max_ack_delay)
+    : sink_(sink),
+      early_(early),
+      counters_(counters),
+      sack_delay_(std::max(longest_sack_delay, max_ack_delay)) {}
+
+/// Anyone can open a channel and name a distant number, so the slots of a long window are paid for.
+bool Reassembly::reach(Sequence sequence) {
+  const std::size_t needed = sequence - cumulative_ + 1;
+  for (; slots_paid_for_ < needed; slots_paid_for_ *= 2) {
+    const std::size_t cost = slots_paid_for_ * sizeof(Slot);
+    // The other half is left for the packets themselves.
+    if (early_.room() < 2 * cost) return false;
+    early_.take(cost);
+  }
+  while (slots_.size() < needed) slots_.push_back({});
+  return true;
 }
 
-void Reassembly::on_packet(const wire::ChannelPacket& packet, const wire::Packet& frame,
+void Reassembly::note_news(Sequence sequence) { news_.set(sequence.value() / block_size % blocks); }
+
+bool Reassembly::on_packet(const wire::ChannelPacket& packet, const wire::Packet& frame,
                            bool marked, Instant now) {
   const wire::ChannelHeader& header = packet.header;
   const std::uint32_t ahead = header.sequence.steps_from(wire::ChannelSerial{cumulative_});
+  if (ahead == 0 && slots_.empty() && !marked) {
+    on_next_packet(packet, frame, now);
+    return true;
+  }
   const bool behind = ahead >= wire::ChannelSerial::half;
   if (!behind && ahead >= wire::sequence_span) {
     ++counters_.invalid;
-    return;
+    return false;
   }
-  if (ahead == 0 && slots_.empty() && !marked) return on_next_packet(packet, frame, now);
   if (marked) ++counters_.ecn_marked;
   cumulative_due_ = now;
   const Sequence sequence = cumulative_ + ahead;
+  if (!behind && !reach(sequence)) {
+    ++counters_.early_dropped;
+    return false;
+  }
+  if (!behind) note_news(sequence);
   if (behind || slot(sequence).state != Slot::State::missing) {
     ++counters_.duplicates;
     if (header.resent) ++needless_;
     owes_detail_ |= !slots_.empty();
-    return;
+    return false;
   }
 
   const bool in_turn = header.order == 0 || header.order > ahead ||
@@ -44,14 +68,16 @@ void Reassembly::on_packet(const wire::ChannelPacket& packet, const wire::Packet
     sink_.deliver(packet, frame);
     deliver_waiting_after(sequence);
   } else if (!hold(sequence, header.order, packet.body, frame)) {
-    return;
+    return false;
   }
   for (; !slots_.empty() && slots_.front().state == Slot::State::delivered; ++cumulative_) {
-    slots_.pop_front();
+    slots_.drop_front(1);
   }
   last_arrival_ = now;
+  last_transmission_ = Serial<16>{header.transmission.value()};
   if (marked && marks_.size() < wire::most_marks) marks_.push_back(header.sequence);
   owes_detail_ = !slots_.empty() || !marks_.empty();
+  return true;
 }
 
 /// The usual case, which needs no slot and whose acknowledgement is in no hurry.
@@ -59,26 +85,31 @@ void Reassembly::on_next_packet(const wire::ChannelPacket& packet, const wire::P
                                 Instant now) {
   ++cumulative_;
   last_arrival_ = now;
+  last_transmission_ = Serial<16>{packet.header.transmission.value()};
   const bool can_wait = cumulative_ - reported_ < most_unacknowledged && !packet.header.resent;
-  cumulative_due_ = std::min(cumulative_due_, can_wait ? now + longest_sack_delay : now);
+  cumulative_due_ = std::min(cumulative_due_, can_wait ? now + sack_delay_ : now);
   sink_.deliver(packet, frame);
 }
 
-bool Reassembly::hold(Sequence sequence, std::uint16_t order, wire::ByteView body,
+bool Reassembly::hold(Sequence sequence, std::uint32_t order, wire::ByteView body,
                       const wire::Packet& frame) {
   Slot& predecessor = slot(sequence - order);
   if (predecessor.successor != 0) {  // a flow is a chain, not a tree
     ++counters_.invalid;
     return false;
   }
-  if (early_.room() == 0) {
+  Slot& early = slot(sequence);
+  if (predecessor.frame && &predecessor.frame.buffer() == &frame.buffer()) {
+    // The packets of a run share a buffer, which the last of them to go pays for.
+    early.held = std::exchange(predecessor.held, 0);
+  } else if (early_.room() > 0) {
+    early_.take(early.held = frame.buffer().room);
+  } else {
     ++counters_.early_dropped;
     return false;
   }
-  early_.take();
   ++counters_.early;
   predecessor.successor = order;
-  Slot& early = slot(sequence);
   early.frame = frame;
   early.body = body;
   early.state = Slot::State::waiting;
@@ -86,7 +117,7 @@ bool Reassembly::hold(Sequence sequence, std::uint16_t order, wire::ByteView bod
 }
 
 void Reassembly::deliver_waiting_after(Sequence sequence) {
-  while (const std::uint16_t step = slot(sequence).successor) {
+  while (const std::uint32_t step = slot(sequence).successor) {
     sequence = sequence + step;
     Slot& waiting = slot(sequence);
     waiting.state = Slot::State::delivered;
@@ -98,7 +129,7 @@ void Reassembly::deliver_waiting_after(Sequence sequence) {
 void Reassembly::release(Slot& slot) {
   if (!slot.frame) return;
   slot.frame = {};
-  early_.give_back();
+  early_.give_back(std::exchange(slot.held, 0));
 }
 
 void Reassembly::void_for(wire::Qpn destination) {
@@ -114,21 +145,54 @@ void Reassembly::piggyback(wire::ChannelHeader& header, Instant now) {
   // A packet is not acknowledged ahead of its mark, which only a SACK can carry.
   if (marks_.empty()) reported_ = cumulative_;
   header.cumulative = wire::ChannelSerial{reported_};
+  header.echo = last_transmission_;
   header.ack_delay = now - last_arrival_;
   header.needless = needless_;
   cumulative_due_ = never;
 }
 
-void Reassembly::write_sack(wire::Packet& packet) {
-  std::array<std::uint64_t, wire::sequence_span / 64> room;
-  const auto words = std::span{room}.first((slots_.size() + 63) / 64);
-  std::ranges::fill(words, 0);
-  for (std::size_t index = 0; index < slots_.size(); ++index) {
-    if (slots_[index].state != Slot::State::missing) words[index / 64] |= 1ULL << index % 64;
+void Reassembly::repeat_all() {
+  for (std::size_t index = 0; index < slots_.size(); index += block_size)
+    note_news(cumulative_ + index);
+  if (!slots_.empty()) note_news(cumulative_ + (slots_.size() - 1));
+}
+
+/// Gives the slot that the next bitmap begins with, and counts the blocks in it as reported.
+std::size_t Reassembly::first_to_report() {
+  if (slots_.size() <= wire::sack_span) {
+    news_.reset();
+    return 0;
   }
-  wire::append_sack(packet, marks_, words);
+  const std::uint64_t lowest = cumulative_.value() / block_size;
+  const std::uint64_t highest = (cumulative_.value() + slots_.size() - 1) / block_size;
+  // The lowest goes first, or its packets would seem to have been overtaken.
+  std::uint64_t block = lowest;
+  while (block < highest && !news_[block % blocks]) ++block;
+  news_.reset(block % blocks);
+  const auto has_news_after = [&] {
+    for (std::uint64_t later = block + 1; later <= highest; ++later) {
+      if (news_[later % blocks]) return true;
+    }
+    return false;
+  };
+  if (!has_news_after()) news_.reset();
+  // It repeats the block before, in case the last SACK of that one was lost.
+  return block > lowest + 1 ? (block - 1) * block_size - cumulative_.value() : 0;
+}
+
+void Reassembly::write_sack(wire::Packet& packet) {
+  const std::size_t first = first_to_report();
+  const std::size_t count = std::min(slots_.size() - first, wire::sack_span);
+  std::array<std::uint64_t, wire::sack_span / 64> room;
+  const auto words = std::span{room}.first((count + 63) / 64);
+  std::ranges::fill(words, 0);
+  for (std::size_t index = 0; index < count; ++index) {
+    const bool has_arrived = slots_[first + index].state != Slot::State::missing;
+    words[index / 64] |= std::uint64_t{has_arrived} << index % 64;
+  }
+  wire::append_sack(packet, marks_, first, words);
   marks_.clear();
-  owes_detail_ = false;
+  owes_detail_ = news_.any();
 }
 
 }  // namespace spindrift::spray

@@ -1,6 +1,7 @@
 // The receiving half of a channel: drops duplicates and restores each flow's order.
 #pragma once
 
+#include <bitset>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -21,11 +22,11 @@ class Reassembly : Pinned {
     virtual void deliver(const wire::ChannelPacket& packet, const wire::Packet& frame) = 0;
   };
 
-  Reassembly(Sink& sink, Budget& early, Counters& counters)
-      : sink_(sink), early_(early), counters_(counters) {}
+  Reassembly(Sink& sink, Budget& early, Counters& counters, Duration max_ack_delay = {});
 
   /// Takes a sequenced packet, and delivers it and whatever waited for it if their turn has come.
-  void on_packet(const wire::ChannelPacket& packet, const wire::Packet& frame, bool marked,
+  /// Returns whether it was new, and has been accepted.
+  bool on_packet(const wire::ChannelPacket& packet, const wire::Packet& frame, bool marked,
                  Instant now);
   /// Empties the waiting packets for a queue pair. They keep their place in the order.
   void void_for(wire::Qpn destination);
@@ -34,26 +35,39 @@ class Reassembly : Pinned {
   void piggyback(wire::ChannelHeader& header, Instant now);
   /// When a SACK must go, unless another packet has carried the sender's news by then.
   Instant sack_deadline() const { return owes_detail_ ? last_arrival_ : cumulative_due_; }
-  /// Appends what a SACK has beyond its header. Call it before piggyback().
+  /// Appends what a SACK has beyond its header. Call it before piggyback(). In a long window, one
+  /// SACK may not hold all the news, and another is then due at once.
   void write_sack(wire::Packet& packet);
+  /// The sender has asked, so the next SACKs tell of all that has arrived.
+  void repeat_all();
+  /// Whether the latest SACK has left some news out.
+  bool has_more_to_report() const { return news_.any(); }
   void forgo_sack() {
+    news_.reset();
     cumulative_due_ = never;
     owes_detail_ = false;
   }
 
  private:
+  static constexpr std::size_t block_size = wire::sack_span / 2;
+  static constexpr std::size_t blocks = 2 * wire::sequence_span / block_size;
+
   struct Slot {
     enum class State : std::uint8_t { missing, waiting, delivered };
 
     wire::Packet frame;
     wire::ByteView body;
-    std::uint16_t successor = 0;  // how far ahead a packet waits for this one
+    std::uint32_t successor = 0;  // how far ahead a packet waits for this one
+    std::uint32_t held = 0;       // of the budget
     State state = State::missing;
   };
 
-  Slot& slot(Sequence sequence);
+  Slot& slot(Sequence sequence) { return slots_[sequence - cumulative_]; }
+  bool reach(Sequence sequence);
+  void note_news(Sequence sequence);
+  std::size_t first_to_report();
   void on_next_packet(const wire::ChannelPacket& packet, const wire::Packet& frame, Instant now);
-  bool hold(Sequence sequence, std::uint16_t order, wire::ByteView body, const wire::Packet& frame);
+  bool hold(Sequence sequence, std::uint32_t order, wire::ByteView body, const wire::Packet& frame);
   void deliver_waiting_after(Sequence sequence);
   void release(Slot& slot);
 
@@ -61,10 +75,14 @@ class Reassembly : Pinned {
   Share early_;
   Counters& counters_;
 
+  Duration sack_delay_;
   Sequence cumulative_;
   Sequence reported_;
   RingDeque<Slot> slots_;  // from cumulative_ to the highest arrival
+  std::size_t slots_paid_for_ = wire::sack_span;
+  std::bitset<blocks> news_;  // the blocks of numbers in which something has yet to be reported
   std::vector<wire::ChannelSerial> marks_;
+  Serial<16> last_transmission_;
   Instant last_arrival_{};
   Instant cumulative_due_ = never;
   std::uint8_t needless_ = 0;

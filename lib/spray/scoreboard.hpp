@@ -2,7 +2,9 @@
 //
 // A packet is called lost only on evidence: something sent after it has been answered. Silence
 // alone never causes a resend. A resent packet's acknowledgement could be for either copy, so it
-// is not evidence.
+// is evidence only if it echoes the resend's transmission number.
+//
+// A run has one entry, which is split only where its packets turn out to fare differently.
 #pragma once
 
 #include <array>
@@ -19,31 +21,10 @@
 #include "spray/probe.hpp"
 #include "spray/reorder_margin.hpp"
 #include "spray/round_trip.hpp"
-#include "spray/sequence.hpp"
+#include "spray/sent_run.hpp"
 #include "wire/channel_header.hpp"
 
 namespace spindrift::spray {
-
-class Flow;
-
-struct SentPacket {
-  enum class State : std::uint8_t { in_flight, lost, acknowledged };
-
-  wire::Packet frame{};  // none for a tombstone, or once acknowledged
-  const Flow* flow = nullptr;
-  Bytes charge = 0;  // 0 if exempt from the window
-  wire::Psn psn{};
-  wire::Qpn source{};
-  std::uint16_t order = 0;
-
-  Transmission transmission{};
-  Instant sent_at{};
-  Instant overtaken_at = never;
-  PathIndex path = 0;
-  std::uint8_t sends = 0;
-  State state = State::lost;
-  bool marked = false;
-};
 
 class Scoreboard : Pinned {
  public:
@@ -53,21 +34,30 @@ class Scoreboard : Pinned {
   void set_controller(congestion::Controller& controller) { controller_ = &controller; }
 
   Sequence cumulative() const { return cumulative_; }
-  Sequence next() const { return cumulative_ + packets_.size(); }
-  SentPacket& at(Sequence sequence) { return packets_[sequence - cumulative_]; }
+  Sequence next() const { return cumulative_ + slots_.size(); }
+  /// An entry must begin there.
+  SentRun& at(Sequence sequence) { return slots_[sequence - cumulative_]; }
 
-  /// How many more packets may be added.
-  std::size_t room() const;
+  /// How many more runs may be added, if each has a buffer of that room and up to so many packets.
+  std::size_t room(std::size_t buffer_room, std::size_t packets) const;
+  /// An RC ACK needs no buffer, and may use numbers that data may not.
+  bool has_room_for_rc_ack() const;
   Bytes bytes_in_flight() const { return bytes_in_flight_; }
   bool has_packets_in_flight() const { return packets_in_flight_ > 0; }
   const RoundTrip& round_trip() const { return round_trip_; }
 
-  /// Takes the number next(). Fill it in, and follow it with on_sent().
-  SentPacket& add();
+  /// Takes numbers from next() on. Fill it in, and follow it with retain() and on_sent().
+  SentRun& add(std::size_t count);
+  void retain(SentRun& run);
+  /// The number that the next packet to leave must carry.
+  Transmission next_transmission() const { return last_transmission_ + 1; }
   void on_sent(Sequence sequence, PathIndex path, Instant now);
-  Transmission on_probe_sent(Probe probe, Instant now);
+  void on_sack_sent() { ++last_transmission_; }
+  void on_probe_sent(Probe probe, Instant now);
   /// The oldest loss that has not been resent.
   std::optional<Sequence> next_lost();
+  /// Ends the entry that begins there after so many packets, if it has more.
+  void split(Sequence sequence, std::size_t count);
 
   enum class News : std::uint8_t { invalid, none, progress };
   News on_feedback(const wire::ChannelHeader& header, const wire::SackView& sack, Instant now);
@@ -79,18 +69,29 @@ class Scoreboard : Pinned {
 
   /// Turns the flow's packets into tombstones.
   void withdraw(const Flow& flow);
+  /// Sends none of that queue pair's RC ACKs again.
+  void withdraw_rc_acks(wire::Qpn source);
+  /// Whether it has given packets up as too large for the path, since the last call.
+  bool has_met_size_limit() { return std::exchange(has_met_size_limit_, false); }
   /// Lets the flow's packets go on without it.
   void disown(const Flow& flow);
   /// Whether the channel is still at work on this packet of the flow, with some hope.
   bool is_carrying(const Flow& flow, wire::Psn psn) const;
 
  private:
+  /// A packet that is lost this often, while others get through, is probably too large for the
+  /// path.
+  static constexpr std::uint8_t hopeless_sends = 32;
+
+  /// One transmission of an entry, which may have been split since.
   struct Flight {
     Sequence sequence;
+    Sequence end;
     Transmission transmission;
   };
   struct Tally {
     congestion::Acknowledgement ack;
+    Serial<16> echo;
     Transmission newest{};
     bool any = false;
   };
@@ -100,14 +101,25 @@ class Scoreboard : Pinned {
     Probe probe{};
   };
 
+  // scoreboard.cpp
+  /// Where the entry that has this packet begins.
+  Sequence start_of(Sequence sequence);
+  void land(SentRun& run, SentRun::State state);
+  void release_buffer(SentRun& run);
+  void withdraw_from_size(std::size_t size);
+  static void for_each_entry(auto& slots, auto&& visit);
+
+  // scoreboard_feedback.cpp
   bool is_valid(Sequence cumulative, const wire::SackView& sack) const;
-  void acknowledge(SentPacket& packet, Tally& tally);
+  void note_mark(Sequence sequence);
+  void acknowledge_bitmap(const wire::SackView& sack, Tally& tally);
+  void acknowledge(Sequence first, Sequence end, Tally& tally);
+  void acknowledge(SentRun& run, Tally& tally);
   void note_answered(PathIndex path, Transmission transmission);
   void note_needless(std::uint8_t total, Instant now);
-  void land(SentPacket& packet, SentPacket::State state);
-  void release_frame(SentPacket& packet);
-  void withdraw_from_size(Bytes charge);
-  SentPacket* still_flying(Flight flight);
+  /// Moves the flight's start past what is no longer in flight, and gives the entry that is there.
+  SentRun* still_flying(Flight& flight);
+  bool declare_if_due(Sequence sequence, SentRun& run, Instant now);
 
   Paths& paths_;
   congestion::Controller* controller_;
@@ -115,8 +127,8 @@ class Scoreboard : Pinned {
   Counters& counters_;
 
   Sequence cumulative_;
-  RingDeque<SentPacket> packets_;  // from cumulative_ on
-  RingDeque<Flight> flights_;      // in order of transmission, not yet overtaken
+  RingDeque<SentRun> slots_;   // by number from cumulative_ on; those inside an entry have no count
+  RingDeque<Flight> flights_;  // in order of transmission, not yet overtaken
   std::vector<Flight> overtaken_;
   // Lowest first: it is the one that others wait for, and the one that a full receiver takes.
   std::priority_queue<Sequence, std::vector<Sequence>, std::greater<>> lost_;
@@ -132,6 +144,7 @@ class Scoreboard : Pinned {
   std::optional<Sequence> first_flight_end_;
   Instant loss_deadline_ = never;
   std::uint8_t needless_reported_ = 0;
+  bool has_met_size_limit_ = false;
 };
 
 }  // namespace spindrift::spray

@@ -6,7 +6,7 @@ namespace spindrift::spray {
 
 /// A packet's number in its channel. A resent packet keeps it.
 using Sequence = Ordinal<struct SequenceTag>;
-/// The order in which frames left. Resent packets and probes each take a new one.
+/// The order in which packets left. Each takes a new one, also when it is resent.
 using Transmission = Ordinal<struct TransmissionTag>;
 
 }  // namespace spindrift::spray

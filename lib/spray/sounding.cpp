@@ -17,16 +17,15 @@ std::uint16_t Sounding::send(std::uint16_t path, std::size_t size, Instant now) 
   const wire::Epoch epoch{first_epoch_ + static_cast<std::uint32_t>(probes_.size())};
   const std::uint16_t port = context_.settings.paths.any_port(0, path);
   probes_.push_back({now});
-  wire::Packet packet = context_.host.pool().allocate();
-  if (!packet) return port;  // as if it were lost
   const std::size_t headers = route_.ip_overhead() + wire::bth_size + wire::channel_header_size;
   size = std::max(headers, std::min<std::size_t>(size, context_.settings.frame_limit));
+  wire::Packet packet = context_.host.pool().allocate_for(size);
+  if (!packet) return port;  // as if it were lost
   std::ranges::fill(packet.append((size - headers) / 4 * 4), 0);
   wire::prepend_channel_headers(
       packet, {.opcode = wire::channel_opcode::probe},
       {.channel = least_likely, .epoch = epoch, .source = wire::Qpn{context_.resources.core}});
-  route_.seal(packet, port);
-  context_.host.transmit(std::move(packet));
+  route_.send(std::move(packet), port);
   ++context_.counters.probes_sent;
   return port;
 }

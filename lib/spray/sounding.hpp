@@ -32,7 +32,7 @@ class Sounding : public ListHook<Sounding> {
 
   Context& context_;
   wire::Ends ends_;
-  wire::FrameTemplate route_;
+  net::Encapsulation route_;
   std::uint32_t first_epoch_;
   std::vector<Sent> probes_;
 };

@@ -17,9 +17,9 @@ class Surveyor : Pinned {
       : context_(context), controller_(controller), paths_(paths) {}
   ~Surveyor() { set_busy(false); }
 
-  void on_data_sent(PathIndex path) {
+  void on_data_sent(PathIndex path, std::size_t packets) {
     data_path_ = path;
-    ++unsurveyed_;
+    unsurveyed_ += packets;
   }
 
   struct Situation {

@@ -26,11 +26,13 @@ struct Services {
   TimerQueue& timers;
   transport::Counters& counters;
 
-  /// The largest payload, which is the lesser of the two ports' MTUs. The channel must be open.
-  std::uint32_t block_size(const spray::Channel& channel) const {
-    constexpr std::uint32_t smallest = transport::mtu_bytes(IBV_MTU_256);
+  /// The largest payload behind a header of that size, which is the lesser of the two ports' MTUs
+  /// or, on a link with no byte to spare, half of it. The channel must be open.
+  std::uint32_t block_size(const spray::Channel& channel,
+                           std::size_t header_size = wire::srd_header_size) const {
+    constexpr std::uint32_t smallest = transport::mtu_bytes(IBV_MTU_256) / 2;
     std::uint32_t size = host.mtu();
-    while (size > smallest && !channel.can_carry(size, wire::srd_header_size)) size /= 2;
+    while (size > smallest && !channel.can_carry(header_size + size)) size /= 2;
     return size;
   }
 };

@@ -78,6 +78,8 @@ bool Requester::send_next(Message& message, std::uint32_t block_size,
   wire::Packet packet = services().host.pool().allocate();
   if (!packet) return false;
   const wire::SrdHeaders headers = headers_for(message, block_size);
+  if (headers.is_send())
+    block_size = services().block_size(message.peer.channel(), wire::srd_send_header_size);
   const std::uint32_t size =
       message.is_read() ? 0 : std::min(headers.length - message.offset, block_size);
 

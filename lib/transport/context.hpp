@@ -3,9 +3,11 @@
 
 #include <infiniband/verbs.h>
 
+#include <bit>
 #include <optional>
 
 #include "base/pinned.hpp"
+#include "congestion/turns.hpp"
 #include "transport/attributes.hpp"
 #include "transport/copy_line.hpp"
 #include "transport/counters.hpp"
@@ -34,15 +36,22 @@ class Owner : public Interface {
   virtual void needs_attention() = 0;
 };
 
-/// The network's side, for one half.
+/// The network's side, for one half. It takes a message in stretches: single packets when it sends
+/// plain RoCEv2, and otherwise as many PSNs as it has room for.
 class Outlet : public Interface {
  public:
-  /// Every packet that this gives goes back, in order, through one of the next three.
-  virtual wire::Packet allocate() = 0;
-  /// `packet` runs from the BTH through the pad.
-  virtual void transmit(wire::Packet packet, Bytes charge) = 0;
-  virtual void transmit_to(const Destination& destination, wire::Packet packet) = 0;
-  virtual void abandon(Bytes charge) = 0;
+  /// Makes room for the job's stretch, and returns how much of `wanted` it takes: all, or a whole
+  /// number of PSNs. Gives nothing if there is no room now.
+  virtual std::optional<std::uint32_t> reserve(CopyJob& job, std::uint32_t wanted, bool is_data,
+                                               congestion::Allowance& allowance) = 0;
+  /// Lays out the stretch that has just been reserved, and returns where its payload goes.
+  virtual std::span<const wire::Piece> stage(CopyJob& job, wire::Headers& headers,
+                                             std::uint32_t size, congestion::Allowance& allowance,
+                                             wire::RunBuilder::Pieces& pieces) = 0;
+  // Every job that has been staged comes back, in order, through one of these three.
+  virtual void transmit(CopyJob& job) = 0;
+  virtual void transmit_to(const Destination& destination, CopyJob& job) = 0;
+  virtual void abandon(CopyJob& job) = 0;
   /// Whether a packet, or without one whatever waits for a turn, is in the hands of a layer that
   /// has shown signs of life after `since`. RC does not time out on such a packet.
   virtual bool is_at_work_on(std::optional<wire::Psn> psn, Instant since) const = 0;
@@ -75,8 +84,9 @@ struct Context {
   bool has_failed() const { return state() == IBV_QPS_ERR; }
   bool sending_has_failed() const { return has_failed() || state() == IBV_QPS_SQE; }
   std::uint32_t mtu() const { return mtu_bytes(attributes.path_mtu); }
+  unsigned mtu_log() const { return static_cast<unsigned>(std::countr_zero(mtu())); }
   std::uint32_t packets_for(std::uint64_t length) const {
-    return length == 0 ? 1 : static_cast<std::uint32_t>((length + mtu() - 1) / mtu());
+    return length == 0 ? 1 : static_cast<std::uint32_t>((length + mtu() - 1) >> mtu_log());
   }
   wire::Bth bth(wire::Psn psn, wire::Operation operation, wire::Position position = {},
                 wire::Rider rider = wire::Rider::none) const {

@@ -14,10 +14,19 @@ void CopyLine::submit(CopyJob&& job, Memory* memory, std::span<const Copy> copie
   entry.job.request = job.request;
   entry.job.psn = job.psn;
   entry.job.charge = job.charge;
+  entry.job.run = job.run;
+  entry.job.start = job.start;
   entry.memory = memory;
   entry.copies = copies.size();
   for (const Copy& copy : copies)
     copies_.emplace_back(copy.address, copy.local, copy.length, copy.kind, copy.sum);
+}
+
+void CopyLine::keep(std::span<const wire::Packet> buffers) {
+  for (const wire::Packet& buffer : buffers) {
+    kept_.push_back(buffer);
+    ++jobs_.back().kept;
+  }
 }
 
 CopyLine::Batch CopyLine::next_batch() const {
@@ -60,6 +69,7 @@ std::size_t CopyLine::report(std::size_t finished_copies) {
   for (; entry != jobs_.end() && entry->copies <= finished_copies; ++entry) {
     finished_copies -= entry->copies;
     entry->job.listener->on_copied(entry->job, entry->outcome);
+    for (; entry->kept > 0; --entry->kept) kept_.pop_front();
   }
   if (entry != jobs_.end()) entry->copies -= finished_copies;
   const auto count = static_cast<std::size_t>(entry - jobs_.begin());

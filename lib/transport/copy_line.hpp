@@ -5,9 +5,10 @@
 #include <span>
 #include <vector>
 
+#include "base/ring_deque.hpp"
 #include "base/units.hpp"
 #include "transport/memory.hpp"
-#include "wire/packet.hpp"
+#include "wire/run_builder.hpp"
 
 namespace spindrift::transport {
 
@@ -21,6 +22,9 @@ struct CopyJob {
   WorkRequest* request = nullptr;
   wire::Psn psn{};
   Bytes charge = not_for_sending;
+  // In place of a packet to be sent: the run that is being filled, and where this part begins.
+  wire::RunBuilder* run = nullptr;
+  wire::RunBuilder::Mark start{};
 
   static constexpr Bytes not_for_sending = -1;
   /// Whether the packet is to be sent afterwards.
@@ -47,6 +51,8 @@ class CopyLine : Pinned {
  public:
   /// A job without copies needs no memory.
   void submit(CopyJob&& job, Memory* memory = nullptr, std::span<const Copy> copies = {});
+  /// Keeps further buffers that the latest job stores from, until it has been reported.
+  void keep(std::span<const wire::Packet> buffers);
 
   /// Hands the copies over in batches as long as possible, and reports the jobs that finish.
   /// Returns how many did.
@@ -61,6 +67,7 @@ class CopyLine : Pinned {
     Memory* memory = nullptr;
     std::size_t copies = 0;  // that have not finished
     CopyOutcome outcome = CopyOutcome::done;
+    std::uint8_t kept = 0;
   };
   struct Batch {
     Memory* memory = nullptr;
@@ -73,6 +80,7 @@ class CopyLine : Pinned {
 
   std::vector<Entry> jobs_;
   std::vector<Copy> copies_;
+  RingDeque<wire::Packet> kept_;
 };
 
 }  // namespace spindrift::transport

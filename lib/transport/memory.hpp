@@ -62,7 +62,9 @@ struct Copy {
 
   /// Adds the whole of its payload to an empty packet.
   static Copy fetch(std::uint64_t address, wire::Packet& into, std::uint32_t size) {
-    return {address, into.append(size).data(), size, Kind::fetch, &into.buffer().payload_sum};
+    // A sum is of a packet's very end, which a pad would be.
+    wire::CopySum* sum = size % 4 == 0 ? &into.buffer().payload_sum : nullptr;
+    return {address, into.append(size).data(), size, Kind::fetch, sum};
   }
 
   static Copy store(std::uint64_t address, wire::ByteView bytes, Kind kind = Kind::store) {

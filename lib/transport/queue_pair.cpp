@@ -49,15 +49,15 @@ void QueuePair::modify(const ibv_qp_attr& change, int mask) {
   context_.owner.needs_attention();
 }
 
-void QueuePair::on_packet(const wire::Segment& segment, const wire::Packet& frame, Instant now) {
+void QueuePair::on_stretch(wire::Stretch& stretch, Instant now) {
   if (!std::exchange(context_.has_heard_from_peer, true) && state() == IBV_QPS_RTR) {
     context_.owner.raise(IBV_EVENT_COMM_EST);
   }
-  ++context_.traffic.rx_packets;
-  if (segment.info().is_response()) {
-    requester().on_response(segment, frame, now);
+  context_.traffic.rx_packets += stretch.psns(mtu_log());
+  if (stretch.info.is_response()) {
+    requester().on_response(stretch, now);
   } else {
-    responder().on_request(segment, frame);
+    responder().on_request(stretch);
   }
   context_.owner.needs_attention();
 }

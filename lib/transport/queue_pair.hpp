@@ -27,6 +27,7 @@ class QueuePair : Pinned {
   const ibv_global_route& route() const { return context_.attributes.ah_attr.grh; }
   Owner& owner() const { return context_.owner; }
   std::uint32_t mtu() const { return context_.mtu(); }
+  unsigned mtu_log() const { return context_.mtu_log(); }
   wire::Qpn peer_number() const { return wire::Qpn{context_.attributes.dest_qp_num}; }
   bool is_receiving() const { return state() >= IBV_QPS_RTR && state() <= IBV_QPS_SQE; }
 
@@ -34,8 +35,8 @@ class QueuePair : Pinned {
   void modify(const ibv_qp_attr& change, int mask);
   void fail(Failure why) { context_.fail(why); }
 
-  /// A packet from the connected peer. It lies in `frame`.
-  void on_packet(const wire::Segment& segment, const wire::Packet& frame, Instant now);
+  /// From the connected peer.
+  void on_stretch(wire::Stretch& stretch, Instant now);
   void on_datagram(const wire::Segment& segment, wire::ByteView ip_header,
                    const wire::Packet& frame);
   void settle(Instant now);

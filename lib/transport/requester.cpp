@@ -107,43 +107,51 @@ wire::Headers Requester::headers_for(const WorkRequest& request, wire::Position 
   return headers;
 }
 
-bool Requester::send_next(WorkRequest& request, congestion::Allowance& allowance) {
-  wire::Packet packet = outlet_.allocate();
-  if (!packet) return false;
-
+/// As many as its windows allow.
+std::uint32_t Requester::bytes_to_send(const WorkRequest& request) const {
   // A READ is one packet however many PSNs it takes. Resent, it asks only for what is missing.
-  const bool is_single = request.awaits_response();
-  const std::uint64_t offset = (next_ - request.first) * context_.mtu();
-  const std::uint64_t left = is_single && !request.is_inline ? 0 : request.length - offset;
-  const auto size = static_cast<std::uint32_t>(std::min<std::uint64_t>(left, context_.mtu()));
-  const PacketNumber after = is_single ? request.end : next_ + 1;
-  const wire::Position position{is_single || next_ == request.first, after == request.end};
-  const Bytes charge = congestion::charge_for(size);
+  if (request.awaits_response() && !request.is_inline) return 0;
+  std::uint64_t psns = next_ < sent_ ? sent_ - next_ : window_ - (next_ - acked_);
+  if (receiver_in_doubt_) psns = 1;
+  const std::uint64_t offset = (next_ - request.first) << context_.mtu_log();
+  return static_cast<std::uint32_t>(std::min(request.length - offset, psns << context_.mtu_log()));
+}
 
-  const Copy payload = Copy::fetch(0, packet, size);
-  CopyList list;
-  if (request.is_inline) {
-    std::memcpy(payload.local, request.inline_data.data() + offset, size);
-  } else if (!list.plan(context_.scope, request, offset, payload)) {
-    request.status = IBV_WC_LOC_PROT_ERR;
-    list = {};
-  }
-  allowance.spend(charge);
+bool Requester::send_next(WorkRequest& request, congestion::Allowance& allowance) {
+  CopyJob job{.listener = this, .request = &request, .psn = wire::Psn{next_}};
+  const auto size = outlet_.reserve(job, bytes_to_send(request), true, allowance);
+  if (!size) return false;
+  const bool is_single = request.awaits_response();
+  const std::uint32_t packets = context_.packets_for(*size);
+  const PacketNumber after = is_single ? request.end : next_ + packets;
+  const wire::Position position{is_single || next_ == request.first, after == request.end};
 
   wire::Headers headers = headers_for(request, position);
   // Also whenever we may be about to stop, so that nothing stays unacknowledged for want of asking.
   headers.bth.ack_request =
       context_.is_reliable() &&
-      (position.last || after.value() % ack_interval == 0 || !allowance.permits_data() ||
-       receiver_in_doubt_ || after == sent_ || (after > sent_ && after - acked_ >= window_));
-  wire::wrap_payload(packet, headers);
-  submit({this, std::move(packet), &request, headers.bth.psn, charge}, list.copies());
+      (position.last || after.value() % ack_interval == 0 || receiver_in_doubt_ || after == sent_ ||
+       (after > sent_ && after - acked_ >= window_));
+  wire::RunBuilder::Pieces room;
+  const auto pieces = outlet_.stage(job, headers, *size, allowance, room);
+  const std::uint64_t offset = (next_ - request.first) << context_.mtu_log();
+  CopyList list;
+  if (request.is_inline) {
+    const std::uint8_t* from = request.inline_data.data() + offset;
+    for (const wire::Piece& piece : pieces)
+      std::memcpy(piece.data, std::exchange(from, from + piece.size), piece.size);
+  } else if (!list.plan(context_.scope, request, offset, pieces, *size, Copy::Kind::fetch)) {
+    request.status = IBV_WC_LOC_PROT_ERR;
+    list.clear();
+  }
+  submit(std::move(job), list.copies());
   if (request.status != IBV_WC_SUCCESS) return false;
 
   Counters& counters = context_.services.counters;
-  ++(context_.is_reliable() ? counters.rc_sent : counters.unreliable_sent);
+  (context_.is_reliable() ? counters.rc_sent : counters.unreliable_sent) += packets;
+  context_.traffic.tx_packets += packets;
   if (next_ < sent_) {
-    ++counters.rc_resent;
+    counters.rc_resent += packets;
   } else if (is_single) {
     ++reads_in_flight_;
   }
@@ -180,11 +188,11 @@ void Requester::on_copied(CopyJob& job, CopyOutcome outcome) {
   if (!job.sends()) {
     halted_ |= !went_well;
   } else if (!went_well || request.status != IBV_WC_SUCCESS) {
-    outlet_.abandon(job.charge);
+    outlet_.abandon(job);
   } else if (context_.type == IBV_QPT_UD) {
-    outlet_.transmit_to(request.destination, std::move(job.packet));
+    outlet_.transmit_to(request.destination, job);
   } else {
-    outlet_.transmit(std::move(job.packet), job.charge);
+    outlet_.transmit(job);
   }
 }
 

@@ -39,7 +39,7 @@ class Requester final : CopyListener {
 
   congestion::Demand demand() { return {.data = can_send()}; }
   void produce(congestion::Allowance& allowance);
-  void on_response(const wire::Segment& response, const wire::Packet& frame, Instant now);
+  void on_response(wire::Stretch& response, Instant now);
   /// Resends from the oldest unacknowledged packet, at no cost in retries.
   void go_back();
 
@@ -56,13 +56,14 @@ class Requester final : CopyListener {
   WorkRequest* next_on_wire(const WorkRequest& request) const;
   void act_locally(WorkRequest& request);
   wire::Headers headers_for(const WorkRequest& request, wire::Position position) const;
+  std::uint32_t bytes_to_send(const WorkRequest& request) const;
   bool send_next(WorkRequest& request, congestion::Allowance& allowance);
   void submit(CopyJob&& job, std::span<const Copy> copies);
 
   bool acknowledge_before(PacketNumber limit);
   void advance_to(PacketNumber acked);
   void on_acknowledge(wire::Syndrome syndrome, PacketNumber number, Instant now);
-  void on_data(const wire::Segment& response, const wire::Packet& frame);
+  void on_data(wire::Stretch& response);
   void on_gap(std::uint64_t& counter);
   void halt(ibv_wc_status status);
   void on_timeout();
@@ -86,6 +87,7 @@ class Requester final : CopyListener {
   Instant deadline_ = never;
   std::uint32_t window_ = 0;
   std::uint32_t jobs_ = 0;
+  std::uint16_t read_of_next_ = 0;    // bytes of the response with PSN acked_ that have come
   std::uint8_t reads_in_flight_ = 0;  // and atomics
   std::uint8_t go_backs_ = 0;
   std::uint8_t retries_ = 0;

@@ -21,13 +21,24 @@ ibv_wc_status status_of_nak(std::uint8_t code) {
 
 // ---- Responses
 
-void Requester::on_response(const wire::Segment& response, const wire::Packet& frame, Instant now) {
+void Requester::on_response(wire::Stretch& response, Instant now) {
+  using Place = wire::Stretch::Place;
+  if (halted_) return;
+  const bool is_data = response.info.operation != Operation::acknowledge;
+  if (is_data && response.is_plain && response.size > context_.mtu()) {
+    if (response.bth.psn == wire::Psn{acked_} && has_unacknowledged()) halt(IBV_WC_BAD_RESP_ERR);
+    return;
+  }
+  if (is_data &&
+      response.align_to(wire::Psn{acked_}, read_of_next_, context_.mtu_log()) == Place::behind)
+    return;
   const PacketNumber number = response.bth.psn.at_or_after(acked_);
-  if (halted_ || number >= sent_) return;  // stale, or for something never sent
-  if (response.info().operation == Operation::acknowledge) {
+  if (number >= sent_) return;  // stale, or for something never sent
+  if (!is_data) {
     on_acknowledge(response.syndrome, number, now);
   } else if (acknowledge_before(number)) {
-    on_data(response, frame);
+    response.offset == read_of_next_ ? on_data(response)
+                                     : on_gap(context_.services.counters.implied_nak_seq_err);
   }
 }
 
@@ -45,6 +56,7 @@ bool Requester::acknowledge_before(PacketNumber limit) {
 
 void Requester::advance_to(PacketNumber acked) {
   acked_ = acked;
+  read_of_next_ = 0;
   if (acked_ == unacked_->end) unacked_ = next_on_wire(*unacked_);
   if (next_ < acked_) {
     next_ = acked_;
@@ -85,34 +97,44 @@ void Requester::on_acknowledge(wire::Syndrome syndrome, PacketNumber number, Ins
   }
 }
 
-void Requester::on_data(const wire::Segment& response, const wire::Packet& frame) {
+void Requester::on_data(wire::Stretch& response) {
   WorkRequest& request = *unacked_;
-  const wire::OpcodeInfo& info = response.info();
-  const std::uint64_t offset = (acked_ - request.first) * context_.mtu();
-  wire::ByteView data = response.payload;
+  const unsigned mtu_log = context_.mtu_log();
+  const std::uint64_t offset = ((acked_ - request.first) << mtu_log) + response.offset;
   // First is not checked for: Soft-RoCE resumes a READ with Middle. Last can come early, too, for
   // a duplicate request.
-  const bool is_read = request.operation == Operation::read;
-  const std::uint64_t due = is_read ? request.length - offset : 0;
-  const bool fits = info.operation == Operation::read_response
-                        ? request.awaits_response() && !request.is_atomic() &&
-                              data.size() == std::min<std::uint64_t>(due, context_.mtu())
+  const std::uint64_t due = request.operation == Operation::read ? request.length - offset : 0;
+  const std::uint64_t due_in_packet =
+      std::min<std::uint64_t>(due, context_.mtu() - response.offset);
+  const bool has_right_size = response.is_plain
+                                  ? response.size == due_in_packet
+                                  : response.size <= due && (response.size > 0 || due == 0);
+  const bool fits = response.info.operation == Operation::read_response
+                        ? request.awaits_response() && !request.is_atomic() && has_right_size
                         : request.is_atomic();
   if (!fits) {
     halt(IBV_WC_BAD_RESP_ERR);
     return;
   }
+  response.info.position.last = response.size == due;
+  CopyList list;
+  bool is_allowed = false;
   if (request.is_atomic()) {
     request.atomic.original = response.atomic_result;
-    data = {reinterpret_cast<const std::uint8_t*>(&request.atomic.original), request.length};
+    is_allowed = list.plan(context_.scope, request, 0,
+                           {0, &request.atomic.original, sizeof(std::uint64_t), Copy::Kind::store});
+  } else {
+    is_allowed = list.plan(context_.scope, request, offset, response.pieces, response.size,
+                           Copy::Kind::store);
   }
-  CopyList list;
-  if (!list.plan(context_.scope, request, offset, Copy::store(0, data))) {
+  if (!is_allowed) {
     halt(IBV_WC_LOC_PROT_ERR);
     return;
   }
-  submit({this, frame, &request, response.bth.psn}, list.copies());
-  advance_to(acked_ + 1);
+  submit({this, response.buffers.front(), &request, response.bth.psn}, list.copies());
+  context_.services.copies.keep(response.buffers.subspan(1));
+  advance_to(acked_ + response.psns(mtu_log));
+  read_of_next_ = response.remainder(mtu_log);
 }
 
 void Requester::on_gap(std::uint64_t& counter) {

@@ -2,7 +2,6 @@
 #include "transport/responder.hpp"
 
 #include <algorithm>
-#include <array>
 
 namespace spindrift::transport {
 
@@ -11,7 +10,7 @@ using wire::Operation;
 
 Responder::~Responder() { context_.services.requests.release_all(receives_); }
 
-void Responder::on_request(const wire::Segment& request, const wire::Packet& frame) {
+void Responder::on_request(wire::Stretch& request) {
   if (refusal_ || !is_in_sequence(request)) return;
   const Scope scope = remote_scope(request.srq);
   if (scope.memory == nullptr || !is_in_place(request)) {
@@ -19,41 +18,48 @@ void Responder::on_request(const wire::Segment& request, const wire::Packet& fra
     return;
   }
   srq_ = request.srq;
-  switch (request.info().operation) {
-    case Operation::send: on_send(request, frame); break;
-    case Operation::write: on_write(request, scope, frame); break;
+  switch (request.info.operation) {
+    case Operation::send: on_send(request); break;
+    case Operation::write: on_write(request, scope); break;
     case Operation::read: on_read(request, scope); break;
-    default: on_atomic(request, scope, frame); break;
+    default: on_atomic(request, scope); break;
   }
 }
 
-/// Deals with the request if it is not.
-bool Responder::is_in_sequence(const wire::Segment& request) {
-  const std::uint32_t ahead = request.bth.psn.steps_from(expected_);
+/// A request that is not in sequence is answered or dropped here.
+bool Responder::is_in_sequence(wire::Stretch& request) {
+  using Place = wire::Stretch::Place;
   if (!context_.is_reliable()) {
     // UC starts afresh with any message's first packet.
-    const bool is_first = request.info().position.first;
-    if (in_progress_ != Operation::unknown && (is_first || ahead > 0)) drop_message();
+    const bool is_first = request.info.position.first;
+    if (in_progress_ != Operation::unknown && (is_first || request.bth.psn != expected_))
+      drop_message();
     if (is_first) expected_ = request.bth.psn;
     return is_first || in_progress_ != Operation::unknown;
   }
-  if (ahead >= wire::Psn::half) {
+  // Only within a message can a stretch be partly a duplicate.
+  const bool may_overlap =
+      in_progress_ != Operation::unknown && (!request.is_plain || request.size <= context_.mtu());
+  const bool is_behind = request.bth.psn.steps_from(expected_) >= wire::Psn::half;
+  const Place place = is_behind && !may_overlap
+                          ? Place::behind
+                          : request.align_to(expected_, held_of_expected_, context_.mtu_log());
+  if (place == Place::behind) {
     on_duplicate(request);
-  } else if (ahead > 0) {
+  } else if (place == Place::ahead) {
     ++context_.services.counters.out_of_sequence;
     if (!std::exchange(gap_reported_, true)) owed_ = wire::Syndrome::nak(NakCode::sequence);
   }
-  return ahead == 0;
+  return place == Place::here;
 }
 
 /// Whether the opcode may follow the last one, and the payload suits its place in the message.
-bool Responder::is_in_place(const wire::Segment& request) const {
-  const wire::OpcodeInfo& info = request.info();
-  const auto [first, last] = info.position;
-  const std::size_t size = request.payload.size();
-  return in_progress_ == (first ? Operation::unknown : info.operation) &&
-         (first || request.srq == srq_) &&
-         (last ? size <= context_.mtu() && (first || size > 0) : size == context_.mtu());
+bool Responder::is_in_place(const wire::Stretch& request) const {
+  const auto [first, last] = request.info.position;
+  const std::size_t end = request.offset + request.size;
+  return in_progress_ == (first ? Operation::unknown : request.info.operation) &&
+         (first || request.srq == srq_) && (request.size > 0 || (first && last)) &&
+         (!request.is_plain || (last ? end <= context_.mtu() : end == context_.mtu()));
 }
 
 bool Responder::permits(unsigned access) {
@@ -68,10 +74,9 @@ Scope Responder::remote_scope(wire::Srqn srq) const {
   return context_.scope;
 }
 
-void Responder::on_write(const wire::Segment& request, const Scope& scope,
-                         const wire::Packet& frame) {
-  const wire::OpcodeInfo& info = request.info();
-  const auto size = static_cast<std::uint32_t>(request.payload.size());
+void Responder::on_write(const wire::Stretch& request, const Scope& scope) {
+  const wire::OpcodeInfo& info = request.info;
+  const std::uint32_t size = request.size;
   if (info.position.first) {
     if (!permits(IBV_ACCESS_REMOTE_WRITE)) return;
     write_left_ = {request.address, request.length, request.rkey};
@@ -97,22 +102,17 @@ void Responder::on_write(const wire::Segment& request, const Scope& scope,
     end_receive(request);
   }
 
-  // Applications watch a WRITE's last byte, and no bulk copy promises an order of its own.
-  const std::uint32_t body = info.position.last && size > 0 ? size - 1 : size;
-  std::array<Copy, 2> copies{};
-  std::size_t count = 0;
-  if (body > 0) copies[count++] = Copy::store(*address, request.payload.first(body));
-  if (body < size) {
-    copies[count++] = Copy::store(*address + body, request.payload.last(1), Copy::Kind::store_last);
-  }
-  submit({this, frame, receive, expected_}, scope.memory, std::span{copies}.first(count));
+  CopyList list;
+  list.add(*address, request.pieces, Copy::Kind::store);
+  if (info.position.last) list.store_end_last();
+  submit_store(receive, request.buffers, scope.memory, list);
   write_left_.address += size;
   write_left_.length -= size;
   if (info.position.last) ++context_.services.counters.rx_write_requests;
-  accept(request, 1);
+  accept(request, request.psns(context_.mtu_log()));
 }
 
-void Responder::on_read(const wire::Segment& request, const Scope& scope) {
+void Responder::on_read(const wire::Stretch& request, const Scope& scope) {
   const Range range{request.address, request.length, request.rkey};
   if (!permits(IBV_ACCESS_REMOTE_READ)) return;
   if (range.length > limits::message_size) {
@@ -128,15 +128,14 @@ void Responder::on_read(const wire::Segment& request, const Scope& scope) {
   }
 }
 
-void Responder::on_atomic(const wire::Segment& request, const Scope& scope,
-                          const wire::Packet& frame) {
-  const Operation operation = request.info().operation;
+void Responder::on_atomic(const wire::Stretch& request, const Scope& scope) {
+  const Operation operation = request.info.operation;
   const bool only_stores = operation == Operation::atomic_write;
   const unsigned access = only_stores ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC;
   const Range range{request.address, sizeof(std::uint64_t), request.rkey};
   if (!permits(access)) return;
   if (range.address % range.length != 0 ||
-      (only_stores && (request.length != range.length || request.payload.size() != range.length))) {
+      (only_stores && (request.length != range.length || request.size != range.length))) {
     refuse(NakCode::invalid_request);
     return;
   }
@@ -150,8 +149,9 @@ void Responder::on_atomic(const wire::Segment& request, const Scope& scope,
       {.packets = 1, .atomic = {request.swap_or_add, request.compare}, .ready = only_stores});
   if (response == nullptr) return;
   if (only_stores) {
-    const Copy store = Copy::store(*address, request.payload, Copy::Kind::store_last);
-    submit({this, frame, nullptr, expected_}, scope.memory, {&store, 1});
+    CopyList list;
+    list.add(*address, request.pieces, Copy::Kind::store_last);
+    submit_store(nullptr, request.buffers, scope.memory, list);
   } else {
     const Copy execution{
         *address, &response->atomic, range.length,
@@ -162,7 +162,7 @@ void Responder::on_atomic(const wire::Segment& request, const Scope& scope,
   accept(request, 1);
 }
 
-Response* Responder::remember(const wire::Segment& request, const Response& response) {
+Response* Responder::remember(const wire::Stretch& request, const Response& response) {
   if (!responses_) responses_ = std::make_unique<ResponseQueue>();
   Response* kept = responses_->add(response);
   if (kept == nullptr) {
@@ -171,14 +171,15 @@ Response* Responder::remember(const wire::Segment& request, const Response& resp
   }
   kept->psn = expected_;
   kept->msn = msn_ + 1;
-  kept->request = request.info().operation;
+  kept->request = request.info.operation;
   kept->srq = request.srq;
   return kept;
 }
 
-void Responder::accept(const wire::Segment& request, std::uint32_t packets) {
-  const wire::OpcodeInfo& info = request.info();
+void Responder::accept(const wire::Stretch& request, std::uint32_t packets) {
+  const wire::OpcodeInfo& info = request.info;
   expected_ = expected_ + packets;
+  held_of_expected_ = request.remainder(context_.mtu_log());
   gap_reported_ = false;
   in_progress_ = info.position.last ? Operation::unknown : info.operation;
   if (info.position.last) msn_ = msn_ + 1;
@@ -189,9 +190,9 @@ void Responder::accept(const wire::Segment& request, std::uint32_t packets) {
   }
 }
 
-void Responder::on_duplicate(const wire::Segment& request) {
+void Responder::on_duplicate(const wire::Stretch& request) {
   ++context_.services.counters.duplicate_request;
-  const wire::OpcodeInfo& info = request.info();
+  const wire::OpcodeInfo& info = request.info;
   if (!awaits_response(info.operation)) {
     if (!owed_) owed_ = wire::Syndrome{};
     return;
@@ -238,6 +239,12 @@ void Responder::submit(CopyJob&& job, Memory* memory, std::span<const Copy> copi
   context_.services.copies.submit(std::move(job), memory, copies);
 }
 
+void Responder::submit_store(WorkRequest* receive, std::span<const wire::Packet> buffers,
+                             Memory* memory, const CopyList& list) {
+  submit({this, buffers.front(), receive, expected_}, memory, list.copies());
+  context_.services.copies.keep(buffers.subspan(1));
+}
+
 void Responder::on_copied(CopyJob& job, CopyOutcome outcome) {
   --jobs_;
   context_.owner.needs_attention();
@@ -259,9 +266,9 @@ void Responder::on_copied(CopyJob& job, CopyOutcome outcome) {
 
   if (job.sends()) {
     if (outcome == CopyOutcome::done) {
-      outlet_.transmit(std::move(job.packet), job.charge);
+      outlet_.transmit(job);
     } else {
-      outlet_.abandon(job.charge);
+      outlet_.abandon(job);
     }
   } else if (!job.packet && outcome == CopyOutcome::done) {
     responses_->containing(job.psn)->ready = true;  // an atomic has been executed

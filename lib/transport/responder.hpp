@@ -24,11 +24,15 @@ class Responder final : CopyListener {
   /// On entering RTR.
   void start() { expected_ = wire::Psn{context_.attributes.rq_psn}; }
 
-  void on_request(const wire::Segment& request, const wire::Packet& frame);
+  void on_request(wire::Stretch& request);
   void on_datagram(const wire::Segment& datagram, wire::ByteView ip_header,
                    const wire::Packet& frame);
   congestion::Demand demand();
   void produce(congestion::Allowance& allowance);
+  /// Whether all that it has to say is an ACK.
+  bool owes_only_ack() const;
+  /// Gives that ACK to the outlet as a job with no packet, behind the stores that it vouches for.
+  void queue_bare_ack();
   /// Whether the queue pair has failed, and has completed every receive that it took.
   bool is_flushed() const { return context_.has_failed() && receives_.empty(); }
   /// Completes the receives that can be completed.
@@ -53,28 +57,32 @@ class Responder final : CopyListener {
   void on_copied(CopyJob& job, CopyOutcome outcome) override;
 
   // responder.cpp
-  bool is_in_sequence(const wire::Segment& request);
-  bool is_in_place(const wire::Segment& request) const;
+  bool is_in_sequence(wire::Stretch& request);
+  bool is_in_place(const wire::Stretch& request) const;
   bool permits(unsigned access);
   Scope remote_scope(wire::Srqn srq) const;
-  void on_write(const wire::Segment& request, const Scope& scope, const wire::Packet& frame);
-  void on_read(const wire::Segment& request, const Scope& scope);
-  void on_atomic(const wire::Segment& request, const Scope& scope, const wire::Packet& frame);
-  void on_duplicate(const wire::Segment& request);
-  Response* remember(const wire::Segment& request, const Response& response);
-  void accept(const wire::Segment& request, std::uint32_t packets);
+  void on_write(const wire::Stretch& request, const Scope& scope);
+  void on_read(const wire::Stretch& request, const Scope& scope);
+  void on_atomic(const wire::Stretch& request, const Scope& scope);
+  void on_duplicate(const wire::Stretch& request);
+  Response* remember(const wire::Stretch& request, const Response& response);
+  void accept(const wire::Stretch& request, std::uint32_t packets);
   void refuse(wire::NakCode code);
   void drop_message();
   void stop(wire::NakCode code, wire::Psn psn, bool reported_by_completion = false);
   void submit(CopyJob&& job, Memory* memory = nullptr, std::span<const Copy> copies = {});
+  void submit_store(WorkRequest* receive, std::span<const wire::Packet> buffers, Memory* memory,
+                    const CopyList& list);
 
   // responder_receives.cpp
   WorkRequest* take_receive();
   bool begin_receive();
   bool has_room_for(std::size_t size);
+  bool store(std::span<const wire::Piece> pieces, std::uint32_t size,
+             std::span<const wire::Packet> buffers);
   bool store(wire::ByteView bytes, const wire::Packet& frame);
-  void on_send(const wire::Segment& request, const wire::Packet& frame);
-  void end_receive(const wire::Segment& last);
+  void on_send(const wire::Stretch& request);
+  void end_receive(const wire::Headers& last);
   void refuse_receive(WorkRequest& receive, ibv_wc_status status, wire::Psn psn);
   bool can_complete(const WorkRequest& receive) const;
 
@@ -91,7 +99,8 @@ class Responder final : CopyListener {
   wire::Psn expected_;
   wire::Msn msn_;
   wire::Operation in_progress_ = wire::Operation::unknown;  // between a First and its Last
-  wire::Srqn srq_{};                                        // of the present message
+  std::uint16_t held_of_expected_ = 0;  // bytes of that PSN that have come already
+  wire::Srqn srq_{};                    // of the present message
   Range write_left_;
   std::uint32_t write_length_ = 0;
   std::uint32_t jobs_ = 0;

@@ -32,37 +32,43 @@ void Responder::produce(congestion::Allowance& allowance) {
 }
 
 bool Responder::send_response(Response& response, congestion::Allowance& allowance) {
-  const std::uint32_t size = std::min(response.stop - response.cursor, context_.mtu());
-  const wire::Psn psn = response.psn + response.cursor / context_.mtu();
+  const wire::Psn psn = response.psn + (response.cursor >> context_.mtu_log());
   const Scope scope = remote_scope(response.srq);
-  const Range piece{response.range.address + response.cursor, size, response.range.key};
-  const auto address = scope.translate(piece, IBV_ACCESS_REMOTE_READ);
+  const Range rest{response.range.address + response.cursor, response.stop - response.cursor,
+                   response.range.key};
+  const auto address = scope.translate(rest, IBV_ACCESS_REMOTE_READ);
   if (!address) {
     // A late duplicate may well find the region gone, and is no reason to fail the queue pair.
     response.pending = false;
     if (!response.answered) stop(wire::NakCode::remote_access, psn);
     return true;
   }
-  wire::Packet packet = outlet_.allocate();
-  if (!packet) return false;
+  CopyJob job{.listener = this, .psn = psn};
+  const auto size = outlet_.reserve(job, rest.length, true, allowance);
+  if (!size) return false;
 
-  const wire::Position position{response.cursor == response.start,
-                                response.cursor + size == response.stop};
+  const wire::Position position{response.cursor == response.start, *size == rest.length};
   const bool has_result =
       response.request == Operation::fetch_add || response.request == Operation::compare_swap;
   const Operation operation = has_result ? Operation::atomic_acknowledge : Operation::read_response;
-  const Copy fetch = Copy::fetch(*address, packet, size);
-  wire::wrap_payload(packet, {.bth = context_.bth(psn, operation, position),
-                              .msn = response.msn,
-                              .atomic_result = response.atomic.original});
-  const Bytes charge = congestion::charge_for(size);
-  allowance.spend(charge);
-  submit({this, std::move(packet), nullptr, psn, charge}, scope.memory,
-         {&fetch, size > 0 ? 1U : 0U});
+  wire::Headers headers{.bth = context_.bth(psn, operation, position),
+                        .msn = response.msn,
+                        .atomic_result = response.atomic.original};
+  wire::RunBuilder::Pieces room;
+  CopyList list;
+  list.add(*address, outlet_.stage(job, headers, *size, allowance, room), Copy::Kind::fetch);
+  submit(std::move(job), scope.memory, list.copies());
 
-  ++context_.services.counters.rc_sent;
-  if (response.cursor < response.sent || response.answered) ++context_.services.counters.rc_resent;
-  response.cursor += size;
+  Counters& counters = context_.services.counters;
+  const std::uint32_t packets = context_.packets_for(*size);
+  counters.rc_sent += packets;
+  context_.traffic.tx_packets += packets;
+  if (response.answered) {
+    counters.rc_resent += packets;
+  } else if (response.cursor < response.sent) {
+    counters.rc_resent += std::min(packets, context_.packets_for(response.sent - response.cursor));
+  }
+  response.cursor += *size;
   response.sent = std::max(response.sent, response.cursor);
   if (position.last) {
     response.pending = false;
@@ -72,20 +78,32 @@ bool Responder::send_response(Response& response, congestion::Allowance& allowan
 }
 
 void Responder::send_acknowledgement(congestion::Allowance& allowance) {
-  wire::Packet packet = outlet_.allocate();
-  if (!packet) return;
+  CopyJob job{.listener = this};
+  if (!outlet_.reserve(job, 0, false, allowance)) return;
   wire::Syndrome syndrome = std::exchange(owed_, {}).value_or(wire::Syndrome{});
-  wire::Psn psn = syndrome.kind() == wire::Syndrome::Kind::ack ? expected_ - 1 : expected_;
+  job.psn = syndrome.kind() == wire::Syndrome::Kind::ack ? expected_ - 1 : expected_;
   if (refusal_) {
     syndrome = wire::Syndrome::nak(refusal_->code);
-    psn = refusal_->psn;
+    job.psn = refusal_->psn;
     refusal_->queued = true;
   }
-  wire::wrap_payload(
-      packet,
-      {.bth = context_.bth(psn, Operation::acknowledge), .syndrome = syndrome, .msn = msn_});
-  allowance.spend(0);
-  submit({this, std::move(packet), nullptr, psn, 0});
+  wire::Headers headers{
+      .bth = context_.bth(job.psn, Operation::acknowledge), .syndrome = syndrome, .msn = msn_};
+  wire::RunBuilder::Pieces room;
+  outlet_.stage(job, headers, 0, allowance, room);
+  ++context_.traffic.tx_packets;
+  submit(std::move(job));
+}
+
+bool Responder::owes_only_ack() const {
+  return owed_ && owed_->kind() == wire::Syndrome::Kind::ack && !refusal_ && !has_said_all() &&
+         oldest_pending() == nullptr;
+}
+
+void Responder::queue_bare_ack() {
+  owed_.reset();
+  ++context_.traffic.tx_packets;
+  submit({.listener = this, .psn = expected_ - 1, .charge = 0});
 }
 
 }  // namespace spindrift::transport

@@ -53,29 +53,35 @@ bool Responder::has_room_for(std::size_t size) {
   return false;
 }
 
-bool Responder::store(wire::ByteView bytes, const wire::Packet& frame) {
+bool Responder::store(std::span<const wire::Piece> pieces, std::uint32_t size,
+                      std::span<const wire::Packet> buffers) {
   WorkRequest& receive = *receiving_;
   const Scope scope = context_.owner.receive_scope(srq_);
   CopyList list;
-  if (!list.plan(scope, receive, receive.received, Copy::store(0, bytes))) {
+  if (!list.plan(scope, receive, receive.received, pieces, size, Copy::Kind::store)) {
     refuse_receive(receive, IBV_WC_LOC_PROT_ERR, expected_);
     return false;
   }
-  submit({this, frame, &receive, expected_}, scope.memory, list.copies());
-  receive.received += static_cast<std::uint32_t>(bytes.size());
+  submit_store(&receive, buffers, scope.memory, list);
+  receive.received += size;
   return true;
 }
 
-void Responder::end_receive(const wire::Segment& last) {
+bool Responder::store(wire::ByteView bytes, const wire::Packet& frame) {
+  const wire::Piece piece = wire::Piece::of(bytes);
+  return store({&piece, 1}, piece.size, {&frame, 1});
+}
+
+void Responder::end_receive(const wire::Headers& last) {
   WorkRequest& receive = *std::exchange(receiving_, nullptr);
-  receive.rider = last.info().rider;
+  receive.rider = wire::describe(last.bth.opcode).rider;
   receive.immediate = last.immediate;
   receive.solicited = last.bth.solicited;
 }
 
-void Responder::on_send(const wire::Segment& request, const wire::Packet& frame) {
-  const wire::OpcodeInfo& info = request.info();
-  if ((info.position.first && !begin_receive()) || !has_room_for(request.payload.size())) return;
+void Responder::on_send(const wire::Stretch& request) {
+  const wire::OpcodeInfo& info = request.info;
+  if ((info.position.first && !begin_receive()) || !has_room_for(request.size)) return;
   if (info.rider == wire::Rider::invalidate) {
     const Scope scope = remote_scope(srq_);
     if (scope.memory == nullptr || !scope.memory->invalidate(scope.user, request.immediate)) {
@@ -83,12 +89,12 @@ void Responder::on_send(const wire::Segment& request, const wire::Packet& frame)
       return;
     }
   }
-  if (!store(request.payload, frame)) return;
+  if (!store(request.pieces, request.size, request.buffers)) return;
   if (info.position.last) {
     end_receive(request);
     ++context_.services.counters.rx_send_requests;
   }
-  accept(request, 1);
+  accept(request, request.psns(context_.mtu_log()));
 }
 
 void Responder::on_datagram(const wire::Segment& datagram, wire::ByteView ip_header,

@@ -13,6 +13,7 @@
 #include "base/sequence.hpp"
 #include "transport/memory.hpp"
 #include "wire/address.hpp"
+#include "wire/stretch.hpp"
 
 namespace spindrift::transport {
 
@@ -97,18 +98,28 @@ class WorkRequestPool : Pinned {
   std::deque<WorkRequest> storage_;
 };
 
-/// The copies between one packet's payload and a request's scatter/gather list.
+/// The copies between the pieces of a payload and an application's memory.
 class CopyList {
  public:
-  /// Maps `payload` onto the request from `offset` on. Fails if a key does not allow it.
-  /// Further calls add what follows it.
+  /// Maps the pieces onto the request from `offset` on. Fails if a key does not allow it.
+  /// Further calls add what follows them.
   bool plan(const Scope& scope, const WorkRequest& request, std::uint64_t offset,
-            const Copy& payload);
+            std::span<const wire::Piece> pieces, std::uint32_t size, Copy::Kind kind);
+  bool plan(const Scope& scope, const WorkRequest& request, std::uint64_t offset,
+            const Copy& payload) {
+    const wire::Piece piece{static_cast<std::uint8_t*>(payload.local), payload.length, payload.sum};
+    return plan(scope, request, offset, {&piece, 1}, payload.length, payload.kind);
+  }
+  /// Maps them onto consecutive addresses.
+  void add(std::uint64_t address, std::span<const wire::Piece> pieces, Copy::Kind kind);
+  /// Applications watch a WRITE's end, and no bulk copy promises an order of its own.
+  void store_end_last();
+  void clear() { count_ = 0; }
   std::span<const Copy> copies() const { return std::span{copies_}.first(count_); }
 
  private:
   /// A GRH's two parts can each add one.
-  std::array<Copy, limits::scatter_entries + 2> copies_;
+  std::array<Copy, limits::scatter_entries + wire::max_run_packets + 2> copies_;
   std::size_t count_ = 0;
 };
 

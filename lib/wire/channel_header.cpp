@@ -1,6 +1,7 @@
 #include "wire/channel_header.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "wire/telemetry.hpp"
@@ -10,50 +11,80 @@ namespace {
 
 constexpr std::uint8_t resent_flag = 0x01;
 constexpr std::uint8_t answers_probe_flag = 0x02;
-constexpr Duration ack_delay_unit = 64ns;
-constexpr Duration::rep most_ack_delay_units = 0xffffff;
-constexpr std::size_t sack_counts_size = 4;
+constexpr std::uint8_t rc_ack_flag = 0x04;
+constexpr std::size_t sack_counts_size = 8;
 constexpr std::size_t hop_count_size = 4;
+constexpr std::uint32_t low_24 = 0xffffff;
+
+// A delay is a mantissa of 12 bits, in units of 64 ns shifted left by the four bits above it.
+constexpr Duration ack_delay_unit = 64ns;
+constexpr unsigned mantissa_bits = 12;
+constexpr std::uint64_t max_mantissa = (1U << mantissa_bits) - 1;
+
+std::uint64_t encode_delay(Duration delay) {
+  const auto units = std::min<std::uint64_t>(delay / ack_delay_unit, max_mantissa << 15);
+  const auto shift = static_cast<unsigned>(std::bit_width(units >> mantissa_bits));
+  return shift << mantissa_bits | units >> shift;
+}
+
+Duration decode_delay(std::uint16_t bits) {
+  return static_cast<Duration::rep>((bits & max_mantissa) << (bits >> mantissa_bits)) *
+         ack_delay_unit;
+}
 
 }  // namespace
 
 std::optional<ChannelPacket> parse_channel_packet(ByteView body) {
   std::optional<ChannelPacket> packet;
-  if (body.size() < bth_size + channel_header_size) return packet;
+  if (body.size() < channel_headers_size) return packet;
   read_bth(body.data(), packet.emplace().bth);
   packet->body = body;
   ChannelHeader& header = packet->header;
   Reader in{body.data() + bth_size};
   header.channel = ChannelId{in.u16()};
-  header.order = in.u16();
+  in.skip(2);  // the receiver's credit
   header.epoch = Epoch{in.u32()};
+  header.transmission = ChannelSerial{in.u32()};
   header.sequence = ChannelSerial{in.u32()};
   header.cumulative = ChannelSerial{in.u32()};
-  const std::uint8_t flags = in.u8();
-  header.resent = (flags & resent_flag) != 0;
-  header.answers_probe = (flags & answers_probe_flag) != 0;
-  header.source = Qpn{in.u24()};
-  header.needless = in.u8();
-  header.ack_delay = in.u24() * ack_delay_unit;
+  const std::uint32_t flags_and_order = in.u32();
+  header.resent = (flags_and_order >> 24 & resent_flag) != 0;
+  header.answers_probe = (flags_and_order >> 24 & answers_probe_flag) != 0;
+  header.has_rc_ack = (flags_and_order >> 24 & rc_ack_flag) != 0;
+  header.order = flags_and_order & low_24;
+  const std::uint32_t needless_and_source = in.u32();
+  header.needless = static_cast<std::uint8_t>(needless_and_source >> 24);
+  header.source = Qpn{needless_and_source & low_24};
+  header.echo = Serial<16>{in.u16()};
+  header.ack_delay = decode_delay(in.u16());
+  if (body.size() < header.size_with_bth()) packet.reset();
   return packet;
+}
+
+RcAck ChannelPacket::rc_ack() const {
+  Reader in{&body[channel_headers_size]};
+  const bool is_xrc = service_of(in.u8()) == Service::xrc;
+  return {is_xrc ? Service::xrc : Service::rc, Qpn{in.u24()}, Qpn{in.u32() & low_24},
+          Psn{in.u32()}};
 }
 
 void write_channel_header(const ChannelHeader& header, std::uint8_t* body) {
   Writer out{body + bth_size};
-  out.u16(static_cast<std::uint16_t>(header.channel));
-  out.u16(header.order);
+  out.u32(std::uint32_t{static_cast<std::uint16_t>(header.channel)} << 16);
   out.u32(static_cast<std::uint32_t>(header.epoch));
+  out.u32(header.transmission.value());
   out.u32(header.sequence.value());
   out.u32(header.cumulative.value());
-  out.u8((header.resent ? resent_flag : 0U) | (header.answers_probe ? answers_probe_flag : 0U));
-  out.u24(static_cast<std::uint32_t>(header.source));
-  out.u8(header.needless);
-  out.u24(static_cast<std::uint64_t>(
-      std::min(header.ack_delay / ack_delay_unit, most_ack_delay_units)));
+  const unsigned flags = (header.resent ? resent_flag : 0U) |
+                         (header.answers_probe ? answers_probe_flag : 0U) |
+                         (header.has_rc_ack ? rc_ack_flag : 0U);
+  out.u32(flags << 24 | header.order);
+  out.u32(std::uint32_t{header.needless} << 24 | static_cast<std::uint32_t>(header.source));
+  out.u32(header.echo.value() << 16 | encode_delay(header.ack_delay));
 }
 
 void prepend_channel_headers(Packet& packet, const Bth& bth, const ChannelHeader& header) {
-  std::uint8_t* body = packet.prepend(bth_size + channel_header_size);
+  std::uint8_t* body = packet.prepend(channel_headers_size);
   write_bth(bth, body);
   write_channel_header(header, body);
 }
@@ -61,17 +92,16 @@ void prepend_channel_headers(Packet& packet, const Bth& bth, const ChannelHeader
 void make_room_for_channel_header(Packet& packet) {
   std::uint8_t* body = packet.prepend(channel_header_size);
   std::memcpy(body, body + channel_header_size, bth_size);
-  body[0] |= channel_opcode::rc;  // which also turns XRC's 0xa0 into 0xe0
 }
 
-std::optional<Segment> unwrap_rc(const ChannelPacket& packet) {
-  const std::uint8_t opcode = packet.bth.opcode;
-  const Service service = opcode < channel_opcode::xrc ? Service::rc : Service::xrc;
-  std::optional<Segment> segment{std::in_place};
-  read_bth(packet.body.data(), segment->bth);
-  segment->bth.opcode = static_cast<std::uint8_t>(service) | (opcode & 0x1f);
-  if (!carries_rc(opcode) || !read_past_bth(*segment, packet.rest())) segment.reset();
-  return segment;
+void insert_rc_ack(Packet& packet, const RcAck& ack) {
+  std::uint8_t* body = packet.prepend(RcAck::size);
+  std::memcpy(body, body + RcAck::size, bth_size);
+  Writer out{body + channel_headers_size};
+  out.u8(opcode_for(Operation::acknowledge, {}, Rider::none, ack.service));
+  out.u24(static_cast<std::uint32_t>(ack.destination));
+  out.u32(static_cast<std::uint32_t>(ack.source));
+  out.u32(ack.psn.value());
 }
 
 std::optional<SackView> SackView::parse(ByteView rest) {
@@ -79,11 +109,12 @@ std::optional<SackView> SackView::parse(ByteView rest) {
   Reader in{rest.data()};
   const std::size_t marks = in.u16();
   const std::size_t words = in.u16();
-  if (marks > most_marks || words > sequence_span / 64 ||
+  SackView view;
+  view.start_ = in.u32();
+  if (marks > most_marks || words > sack_span / 64 || view.start_ >= sequence_span ||
       rest.size() < sack_counts_size + 4 * marks + 8 * words) {
     return {};
   }
-  SackView view;
   view.marks_ = rest.subspan(sack_counts_size, 4 * marks);
   view.words_ = rest.subspan(sack_counts_size + 4 * marks, 8 * words);
   view.after_ = rest.subspan(sack_counts_size + 4 * marks + 8 * words);
@@ -104,11 +135,12 @@ void append_hop_records(Packet& sack, ByteView records) {
   out.bytes(records);
 }
 
-void append_sack(Packet& packet, std::span<const ChannelSerial> marks,
+void append_sack(Packet& packet, std::span<const ChannelSerial> marks, std::size_t start,
                  std::span<const std::uint64_t> words) {
   Writer out{packet.append(sack_counts_size + 4 * marks.size() + 8 * words.size()).data()};
   out.u16(marks.size());
   out.u16(words.size());
+  out.u32(start);
   for (const ChannelSerial mark : marks) out.u32(mark.value());
   for (const std::uint64_t word : words) out.u64(word);
 }

@@ -22,6 +22,7 @@ inline constexpr std::uint8_t rc = 0xc0;
 /// Plus the low five bits of an XRC opcode, which are below 0x18.
 inline constexpr std::uint8_t xrc = 0xe0;
 inline constexpr std::uint8_t srd = 0xf8;
+/// Sequenced and empty, apart from any RC ACK in its header.
 inline constexpr std::uint8_t tombstone = 0xfc;
 inline constexpr std::uint8_t probe = 0xfd;
 inline constexpr std::uint8_t sack = 0xfe;
@@ -37,22 +38,43 @@ constexpr bool is_sequenced(std::uint8_t opcode) {
   return carries_rc(opcode) || opcode == channel_opcode::srd || opcode == channel_opcode::tombstone;
 }
 
-inline constexpr std::size_t channel_header_size = 24;
+inline constexpr std::size_t channel_header_size = 32;
+/// The BTH and the channel header.
+inline constexpr std::size_t channel_headers_size = bth_size + channel_header_size;
 /// No sequence number is used this far beyond the cumulative acknowledgement.
-inline constexpr std::size_t sequence_span = 4096;
+inline constexpr std::size_t sequence_span = 1 << 17;
+/// How many packets one SACK's bitmap can cover.
+inline constexpr std::size_t sack_span = 4096;
 inline constexpr std::size_t most_marks = 64;
 
+/// An RC or XRC ACK that rides behind the channel header of a sequenced packet.
+struct RcAck {
+  static constexpr std::size_t size = 12;
+
+  Service service = Service::rc;
+  Qpn destination{};
+  Qpn source{};
+  Psn psn{};
+};
+
 struct ChannelHeader {
-  ChannelId channel{};      // the receiver's name for the channel
-  std::uint16_t order = 0;  // deliver after the packet this many places back; 0 for at once
+  ChannelId channel{};  // the receiver's name for the channel
   Epoch epoch{};
-  ChannelSerial sequence{};    // in a probe and in its answer, the probe's number
-  ChannelSerial cumulative{};  // everything before this has arrived
+  ChannelSerial transmission{};  // no two packets of an epoch have the same
+  ChannelSerial sequence{};      // in the answer to a probe, the probe's transmission
+  ChannelSerial cumulative{};    // everything before this has arrived
+  std::uint32_t order = 0;       // deliver after the packet this many places back; 0 for at once
   bool resent = false;
   bool answers_probe = false;
-  Qpn source{};
-  Duration ack_delay{};       // since the latest arrival
+  bool has_rc_ack = false;
   std::uint8_t needless = 0;  // resent packets that had already arrived, modulo 256
+  Qpn source{};
+  Serial<16> echo{};     // the transmission of the latest arrival
+  Duration ack_delay{};  // since that arrival
+
+  std::size_t size_with_bth() const {
+    return channel_headers_size + (has_rc_ack ? RcAck::size : 0);
+  }
 };
 
 struct ChannelPacket {
@@ -60,7 +82,9 @@ struct ChannelPacket {
   ChannelHeader header;
   ByteView body;  // from the BTH through the pad
 
-  ByteView rest() const { return body.subspan(bth_size + channel_header_size); }
+  ByteView rest() const { return body.subspan(header.size_with_bth()); }
+  /// The header must have one.
+  RcAck rc_ack() const;
 };
 
 /// `body` runs from the BTH through the pad.
@@ -69,13 +93,12 @@ std::optional<ChannelPacket> parse_channel_packet(ByteView body);
 /// Puts a BTH and the channel header in front of what `packet` holds.
 void prepend_channel_headers(Packet& packet, const Bth& bth, const ChannelHeader& header);
 
-/// Turns an RC or SRD packet, from its BTH on, into a channel's, leaving the header to be written.
+/// Turns an SRD packet, from its BTH on, into a channel's, leaving the header to be written.
 void make_room_for_channel_header(Packet& packet);
 /// `body` starts at the BTH.
 void write_channel_header(const ChannelHeader& header, std::uint8_t* body);
-
-/// The RC packet inside a channel's packet.
-std::optional<Segment> unwrap_rc(const ChannelPacket& packet);
+/// Adds an ACK to a packet whose channel header is still to be written, with `has_rc_ack`.
+void insert_rc_ack(Packet& packet, const RcAck& ack);
 
 /// What follows the channel header in a SACK.
 class SackView {
@@ -88,7 +111,9 @@ class SackView {
   ChannelSerial mark(std::size_t index) const {
     return ChannelSerial{Reader{&marks_[4 * index]}.u32()};
   }
-  /// Bit b of word w, counting from the least significant, is packet `cumulative + 64 w + b`.
+  /// Bit b of word w, counting from the least significant, is packet
+  /// `cumulative + start + 64 w + b`.
+  std::uint32_t start() const { return start_; }
   std::size_t word_count() const { return words_.size() / 8; }
   std::uint64_t word(std::size_t index) const { return Reader{&words_[8 * index]}.u64(); }
   /// In the answer to a probe, the records that switches added to it.
@@ -98,9 +123,10 @@ class SackView {
   ByteView marks_;
   ByteView words_;
   ByteView after_;
+  std::uint32_t start_ = 0;
 };
 
-void append_sack(Packet& packet, std::span<const ChannelSerial> marks,
+void append_sack(Packet& packet, std::span<const ChannelSerial> marks, std::size_t start,
                  std::span<const std::uint64_t> words);
 void append_hop_records(Packet& sack, ByteView records);
 

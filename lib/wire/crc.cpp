@@ -31,16 +31,28 @@ std::uint32_t crc32_by_library(std::uint32_t before, const CrcMask& ones, ByteVi
 // NOLINTBEGIN(portability-simd-intrinsics): nothing portable multiplies without carries
 namespace {
 
-/// The wide loops take this much at a time.
-constexpr std::size_t stride = 256;
-constexpr std::size_t longest_summed = 4096;
+/// The wide loops take a multiple of this at a time.
+constexpr std::size_t granule = 128;
+constexpr std::size_t longest_summed = 9216;
 
-/// x to that power modulo the polynomial, bit-reflected. The shift makes up for the bit that a
-/// product of reflected values loses.
-consteval long long power_of_x(std::size_t power) {
+constexpr std::size_t stride_of(CrcWidth width) {
+  return width == CrcWidth::bits_512 ? 2 * granule : granule;
+}
+
+/// Modulo the polynomial, and bit-reflected.
+consteval std::uint32_t product(std::uint32_t a, std::uint32_t b) {
   constexpr std::uint32_t polynomial = 0xedb88320;
+  std::uint32_t sum = 0;
+  for (; a != 0; a <<= 1, b = b >> 1 ^ (b & 1) * polynomial) sum ^= (a >> 31) * b;
+  return sum;
+}
+
+/// x to that power. The shift makes up for the bit that a product of reflected values loses.
+consteval long long power_of_x(std::size_t power) {
   std::uint32_t remainder = 1U << 31;
-  for (; power > 0; --power) remainder = remainder >> 1 ^ (remainder & 1) * polynomial;
+  for (std::uint32_t square = 1U << 30; power > 0; power /= 2, square = product(square, square)) {
+    if (power % 2 == 1) remainder = product(remainder, square);
+  }
   return static_cast<long long>(remainder) << 1;
 }
 
@@ -49,10 +61,10 @@ template <std::size_t Distance>
 constexpr std::array factors{power_of_x(8 * Distance + 32), power_of_x(8 * Distance - 32)};
 
 /// From the first 16 bytes of each size that is summed to its last.
-constexpr auto factors_by_strides = []<std::size_t... Index>(std::index_sequence<Index...>) {
-  return std::array{factors<(Index + 1) * stride - 16>...};
+constexpr auto factors_by_granules = []<std::size_t... Index>(std::index_sequence<Index...>) {
+  return std::array{factors<(Index + 1) * granule - 16>...};
 }
-(std::make_index_sequence<longest_summed / stride>{});
+(std::make_index_sequence<longest_summed / granule>{});
 
 // ---- 128 bits
 
@@ -183,9 +195,14 @@ __m128i sum_widely(CrcWidth width, __m128i first, ByteView from, std::uint8_t* t
   const auto block = [&](std::size_t at) { return load(&bytes[at]) | load(&ones[at]); };
   __m128i sum = join(block(0) ^ register_of(before), block(16), block(32), block(48));
   bytes = bytes.subspan(masked);
-  if (const std::size_t bulk = bytes.size() / stride * stride; bulk > 0) {
+  if (const std::size_t bulk = bytes.size() & -stride_of(width);
+      bulk > 0 && width >= CrcWidth::bits_256) {
     sum = sum_widely<false>(width, fold<16>(sum), bytes.first(bulk), nullptr);
     bytes = bytes.subspan(bulk);
+  }
+  for (; bytes.size() >= 64; bytes = bytes.subspan(64)) {
+    sum = fold<64>(sum) ^
+          join(load(bytes.data()), load(&bytes[16]), load(&bytes[32]), load(&bytes[48]));
   }
   for (; bytes.size() >= 16; bytes = bytes.subspan(16)) sum = fold<16>(sum) ^ load(bytes.data());
   return reduce(bytes.empty() ? sum : add_tail(sum, bytes));
@@ -193,7 +210,7 @@ __m128i sum_widely(CrcWidth width, __m128i first, ByteView from, std::uint8_t* t
 
 [[gnu::target("pclmul,sse4.1")]] std::uint32_t crc32_of_sum(std::uint32_t before,
                                                             const CopySum& sum) {
-  const __m128i by = load(&factors_by_strides[sum.size / stride - 1]);
+  const __m128i by = load(&factors_by_granules[sum.size / granule - 1]);
   return reduce(fold(register_of(before), by) ^ load(&sum.remainder));
 }
 
@@ -209,19 +226,21 @@ const CrcWidth widest_crc = [] {
 }();
 
 std::uint32_t crc32(std::uint32_t before, const CrcMask& ones, ByteView bytes, CrcWidth width) {
-  const CrcWidth needed = bytes.size() < masked + stride ? CrcWidth::bits_128 : CrcWidth::bits_256;
+  const CrcWidth needed =
+      bytes.size() < masked + 2 * granule ? CrcWidth::bits_128 : CrcWidth::bits_256;
   return width >= needed && bytes.size() >= masked ? crc32_by_folding(before, ones, bytes, width)
                                                    : crc32_by_library(before, ones, bytes);
 }
 
 void copy_and_sum(void* to, ByteView from, CopySum& sum, CrcWidth width) {
-  const bool suits =
-      width >= CrcWidth::bits_256 && from.size() % stride == 0 && from.size() <= longest_summed;
-  sum.size = suits ? static_cast<std::uint32_t>(from.size()) : 0;
+  const bool suits = width >= CrcWidth::bits_256 && from.size() <= longest_summed;
+  sum.size = suits ? static_cast<std::uint32_t>(from.size() & -stride_of(width)) : 0;
   auto* bytes = static_cast<std::uint8_t*>(to);
-  if (sum.size == 0) return Writer{bytes}.bytes(from);
+  const std::size_t head = from.size() - sum.size;
+  if (head > 0) Writer{bytes}.bytes(from.first(head));
+  if (sum.size == 0) return;
   _mm_storeu_si128(reinterpret_cast<__m128i*>(&sum.remainder),
-                   sum_widely<true>(width, __m128i{}, from, bytes));
+                   sum_widely<true>(width, __m128i{}, from.subspan(head), bytes + head));
 }
 
 std::uint32_t crc32(std::uint32_t before, const CopySum& sum) {

@@ -23,10 +23,10 @@ std::uint32_t crc32(std::uint32_t before, const CrcMask& ones, ByteView bytes,
 /// What a copy has learnt of its bytes, so that a CRC need not read them again.
 struct CopySum {
   std::array<std::uint8_t, 16> remainder;
-  std::uint32_t size;  // 0 if it has learnt nothing
+  std::uint32_t size;  // of their end; 0 if it has learnt nothing
 };
 
-/// Only sizes like those of a full packet are summed.
+/// Sums as much of the end of the bytes as comes cheaply.
 void copy_and_sum(void* to, ByteView from, CopySum& sum, CrcWidth width = widest_crc);
 /// Goes on from the CRC of earlier bytes, over those that were summed.
 std::uint32_t crc32(std::uint32_t before, const CopySum& sum);

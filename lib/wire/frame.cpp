@@ -4,8 +4,8 @@
 
 #include <cstring>
 
+#include "wire/channel_header.hpp"
 #include "wire/icrc.hpp"
-#include "wire/segment.hpp"
 
 namespace spindrift::wire {
 namespace {
@@ -118,6 +118,9 @@ bool read_frame(ByteView bytes, Frame& frame) {
 bool Frame::has_valid_icrc() const {
   std::uint32_t stored = 0;
   std::memcpy(&stored, ip_packet.last(icrc_size).data(), icrc_size);
+  // A kernel that cuts a run up numbers its packets, and a socket cannot see those numbers.
+  if (envelope.identification != 0 && is_channel_opcode(body[0]))
+    return le32toh(stored) == IcrcPrefix{ip_packet.data(), body.size()}.finish(body);
   return le32toh(stored) == compute_icrc(ip_packet.first(ip_packet.size() - icrc_size));
 }
 
@@ -192,9 +195,11 @@ Packet splice_body(PacketPool& pool, ByteView frame, std::size_t at, std::size_t
   const std::size_t udp_at = body_at - udp_size;
   const ByteView rest =
       frame.first(udp_at + Reader{&frame[udp_at + 4]}.u16()).subspan(body_at + at + removed);
-  Packet copy = pool.copy_of(frame.first(body_at + at));
+  const std::size_t size = body_at + at + added.size() + rest.size();
+  Packet copy = pool.allocate_for(size);
   if (!copy) return copy;
-  Writer out{copy.append(added.size() + rest.size()).data()};
+  Writer out{copy.append(size).data()};
+  out.bytes(frame.first(body_at + at));
   out.bytes(added);
   out.bytes(rest);
 
@@ -279,10 +284,6 @@ void FrameTemplate::seal(Packet& packet, std::uint16_t source_port) const {
   const std::uint32_t icrc =
       htole32(compute_icrc(packet.bytes().subspan(link_size_), packet.buffer().payload_sum));
   std::memcpy(packet.append(icrc_size).data(), &icrc, icrc_size);
-}
-
-ByteView FrameTemplate::body_of(const Packet& frame) const {
-  return frame.bytes().first(frame.size() - icrc_size).subspan(size_);
 }
 
 std::size_t FrameTemplate::ip_overhead() const { return size_ - link_size_ + icrc_size; }

@@ -24,6 +24,10 @@ constexpr std::uint16_t source_port_from(std::uint64_t random_bits) {
   return first_source_port | static_cast<std::uint16_t>(random_bits);
 }
 
+/// A link carries a RoCE MTU if its own is this much larger: by IPv6, UDP, the BTH, the channel
+/// header, that of an SRD SEND, and the ICRC. RC's headers fit too, or else it cuts its packets.
+inline constexpr std::size_t largest_ip_overhead = 112;
+
 inline constexpr std::uint8_t ecn_mask = 0b11;
 inline constexpr std::uint8_t ecn_capable = 0b10;
 inline constexpr std::uint8_t ecn_marked = 0b11;
@@ -100,8 +104,6 @@ class FrameTemplate {
   void seal(Packet& packet, std::uint16_t source_port) const;
   /// Puts the headers in front of a UDP payload, of which `unwritten` bytes are still to come.
   void prepend(Packet& packet, std::uint16_t source_port, std::size_t unwritten = 0) const;
-  /// The body of a frame that this template sealed.
-  ByteView body_of(const Packet& frame) const;
   /// What seal() adds, not counting Ethernet's header.
   std::size_t ip_overhead() const;
 

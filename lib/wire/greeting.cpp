@@ -30,6 +30,7 @@ void write_greeting(Packet& packet, const Greeting& greeting) {
   out.u8(greeting.destination_core);
   out.u8((greeting.returns_telemetry ? telemetry_feature : 0U) |
          (greeting.takes_srd ? srd_feature : 0U));
+  out.u16(static_cast<std::uint64_t>(greeting.max_ack_delay / 1us));
 }
 
 std::optional<Greeting> parse_greeting(const Segment& segment) {
@@ -51,6 +52,7 @@ std::optional<Greeting> parse_greeting(const Segment& segment) {
   const std::uint8_t features = in.u8();
   greeting.returns_telemetry = (features & telemetry_feature) != 0;
   greeting.takes_srd = (features & srd_feature) != 0;
+  greeting.max_ack_delay = in.u16() * 1us;
   if (greeting.kind != Greeting::Kind::hello && greeting.kind != Greeting::Kind::welcome) return {};
   return greeting;
 }

@@ -10,7 +10,7 @@
 
 namespace spindrift::wire {
 
-inline constexpr std::uint8_t channel_version = 1;
+inline constexpr std::uint8_t channel_version = 2;
 
 struct Greeting {
   enum class Kind : std::uint8_t { hello = 1, welcome = 2 };
@@ -28,6 +28,7 @@ struct Greeting {
   CoreIndex destination_core = 0;
   bool returns_telemetry = true;
   bool takes_srd = true;
+  Duration max_ack_delay{};  // beyond the few microseconds that any receiver may take
 };
 
 /// Fills an empty packet, from the BTH on.

@@ -22,6 +22,7 @@ consteval CrcMask variant_fields(bool is_v4) {
 }
 
 alignas(64) constexpr std::array variant_bits{variant_fields(false), variant_fields(true)};
+alignas(64) constexpr CrcMask variant_bits_of_bth{0, 0, 0, 0, 0xff};
 
 }  // namespace
 
@@ -31,6 +32,26 @@ std::uint32_t compute_icrc(ByteView ip_packet) {
 
 std::uint32_t compute_icrc(ByteView ip_packet, const CopySum& payload) {
   return crc32(compute_icrc(ip_packet.first(ip_packet.size() - payload.size)), payload);
+}
+
+IcrcPrefix::IcrcPrefix(const std::uint8_t* ip_header, std::size_t body_size) {
+  constexpr std::size_t udp_size = 8;
+  const bool is_v4 = ip_header[0] >> 4 == 4;
+  const std::size_t ip_size = is_v4 ? 20 : 40;
+  const std::size_t udp_length = udp_size + body_size + icrc_size;
+  std::array<std::uint8_t, 48> headers{};
+  Writer{headers.data()}.bytes({ip_header, ip_size + udp_size});
+  if (is_v4) {
+    Writer{&headers[2]}.u32((ip_size + udp_length) << 16);
+  } else {
+    Writer{&headers[4]}.u16(udp_length);
+  }
+  Writer{&headers[ip_size + 4]}.u16(udp_length);
+  crc_ = compute_icrc(ByteView{headers}.first(ip_size + udp_size));
+}
+
+std::uint32_t IcrcPrefix::finish(ByteView body, const CopySum& payload) const {
+  return crc32(crc32(crc_, variant_bits_of_bth, body.first(body.size() - payload.size)), payload);
 }
 
 }  // namespace spindrift::wire

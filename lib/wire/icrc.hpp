@@ -15,4 +15,17 @@ std::uint32_t compute_icrc(ByteView ip_packet);
 /// The same, for a packet whose end has been summed.
 std::uint32_t compute_icrc(ByteView ip_packet, const CopySum& payload);
 
+/// The same in two steps, for packets that share their IP and UDP headers. The IPv4
+/// identification is taken as zero, and the lengths as those of a packet with so long a body.
+class IcrcPrefix {
+ public:
+  IcrcPrefix(const std::uint8_t* ip_header, std::size_t body_size);
+
+  /// `body` runs from the BTH through the pad, and its end may have been summed.
+  std::uint32_t finish(ByteView body, const CopySum& payload = {}) const;
+
+ private:
+  std::uint32_t crc_;
+};
+
 }  // namespace spindrift::wire

@@ -89,6 +89,12 @@ class PacketPool : public Interface {
     return copy;
   }
 
+  Packet copy_of(const Packet& original) {
+    Packet copy = copy_of(original.bytes());
+    if (copy) copy.set_stride(original.stride());
+    return copy;
+  }
+
  private:
   friend class Packet;
 

@@ -38,32 +38,36 @@ bool read_past_bth(Segment& segment, ByteView rest) {
     return false;
   }
   segment.payload = rest.subspan(info.extended_size, rest.size() - framing);
-  Reader in{rest.data()};
+  read_extended_headers(segment, info, rest.data());
+  return true;
+}
+
+void read_extended_headers(Headers& headers, const OpcodeInfo& info, const std::uint8_t* from) {
+  Reader in{from};
   if (info.has_deth) {
-    segment.qkey = in.u32();
+    headers.qkey = in.u32();
     in.skip(1);
-    segment.source = Qpn{in.u24()};
+    headers.source = Qpn{in.u24()};
   }
   if (info.has_xrceth) {
     in.skip(1);
-    segment.srq = Srqn{in.u24()};
+    headers.srq = Srqn{in.u24()};
   }
   if (info.has_reth || info.has_atomic_eth) {
-    segment.address = in.u64();
-    segment.rkey = in.u32();
+    headers.address = in.u64();
+    headers.rkey = in.u32();
   }
-  if (info.has_reth) segment.length = in.u32();
+  if (info.has_reth) headers.length = in.u32();
   if (info.has_atomic_eth) {
-    segment.swap_or_add = in.u64();
-    segment.compare = in.u64();
+    headers.swap_or_add = in.u64();
+    headers.compare = in.u64();
   }
   if (info.has_aeth) {
-    segment.syndrome.bits = in.u8();
-    segment.msn = Msn{in.u24()};
+    headers.syndrome.bits = in.u8();
+    headers.msn = Msn{in.u24()};
   }
-  if (info.has_atomic_result) segment.atomic_result = in.u64();
-  if (info.rider != Rider::none) segment.immediate = in.u32();
-  return true;
+  if (info.has_atomic_result) headers.atomic_result = in.u64();
+  if (info.rider != Rider::none) headers.immediate = in.u32();
 }
 
 std::optional<Segment> parse_segment(const Bth& bth, ByteView rest) {
@@ -73,12 +77,8 @@ std::optional<Segment> parse_segment(const Bth& bth, ByteView rest) {
   return segment;
 }
 
-void wrap_payload(Packet& packet, const Headers& headers) {
-  const std::size_t pad = -packet.size() & 3;
-  if (pad > 0) Writer{packet.append(pad).data()}.u32(0);  // the ICRC's room takes the excess
-
-  const OpcodeInfo& info = describe(headers.bth.opcode);
-  Writer out{packet.prepend(info.extended_size)};
+void write_extended_headers(const Headers& headers, const OpcodeInfo& info, std::uint8_t* to) {
+  Writer out{to};
   if (info.has_deth) {
     out.u32(headers.qkey);
     out.u32(static_cast<std::uint32_t>(headers.source));
@@ -99,6 +99,13 @@ void wrap_payload(Packet& packet, const Headers& headers) {
   }
   if (info.has_atomic_result) out.u64(headers.atomic_result);
   if (info.rider != Rider::none) out.u32(headers.immediate);
+}
+
+void wrap_payload(Packet& packet, const Headers& headers) {
+  const std::size_t pad = -packet.size() & 3;
+  if (pad > 0) Writer{packet.append(pad).data()}.u32(0);  // the ICRC's room takes the excess
+  const OpcodeInfo& info = describe(headers.bth.opcode);
+  write_extended_headers(headers, info, packet.prepend(info.extended_size));
   std::uint8_t* bth = packet.prepend(bth_size);
   write_bth(headers.bth, bth);
   bth[1] = static_cast<std::uint8_t>((bth[1] & ~0x30U) | pad << 4);

@@ -101,6 +101,10 @@ std::optional<Segment> parse_segment(const Bth& bth, ByteView rest);
 /// The same, into a segment that has its BTH.
 bool read_past_bth(Segment& segment, ByteView rest);
 
+// These two move the `info.extended_size` bytes that follow a BTH.
+void read_extended_headers(Headers& headers, const OpcodeInfo& info, const std::uint8_t* from);
+void write_extended_headers(const Headers& headers, const OpcodeInfo& info, std::uint8_t* to);
+
 /// Pads the payload that `packet` holds and puts the headers in front of it.
 void wrap_payload(Packet& packet, const Headers& headers);
 

@@ -35,15 +35,17 @@ std::optional<SrdPacket> parse_srd(const ChannelPacket& packet) {
   if (parsed.kind == SrdKind::answers) {
     return rest.size() % SrdAnswer::size == 0 ? std::optional{parsed} : std::nullopt;
   }
-  const std::size_t framing = srd_header_size + packet.bth.pad;
+  const std::size_t framing = parsed.header_size() + packet.bth.pad;
   if (parsed.kind > SrdKind::answers || rest.size() < framing || rest.size() % 4 != 0) return {};
   Reader in{rest.data()};
   parsed.qkey = in.u32();
-  parsed.rkey = in.u32();
-  parsed.address = in.u64();
+  if (!parsed.is_send()) {
+    parsed.rkey = in.u32();
+    parsed.address = in.u64();
+  }
   parsed.length = in.u32();
   (parsed.has_immediate() ? parsed.immediate : parsed.offset) = in.u32();
-  parsed.payload = rest.subspan(srd_header_size, rest.size() - framing);
+  parsed.payload = rest.subspan(parsed.header_size(), rest.size() - framing);
   return lengths_add_up(parsed) ? std::optional{parsed} : std::nullopt;
 }
 
@@ -51,10 +53,12 @@ void wrap_srd(Packet& packet, const SrdHeaders& headers) {
   const std::size_t pad = -packet.size() & 3;
   std::ranges::fill(packet.append(pad), 0);
   if (headers.kind != SrdKind::answers) {
-    Writer out{packet.prepend(srd_header_size)};
+    Writer out{packet.prepend(headers.header_size())};
     out.u32(headers.qkey);
-    out.u32(headers.rkey);
-    out.u64(headers.address);
+    if (!headers.is_send()) {
+      out.u32(headers.rkey);
+      out.u64(headers.address);
+    }
     out.u32(headers.length);
     out.u32(headers.has_immediate() ? headers.immediate : headers.offset);
   }

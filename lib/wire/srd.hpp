@@ -22,6 +22,8 @@ enum class SrdKind : std::uint8_t {
 };
 
 inline constexpr std::size_t srd_header_size = 24;
+/// A SEND has no R_Key and no address.
+inline constexpr std::size_t srd_send_header_size = 12;
 /// A READ packet asks for this much of its message, or for the rest.
 inline constexpr std::uint32_t srd_read_size = 64 << 10;
 
@@ -41,6 +43,7 @@ struct SrdHeaders {
     return kind == SrdKind::send_with_immediate || kind == SrdKind::write_with_immediate;
   }
   bool is_send() const { return kind == SrdKind::send || kind == SrdKind::send_with_immediate; }
+  std::size_t header_size() const { return is_send() ? srd_send_header_size : srd_header_size; }
   bool is_request() const { return kind <= SrdKind::read; }
   std::uint32_t read_size() const { return std::min(length - offset, srd_read_size); }
 };

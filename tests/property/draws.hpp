@@ -7,6 +7,7 @@
 
 #include "engine/device.hpp"
 #include "fabric/fabric.hpp"
+#include "sim/world.hpp"
 
 namespace spindrift::property {
 
@@ -67,6 +68,13 @@ inline void draw_control(Random& random, engine::DeviceConfig& device) {
   if (!device.channel_controller.needs_telemetry)
     device.plain_controller = device.channel_controller;
   device.paths.policy = one_of(random, {adaptive, adaptive, oblivious, single});
+}
+
+/// Half of all hosts hand runs to a kernel. Some of those have jumbo frames.
+inline void draw_port(Random& random, sim::HostOptions& options) {
+  options.takes_runs = random.chance(0.5);
+  options.device.outlives_applications = random.chance(0.5);
+  if (options.takes_runs && random.chance(0.3)) options.device.attachment.frame_limit = 9000;
 }
 
 }  // namespace spindrift::property

@@ -22,7 +22,8 @@ class SrdTrial : Pinned {
     for (std::uint32_t count = 2 + random_.below(3); count > 0; --count) {
       sim::HostOptions options{.cores = 1 + random_.below(2)};
       options.device.attachment.mtu = one_of(random_, {IBV_MTU_256, IBV_MTU_1024, IBV_MTU_4096});
-      if (random_.chance(0.3)) options.limits.retained = {32, 16};
+      if (random_.chance(0.3)) options.limits.retained = spray::Budget::of_buffers(32, 16);
+      draw_port(random_, options);
       draw_control(random_, options.device);
       nodes_.emplace_back(world_.add_host(options));
       start(nodes_.back());

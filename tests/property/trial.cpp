@@ -86,10 +86,10 @@ Trial::Trial(std::uint64_t seed, Tally& tally, std::optional<double> lateness)
   const std::uint32_t transport = random_.below(8);
   engine::BufferLimits limits;
   if (random_.chance(0.2)) {
-    limits.early = {random_.below(24), 16};
+    limits.early = spray::Budget::of_buffers(random_.below(24), 16);
     timeout_ = long_timeout;  // with no room to reorder, a round trip may gain only one packet
   }
-  if (random_.chance(0.15)) limits.retained = {1 + random_.below(24), 16};
+  if (random_.chance(0.15)) limits.retained = spray::Budget::of_buffers(1 + random_.below(24), 16);
   const bool v6 = random_.chance(0.25);
   for (std::size_t host = 0; host < hosts_.size(); ++host) {
     sim::HostOptions options{.cores = one_of<std::size_t>(random_, {1, 1, 2, 3}), .limits = limits};
@@ -102,6 +102,7 @@ Trial::Trial(std::uint64_t seed, Tally& tally, std::optional<double> lateness)
     engine::Attachment& link = options.device.attachment;
     link.rate = conditions_.rate.value_or(link.rate);
     if (v6) link.frame_limit = 4208;
+    draw_port(random_, options);
     hosts_[host] = &world_.add_host(options);
     start_application(host);
   }

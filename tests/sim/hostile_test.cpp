@@ -32,6 +32,16 @@ class Forger {
     return packet;
   }
 
+  /// A channel's packet, without its channel header.
+  wire::Packet record(const wire::Headers& headers, std::uint32_t payload) const {
+    wire::RunBuilder run;
+    run.open(pair_.world.pool(), {.stride = 4000, .max_packets = 1});
+    REQUIRE(run.reserve(payload) == payload);
+    wire::RunBuilder::Pieces pieces;
+    std::copy_n(pair_.a.bytes.data(), payload, run.add(headers, payload, 12, pieces)[0].data);
+    return run.take(0);
+  }
+
   wire::Packet seal(wire::Packet packet) const {
     wire::FrameTemplate{envelope}.seal(packet, wire::first_source_port);
     return packet;
@@ -170,8 +180,7 @@ TEST_CASE("a channel packet needs the right epoch, numbers and source", "[hostil
     wire::ChannelHeader header = honest;
     header.sequence = honest.sequence + 1;
     tamper(header);
-    wire::Packet packet = forger.body(forger.write({}, 64, 1), 64);
-    wire::make_room_for_channel_header(packet);
+    wire::Packet packet = forger.record(forger.write({}, 64, 1), 64);
     wire::write_channel_header(header, packet.data());
     forger.send(forger.seal(packet));
   };

@@ -85,9 +85,10 @@ struct PairOptions {
   std::size_t cores = 1;
   congestion::Algorithm algorithm = congestion::default_for_channels();
   spray::PathSettings paths{};
+  bool takes_runs = false;
 
   HostOptions device() const {
-    HostOptions host{.cores = cores};
+    HostOptions host{.cores = cores, .takes_runs = takes_runs};
     host.device.spray = spray;
     host.device.channel_controller = algorithm;
     host.device.paths = paths;

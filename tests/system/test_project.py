@@ -8,7 +8,7 @@ import pytest
 from harness import BUILD, ROOT, TIMEOUT, assert_passed
 
 # Lowest first. A library includes only those before it.
-LAYERS = ["base", "os", "wire", "fabric", "congestion", "spray", "transport", "srd", "cm",
+LAYERS = ["base", "os", "wire", "net", "fabric", "congestion", "spray", "transport", "srd", "cm",
           "memory", "queue", "engine", "control", "monitor", "kernel", "sim"]
 
 
@@ -29,7 +29,8 @@ def test_includes_point_down():
         assert set(re.findall(r'#include "(\w+)/', path.read_text())) <= set(allowed), path
 
 
-@pytest.mark.parametrize("library", ["wire", "congestion", "spray", "transport", "srd", "cm"])
+@pytest.mark.parametrize("library", ["wire", "net", "congestion", "spray", "transport", "srd",
+                                     "cm"])
 def test_the_protocol_does_no_io(tmp_path, library):
     # What is left to be compiled at link time does not yet list printf and its like.
     output_of("g++", "-r", "-flinker-output=nolto-rel", "-o", tmp_path / "code",

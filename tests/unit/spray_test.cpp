@@ -13,11 +13,11 @@ class Receiver final : Reassembly::Sink {
   explicit Receiver(Budget& budget) : reassembly(*this, budget, counters) {}
 
   /// Returns the packets that this one's arrival delivers.
-  Numbers arrive(std::uint32_t sequence, std::uint16_t order, std::uint32_t queue_pair = 2) {
+  Numbers arrive(std::uint32_t sequence, std::uint32_t order, std::uint32_t queue_pair = 2) {
     wire::Packet frame = pool.allocate();
     wire::prepend_channel_headers(
         frame, {.opcode = wire::channel_opcode::rc, .destination = wire::Qpn{queue_pair}},
-        {.order = order, .sequence = wire::ChannelSerial{sequence}});
+        {.sequence = wire::ChannelSerial{sequence}, .order = order});
     reassembly.on_packet(wire::parse_channel_packet(frame.bytes()).value(), frame, false, {});
     return std::exchange(delivered_, {});
   }
@@ -45,7 +45,7 @@ class Receiver final : Reassembly::Sink {
 };
 
 TEST_CASE("each packet waits for its own predecessor, and is delivered once", "[spray]") {
-  Budget budget{8, 8};
+  Budget budget = Budget::of_buffers(8, 8);
   Receiver receiver{budget};
   CHECK(receiver.arrive(4, 2).empty());
   CHECK(receiver.arrive(2, 2).empty());
@@ -61,7 +61,7 @@ TEST_CASE("each packet waits for its own predecessor, and is delivered once", "[
 }
 
 TEST_CASE("a second packet that waits for the same predecessor is refused", "[spray]") {
-  Budget budget{8, 8};
+  Budget budget = Budget::of_buffers(8, 8);
   Receiver receiver{budget};
   receiver.arrive(1, 1);
   receiver.arrive(2, 2);
@@ -71,7 +71,7 @@ TEST_CASE("a second packet that waits for the same predecessor is refused", "[sp
 }
 
 TEST_CASE("past the budget an early packet is dropped, and a deliverable one taken", "[spray]") {
-  Budget budget{3, 2};
+  Budget budget = Budget::of_buffers(3, 2);
   Receiver first{budget};
   Receiver second{budget};
   for (std::uint32_t sequence = 1; sequence <= 3; ++sequence) {
@@ -85,7 +85,7 @@ TEST_CASE("past the budget an early packet is dropped, and a deliverable one tak
 }
 
 TEST_CASE("voided packets free their buffers and keep their place", "[spray]") {
-  Budget budget{8, 8};
+  Budget budget = Budget::of_buffers(8, 8);
   Receiver receiver{budget};
   receiver.arrive(1, 1, 7);
   receiver.arrive(2, 1, 8);
@@ -119,7 +119,8 @@ TEST_CASE("greetings agree on one epoch, and a new life makes a new one", "[spra
 
 TEST_CASE("a later engine is accepted as long as it still speaks this version", "[spray]") {
   CHECK(Negotiation::is_compatible({.oldest_version = 1, .newest_version = 9}));
-  CHECK_FALSE(Negotiation::is_compatible({.oldest_version = 2, .newest_version = 9}));
+  CHECK_FALSE(Negotiation::is_compatible({.oldest_version = 3, .newest_version = 9}));
+  CHECK_FALSE(Negotiation::is_compatible({.oldest_version = 1, .newest_version = 1}));
 }
 
 }  // namespace

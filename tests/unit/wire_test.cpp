@@ -120,9 +120,6 @@ TEST_CASE("XRC's headers, an invalidation and an atomic write have their places"
                         .immediate = 0x0a0b0c0d});
   CHECK(packet.bytes()[0] == 0xb7);
   CHECK(copy_of(packet.bytes().subspan(bth_size)) == Buffer{0, 1, 2, 3, 10, 11, 12, 13});
-  make_room_for_channel_header(packet);
-  CHECK(packet.bytes()[0] == 0xf7);
-  CHECK(unwrap_rc(parse_channel_packet(packet.bytes()).value()).value().srq == Srqn{0x010203});
   CHECK(
       (describe(0x1d).operation == Operation::atomic_write && describe(0x1d).extended_size == 16));
   CHECK(describe(0xb1).extended_size == 4);               // an acknowledgement has no XRCETH
@@ -165,51 +162,28 @@ TEST_CASE("a cut frame is refused, and Ethernet padding is ignored", "[wire]") {
 TEST_CASE("a SACK is laid out as documented", "[wire]") {
   sim::HeapPool pool;
   Packet packet = pool.allocate();
-  append_sack(packet, std::array{ChannelSerial{0x102}}, std::array<std::uint64_t, 1>{0b10110});
+  append_sack(packet, std::array{ChannelSerial{0x102}}, 0, std::array<std::uint64_t, 1>{0b10110});
   prepend_channel_headers(packet, {.opcode = channel_opcode::sack},
                           {.channel = ChannelId{3},
                            .epoch = Epoch{0xa1b2c3d4},
+                           .transmission = ChannelSerial{0x31},
                            .sequence = ChannelSerial{9},
                            .cumulative = ChannelSerial{0x100},
                            .answers_probe = true,
-                           .ack_delay = 640ns,
-                           .needless = 5});
-  CHECK(copy_of(packet.bytes()) == Buffer{0xfe, 0, 0xff, 0xff, 0,    0,    0,    0,
-                                          0,    0, 0,    0,                             // BTH
-                                          0,    3, 0,    0,    0xa1, 0xb2, 0xc3, 0xd4,  //
-                                          0,    0, 0,    9,    0,    0,    1,    0,     //
-                                          2,    0, 0,    0,    5,    0,    0,    10,    //
-                                          0,    1, 0,    1,    0,    0,    1,    2,     //
-                                          0,    0, 0,    0,    0,    0,    0,    0x16});
+                           .needless = 5,
+                           .echo = Serial<16>{0x110},
+                           .ack_delay = 640ns});
+  CHECK(copy_of(packet.bytes()) ==
+        Buffer{0xfe, 0, 0xff, 0xff, 0,    0,    0,    0,    0, 0,    0, 0,   // BTH
+               0,    3, 0,    0,    0xa1, 0xb2, 0xc3, 0xd4,                  //
+               0,    0, 0,    0x31, 0,    0,    0,    9,    0, 0,    1, 0,   //
+               2,    0, 0,    0,    5,    0,    0,    0,    1, 0x10, 0, 10,  //
+               0,    1, 0,    1,    0,    0,    0,    0,    0, 0,    1, 2,   //
+               0,    0, 0,    0,    0,    0,    0,    0x16});
   const ChannelPacket parsed = parse_channel_packet(packet.bytes()).value();
   CHECK(parsed.header.ack_delay == 640ns);
   CHECK(SackView::parse(parsed.rest()).value().word(0) == 0b10110);
   CHECK_FALSE(SackView::parse(parsed.rest().first(parsed.rest().size() - 4)).has_value());
-}
-
-TEST_CASE("an RC packet in a channel is laid out as documented", "[wire]") {
-  sim::HeapPool pool;
-  Packet packet = pool.copy_of(Buffer{'h', 'i'});
-  wrap_payload(packet, {.bth = {.opcode = opcode_for(Operation::send),
-                                .destination = Qpn{0x123456},
-                                .ack_request = true,
-                                .psn = Psn{7}}});
-  make_room_for_channel_header(packet);
-  write_channel_header({.channel = ChannelId{3},
-                        .order = 2,
-                        .epoch = Epoch{0xa1b2c3d4},
-                        .sequence = ChannelSerial{0x104},
-                        .cumulative = ChannelSerial{0x20},
-                        .resent = true,
-                        .source = Qpn{0xabcdef}},
-                       packet.data());
-  CHECK(copy_of(packet.bytes()) == Buffer{0xc4, 0x20, 0xff, 0xff, 0,    0x12, 0x34, 0x56,  //
-                                          0x80, 0,    0,    7,                             //
-                                          0,    3,    0,    2,    0xa1, 0xb2, 0xc3, 0xd4,  //
-                                          0,    0,    1,    4,    0,    0,    0,    0x20,  //
-                                          1,    0xab, 0xcd, 0xef, 0,    0,    0,    0,     //
-                                          'h',  'i',  0,    0});
-  CHECK(unwrap_rc(parse_channel_packet(packet.bytes()).value()).value().payload.size() == 2);
 }
 
 TEST_CASE("a greeting is laid out as documented", "[wire]") {
@@ -222,15 +196,16 @@ TEST_CASE("a greeting is laid out as documented", "[wire]") {
                           .nonce = 0x01020304,
                           .echoed_nonce = 0x0a0b0c0d,
                           .source_core = 2,
-                          .destination_core = 5});
+                          .destination_core = 5,
+                          .max_ack_delay = 50us});
   Buffer expected{0x64, 0,    0xff, 0xff, 0, 0, 0, 1, 0, 0, 0, 0,  // BTH
                   0x80, 1,    0,    0,    0, 0, 0, 1,              // DETH
                   1,    0x0e, 1,    3};
   expected.resize(20 + 24);
   expected.insert(expected.end(), {'S', 'P', 'I', 'N',  'D',  'R',  'F',  'T',   //
-                                   2,   1,   1,   0x60, 0x10, 0x68, 0,    3,     //
+                                   2,   2,   2,   0x60, 0x10, 0x68, 0,    3,     //
                                    1,   2,   3,   4,    0x0a, 0x0b, 0x0c, 0x0d,  //
-                                   4,   2,   5,   3});
+                                   4,   2,   5,   3,    0,    50});
   expected.resize(20 + 256);
   CHECK(copy_of(packet.bytes()) == expected);
   CHECK(parse_greeting(segment_of(packet.bytes())).value().echoed_nonce == 0x0a0b0c0d);
@@ -257,7 +232,7 @@ std::uint32_t crc_by_definition(std::uint32_t before, ByteView bytes) {
 TEST_CASE("the CRC agrees with its definition at every length and width", "[wire]") {
   const auto width = static_cast<CrcWidth>(GENERATE(range(0, static_cast<int>(widest_crc) + 1)));
   Random random{1};
-  Buffer bytes(4400);
+  Buffer bytes(9300);
   for (std::uint8_t& byte : bytes) byte = static_cast<std::uint8_t>(random.next());
   CrcMask ones;
   Buffer masked = bytes;
@@ -278,7 +253,8 @@ TEST_CASE("the CRC agrees with its definition at every length and width", "[wire
     CopySum sum{.remainder = {}, .size = 1};
     copy_and_sum(copy.data(), message, sum, width);
     REQUIRE(copy == message);
-    REQUIRE(crc32(before, sum) == (sum.size == 0 ? before : of_plain));
+    const ByteView head = ByteView{message}.first(length - sum.size);
+    REQUIRE(crc32(crc32(before, {}, head, width), sum) == of_plain);
     if (width >= CrcWidth::bits_256 && length == 4096) CHECK(sum.size == length);
   }
 }

@@ -1,11 +1,12 @@
-// The ceiling: a channel's WRITE frames, with one copy and one ICRC at each end and no transport.
+// The ceiling: a channel's runs of WRITEs, with one copy and one ICRC at each end and no transport.
 // Nothing is acknowledged, kept or resent, so what counts is what arrives.
 #include <algorithm>
+#include <bit>
 
 #include "perf/pattern.hpp"
 #include "perf/traffic.hpp"
 #include "transport/attributes.hpp"
-#include "wire/channel_header.hpp"
+#include "wire/run_builder.hpp"
 
 namespace spindrift::app::perf {
 namespace {
@@ -14,8 +15,9 @@ using transport::Copy;
 
 /// Direct copies are quickest while their bytes are still in the first cache, and a system call
 /// when it has many.
-constexpr std::size_t direct_burst = 4;
-constexpr std::size_t longest_burst = 64;
+constexpr std::size_t direct_burst = 16 << 10;
+constexpr std::size_t burst_by_system_call = 256 << 10;
+constexpr std::size_t longest_burst = 64;  // in frames
 constexpr std::size_t paths = 64;
 
 class RawCore : Pinned {
@@ -26,7 +28,8 @@ class RawCore : Pinned {
         memory_(plan.reach_memory()),
         size_(plan.settings.size()),
         mtu_(transport::mtu_bytes(plan.settings.lab.mtu)),
-        burst_(plan.settings.copies_by_system_call || size_ < mtu_ ? longest_burst : direct_burst),
+        mtu_log_(static_cast<unsigned>(std::countr_zero(mtu_))),
+        burst_(plan.settings.copies_by_system_call ? burst_by_system_call : direct_burst),
         peer_core_(static_cast<CoreIndex>(index % peer.cores)),
         epoch_{static_cast<std::uint32_t>(plan.seed)},
         route_({.destination_mac = plan.link.next_hop.value_or(peer.mac),
@@ -40,7 +43,8 @@ class RawCore : Pinned {
 
   bool send() {
     if (outgoing_.empty()) {
-      for (std::size_t built = 0; built < longest_burst / 4; built += burst_) build();
+      while (outgoing_.size() < longest_burst / 4 && build()) {
+      }
     }
     const std::size_t taken = port_.transmit(outgoing_);
     outgoing_.erase(outgoing_.begin(), outgoing_.begin() + static_cast<std::ptrdiff_t>(taken));
@@ -51,7 +55,7 @@ class RawCore : Pinned {
     const auto frames = std::span{incoming_}.first(port_.receive(incoming_));
     for (const wire::Packet& frame : frames) {
       accept(frame, tally);
-      if (copies_.size() == burst_) store(tally);
+      if (unstored_ >= burst_) store(tally);
     }
     store(tally);
     for (wire::Packet& frame : frames) frame = {};
@@ -59,29 +63,40 @@ class RawCore : Pinned {
   }
 
  private:
-  void build() {
-    const std::size_t first = outgoing_.size();
-    while (copies_.size() < burst_) {
-      wire::Packet packet = port_.pool().allocate();
-      if (!packet) break;
-      const std::uint32_t size = std::min(size_ - offset_, mtu_);
-      const wire::Position position{offset_ == 0, offset_ + size == size_};
-      copies_.push_back(Copy::fetch(source_.address() + offset_, packet, size));
-      wire::wrap_payload(
-          packet,
-          {.bth = {.opcode = wire::opcode_for(wire::Operation::write, position)}, .length = size_});
-      wire::make_room_for_channel_header(packet);
-      // With no state at the receiver, the sequence number has to say where the payload goes.
-      wire::write_channel_header({.epoch = epoch_, .sequence = wire::ChannelSerial{offset_}},
-                                 packet.data());
-      outgoing_.push_back(std::move(packet));
-      offset_ = position.last ? 0 : offset_ + size;
+  /// Returns false if there is no buffer.
+  bool build() {
+    const std::size_t stride = mtu_ + wire::largest_ip_overhead - route_.ip_overhead();
+    run_.open(port_.pool(), {stride + wire::icrc_size, wire::max_run_packets});
+    for (std::size_t built = 0; built < burst_;) {
+      const std::size_t wanted = std::min<std::size_t>(size_ - offset_, burst_);
+      const std::int64_t room = run_.reserve(wanted);
+      if (room < static_cast<std::int64_t>(std::min<std::size_t>(wanted, mtu_))) break;
+      const bool is_last = room == size_ - offset_;
+      const std::uint32_t size = static_cast<std::uint32_t>(room) & (is_last ? ~0U : -mtu_);
+      // With no state at the receiver, the PSN has to say where the payload goes.
+      const wire::Headers headers{
+          .bth = {.opcode = wire::opcode_for(wire::Operation::write, {offset_ == 0, is_last}),
+                  .psn = wire::Psn{offset_ >> mtu_log_}},
+          .length = size_};
+      wire::RunBuilder::Pieces pieces;
+      std::uint64_t address = source_.address() + offset_;
+      for (const wire::Piece& piece : run_.add(headers, size, mtu_log_, pieces)) {
+        copies_.emplace_back(address, piece.data, piece.size, Copy::Kind::fetch, piece.sum);
+        address += piece.size;
+      }
+      offset_ = is_last ? 0 : offset_ + size;
+      built += size + wire::record_header_size;
     }
     copy();
     copies_.clear();
-    for (wire::Packet& packet : std::span{outgoing_}.subspan(first)) {
+    const std::size_t count = run_.count();
+    for (std::size_t index = 0; index < count; ++index) {
+      wire::Packet& packet = outgoing_.emplace_back(run_.take(index));
+      wire::write_channel_header({.epoch = epoch_}, packet.data());
       route_.seal(packet, wire::source_port_for(peer_core_, ++sent_ % paths));
     }
+    run_.clear();
+    return count > 0;
   }
 
   void accept(const wire::Packet& buffer, Tally& tally) {
@@ -89,15 +104,23 @@ class RawCore : Pinned {
     if (!frame || !frame->has_valid_icrc()) return;
     const auto packet = wire::parse_channel_packet(frame->body);
     if (!packet || packet->header.epoch != epoch_) return;
-    const auto segment = wire::unwrap_rc(*packet);
-    const std::uint64_t offset = packet->header.sequence.value();
-    if (!segment || offset + segment->payload.size() > size_) return;
-    copies_.push_back(Copy::store(target_.address() + offset, segment->payload));
-    ++tally.packets;
-    tally.messages += segment->info().position.last ? 1 : 0;
-    tally.bytes += segment->payload.size();
     tally.line_bytes += buffer.size() + wire::ethernet_framing;
-    if (plan_.settings.checks_data) store(tally);  // before a later one overwrites it
+    wire::RecordReader reader{*packet};
+    for (wire::Record record; reader.next(record);) {
+      const std::uint64_t offset = (std::uint64_t{record.psn.value()} << mtu_log_) + record.offset;
+      const std::uint64_t end = offset + record.payload.size();
+      if (end > size_) return;
+      copies_.push_back(Copy::store(target_.address() + offset, record.payload));
+      unstored_ += record.payload.size();
+      const bool is_last = record.info().position.last;
+      // As the engine does, it counts packets of RC's MTU.
+      tally.packets +=
+          (is_last ? ((std::max<std::uint64_t>(end, 1) - 1) >> mtu_log_) + 1 : end >> mtu_log_) -
+          record.psn.value();
+      tally.messages += is_last ? 1 : 0;
+      tally.bytes += record.payload.size();
+      if (plan_.settings.checks_data) store(tally);  // before a later one overwrites it
+    }
   }
 
   void store(Tally& tally) {
@@ -106,6 +129,7 @@ class RawCore : Pinned {
       for (const Copy& each : copies_) check(each.address - target_.address(), each.length, tally);
     }
     copies_.clear();
+    unstored_ = 0;
   }
 
   void copy() {
@@ -126,6 +150,7 @@ class RawCore : Pinned {
   std::unique_ptr<memory::AddressSpace> memory_;
   std::uint32_t size_;
   std::uint32_t mtu_;
+  unsigned mtu_log_;
   std::size_t burst_;
   CoreIndex peer_core_;
   wire::Epoch epoch_;
@@ -134,7 +159,9 @@ class RawCore : Pinned {
   Buffers target_{size_};
   std::uint32_t offset_ = 0;
   std::uint64_t sent_ = 0;
+  wire::RunBuilder run_;
   std::vector<Copy> copies_;
+  std::size_t unstored_ = 0;
   std::vector<wire::Packet> outgoing_;
   std::array<wire::Packet, longest_burst> incoming_;
 };

@@ -1,2 +1,0 @@
-# For tools/bench.
-executable('core-distance', 'main.cpp', dependencies: [lib['os'], threads])

@@ -1,0 +1,225 @@
+// Sending and resending the packets that have a sequence number.
+#include <algorithm>
+#include <cstring>
+
+#include "spray/connection.hpp"
+
+namespace spindrift::spray {
+namespace {
+
+/// A run takes one path, so runs shrink until the window holds this many.
+constexpr Bytes min_runs_in_a_window = 8;
+/// What one UDP datagram can hold over either version of IP, and a buffer with its headers.
+constexpr std::size_t max_run_size = 65000;
+
+}  // namespace
+
+congestion::Allowance Connection::allowance(congestion::Allowance promised) const {
+  const Bytes bytes = controller_->window() - scoreboard_.bytes_in_flight() - promised.bytes;
+  const std::size_t room = context_.settings.port_takes_runs
+                               ? scoreboard_.room(wire::run_room, wire::max_run_packets)
+                               : scoreboard_.room(wire::buffer_room, 1);
+  return {std::min(bytes, pacer_.credit()), room - std::min(room, promised.packets)};
+}
+
+std::size_t Connection::stride_for(std::size_t mtu) const {
+  if (fills_link_mtu_) return max_stride_;
+  return std::min(max_stride_,
+                  mtu + wire::largest_ip_overhead - route_.ip_overhead() + wire::icrc_size);
+}
+
+std::size_t Connection::max_run_packets(std::size_t stride) const {
+  const Bytes size = std::min(
+      {controller_->window() / min_runs_in_a_window, pacer_.max_burst(), Bytes{max_run_size}});
+  return std::clamp<std::size_t>(static_cast<std::size_t>(size) / stride, 1, wire::max_run_packets);
+}
+
+wire::RunBuilder::Shape Connection::run_shape(std::size_t mtu, std::size_t buffers) const {
+  wire::RunBuilder::Shape shape{.stride = stride_for(mtu),
+                                .is_contiguous = context_.settings.port_takes_runs};
+  shape.max_packets = shape.is_contiguous ? max_run_packets(shape.stride)
+                                          : std::min(buffers, wire::max_run_packets);
+  if (shape.max_packets * shape.payload_room() < 2 * mtu)
+    shape.max_packets = std::max(shape.max_packets, shape.packets_for(mtu));
+  return shape;
+}
+
+std::uint32_t Connection::order_for(Flow& flow, std::size_t count) {
+  const Sequence sequence = scoreboard_.next();
+  const Sequence previous = std::min(std::exchange(flow.latest_, sequence + (count - 1)), sequence);
+  // Only the cumulative point shows that a packet was delivered: one that is merely SACKed may
+  // still be waiting.
+  return previous >= scoreboard_.cumulative() ? static_cast<std::uint32_t>(sequence - previous) : 0;
+}
+
+SentRun& Connection::add(const Flow* flow, wire::Qpn source, std::uint32_t order,
+                         wire::Packet packet) {
+  const std::size_t stride = packet.stride();
+  const std::size_t full = stride > 0 ? packet.size() / stride : 0;
+  SentRun& sent = scoreboard_.add(full + 1);
+  sent.flow = flow;
+  sent.source = source;
+  sent.order = order;
+  sent.body = packet.data();
+  sent.stride = static_cast<std::uint16_t>(stride);
+  sent.last_size = static_cast<std::uint16_t>(packet.size() - full * stride);
+  sent.headers_size = wire::channel_headers_size;
+  sent.buffer = std::move(packet);
+  scoreboard_.retain(sent);
+  return sent;
+}
+
+void Connection::board_rc_ack(SentRun& run, std::size_t stride) {
+  if (rc_acks_.empty() || run.count > 1 ||
+      run.last_size + wire::RcAck::size + wire::icrc_size > stride)
+    return;
+  run.rc_ack = rc_acks_.pop_front();
+  if (rc_acks_.empty()) rc_acks_due_ = never;
+  wire::insert_rc_ack(run.buffer, *run.rc_ack);
+  run.body = run.buffer.data();
+  run.last_size += wire::RcAck::size;
+  run.headers_size += wire::RcAck::size;
+}
+
+void Connection::transmit(Sequence sequence, wire::Packet packet, PathIndex path, Instant now,
+                          std::span<const wire::CopySum> sums) {
+  const SentRun& run = scoreboard_.at(sequence);
+  wire::ChannelHeader each = header(now);
+  each.sequence = wire::ChannelSerial{sequence};
+  each.order = run.order;
+  each.source = run.source;
+  each.resent = run.sends > 0;
+  each.has_rc_ack = run.rc_ack.has_value();
+  for (std::size_t index = 0; index < run.count; ++index) {
+    wire::write_channel_header(each, packet.data() + index * run.stride);
+    each.transmission = each.transmission + 1;
+    each.sequence = each.sequence + 1;
+    each.order = 1;
+  }
+  scoreboard_.on_sent(sequence, path, now);
+  if (surveyor_ && run.charge > 0) surveyor_->on_data_sent(path, run.count);
+  route_.send(std::move(packet), paths_.port(path), sums);
+}
+
+void Connection::send(Flow& flow, wire::Qpn source, Run& run, Instant now) {
+  // A run that was laid out before a restart may be too large for the link as it is now.
+  if (run.count() == 0 || run.size_of(0) + wire::icrc_size > max_stride_) return;
+  if (now - last_rc_ack_ < context_.settings.max_ack_delay)
+    answers_promptly_ = context_.settings.may_hold_rc_acks;
+  const auto send_part = [&](wire::Packet packet, std::uint32_t order, Bytes charge) {
+    const Sequence sequence = scoreboard_.next();
+    SentRun& sent = add(&flow, source, order, std::move(packet));
+    sent.charge = static_cast<std::uint32_t>(charge);
+    sent.first_psn = run.first_psn;
+    sent.last_psn = run.last_psn;
+    board_rc_ack(sent, run.shape().stride);
+    transmit(sequence, sent.buffer, paths_.for_data(), now, run.sums());
+  };
+  const std::uint32_t order = order_for(flow, run.count());
+  if (run.shape().is_contiguous) return send_part(run.take_all(), order, run.charge());
+  for (std::size_t index = 0; index < run.count(); ++index)
+    send_part(run.take(index), index == 0 ? order : 1, run.charge_of(index));
+}
+
+Sequence Connection::send_unordered(Flow* flow, wire::Qpn source, wire::Packet packet, Bytes charge,
+                                    Instant now) {
+  const Sequence sequence = scoreboard_.next();
+  if (flow != nullptr) flow->latest_ = sequence;
+  wire::make_room_for_channel_header(packet);
+  SentRun& sent = add(flow, source, 0, std::move(packet));
+  sent.charge = static_cast<std::uint32_t>(charge);
+  transmit(sequence, sent.buffer, paths_.for_data(), now);
+  return sequence;
+}
+
+// ---- RC's ACKs
+
+void Connection::acknowledge(const wire::RcAck& ack, Instant now) {
+  const bool may_wait = answers_promptly_ && rc_acks_.empty();
+  rc_acks_due_ = may_wait ? now + context_.settings.max_ack_delay : now;
+  last_rc_ack_ = now;
+  if (!rc_acks_.empty() && rc_acks_[rc_acks_.size() - 1].source == ack.source) {
+    rc_acks_[rc_acks_.size() - 1] = ack;
+  } else if (rc_acks_.size() < wire::sequence_span) {
+    rc_acks_.push_back(ack);
+  }
+}
+
+void Connection::withdraw_rc_acks(wire::Qpn source) {
+  for (std::size_t count = rc_acks_.size(); count > 0; --count) {
+    if (const wire::RcAck ack = rc_acks_.pop_front(); ack.source != source) rc_acks_.push_back(ack);
+  }
+  scoreboard_.withdraw_rc_acks(source);
+}
+
+void Connection::send_rc_acks(Instant now) {
+  if (!rc_acks_.empty()) answers_promptly_ = false;
+  while (!rc_acks_.empty() && scoreboard_.has_room_for_rc_ack()) {
+    wire::Packet packet = context_.host.pool().allocate();
+    if (!packet) break;
+    const Sequence sequence = scoreboard_.next();
+    SentRun& sent = scoreboard_.add(1);
+    sent.flow = nullptr;
+    sent.rc_ack = rc_acks_.pop_front();
+    sent.source = sent.rc_ack->source;
+    sent.order = sent.charge = 0;
+    scoreboard_.retain(sent);
+    wire::write_bth({.opcode = wire::channel_opcode::tombstone},
+                    packet.append(wire::channel_headers_size).data());
+    wire::insert_rc_ack(packet, *sent.rc_ack);
+    transmit(sequence, std::move(packet), paths_.for_data(), now);
+  }
+  // Neither a buffer nor a number gives notice when it comes free.
+  rc_acks_due_ = rc_acks_.empty() ? never : now + scoreboard_.round_trip().smoothed();
+}
+
+// ---- Resending
+
+congestion::Demand Connection::resend_demand() {
+  const auto lost = scoreboard_.next_lost();
+  if (!lost) return {};
+  const bool exempt = scoreboard_.at(*lost).charge == 0;
+  return {.acknowledgement = exempt, .data = !exempt};
+}
+
+/// A port may still hold the first frame, so the new headers and path go on a copy.
+wire::Packet Connection::copy_for_resend(Sequence sequence) {
+  wire::PacketPool& pool = context_.host.pool();
+  SentRun& lost = scoreboard_.at(sequence);
+  if (lost.count > 1) scoreboard_.split(sequence, lost.buffer ? max_run_packets(lost.stride) : 1);
+  if (lost.count > 1) {
+    const std::size_t size = (lost.count - 1U) * std::size_t{lost.stride} + lost.last_size;
+    wire::Packet copy = pool.allocate_for(size + wire::icrc_size);
+    if (!copy) return copy;
+    std::memcpy(copy.append(size).data(), lost.body, size);
+    copy.set_stride(lost.stride);
+    return copy;
+  }
+  const wire::ByteView contents = lost.buffer ? lost.contents() : wire::ByteView{};
+  wire::Packet copy = pool.allocate_for(contents.size() + wire::icrc_size);
+  if (!copy) return copy;
+  wire::Writer{copy.append(contents.size()).data()}.bytes(contents);
+  std::uint8_t* bth = copy.prepend(wire::channel_headers_size);
+  if (lost.buffer) {
+    std::memcpy(bth, lost.body, wire::bth_size);
+  } else {
+    wire::write_bth({.opcode = wire::channel_opcode::tombstone}, bth);
+    lost.charge = std::min<std::uint32_t>(lost.charge, congestion::charge_for(0));
+  }
+  if (lost.rc_ack) wire::insert_rc_ack(copy, *lost.rc_ack);
+  return copy;
+}
+
+void Connection::resend(congestion::Allowance& allowance, Instant now) {
+  while (const auto sequence = scoreboard_.next_lost()) {
+    const SentRun& lost = scoreboard_.at(*sequence);
+    if (!(lost.charge == 0 ? allowance.permits_acknowledgement() : allowance.permits_data())) break;
+    wire::Packet copy = copy_for_resend(*sequence);
+    if (!copy) break;
+    transmit(*sequence, std::move(copy), paths_.for_resend(lost.path), now);
+    allowance.spend(lost.charge);
+    context_.counters.resent += lost.count;
+  }
+}
+
+}  // namespace spindrift::spray

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <deque>
+
+#include "base/intrusive_list.hpp"
+#include "congestion/turns.hpp"
+#include "wire/run_builder.hpp"
+
+namespace spindrift::spray {
+
+/// A flow's run, from its first record until its payloads have been copied in and it is sent.
+struct Run : wire::RunBuilder, ListHook<> {
+  congestion::Allowance promised;
+  wire::Psn first_psn;
+  wire::Psn last_psn;
+  std::uint32_t copies = 0;  // one for each stretch, until it has ended one way or the other
+  bool has_data = false;     // and not only acknowledgements, which the window does not count
+
+  /// What one of its packets costs the window.
+  std::uint32_t charge_of(std::size_t index) const {
+    const std::size_t contents =
+        size_of(index) - wire::channel_headers_size - wire::first_record_header_size;
+    return has_data ? static_cast<std::uint32_t>(congestion::charge_for(contents)) : 0;
+  }
+  Bytes charge() const {
+    if (count() == 0) return 0;
+    return static_cast<Bytes>((count() - 1) * charge_of(0) + charge_of(count() - 1));
+  }
+};
+
+class RunPool : Pinned {
+ public:
+  Run& acquire() {
+    Run* const recycled = free_.pop_front();
+    return recycled != nullptr ? *recycled : storage_.emplace_back();
+  }
+
+  void release(Run& run) {
+    run.clear();
+    run.has_data = false;
+    free_.push_front(run);
+  }
+
+ private:
+  IntrusiveList<Run> free_;
+  std::deque<Run> storage_;
+};
+
+}  // namespace spindrift::spray

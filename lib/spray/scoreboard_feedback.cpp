@@ -1,0 +1,224 @@
+// Learning what has arrived, and inferring what is lost.
+#include <algorithm>
+#include <bit>
+
+#include "spray/scoreboard.hpp"
+
+namespace spindrift::spray {
+
+bool Scoreboard::is_valid(Sequence cumulative, const wire::SackView& sack) const {
+  if (cumulative > next()) return false;
+  for (std::size_t index = sack.word_count(); index-- > 0;) {
+    if (const std::uint64_t word = sack.word(index); word != 0) {
+      return cumulative + sack.start() + 64 * index + std::bit_width(word) <= next();
+    }
+  }
+  return true;
+}
+
+Scoreboard::News Scoreboard::on_feedback(const wire::ChannelHeader& header,
+                                         const wire::SackView& sack, Instant now) {
+  // What most of the packets of a one-way stream say.
+  if (header.cumulative == wire::ChannelSerial{cumulative_} && sack.is_empty() &&
+      header.needless == needless_reported_)
+    return News::none;
+  // Feedback from behind the cumulative point was overtaken by newer feedback.
+  const bool stale =
+      header.cumulative.steps_from(wire::ChannelSerial{cumulative_}) >= wire::ChannelSerial::half;
+  const Sequence cumulative = header.cumulative.at_or_after(cumulative_);
+  if (stale) return News::none;
+  if (!is_valid(cumulative, sack)) return News::invalid;
+
+  note_needless(header.needless, now);
+  for (std::size_t index = 0; index < sack.mark_count(); ++index)
+    note_mark(sack.mark(index).at_or_after(cumulative_));
+  Tally tally{.ack = {.now = now,
+                      .window_limited = 2 * bytes_in_flight_ >= controller_->window(),
+                      .receiver_delay = header.ack_delay},
+              .echo = header.echo};
+  while (cumulative_ < cumulative) {
+    SentRun& run = slots_.front();
+    if (run.count > cumulative - cumulative_) {
+      run.is_remnant = true;
+      split(cumulative_, cumulative - cumulative_);
+    }
+    acknowledge(run, tally);
+    cumulative_ = cumulative_ + run.count;
+    slots_.drop_front(std::exchange(run.count, 0));
+  }
+  acknowledge_bitmap(sack, tally);
+  if (!tally.any) return News::none;
+
+  if (tally.newest != Transmission{}) round_trip_.add(tally.ack.round_trip);
+  if (!first_flight_end_) first_flight_end_ = next();
+  if (cumulative_ >= *first_flight_end_) margin_.on_first_flight_answered(round_trip_.smoothed());
+  margin_.age(now, round_trip_.smoothed());
+  if (tally.ack.bytes > 0) {
+    tally.ack.round_trip = round_trip_.latest();
+    tally.ack.in_flight = bytes_in_flight_;
+    controller_->on_acknowledgement(tally.ack);
+  }
+  return News::progress;
+}
+
+void Scoreboard::note_mark(Sequence sequence) {
+  if (sequence >= next()) return;
+  if (const Sequence start = start_of(sequence); start != sequence) split(start, sequence - start);
+  split(sequence, 1);
+  at(sequence).marked = true;
+}
+
+void Scoreboard::acknowledge_bitmap(const wire::SackView& sack, Tally& tally) {
+  // Ones are taken in whole rows, so that an entry is not split where a word ends.
+  Sequence first = cumulative_;
+  Sequence end = first;
+  for (std::size_t index = 0; index < sack.word_count(); ++index) {
+    const Sequence base = cumulative_ + sack.start() + 64 * index;
+    for (std::uint64_t word = sack.word(index); word != 0;) {
+      const auto zeros = static_cast<unsigned>(std::countr_zero(word));
+      if (base + zeros != end) {
+        acknowledge(first, end, tally);
+        first = base + zeros;
+      }
+      end = base + zeros + static_cast<unsigned>(std::countr_one(word >> zeros));
+      word &= word + (1ULL << zeros);
+    }
+  }
+  acknowledge(first, end, tally);
+}
+
+void Scoreboard::acknowledge(Sequence first, Sequence end, Tally& tally) {
+  if (first == end) return;
+  for (Sequence start = start_of(first); start < end; start = start + at(start).count) {
+    SentRun& run = at(start);
+    if (run.state == SentRun::State::acknowledged) continue;
+    run.is_remnant = true;
+    split(start, start < first ? first - start : end - start);
+    if (start >= first) acknowledge(run, tally);
+  }
+}
+
+void Scoreboard::acknowledge(SentRun& run, Tally& tally) {
+  if (run.state == SentRun::State::acknowledged) return;
+  land(run, SentRun::State::acknowledged);
+  release_buffer(run);
+  tally.any = true;
+  tally.ack.bytes += run.charge;
+  if (run.marked) tally.ack.marked_bytes += run.charge;
+
+  const Instant now = tally.ack.now;
+  const Duration elapsed = now - run.sent_at;
+  const Duration held = tally.ack.receiver_delay;
+  const Duration took = held < elapsed ? elapsed - held : elapsed;
+  const bool is_ambiguous =
+      run.sends > 1 && tally.echo.steps_from(Serial<16>{run.transmission}) >= run.count;
+  // Without samples from resends, a sender that has only those to send would go on believing in the
+  // queue that lost them. One that is answered too soon was not needed.
+  if (run.transmission > tally.newest && (!is_ambiguous || took >= round_trip_.least())) {
+    tally.newest = run.transmission;
+    tally.ack.round_trip = took;
+  }
+  if (is_ambiguous) return;
+  if (run.overtaken_at != never) {
+    margin_.on_late_arrival(now - run.overtaken_at, round_trip_.smoothed());
+  }
+  note_answered(run.path, run.transmission + (run.count - 1U));
+  paths_.on_measured(run.path, took);
+  paths_.on_delivered(run.path, run.marked, took > round_trip_.upper_bound(), now,
+                      round_trip_.smoothed());
+}
+
+std::optional<Probe> Scoreboard::on_probe_answer(wire::ChannelSerial number, Instant now) {
+  SentProbe answered;
+  for (std::size_t index = 0; index < probes_.size(); ++index) {
+    if (wire::ChannelSerial{probes_[index].transmission} != number) continue;
+    answered = std::exchange(probes_[index], {});
+    break;
+  }
+  while (!probes_.empty() && probes_.front().transmission == Transmission{}) probes_.pop_front();
+  if (answered.transmission == Transmission{}) return {};
+
+  const Duration took = now - answered.sent_at;
+  note_answered(answered.probe.path, answered.transmission);
+  paths_.on_probe_answered(answered.probe.path, took > round_trip_.upper_bound());
+  if (answered.probe.purpose == Probe::Purpose::opening) {
+    round_trip_.add(took);
+    controller_->on_acknowledgement({.now = now,
+                                     .in_flight = bytes_in_flight_,
+                                     .round_trip = round_trip_.latest(),
+                                     .window_limited = false});
+  }
+  return answered.probe;
+}
+
+void Scoreboard::note_answered(PathIndex path, Transmission transmission) {
+  answered_by_path_[path] = std::max(answered_by_path_[path], transmission);
+  newest_answered_ = std::max(newest_answered_, transmission);
+}
+
+void Scoreboard::note_needless(std::uint8_t total, Instant now) {
+  const auto more = static_cast<std::uint8_t>(total - needless_reported_);
+  if (more == 0 || more >= 128) return;  // no news, or old news
+  needless_reported_ = total;
+  counters_.needless_resends += more;
+  margin_.on_needless_resend(now, round_trip_.smoothed());
+}
+
+SentRun* Scoreboard::still_flying(Flight& flight) {
+  const auto skip = [&](std::uint64_t count) {
+    flight.sequence = flight.sequence + count;
+    flight.transmission = flight.transmission + count;
+  };
+  if (flight.sequence < cumulative_) skip(cumulative_ - flight.sequence);
+  while (flight.sequence < flight.end) {
+    SentRun& run = at(flight.sequence);
+    if (run.state == SentRun::State::in_flight && run.transmission == flight.transmission)
+      return &run;
+    skip(run.count);
+  }
+  return nullptr;
+}
+
+void Scoreboard::detect_losses(Instant now) {
+  while (!flights_.empty()) {
+    Flight& flight = flights_.front();
+    SentRun* run = still_flying(flight);
+    if (run == nullptr) {
+      flights_.drop_front(1);
+      continue;
+    }
+    if (run->transmission > newest_answered_) break;
+    run->overtaken_at = now;
+    overtaken_.push_back({flight.sequence, flight.sequence + run->count, flight.transmission});
+    flight = {flight.sequence + run->count, flight.end, flight.transmission + run->count};
+  }
+
+  loss_deadline_ = never;
+  std::size_t kept = 0;
+  for (Flight flight : overtaken_) {
+    // Of the parts of one flight, none is due before an earlier one.
+    SentRun* run = still_flying(flight);
+    while (run != nullptr && declare_if_due(flight.sequence, *run, now)) run = still_flying(flight);
+    if (run != nullptr) overtaken_[kept++] = flight;
+  }
+  overtaken_.resize(kept);
+}
+
+bool Scoreboard::declare_if_due(Sequence sequence, SentRun& run, Instant now) {
+  const bool on_own_path = answered_by_path_[run.path] > run.transmission;
+  const Instant due =
+      run.overtaken_at +
+      (on_own_path ? margin_.on_one_path() : margin_.across_paths(round_trip_.smoothed()));
+  if (now < due) {
+    loss_deadline_ = std::min(loss_deadline_, due);
+    return false;
+  }
+  land(run, SentRun::State::lost);
+  if (run.sends == hopeless_sends && run.buffer) withdraw_from_size(run.contents().size());
+  lost_.push(sequence);
+  paths_.on_lost(run.path, run.count, run.is_remnant, now, round_trip_.smoothed());
+  if (run.charge > 0) controller_->on_loss(run.charge, now);
+  return true;
+}
+
+}  // namespace spindrift::spray
