@@ -1,115 +1,258 @@
-"""What a round measures, and the ratios that it forms."""
+"""What a round measures, the ratios that it forms, and their targets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from . import programs
-from .programs import IN_PROCESS
+from .programs import in_lab, on_veth
+from .rows import Measure, Need, Plan, Ratio, Target
 
-OPERATIONS = ("write", "read", "send")
+VETH, JUMBO, SEGMENTED, ROUTER = "MTU 1500", "MTU 9000", "software segmentation", "lossy router"
+LINKS: dict[str, list[str]] = {
+    VETH: [], JUMBO: ["--mtu", "9000"], SEGMENTED: ["--segment"], ROUTER: ["--loss", "1%"]}
+DAEMONS, IN_PROCESS, OTHER_USER, AF_PACKET = (
+    "two daemons", "in process", "another user", "af_packet daemons")
+PLACES = {DAEMONS: ["--daemons"], IN_PROCESS: ["--in-process", "--no-root"],
+          OTHER_USER: ["--daemons", "--other-user"],
+          AF_PACKET: ["--daemons", "--driver", "af_packet"]}
+SHARED, MEMIF, LONG_PATH = "shared memory", "memif", "20 ms, 5G"
 
-TCP = "iperf3 over veth, Gbit/s"
-TUNED_TCP = "iperf3 -Z -l 1M over veth, Gbit/s"
-TCP_LATENCY = "sockperf, polling TCP, us"
-UCX_RATE = "UCX over TCP, 8 B, M/s"
-RATE = "in process: ib_write_bw, 8 B, M/s"
-LATENCY = "in process: ib_send_lat, 64 B, us"
-RAW = "perf raw, Gbit/s"
-PERF = "perf write, Gbit/s"
-CYCLES = "perf write, {}'s cycles a packet"
-CLOCK = "cycles a nanosecond"
-LINE = "perf write --rate 10G, share of the line"
-FEW = "perf write, 1,000 queue pairs, Gbit/s"
-MANY = "the same beside 99,000 idle, Gbit/s"
-HEAP = "heap for each of 100,000 queue pairs, B"
-SETUP = "set-up for each of {:,} queue pairs, us"
-MEMIF = "perf raw over memif, Gbit/s"
-CEILING = "the same with process_vm, Gbit/s"
-DAEMONS = "two daemons over memif, Gbit/s"
-AF_PACKET = "two daemons over veth, MTU {}, Gbit/s"
-
-Measure = Callable[[], dict[str, float]]
+TUNED_TCP = f"{VETH}: iperf3 -Z -l 1M, Gbit/s"
+UCX_RATE = f"{VETH}: UCX over TCP, 8 B, M/s"
+RAW = f"{SHARED}: perf raw, Gbit/s"
+PERF = f"{SHARED}: perf write, Gbit/s"
+MEMIF_CEILING = f"{MEMIF}: perf raw with process_vm, Gbit/s"
 
 
-def name(operation: str, loss: int = 0, place: str = "") -> str:
-    return f"{place}ib_{operation}_bw{f' at {loss}% loss' if loss else ''}, Gbit/s"
+def at(link: str, place: str) -> str:
+    return f"{link}, {place}"
 
 
-def hosted(operation: str, loss: int = 0) -> str:
-    return name(operation, loss, "in process: ")
+def gigabits(where: str, what: str = "WRITE") -> str:
+    return f"{where}: {what}, Gbit/s"
 
 
-def one(title: str, program: Callable[..., float], *arguments: object) -> Measure:
-    return lambda: {title: program(*arguments)}
+def rate(where: str) -> str:
+    return f"{where}: 8 B WRITEs, M/s"
 
 
-def perf_figure(key: str, *options: str) -> float:
-    return float(programs.perf(*options)["total"][key])
+def latency(where: str) -> str:
+    return f"{where}: ib_send_lat, us"
 
 
-def perf_write(duration: str) -> dict[str, float]:
-    report = programs.perf(duration)
-    return {PERF: report["total"]["gbit_per_s"], CLOCK: report["cycles_per_second"] / 1e9,
-            **{CYCLES.format(end): report["total"][f"{end}_cycles_per_packet"]
-               for end in ("client", "server")}}
+def tcp_latency(manner: str) -> str:
+    return f"{VETH}: {manner} TCP, us"
 
 
-def setup_cost(count: int) -> dict[str, float]:
-    end = programs.perf(f"--idle-qps={count - 1}", "--duration=1ms")["client"]
-    heap = {HEAP: end["setup_heap_bytes"] / count} if count == 100_000 else {}
-    return {SETUP.format(count): 1e6 * end["setup_seconds"] / count} | heap
+def at_most(bound: float) -> Target:
+    return Target(bound, is_ceiling=True)
 
 
-def measures(seconds: int) -> list[Measure]:
-    """Those that form a ratio are close together."""
-    messages = 25_000 * seconds
-    duration = f"--duration={seconds / 2}"
-    gigabits = partial(perf_figure, "gbit_per_s", duration)
-
-    def in_process(operation: str, loss: int = 0) -> Measure:
-        return one(hosted(operation, loss), programs.bandwidth, operation,
-                   [IN_PROCESS, f"--loss={loss}%"], 2 * messages)
-
-    return [
-        *(one(name(operation, loss), programs.bandwidth, operation, [f"--loss={loss}%"], messages)
-          for operation in reversed(OPERATIONS) for loss in (1, 0)),
-        one(TCP, programs.tcp, seconds),
-        in_process("write", 5), in_process("write", 1), in_process("write"),
-        one(RAW, gigabits, "raw"),
-        in_process("read"), in_process("send"),
-        partial(perf_write, duration),
-        one(TUNED_TCP, programs.tcp, seconds, "-Z -l 1M", 9000),
-        one(UCX_RATE, programs.ucx_rate, 100_000 * seconds),
-        one(RATE, programs.message_rate, 2_000_000 * seconds),
-        one(TCP_LATENCY, programs.tcp_latency, seconds),
-        one(LATENCY, programs.latency, "send", 64, [IN_PROCESS], 50_000),
-        one("in process: ib_write_lat, us", programs.latency, "write", 2, [IN_PROCESS], 5000),
-        one("ib_write_lat, us", programs.latency, "write", 2, [], 5000),
-        one(LINE, perf_figure, "share_of_line_rate", duration, "--rate=10G"),
-        one(FEW, gigabits, "--qps=1000"),
-        one(MANY, gigabits, "--qps=1000", "--idle-qps=99000"),
-        partial(setup_cost, 10_000), partial(setup_cost, 100_000),
-        one(MEMIF, programs.raw_over_memif, duration),
-        one(CEILING, programs.raw_over_memif, duration, "--copies=process_vm"),
-        one(DAEMONS, programs.two_daemons, messages, None),
-        one(AF_PACKET.format(9000), programs.two_daemons, messages // 2, 9000),
-        one(AF_PACKET.format(1500), programs.two_daemons, messages // 8, 1500),
-        one("idle engine, % of a core", programs.idle, seconds)]
+def need(lacking: str, *command: str) -> Need:
+    def reason() -> str | None:
+        words = programs.obstacle(*command)
+        return words and f"{lacking} ({words})"
+    return reason
 
 
-RATIOS = {
-    "ib_write_bw / iperf3": (name("write"), TCP),
-    **{f"ib_{operation}_bw, 1% loss / none": (name(operation, 1), name(operation))
-       for operation in OPERATIONS},
-    "in process: write / iperf3": (hosted("write"), TCP),
-    "in process: read / write": (hosted("read"), hosted("write")),
-    "in process: send / write": (hosted("send"), hosted("write")),
-    "in process: write, 1% loss / none": (hosted("write", 1), hosted("write")),
-    "in process: write, 5% loss / none": (hosted("write", 5), hosted("write")),
-    "in process: 8 B writes / UCX": (RATE, UCX_RATE),
-    "in process: ib_send_lat / sockperf": (LATENCY, TCP_LATENCY),
-    "in process: write / raw": (hosted("write"), RAW),
-    "with 99,000 idle queue pairs / without": (MANY, FEW),
-    "set-up for each, 100,000 / 10,000": (SETUP.format(100_000), SETUP.format(10_000)),
-    "two daemons / raw with process_vm": (DAEMONS, CEILING),
-    "two daemons over veth, MTU 9000 / iperf3": (AF_PACKET.format(9000), TCP)}
+def link_need(link: str) -> Need:
+    return need("cannot make the link", *on_veth(*LINKS[link], "--head-start", "0", "true", "true"))
+
+
+def tcp_need(algorithm: str) -> Need:
+    choose = f"socket().setsockopt(IPPROTO_TCP, TCP_CONGESTION, b'{algorithm}')"
+    return need(f"TCP has no {algorithm}", *on_veth(
+        "--head-start", "0", "true", f'/usr/bin/python3 -c "from socket import *; {choose}"'))
+
+
+ROOT_NEED = need("needs root", "unshare", "--net", "setpriv", "--reuid=65534", "true")
+
+
+class Planner:
+    """Measures are taken in the order in which they are added, so those of a ratio are close."""
+
+    def __init__(self, seconds: int) -> None:
+        self.measures: list[Measure] = []
+        self.ratios: list[Ratio] = []
+        self.seconds = seconds
+        # A time holds a round to its length, however slow a link turns out to be.
+        self.timed = f"--duration={seconds}"
+        # perftest counts only in whole seconds, and shared memory needs less.
+        self.counted = f"--iters={40_000 * seconds}"
+        self.perf_time = f"--duration={seconds / 2}"
+
+    def measure(self, title: str, take: Callable[[], float], *needs: Need,
+                target: Target | None = None) -> str:
+        self.measures.append(Measure([title], lambda: [take()], needs, target))
+        return title
+
+    def ratio(self, title: str, above: str, *below: str, target: Target | None = None) -> None:
+        self.ratios.append(Ratio(title, above, below, target))
+
+    def tcp(self, link: str, what: str = "iperf3", options: str = "", *needs: Need) -> str:
+        return self.measure(gigabits(link, what),
+                            partial(programs.tcp, LINKS[link], self.seconds, options),
+                            link_need(link), *needs)
+
+    def verbs(self, link: str, place: str, operation: str = "WRITE", *needs: Need) -> str:
+        return self.measure(
+            gigabits(at(link, place), operation),
+            partial(programs.bandwidth, on_veth(*LINKS[link], *PLACES[place]), operation.lower(),
+                    self.timed), link_need(link), *needs)
+
+    def like_write(self, where: str, measure: Callable[[str], str], operation: str) -> None:
+        self.ratio(f"{where}: {operation} / WRITE", measure(operation), gigabits(where),
+                   target=Target(0.9))
+
+    def bandwidth_on(self, link: str) -> None:
+        def target(bound: float) -> Target | None:
+            return Target(bound) if link == VETH else None
+
+        tcp, daemons, hosted = gigabits(link, "iperf3"), at(link, DAEMONS), at(link, IN_PROCESS)
+        for operation in ("READ", "SEND"):
+            self.like_write(daemons, partial(self.verbs, link, DAEMONS), operation)
+        self.ratio(f"{at(link, OTHER_USER)}: WRITE / the daemon's user's",
+                   self.verbs(link, OTHER_USER, "WRITE", ROOT_NEED), gigabits(daemons),
+                   target=target(0.8))
+        self.ratio(f"{daemons}: WRITE / iperf3", self.verbs(link, DAEMONS), tcp, target=target(0.7))
+        self.tcp(link)
+        self.ratio(f"{hosted}: WRITE / iperf3", self.verbs(link, IN_PROCESS), tcp, target=target(1))
+        for operation in ("READ", "SEND"):
+            self.like_write(hosted, partial(self.verbs, link, IN_PROCESS), operation)
+
+    def other_ways(self) -> None:
+        self.ratio(f"{at(VETH, AF_PACKET)}: WRITE / iperf3", self.verbs(VETH, AF_PACKET),
+                   gigabits(VETH, "iperf3"))
+        self.tcp(VETH, "iperf3 -Z -l 1M", "-Z -l 1M")
+
+    def lossy_router(self) -> None:
+        rivals = [self.tcp(ROUTER, f"iperf3 with {name.upper()}", f"--congestion={name}",
+                           tcp_need(name)) for name in ("cubic", "bbr")]
+        for place in (IN_PROCESS, DAEMONS):
+            self.ratio(f"{at(ROUTER, place)}: WRITE / the better TCP", self.verbs(ROUTER, place),
+                       *rivals, target=Target(1))
+
+    def small_messages(self) -> None:
+        veth, shared = link_need(VETH), in_lab("--in-process")
+        daemons, hosted = at(VETH, DAEMONS), at(VETH, IN_PROCESS)
+        launchers = {daemons: on_veth(*PLACES[DAEMONS]), hosted: on_veth(*PLACES[IN_PROCESS]),
+                     SHARED: shared}
+        needs: dict[str, list[Need]] = {daemons: [veth], hosted: [veth], SHARED: []}
+
+        self.measure(UCX_RATE, partial(programs.ucx_rate, 100_000 * self.seconds), veth)
+        for where, bound in ((daemons, 10), (SHARED, 30)):
+            self.measure(rate(where), partial(programs.message_rate, launchers[where], self.timed),
+                         *needs[where])
+            self.ratio(f"{where}: 8 B WRITEs / UCX over TCP", rate(where), UCX_RATE,
+                       target=Target(bound))
+
+        for manner, bounds in (("blocking", {daemons: 2.5}),
+                               ("polling", {hosted: 1.5, SHARED: 0.33})):
+            self.measure(tcp_latency(manner),
+                         partial(programs.tcp_latency, self.seconds, manner == "polling"), veth)
+            for where, most in bounds.items():
+                self.measure(latency(where), partial(programs.latency, launchers[where], "send", 64,
+                                                     10_000 * self.seconds), *needs[where])
+                self.ratio(f"{where}: ib_send_lat / {manner} TCP", latency(where),
+                           tcp_latency(manner), target=at_most(most))
+        self.measure(f"{SHARED}: ib_write_lat, us",
+                     partial(programs.latency, shared, "write", 2, 2000 * self.seconds))
+
+    def shared_memory(self) -> None:
+        def hosted(operation: str, variant: str = "", *options: str) -> str:
+            return self.measure(gigabits(SHARED, operation + variant), partial(
+                programs.bandwidth, in_lab("--in-process", *options), operation.lower(),
+                self.counted))
+
+        write = gigabits(SHARED)
+        for loss, bound in (("5%", 0.75), ("1%", 0.9)):
+            self.ratio(f"{SHARED}: WRITE at {loss} loss / none",
+                       hosted("WRITE", f" at {loss} loss", f"--loss={loss}"), write,
+                       target=Target(bound))
+        hosted("WRITE")
+        self.ratio(f"{SHARED}: RoCE MTU 1024 / 4096",
+                   hosted("WRITE", " at RoCE MTU 1024", "--mtu=1024"), write, target=Target(0.6))
+        for operation in ("READ", "SEND"):
+            self.like_write(SHARED, hosted, operation)
+
+    def perf(self, title: str, *options: str, key: str = "gbit_per_s",
+             target: Target | None = None) -> str:
+        return self.measure(
+            title, lambda: float(programs.perf(self.perf_time, *options)["total"][key]),
+            target=target)
+
+    def ceiling(self) -> None:
+        ends = ("client", "server")
+
+        def write() -> Sequence[float]:
+            report = programs.perf(self.perf_time)
+            return [report["total"]["gbit_per_s"], report["cycles_per_second"] / 1e9,
+                    *(report["total"][f"{end}_cycles_per_packet"] for end in ends)]
+
+        self.measures.append(Measure(
+            [PERF, f"{SHARED}: perf write, cycles a nanosecond",
+             *(f"{SHARED}: perf write, {end}'s cycles a packet" for end in ends)], write))
+        self.ratio(f"{SHARED}: perf write / perf raw", PERF, self.perf(RAW, "raw"),
+                   target=Target(0.85))
+        self.perf(f"{SHARED}: perf --rate 10G, share of the line", "--rate=10G",
+                  key="share_of_line_rate", target=Target(0.95))
+
+    def many_queue_pairs(self) -> None:
+        def set_up(count: int) -> Sequence[float]:
+            end = programs.perf(f"--idle-qps={count - 1}", "--duration=1ms")["client"]
+            return [end["setup_heap_bytes"] / count, 1e6 * end["setup_seconds"] / count]
+
+        few = self.perf(gigabits("queue pairs", "1,000 busy"), "--qps=1000")
+        many = self.perf(gigabits("queue pairs", "1,000 busy beside 99,000 idle"), "--qps=1000",
+                         "--idle-qps=99000")
+        self.ratio("queue pairs: beside 99,000 idle / alone", many, few, target=Target(0.8))
+        times = {count: f"queue pairs: set-up for each of {count:,}, us"
+                 for count in (10_000, 100_000)}
+        self.measure(times[10_000], lambda: set_up(10_000)[1])
+        self.measures.append(Measure(
+            ["queue pairs: heap for each of 100,000 idle, B", times[100_000]],
+            partial(set_up, 100_000), target=at_most(1024)))
+        self.ratio("queue pairs: set-up for each, 100,000 / 10,000", times[100_000], times[10_000])
+
+    def memif(self) -> None:
+        veth = link_need(VETH)
+        self.measure(MEMIF_CEILING,
+                     partial(programs.raw_over_memif, self.perf_time, "--copies=process_vm"), veth)
+        daemons = self.measure(gigabits(at(MEMIF, DAEMONS)),
+                               partial(programs.daemons_over_memif, self.timed), veth)
+        self.ratio(f"{at(MEMIF, DAEMONS)}: WRITE / raw with process_vm", daemons, MEMIF_CEILING,
+                   target=Target(0.6))
+
+    def long_path(self) -> None:
+        """perftest keeps 128 messages under way. At 64 KiB they are a third of this path."""
+        def share(size: int) -> float:
+            # The margins leave the ramp out.
+            return programs.bandwidth(
+                in_lab("--delay=20ms", "--rate=5G"), "write", f"--duration={3 * self.seconds}",
+                f"--margin={self.seconds}", size=size) / 5
+
+        for what, size in (("default 64 KiB (at most 0.34)", 65536), ("--size=1048576", 1048576)):
+            self.measure(f"{LONG_PATH}: share of the link, {what}", partial(share, size),
+                         target=Target(0.85))
+
+    def idle(self) -> None:
+        self.measure("idle daemon on the socket port, % of a core",
+                     partial(programs.idle_daemon, self.seconds), link_need(VETH),
+                     target=at_most(1))
+
+
+def plan(seconds: int) -> Plan:
+    planner = Planner(seconds)
+    planner.bandwidth_on(VETH)
+    planner.other_ways()
+    planner.bandwidth_on(JUMBO)
+    planner.bandwidth_on(SEGMENTED)
+    planner.lossy_router()
+    planner.small_messages()
+    planner.shared_memory()
+    planner.ceiling()
+    planner.memif()
+    planner.many_queue_pairs()
+    planner.long_path()
+    planner.idle()
+    return Plan(planner.measures, planner.ratios)

@@ -5,64 +5,80 @@ import re
 import shlex
 import subprocess
 import tempfile
-import time
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 SPINDRIFT = str(ROOT / "build/apps/spindrift/spindrift")
+VETH_PAIR = str(ROOT / "tools/veth-pair")
 SERVER = "192.0.2.1"
-IN_PROCESS = "--in-process"
-BANDWIDTH = ("--report_gbits", "--noPeak")
+PATIENCE_SECONDS = 120
+
+Words = Sequence[str]
 
 
-def output_of(*command: str | Path) -> str:
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+class Failure(Exception):
+    """A program failed, or gave no result."""
+
+
+def output_of(*command: str) -> str:
+    # An interruption lets a launcher end what it has started, where killing it would not.
+    done = subprocess.run(["timeout", "--foreground", str(PATIENCE_SECONDS), *command],
+                          stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode != 0:
-        raise SystemExit(f"tools/bench: {shlex.join(map(str, command))} failed:\n"
-                         f"{done.stdout}{done.stderr}")
+        raise Failure(f"{shlex.join(command)} ended with status {done.returncode}:\n"
+                      f"{done.stdout}{done.stderr}")
     return done.stdout
+
+
+@cache
+def obstacle(*command: str) -> str | None:
+    """Why a command cannot run here, in its own last words."""
+    try:
+        output_of(*command)
+    except Failure as failure:
+        return str(failure).strip().splitlines()[-1]
+    return None
 
 
 def number_in(text: str, pattern: str) -> float:
     found = re.search(pattern, text)
     if found is None:
-        raise SystemExit(f"tools/bench: no result in:\n{text}")
+        raise Failure(f"no result in:\n{text}")
     return float(found[1])
 
 
-def distance() -> float:
-    return float(output_of(ROOT / "build/apps/core_distance/core-distance"))
+def in_lab(*options: str) -> Words:
+    return SPINDRIFT, "lab", *options, "--", str(ROOT / "tools/pair")
 
 
-def result_line(output: str, size: int) -> list[float]:
-    rows = [line.split() for line in output.splitlines()]
-    return [float(column) for column in next(row for row in rows if row[:1] == [str(size)])]
+def on_veth(*options: str) -> tuple[str, ...]:
+    return VETH_PAIR, *options
 
 
-def perftest(program: str, size: int, lab: list[str], *options: str) -> list[float]:
-    return result_line(output_of(SPINDRIFT, "lab", *lab, "--", ROOT / "tools/pair", program,
-                                 "--CPU-freq", f"--size={size}", *options), size)
+def perftest(launcher: Words, program: str, size: int, column: int, *options: str) -> float:
+    words = [program, "--CPU-freq", f"--size={size}", *options]
+    output = output_of(*launcher, *([shlex.join(words)] if launcher[0] == VETH_PAIR else words))
+    return number_in(output, rf"(?m)^ *{size}(?:\s+\S+){{{column - 1}}}\s+([\d.]+)")
 
 
-def bandwidth(operation: str, lab: list[str], messages: int) -> float:
-    return perftest(f"ib_{operation}_bw", 65536, lab, *BANDWIDTH, f"--iters={messages}")[3]
+def bandwidth(launcher: Words, operation: str, *options: str, size: int = 65536) -> float:
+    return perftest(launcher, f"ib_{operation}_bw", size, 3, "--report_gbits", "--noPeak", *options)
 
 
-def message_rate(messages: int) -> float:
-    return perftest("ib_write_bw", 8, [IN_PROCESS], "--noPeak", f"--iters={messages}")[4]
+def message_rate(launcher: Words, *options: str) -> float:
+    return perftest(launcher, "ib_write_bw", 8, 4, "--noPeak", *options)
 
 
-def latency(operation: str, size: int, lab: list[str], trips: int) -> float:
-    return perftest(f"ib_{operation}_lat", size, lab, f"--iters={trips}")[4]
+def latency(launcher: Words, operation: str, size: int, trips: int) -> float:
+    """The median of half the round trip."""
+    return perftest(launcher, f"ib_{operation}_lat", size, 4, f"--iters={trips}")
 
 
 def perf(*options: str) -> Any:
     return json.loads(output_of(SPINDRIFT, "perf", "--json", *options))
-
-
-def over_veth(server: str, client: str, mtu: int = 1500) -> str:
-    return output_of(ROOT / "tools/veth-pair", "--mtu", str(mtu), server, client)
 
 
 def memif(role: str, directory: str) -> str:
@@ -74,57 +90,54 @@ def raw_over_memif(*options: str) -> float:
         server = [SPINDRIFT, "perf", "--server", "--", "--vdev", memif("server", directory)]
         client = [SPINDRIFT, "perf", "raw", "--json", *options, "--client", SERVER, "--", "--vdev",
                   memif("client", directory)]
-        output = over_veth(shlex.join(server), shlex.join(client))
+        output = output_of(VETH_PAIR, shlex.join(server), shlex.join(client))
     return float(json.loads(output)["total"]["gbit_per_s"])
 
 
-def two_daemons(messages: int, veth_mtu: int | None) -> float:
-    """Over veth with af_packet, or without an MTU over memif."""
+def daemons_over_memif(*options: str) -> float:
     with tempfile.TemporaryDirectory() as directory:
         for host, role in enumerate(("server", "client"), 1):
-            device = f'interface = "{role}"' if veth_mtu else f"""
+            Path(directory, f"{role}.toml").write_text(f"""version = 1
+                [[device]]
                 dpdk = "{memif(role, directory)}"
                 mtu = 4300
-                addresses = ["198.18.0.{host}/24"]"""
-            Path(directory, f"{role}.toml").write_text(
-                f'version = 1\n[[device]]\nrate = "40G"\n{device}\n')
-        output = output_of(ROOT / "tools/benchmarks/two-daemons", directory, str(veth_mtu or 1500),
-                           "ib_write_bw", "--CPU-freq", *BANDWIDTH, f"--iters={messages}")
-    return result_line(output, 65536)[3]
+                addresses = ["198.18.0.{host}/24"]
+                """)
+        return bandwidth(on_veth("--config", directory), "write", *options)
 
 
-def tcp(seconds: int, options: str = "", mtu: int = 1500) -> float:
-    client = f"iperf3 --client {SERVER} --json --time={seconds} {options}"
-    report = json.loads(over_veth("iperf3 --server --one-off", client, mtu))
+def tcp(link: Words, seconds: int, options: str = "") -> float:
+    output = output_of(VETH_PAIR, *link, "iperf3 --server --one-off",
+                       f"iperf3 --client {SERVER} --json --time={seconds} {options}")
+    report = json.loads(output)
+    if "error" in report:  # with --json its status does not tell
+        raise Failure(f"iperf3: {report['error']}")
     return float(report["end"]["sum_received"]["bits_per_second"]) / 1e9
 
 
-def tcp_latency(seconds: int) -> float:
-    """One way."""
-    options = f"--tcp --nonblocked --ip {SERVER}"
-    output = over_veth(f"sockperf server {options}",
-                       f"sockperf ping-pong {options} --msg-size 64 --time {seconds}")
+def tcp_latency(seconds: int, polling: bool) -> float:
+    """The median of half the round trip."""
+    options = f"--tcp --ip {SERVER}{' --nonblocked' if polling else ''}"
+    client = f"sockperf ping-pong {options} --msg-size 64 --time {seconds}"
+    output = output_of(VETH_PAIR, f"sockperf server {options}", client)
     return number_in(output, r"percentile 50.000 = +([\d.]+)")
 
 
 def ucx_rate(messages: int) -> float:
-    program = "env UCX_TLS=tcp ucx_perftest"
-    output = over_veth(program, f"{program} {SERVER} -t tag_bw -s 8 -n {messages}")
+    program = "UCX_TLS=tcp UCX_NET_DEVICES=wire ucx_perftest"
+    output = output_of(VETH_PAIR, program, f"{program} {SERVER} -t tag_bw -s 8 -n {messages}")
     return number_in(output, r"Final:.* (\d+)\n") / 1e6
 
 
-def cpu_seconds(process: int) -> float:
-    tasks = Path(f"/proc/{process}/task").iterdir()
-    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
-
-
-def idle(seconds: int) -> float:
-    """With a channel open, after a transfer."""
-    script = '"$0" ibv_rc_pingpong -g 0 >/dev/null && "$1" stat --json | jq .engine_pid && cat'
-    with subprocess.Popen([SPINDRIFT, "lab", "--", "sh", "-c", script, ROOT / "tools/pair",
-                           SPINDRIFT], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as lab:
-        assert lab.stdout is not None
-        engine = int(lab.stdout.readline())
-        before = cpu_seconds(engine)
-        time.sleep(seconds)
-        return 100 * (cpu_seconds(engine) - before) / seconds
+def idle_daemon(seconds: int) -> float:
+    """In percent of a core, for all its threads, just after a transfer."""
+    transfer = "ib_read_bw --CPU-freq --iters=100"
+    output = output_of(VETH_PAIR, "--daemons", transfer, f"""set -e
+        {transfer} {SERVER} >&2
+        daemon=$(spindrift stat --json | jq .engine_pid)
+        used() {{ cut --delimiter=' ' --fields=1 /proc/$daemon/task/*/schedstat | xargs; }}
+        used; sleep {seconds}; used""")
+    before, after = (sum(map(int, line.split())) for line in output.splitlines())
+    if before == 0:
+        raise Failure("this kernel does not count a thread's time in schedstat")
+    return 100 * (after - before) / 1e9 / seconds
