@@ -1,8 +1,11 @@
 """The tools, and the rules of the architecture that can be checked mechanically."""
 
 import json
+import os
 import re
+import shlex
 import subprocess
+import sys
 
 import pytest
 from harness import BUILD, ROOT, TIMEOUT, assert_passed
@@ -60,10 +63,31 @@ def test_what_loads_into_applications_exports_only_its_entry_points():
     assert "librte" not in output_of("ldd", engine)
 
 
+def has_namespaces():
+    return subprocess.run(["unshare", "--map-root-user", "--net", "true"],
+                          timeout=TIMEOUT).returncode == 0
+
+
+def require_namespaces():
+    if not has_namespaces():
+        pytest.skip("needs network namespaces")
+
+
+def benchmark(*options):
+    return {row["title"]: row
+            for row in json.loads(output_of(ROOT / "tools/bench", "--json", *options))}
+
+
 @pytest.mark.long
-def test_the_demo_prints_three_measured_rows():
-    rows = re.findall(r"(sprayed|plain) +([\d.]+) +(\d+) +(\d+) +([\d.]+)%",
-                      output_of(ROOT / "tools/demo"))
+def test_the_demo_prints_measured_rows():
+    output = output_of(ROOT / "tools/demo")
+    on_veth = re.findall(r"(?m)^(ib_write_bw|iperf3), .* ([\d.]+)$", output)
+    if has_namespaces():
+        assert [row[0] for row in on_veth] == ["ib_write_bw", "ib_write_bw", "iperf3"]
+        assert all(float(row[1]) > 0 for row in on_veth)
+    else:
+        assert not on_veth and "beside TCP is left out" in output
+    rows = re.findall(r"(sprayed|plain) +([\d.]+) +(\d+) +(\d+) +([\d.]+)%", output)
     assert [row[0] for row in rows] == ["sprayed", "sprayed", "plain"]
     assert all(float(row[1]) > 0 for row in rows)
     assert int(rows[0][2]) > 8 and int(rows[2][2]) <= 2
@@ -78,16 +102,57 @@ def test_the_benchmark_of_congestion_control_runs():
 
 @pytest.mark.long
 def test_the_benchmark_runs(tmp_path):
-    if subprocess.run(["unshare", "--map-root-user", "--net", "true"], timeout=TIMEOUT).returncode:
-        pytest.skip("needs network namespaces")
-    [measured] = json.loads(output_of(ROOT / "tools/bench", "--rounds=1", "--seconds=1", "--json",
-                                      "--plots", tmp_path))
-    assert len(measured) == 52
-    for title, sample in measured.items():
-        assert (sample["value"] > 0 or "idle engine" in title) and min(sample["distances_ns"]) > 0
+    require_namespaces()
+    rows = benchmark("--rounds=1", "--plots", tmp_path)
+    assert list(rows) == output_of(ROOT / "tools/bench", "--list").splitlines()
+    for title, row in rows.items():
+        if row["left_out"]:
+            assert not row["samples"]
+            assert "BBR" in title or "better TCP" in title or (
+                "another user" in title and os.geteuid() != 0), row
+        else:
+            assert row["median"] > 0 or "idle daemon" in title, row
     shown = re.findall(r"plots/([\w-]+\.svg)", (ROOT / "doc/performance.md").read_text())
     assert sorted(shown) == sorted(path.name for path in tmp_path.iterdir())
-    assert "two daemons over memif" in (tmp_path / "bandwidth.svg").read_text()
+    assert "MTU 1500, two daemons: WRITE<" in (tmp_path / "bandwidth.svg").read_text()
+
+
+@pytest.mark.long
+def test_the_benchmark_takes_the_median_of_each_rounds_ratio():
+    above, below, ratio = (f"shared memory: {what}" for what in (
+        "perf write, Gbit/s", "perf raw, Gbit/s", "perf write / perf raw"))
+    rows = benchmark("--rounds=3", "--only", ratio)
+    assert all(title.startswith("shared memory: perf ") for title in rows)
+    ratios = sorted(a / b for a, b in zip(rows[above]["samples"], rows[below]["samples"]))
+    assert len(ratios) == 3 and rows[ratio]["median"] == ratios[1]
+    assert rows[ratio]["missed"] == (ratios[1] < float(rows[ratio]["target"].removeprefix(">=")))
+
+
+def test_the_benchmarks_router_drops_single_packets():
+    require_namespaces()
+    # A send of ten segments would be lost or delivered whole if it were not cut up first.
+    server = """from socket import *
+udp, tcp = socket(type=SOCK_DGRAM), create_server(("", 9))
+udp.bind(("", 9))
+client, arrived = tcp.accept()[0], bytearray(50)
+udp.settimeout(1)
+try:
+    while True:
+        arrived[udp.recv(100)[0]] += 1
+except TimeoutError:
+    client.sendall(arrived)"""
+    client = """from socket import *
+from time import sleep
+udp, tcp = socket(type=SOCK_DGRAM), create_connection(("192.0.2.1", 9))
+udp.setsockopt(SOL_UDP, 103, 100)  # UDP_SEGMENT
+for run in range(50):
+    udp.sendto(bytes([run]) * 1000, ("192.0.2.1", 9))
+    sleep(0.002)
+print(*tcp.recv(50, MSG_WAITALL))"""
+    arrived = [int(count) for count in output_of(
+        ROOT / "tools/veth-pair", "--loss", "5%",
+        *(shlex.join([sys.executable, "-c", end]) for end in (server, client))).split()]
+    assert len(arrived) == 50 and sum(0 < count < 10 for count in arrived) >= 3, arrived
 
 
 # Both ends' engines and the simulated fabric together. Each is about a tenth over GCC 12's count.
