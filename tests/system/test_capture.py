@@ -1,6 +1,7 @@
 """What `lab --pcap` and `capture` record, as tshark reads it."""
 
 import re
+import struct
 
 import pytest
 from harness import AS_NOBODY, ROOT, shared_file, total
@@ -116,6 +117,45 @@ def test_the_dissector_reads_the_examples_in_the_specification(shell, dissect):
     assert (send["source"], send["order"]) == ("0xabcdef", "2")
     assert sack["_ws.col.Info"] == "SACK Ack=256 SACK=257-258 SACK=260-260"
     assert (sack["marked"], sack["probe"], sack["delay"]) == ("258", "9", "640")
+
+
+def test_the_dissector_reads_records_and_runs(shell, dissect):
+    def packet(opcode, sequence, body, flags=0):
+        return (struct.pack(">BxHII", opcode, 0xFFFF, 0x123456, 7)
+                + struct.pack(">HxxIIIIIIHH", 3, 0xA1B2C3D4, 900 + sequence, sequence, 0xFFFFFFF0,
+                              flags << 24 | 0x10002, 0xABCDEF, 77, 0xFFFF) + body + b"icrc")
+
+    def first(payload, extended=0, place=0):
+        return struct.pack(">HH", len(payload), place) + bytes(extended) + payload
+
+    def further(opcode, psn, payload, extended):
+        return (struct.pack(">HBxI", len(payload), opcode, psn) + bytes(extended) + payload
+                + bytes(-len(payload) % 4))
+
+    rc_ack = struct.pack(">III", 0x11000021, 0x22, 41)
+    datagrams = [
+        packet(0xCA, 1, rc_ack + first(b"abcd", 16) + further(0xC5, 8, b"e", 4)
+               + further(0xD4, 9, b"", 28) + further(0xC4, 10, b"fg", 0) + bytes(12), flags=4),
+        packet(0xEA, 2, first(b"abcd", 20) + further(0xE4, 8, b"e", 4)),
+        packet(0xC6, 3, first(b"a" * 8, 16)) + packet(0xC7, 4, first(b"b" * 24, place=0x8008))
+        + packet(0xC8, 5, first(b"c" * 4, place=0x8020)),
+        packet(0xFE, 6, struct.pack(">HHIQ", 0, 1, 64, 0x16)),
+        packet(0xC4, 7, struct.pack(">HH", 5, 0) + b"abcd")]
+    (shell.directory / "dump").write_text("".join(f"0000 {each.hex(' ')}\n" for each in datagrams))
+    shell.run("text2pcap", "-u", "49152,4791", "dump", "lab.pcap")
+    packed, xrc, run, sack, short = dissect(
+        "_ws.col.Info", "record_psn", "payload", "offset", "transmission", "order", "echo", "delay",
+        "ack_destination", "ack_source")
+    assert packed["_ws.col.Info"] == "RC WRITE Only Seq=1 Ack=4294967280 RC-ACK=41 Records=4"
+    assert (packed["record_psn"], packed["payload"]) == ("7,8,9,10", "61626364,65,6667")
+    assert (packed["ack_destination"], packed["ack_source"]) == ("0x000021", "0x000022")
+    assert (packed["order"], packed["echo"]) == (str(0x10002), "77")
+    assert packed["delay"] == str(64 * 4095 << 15)
+    assert xrc["payload"] == "61626364,65"
+    assert run["_ws.col.Info"].endswith("[run of 3]")
+    assert (run["transmission"], run["offset"]) == ("903,904,905", "0,8,32")
+    assert sack["_ws.col.Info"] == "SACK Ack=4294967280 SACK=49-50 SACK=52-52"
+    assert short["_ws.col.Info"].endswith("[malformed]")
 
 
 def test_cut_frames_of_srd_and_telemetry_are_dissected(shell, dissect):
