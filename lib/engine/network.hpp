@@ -11,6 +11,7 @@
 #include "base/pinned.hpp"
 #include "base/units.hpp"
 #include "wire/address.hpp"
+#include "wire/frame.hpp"
 #include "wire/segment.hpp"
 
 namespace spindrift::engine {

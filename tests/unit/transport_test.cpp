@@ -16,10 +16,18 @@ class EndlessQueues final : public Owner, public Outlet {
   void on_failure(Failure /*why*/) override {}
   void needs_attention() override {}
 
-  wire::Packet allocate() override { return {}; }
-  void transmit(wire::Packet /*packet*/, Bytes /*charge*/) override {}
-  void transmit_to(const Destination& /*destination*/, wire::Packet /*packet*/) override {}
-  void abandon(Bytes /*charge*/) override {}
+  std::optional<std::uint32_t> reserve(CopyJob& /*job*/, std::uint32_t /*wanted*/, bool /*is_data*/,
+                                       congestion::Allowance& /*allowance*/) override {
+    return {};
+  }
+  std::span<const wire::Piece> stage(CopyJob& /*job*/, wire::Headers& /*headers*/,
+                                     std::uint32_t /*size*/, congestion::Allowance& /*allowance*/,
+                                     wire::RunBuilder::Pieces& /*pieces*/) override {
+    return {};
+  }
+  void transmit(CopyJob& /*job*/) override {}
+  void transmit_to(const Destination& /*destination*/, CopyJob& /*job*/) override {}
+  void abandon(CopyJob& /*job*/) override {}
   bool is_at_work_on(std::optional<wire::Psn> /*psn*/, Instant /*since*/) const override {
     return false;
   }
