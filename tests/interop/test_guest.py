@@ -3,8 +3,8 @@
 import re
 
 import pytest
-from harness import eventually
-from hosts import address, await_path, exchange, rping
+from harness import AS_NOBODY, eventually
+from hosts import Host, address, await_path, exchange, rping
 
 
 @pytest.mark.parametrize("adapter, host, features", [
@@ -41,7 +41,7 @@ def test_a_pci_adapter(world, adapter, host, features):
     assert features.partition(",")[0] in output and re.search(r"[1-9]\d* bytes checked", output)
 
 
-@pytest.mark.parametrize("driver", ["af_packet", "af_xdp"])
+@pytest.mark.parametrize("driver", ["socket", "af_packet", "af_xdp"])
 def test_a_vlan(world, driver):
     server, client = world.guest.namespace(), world.guest.namespace()
     server.wire("eth0", client, "eth0")
@@ -52,7 +52,7 @@ def test_a_vlan(world, driver):
     await_path(server, client, (address(4, 7, 1), address(6, 7, 1)))
     # One puts the tags in itself, and the other leaves them to the kernel.
     with server.daemon(f"--iface eth0 --driver {driver}"), client.daemon(
-            "--iface eth0.7" if driver == "af_packet" else "--iface eth0 --driver af_xdp"):
+            f"--iface {'eth0' if driver == 'af_xdp' else 'eth0.7'} --driver {driver}"):
         assert server.stat()["devices"][0]["gids"][0] == {
             "index": 0, "address": address(4, 7, 1), "interface": "eth0.7", "vlan": 7}
         ends = address(4, 7, 1), address(4, 7, 2)
@@ -60,3 +60,35 @@ def test_a_vlan(world, driver):
         rping(server, client, address(6, 7, 1), count=10)
         assert server.counter("rx_write_requests") == 20
         assert client.counter("rx_write_requests") == 10
+
+
+def test_the_socket_port_with_no_privilege_on_a_bond_and_on_a_vlan_that_comes_later(world):
+    """Linux 6.1 allows small socket buffers, and refuses runs where it cannot offload checksums."""
+    server, client = world.guest.namespace(), world.guest.namespace()
+    server.wire("eth0", client, "eth0")
+    server.script("ip link add bond0 type bond mode active-backup; ip link set eth0 master bond0")
+    client.run("ethtool --offload eth0 tx off")
+    server.attach("bond0", 8, 1)
+    client.attach("eth0", 8, 2)
+    await_path(server, client, (address(4, 8, 1), address(6, 8, 1)))
+    users = [Host(host.shell, [*host.prefix, *AS_NOBODY, "env", f"SPINDRIFT_RUN_DIR=/tmp/{name}"])
+             for host, name in ((server, "server"), (client, "client"))]
+    with users[0].daemon("--iface bond0 --cores 2"), users[1].daemon():
+        assert len(server.run("ss -H4uan sport = 4791").splitlines()) == 2 * 16
+        for number, (host, lower) in enumerate(((server, "bond0"), (client, "eth0")), 1):
+            host.run(f"ip link add link {lower} name vlan9 type vlan id 9")
+            host.attach("vlan9", 9, number)
+        ends = address(4, 9, 1), address(4, 9, 2)
+        exchange(*users, "ib_write_bw -q 2 -n 20", ends, via=ends[0])
+        rping(*users, address(6, 8, 1), count=10, size=60000)
+        for user in users:
+            counters = user.stat()["devices"][0]["counters"]
+            assert counters["spray_sent"] > 400 and counters["handed_over"] < 50
+            assert 2 * counters["spray_resent"] < counters["spray_sent"]
+        server.run("ip link delete vlan9")
+        eventually(lambda: "vlan9" not in server.run("ss -Huan") and
+                   len(server.run("ss -H4uan sport = 4791").splitlines()) == 2 * 16)
+
+
+def test_the_socket_port_says_that_soft_roce_has_its_udp_port(world):
+    assert "taken on eth1, by Soft-RoCE" in world.guest.run("spindrift daemon --iface eth1", 1)

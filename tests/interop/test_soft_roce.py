@@ -3,7 +3,8 @@
 import re
 
 import pytest
-from hosts import address, converse, exchange, rping
+from harness import AS_NOBODY, NOBODY, eventually
+from hosts import Host, address, await_path, converse, exchange, rping
 
 ROLES = pytest.mark.parametrize("role", ["server", "client"])
 # Each role with one family, and in the long form with both.
@@ -95,3 +96,21 @@ def test_a_port_with_no_listener_is_refused(world, role):
     ends = Ends(world, role, 4)
     output = ends.hosts[1].verbs(f"rping -c -a {ends.addresses[0]}", status=255)
     assert "REJECTED, error 8" in output
+
+
+def test_without_a_raw_socket_ipv6_works_and_ipv4_is_explained(world):
+    host = world.switch.namespace()
+    host.wire("eth0", world.switch, "unprivileged")
+    world.switch.run("ip link set unprivileged master switch up")
+    host.attach("eth0", 1, 3)
+    host.run("ethtool --offload eth0 tx off")
+    await_path(host, world.guest, (address(4, 1, 3), address(6, 1, 3)))
+    host.run(f"install -d -o {NOBODY} /run/spindrift")
+    user = Host(host.shell, [*host.prefix, *AS_NOBODY])
+    with user.daemon() as daemon:
+        rping(user, world.rxe, address(6, 1, 3), count=5)
+        assert re.search(r"note +plain RoCE .*no raw socket", user.run("spindrift doctor"))
+        world.rxe.start(f"timeout 20 rping -c -a {address(4, 1, 3)}")
+        eventually(lambda: "takes CAP_NET_RAW" in daemon.log())
+        assert re.search(r"PROBLEM plain RoCE .*failed their ICRC\n +Fix: .*CAP_NET_RAW",
+                         user.run("spindrift doctor", status=1))

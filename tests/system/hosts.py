@@ -99,6 +99,10 @@ class Namespace(Host):
         self.run(f"ip link add {interface} mtu {mtu} type veth "
                  f"peer name {its_interface} netns {other.pid} mtu {mtu}")
 
+    def cut_up_runs(self):
+        """A veth passes a run on whole, which no wire does. Routers and af_packet want packets."""
+        self.run("ethtool --offload eth0 tx-udp-segmentation off")
+
     def route(self, subnet, gateway):
         self.script(f"""ip route replace default via {address(4, subnet, gateway)}
                         ip route replace default via {address(6, subnet, gateway)}""")
@@ -182,6 +186,7 @@ def routed(machine, mtu=1500):
     router.forward()
     for number, host in enumerate((server, client), 1):
         host.wire("eth0", router, f"to{number}", mtu)
+        host.cut_up_runs()
         host.attach("eth0", number, number)
         router.attach(f"to{number}", number, 9)
         host.route(number, 9)

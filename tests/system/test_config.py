@@ -43,7 +43,9 @@ def complaint(shell, *options):
     (START + 'cc = "./libmine.so"', 4, "relative", "absolute"),
     (START + 'source_ports = [49152, 49153]', 4, "49153", "multiple of 16"),
     (START + 'weight = 0', 4, "weight", "0.01"),
-    (START + 'driver = "xdp"', 4, "xdp", "af_packet or af_xdp"),
+    (START + 'driver = "xdp"', 4, "xdp", "socket, af_packet or af_xdp"),
+    (START + "udp_port = 50000", 4, "50000", "1 to 49151"),
+    (START + 'driver = "af_packet"\nudp_port = 4800', 5, "af_packet always uses", "socket"),
     (START + "dscp = 64", 4, "64", "0 to 63"),
     (START + 'name = "../x"', 4, "../x", "letters"),
     (START + "mtu = 9000", 4, "mtu", "`dpdk`"),
@@ -75,7 +77,7 @@ def test_a_mistake_gets_its_file_its_line_and_the_choices(shell, text, line, nam
 @pytest.mark.parametrize("options, named, accepted", [
     ([], "nothing to serve", "--iface NAME or --config FILE"),
     (["--iface", "a", "--config", "b"], "both", "--iface NAME or --config FILE"),
-    (["--iface", "lo"], "--iface: no Ethernet", ""),
+    (["--iface", "lo", "--driver", "af_packet"], "--iface: no Ethernet", ""),
     (["--iface", "a", "--cores", "0"], "--cores", "1 to 16"),
     (["--iface", "a", "--driver", "dpdk"], "--driver", "af_xdp"),
     (["--config", "a", "--cores", "2"], "--cores", "--iface"),
@@ -91,7 +93,9 @@ def test_a_bad_option(shell, options, named, accepted):
 def test_a_missing_interface_gets_those_that_there_are(machine):
     host, peer = neighbours(machine)
     host.wire("eth1", peer, "eth1")
-    assert host.run("spindrift daemon --iface eth2", status=2).endswith("expected eth0 or eth1\n")
+    for command, offered in (("daemon --iface eth2 --driver af_packet", "eth0 or eth1"),
+                             ("run --iface eth2 -- true", "lo, eth0 or eth1")):
+        assert host.run(f"spindrift {command}", status=2).endswith(f"expected {offered}\n")
 
 
 def test_a_tenants_address_must_be_on_its_interface(machine):

@@ -5,9 +5,10 @@ import shlex
 
 import pytest
 from harness import AS_NOBODY, TIMEOUT, assert_passed, eventually
-from hosts import address, exchange, neighbours, routed, rping, run_the_usual
+from hosts import Host, address, exchange, neighbours, routed, rping, run_the_usual
 
 ENDS = address(4, 1, 1), address(4, 1, 2)
+DRIVERS = pytest.mark.parametrize("driver", ["socket", "af_packet"])
 
 
 class Transfer:
@@ -76,9 +77,11 @@ def test_an_address_that_comes_late_becomes_gid_zero(machine):
         rping(host, peer, ENDS[0])
 
 
-def test_a_transfer_follows_its_gateway_and_its_neighbour(machine):
+@DRIVERS
+def test_a_transfer_follows_its_gateway_and_its_neighbour(machine, driver):
     server, client, router = routed(machine)
-    with server.daemon(), client.daemon(), Transfer(server, client) as transfer:
+    options = f"--iface eth0 --driver {driver}"
+    with server.daemon(options), client.daemon(options), Transfer(server, client) as transfer:
         # The same router under a second address and MAC, which then becomes the only way.
         router.script("""ip link add second link to2 type macvlan
                          ip address add 198.18.2.10/32 dev second
@@ -106,9 +109,10 @@ def test_a_transfer_outlasts_its_link_going_down_and_up(machine):
 
 def test_a_permanent_neighbour_stays_so(machine):
     server, client = neighbours(machine)
+    server.cut_up_runs()
     server.run("ip link set eth0 address 02:00:00:00:00:01")
     client.run(f"ip neighbour add {ENDS[0]} lladdr 02:00:00:00:00:01 dev eth0 nud permanent")
-    with server.daemon(), client.daemon():
+    with server.daemon(), client.daemon("--iface eth0 --driver af_packet"):
         rping(server, client, ENDS[0])
         assert "PERMANENT" in client.run(f"ip neighbour show {ENDS[0]}")
 
@@ -139,9 +143,10 @@ def test_a_host_can_talk_to_itself(machine, to):
         assert host.counter("tx_packets") == 0
 
 
-def test_cores_share_the_traffic_to_one_peer(machine):
+@DRIVERS
+def test_cores_share_the_traffic_to_one_peer(machine, driver):
     server, client = neighbours(machine)
-    options = "--iface eth0 --cores 2"
+    options = f"--iface eth0 --cores 2 --driver {driver}"
     with server.daemon(options), client.daemon(options):
         for operation in ("write", "read", "send"):
             exchange(server, client, f"ib_{operation}_bw -q 4 -n 50", ENDS)
@@ -150,8 +155,8 @@ def test_cores_share_the_traffic_to_one_peer(machine):
             rping(client, server, ENDS[1], count=30)
         for host in (server, client):
             for core in host.stat()["devices"][0]["cores"]:
-                # The kernel scatters frames by their ports, with no regard to their owners.
-                assert core["counters"]["handed_over"] > 100
+                # af_packet scatters frames by their ports, with no regard to their owners.
+                assert (core["counters"]["handed_over"] > 100) == (driver == "af_packet")
                 assert core["counters"]["spray_sent"] > 5000
 
 
@@ -193,9 +198,10 @@ def test_a_port_that_dpdk_owns_passes_other_traffic_to_the_kernel(machine):
     server.run("ip link show spindrift0", status=1)
 
 
-@pytest.mark.parametrize("driver", ["af_packet", "af_xdp"])
+@pytest.mark.parametrize("driver", ["socket", "af_packet", "af_xdp"])
 def test_a_daemon_leaves_its_interface_as_it_was_even_after_one_was_killed(machine, driver):
     host, peer = neighbours(machine)
+    peer.cut_up_runs()
     host.run("ip link set eth0 promisc on")
     eventually(lambda: "state UP" in host.run("ip link show eth0"))
     before = host.run("ip -details link show eth0")
@@ -210,11 +216,12 @@ def test_a_daemon_leaves_its_interface_as_it_was_even_after_one_was_killed(machi
     assert host.run("find /run -mindepth 2") == ""
 
 
-def test_any_user_can_use_a_daemon_and_only_a_privileged_one_can_start_it(machine):
+def test_any_user_can_use_a_daemon_and_only_a_privileged_one_can_send_frames(machine):
     server, client = neighbours(machine)
     nobody = shlex.join(AS_NOBODY)
     assert "CAP_NET_RAW" in server.run(
-        f"{nobody} env SPINDRIFT_RUN_DIR=run spindrift daemon --iface eth0", status=1)
+        f"{nobody} env SPINDRIFT_RUN_DIR=run spindrift daemon --iface eth0 --driver af_packet",
+        status=1)
     with server.daemon(), client.daemon():
         server.launcher = client.launcher = f"{nobody} spindrift run --"
         rping(server, client, ENDS[0])
@@ -229,6 +236,16 @@ def test_a_second_daemon_is_turned_away(machine):
         assert "eth0 is held by process" in host.run(
             "env SPINDRIFT_RUN_DIR=run spindrift daemon --iface eth0", status=1)
         rping(host, peer, ENDS[0], count=10)
+
+
+def test_daemons_of_other_drivers_and_users_share_a_host(machine):
+    host, peer = neighbours(machine)
+    host.wire("eth1", peer, "eth1")
+    host.attach("eth1", 2, 1)
+    peer.attach("eth1", 2, 2)
+    other = Host(machine.shell, [*host.prefix, *AS_NOBODY, "env", "SPINDRIFT_RUN_DIR=run"])
+    with host.daemon("--iface eth1 --driver af_packet"), other.daemon(), peer.daemon():
+        rping(other, peer, ENDS[0], count=10)
 
 
 def test_af_xdp_says_when_the_mtu_is_too_large(machine):

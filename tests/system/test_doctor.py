@@ -74,12 +74,12 @@ def test_a_filtered_port(machine):
 
 def test_one_dead_path_among_lossy_ones(machine):
     server, client, router = routed(machine)
-    router.filter("udp sport 49312 drop")
+    router.filter("udp sport 64672 drop")
     router.filter("udp dport 4791 numgen inc mod 47 == 0 drop")
     with server.daemon(), client.daemon():
         output = client.run(f"spindrift doctor {PEER}", status=1)
     assert re.findall("PROBLEM +(.*)", output) == [
-        "paths      1 of 64 are dead, there or back: source ports 49312"]
+        "paths      1 of 64 are dead, there or back: source ports 64672"]
     assert len(paths_in(output)) == 63 and re.search(r"note +loss +\d\.\d%", output)
 
 

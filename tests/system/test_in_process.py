@@ -146,7 +146,9 @@ def test_a_capture_that_it_cannot_write(shell):
 def test_on_a_real_interface(machine):
     server, client = neighbours(machine)
     ends = address(4, 1, 1), address(4, 1, 2)
-    (machine.shell.directory / "my.toml").write_text('version = 1\n[[device]]\ninterface = "eth0"')
+    (machine.shell.directory / "my.toml").write_text(
+        'version = 1\n[[device]]\ninterface = "eth0"\ndriver = "af_packet"')
+    server.cut_up_runs()
     for host in (server, client):
         host.launcher = "spindrift run --in-process --config my.toml --"
     for program in ("ibv_rc_pingpong -c -g 0", "ibv_rc_pingpong -c -g 0 -e", "ib_read_bw -F -n 50"):

@@ -30,9 +30,10 @@ def test_systemd_accepts_the_unit_and_finds_it_hardened(shell, unit):
               "./spindrift.service")
 
 
-@pytest.mark.parametrize("driver", ["af_packet", "af_xdp"])
+@pytest.mark.parametrize("driver", ["socket", "af_packet", "af_xdp"])
 def test_the_units_capabilities_are_enough_and_it_is_told_of_readiness(machine, unit, driver):
     server, client = neighbours(machine)
+    server.cut_up_runs()
     kept = re.search("CapabilityBoundingSet=(.*)", unit)[1].lower().replace("cap_", ",+").split()
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind(str(machine.shell.directory / "notify"))
@@ -41,6 +42,7 @@ def test_the_units_capabilities_are_enough_and_it_is_told_of_readiness(machine, 
                                        f"--bounding-set=-all{''.join(kept)}", "--no-new-privs"])
         with server.daemon(), bounded.daemon(f"--iface eth0 --driver {driver}"):
             assert manager.recv(100) == b"READY=1"
+            assert client.stat()["devices"][0]["sees_ipv4_identification"]
             for user in ([], AS_NOBODY):
                 client.launcher = shlex.join([*user, "spindrift", "run", "--"])
                 exchange(server, client, "ibv_rc_pingpong -c -e -n 100", ENDS)
@@ -66,6 +68,7 @@ def test_completion(shell, installed):
     assert offers("") == ["--help", "--version", *commands(shell)]
     assert offers("d") == ["daemon", "doctor"]
     assert offers("lab", "--fail") == ["--fail-path", "--fail-link"]
+    assert offers("run", "--driver", "") == ["socket", "af_packet", "af_xdp"]
     assert offers("stat", "--by", "p") == ["peer", "path"]
     assert offers("capture", "--output", "") == offers("run", "--", "ls", "--he") == []
 

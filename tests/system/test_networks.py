@@ -8,7 +8,7 @@ from hosts import (address, await_path, converse, exchange, neighbours, routed, 
                    run_the_usual)
 
 FAMILIES = pytest.mark.parametrize("family", [4, 6], ids=["ipv4", "ipv6"])
-DRIVERS = pytest.mark.parametrize("driver", ["af_packet", "af_xdp"])
+DRIVERS = pytest.mark.parametrize("driver", ["socket", "af_packet", "af_xdp"])
 ROCE = "udp dport 4791"
 pytestmark = pytest.mark.long
 
@@ -21,6 +21,11 @@ def across(family):
     return address(family, 1, 1), address(family, 2, 2)
 
 
+def marking(family):
+    """Sets CE beside DSCP 26. nftables 1.0.6 gets `ip6 ecn set` wrong."""
+    return "ip ecn set ce" if family == 4 else "meta nfproto ipv6 @nh,0,16 set 0x66b0"
+
+
 def unreachables_sent(host):
     counters = host.run("nstat -saz IcmpOutDestUnreachs Icmp6OutDestUnreachs")
     return [int(count) for count in re.findall(r"Unreachs +(\d+)", counters)]
@@ -28,7 +33,8 @@ def unreachables_sent(host):
 
 @FAMILIES
 @pytest.mark.parametrize("driver, mtu, active", [
-    ("af_packet", 1500, 1024), ("af_xdp", 1500, 1024), ("af_packet", 9000, 4096)])
+    ("socket", 1500, 1024), ("af_packet", 1500, 1024), ("af_xdp", 1500, 1024),
+    ("socket", 9000, 4096), ("af_packet", 9000, 4096)])
 def test_neighbours(machine, driver, mtu, active, family):
     server, client = neighbours(machine, mtu)
     options = f"--iface eth0 --driver {driver}"
@@ -48,7 +54,7 @@ def test_the_kernel_s_traffic_during_the_start_does_not_reach_the_engine(machine
     server, client = neighbours(machine)
     client.start(f"ping -q -i 0 {address(4, 1, 1)}")
     eventually(lambda: "IcmpInEchos" in server.run("nstat -s IcmpInEchos"))
-    with server.daemon("--iface eth0 --cores 2"):
+    with server.daemon("--iface eth0 --cores 2 --driver af_packet"):
         assert server.counter("rx_packets") == 0
 
 
@@ -65,13 +71,15 @@ def test_a_router_that_drops_one_in_a_hundred(machine, driver, family):
 
 
 @FAMILIES
-def test_ecmp_spreads_one_queue_pair_and_a_dead_link_does_not_stop_it(machine, family):
+@pytest.mark.parametrize("driver", ["socket", "af_packet"])
+def test_ecmp_spreads_one_queue_pair_and_a_dead_link_does_not_stop_it(machine, driver, family):
     server, client, *routers = (machine.namespace() for _ in range(4))
     for link in range(4):
         routers[0].wire(f"link{link}", routers[1], f"link{link}")
     for number, (host, router) in enumerate(zip((server, client), routers), 1):
         router.forward()
         host.wire("eth0", router, "inward")
+        host.cut_up_runs()
         host.attach("eth0", number, number)
         router.attach("inward", number, 9)
         host.route(number, 9)
@@ -84,7 +92,8 @@ def test_ecmp_spreads_one_queue_pair_and_a_dead_link_does_not_stop_it(machine, f
             router.filter(f"oifname link{link} counter")
 
     await_path(server, client, across(family)[:1])
-    with server.daemon(), client.daemon():
+    options = f"--iface eth0 --driver {driver}"
+    with server.daemon(options), client.daemon(options):
         rping(server, client, across(family)[0], count=300, size=60000)
         for router in routers:
             dropped, *carried = router.nft_counts()
@@ -112,9 +121,7 @@ def test_plain_roce_is_ecn_capable_and_obeys_cnps(machine, family):
     ip = "ip" if family == 4 else "ip6"
     router.filter(f"{ROCE} {ip} dscp 26 {ip} ecn ect0 counter")
     router.filter(f"{ROCE} {ip} dscp 40 {ip} ecn not-ect @th,64,8 0x81 counter")
-    # nftables 1.0.6 gets `ip6 ecn set` wrong.
-    mark = "ip ecn set ce" if family == 4 else "meta nfproto ipv6 @nh,0,16 set 0x66b0"
-    router.filter(f"{ROCE} iifname to2 numgen inc mod 200 == 0 {mark} counter")
+    router.filter(f"{ROCE} iifname to2 numgen inc mod 200 == 0 {marking(family)} counter")
     settings = device('transport = "plain"\ndscp = 26\ncnp_dscp = 40')
     with server.configured(settings), client.configured(settings):
         exchange(server, client, "ib_write_bw -n 200", across(family))
@@ -126,9 +133,24 @@ def test_plain_roce_is_ecn_capable_and_obeys_cnps(machine, family):
 
 
 @FAMILIES
+def test_a_channel_keeps_its_dscp_and_hears_of_marks(machine, family):
+    server, client, router = routed(machine)
+    ip = "ip" if family == 4 else "ip6"
+    router.filter(f"{ROCE} iifname to2 {ip} dscp 26 {ip} ecn ect0 counter")
+    router.filter(f"{ROCE} iifname to2 meta length > 1000 numgen inc mod 200 == 0 "
+                  f"{marking(family)} counter")
+    with server.configured(device("dscp = 26")), client.configured(device("dscp = 26")):
+        exchange(server, client, "ib_write_bw -n 200", across(family))
+        capable, marked = router.nft_counts()
+        assert capable > 200 * 65536 / 1500
+        assert marked >= server.counter("spray_ecn_marked") > marked / 2
+        assert client.stat()["devices"][0]["channels"][0]["marked"] > 0
+
+
+@FAMILIES
 def test_datagrams_wait_for_the_gateway_to_be_resolved(machine, family):
     server, client, _ = routed(machine)
-    with server.daemon(), client.daemon():
+    with server.daemon(), client.daemon("--iface eth0 --driver af_packet"):
         to, _ = across(family)
         output = converse(server, f"udaddy -C 20 -b {to}", client, f"udaddy -C 20 -s {to}",
                           server.has_cm_listener)
@@ -140,10 +162,11 @@ def test_datagrams_wait_for_the_gateway_to_be_resolved(machine, family):
 
 
 @pytest.mark.parametrize("family, group", [(4, "239.1.2.3"), (6, "ff0e::1234")])
-def test_multicast(machine, family, group):
+@pytest.mark.parametrize("driver", ["socket", "af_packet"])
+def test_multicast(machine, driver, family, group):
     server, client = neighbours(machine)
     mckey = f"mckey -m {group} -C 50 -S 1000 -c 2"
-    with server.daemon("--iface eth0 --cores 2"), client.daemon():
+    with server.daemon(f"--iface eth0 --cores 2 --driver {driver}"), client.daemon():
         output = converse(server, f"{mckey} -b {address(family, 1, 1)}",
                           client, f"{mckey} -s -b {address(family, 1, 2)}",
                           lambda: group in server.run("ip maddress show dev eth0"))
@@ -183,9 +206,11 @@ def test_an_mpi_job_with_no_inherited_environment(machine, installed, over, each
 
 
 @pytest.mark.parametrize("driver, cause", [
-    ("af_packet", "far end"), ("af_packet", "filter"), ("af_xdp", "far end")])
+    ("socket", "filter"), ("af_packet", "far end"), ("af_packet", "filter"), ("af_xdp", "far end")])
 def test_frames_that_the_own_interface_drops_do_not_stop_the_rest(machine, driver, cause):
     server, client = neighbours(machine, 3000)
+    for host in (server, client):
+        host.cut_up_runs()
     ends = address(4, 1, 1), address(4, 1, 2)
     with server.daemon(), client.daemon(f"--iface eth0 --driver {driver}") as daemon:
         if cause == "filter":

@@ -201,7 +201,7 @@ except Exception as error:
 
 def test_a_tenant_may_ask_for_many_neighbours_at_once(machine):
     host, _ = landlord_and_peer(machine)
-    with serve(host):
+    with serve(host, device='driver = "af_packet"'):
         as_tenant(host, "blue", """
 context = device.Context(name=NAME)
 domain, queue = pd.PD(context), cq.CQ(context, 100)

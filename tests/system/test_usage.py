@@ -36,6 +36,9 @@ def test_a_bad_value(shell, option, value, accepted):
 @pytest.mark.parametrize("words, named, accepted", [
     ([], "no command", "lab"),
     (["jog"], "jog", "run"),
+    (["run", "--driver", "socket", "--", "true"], "--driver", "--iface"),
+    (["run", "--iface", "none", "--driver", "udp", "--", "true"], "udp", "socket"),
+    (["run", "--iface", "none", "--config", "b", "--", "true"], "both", "--iface NAME or --config"),
     (["--verbose", "env"], "--verbose", "--help"),
     (["lab", "--los", "1%", "--", "true"], "--los", "--loss"),
     (["lab", "--loss", "--", "true"], "--loss", "1%"),
