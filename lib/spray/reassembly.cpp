@@ -103,14 +103,19 @@ bool Reassembly::hold(Sequence sequence, std::uint32_t order, wire::ByteView bod
     // The packets of a run share a buffer, which the last of them to go pays for.
     early.held = std::exchange(predecessor.held, 0);
   } else if (early_.room() > 0) {
-    early_.take(early.held = frame.buffer().room);
+    // A short run would keep a large buffer that is mostly empty.
+    const bool is_sparse = frame.stride() > 0 && body.size() <= wire::buffer_room &&
+                           frame.size() / frame.stride() * wire::buffer_room < frame.buffer().room;
+    if (is_sparse) early.frame = frame.buffer().pool->copy_of(body);
+    if (early.frame) body = early.frame.bytes();
+    early_.take(early.held = (early.frame ? early.frame : frame).buffer().room);
   } else {
     ++counters_.early_dropped;
     return false;
   }
   ++counters_.early;
   predecessor.successor = order;
-  early.frame = frame;
+  if (!early.frame) early.frame = frame;
   early.body = body;
   early.state = Slot::State::waiting;
   return true;

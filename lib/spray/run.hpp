@@ -4,6 +4,7 @@
 
 #include "base/intrusive_list.hpp"
 #include "congestion/turns.hpp"
+#include "spray/sent_run.hpp"
 #include "wire/run_builder.hpp"
 
 namespace spindrift::spray {
@@ -18,9 +19,7 @@ struct Run : wire::RunBuilder, ListHook<> {
 
   /// What one of its packets costs the window.
   std::uint32_t charge_of(std::size_t index) const {
-    const std::size_t contents =
-        size_of(index) - wire::channel_headers_size - wire::first_record_header_size;
-    return has_data ? static_cast<std::uint32_t>(congestion::charge_for(contents)) : 0;
+    return has_data ? charge_for_packet(size_of(index)) : 0;
   }
   Bytes charge() const {
     if (count() == 0) return 0;

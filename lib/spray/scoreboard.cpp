@@ -3,17 +3,15 @@
 
 #include <algorithm>
 
-#include "congestion/turns.hpp"
-
 namespace spindrift::spray {
 namespace {
 
 using State = SentRun::State;
 
 constexpr std::size_t most_probes_outstanding = 64;
-/// A run may come out a few packets longer than was promised, and RC's ACKs come on top of the
-/// data.
-constexpr std::size_t span_for_data = wire::sequence_span - 8192;
+/// That is 100 MB at Ethernet's usual MTU, and no more than a receiver like us can hold behind a
+/// hole. A run may come out a few packets longer than was promised, and RC's ACKs come on top.
+constexpr std::size_t span_for_data = 75'000;
 constexpr std::size_t span_for_rc_acks = wire::sequence_span - 4096;
 
 }  // namespace
@@ -95,8 +93,7 @@ void Scoreboard::split(Sequence sequence, std::size_t count) {
   SentRun& tail = at(sequence + count) = head;
   head.count = static_cast<std::uint8_t>(count);
   head.last_size = static_cast<std::uint16_t>(head.stride - wire::icrc_size);
-  const Bytes each = congestion::charge_for(head.last_size - wire::channel_headers_size);
-  head.charge = std::min(head.charge, static_cast<std::uint32_t>(count * each));
+  head.charge = std::min(head.charge, head.count * charge_for_packet(head.last_size));
   tail.count = static_cast<std::uint8_t>(tail.count - count);
   tail.charge -= head.charge;
   tail.body += count * tail.stride;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "congestion/turns.hpp"
 #include "spray/paths.hpp"
 #include "spray/sequence.hpp"
 #include "wire/channel_header.hpp"
@@ -11,6 +12,13 @@
 namespace spindrift::spray {
 
 class Flow;
+
+/// What a packet of that size, from its BTH through its pad, costs the window. It comes to about
+/// its length on an Ethernet line.
+constexpr std::uint32_t charge_for_packet(std::size_t size) {
+  constexpr std::size_t headers_in_any_charge = 28;
+  return static_cast<std::uint32_t>(congestion::charge_for(size - headers_in_any_charge));
+}
 
 /// Consecutive packets of one flow that left together, on one path, and have fared alike so far. On
 /// a port that sends frames it is always one packet.

@@ -48,14 +48,6 @@ TEST_CASE("RC keeps to its model when most copies finish late", "[property]") {
   CHECK(tally["requests that succeeded"] > 0);
 }
 
-TEST_CASE("packets that a full receiver keeps dropping are not given up", "[property]") {
-  // No congestion control, much jitter, and room for only a few early packets.
-  Tally tally;
-  run_trial(1034124367, tally);
-  CHECK(tally["spray_early_dropped"] > 10 * tally["spray_sent"]);
-  CHECK(tally["req_transport_retries_exceeded"] == 0);
-}
-
 TEST_CASE("a seed gives the same run twice", "[property]") {
   Tally first;
   Tally second;

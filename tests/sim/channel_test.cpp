@@ -207,8 +207,8 @@ TEST_CASE("a peer that does not spray is spoken to plainly, and seldom greeted",
   CHECK_FALSE(a.channel().open);
 }
 
-TEST_CASE("a queue pair whose packets would not fit the link stays plain", "[channel]") {
-  const std::uint16_t frame_limit = GENERATE(as<std::uint16_t>{}, 4183, 4184);
+TEST_CASE("a queue pair's packets are cut to fit the link", "[channel]") {
+  const std::uint16_t frame_limit = GENERATE(as<std::uint16_t>{}, 576, 1500, 4160);
   Pair pair{{.size = 4096, .frame_limit = frame_limit}};
   std::size_t largest = 0;
   pair.world.set_tap([&](const wire::Frame& frame) {
@@ -217,7 +217,23 @@ TEST_CASE("a queue pair whose packets would not fit the link stays plain", "[cha
   });
   pair.b.post_receive(0);
   pair.stream(IBV_WR_RDMA_WRITE_WITH_IMM, 1);
-  CHECK(largest == (frame_limit == 4184 ? 4184 : 4160));
+  CHECK(largest == frame_limit);
+  CHECK(pair.a.bytes == pair.b.bytes);
+}
+
+TEST_CASE("packets that a full receiver keeps dropping are not given up", "[channel]") {
+  HostOptions options;
+  options.limits.early = spray::Budget::of_buffers(1, 1);
+  options.device.channel_controller = congestion::find_algorithm("none").value();
+  World world{{.delay = 10us, .jitter = 500us}, 1};
+  Side a{world, options, 2 << 20};
+  Side b{world, options, 2 << 20};
+  connect(a.queue_pair, b.queue_pair, {.timeout = 20});
+  world.run_for(20ms);
+  a.post(IBV_WR_RDMA_WRITE, b, 2 << 20);
+  CHECK(await(world, a.queue_pair) == IBV_WC_SUCCESS);
+  CHECK(b.spray().early_dropped > 32 * a.spray().sent);
+  CHECK(a.spray().tombstones == 0);
 }
 
 TEST_CASE("a restarted peer resets the channel, and a new one opens", "[channel]") {
@@ -302,12 +318,14 @@ TEST_CASE("packets too large for the path fail their queue pair soon, and no oth
 TEST_CASE("a link that changes its MTU renegotiates its channels", "[channel]") {
   Pair pair{{.connection = {.mtu = IBV_MTU_1024}}};
   engine::Attachment link = pair.b.host.device().attachment();
-  link.frame_limit = 1090;  // enough for a plain packet only
+  link.frame_limit = 1090;
   CHECK(pair.b.host.device().update(link).empty());
   pair.stream(IBV_WR_RDMA_WRITE, 4);
   const std::uint64_t sprayed = pair.a.spray().sent;
+  pair.world.set_tap([](const wire::Frame& frame) { return frame.ip_packet.size() <= 1090; });
   pair.stream(IBV_WR_RDMA_WRITE, 4);
-  CHECK(pair.a.spray().sent == sprayed);
+  CHECK(pair.a.spray().sent >= sprayed + std::uint64_t{4} * 64);
+  CHECK(pair.a.spray().resent == 0);
   CHECK(pair.a.bytes == pair.b.bytes);
 }
 

@@ -11,7 +11,8 @@ void stream_in_bursts(std::uint32_t message_size, int bursts) {
   Pair pair{{.size = message_size}};
   for (int burst = 0; burst < bursts; ++burst) pair.stream(IBV_WR_RDMA_WRITE, messages_in_a_burst);
   CHECK(pair.a.bytes == pair.b.bytes);
-  CHECK(pair.a.spray().sent == pair.a.rc().rc_sent);
+  CHECK(pair.a.channel().open);
+  CHECK(pair.a.rc().rc_resent == 0);
   fmt::print("{} packets\n", pair.a.rc().rc_sent);
 }
 

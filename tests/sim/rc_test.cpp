@@ -143,13 +143,13 @@ TEST_CASE("a WRITE's last byte is a store of its own, after all others", "[rc]")
 TEST_CASE("nothing lands, and nothing is acknowledged, after a store that faults", "[rc]") {
   Pair pair{{.spray = GENERATE(false, true)}};
   pair.b.application.memory().permits = [&](const memory::Copy& copy) {
-    return copy.address != pair.b.address(4096);
+    return pair.b.address(5000) - copy.address >= copy.length;
   };
   pair.a.post(IBV_WR_RDMA_WRITE, pair.b, 3 * 4096);
   pair.a.post(IBV_WR_RDMA_WRITE, pair.b, 8, 60'000);
   CHECK(pair.await() == IBV_WC_REM_ACCESS_ERR);
   CHECK(pair.await() == IBV_WC_WR_FLUSH_ERR);
-  std::fill_n(pair.b.bytes.begin(), 4096, 0);
+  std::fill_n(pair.b.bytes.begin(), 5000, 0);
   CHECK(pair.b.is_blank());
 }
 

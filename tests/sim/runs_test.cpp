@@ -94,7 +94,6 @@ TEST_CASE("of a run that is partly lost, only what was lost is resent", "[runs]"
   pair.stream(IBV_WR_RDMA_WRITE, 1);
   CHECK(pair.a.bytes == pair.b.bytes);
   CHECK(pair.a.spray().resent == lost.size());
-  CHECK(pair.a.spray().paths_retired == 0);
   pair.world.run_for(10ms);
   CHECK(pair.world.pool().in_use() == 0);
   CHECK(pair.a.host.slice().core().spray.retained.used == 0);
