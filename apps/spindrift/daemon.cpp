@@ -50,7 +50,7 @@ void serve_links(const Config& config, Service service) {
              .scratch = service.make_sysfs_root(),
              .find_xdp_program = xdp_program}};
   const bool is_daemon = service.lifetime == control::Lifetime::until_stopped;
-  for (const std::string& line : node.describe_links()) os::log(line);
+  node.log_links(!is_daemon);  // otherwise standard error is a command's
 
   // These are chosen now, because serving first moves this thread to the spare CPUs.
   std::vector<std::vector<unsigned>> cpus(config.cores);
@@ -65,8 +65,9 @@ void serve_links(const Config& config, Service service) {
   const std::string directory = service.directory;
   std::move(service).serve(node.crew(), duties, nullptr, [&](control::Server& server) {
     node.attach(server);
+    if (!is_daemon) return;
     os::log("ready in " + directory);
-    if (is_daemon) os::tell_service_manager("READY=1");
+    os::tell_service_manager("READY=1");
   });
 }
 

@@ -98,16 +98,15 @@ std::vector<unsigned> Node::cpus_for(control::CoreIndex core) const {
   return os::allowed_cpus();
 }
 
-std::vector<std::string> Node::describe_links() const {
-  std::vector<std::string> lines;
-  for (const engine::Device* device : devices_) {
-    const engine::DeviceConfig& config = device->config();
-    lines.push_back(
-        fmt::format("{} on {} ({}{}, {}): {}", config.name, config_.devices[lines.size()].interface,
-                    config.driver, config.has_hugepages ? ", hugepages" : "",
-                    cores_text(device->slices().size()), kernel::describe_link(*device)));
+void Node::log_links(bool only_unusable) const {
+  for (std::size_t index = 0; index < devices_.size(); ++index) {
+    const engine::Device& device = *devices_[index];
+    if (only_unusable && device.attachment().is_up && !device.addresses().empty()) continue;
+    const engine::DeviceConfig& config = device.config();
+    os::log(fmt::format("{} on {} ({}{}, {}): {}", config.name, config_.devices[index].interface,
+                        config.driver, config.has_hugepages ? ", hugepages" : "",
+                        cores_text(device.slices().size()), kernel::describe_link(device)));
   }
-  return lines;
 }
 
 void Node::attach(control::Server& server) {

@@ -28,8 +28,8 @@ class Node : Pinned {
   std::vector<engine::Wiring*> wiring() const;
   /// The CPUs that a core may run on.
   std::vector<unsigned> cpus_for(control::CoreIndex core) const;
-  /// A line for the log, on each device that has a link.
-  std::vector<std::string> describe_links() const;
+  /// Logs a line for each device that has a link, or only for those that cannot be used.
+  void log_links(bool only_unusable) const;
 
   /// Has the server follow the kernel, and open the tenants' sockets.
   void attach(control::Server& server);

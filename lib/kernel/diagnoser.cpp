@@ -15,6 +15,10 @@ constexpr std::size_t most_recent_peers = 16;
 std::string diagnosis(const Diagnoser::Case& troubled) {
   const std::size_t mtu = transport::mtu_bytes(troubled.silence.mtu);
   const std::size_t needed = mtu + engine::largest_ip_overhead;
+  if (!may_ping()) {
+    return fmt::format("`spindrift doctor {}` checks the paths to it, and their MTU",
+                       troubled.silence.ends.peer.to_string());
+  }
   const auto measured = measure_path_mtu(troubled.silence.ends, troubled.interface, needed);
   if (!measured) {
     return fmt::format(

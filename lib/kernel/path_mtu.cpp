@@ -83,6 +83,11 @@ class Pinger {
 
 }  // namespace
 
+bool may_ping() {
+  return static_cast<bool>(
+      os::Descriptor{::socket(AF_INET, SOCK_RAW | SOCK_CLOEXEC, IPPROTO_ICMP)});
+}
+
 std::optional<std::size_t> measure_path_mtu(const wire::Ends& ends, const std::string& interface,
                                             std::size_t limit) {
   const Pinger pinger{ends, ::if_nametoindex(interface.c_str())};

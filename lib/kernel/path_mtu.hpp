@@ -8,6 +8,9 @@
 
 namespace spindrift::kernel {
 
+/// Pings take CAP_NET_RAW.
+bool may_ping();
+
 /// The largest IP packet, up to `limit`, that gets to the peer unfragmented as a ping and is
 /// answered. None if no ping is. Takes up to two seconds.
 std::optional<std::size_t> measure_path_mtu(const wire::Ends& ends, const std::string& interface,

@@ -70,7 +70,7 @@ class Host:
                                    if gid["address"] == address])[0]
 
     def has_cm_listener(self):
-        return self.stat()["cm"]["listeners"]
+        return self.stat()["cm"].get("listeners")
 
     def is_listening(self):
         return self.run("ss -Htln sport = 18515")

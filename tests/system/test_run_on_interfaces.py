@@ -75,7 +75,9 @@ def test_an_mpi_job(machine, installed, placement):
         f"mpirun --host localhost,{address(4, 1, 2)} --bind-to none --mca plm_rsh_agent {ssh} "
         f"--mca btl self {MPI_TRANSPORTS['ucx']} {installed}/{first.launcher} "
         f"{installed}/mpi-collectives")
-    assert sorted(output.splitlines()) == [f"rank {rank} of 2: 0 wrong" for rank in range(2)]
+    # Open MPI warns that this user has no shell. Any other line would be an unused device.
+    assert sorted(line for line in output.splitlines() if "unhandled shell" not in line) == [
+        f"rank {rank} of 2: 0 wrong" for rank in range(2)]
 
 
 def test_commands_share_an_engine_only_if_it_is_on_their_interface(machine):
@@ -101,6 +103,7 @@ def test_commands_share_an_engine_only_if_it_is_on_their_interface(machine):
     user.run(f"test -e {directory}", status=1)
 
     host.wire("eth1", peer, "eth1")
+    assert "eth1 (socket, 1 core): down" in user.run("spindrift run --iface eth1 -- true")
     host.attach("eth1", 2, 1)
     peer.attach("eth1", 2, 2)
     with host.daemon("--iface eth1"):

@@ -47,11 +47,11 @@ pair = qp.QP(domain, qp.QPInitAttr(qp_type=4, scq=queue, rcq=queue, cap=qp.QPCap
 memory = mr.MR(domain, 100, 1)
 if role == "receive":
     pair.post_recv(wr.RecvWR(num_sge=1, sg=[wr.SGE(memory.buf, 100, memory.lkey)]))
-    pair.attach_mcast(gid, 0)
+    pair.mcast_attach(gid, 0)
     while not queue.poll()[0]:
         time.sleep(0.001)
     print(memory.read(40, 0).hex())
-    pair.detach_mcast(gid, 0)
+    pair.mcast_detach(gid, 0)
     sys.exit()
 route = addr.GlobalRoute(dgid=gid, sgid_index=int(gid_index), flow_label=0x12345, hop_limit=9,
                          traffic_class=0x68)
