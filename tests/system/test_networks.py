@@ -212,7 +212,10 @@ def test_frames_that_the_own_interface_drops_do_not_stop_the_rest(machine, drive
     for host in (server, client):
         host.cut_up_runs()
     ends = address(4, 1, 1), address(4, 1, 2)
-    with server.daemon(), client.daemon(f"--iface eth0 --driver {driver}") as daemon:
+    # A channel would fit its packets to the far end's MTU.
+    transport = "plain" if cause == "far end" else "auto"
+    settings = device(f'driver = "{driver}"\ntransport = "{transport}"')
+    with server.daemon(), client.configured(settings) as daemon:
         if cause == "filter":
             client.nft("table netdev f { chain out { type filter hook egress device eth0 "
                        "priority 0; meta length > 1514 drop; }; }")

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from harness import eventually
-from hosts import address, await_path, exchange, neighbours, rping
+from hosts import address, await_path, exchange, neighbours, routed, rping
 
 ENDS = address(4, 1, 1), address(4, 1, 2)
 # Carries packets between two tun interfaces, as a VPN's process does.
@@ -32,12 +32,10 @@ for each, port in zip(held, sys.argv[1:]):
 print(flush=True)
 sys.stdin.read()
 """
-# Sends datagrams to a group until it is ended, or prints the IP header of one that it receives.
+# Prints the IP header of a datagram that it receives, or sends some until it is ended.
 DATAGRAMS = """
 import ipaddress, sys, time
 from pyverbs import addr, cq, device, mr, pd, qp, wr
-role, group, gid_index = sys.argv[1:]
-gid = addr.GID(ipaddress.ip_address(group).packed.hex(":", 2))
 context = device.Context(name="spindrift0")
 domain, queue = pd.PD(context), cq.CQ(context, 100)
 attributes = qp.QPAttr()
@@ -45,20 +43,20 @@ attributes.qkey = 7
 pair = qp.QP(domain, qp.QPInitAttr(qp_type=4, scq=queue, rcq=queue, cap=qp.QPCap(10, 10)),
              attributes)
 memory = mr.MR(domain, 100, 1)
-if role == "receive":
+if len(sys.argv) == 1:
     pair.post_recv(wr.RecvWR(num_sge=1, sg=[wr.SGE(memory.buf, 100, memory.lkey)]))
-    pair.mcast_attach(gid, 0)
+    print(pair.qp_num, flush=True)
     while not queue.poll()[0]:
         time.sleep(0.001)
-    print(memory.read(40, 0).hex())
-    pair.mcast_detach(gid, 0)
-    sys.exit()
-route = addr.GlobalRoute(dgid=gid, sgid_index=int(gid_index), flow_label=0x12345, hop_limit=9,
+    sys.exit(print(memory.read(40, 0).hex()))
+to, number, gid_index = sys.argv[1:]
+route = addr.GlobalRoute(dgid=addr.GID(ipaddress.ip_address(to).packed.hex(":", 2)),
+                         sgid_index=int(gid_index), flow_label=0x12345, hop_limit=9,
                          traffic_class=0x68)
 handle = addr.AH(domain, attr=addr.AHAttr(is_global=1, gr=route))
 while True:
     request = wr.SendWR(num_sge=1, sg=[wr.SGE(memory.buf, 8, memory.lkey)])
-    request.set_wr_ud(handle, 0xffffff, 7)
+    request.set_wr_ud(handle, int(number), 7)
     pair.post_send(request)
     while not queue.poll()[0]:
         time.sleep(0.01)
@@ -67,7 +65,8 @@ while True:
 
 def python(host, script, arguments="", launcher=""):
     name = f"script{abs(hash(script))}.py"
-    (host.shell.directory / name).write_text(script)
+    if not (path := host.shell.directory / name).exists():  # another host may be reading it
+        path.write_text(script)
     return host.start(f"{launcher} {sys.executable} {name} {arguments}")
 
 
@@ -181,16 +180,25 @@ def test_source_ports_that_another_program_holds_are_left_to_it(machine):
     assert server.nft_counts() == [0]
 
 
-@pytest.mark.parametrize("group, header", [
-    ("::ffff:239.1.2.3", "0{40}4568.{12}0911.{4}c6120102ef010203"),
-    ("ff0e::1234", "66812345.{4}110920010db800010+2ff0e0+1234")], ids=["ipv4", "ipv6"])
-def test_a_datagram_keeps_its_class_its_hop_limit_and_its_flow_label(machine, group, header):
-    server, client = neighbours(machine)
-    with server.daemon("--iface eth0 --cores 2"), client.daemon():
-        index = client.gid_index(address(4 if "." in group else 6, 1, 2))
-        receiver = python(server, DATAGRAMS, f"receive {group} 0", server.launcher)
-        python(client, DATAGRAMS, f"send {group} {index}", client.launcher)
+@pytest.mark.parametrize("family, group, header", [
+    (4, "239.1.2.3", "0{40}4568.{12}3f11.{4}c6120202c6120101"),
+    (6, "ff0e::1234", "66812345.{4}113f20010db800020+220010db800010+1")], ids=["ipv4", "ipv6"])
+def test_a_datagram_keeps_its_class_its_hop_limit_and_its_flow_label(machine, family, group,
+                                                                     header):
+    """Unicast leaves with 64 hops, and multicast with as many as were asked for."""
+    server, client, router = routed(machine)
+    hops = "ip ttl" if family == 4 else "ip6 hoplimit"
+    router.nft("table netdev f { chain c { type filter hook ingress device to2 priority 0; "
+               f"udp dport 4791 {hops} 9 counter; }}; }}")
+    with server.daemon(), client.daemon():
+        receiver = python(server, DATAGRAMS, "", server.launcher)
+        index = client.gid_index(address(family, 2, 2))
+        for to, number in ((address(family, 1, 1), int(receiver.stdout.readline())),
+                           (group, 0xffffff)):
+            python(client, DATAGRAMS, f"{'::ffff:' * (family == 4)}{to} {number} {index}",
+                   client.launcher)
         assert re.fullmatch(header, machine.shell.finish(receiver).stdout.strip())
+        eventually(lambda: router.nft_counts()[0] > 0)
 
 
 def test_a_host_that_does_not_answer_holds_up_no_other(machine):
