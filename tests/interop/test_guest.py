@@ -41,7 +41,8 @@ def test_a_pci_adapter(world, adapter, host, features):
     assert features.partition(",")[0] in output and re.search(r"[1-9]\d* bytes checked", output)
 
 
-@pytest.mark.parametrize("driver", ["socket", "af_packet", "af_xdp"])
+@pytest.mark.parametrize("driver", [pytest.param("socket", marks=pytest.mark.long), "af_packet",
+                                    "af_xdp"])
 def test_a_vlan(world, driver):
     server, client = world.guest.namespace(), world.guest.namespace()
     server.wire("eth0", client, "eth0")

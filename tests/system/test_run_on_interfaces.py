@@ -8,7 +8,8 @@ from harness import AS_NOBODY, MPI_TRANSPORTS, eventually
 from hosts import Host, address, converse, neighbours, rping
 
 SERVER = address(4, 1, 1)
-PLACEMENTS = pytest.mark.parametrize("placement", ["", "--in-process"], ids=["shared", "in-process"])
+PLACEMENTS = pytest.mark.parametrize("placement", ["", "--in-process"],
+                                     ids=["shared", "in-process"])
 # The parent opens the device and ends, and its child lives on.
 FORKER = """
 import os, sys
