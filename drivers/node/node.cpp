@@ -70,6 +70,7 @@ engine::Device& Node::add_device(const DeviceSettings& settings, ethdev::Link& l
   device.has_hugepages = eal_options_.hugepages;
   device.sees_ipv4_identification = link.sees_ipv4_identification();
   if (setup.is_in_process) device.send_burst = engine::burst_for_direct_copies;
+  device.outlives_applications = !setup.is_in_process;
 
   std::set<wire::IpAddress> let;
   for (const TenantSettings* tenant : config_.tenants_on(settings))
