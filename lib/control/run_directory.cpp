@@ -67,7 +67,7 @@ std::optional<fs::path> served_interface_directory() {
   const std::unique_ptr<struct if_nameindex, decltype(&::if_freenameindex)> interfaces{
       ::if_nameindex(), ::if_freenameindex};
   for (const auto* each = interfaces.get(); each != nullptr && each->if_index != 0; ++each) {
-    const fs::path path = interface_prefix() + std::to_string(each->if_index);
+    fs::path path = interface_prefix() + std::to_string(each->if_index);
     if (!is_open_to_others(path) && is_served(path)) return path;
   }
   return {};

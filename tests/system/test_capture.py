@@ -183,7 +183,7 @@ def test_a_pipe_that_is_not_read_costs_only_the_capture(shell):
         reader = shell.start("sh", "-c", "exec 3<pipe; read _; cat <&3", stdout=file)
     capture = start_capture(shell, "--output", "pipe")
     shell.run("spindrift", "run", "--", "env", "SPINDRIFT_LAB_IP1=1",
-              "pair", "ib_write_bw", "-F", "-s", "64", "-n", "30000")
+              "pair", "ib_write_bw", "-F", "-s", "4096", "-n", "10000")
     counters = shell.stat()["devices"][0]["counters"]
     capture.terminate()
     shell.finish(reader)
