@@ -54,7 +54,7 @@ void serve_links(const Config& config, Service service) {
 
   // These are chosen now, because serving first moves this thread to the spare CPUs.
   std::vector<std::vector<unsigned>> cpus(config.cores);
-  for (control::CoreIndex core = 0; core < config.cores; ++core) cpus[core] = node.cpus_for(core);
+  for (std::size_t core = 0; core < cpus.size(); ++core) cpus[core] = node.cpus_for(core);
   control::Crew::Duties duties{.wiring = node.wiring()};
   duties.prepare = [&](control::CoreIndex core) {
     os::run_only_on(cpus[core]);

@@ -88,7 +88,7 @@ std::vector<engine::Wiring*> Node::wiring() const {
 }
 
 /// Where no CPUs are named, those near the first adapter that says where it is.
-std::vector<unsigned> Node::cpus_for(control::CoreIndex core) const {
+std::vector<unsigned> Node::cpus_for(std::size_t core) const {
   if (!config_.cpus.empty()) return {config_.cpus[core]};
   for (const auto& link : links_) {
     const auto node = link->numa_node();

@@ -27,7 +27,7 @@ class Node : Pinned {
   control::Crew& crew() { return crew_; }
   std::vector<engine::Wiring*> wiring() const;
   /// The CPUs that a core may run on.
-  std::vector<unsigned> cpus_for(control::CoreIndex core) const;
+  std::vector<unsigned> cpus_for(std::size_t core) const;
   /// Logs a line for each device that has a link, or only for those that cannot be used.
   void log_links(bool only_unusable) const;
 
