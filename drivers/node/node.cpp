@@ -69,7 +69,8 @@ engine::Device& Node::add_device(const DeviceSettings& settings, ethdev::Link& l
   device.driver = link.description();
   device.has_hugepages = eal_options_.hugepages;
   device.sees_ipv4_identification = link.sees_ipv4_identification();
-  if (setup.is_in_process) device.send_burst = engine::burst_for_direct_copies;
+  if (setup.is_in_process && settings.driver != Driver::socket)
+    device.send_burst = engine::burst_for_direct_copies;
   device.outlives_applications = !setup.is_in_process;
 
   std::set<wire::IpAddress> let;

@@ -104,7 +104,7 @@ class Context : Pinned {
 
  private:
   /// Few enough for the peer to be at work on one burst while the next is being posted.
-  static constexpr unsigned posts_in_a_burst = 16;
+  static constexpr unsigned posts_in_a_burst = 32;
   static constexpr unsigned polls_before_napping = 3;
   static constexpr unsigned most_naps = 50;
   static constexpr unsigned least_backlog = 2;  // MiB

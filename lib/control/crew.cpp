@@ -67,7 +67,7 @@ void Crew::work(CoreIndex index, const Duties& duties, const auto& wait) {
   std::list<os::Poller::Watch> ports;
   for (const engine::Wiring* wiring : duties.wiring) {
     for (const int descriptor : wiring->descriptors(index)) {
-      ports.emplace_back(worker.poller, os::duplicate(descriptor), wake_tag, Trigger::edge);
+      ports.emplace_back(worker.poller, os::duplicate(descriptor), wake_tag, trigger_for(*wiring));
     }
   }
 

@@ -26,6 +26,10 @@ inline constexpr Duration shortest_sleep = 15us;
 /// For a core that has nothing to do. Returns when it must look again.
 Instant before_sleep(engine::Core& core, std::span<engine::Wiring* const> wiring, Instant now);
 
+inline os::Poller::Trigger trigger_for(const engine::Wiring& wiring) {
+  return wiring.is_level_triggered() ? os::Poller::Trigger::level : os::Poller::Trigger::edge;
+}
+
 class Crew : Pinned {
  public:
   /// The tag of a descriptor whose only purpose is to end a core's sleep.

@@ -61,7 +61,7 @@ HostedCore::HostedCore(Crew& crew, std::vector<engine::Wiring*> wiring, void (*b
   for (const engine::Wiring* each : wiring_) {
     for (const int descriptor : each->descriptors(0)) {
       watches_.emplace_back(everything_, os::duplicate(descriptor), Crew::wake_tag,
-                            os::Poller::Trigger::edge);
+                            trigger_for(*each));
     }
   }
 }

@@ -44,6 +44,9 @@ bool Core::poll() {
   advance_phase();
   // Frames come before timers, so that an answer which has arrived is never taken to be late.
   bool worked = for_sessions([](SessionSlice& session) { return session.answer_doorbell(); });
+  if (worked && was_idle_ && timers.next_deadline() > now) {
+    for (const DeviceSlice* device : devices) device->port().put_off_polling();
+  }
   worked |= for_devices(&DeviceSlice::receive);
   worked |= timers.fire(now);
   worked |= settle();
@@ -61,7 +64,8 @@ bool Core::poll() {
   }
   worked |= for_devices(&DeviceSlice::end_burst);
   publish();
-  return worked || !unsettled.empty();
+  was_idle_ = !worked && unsettled.empty();
+  return !was_idle_;
 }
 
 void Core::advance_phase() {

@@ -92,6 +92,7 @@ class Core : Pinned {
   const All& all_;
   std::function<void()> alarm_;
   bool awaits_others_ = false;
+  bool was_idle_ = true;
   std::atomic<std::uint64_t> phase_ = 0;  // odd from a burst's start until its copies are over
   alignas(64) std::atomic<bool> asleep_ = false;
 };

@@ -57,7 +57,7 @@ congestion::Link Device::link() const {
 spray::Settings Device::channel_settings(const Port& port) const {
   // A system call for each packet makes an acknowledgement that goes alone cost as much as a
   // message.
-  constexpr Duration ack_delay_behind_a_kernel = 50us;
+  constexpr Duration ack_delay_behind_a_kernel = 200us;
   return {.frame_limit = attachment().frame_limit,
           .link = link(),
           .algorithm = config_.channel_controller,

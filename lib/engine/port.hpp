@@ -30,6 +30,10 @@ class Port : public Interface {
   /// cannot see the identification that the ICRC covers.
   virtual void on_unverifiable(const wire::IpAddress& /*source*/) {}
 
+  /// A message has been posted to an idle core. A port whose poll is a system call may let the
+  /// message go first, provided that its core cannot sleep through what has arrived.
+  virtual void put_off_polling() {}
+
   virtual std::size_t receive(std::span<wire::Packet> frames) = 0;
   /// Takes its own references to the frames that it accepts.
   virtual std::size_t transmit(std::span<const wire::Packet> frames) = 0;
@@ -40,6 +44,8 @@ class Wiring : public Interface {
  public:
   /// Those that become readable when there is work for the core.
   virtual std::vector<int> descriptors(wire::CoreIndex /*core*/) const { return {}; }
+  /// Whether those stay readable for exactly as long as there is work.
+  virtual bool is_level_triggered() const { return false; }
   /// Returns whether it did anything.
   virtual bool pump(wire::CoreIndex /*core*/, Instant /*now*/) { return false; }
   /// Called when the core has nothing to do. Returns when it must look again.

@@ -70,6 +70,7 @@ class QueuePair final : public ListHook<QueuePair>, private transport::Owner, pr
  private:
   bool take_send(transport::WorkRequest& request) override;
   bool take_receive(transport::WorkRequest& request) override;
+  bool has_send() override { return sends_ && sends_->has_any(); }
   transport::Scope receive_scope(wire::Srqn srq) override;
   void complete_send(const transport::WorkRequest& request) override;
   void complete_receive(const transport::WorkRequest& request) override;

@@ -41,6 +41,7 @@ class SendRing : public WorkRing {
  public:
   SendRing(std::byte* memory, const queue::CreateQueuePair& request);
 
+  bool has_any() { return ring().has_any(); }
   bool take(transport::WorkRequest& request);
   queue::Origin origin_of(const transport::WorkRequest& request) const;
   /// Hands back a slot for it.

@@ -18,7 +18,7 @@ class AddressSpace : public Interface {
  public:
   using Progress = transport::CopyProgress;
 
-  /// As transport::Memory::copy().
+  /// As transport::Memory::copy(). No one copy is longer than a run.
   virtual Progress copy(std::span<const Copy> batch) = 0;
   virtual std::string_view method() const = 0;
   /// From now on a copy may meet memory that is not mapped, through no fault of the application's.

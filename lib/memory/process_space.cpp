@@ -6,8 +6,10 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <cstring>
 #include <filesystem>
 #include <mutex>
+#include <vector>
 
 #include "os/error.hpp"
 #include "os/process.hpp"
@@ -19,18 +21,15 @@ using Stop = AddressSpace::Progress::Stop;
 
 constexpr std::size_t longest_run = IOV_MAX - 1;  // the guard takes one
 
-/// On the stack, since several cores may be copying.
-class Ranges {
- public:
-  void push_back(iovec range) { ranges_[size_++] = range; }
-  iovec& back() { return ranges_[size_ - 1]; }
-  const iovec* data() const { return ranges_.data(); }
-  std::size_t size() const { return size_; }
+/// No system has smaller pages.
+constexpr std::uint64_t page_size = 4096;
 
- private:
-  std::array<iovec, IOV_MAX> ranges_;
-  std::size_t size_ = 0;
-};
+/// The kernel's work is mostly for each range, so the pieces of a run pass through here as one.
+/// It holds two runs, which still fit the second cache beside their buffers.
+std::span<std::uint8_t> staging_area() {
+  thread_local std::vector<std::uint8_t> area(std::size_t{128} << 10);
+  return area;
+}
 
 bool is_fetch(const Copy& copy) { return copy.kind == Copy::Kind::fetch; }
 
@@ -45,6 +44,18 @@ iovec remote_range(std::uint64_t address, std::size_t length) {
   return {reinterpret_cast<void*>(address), length};
 }
 
+/// Of copies that follow one another in what was moved.
+AddressSpace::Progress progress_of(std::span<const Copy> run, std::optional<std::size_t> moved) {
+  if (!moved) return {0, Stop::gone};
+  AddressSpace::Progress progress;
+  for (const Copy& copy : run) {
+    if (*moved < copy.length) return {progress.finished, Stop::fault};
+    *moved -= copy.length;
+    ++progress.finished;
+  }
+  return progress;
+}
+
 bool is_process_memory(const os::Descriptor& file) {
   struct statfs filesystem {};
   std::error_code error;
@@ -53,6 +64,31 @@ bool is_process_memory(const os::Descriptor& file) {
 }
 
 }  // namespace
+
+/// On the stack, since several cores may be copying. The first place is the guard's.
+class ProcessSpace::Ranges {
+ public:
+  void push_back(iovec range) { ranges_[++size_] = range; }
+  iovec& back() { return ranges_[size_]; }
+  std::span<const iovec> all() const { return {&ranges_[1], size_}; }
+  std::span<const iovec> behind(iovec guard) {
+    ranges_[0] = guard;
+    return {ranges_.data(), size_ + 1};
+  }
+
+  /// Lengthens the last range if the copy continues the one before it.
+  void add_remote(const Copy* before, const Copy& copy) {
+    if (before != nullptr && continues(*before, copy)) {
+      back().iov_len += copy.length;
+    } else {
+      push_back(remote_range(copy.address, copy.length));
+    }
+  }
+
+ private:
+  std::array<iovec, IOV_MAX> ranges_;
+  std::size_t size_ = 0;
+};
 
 bool is_as_privileged_as_us(pid_t process, uid_t user, gid_t group) {
   if (process <= 0 || user != ::geteuid() || group != ::getegid()) return false;
@@ -100,59 +136,109 @@ AddressSpace::Progress ProcessSpace::execute_atomic(const Copy& atomic) {
 }
 
 AddressSpace::Progress ProcessSpace::transfer(std::span<const Copy> run) {
-  std::optional<std::size_t> moved;
-  if (goes_by_pid_) {
-    moved = transfer_by_pid(run);
-    if (!moved) goes_by_pid_ = false;
-  }
-  if (!moved) moved = transfer_by_descriptor(run);
-  if (!moved) return {0, Stop::gone};
-  Progress progress;
-  for (const Copy& copy : run) {
-    if (*moved < copy.length) return {progress.finished, Stop::fault};
-    *moved -= copy.length;
-    ++progress.finished;
-  }
-  return progress;
+  if (is_fetch(run[0])) return fetch(run);
+  return goes_by_pid_ ? store_by_pid(run) : store_by_descriptor(run);
 }
 
-std::optional<std::size_t> ProcessSpace::transfer_by_pid(std::span<const Copy> run) const {
-  std::uint8_t guard_byte = 0;
-  Ranges local;
+AddressSpace::Progress ProcessSpace::fetch(std::span<const Copy> run) {
+  const std::span area = staging_area();
+  std::array<std::uint32_t, longest_run> places;
   Ranges remote;
-  local.push_back({&guard_byte, 1});
-  remote.push_back(remote_range(target_.guard, 1));
-  for (std::size_t index = 0; index < run.size(); ++index) {
+  std::uint64_t start = 0;  // of the last range
+  std::uint64_t end = 0;
+  std::size_t staged = 0;
+  std::size_t count = 0;
+  for (const Copy& copy : run) {
+    // Small messages often lie in one page. What is between them is as readable as they are.
+    const bool joins = count > 0 && copy.address >= start &&
+                       (copy.address <= end || copy.address / page_size == (end - 1) / page_size);
+    const std::uint64_t from = joins ? end : copy.address;
+    const std::size_t added = std::max(from, copy.address + copy.length) - from;
+    if (staged + added > area.size()) break;
+    if (!joins) remote.push_back(remote_range(start = from, 0));
+    remote.back().iov_len += added;
+    end = from + added;
+    staged += added;
+    places[count++] = static_cast<std::uint32_t>(staged - (end - copy.address));
+  }
+
+  Ranges local;
+  local.push_back({area.data(), staged});
+  auto moved = goes_by_pid_ ? move_by_pid(Direction::fetch, local, remote) : std::nullopt;
+  if (!moved) moved = move_by_descriptor(Direction::fetch, area.data(), remote);
+  if (!moved) return {0, Stop::gone};
+  for (std::size_t index = 0; index < count; ++index) {
     const Copy& copy = run[index];
-    local.push_back({copy.local, copy.length});
-    if (index > 0 && continues(run[index - 1], copy)) {
-      remote.back().iov_len += copy.length;
+    if (places[index] + copy.length > *moved) return {index, Stop::fault};
+    const wire::ByteView bytes = area.subspan(places[index], copy.length);
+    if (copy.sum != nullptr) {
+      wire::copy_and_sum(copy.local, bytes, *copy.sum);
     } else {
-      remote.push_back(remote_range(copy.address, copy.length));
+      std::memcpy(copy.local, bytes.data(), bytes.size());
     }
   }
-  const auto call = is_fetch(run[0]) ? ::process_vm_readv : ::process_vm_writev;
-  const ssize_t moved =
-      call(target_.process, local.data(), local.size(), remote.data(), remote.size(), 0);
-  if (moved < 1) return {};
-  return moved - 1;
+  return {count};
 }
 
-std::optional<std::size_t> ProcessSpace::transfer_by_descriptor(std::span<const Copy> run) const {
+AddressSpace::Progress ProcessSpace::store_by_pid(std::span<const Copy> run) {
+  Ranges local;
+  Ranges remote;
+  const Copy* before = nullptr;
+  for (const Copy& copy : run) {
+    local.push_back({copy.local, copy.length});
+    remote.add_remote(std::exchange(before, &copy), copy);
+  }
+  const auto moved = move_by_pid(Direction::store, local, remote);
+  return moved ? progress_of(run, moved) : store_by_descriptor(run);
+}
+
+AddressSpace::Progress ProcessSpace::store_by_descriptor(std::span<const Copy> run) const {
+  const std::span area = staging_area();
+  Ranges remote;
+  std::size_t staged = 0;
+  std::size_t count = 0;
+  for (; count < run.size() && staged + run[count].length <= area.size(); ++count) {
+    const Copy& copy = run[count];
+    std::memcpy(area.data() + staged, copy.local, copy.length);
+    staged += copy.length;
+    remote.add_remote(count > 0 ? &run[count - 1] : nullptr, copy);
+  }
+  return progress_of(run.first(count), move_by_descriptor(Direction::store, area.data(), remote));
+}
+
+std::optional<std::size_t> ProcessSpace::move_by_pid(Direction direction, Ranges& local,
+                                                     Ranges& remote) {
+  std::uint8_t guard_byte = 0;
+  const std::span ours = local.behind({&guard_byte, 1});
+  const std::span theirs = remote.behind(remote_range(target_.guard, 1));
+  const auto call = direction == Direction::fetch ? ::process_vm_readv : ::process_vm_writev;
+  const ssize_t moved =
+      call(target_.process, ours.data(), ours.size(), theirs.data(), theirs.size(), 0);
+  if (moved >= 1) return moved - 1;
+  goes_by_pid_ = false;
+  return {};
+}
+
+std::optional<std::size_t> ProcessSpace::move_by_descriptor(Direction direction,
+                                                            std::uint8_t* local,
+                                                            const Ranges& remote) const {
   if (!memory_) return {};
-  const auto call = is_fetch(run[0]) ? ::preadv : ::pwritev;
+  const auto call = direction == Direction::fetch ? ::preadv : ::pwritev;
   std::size_t total = 0;
-  for (std::size_t index = 0; index < run.size();) {
-    const auto offset = static_cast<off_t>(run[index].address);
+  for (std::span rest = remote.all(); !rest.empty();) {
+    const auto start = reinterpret_cast<std::uintptr_t>(rest.front().iov_base);
+    // The kernel finishes one local range before the next, so a last byte may join the call.
+    std::array<iovec, 2> parts{};
+    std::size_t count = 0;
     std::size_t wanted = 0;
-    Ranges local;
-    // The kernel treats each local range of this file separately, so a last byte may join in.
-    do {
-      local.push_back({run[index].local, run[index].length});
-      wanted += run[index++].length;
-    } while (index < run.size() &&
-             run[index].address == run[index - 1].address + run[index - 1].length);
-    const ssize_t moved = call(memory_.get(), local.data(), static_cast<int>(local.size()), offset);
+    for (; count < parts.size() && !rest.empty() &&
+           reinterpret_cast<std::uintptr_t>(rest.front().iov_base) == start + wanted;
+         rest = rest.subspan(1)) {
+      parts[count++] = {local + total + wanted, rest.front().iov_len};
+      wanted += rest.front().iov_len;
+    }
+    const ssize_t moved =
+        call(memory_.get(), parts.data(), static_cast<int>(count), static_cast<off_t>(start));
     total += static_cast<std::size_t>(std::max<ssize_t>(moved, 0));
     if (moved == static_cast<ssize_t>(wanted)) continue;
     // A bad address gives an error, and an address space that has gone gives end of file.

@@ -33,10 +33,19 @@ class ProcessSpace final : public AddressSpace {
   std::string_view method() const override { return goes_by_pid_ ? "process_vm" : "descriptor"; }
 
  private:
+  class Ranges;
+  enum class Direction : std::uint8_t { fetch, store };
+
   Progress execute_atomic(const Copy& atomic);
   Progress transfer(std::span<const Copy> run);
-  std::optional<std::size_t> transfer_by_pid(std::span<const Copy> run) const;
-  std::optional<std::size_t> transfer_by_descriptor(std::span<const Copy> run) const;
+  // These three may stop early, with no fault, when the staging area is full.
+  Progress fetch(std::span<const Copy> run);
+  Progress store_by_pid(std::span<const Copy> run);
+  Progress store_by_descriptor(std::span<const Copy> run) const;
+  // These give the bytes moved, or nothing if that way no longer leads to the address space.
+  std::optional<std::size_t> move_by_pid(Direction direction, Ranges& local, Ranges& remote);
+  std::optional<std::size_t> move_by_descriptor(Direction direction, std::uint8_t* local,
+                                                const Ranges& remote) const;
 
   ByPid target_;
   std::atomic<bool> goes_by_pid_;

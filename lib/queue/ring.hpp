@@ -120,10 +120,9 @@ class RingConsumer : public Ring {
  public:
   using Ring::Ring;
 
+  bool has_any() { return taken_ != produced_ || waiting() > 0; }
   /// The next entry, or none. The producer may not reuse its slot until release().
-  const std::byte* take() {
-    return taken_ != produced_ || waiting() > 0 ? slot(taken_++) : nullptr;
-  }
+  const std::byte* take() { return has_any() ? slot(taken_++) : nullptr; }
 
   /// How many entries are there to be taken.
   std::uint32_t waiting() {

@@ -6,8 +6,6 @@
 namespace spindrift::sim {
 namespace {
 
-constexpr std::size_t max_merged_size = 65000;
-
 wire::ByteView udp_payload_of(const wire::Frame& frame) {
   return {frame.body.data(), frame.body.size() + wire::icrc_size};
 }
@@ -44,8 +42,9 @@ wire::Packet merge_arrivals(RingDeque<wire::Packet>& arrived, wire::PacketPool& 
   };
   append(udp_payload_of(*first));
   // A kernel stops merging whenever its poll ends, which may be anywhere in a run.
-  while (!arrived.empty() && run.size() % stride == 0 && run.size() + stride <= max_merged_size &&
-         run.size() / stride < wire::max_run_packets && random.chance(0.95)) {
+  while (!arrived.empty() && run.size() % stride == 0 &&
+         run.size() + stride <= wire::max_run_size && run.size() / stride < wire::max_run_packets &&
+         random.chance(0.95)) {
     const auto next = wire::parse_frame(arrived.front().bytes());
     if (!next || !is_same_flow(next->envelope, first->envelope) ||
         udp_payload_of(*next).size() > stride)

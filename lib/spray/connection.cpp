@@ -31,11 +31,10 @@ Connection::Connection(Context& context, const net::Encapsulation& route,
       peer_channel_(peer.channel),
       epoch_(epoch),
       max_stride_(max_stride_for(context.settings, route, peer)),
-      peer_ack_delay_(peer.max_ack_delay),
       controller_(context.settings.algorithm.create(context.settings.link)),
       paths_(context.settings.paths, context.resources.random, peer.source_core, context.counters),
-      scoreboard_(paths_, *controller_, context.settings.link, context.resources.retained,
-                  context.counters),
+      scoreboard_(paths_, *controller_, context.settings.link, peer.max_ack_delay,
+                  context.resources.retained, context.counters),
       reassembly_(sink, context.resources.early, context.counters, context.settings.max_ack_delay),
       pacer_(*controller_, context.settings.link.lateness) {
   const congestion::Algorithm& algorithm = context.settings.algorithm;
@@ -177,6 +176,7 @@ void Connection::begin_sending(Instant now) {
 
 void Connection::end_burst(bool has_data_waiting, Instant now) {
   if (now >= std::min(rc_acks_due_, reassembly_.sack_deadline())) send_rc_acks(now);
+  left_on_run_path_ = 0;
   if (now >= reassembly_.sack_deadline()) send_sack({}, {}, now);
   // The round trip is best measured before there is a queue of our own making.
   if (std::exchange(owes_opening_probe_, false))
@@ -201,7 +201,7 @@ void Connection::end_burst(bool has_data_waiting, Instant now) {
 }
 
 Instant Connection::probe_deadline() const {
-  return watchdog_.probe_deadline(scoreboard_.round_trip().upper_bound() + peer_ack_delay_);
+  return watchdog_.probe_deadline(scoreboard_.answer_time());
 }
 
 Instant Connection::deadline() const {

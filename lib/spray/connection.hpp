@@ -74,7 +74,9 @@ class Connection : Pinned {
   // connection_data.cpp
   /// The largest packet, from its BTH through its ICRC, for a flow with that RoCE MTU.
   std::size_t stride_for(std::size_t mtu) const;
+  Bytes max_run_size() const;
   std::size_t max_run_packets(std::size_t stride) const;
+  PathIndex path_for(const wire::Packet& packet);
   std::uint32_t order_for(Flow& flow, std::size_t count);
   SentRun& add(const Flow* flow, wire::Qpn source, std::uint32_t order, wire::Packet packet);
   void board_rc_ack(SentRun& run, std::size_t stride);
@@ -88,7 +90,6 @@ class Connection : Pinned {
   wire::ChannelId peer_channel_;
   wire::Epoch epoch_;
   std::size_t max_stride_;  // that both ends' links take
-  Duration peer_ack_delay_;
 
   std::unique_ptr<congestion::Controller> controller_;
   Paths paths_;
@@ -99,8 +100,10 @@ class Connection : Pinned {
   std::unique_ptr<Surveyor> surveyor_;
   RingDeque<wire::RcAck> rc_acks_;
   Instant rc_acks_due_ = never;
-  Instant last_rc_ack_{};
-  bool answers_promptly_ = false;  // our applications, so that an RC ACK is worth holding for them
+  Instant reply_due_{};     // for the latest RC ACK, unless it has had one
+  int prompt_replies_ = 0;  // in a row
+  PathIndex run_path_ = 0;
+  Bytes left_on_run_path_ = 0;  // in this burst
   Instant next_sizing_probe_{};
   int sizing_probes_ = 0;
   bool fills_link_mtu_ = false;  // a probe of that size has got through

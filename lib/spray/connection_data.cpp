@@ -9,8 +9,8 @@ namespace {
 
 /// A run takes one path, so runs shrink until the window holds this many.
 constexpr Bytes min_runs_in_a_window = 8;
-/// What one UDP datagram can hold over either version of IP, and a buffer with its headers.
-constexpr std::size_t max_run_size = 65000;
+/// An ACK that waits for a reply in vain costs about what this many save that do not.
+constexpr int replies_before_holding_acks = 16;
 
 }  // namespace
 
@@ -28,10 +28,27 @@ std::size_t Connection::stride_for(std::size_t mtu) const {
                   mtu + wire::largest_ip_overhead - route_.ip_overhead() + wire::icrc_size);
 }
 
+Bytes Connection::max_run_size() const {
+  return std::min({controller_->window() / min_runs_in_a_window, pacer_.max_burst(),
+                   Bytes{wire::max_run_size}});
+}
+
 std::size_t Connection::max_run_packets(std::size_t stride) const {
-  const Bytes size = std::min(
-      {controller_->window() / min_runs_in_a_window, pacer_.max_burst(), Bytes{max_run_size}});
-  return std::clamp<std::size_t>(static_cast<std::size_t>(size) / stride, 1, wire::max_run_packets);
+  return std::clamp<std::size_t>(static_cast<std::size_t>(max_run_size()) / stride, 1,
+                                 wire::max_run_packets);
+}
+
+/// SRD's packets, and those of different flows, are built one by one. A port that takes runs can
+/// still send a burst's together if they share a path.
+PathIndex Connection::path_for(const wire::Packet& packet) {
+  if (!context_.settings.port_takes_runs || packet.stride() > 0) return paths_.for_data();
+  const auto size = static_cast<Bytes>(packet.size() + wire::icrc_size);
+  if (size > left_on_run_path_) {
+    run_path_ = paths_.for_data();
+    left_on_run_path_ = max_run_size();
+  }
+  left_on_run_path_ -= std::max<Bytes>(size, wire::max_run_size / wire::max_run_packets);
+  return run_path_;
 }
 
 wire::RunBuilder::Shape Connection::run_shape(std::size_t mtu, std::size_t buffers) const {
@@ -104,8 +121,8 @@ void Connection::transmit(Sequence sequence, wire::Packet packet, PathIndex path
 void Connection::send(Flow& flow, wire::Qpn source, Run& run, Instant now) {
   // A run that was laid out before a restart may be too large for the link as it is now.
   if (run.count() == 0 || run.size_of(0) + wire::icrc_size > max_stride_) return;
-  if (now - last_rc_ack_ < context_.settings.max_ack_delay)
-    answers_promptly_ = context_.settings.may_hold_rc_acks;
+  if (const Instant due = std::exchange(reply_due_, {}); due != Instant{})
+    prompt_replies_ = now < due ? std::min(prompt_replies_ + 1, replies_before_holding_acks) : 0;
   const auto send_part = [&](wire::Packet packet, std::uint32_t order, Bytes charge) {
     const Sequence sequence = scoreboard_.next();
     SentRun& sent = add(&flow, source, order, std::move(packet));
@@ -113,7 +130,7 @@ void Connection::send(Flow& flow, wire::Qpn source, Run& run, Instant now) {
     sent.first_psn = run.first_psn;
     sent.last_psn = run.last_psn;
     board_rc_ack(sent, run.shape().stride);
-    transmit(sequence, sent.buffer, paths_.for_data(), now, run.sums());
+    transmit(sequence, sent.buffer, path_for(sent.buffer), now, run.sums());
   };
   const std::uint32_t order = order_for(flow, run.count());
   if (run.shape().is_contiguous) return send_part(run.take_all(), order, run.charge());
@@ -128,16 +145,20 @@ Sequence Connection::send_unordered(Flow* flow, wire::Qpn source, wire::Packet p
   wire::make_room_for_channel_header(packet);
   SentRun& sent = add(flow, source, 0, std::move(packet));
   sent.charge = static_cast<std::uint32_t>(charge);
-  transmit(sequence, sent.buffer, paths_.for_data(), now);
+  transmit(sequence, sent.buffer, path_for(sent.buffer), now);
   return sequence;
 }
 
 // ---- RC's ACKs
 
 void Connection::acknowledge(const wire::RcAck& ack, Instant now) {
-  const bool may_wait = answers_promptly_ && rc_acks_.empty();
-  rc_acks_due_ = may_wait ? now + context_.settings.max_ack_delay : now;
-  last_rc_ack_ = now;
+  // A peer may wait for this ACK before it sends what would be replied to. So an ACK is held only
+  // where each of the last few has had a reply of its own.
+  if (std::exchange(reply_due_, now + context_.settings.max_ack_delay) != Instant{})
+    prompt_replies_ = 0;
+  const bool may_wait =
+      context_.settings.may_hold_rc_acks && prompt_replies_ == replies_before_holding_acks;
+  rc_acks_due_ = may_wait ? reply_due_ : now;
   if (!rc_acks_.empty() && rc_acks_[rc_acks_.size() - 1].source == ack.source) {
     rc_acks_[rc_acks_.size() - 1] = ack;
   } else if (rc_acks_.size() < wire::sequence_span) {
@@ -153,7 +174,6 @@ void Connection::withdraw_rc_acks(wire::Qpn source) {
 }
 
 void Connection::send_rc_acks(Instant now) {
-  if (!rc_acks_.empty()) answers_promptly_ = false;
   while (!rc_acks_.empty() && scoreboard_.has_room_for_rc_ack()) {
     wire::Packet packet = context_.host.pool().allocate();
     if (!packet) break;
@@ -167,7 +187,8 @@ void Connection::send_rc_acks(Instant now) {
     wire::write_bth({.opcode = wire::channel_opcode::tombstone},
                     packet.append(wire::channel_headers_size).data());
     wire::insert_rc_ack(packet, *sent.rc_ack);
-    transmit(sequence, std::move(packet), paths_.for_data(), now);
+    const PathIndex path = path_for(packet);
+    transmit(sequence, std::move(packet), path, now);
   }
   // Neither a buffer nor a number gives notice when it comes free.
   rc_acks_due_ = rc_acks_.empty() ? never : now + scoreboard_.round_trip().smoothed();

@@ -17,11 +17,13 @@ constexpr std::size_t span_for_rc_acks = wire::sequence_span - 4096;
 }  // namespace
 
 Scoreboard::Scoreboard(Paths& paths, congestion::Controller& controller,
-                       const congestion::Link& link, Budget& retained, Counters& counters)
+                       const congestion::Link& link, Duration peer_ack_delay, Budget& retained,
+                       Counters& counters)
     : paths_(paths),
       controller_(&controller),
       retained_(retained),
       counters_(counters),
+      peer_ack_delay_(peer_ack_delay),
       round_trip_(2 * link.least_round_trip),
       margin_(2 * link.least_round_trip + 16 * link.lateness) {}
 

@@ -30,7 +30,7 @@ class Scoreboard : Pinned {
  public:
   /// Until it has measured, it goes by the link.
   Scoreboard(Paths& paths, congestion::Controller& controller, const congestion::Link& link,
-             Budget& retained, Counters& counters);
+             Duration peer_ack_delay, Budget& retained, Counters& counters);
   void set_controller(congestion::Controller& controller) { controller_ = &controller; }
 
   Sequence cumulative() const { return cumulative_; }
@@ -45,6 +45,8 @@ class Scoreboard : Pinned {
   Bytes bytes_in_flight() const { return bytes_in_flight_; }
   bool has_packets_in_flight() const { return packets_in_flight_ > 0; }
   const RoundTrip& round_trip() const { return round_trip_; }
+  /// Few answers take longer than this.
+  Duration answer_time() const { return round_trip_.upper_bound() + peer_ack_delay_; }
 
   /// Takes numbers from next() on. Fill it in, and follow it with retain() and on_sent().
   SentRun& add(std::size_t count);
@@ -139,6 +141,7 @@ class Scoreboard : Pinned {
   Transmission newest_answered_;
   std::array<Transmission, most_paths> answered_by_path_{};
   RingDeque<SentProbe> probes_;
+  Duration peer_ack_delay_;
   RoundTrip round_trip_;
   ReorderMargin margin_;
   std::optional<Sequence> first_flight_end_;

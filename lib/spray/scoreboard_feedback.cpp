@@ -124,8 +124,7 @@ void Scoreboard::acknowledge(SentRun& run, Tally& tally) {
   }
   note_answered(run.path, run.transmission + (run.count - 1U));
   paths_.on_measured(run.path, took);
-  paths_.on_delivered(run.path, run.marked, took > round_trip_.upper_bound(), now,
-                      round_trip_.smoothed());
+  paths_.on_delivered(run.path, run.marked, took > answer_time(), now, round_trip_.smoothed());
 }
 
 std::optional<Probe> Scoreboard::on_probe_answer(wire::ChannelSerial number, Instant now) {
@@ -140,7 +139,7 @@ std::optional<Probe> Scoreboard::on_probe_answer(wire::ChannelSerial number, Ins
 
   const Duration took = now - answered.sent_at;
   note_answered(answered.probe.path, answered.transmission);
-  paths_.on_probe_answered(answered.probe.path, took > round_trip_.upper_bound());
+  paths_.on_probe_answered(answered.probe.path, took > answer_time());
   if (answered.probe.purpose == Probe::Purpose::opening) {
     round_trip_.add(took);
     controller_->on_acknowledgement({.now = now,

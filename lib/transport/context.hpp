@@ -24,6 +24,8 @@ class Owner : public Interface {
   /// request's `srq` says which queue.
   virtual bool take_send(WorkRequest& request) = 0;
   virtual bool take_receive(WorkRequest& request) = 0;
+  /// Whether take_send() would succeed, which is much cheaper to ask.
+  virtual bool has_send() = 0;
   /// Of the receive queue, which may be a shared one. Empty for an XRC number that names no queue.
   virtual Scope receive_scope(wire::Srqn srq) = 0;
   /// Except in SRD, requests complete in the order in which they were taken.

@@ -56,7 +56,8 @@ bool Requester::can_send() {
   if (halted_ || waiting_for_receiver_ || (state != IBV_QPS_RTS && state != IBV_QPS_SQD)) {
     return false;
   }
-  if (cursor_ == nullptr && local_ == nullptr && state == IBV_QPS_RTS) admit();
+  if (cursor_ == nullptr && local_ == nullptr && state == IBV_QPS_RTS && context_.owner.has_send())
+    admit();
   if (cursor_ == nullptr) {
     return local_ != nullptr && local_->status == IBV_WC_SUCCESS && may_begin(*local_);
   }

@@ -92,10 +92,10 @@ class Requester final : CopyListener {
   std::uint8_t go_backs_ = 0;
   std::uint8_t retries_ = 0;
   std::uint8_t rnr_retries_ = 0;
-  bool went_back_ = false;  // since the last progress
   bool waiting_for_receiver_ = false;
-  bool receiver_in_doubt_ = false;  // after an RNR NAK, one packet asks before the rest follow
-  bool halted_ = false;             // a request has failed, and completes once those before it have
+  bool went_back_ : 1 = false;          // since the last progress
+  bool receiver_in_doubt_ : 1 = false;  // after an RNR NAK, one packet asks before the rest follow
+  bool halted_ : 1 = false;  // a request has failed, and completes once those before it have
 };
 
 }  // namespace spindrift::transport

@@ -83,8 +83,8 @@ template <std::size_t Distance>
   return (fold<48>(a) ^ fold<32>(b)) ^ (fold<16>(c) ^ d);
 }
 
-/// Adds the last 1 to 15 bytes of a message that is longer than 16.
-[[gnu::target("pclmul,sse4.1")]] __m128i add_tail(__m128i sum, ByteView tail) {
+/// Adds the last 1 to 15 bytes of a message, which are the end of `last_16`.
+[[gnu::target("pclmul,sse4.1")]] __m128i add_tail(__m128i sum, __m128i last_16, std::size_t count) {
   static constexpr auto shuffles = [] {
     std::array<std::uint8_t, 32> table{};
     for (std::uint8_t at = 0; at < 16; ++at) {
@@ -93,10 +93,9 @@ template <std::size_t Distance>
     }
     return table;
   }();
-  const __m128i to_end = load(&shuffles[tail.size()]);
+  const __m128i to_end = load(&shuffles[count]);
   const __m128i to_start = _mm_shuffle_epi8(sum, to_end ^ _mm_set1_epi8(-0x80));
-  return fold<16>(_mm_shuffle_epi8(sum, to_end)) ^
-         _mm_blendv_epi8(load(tail.data() + tail.size() - 16), to_start, to_end);
+  return fold<16>(_mm_shuffle_epi8(sum, to_end)) ^ _mm_blendv_epi8(last_16, to_start, to_end);
 }
 
 /// To 96 bits, to 64, and then by Barrett's method.
@@ -189,11 +188,20 @@ __m128i sum_widely(CrcWidth width, __m128i first, ByteView from, std::uint8_t* t
                                      : sum_by_32<Copies>(first, from, to);
 }
 
-[[gnu::target("pclmul,sse4.1")]] std::uint32_t crc32_by_folding(std::uint32_t before,
-                                                                const CrcMask& ones, ByteView bytes,
-                                                                CrcWidth width) {
+/// Of 16 to 63 bytes.
+[[gnu::target("pclmul,sse4.1")]] __m128i sum_short(__m128i first, const CrcMask& ones,
+                                                   ByteView bytes) {
   const auto block = [&](std::size_t at) { return load(&bytes[at]) | load(&ones[at]); };
-  __m128i sum = join(block(0) ^ register_of(before), block(16), block(32), block(48));
+  __m128i sum = block(0) ^ first;
+  for (std::size_t at = 16; at + 16 <= bytes.size(); at += 16) sum = fold<16>(sum) ^ block(at);
+  return bytes.size() % 16 == 0 ? sum : add_tail(sum, block(bytes.size() - 16), bytes.size() % 16);
+}
+
+[[gnu::target("pclmul,sse4.1")]] __m128i sum_long(__m128i first, const CrcMask& ones,
+                                                  ByteView bytes, CrcWidth width) {
+  const auto block = [&](std::size_t at) { return load(&bytes[at]) | load(&ones[at]); };
+  const __m128i last_16 = load(&bytes[bytes.size() - 16]);
+  __m128i sum = join(block(0) ^ first, block(16), block(32), block(48));
   bytes = bytes.subspan(masked);
   if (const std::size_t bulk = bytes.size() & -stride_of(width);
       bulk > 0 && width >= CrcWidth::bits_256) {
@@ -205,13 +213,20 @@ __m128i sum_widely(CrcWidth width, __m128i first, ByteView from, std::uint8_t* t
           join(load(bytes.data()), load(&bytes[16]), load(&bytes[32]), load(&bytes[48]));
   }
   for (; bytes.size() >= 16; bytes = bytes.subspan(16)) sum = fold<16>(sum) ^ load(bytes.data());
-  return reduce(bytes.empty() ? sum : add_tail(sum, bytes));
+  return bytes.empty() ? sum : add_tail(sum, last_16, bytes.size());
 }
 
-[[gnu::target("pclmul,sse4.1")]] std::uint32_t crc32_of_sum(std::uint32_t before,
-                                                            const CopySum& sum) {
-  const __m128i by = load(&factors_by_granules[sum.size / granule - 1]);
-  return reduce(fold(register_of(before), by) ^ load(&sum.remainder));
+[[gnu::target("pclmul,sse4.1")]] std::uint32_t crc32_by_folding(std::uint32_t before,
+                                                                const CrcMask& ones, ByteView head,
+                                                                const CopySum& end,
+                                                                CrcWidth width) {
+  __m128i sum = head.size() < masked ? sum_short(register_of(before), ones, head)
+                                     : sum_long(register_of(before), ones, head, width);
+  if (end.size > 0) {
+    const __m128i by = load(&factors_by_granules[end.size / granule - 1]);
+    sum = fold(fold<16>(sum), by) ^ load(&end.remainder);
+  }
+  return reduce(sum);
 }
 
 }  // namespace
@@ -225,11 +240,13 @@ const CrcWidth widest_crc = [] {
   return __builtin_cpu_supports("avx512f") ? CrcWidth::bits_512 : CrcWidth::bits_256;
 }();
 
-std::uint32_t crc32(std::uint32_t before, const CrcMask& ones, ByteView bytes, CrcWidth width) {
+std::uint32_t crc32(std::uint32_t before, const CrcMask& ones, ByteView bytes, const CopySum& end,
+                    CrcWidth width) {
+  const ByteView head = bytes.first(bytes.size() - end.size);
   const CrcWidth needed =
-      bytes.size() < masked + 2 * granule ? CrcWidth::bits_128 : CrcWidth::bits_256;
-  return width >= needed && bytes.size() >= masked ? crc32_by_folding(before, ones, bytes, width)
-                                                   : crc32_by_library(before, ones, bytes);
+      head.size() < masked + 2 * granule ? CrcWidth::bits_128 : CrcWidth::bits_256;
+  return width >= needed && head.size() >= 16 ? crc32_by_folding(before, ones, head, end, width)
+                                              : crc32_by_library(before, ones, bytes);
 }
 
 void copy_and_sum(void* to, ByteView from, CopySum& sum, CrcWidth width) {
@@ -243,16 +260,13 @@ void copy_and_sum(void* to, ByteView from, CopySum& sum, CrcWidth width) {
                    sum_widely<true>(width, __m128i{}, from.subspan(head), bytes + head));
 }
 
-std::uint32_t crc32(std::uint32_t before, const CopySum& sum) {
-  return sum.size == 0 ? before : crc32_of_sum(before, sum);
-}
-
 // NOLINTEND(portability-simd-intrinsics)
 #else
 
 const CrcWidth widest_crc = CrcWidth::library;
 
-std::uint32_t crc32(std::uint32_t before, const CrcMask& ones, ByteView bytes, CrcWidth /*width*/) {
+std::uint32_t crc32(std::uint32_t before, const CrcMask& ones, ByteView bytes,
+                    const CopySum& /*of_nothing*/, CrcWidth /*width*/) {
   return crc32_by_library(before, ones, bytes);
 }
 
@@ -260,8 +274,6 @@ void copy_and_sum(void* to, ByteView from, CopySum& sum, CrcWidth /*width*/) {
   sum.size = 0;
   Writer{static_cast<std::uint8_t*>(to)}.bytes(from);
 }
-
-std::uint32_t crc32(std::uint32_t before, const CopySum& /*of_nothing*/) { return before; }
 
 #endif
 

@@ -16,10 +16,6 @@ extern const CrcWidth widest_crc;
 
 using CrcMask = std::array<std::uint8_t, 64>;
 
-/// Goes on from the CRC of earlier bytes. The first bytes are taken with the mask's bits set.
-std::uint32_t crc32(std::uint32_t before, const CrcMask& ones, ByteView bytes,
-                    CrcWidth width = widest_crc);
-
 /// What a copy has learnt of its bytes, so that a CRC need not read them again.
 struct CopySum {
   std::array<std::uint8_t, 16> remainder;
@@ -28,7 +24,10 @@ struct CopySum {
 
 /// Sums as much of the end of the bytes as comes cheaply.
 void copy_and_sum(void* to, ByteView from, CopySum& sum, CrcWidth width = widest_crc);
-/// Goes on from the CRC of earlier bytes, over those that were summed.
-std::uint32_t crc32(std::uint32_t before, const CopySum& sum);
+
+/// Goes on from the CRC of earlier bytes. The first bytes are taken with the mask's bits set. The
+/// last ones are not read if they have been summed, and the mask must not reach into those.
+std::uint32_t crc32(std::uint32_t before, const CrcMask& ones, ByteView bytes,
+                    const CopySum& end = {}, CrcWidth width = widest_crc);
 
 }  // namespace spindrift::wire

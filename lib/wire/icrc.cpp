@@ -26,12 +26,9 @@ alignas(64) constexpr CrcMask variant_bits_of_bth{0, 0, 0, 0, 0xff};
 
 }  // namespace
 
-std::uint32_t compute_icrc(ByteView ip_packet) {
-  return crc32(crc_of_route_header, variant_bits[ip_packet[0] >> 4 == 4 ? 1 : 0], ip_packet);
-}
-
 std::uint32_t compute_icrc(ByteView ip_packet, const CopySum& payload) {
-  return crc32(compute_icrc(ip_packet.first(ip_packet.size() - payload.size)), payload);
+  return crc32(crc_of_route_header, variant_bits[ip_packet[0] >> 4 == 4 ? 1 : 0], ip_packet,
+               payload);
 }
 
 IcrcPrefix::IcrcPrefix(const std::uint8_t* ip_header, std::size_t body_size) {
@@ -51,7 +48,7 @@ IcrcPrefix::IcrcPrefix(const std::uint8_t* ip_header, std::size_t body_size) {
 }
 
 std::uint32_t IcrcPrefix::finish(ByteView body, const CopySum& payload) const {
-  return crc32(crc32(crc_, variant_bits_of_bth, body.first(body.size() - payload.size)), payload);
+  return crc32(crc_, variant_bits_of_bth, body, payload);
 }
 
 }  // namespace spindrift::wire

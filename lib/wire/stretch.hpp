@@ -11,6 +11,8 @@ namespace spindrift::wire {
 
 /// A run has no more packets than Linux 6.1 takes in one call.
 inline constexpr std::size_t max_run_packets = 64;
+/// One UDP datagram holds this much over either version of IP.
+inline constexpr std::size_t max_run_size = 65000;
 
 /// A view of one packet's part of a payload.
 struct Piece {

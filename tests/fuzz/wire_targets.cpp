@@ -75,7 +75,10 @@ class Meddler : Pinned {
 void with_meddled_hosts(Input input, bool spray, auto&& meddle) {
   Script script{input};
   sim::World world{{.rate = BitRate::gigabits(10), .delay = 1us}, 1};
-  sim::HostOptions options{.cores = 1 + script.below(2)};
+  const std::size_t kind = script.below(8);
+  // Hosts that take runs also merge what arrives, forged frames included.
+  sim::HostOptions options{.cores = 1 + kind % 2, .takes_runs = (kind & 2) != 0};
+  if ((kind & 4) != 0) options.device.attachment.frame_limit = 1500;
   options.device.spray = spray;
   const std::vector<std::string> names = congestion::algorithm_names();
   options.device.channel_controller =

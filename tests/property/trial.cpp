@@ -103,6 +103,9 @@ Trial::Trial(std::uint64_t seed, Tally& tally, std::optional<double> lateness)
     link.rate = conditions_.rate.value_or(link.rate);
     if (v6) link.frame_limit = 4208;
     draw_port(random_, options);
+    // Only a channel can cut its packets to fit.
+    if (transport > 3 && random_.chance(0.3))
+      link.frame_limit = one_of<std::uint16_t>(random_, {576, 1500});
     hosts_[host] = &world_.add_host(options);
     start_application(host);
   }

@@ -185,17 +185,40 @@ TEST_CASE("RC's ACK rides on a prompt reply, unless its engine could die first",
     from.post(IBV_WR_SEND, to, 64);
     REQUIRE(world.run_until([&] { return to.queue_pair.poll_receive().has_value(); }, 1s));
   };
-  const std::uint64_t before = world.fabric().counters().frames;
-  for (int trip = 0; trip < 50; ++trip) {
-    send(a, b);
-    send(b, a);
-  }
-  const std::uint64_t frames = world.fabric().counters().frames - before;
-  CHECK(frames == (outlives_applications ? 102 : 200));
+  const auto frames_in = [&](int trips) {
+    const std::uint64_t before = world.fabric().counters().frames;
+    for (int trip = 0; trip < trips; ++trip) {
+      send(a, b);
+      send(b, a);
+    }
+    return world.fabric().counters().frames - before;
+  };
+  frames_in(20);
+  CHECK(frames_in(30) == (outlives_applications ? 60 : 120));
 
   // No reply comes to the last one, and its receiver leaves.
   a.queue_pair.move_to(IBV_QPS_ERR);
-  for (int trip = 0; trip < 50; ++trip) CHECK(await(world, b.queue_pair, 100us) == IBV_WC_SUCCESS);
+  for (int trip = 0; trip < 50; ++trip) CHECK(await(world, b.queue_pair, 250us) == IBV_WC_SUCCESS);
+}
+
+TEST_CASE("an ACK that the peer waits for is not held for a reply", "[runs]") {
+  HostOptions options = on_ethernet(true).device();
+  options.device.outlives_applications = true;
+  World world{{.delay = 10us}, 1};
+  Side a{world, options, 64};
+  Side b{world, options, 64};
+  connect(a.queue_pair, b.queue_pair, {.mtu = IBV_MTU_1024});
+  world.run_for(20ms);
+  // A call that writes its arguments, waits until they are there, and only then asks.
+  for (int call = 0; call < 50; ++call) {
+    a.post(IBV_WR_RDMA_WRITE, b, 64);
+    CHECK(await(world, a.queue_pair, 25us) == IBV_WC_SUCCESS);
+    for (const auto& [from, to] : {std::pair{&a, &b}, {&b, &a}}) {
+      to->post_receive(64);
+      from->post(IBV_WR_SEND, *to, 64);
+      CHECK(await(world, from->queue_pair, 25us) == IBV_WC_SUCCESS);
+    }
+  }
 }
 
 TEST_CASE("RC's ACK needs no room, and outlives its queue pair", "[runs]") {

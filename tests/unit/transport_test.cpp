@@ -16,6 +16,7 @@ class EndlessQueues final : public Owner, public Outlet {
   void on_failure(Failure /*why*/) override {}
   void needs_attention() override {}
 
+  bool has_send() override { return true; }
   std::optional<std::uint32_t> reserve(CopyJob& /*job*/, std::uint32_t /*wanted*/, bool /*is_data*/,
                                        congestion::Allowance& /*allowance*/) override {
     return {};

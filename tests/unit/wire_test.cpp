@@ -247,14 +247,18 @@ TEST_CASE("the CRC agrees with its definition at every length and width", "[wire
     const Buffer message = copy_of(ByteView{bytes}.first(length));
     of_masked = crc_by_definition(of_masked, {&masked[length - 1], 1});
     of_plain = crc_by_definition(of_plain, {&bytes[length - 1], 1});
-    REQUIRE(crc32(before, ones, message, width) == of_masked);
+    REQUIRE(crc32(before, ones, message, {}, width) == of_masked);
 
     Buffer copy(length);
     CopySum sum{.remainder = {}, .size = 1};
     copy_and_sum(copy.data(), message, sum, width);
     REQUIRE(copy == message);
-    const ByteView head = ByteView{message}.first(length - sum.size);
-    REQUIRE(crc32(crc32(before, {}, head, width), sum) == of_plain);
+    REQUIRE(crc32(before, {}, message, sum, width) == of_plain);
+    // With headers in front, a sum stands in for its bytes, which are not read again.
+    copy.insert(copy.begin(), bytes.begin(), bytes.begin() + 48);
+    const std::uint32_t of_all = crc32(before, {}, copy, {}, width);
+    std::fill(copy.end() - sum.size, copy.end(), 0);
+    REQUIRE(crc32(before, {}, copy, sum, width) == of_all);
     if (width >= CrcWidth::bits_256 && length == 4096) CHECK(sum.size == length);
   }
 }

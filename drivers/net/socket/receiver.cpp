@@ -103,30 +103,38 @@ void Receiver::forsake() noexcept {
   for (const Source& source : sources_) ::close(source.watch.descriptor().get());
 }
 
-bool Receiver::may_sleep() {
-  if (!is_all_empty_) direct_reads_left_ = 0;
-  return is_all_empty_;
+void Receiver::put_off() {
+  if (std::exchange(may_put_off_, false)) polls_to_skip_ = 2;
+}
+
+void Receiver::before_sleep() {
+  polls_to_skip_ = 0;
+  has_slept_ = true;
 }
 
 std::size_t Receiver::receive(std::span<wire::Packet> frames) {
+  if (polls_to_skip_ > 0) {
+    --polls_to_skip_;
+    return 0;
+  }
+  may_put_off_ = true;
   Allowance allowance{frames};
-  if (direct_reads_left_ == 0) {
-    read_all_ready(allowance);
-  } else {
-    is_all_empty_ = false;
+  const bool is_direct = direct_reads_left_ > 0;
+  if (is_direct) {
     --direct_reads_left_;
     while (read(*last_busy_, max_batch, allowance) && !allowance.is_spent()) {
     }
-    // Whatever was read takes time to serve, in which the other sockets fill. And if this one is
-    // now empty, asking epoll next is what lets the core sleep.
-    if (allowance.bytes > 0) direct_reads_left_ = 0;
   }
+  // If that socket is empty after a sleep, another may have ended it.
+  const bool has_slept = std::exchange(has_slept_, false);
+  if (!is_direct || (has_slept && allowance.bytes == 0)) read_all_ready(allowance);
+  // All that had come has been read, and the next burst may well be the one that sends the reply.
+  if (allowance.bytes > 0 && allowance.bytes <= wire::buffer_room) polls_to_skip_ = 1;
   return frames.size() - allowance.frames.size();
 }
 
 void Receiver::read_all_ready(Allowance& allowance) {
   const std::span ready = poller_.wait(Duration{});
-  is_all_empty_ = ready.empty();
   const Source* before = last_busy_;
   // A share from each keeps roughly to the order of arrival.
   const std::size_t share =

@@ -1,7 +1,9 @@
 // Reads one core's sockets, and makes frames of their datagrams.
 //
 // A poll that finds nothing is one system call. While only one socket is busy it is read directly,
-// and epoll is asked about the others every few polls.
+// and epoll is asked about the others every few polls. A poll is left out where it would most
+// likely find nothing and would delay a message. The core may sleep at any time, since the
+// descriptor stays readable.
 #pragma once
 
 #include <netinet/in.h>
@@ -27,10 +29,11 @@ class Receiver : Pinned {
   void forsake() noexcept;
 
   std::size_t receive(std::span<wire::Packet> frames);
-  /// Becomes readable when a datagram arrives.
+  /// Readable while a datagram waits.
   const os::Descriptor& descriptor() const { return poller_.descriptor(); }
-  /// Whether the last poll found every socket empty. If it did not, the next looks at them all.
-  bool may_sleep();
+  /// Leaves out the polls of the next two bursts, unless it has not polled since it last did that.
+  void put_off();
+  void before_sleep();
 
  private:
   /// So that the runs of one poll are still in the cache when they are stored.
@@ -78,7 +81,9 @@ class Receiver : Pinned {
   const Source* last_busy_ = nullptr;
   bool is_steady_ = false;  // epoll found only that one, twice running
   unsigned direct_reads_left_ = 0;
-  bool is_all_empty_ = false;
+  unsigned polls_to_skip_ = 0;
+  bool may_put_off_ = true;
+  bool has_slept_ = false;
   std::size_t first_turn_ = 0;
 };
 

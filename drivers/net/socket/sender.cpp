@@ -8,7 +8,9 @@
 #include <system_error>
 
 #include "net/socket/linux.hpp"
+#include "wire/channel_header.hpp"
 #include "wire/icrc.hpp"
+#include "wire/stretch.hpp"
 
 namespace spindrift::net {
 namespace {
@@ -53,6 +55,36 @@ void add_ip_fields(msghdr& header, const wire::Envelope& envelope, std::uint32_t
     add_control(header, level, ipv6_flowinfo, htonl(envelope.flow_label));
 }
 
+iovec payload_of(const wire::Packet& frame) {
+  const std::size_t offset = wire::body_offset(frame.bytes().data());
+  return {frame.buffer().data + offset, frame.size() - offset};
+}
+
+/// Only a channel's ICRC allows for the identification that the kernel gives to later segments.
+bool may_be_a_segment(const wire::Packet& frame) {
+  return frame.stride() == 0 &&
+         wire::is_channel_opcode(frame.bytes()[wire::body_offset(frame.bytes().data())]);
+}
+
+/// How many frames from the first on have the same headers, and so the same size.
+std::size_t count_segments(std::span<const wire::Packet> frames) {
+  const wire::ByteView first = frames.front().bytes();
+  const wire::ByteView headers = first.first(wire::body_offset(first.data()));
+  const std::size_t limit =
+      std::min(frames.size(), wire::max_run_size / (first.size() - headers.size()));
+  std::size_t count = 0;
+  while (count < limit && frames[count].size() == first.size() && may_be_a_segment(frames[count]) &&
+         std::memcmp(frames[count].bytes().data(), headers.data(), headers.size()) == 0) {
+    ++count;
+  }
+  return std::max<std::size_t>(count, 1);
+}
+
+/// Zero for a lone datagram.
+std::size_t segment_size_of(std::span<const wire::Packet> frames) {
+  return frames.size() > 1 ? payload_of(frames.front()).iov_len : frames.front().stride();
+}
+
 bool has_waited_too_long(SendSocket& socket) {
   const auto now = std::chrono::steady_clock::now();
   if (!socket.full_since) socket.full_since = now;
@@ -69,24 +101,28 @@ std::uint16_t Sender::source_port_for(std::uint16_t wanted, bool is_v4, bool nam
 std::size_t Sender::transmit(std::span<const wire::Packet> frames) {
   std::size_t done = 0;
   while (done < frames.size()) {
-    SendSocket* socket = describe(frames[done], 0, true);
+    const auto batch = frames.subspan(done, std::min(max_batch, frames.size() - done));
+    SendSocket* socket = describe(batch, 0, payloads_.data());
     if (socket == nullptr) {
       report(errno, frames[done++]);
       continue;
     }
     std::size_t count = 1;
-    while (count < std::min(max_batch, frames.size() - done) &&
-           describe(frames[done + count], count, true) == socket) {
-      ++count;
+    std::size_t described = messages_[0].frames.size();
+    while (described < batch.size() &&
+           describe(batch.subspan(described), count, &payloads_[described]) == socket) {
+      described += messages_[count++].frames.size();
     }
-    const std::size_t taken = send(*socket, frames.subspan(done, count));
+    const std::size_t taken = send(*socket, count);
     done += taken;
-    if (taken < count) break;
+    if (taken < described) break;
   }
   return done;
 }
 
-SendSocket* Sender::describe(const wire::Packet& frame, std::size_t slot, bool with_offload) {
+SendSocket* Sender::describe(std::span<const wire::Packet> frames, std::size_t slot,
+                             iovec* payloads) {
+  const wire::Packet& frame = frames.front();
   const auto parsed = wire::parse_frame(frame.bytes());
   const auto interface = parsed ? interfaces_.find(parsed->envelope.vlan) : interfaces_.end();
   if (interface == interfaces_.end()) {
@@ -102,56 +138,66 @@ SendSocket* Sender::describe(const wire::Packet& frame, std::size_t slot, bool w
     message.peer.v6 = {AF_INET6, htons(udp_port_), 0, address_of<in6_addr>(envelope.destination),
                        interface->second};
   }
-  message.payload = {frame.buffer().data + (parsed->body.data() - frame.bytes().data()),
-                     parsed->body.size() + wire::icrc_size};
+  message.frames = frames.first(count_segments(frames));
+  std::ranges::transform(message.frames, payloads, payload_of);
   msghdr& header = headers_[slot].msg_hdr;
-  header = {&message.peer, sizeof message.peer, &message.payload, 1, message.control.data(), 0, 0};
+  header = {&message.peer,
+            sizeof message.peer,
+            payloads,
+            message.frames.size(),
+            message.control.data(),
+            0,
+            0};
   add_ip_fields(header, envelope, interface->second);
-  if (with_offload && frame.stride() != 0 && frame.stride() < message.payload.iov_len)
-    add_control(header, IPPROTO_UDP, UDP_SEGMENT, static_cast<std::uint16_t>(frame.stride()));
+  // This goes last, so that it can be taken off again.
+  if (const std::size_t size = segment_size_of(message.frames); size != 0)
+    add_control(header, IPPROTO_UDP, UDP_SEGMENT, static_cast<std::uint16_t>(size));
   return ports_.socket_for(envelope.source_port, is_v4, true);
 }
 
-std::size_t Sender::send(SendSocket& socket, std::span<const wire::Packet> frames) {
+std::size_t Sender::send(SendSocket& socket, std::size_t count) {
   std::size_t done = 0;
-  while (done < frames.size()) {
+  while (done < count) {
     const int sent = ::sendmmsg(socket.descriptor.get(), &headers_[done],
-                                static_cast<unsigned>(frames.size() - done), 0);
+                                static_cast<unsigned>(count - done), 0);
     if (sent > 0) {
       done += sent;
       socket.full_since.reset();
     } else if (errno == EAGAIN) {
-      return has_waited_too_long(socket) ? frames.size() : done;
-    } else if (errno == EIO && frames[done].stride() != 0) {
-      send_in_pieces(frames[done], done);
-      ++done;
+      if (!has_waited_too_long(socket)) break;
+      done = count;
+    } else if (errno == EIO && segment_size_of(messages_[done].frames) != 0) {
+      send_in_pieces(socket, done++);
     } else {
-      report(errno, frames[done++]);
+      report(errno, messages_[done++].frames.front());
     }
   }
-  return done;
+  std::size_t frames = 0;
+  for (const Message& message : std::span{messages_}.first(done)) frames += message.frames.size();
+  return frames;
 }
 
 /// Linux refuses segmentation offload through IPsec and, in older releases, on an interface that
 /// cannot compute checksums. That depends on the route, so the next run tries again.
-void Sender::send_in_pieces(const wire::Packet& run, std::size_t slot) {
-  const int socket = describe(run, slot, false)->descriptor.get();
-  const iovec& whole = messages_[slot].payload;
-  std::span rest{static_cast<std::uint8_t*>(whole.iov_base), whole.iov_len};
-  std::array<iovec, max_batch> pieces;
-  std::array<mmsghdr, max_batch> headers;
-  while (!rest.empty()) {
-    unsigned count = 0;
-    for (; count < max_batch && !rest.empty(); ++count) {
-      pieces[count] = {rest.data(), std::min(rest.size(), run.stride())};
-      rest = rest.subspan(pieces[count].iov_len);
-      headers[count] = headers_[slot];
+void Sender::send_in_pieces(const SendSocket& socket, std::size_t slot) {
+  mmsghdr whole = headers_[slot];
+  whole.msg_hdr.msg_controllen -= CMSG_SPACE(sizeof(std::uint16_t));
+  const std::size_t size = segment_size_of(messages_[slot].frames);
+  std::array<iovec, wire::max_run_packets> pieces;
+  std::array<mmsghdr, wire::max_run_packets> headers;
+  unsigned count = 0;
+  for (const iovec& payload : std::span{whole.msg_hdr.msg_iov, whole.msg_hdr.msg_iovlen}) {
+    for (std::size_t at = 0; at < payload.iov_len && count < pieces.size(); at += size, ++count) {
+      pieces[count] = {static_cast<std::uint8_t*>(payload.iov_base) + at,
+                       std::min(payload.iov_len - at, size)};
+      headers[count] = whole;
       headers[count].msg_hdr.msg_iov = &pieces[count];
+      headers[count].msg_hdr.msg_iovlen = 1;
     }
-    // Pieces for which there is no room are lost, as in any full queue.
-    if (::sendmmsg(socket, headers.data(), count, 0) < 0 && errno != EAGAIN)
-      return report(errno, run);
   }
+  // Pieces for which there is no room are lost, as in any full queue.
+  if (::sendmmsg(socket.descriptor.get(), headers.data(), count, 0) < 0 && errno != EAGAIN)
+    report(errno, messages_[slot].frames.front());
 }
 
 /// The frame is lost, and the transport will notice. The operator hears of each cause once.

@@ -1,5 +1,5 @@
 // Turns one core's frames into calls of sendmmsg(). A run is one message, which the kernel or the
-// adapter cuts up.
+// adapter cuts up. So are consecutive packets of channels that have one path and one size.
 #pragma once
 
 #include <netinet/in.h>
@@ -37,15 +37,16 @@ class Sender : Pinned {
       sockaddr_in v4;
       sockaddr_in6 v6;
     } peer;
-    iovec payload;
+    std::span<const wire::Packet> frames;
     alignas(cmsghdr) std::array<std::byte, 160> control;
   };
 
-  /// Fills that slot of the batch. Gives the socket to send it on, or null to drop it.
-  SendSocket* describe(const wire::Packet& frame, std::size_t slot, bool with_offload);
-  /// Sends the first slots, which describe `frames`. Returns how many are done with.
-  std::size_t send(SendSocket& socket, std::span<const wire::Packet> frames);
-  void send_in_pieces(const wire::Packet& run, std::size_t slot);
+  /// Fills that slot of the batch with the first frame, and any that can go with it. Their payloads
+  /// are noted from `payloads` on. Gives the socket to send it on, or null to drop the frame.
+  SendSocket* describe(std::span<const wire::Packet> frames, std::size_t slot, iovec* payloads);
+  /// Sends the first slots. Returns how many frames are done with.
+  std::size_t send(SendSocket& socket, std::size_t count);
+  void send_in_pieces(const SendSocket& socket, std::size_t slot);
   void report(int error, const wire::Packet& frame);
 
   SourcePorts ports_;
@@ -54,6 +55,7 @@ class Sender : Pinned {
   kernel::VlanInterfaces interfaces_;
   std::array<Message, max_batch> messages_{};
   std::array<mmsghdr, max_batch> headers_{};
+  std::array<iovec, max_batch> payloads_{};
   std::set<int> reported_errors_;
 };
 

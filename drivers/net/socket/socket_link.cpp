@@ -95,8 +95,9 @@ std::vector<int> SocketLink::descriptors(wire::CoreIndex core) const {
   return {cores_[core].receiver.descriptor().get()};
 }
 
-Instant SocketLink::before_sleep(wire::CoreIndex core, Instant now) {
-  return cores_[core].receiver.may_sleep() ? never : now;
+Instant SocketLink::before_sleep(wire::CoreIndex core, Instant /*now*/) {
+  cores_[core].receiver.before_sleep();
+  return never;
 }
 
 }  // namespace spindrift::net

@@ -44,6 +44,7 @@ class SocketLink final : public ethdev::Link {
   void follow(const kernel::VlanInterfaces& interfaces) override;
   void forsake() noexcept override;
   std::vector<int> descriptors(wire::CoreIndex core) const override;
+  bool is_level_triggered() const override { return true; }
   Instant before_sleep(wire::CoreIndex core, Instant now) override;
 
  private:
@@ -60,6 +61,7 @@ class SocketLink final : public ethdev::Link {
       return sender.source_port_for(wanted, is_v4, names_core);
     }
     void on_unverifiable(const wire::IpAddress& source) override { link_.explain_drop(source); }
+    void put_off_polling() override { receiver.put_off(); }
     std::size_t receive(std::span<wire::Packet> frames) override {
       return receiver.receive(frames);
     }
