@@ -6,9 +6,10 @@
 namespace spindrift::sim {
 namespace {
 
-void stream_in_bursts(std::uint32_t message_size, int bursts) {
+void stream_in_bursts(std::uint32_t message_size, int bursts, PairOptions options = {}) {
   constexpr int messages_in_a_burst = 32;
-  Pair pair{{.size = message_size}};
+  options.size = message_size;
+  Pair pair{options};
   for (int burst = 0; burst < bursts; ++burst) pair.stream(IBV_WR_RDMA_WRITE, messages_in_a_burst);
   CHECK(pair.a.bytes == pair.b.bytes);
   CHECK(pair.a.channel().open);
@@ -18,6 +19,10 @@ void stream_in_bursts(std::uint32_t message_size, int bursts) {
 
 TEST_CASE("a stream of small WRITEs", "[engine]") { stream_in_bursts(8, 300); }
 TEST_CASE("a stream of large WRITEs", "[engine]") { stream_in_bursts(64 << 10, 20); }
+TEST_CASE("a stream of segmented WRITEs", "[engine]") {
+  stream_in_bursts(64 << 10, 20,
+                   {.connection = {.mtu = IBV_MTU_1024}, .frame_limit = 1500, .takes_runs = true});
+}
 
 }  // namespace
 }  // namespace spindrift::sim
