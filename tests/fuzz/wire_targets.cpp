@@ -78,7 +78,7 @@ void with_meddled_hosts(Input input, bool spray, auto&& meddle) {
   const std::size_t kind = script.below(8);
   // Hosts that take runs also merge what arrives, forged frames included.
   sim::HostOptions options{.cores = 1 + kind % 2, .takes_runs = (kind & 2) != 0};
-  if ((kind & 4) != 0) options.device.attachment.frame_limit = 1500;
+  if (spray && (kind & 4) != 0) options.device.attachment.frame_limit = 1500;
   options.device.spray = spray;
   const std::vector<std::string> names = congestion::algorithm_names();
   options.device.channel_controller =

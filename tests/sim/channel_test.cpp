@@ -1,5 +1,6 @@
 // The spray channel between real engines, in virtual time.
 #include <list>
+#include <map>
 #include <set>
 
 #include "sim/pair.hpp"
@@ -226,13 +227,18 @@ TEST_CASE("packets that a full receiver keeps dropping are not given up", "[chan
   options.limits.early = spray::Budget::of_buffers(1, 1);
   options.device.channel_controller = congestion::find_algorithm("none").value();
   World world{{.delay = 10us, .jitter = 500us}, 1};
-  Side a{world, options, 2 << 20};
-  Side b{world, options, 2 << 20};
+  Side a{world, options, 8 << 20};
+  Side b{world, options, 8 << 20};
   connect(a.queue_pair, b.queue_pair, {.timeout = 20});
   world.run_for(20ms);
-  a.post(IBV_WR_RDMA_WRITE, b, 2 << 20);
+  std::map<std::uint32_t, int> sends;
+  world.set_tap([&](const wire::Frame& frame) {
+    if (is_data(frame)) ++sends[wire::parse_channel_packet(frame.body)->header.sequence.value()];
+    return true;
+  });
+  a.post(IBV_WR_RDMA_WRITE, b, 8 << 20);
   CHECK(await(world, a.queue_pair) == IBV_WC_SUCCESS);
-  CHECK(b.spray().early_dropped > 32 * a.spray().sent);
+  CHECK(sends.rbegin()->second > 32);
   CHECK(a.spray().tombstones == 0);
 }
 
@@ -322,10 +328,14 @@ TEST_CASE("a link that changes its MTU renegotiates its channels", "[channel]") 
   CHECK(pair.b.host.device().update(link).empty());
   pair.stream(IBV_WR_RDMA_WRITE, 4);
   const std::uint64_t sprayed = pair.a.spray().sent;
-  pair.world.set_tap([](const wire::Frame& frame) { return frame.ip_packet.size() <= 1090; });
+  std::size_t largest = 0;
+  pair.world.set_tap([&](const wire::Frame& frame) {
+    largest = std::max(largest, frame.ip_packet.size());
+    return true;
+  });
   pair.stream(IBV_WR_RDMA_WRITE, 4);
   CHECK(pair.a.spray().sent >= sprayed + std::uint64_t{4} * 64);
-  CHECK(pair.a.spray().resent == 0);
+  CHECK(largest == 1088);
   CHECK(pair.a.bytes == pair.b.bytes);
 }
 

@@ -213,11 +213,12 @@ TEST_CASE("an ACK that the peer waits for is not held for a reply", "[runs]") {
   for (int call = 0; call < 50; ++call) {
     a.post(IBV_WR_RDMA_WRITE, b, 64);
     CHECK(await(world, a.queue_pair, 25us) == IBV_WC_SUCCESS);
-    for (const auto& [from, to] : {std::pair{&a, &b}, {&b, &a}}) {
-      to->post_receive(64);
-      from->post(IBV_WR_SEND, *to, 64);
-      CHECK(await(world, from->queue_pair, 25us) == IBV_WC_SUCCESS);
-    }
+    b.post_receive(64);
+    a.post(IBV_WR_SEND, b, 64);
+    CHECK(await(world, a.queue_pair, 25us) == IBV_WC_SUCCESS);
+    a.post_receive(64);
+    b.post(IBV_WR_SEND, a, 64);
+    REQUIRE(world.run_until([&] { return a.queue_pair.poll_receive().has_value(); }, 25us));
   }
 }
 
