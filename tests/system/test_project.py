@@ -157,7 +157,8 @@ print(*tcp.recv(50, MSG_WAITALL))"""
 
 
 # Both ends' engines and the simulated fabric together. Each is about a tenth over GCC 12's count.
-@pytest.mark.parametrize("messages, budget", [("small", 5550), ("large", 8700)])
+@pytest.mark.parametrize("messages, budget", [("small", 3650), ("large", 8400),
+                                              ("segmented", 3750)])
 def test_the_packet_path_keeps_to_its_budget_of_instructions(tmp_path, messages, budget):
     counts = tmp_path / "counts"
     output = output_of("valgrind", "--quiet", "--tool=callgrind", f"--callgrind-out-file={counts}",
