@@ -141,7 +141,7 @@ void DeviceSlice::on_run(const wire::Frame& frame, const wire::Packet& run) {
 void DeviceSlice::on_frame(const wire::Frame& frame, const wire::Packet& buffer) {
   if (buffer.stride() > 0) return on_run(frame, buffer);
   if (!frame.has_valid_icrc()) {
-    if (on_telemetry(frame, buffer)) return;
+    if (on_telemetry(frame, buffer) || wire::is_uncut_trial(frame.body)) return;
     ++counters_.rx_icrc_errors;
     if (frame.envelope.source.is_v4() && !wire::is_channel_opcode(frame.body[0]))
       port_.on_unverifiable(frame.envelope.source);

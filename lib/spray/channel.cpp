@@ -24,6 +24,7 @@ Channel::Channel(Context& context, const ChannelKey& key, wire::ChannelId id, In
                     .channel = id,
                     .source_core = context.resources.core,
                     .destination_core = key.remote_core,
+                    .takes_runs = context.settings.port_takes_runs,
                     .max_ack_delay = context.settings.max_ack_delay},
                    context.resources.random),
       turns_(flow_turn),

@@ -36,7 +36,8 @@ Connection::Connection(Context& context, const net::Encapsulation& route,
       scoreboard_(paths_, *controller_, context.settings.link, peer.max_ack_delay,
                   context.resources.retained, context.counters),
       reassembly_(sink, context.resources.early, context.counters, context.settings.max_ack_delay),
-      pacer_(*controller_, context.settings.link.lateness) {
+      pacer_(*controller_, context.settings.link.lateness),
+      sends_runs_(context.settings.port_takes_runs && peer.takes_runs) {
   const congestion::Algorithm& algorithm = context.settings.algorithm;
   if (algorithm.keeps_to_one_path) paths_.set_policy(PathPolicy::single);
   if (!algorithm.needs_telemetry) return;
@@ -103,6 +104,7 @@ void Connection::on_probe_answer(wire::ChannelSerial number, const wire::SackVie
   if (!probe) return;
   watchdog_.on_answer(now);
   fills_link_mtu_ |= probe->is_full_size();
+  sends_runs_ |= probe->purpose == Probe::Purpose::trial;
   if (probe->purpose == Probe::Purpose::opening)
     owes_opening_probe_ =
         ++opening_probes_ < most_opening_probes && scoreboard_.next() == Sequence{};
@@ -150,14 +152,33 @@ void Connection::send_probe(Probe probe, Instant now) {
   ++context_.counters.probes_sent;
 }
 
+/// A veth passes a run on whole, and a port that reads frames from it would lose every one.
+void Connection::send_trial(Instant now) {
+  wire::Packet run = context_.host.pool().allocate();
+  if (!run) return;
+  const Probe probe{paths_.for_probe(), Probe::Purpose::trial};
+  constexpr std::size_t stride = wire::channel_headers_size + wire::icrc_size;
+  run.append(2 * stride - wire::icrc_size);
+  run.set_stride(stride);
+  for (std::uint8_t* body : {run.data(), run.data() + stride}) {
+    wire::write_bth({.opcode = wire::channel_opcode::probe}, body);
+    wire::write_channel_header(header(now), body);
+    scoreboard_.on_probe_sent(probe, now);
+    ++context_.counters.probes_sent;
+  }
+  route_.send(std::move(run), paths_.port(probe.path));
+}
+
 /// A path may be narrower than the links at its ends, so packets grow beyond what their RoCE MTU
 /// needs only once a probe has shown that they can, as in RFC 8899.
 void Connection::probe_for_size(Instant now) {
-  if (fills_link_mtu_ || sizing_probes_ == max_sizing_probes ||
+  const bool wants_trial = context_.settings.port_takes_runs && !sends_runs_;
+  if ((fills_link_mtu_ && !wants_trial) || sizing_probes_ == max_sizing_probes ||
       scoreboard_.cumulative() == Sequence{} || now < next_sizing_probe_)
     return;
   next_sizing_probe_ = now + scoreboard_.round_trip().upper_bound() * (2 << sizing_probes_++);
-  send_probe({paths_.for_probe(), Probe::Purpose::sizing}, now);
+  if (!fills_link_mtu_) send_probe({paths_.for_probe(), Probe::Purpose::sizing}, now);
+  if (wants_trial) send_trial(now);
 }
 
 void Connection::survey(bool has_data_waiting, Instant now) {

@@ -66,6 +66,7 @@ class Connection : Pinned {
   void on_probe_answer(wire::ChannelSerial number, const wire::SackView& sack, Instant now);
   void send_sack(std::optional<wire::ChannelSerial> probe, wire::ByteView hop_records, Instant now);
   void send_probe(Probe probe, Instant now);
+  void send_trial(Instant now);
   void probe_for_size(Instant now);
   void survey(bool has_data_waiting, Instant now);
   void fall_back();
@@ -107,6 +108,7 @@ class Connection : Pinned {
   Instant next_sizing_probe_{};
   int sizing_probes_ = 0;
   bool fills_link_mtu_ = false;  // a probe of that size has got through
+  bool sends_runs_;              // our port takes them, and they are known to arrive
   int opening_probes_ = 0;
   bool owes_opening_probe_ = true;
 };

@@ -16,14 +16,14 @@ constexpr int replies_before_holding_acks = 16;
 
 congestion::Allowance Connection::allowance(congestion::Allowance promised) const {
   const Bytes bytes = controller_->window() - scoreboard_.bytes_in_flight() - promised.bytes;
-  const std::size_t room = context_.settings.port_takes_runs
-                               ? scoreboard_.room(wire::run_room, wire::max_run_packets)
-                               : scoreboard_.room(wire::buffer_room, 1);
+  const std::size_t room = sends_runs_ ? scoreboard_.room(wire::run_room, wire::max_run_packets)
+                                       : scoreboard_.room(wire::buffer_room, 1);
   return {std::min(bytes, pacer_.credit()), room - std::min(room, promised.packets)};
 }
 
 std::size_t Connection::stride_for(std::size_t mtu) const {
-  if (fills_link_mtu_) return max_stride_;
+  // Without runs, each packet needs a buffer of its own.
+  if (fills_link_mtu_) return sends_runs_ ? max_stride_ : std::min(max_stride_, wire::buffer_room);
   return std::min(max_stride_,
                   mtu + wire::largest_ip_overhead - route_.ip_overhead() + wire::icrc_size);
 }
@@ -41,7 +41,7 @@ std::size_t Connection::max_run_packets(std::size_t stride) const {
 /// SRD's packets, and those of different flows, are built one by one. A port that takes runs can
 /// still send a burst's together if they share a path.
 PathIndex Connection::path_for(const wire::Packet& packet) {
-  if (!context_.settings.port_takes_runs || packet.stride() > 0) return paths_.for_data();
+  if (!sends_runs_ || packet.stride() > 0) return paths_.for_data();
   const auto size = static_cast<Bytes>(packet.size() + wire::icrc_size);
   if (size > left_on_run_path_) {
     run_path_ = paths_.for_data();
@@ -52,8 +52,7 @@ PathIndex Connection::path_for(const wire::Packet& packet) {
 }
 
 wire::RunBuilder::Shape Connection::run_shape(std::size_t mtu, std::size_t buffers) const {
-  wire::RunBuilder::Shape shape{.stride = stride_for(mtu),
-                                .is_contiguous = context_.settings.port_takes_runs};
+  wire::RunBuilder::Shape shape{.stride = stride_for(mtu), .is_contiguous = sends_runs_};
   shape.max_packets = shape.is_contiguous ? max_run_packets(shape.stride)
                                           : std::min(buffers, wire::max_run_packets);
   if (shape.max_packets * shape.payload_room() < 2 * mtu)
@@ -113,6 +112,7 @@ void Connection::transmit(Sequence sequence, wire::Packet packet, PathIndex path
     each.sequence = each.sequence + 1;
     each.order = 1;
   }
+  packet.buffer().may_join_a_run = sends_runs_;
   scoreboard_.on_sent(sequence, path, now);
   if (surveyor_ && run.charge > 0) surveyor_->on_data_sent(path, run.count);
   route_.send(std::move(packet), paths_.port(path), sums);

@@ -10,6 +10,7 @@ struct Probe {
   enum class Purpose : std::uint8_t {
     opening,  // as large as a full packet, whose round trip it measures
     sizing,   // as large, where no opening probe has been answered
+    trial,    // in a run, for a peer that needs it cut up on the way
     enquiry,  // what has arrived, and does this path work?
     // These ask for telemetry.
     survey,      // on a path of the data, with our claim

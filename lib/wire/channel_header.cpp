@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 
+#include "wire/icrc.hpp"
 #include "wire/telemetry.hpp"
 
 namespace spindrift::wire {
@@ -81,6 +82,10 @@ void write_channel_header(const ChannelHeader& header, std::uint8_t* body) {
   out.u32(flags << 24 | header.order);
   out.u32(std::uint32_t{header.needless} << 24 | static_cast<std::uint32_t>(header.source));
   out.u32(header.echo.value() << 16 | encode_delay(header.ack_delay));
+}
+
+bool is_uncut_trial(ByteView body) {
+  return body.size() == 2 * channel_headers_size + icrc_size && body[0] == channel_opcode::probe;
 }
 
 void prepend_channel_headers(Packet& packet, const Bth& bth, const ChannelHeader& header) {

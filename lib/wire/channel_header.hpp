@@ -90,6 +90,9 @@ struct ChannelPacket {
 /// `body` runs from the BTH through the pad.
 std::optional<ChannelPacket> parse_channel_packet(ByteView body);
 
+/// A trial of runs is two bare probes in one. This tells one that nothing has cut up.
+bool is_uncut_trial(ByteView body);
+
 /// Puts a BTH and the channel header in front of what `packet` holds.
 void prepend_channel_headers(Packet& packet, const Bth& bth, const ChannelHeader& header);
 

@@ -11,6 +11,7 @@ constexpr MadType greeting_type{0x010e0103};
 constexpr std::uint64_t signature = 0x5350494e44524654;
 constexpr std::uint8_t telemetry_feature = 0x01;
 constexpr std::uint8_t srd_feature = 0x02;
+constexpr std::uint8_t runs_feature = 0x04;
 
 }  // namespace
 
@@ -29,7 +30,7 @@ void write_greeting(Packet& packet, const Greeting& greeting) {
   out.u8(greeting.source_core);
   out.u8(greeting.destination_core);
   out.u8((greeting.returns_telemetry ? telemetry_feature : 0U) |
-         (greeting.takes_srd ? srd_feature : 0U));
+         (greeting.takes_srd ? srd_feature : 0U) | (greeting.takes_runs ? runs_feature : 0U));
   out.u16(static_cast<std::uint64_t>(greeting.max_ack_delay / 1us));
 }
 
@@ -52,6 +53,7 @@ std::optional<Greeting> parse_greeting(const Segment& segment) {
   const std::uint8_t features = in.u8();
   greeting.returns_telemetry = (features & telemetry_feature) != 0;
   greeting.takes_srd = (features & srd_feature) != 0;
+  greeting.takes_runs = (features & runs_feature) != 0;
   greeting.max_ack_delay = in.u16() * 1us;
   if (greeting.kind != Greeting::Kind::hello && greeting.kind != Greeting::Kind::welcome) return {};
   return greeting;

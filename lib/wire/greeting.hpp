@@ -28,6 +28,7 @@ struct Greeting {
   CoreIndex destination_core = 0;
   bool returns_telemetry = true;
   bool takes_srd = true;
+  bool takes_runs = false;   // even if nothing on the way has cut them up
   Duration max_ack_delay{};  // beyond the few microseconds that any receiver may take
 };
 

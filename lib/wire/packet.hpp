@@ -27,7 +27,8 @@ struct Buffer {
   PacketPool* pool = nullptr;
   std::uint32_t room = buffer_room;  // what it costs a budget
   std::uint16_t stride = 0;
-  CopySum payload_sum{};  // of the end of a packet that is being built
+  bool may_join_a_run = false;  // as one segment, with frames that have the same headers
+  CopySum payload_sum{};        // of the end of a packet that is being built
 };
 
 /// A counted reference to a buffer, or to none.

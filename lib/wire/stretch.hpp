@@ -64,8 +64,8 @@ struct Stretch : Headers {
 class PlainStretch : public Stretch, Pinned {
  public:
   /// The segment lies in `frame`.
-  PlainStretch(const Segment& segment, const Packet& frame) : piece_(Piece::of(segment.payload)) {
-    static_cast<Headers&>(*this) = segment;
+  PlainStretch(const Segment& segment, const Packet& frame)
+      : Stretch{static_cast<const Headers&>(segment)}, piece_(Piece::of(segment.payload)) {
     info = segment.info();
     is_plain = true;
     size = piece_.size;

@@ -100,7 +100,7 @@ class Namespace(Host):
                  f"peer name {its_interface} netns {other.pid} mtu {mtu}")
 
     def cut_up_runs(self):
-        """A veth passes a run on whole, which no wire does. Routers and af_packet want packets."""
+        """A veth passes a run on whole, which no wire does. A router's rules want packets."""
         self.run("ethtool --offload eth0 tx-udp-segmentation off")
 
     def route(self, subnet, gateway):

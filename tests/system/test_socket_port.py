@@ -150,11 +150,25 @@ def test_the_firewall_is_obeyed(machine, hook, peer_driver):
         assert daemon.log().count("see this host's firewall") == (hook == "output")
 
 
-def test_a_peer_on_af_packet(machine):
+@pytest.mark.parametrize("are_runs_cut_up", [True, False], ids=["wire", "veth"])
+def test_a_peer_on_af_packet(machine, are_runs_cut_up):
     server, client = neighbours(machine)
-    client.cut_up_runs()
+    if are_runs_cut_up:
+        client.cut_up_runs()
     with server.daemon("--iface eth0 --driver af_packet"), client.daemon():
         carry_checked_data(server, client)
+        packets = client.counter("tx_packets")
+    assert (2 * kernel_count(client, "UdpOutDatagrams") < packets) == are_runs_cut_up
+
+
+def test_packets_that_are_built_singly_leave_together(machine):
+    server, client = neighbours(machine)
+    with server.daemon(), client.daemon():
+        exchange(server, client, "ib_write_bw -q 32 -s 64 -n 200 -l 4 -t 4", ENDS)
+        packets = client.counter("spray_sent")
+        assert server.counter("rx_write_requests") == 32 * 200
+        assert server.counter("rx_icrc_errors") + server.counter("rx_malformed") == 0
+    assert kernel_count(client, "UdpOutDatagrams") < packets
 
 
 def test_another_udp_port_and_one_that_is_taken(machine):

@@ -157,9 +157,6 @@ void check_counters(const Json& device) {
   constexpr std::array symptoms{
       Symptom{"rx_icrc_errors", "frames arrived damaged",
               "check the cables, and that nothing does NAT"},
-      Symptom{"rx_malformed", "frames could not be read",
-              "on a veth with af_packet, `ethtool --offload NAME tx-udp-segmentation off` at the "
-              "far end"},
       Symptom{"tx_too_long", "frames no longer fitted the MTU", "raise it again, or connect anew"},
       Symptom{"tx_unresolved", "frames had no route or neighbour",
               "see `ip route` and `ip neighbour`"},

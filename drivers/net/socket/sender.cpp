@@ -8,7 +8,6 @@
 #include <system_error>
 
 #include "net/socket/linux.hpp"
-#include "wire/channel_header.hpp"
 #include "wire/icrc.hpp"
 #include "wire/stretch.hpp"
 
@@ -60,10 +59,8 @@ iovec payload_of(const wire::Packet& frame) {
   return {frame.buffer().data + offset, frame.size() - offset};
 }
 
-/// Only a channel's ICRC allows for the identification that the kernel gives to later segments.
 bool may_be_a_segment(const wire::Packet& frame) {
-  return frame.stride() == 0 &&
-         wire::is_channel_opcode(frame.bytes()[wire::body_offset(frame.bytes().data())]);
+  return frame.stride() == 0 && frame.buffer().may_join_a_run;
 }
 
 /// How many frames from the first on have the same headers, and so the same size.
