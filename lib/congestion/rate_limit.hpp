@@ -15,7 +15,10 @@ class RateLimit {
   RateLimit(BitRate rate, Duration depth) : rate_(rate), depth_(depth) {}
 
   /// Only while no core uses it.
-  void set_rate(BitRate rate) { rate_ = rate; }
+  void set(BitRate rate, Duration depth) {
+    rate_ = rate;
+    depth_ = depth;
+  }
   Duration depth() const { return depth_; }
   Instant paid_until() const { return paid_until_.load(std::memory_order_relaxed); }
 

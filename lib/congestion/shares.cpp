@@ -13,6 +13,13 @@ constexpr Duration depth_of_limits = 2ms;
 
 BitRate usable(BitRate link) { return BitRate{used_of_link * link.bits_per_second()}; }
 
+/// A core that is late for half of this loses its tenant's turn to other cores. On a slow link a
+/// burst of that length is small, so it can be longer than a scheduler's usual delay.
+Duration depth_for(BitRate link, Duration lateness) {
+  constexpr Bytes small_burst = 32 << 10;
+  return lateness == Duration{} ? 1us : std::max(4 * lateness, link.time_for(small_burst));
+}
+
 }  // namespace
 
 Shares::Tenant::Tenant(double its_weight, std::optional<BitRate> rate) : weight(its_weight) {
@@ -24,13 +31,13 @@ std::int64_t Shares::Tenant::cost_of(Bytes size) const {
 }
 
 Shares::Shares(BitRate link, Duration lateness)
-    : link_(usable(link), std::max<Duration>(4 * lateness, 1us)) {}
+    : link_(usable(link), depth_for(link, lateness)), lateness_(lateness) {}
 
 void Shares::add(double weight, std::optional<BitRate> limit) {
   tenants_.emplace_back(weight, limit);
 }
 
-void Shares::set_rate(BitRate link) { link_.set_rate(usable(link)); }
+void Shares::set_rate(BitRate link) { link_.set(usable(link), depth_for(link, lateness_)); }
 
 std::int64_t Shares::lead_of(const Tenant& tenant) const {
   const auto lead = static_cast<std::int64_t>(tenant.finish.load(std::memory_order_relaxed) -

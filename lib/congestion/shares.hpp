@@ -68,6 +68,7 @@ class Shares : Pinned {
   void charge(Tenant& tenant, Bytes size, Instant time);
 
   RateLimit link_;
+  Duration lateness_;
   std::atomic<std::uint64_t> virtual_time_ = 0;  // the latest start of a turn
   std::deque<Tenant> tenants_;
 };

@@ -23,8 +23,10 @@ fabric::Conditions conditions_of(const Scenario& scenario) {
   conditions.least_round_trip = {};
   conditions.uplink_lead = conditions.rate->time_for(256);
   conditions.capacity = SIZE_MAX;
-  conditions.full_frame = transport::mtu_bytes(scenario.device.attachment.mtu) + plain_overhead +
-                          (scenario.device.spray ? Bytes{wire::channel_header_size} : 0);
+  conditions.full_frame =
+      transport::mtu_bytes(scenario.device.attachment.mtu) + plain_overhead +
+      (scenario.device.spray ? Bytes{wire::channel_header_size + wire::first_record_header_size}
+                             : 0);
   return conditions;
 }
 

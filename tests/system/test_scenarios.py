@@ -77,7 +77,7 @@ def test_a_path_dies_and_heals(shell, seed):
 
     loaded = runs["failure at full load"]
     throughput = loaded["traffic"][0]["gbps_by_step"]
-    remains = 15 * 100 * 4096 / 4202
+    remains = 15 * 100 * 4096 / 4214
     deadline = MS + 50 * round_trip
     for start, end in ((deadline - 20 * round_trip, deadline), (deadline, 3 * MS)):
         assert mean_between(loaded, throughput, start, end) >= 0.9 * remains

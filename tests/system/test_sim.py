@@ -34,8 +34,8 @@ def test_a_seed_gives_the_same_bytes_on_any_number_of_threads(shell):
 
 def test_one_flow_takes_its_time_on_the_line_and_a_round_trip(shell):
     [run] = runs_of(shell, FABRIC + '[[traffic]]\nfrom = 1\nto = 0\nsize = 409600\n')
-    assert run["wire_minimum_ns"] == 100 * 4202 * 8 // 100
-    assert run["base_round_trip_ns"] == pytest.approx(4000 + 2 * (4202 + 110) * 0.08, abs=2)
+    assert run["wire_minimum_ns"] == 100 * 4214 * 8 // 100
+    assert run["base_round_trip_ns"] == pytest.approx(4000 + 2 * (4214 + 110) * 0.08, abs=2)
     assert run["last_completion_ns"] == pytest.approx(
         run["wire_minimum_ns"] + run["base_round_trip_ns"] - 336, abs=30)
 

@@ -12,7 +12,11 @@ ITERATIONS = 500
 def check_carried(stats, fabric, counter, least):
     """The traffic went through the channel, and met the faults that were asked for."""
     assert total(stats, counter) >= least
-    assert total(stats, "spray_sent") >= least // 2
+    # Small messages share a packet, and an ACK may stand for several packets.
+    assert total(stats, "spray_sent") >= least // 16
+    in_channels = sum(total(stats, f"spray_{name}") for name in (
+        "sent", "resent", "sacks_sent", "probes_sent", "greetings_sent"))
+    assert total(stats, "tx_packets") - in_channels < least // 2
     assert (stats["fabric"]["lost"] > 0) == bool(fabric)
 
 
