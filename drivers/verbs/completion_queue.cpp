@@ -62,6 +62,7 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue> {
       count = poller_->poll(most, completions);
       return count != 0;
     });
+    for (int index = 0; index < count; ++index) context_.note_polled(completions[index]);
     return count;
   }
 
@@ -74,6 +75,7 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue> {
       end_poll();
       return false;
     });
+    if (found) context_.note_polled(current_.completion);
     return found ? 0 : ENOENT;
   }
   int next_poll() {

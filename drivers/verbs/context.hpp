@@ -63,6 +63,7 @@ class Context : Pinned {
   bool read_last_event(int descriptor, std::span<std::byte> event);
 
   void ring_doorbell(std::uint32_t core, queue::Handle queue_pair) {
+    streamed_.store(0, std::memory_order_relaxed);
     const bool must_wake = doorbells_[core].ring(queue_pair);
     if (hosted_ != nullptr) {
       // The first post goes at once, and those that follow it go together. A lost count does no
@@ -79,6 +80,15 @@ class Context : Pinned {
     if (mebibytes < least_backlog || has_spare_cpus_) return;
     backlog_.store(mebibytes, std::memory_order_relaxed);
     patient_polls_.store(most_naps + polls_before_napping, std::memory_order_relaxed);
+  }
+
+  /// A stream of large messages that the application does not answer keeps the engine as busy.
+  void note_polled(const ibv_wc& completion) {
+    if (completion.byte_len < min_streamed_message || (completion.opcode & IBV_WC_RECV) == 0)
+      return;
+    const std::uint64_t bytes = streamed_.load(std::memory_order_relaxed) + completion.byte_len;
+    streamed_.store(bytes, std::memory_order_relaxed);
+    if (bytes >> 20 >= least_backlog) note_backlog(least_backlog);
   }
 
   /// Polls with `look`, which returns whether it found anything. If not, it lets the engine work.
@@ -108,6 +118,7 @@ class Context : Pinned {
   static constexpr unsigned polls_before_napping = 3;
   static constexpr unsigned most_naps = 50;
   static constexpr unsigned least_backlog = 2;  // MiB
+  static constexpr std::uint32_t min_streamed_message = 16 << 10;
   /// The engine's descriptors do not all close at once.
   static constexpr std::chrono::milliseconds engines_last_moments{1000};
 
@@ -136,6 +147,7 @@ class Context : Pinned {
   bool has_spare_cpus_ = ::sysconf(_SC_NPROCESSORS_ONLN) > 4;
   std::atomic<unsigned> patient_polls_ = 0;
   std::atomic<unsigned> backlog_ = 0;
+  std::atomic<std::uint64_t> streamed_ = 0;  // bytes received since the last post
   Arenas arenas_;
   os::Mapping guard_;
   queue::Open::Reply device_;

@@ -28,8 +28,11 @@ std::int64_t RunBuilder::reserve(std::size_t wanted) {
 
   std::size_t packets = shape_.max_packets;
   if (shape_.is_contiguous) {
-    if (buffer_count_ == 0 && (buffers_[0] = pool_->allocate_run())) ++buffer_count_;
-    if (buffer_count_ == 0) return -1;
+    if (buffer_count_ == 0) {
+      buffers_[0] = pool_->allocate_run();
+      if (!buffers_[0]) return -1;
+      buffer_count_ = 1;
+    }
   } else {
     for (std::size_t room = here + (buffer_count_ - count()) * shape_.payload_room();
          buffer_count_ < packets && room < wanted + max_overhead &&

@@ -47,7 +47,7 @@ TEST_CASE("packets fill the link, and take a path each or one for each run", "[r
   pair.stream(opcode, 16);
   CHECK(pair.a.bytes == pair.b.bytes);
   CHECK(std::ranges::max(seen, {}, &Seen::size).size == 1500);
-  CHECK(seen.size() < 16 * 49);  // at RC's own MTU there would be 64 for each
+  CHECK(seen.size() < 16UL * 49);  // at RC's own MTU there would be 64 for each
   if (takes_runs) {
     CHECK(path_changes(seen) < 20);
     CHECK(std::ranges::max(seen, {}, &Seen::identification).identification == 43);
