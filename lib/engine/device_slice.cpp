@@ -137,15 +137,17 @@ void DeviceSlice::loop_back(const wire::Packet& frame, Device& to) {
     ++(address == addresses.end() ? counters_.tx_unresolved : counters_.tx_too_long);
     return;
   }
+  if (frame.stride() == 0 || to.slices().front()->takes_runs_)
+    return copy_to(to, frame, address->vlan);
+  const net::RunView run{frame};
+  run.for_each([&](wire::ByteView payload) {
+    if (const wire::Packet one = run.cut_out(pool_, payload)) copy_to(to, one, address->vlan);
+  });
+}
+
+void DeviceSlice::copy_to(Device& to, const wire::Packet& frame, wire::Vlan vlan) {
   DeviceSlice& first = *to.slices().front();
-  if (frame.stride() > 0 && !first.takes_runs_) {
-    const net::RunView run{frame};
-    return run.for_each([&](wire::ByteView payload) {
-      if (const wire::Packet one = run.cut_out(pool_, payload)) loop_back(one, to);
-    });
-  }
-  wire::Packet copy =
-      wire::copy_onto_link(first.pool_, frame.bytes(), to.attachment().mac, address->vlan);
+  wire::Packet copy = wire::copy_onto_link(first.pool_, frame.bytes(), to.attachment().mac, vlan);
   const auto parsed = copy ? wire::parse_frame(copy.bytes()) : std::nullopt;
   if (!parsed) {
     ++counters_.tx_dropped;

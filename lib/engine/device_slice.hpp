@@ -85,6 +85,7 @@ class DeviceSlice final : public spray::Host, public srd::Host, public Shared {
  private:
   // device_slice.cpp
   void loop_back(const wire::Packet& frame, Device& to);
+  void copy_to(Device& to, const wire::Packet& frame, wire::Vlan vlan);
   void enqueue(wire::Packet frame, const wire::MacAddress& next_hop);
   bool flush();
   /// Cuts a run up as the wire will have it.
@@ -102,6 +103,7 @@ class DeviceSlice final : public spray::Host, public srd::Host, public Shared {
   void share_multicast(wire::ByteView frame, const wire::Envelope& envelope, bool with_this_core);
   void on_run(const wire::Frame& frame, const wire::Packet& run);
   void on_frame(const wire::Frame& frame, const wire::Packet& buffer);
+  void on_lone_frame(const wire::Frame& frame, const wire::Packet& buffer);
   bool on_telemetry(const wire::Frame& frame, const wire::Packet& buffer);
   void on_plain(const wire::Frame& frame, const wire::Bth& bth, const wire::Packet& buffer);
   bool on_management(const wire::Frame& frame, const wire::Segment& segment);

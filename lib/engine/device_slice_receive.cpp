@@ -129,17 +129,20 @@ void DeviceSlice::on_run(const wire::Frame& frame, const wire::Packet& run) {
       ++counters_.rx_malformed;
     } else if (envelope.destination.is_multicast()) {
       share_multicast(buffer.bytes(), envelope, false);
-      on_frame(*lone, buffer);
+      on_lone_frame(*lone, buffer);
     } else if (DeviceSlice& owner = owner_of(*lone, buffer); &owner != this) {
       hand_over(std::move(buffer), owner);
     } else {
-      on_frame(*lone, buffer);
+      on_lone_frame(*lone, buffer);
     }
   });
 }
 
 void DeviceSlice::on_frame(const wire::Frame& frame, const wire::Packet& buffer) {
-  if (buffer.stride() > 0) return on_run(frame, buffer);
+  buffer.stride() > 0 ? on_run(frame, buffer) : on_lone_frame(frame, buffer);
+}
+
+void DeviceSlice::on_lone_frame(const wire::Frame& frame, const wire::Packet& buffer) {
   if (!frame.has_valid_icrc()) {
     if (on_telemetry(frame, buffer) || wire::is_uncut_trial(frame.body)) return;
     ++counters_.rx_icrc_errors;

@@ -44,7 +44,7 @@ struct Stretch : Headers {
   }
   /// How far it reaches into a PSN that it does not finish.
   std::uint16_t remainder(unsigned mtu_log) const {
-    return info.position.last ? 0 : static_cast<std::uint16_t>((offset + size) % (1U << mtu_log));
+    return static_cast<std::uint16_t>(info.position.last ? 0 : (offset + size) % (1U << mtu_log));
   }
 
   enum class Place : std::uint8_t { behind, here, ahead };
