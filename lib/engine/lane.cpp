@@ -108,6 +108,10 @@ void Lane::send_bare_ack() {
   queue_pair().responder().queue_bare_ack();
 }
 
+void Lane::release_acks() {
+  if (channel_ != nullptr) channel_->send_rc_acks(route_.device.now());
+}
+
 void Lane::withdraw_bare_acks() {
   if (channel_ != nullptr) channel_->withdraw_rc_acks(route_.local);
 }

@@ -44,6 +44,9 @@ class Lane : public spray::Flow, public transport::Outlet {
   void abandon(transport::CopyJob& job) final;
   bool is_at_work_on(std::optional<wire::Psn> psn, Instant since) const final;
 
+  /// Sends the ACKs that are held for a reply.
+  void release_acks();
+
  protected:
   transport::QueuePair& queue_pair() const { return route_.queue_pair; }
   transport::Owner& owner() const { return route_.queue_pair.owner(); }

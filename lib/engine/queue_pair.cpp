@@ -93,6 +93,8 @@ void QueuePair::modify(const ibv_qp_attr& change, int mask) {
         *ends, to,
         (mask & IBV_QP_DEST_QPN) != 0 ? wire::Qpn{change.dest_qp_num} : transport_.peer_number());
   }
+  // No reply may come now, and neither a reset nor a disconnection may overtake an ACK.
+  if ((mask & IBV_QP_STATE) != 0) responses_.release_acks();
   if ((mask & IBV_QP_STATE) != 0 && change.qp_state == IBV_QPS_RESET) {
     responses_.withdraw_all();  // they could be taken for answers in the next connection
     disconnect();

@@ -129,6 +129,11 @@ void Channel::acknowledge(const wire::RcAck& ack, Instant now) {
   touch();
 }
 
+void Channel::send_rc_acks(Instant now) {
+  if (connection_) connection_->send_rc_acks(now);
+  touch();
+}
+
 void Channel::withdraw_rc_acks(wire::Qpn source) {
   if (connection_) connection_->withdraw_rc_acks(source);
 }

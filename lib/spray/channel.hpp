@@ -90,6 +90,7 @@ class Channel final : public congestion::Source,
   void hurry(Instant now);
   /// Turns what the flow has sent into tombstones.
   void withdraw(const Flow& flow);
+  void send_rc_acks(Instant now);
   void withdraw_rc_acks(wire::Qpn source);
   /// Forgets what has arrived early for a queue pair.
   void void_for(wire::Qpn destination);

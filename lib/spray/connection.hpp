@@ -36,6 +36,8 @@ class Connection : Pinned {
   void send(Flow& flow, wire::Qpn source, Run& run, Instant now);
   /// It rides on the next packet that has room, or goes by itself at the end of the burst.
   void acknowledge(const wire::RcAck& ack, Instant now);
+  /// Sends those that wait for a packet to ride on.
+  void send_rc_acks(Instant now);
   void withdraw_rc_acks(wire::Qpn source);
   /// For delivery on arrival. Only a packet with a flow can be withdrawn.
   Sequence send_unordered(Flow* flow, wire::Qpn source, wire::Packet packet, Bytes charge,
@@ -84,7 +86,6 @@ class Connection : Pinned {
   void transmit(Sequence sequence, wire::Packet packet, PathIndex path, Instant now,
                 std::span<const wire::CopySum> sums = {});
   wire::Packet copy_for_resend(Sequence sequence);
-  void send_rc_acks(Instant now);
 
   Context& context_;
   const net::Encapsulation& route_;

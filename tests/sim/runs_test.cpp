@@ -222,6 +222,30 @@ TEST_CASE("an ACK that the peer waits for is not held for a reply", "[runs]") {
   }
 }
 
+TEST_CASE("an ACK that is held for a reply leaves when its queue pair stops", "[runs]") {
+  const ibv_qp_state state = GENERATE(IBV_QPS_ERR, IBV_QPS_RESET);
+  HostOptions options = on_ethernet(true).device();
+  options.device.outlives_applications = true;
+  World world{{.delay = 10us}, 1};
+  Side a{world, options, 64};
+  Side b{world, options, 64};
+  connect(a.queue_pair, b.queue_pair, {.mtu = IBV_MTU_1024});
+  world.run_for(20ms);
+  const auto deliver = [&](Side& from, Side& to) {
+    to.post_receive(64);
+    from.post(IBV_WR_SEND, to, 64);
+    REQUIRE(world.run_until([&] { return to.queue_pair.poll_receive().has_value(); }, 25us));
+  };
+  for (int trip = 0; trip < 30; ++trip) {
+    deliver(a, b);
+    deliver(b, a);
+    REQUIRE(await(world, a.queue_pair, 25us) == IBV_WC_SUCCESS);
+  }
+  deliver(a, b);
+  b.queue_pair.move_to(state);
+  CHECK(await(world, a.queue_pair, 25us) == IBV_WC_SUCCESS);
+}
+
 TEST_CASE("RC's ACK needs no room, and outlives its queue pair", "[runs]") {
   HostOptions options;
   options.limits.retained = spray::Budget::of_buffers(4, 4);
