@@ -3,6 +3,7 @@
 #include <list>
 #include <thread>
 
+#include "control/busy_poll.hpp"
 #include "os/alarm.hpp"
 #include "os/entropy.hpp"
 #include "os/scheduling.hpp"
@@ -63,6 +64,7 @@ void Crew::work(CoreIndex index, const Duties& duties, const auto& wait) {
   engine::Core& core = *engine_.cores()[index];
   Worker& worker = workers_[index];
   if (duties.prepare) duties.prepare(index);
+  os::ask_for_precise_timers();
   os::ask_for_prompt_wakeups();
   std::list<os::Poller::Watch> ports;
   for (const engine::Wiring* wiring : duties.wiring) {
@@ -75,13 +77,17 @@ void Crew::work(CoreIndex index, const Duties& duties, const auto& wait) {
     if (duties.board != nullptr) duties.board->publish(index);
     return wait(limit);
   };
+  BusyPoll busy_poll;
   Instant last_served = worker.clock.now();
   for (bool wanted = true; wanted;) {
     bool worked = core.poll();
     const Instant now = worker.clock.now();
     for (engine::Wiring* wiring : duties.wiring) worked |= wiring->pump(index, now);
     const Instant next = worked ? now : before_sleep(core, duties.wiring, now);
-    if (idle_ == Idle::sleep && next - now >= shortest_sleep) {
+    worked ? busy_poll.on_work() : busy_poll.on_idle(now);
+    const bool has_time_to_spare = idle_ == Idle::sleep && next - now >= shortest_sleep;
+    if (has_time_to_spare && !busy_poll.is_polling()) {
+      os::ask_for_prompt_wakeups();
       const auto limit = next == never ? std::nullopt : std::optional{next - now};
       if (core.fall_asleep()) {
         worker.clock.expect_sleep(limit);
@@ -92,6 +98,9 @@ void Crew::work(CoreIndex index, const Duties& duties, const auto& wait) {
     } else if (now - last_served >= control_interval || paused_.load(std::memory_order_relaxed)) {
       wanted = publish_and_wait(Duration{});
       last_served = worker.clock.now();
+    } else if (has_time_to_spare) {
+      os::yield_as_an_equal();
+      busy_poll.on_yielded(now, worker.clock.now());
     }
   }
 }

@@ -165,6 +165,7 @@ void HostedCore::rest() {
 }
 
 void HostedCore::run(const std::function<void()>& serve) {
+  os::ask_for_precise_timers();
   os::ask_for_prompt_wakeups();
   for (;;) {
     const auto sleep = stand_in(serve);

@@ -8,10 +8,37 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 
+#include "base/units.hpp"
 #include "os/error.hpp"
 
 namespace spindrift::os {
+namespace {
+
+constexpr Duration default_slice{};
+constexpr Duration short_slice = 100us;
+
+/// It makes system calls only for a change.
+void set_time_slice(Duration slice) {
+  struct SchedulingAttributes {
+    std::uint32_t size = sizeof(SchedulingAttributes);
+    std::uint32_t policy = SCHED_OTHER;
+    std::uint64_t flags = 0;
+    std::int32_t nice = 0;
+    std::uint32_t priority = 0;
+    std::int64_t runtime_ns = 0;
+    std::uint64_t deadline_ns = 0;
+    std::uint64_t period_ns = 0;
+  };
+  thread_local Duration current = default_slice;
+  if (std::exchange(current, slice) == slice || ::sched_getscheduler(0) != SCHED_OTHER) return;
+  const SchedulingAttributes attributes{.nice = ::getpriority(PRIO_PROCESS, 0),
+                                        .runtime_ns = slice.count()};
+  ::syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+}  // namespace
 
 std::vector<unsigned> allowed_cpus() {
   cpu_set_t set;
@@ -39,20 +66,13 @@ void run_only_on(const std::vector<unsigned>& cpus) {
   check(::sched_setaffinity(0, sizeof set, &set), "sched_setaffinity");
 }
 
-void ask_for_prompt_wakeups() {
-  struct SchedulingAttributes {
-    std::uint32_t size = sizeof(SchedulingAttributes);
-    std::uint32_t policy = SCHED_OTHER;
-    std::uint64_t flags = 0;
-    std::int32_t nice = 0;
-    std::uint32_t priority = 0;
-    std::uint64_t runtime_ns = 100'000;
-    std::uint64_t deadline_ns = 0;
-    std::uint64_t period_ns = 0;
-  };
-  const SchedulingAttributes attributes{.nice = ::getpriority(PRIO_PROCESS, 0)};
-  if (::sched_getscheduler(0) == SCHED_OTHER) ::syscall(SYS_sched_setattr, 0, &attributes, 0);
-  ::prctl(PR_SET_TIMERSLACK, 1000);
+void ask_for_precise_timers() { ::prctl(PR_SET_TIMERSLACK, 1000); }
+
+void ask_for_prompt_wakeups() { set_time_slice(short_slice); }
+
+void yield_as_an_equal() {
+  set_time_slice(default_slice);
+  ::sched_yield();
 }
 
 }  // namespace spindrift::os

@@ -20,6 +20,7 @@ namespace {
 /// Signals must be blocked before DPDK starts its threads.
 os::Descriptor take_signals() {
   prepare_process();
+  os::ask_for_precise_timers();
   os::ask_for_prompt_wakeups();  // this thread shares a CPU with a polling one
   return watch_stop_signals();
 }
