@@ -92,6 +92,7 @@ void Identifier::bind(const SocketAddress& address) {
   const bool has_device = path->adapter != nullptr && path->ends.local.ip == address.ip;
   require(!has_device || path->adapter->claim(), EBUSY);
   binding_.address = address;
+  binding_.bound_at = manager_.context().now;
   manager_.ports().add(binding_, manager_.context().random);
   holds_port_ = true;
   if (has_device) path_ = *path;

@@ -10,6 +10,8 @@ using wire::CmMessage;
 
 /// Those in time-wait count, so this bounds what a flood of requests can hold.
 constexpr std::size_t most_connections = 1U << 19;
+/// A server such as qperf tells its client the port before it listens there.
+constexpr Duration max_wait_for_listen = 100ms;
 constexpr wire::IpAddress v4_loopback{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1}};
 constexpr wire::IpAddress v6_loopback{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}};
 
@@ -236,6 +238,10 @@ void Manager::on_request(const Connection::Path& path, const CmMessage& request)
   const auto addresses = wire::IpHeader::of(request);
   Identifier* listener =
       addresses ? ports_.listener_for(request.service, addresses->destination) : nullptr;
+  if (listener == nullptr && addresses &&
+      ports_.was_bound_after(context_.now - max_wait_for_listen, request.service,
+                             addresses->destination))
+    return;  // the requester tries again
   auto objection = listener != nullptr ? listener->objection_to(request, *path.adapter)
                                        : reject_reason::no_listener;
   if (listener != nullptr && addresses && !objection) {

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/random.hpp"
+#include "base/units.hpp"
 #include "wire/address.hpp"
 
 namespace spindrift::cm {
@@ -30,6 +31,7 @@ struct Binding {
   bool reuses_address = false;
   bool is_v6_only = false;
   bool is_listening = false;
+  Instant bound_at{};
 
   std::uint64_t service() const {
     return std::uint64_t{static_cast<std::uint16_t>(space)} << 16 | address.port;
@@ -46,6 +48,7 @@ class Ports {
   void check(const Binding& binding) const;
   std::size_t listener_count() const;
   Identifier* listener_for(std::uint64_t service, const wire::IpAddress& address) const;
+  bool was_bound_after(Instant when, std::uint64_t service, const wire::IpAddress& address) const;
 
  private:
   std::multimap<std::uint64_t, const Binding*> bindings_;

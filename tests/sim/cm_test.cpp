@@ -62,6 +62,23 @@ TEST_CASE("a listener on loopback has no device, and hears its own host", "[cm]"
   CHECK(hosts.await(hosts.server, EventType::connect_request).subject->adapter() != nullptr);
 }
 
+TEST_CASE("a request for a port that has just been bound waits for its listener", "[cm]") {
+  Hosts hosts;
+  cm::Identifier& bound =
+      hosts.server.manager.create(hosts.server, cm::PortSpace::tcp, IBV_QPT_RC, 1);
+  hosts.far.engine().cores().front()->read_clock();  // as the control plane does for each request
+  bound.bind({hosts.server.address, CmApplication::port});
+  hosts.client.connect(hosts.server.address);
+  hosts.world.run_for(90ms);
+  CHECK(hosts.client.empty());
+  if (GENERATE(true, false)) {
+    bound.listen(0);
+    hosts.await(hosts.server, EventType::connect_request, 100ms);
+  } else {
+    CHECK(hosts.await(hosts.client, EventType::rejected, 100ms).status == 8);
+  }
+}
+
 TEST_CASE("a REQ that nobody answers is repeated, and ends as unreachable", "[cm]") {
   Hosts hosts;
   hosts.dropped = CmKind::request;
