@@ -79,6 +79,11 @@ def kernel_count(host, name):
     return int(re.search(rf"{name} +(\d+)", host.run(f"nstat -saz {name}"))[1])
 
 
+def datagrams(host, direction):
+    """Linux counts each family apart, and an engine counts them together."""
+    return sum(kernel_count(host, f"{udp}{direction}Datagrams") for udp in ("Udp", "Udp6"))
+
+
 def carry_checked_data(server, client):
     for family in (4, 6):
         rping(server, client, address(family, 1, 1), count=20, size=60000)
@@ -98,9 +103,8 @@ def test_runs_cross_with_whatever_offloads_there_are(machine, offloads, are_runs
     with server.daemon(), client.daemon():
         carry_checked_data(server, client)
         packets = client.counter("tx_packets")
-    assert 4 * kernel_count(client, "UdpOutDatagrams") < packets
-    reads = sum(kernel_count(server, name) for name in ("UdpInDatagrams", "Udp6InDatagrams"))
-    assert are_runs_whole in (None, 2 * reads < packets)
+    assert 4 * datagrams(client, "Out") < packets
+    assert are_runs_whole in (None, 2 * datagrams(server, "In") < packets)
 
 
 @pytest.mark.parametrize("upper", [
@@ -158,7 +162,7 @@ def test_a_peer_on_af_packet(machine, are_runs_cut_up):
     with server.daemon("--iface eth0 --driver af_packet"), client.daemon():
         carry_checked_data(server, client)
         packets = client.counter("tx_packets")
-    assert (2 * kernel_count(client, "UdpOutDatagrams") < packets) == are_runs_cut_up
+    assert (2 * datagrams(client, "Out") < packets) == are_runs_cut_up
 
 
 def test_packets_that_are_built_singly_leave_together(machine):
@@ -168,7 +172,7 @@ def test_packets_that_are_built_singly_leave_together(machine):
         packets = client.counter("spray_sent")
         assert server.counter("rx_write_requests") == 32 * 200
         assert server.counter("rx_icrc_errors") + server.counter("rx_malformed") == 0
-    assert kernel_count(client, "UdpOutDatagrams") < packets
+    assert datagrams(client, "Out") < packets
 
 
 def test_another_udp_port_and_one_that_is_taken(machine):
