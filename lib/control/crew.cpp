@@ -16,6 +16,17 @@ using Trigger = os::Poller::Trigger;
 /// How long a busy engine may leave its socket unread.
 constexpr Duration control_interval = 200us;
 
+std::list<os::Poller::Watch> watch_ports(os::Poller& poller,
+                                         std::span<engine::Wiring* const> wiring, CoreIndex core) {
+  std::list<os::Poller::Watch> ports;
+  for (const engine::Wiring* each : wiring) {
+    for (const int descriptor : each->descriptors(core)) {
+      ports.emplace_back(poller, os::duplicate(descriptor), Crew::wake_tag, trigger_for(*each));
+    }
+  }
+  return ports;
+}
+
 }  // namespace
 
 Instant before_sleep(engine::Core& core, std::span<engine::Wiring* const> wiring, Instant now) {
@@ -66,12 +77,7 @@ void Crew::work(CoreIndex index, const Duties& duties, const auto& wait) {
   if (duties.prepare) duties.prepare(index);
   os::ask_for_precise_timers();
   os::ask_for_prompt_wakeups();
-  std::list<os::Poller::Watch> ports;
-  for (const engine::Wiring* wiring : duties.wiring) {
-    for (const int descriptor : wiring->descriptors(index)) {
-      ports.emplace_back(worker.poller, os::duplicate(descriptor), wake_tag, trigger_for(*wiring));
-    }
-  }
+  const auto ports = watch_ports(worker.poller, duties.wiring, index);
 
   const auto publish_and_wait = [&](std::optional<Duration> limit) {
     if (duties.board != nullptr) duties.board->publish(index);
