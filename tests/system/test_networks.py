@@ -94,12 +94,13 @@ def test_ecmp_spreads_one_queue_pair_and_a_dead_link_does_not_stop_it(machine, d
     await_path(server, client, across(family)[:1])
     options = f"--iface eth0 --driver {driver}"
     with server.daemon(options), client.daemon(options):
-        rping(server, client, across(family)[0], count=300, size=60000)
+        # A path is retired at its second loss. After the first it is avoided for a thousand runs.
+        rping(server, client, across(family)[0], count=1500, size=60000)
         for router in routers:
             dropped, *carried = router.nft_counts()
             assert dropped > 0 and min(carried) > 500
         assert client.counter("spray_paths_retired") > 0
-        assert 10 * client.counter("spray_resent") < client.counter("spray_sent")
+        assert 50 * client.counter("spray_resent") < client.counter("spray_sent")
 
 
 @pytest.mark.parametrize("family, transport", [(4, "auto"), (6, "plain")])
