@@ -26,6 +26,8 @@ packet_path_args = []
 if cpp.get_id() == 'gcc' and get_option('optimization') in ['2', '3']
   # Vectors that are loaded from fields just stored one by one would stall the processor.
   packet_path_args = ['-flto=auto', '-fno-tree-slp-vectorize', '-O3', '--param=max-inline-insns-auto=80']
+  # Under the usual limit, code added anywhere ends the inlining of something on the packet path.
+  packet_path_args += '--param=inline-unit-growth=100'
 endif
 
 # The provider and the shim go here. The program finds them relative to itself.
@@ -42,7 +44,6 @@ fmt = dependency('fmt')
 json = dependency('nlohmann_json')
 cli11 = dependency('CLI11')
 toml = dependency('tomlplusplus')
-tbb = dependency('tbb', include_type: 'system')
 mnl = dependency('libmnl')
 threads = dependency('threads')
 

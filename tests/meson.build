@@ -19,12 +19,14 @@ unit_tests = executable('unit-tests',
   'sim/allocation_test.cpp', 'sim/channel_test.cpp', 'sim/cm_test.cpp', 'sim/cores_test.cpp',
   'sim/corpus_test.cpp', fuzz_sources,
   'sim/hostile_test.cpp', 'sim/instructions_test.cpp', 'sim/paths_test.cpp', 'sim/plain_test.cpp',
-  'sim/rc_test.cpp', 'sim/runs_test.cpp', 'sim/srd_test.cpp', 'sim/tenants_test.cpp',
+  'sim/rc_test.cpp', 'sim/runs_test.cpp', 'sim/shortage_test.cpp', 'sim/srd_test.cpp',
+  'sim/tenants_test.cpp',
   'unit/algorithms_test.cpp', 'unit/busy_poll_test.cpp', 'unit/telemetry_test.cpp',
   'unit/base_test.cpp', 'unit/dcqcn_test.cpp', 'unit/fabric_test.cpp', 'unit/memory_test.cpp',
   'unit/network_test.cpp', 'unit/nscc_test.cpp', 'unit/perf_test.cpp', 'unit/queue_test.cpp',
   'unit/spray_test.cpp', 'unit/transport_test.cpp', 'unit/trunk_test.cpp', 'unit/wire_test.cpp',
-  'unit/monitor_test.cpp', 'unit/os_test.cpp', 'unit/run_test.cpp', 'unit/salvage_test.cpp',
+  'sim/departure_test.cpp', 'unit/monitor_test.cpp',
+  'unit/os_test.cpp', 'unit/run_test.cpp', 'unit/salvage_test.cpp',
   cpp_args: ['-DCAPTURES="@0@"'.format(meson.current_source_dir() / 'captures'),
              '-DCORPUS="@0@"'.format(meson.current_source_dir() / 'fuzz/corpus')],
   include_directories: test_includes,
@@ -42,6 +44,7 @@ verbs_tests = executable('verbs-tests',
   'verbs/cm_test.cpp', 'verbs/errors_test.cpp', 'verbs/events_test.cpp', 'verbs/extended_test.cpp',
   'verbs/keys_test.cpp', 'verbs/limits_test.cpp', 'verbs/memory_test.cpp',
   'verbs/objects_test.cpp', 'verbs/processes_test.cpp', 'verbs/shared_test.cpp',
+  'verbs/completions_test.cpp', 'verbs/departures_test.cpp',
   'verbs/parallel_test.cpp', 'verbs/transfer_test.cpp', 'verbs/unreliable_test.cpp',
   link_with: verbs_fixture,
   include_directories: test_includes,
@@ -53,13 +56,15 @@ test('verbs', spindrift, args: ['lab', '--', verbs_tests, '~[alone]'], timeout: 
 
 executable('extension-tests',
   'extensions/misbehaviour_test.cpp', 'extensions/srd_test.cpp', 'extensions/traffic_test.cpp',
+  'extensions/exit_test.cpp', 'extensions/removal_test.cpp',
+  'extensions/unusual_test.cpp', 'extensions/yield_test.cpp',
   link_with: verbs_fixture,
   include_directories: [test_includes, driver_includes],
   override_options: quickly,
-  dependencies: [catch, verbs],
+  dependencies: [catch, verbs, dependency('librdmacm', include_type: 'system'), threads],
 )
 
-executable('without-ptrace', 'support/without_ptrace.cpp')
+executable('without', 'support/without.cpp')
 shared_module('unknown-ioctl', 'support/unknown_ioctl.cpp')
 if not meson.is_cross_build()
   executable('mpi-collectives', 'support/mpi_collectives.cpp', cpp_args: '-DOMPI_SKIP_MPICXX',

@@ -9,18 +9,16 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <fstream>
 #include <sstream>
 
-#include "base/units.hpp"
 #include "os/error.hpp"
+#include "os/log.hpp"
 #include "os/poller.hpp"
+#include "os/socket.hpp"
 
 namespace spindrift::app {
 namespace fs = std::filesystem;
 namespace {
-
-constexpr Duration grace = 2s;
 
 /// Why execvp would fail, or 0. Known early, it spares the user's output files.
 int check_program(const std::string& name) {
@@ -36,24 +34,6 @@ int check_program(const std::string& name) {
     if (check(fs::path{directory} / name) == 0) return 0;
   }
   return ENOENT;
-}
-
-/// Every process whose parent this is, zombies included.
-std::vector<pid_t> children() {
-  std::vector<pid_t> found;
-  std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator{"/proc", ignored}) {
-    // "pid (name) state parent ...", where the name may hold anything.
-    std::string line;
-    std::getline(std::ifstream{entry.path() / "stat"}, line, '\0');
-    pid_t process = 0;
-    pid_t parent = 0;
-    char state = 0;
-    std::istringstream{line} >> process;
-    std::istringstream{line.substr(line.rfind(')') + 1)} >> state >> parent;
-    if (process > 0 && parent == ::getpid()) found.push_back(process);
-  }
-  return found;
 }
 
 }  // namespace
@@ -79,12 +59,18 @@ Child::Child(std::vector<std::string> command) : command_(std::move(command)) {
 void Child::start(const Variables& variables) {
   const pid_t parent = ::getpid();
   process_ = os::check(::fork(), "fork");
-  if (process_ == 0) execute(variables, parent);
-}
-
-void Child::execute(const Variables& variables, pid_t parent) const {
+  if (process_ != 0) return;
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // the one signal that cannot be passed on
   if (::getppid() != parent) ::_exit(EXIT_FAILURE);
+  execute(variables);
+}
+
+void Child::start(const Variables& variables, const Keeper::Duties& duties) {
+  ::prctl(PR_SET_CHILD_SUBREAPER, 1);  // to have the command back if the keeper is killed
+  process_ = keeper_.emplace([&] { execute(variables); }, duties).command();
+}
+
+void Child::execute(const Variables& variables) const {
   for (const auto& [name, value] : variables) ::setenv(name.c_str(), value.c_str(), 1);
   std::vector<std::string> words = command_;
   std::vector<char*> arguments(words.size() + 1);
@@ -103,51 +89,44 @@ void Child::forward_signal() const {
   // A terminal's keys reach the whole process group, so the command has had those already.
   const bool from_keyboard = signal.ssi_code == SI_KERNEL &&
                              (signal.ssi_signo == SIGINT || signal.ssi_signo == SIGQUIT) &&
-                             process_ > 0 && ::getpgid(process_) == ::getpgrp();
-  if (process_ > 0 && signal.ssi_signo != SIGCHLD && !from_keyboard) {
+                             ::getpgid(process_) == ::getpgrp();
+  // A line of ours to a closed pipe raises SIGPIPE.
+  const bool is_own = static_cast<pid_t>(signal.ssi_pid) == ::getpid();
+  if (signal.ssi_signo != SIGCHLD && !from_keyboard && !is_own) {
     ::kill(process_, static_cast<int>(signal.ssi_signo));
   }
 }
 
-int Child::wait(const os::Descriptor& engine) {
+std::optional<int> Child::take_status() {
+  if (keeper_) {
+    if (!os::wait_readable(keeper_->descriptor(), {})) return {};
+    const std::optional<int> status = keeper_->take_status();
+    has_survivors_ = keeper_->stays();
+    if (status) return status;
+    keeper_.reset();
+  }
   for (;;) {
     int status = 0;
-    for (pid_t ended = 0; (ended = ::waitpid(-1, &status, WNOHANG)) > 0;) {
-      if (ended != process_) continue;
-      process_ = 0;
-      return status;
-    }
-    std::array<pollfd, 2> sources{
-        {{signals_.get(), POLLIN, 0}, {lost_engine_ ? -1 : engine.get(), POLLIN, 0}}};
-    const int timeout = lost_engine_ ? static_cast<int>(grace / 1ms) : -1;
-    if (::poll(sources.data(), sources.size(), timeout) == 0) ::kill(process_, SIGKILL);
-    if (sources[0].revents != 0) forward_signal();
-    if (sources[1].revents != 0) {
-      lost_engine_ = true;
-      ::kill(process_, SIGTERM);
-    }
+    const pid_t ended = os::check(::waitpid(-1, &status, WNOHANG), "waiting for the command");
+    if (ended == 0) return {};
+    if (ended == process_) return status;
   }
 }
 
-void Child::adopt_orphans() { ::prctl(PR_SET_CHILD_SUBREAPER, 1); }
-
-void Child::end_orphans(pid_t spared) {
-  using Clock = std::chrono::steady_clock;
-  const Clock::time_point start = Clock::now();
-  for (bool warned = false;;) {
-    std::vector<pid_t> orphans = children();
-    std::erase(orphans, spared);
-    if (orphans.empty()) return;
-    const auto waited = Clock::now() - start;
-    if (waited >= grace && !std::exchange(warned, true)) {
-      fmt::print(stderr, "spindrift: ending what the command left running\n");
+int Child::wait(const os::Descriptor& lease) {
+  for (;;) {
+    const std::optional<int> status = take_status();
+    if (lease && !lost_engine_ && os::has_hung_up(lease.get())) {
+      lost_engine_ = true;
+      os::log("the engine ended before the command did");
     }
-    for (const pid_t orphan : orphans) {
-      if (::waitpid(orphan, nullptr, WNOHANG) == 0 && waited >= grace) {
-        ::kill(orphan, waited >= 2 * grace ? SIGKILL : SIGTERM);
-      }
-    }
-    if (os::wait_readable(signals_, 50ms)) forward_signal();
+    if (status) return *status;
+    std::array<pollfd, 3> sources{{{signals_.get(), POLLIN, 0},
+                                   {keeper_ ? keeper_->descriptor().get() : -1, POLLIN, 0},
+                                   {lost_engine_ ? -1 : lease.get(), POLLRDHUP, 0}}};
+    os::poll_within(sources, {});
+    // Once the keeper has reaped the command, its id may be another's.
+    if (sources[0].revents != 0 && sources[1].revents == 0) forward_signal();
   }
 }
 

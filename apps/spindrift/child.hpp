@@ -10,6 +10,7 @@
 
 #include "base/pinned.hpp"
 #include "environment.hpp"
+#include "keeper.hpp"
 #include "os/descriptor.hpp"
 
 namespace spindrift::app {
@@ -32,25 +33,29 @@ class Child : Pinned {
   explicit Child(std::vector<std::string> command);
 
   void start(const Variables& variables);
-  /// Waits for the command, and returns its wait status. If `engine` becomes readable first, the
-  /// command has lost its devices, and is ended.
-  int wait(const os::Descriptor& engine);
+  /// The same, under a keeper.
+  void start(const Variables& variables, const Keeper::Duties& duties);
+  /// Waits for the command, and returns its wait status. If the lease hangs up first, it says so
+  /// and waits on: the command hears of it from its devices.
+  int wait(const os::Descriptor& lease = {});
   bool has_lost_engine() const { return lost_engine_; }
-
-  /// Makes this process the parent of whatever the command leaves running.
-  static void adopt_orphans();
-  /// Gives them a moment to finish, and then ends them. Spares one child.
-  void end_orphans(pid_t spared);
+  /// Whether the command has left processes running, for which its keeper stays.
+  bool has_survivors() const { return has_survivors_; }
+  /// After this, only a keeper that stays has its descriptors open.
+  void dismiss_keeper() { keeper_.reset(); }
 
  private:
-  [[noreturn]] void execute(const Variables& variables, pid_t parent) const;
+  [[noreturn]] void execute(const Variables& variables) const;
+  std::optional<int> take_status();
   void forward_signal() const;
 
   std::vector<std::string> command_;
   sigset_t original_mask_{};
   sighandler_t original_child_handler_ = SIG_DFL;
   os::Descriptor signals_;
+  std::optional<Keeper> keeper_;
   pid_t process_ = 0;
+  bool has_survivors_ = false;
   bool lost_engine_ = false;
 };
 

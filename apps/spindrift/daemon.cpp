@@ -4,6 +4,7 @@
 
 #include "control/run_directory.hpp"
 #include "environment.hpp"
+#include "node/handover.hpp"
 #include "node/node.hpp"
 #include "os/log.hpp"
 #include "os/scheduling.hpp"
@@ -36,21 +37,19 @@ void print_summary(const Config& config) {
   os::write_all(STDOUT_FILENO, fmt::format("{}ok: {}\n", text, cores_text(config.cores)));
 }
 
-}  // namespace
+using InterfaceClaim = decltype(Node::Setup::claim_interface);
 
-std::optional<std::filesystem::path> run_directory_of(const Config& config) {
-  const auto named = control::named_run_directory();
-  return named ? named : config.run_directory;
-}
-
-void serve_links(const Config& config, Service service) {
-  if (config.metrics) service.metrics = os::listen_on(config.metrics->host, config.metrics->port);
+void serve_node(const Config& config, Service service, InterfaceClaim claim,
+                const std::function<void(control::Server&)>& on_ready) {
   Node node{config,
             {.run_directory = service.directory,
              .scratch = service.make_sysfs_root(),
-             .find_xdp_program = xdp_program}};
-  const bool is_daemon = service.lifetime == control::Lifetime::until_stopped;
-  node.log_links(!is_daemon);  // otherwise standard error is a command's
+             .find_xdp_program = xdp_program,
+             .claim_interface = claim}};
+  // Whoever had the interfaces may have had this port too.
+  if (config.metrics) service.metrics = os::listen_on(config.metrics->host, config.metrics->port);
+  // Standard error is a command's, unless this is a daemon.
+  node.log_links(service.lifetime != control::Lifetime::until_stopped);
 
   // These are chosen now, because serving first moves this thread to the spare CPUs.
   std::vector<std::vector<unsigned>> cpus(config.cores);
@@ -62,13 +61,22 @@ void serve_links(const Config& config, Service service) {
   };
   service.spare_cpus = spare_cpus(config);
   service.complete = std::bind_front(&Node::complete, &node);
-  const std::string directory = service.directory;
   std::move(service).serve(node.crew(), duties, nullptr, [&](control::Server& server) {
     node.attach(server);
-    if (!is_daemon) return;
-    os::log("ready in " + directory);
-    os::tell_service_manager("READY=1");
+    on_ready(server);
   });
+}
+
+}  // namespace
+
+std::optional<std::filesystem::path> run_directory_of(const Config& config) {
+  const auto named = control::named_run_directory();
+  return named ? named : config.run_directory;
+}
+
+void serve_links(const Config& config, Service service) {
+  serve_node(config, std::move(service), kernel::claim_interface,
+             [&](control::Server& server) { offer_interfaces(server, config); });
 }
 
 void run_daemon(const DaemonOptions& options) {
@@ -78,19 +86,25 @@ void run_daemon(const DaemonOptions& options) {
 
   prepare_process();
   const auto path = run_directory_of(config).value_or(control::default_daemon_directory());
-  const auto directory =
-      control::RunDirectory::claim(path, control::RunDirectory::Access::everyone);
-  if (!directory) {
-    throw std::runtime_error(fmt::format("another engine serves {}; stop it, or set {}",
-                                         path.string(), queue::run_directory_variable));
-  }
+  const bool is_restart = control::is_reserved(path);
+  const control::RunDirectory directory = take_directory(path);
+  bool has_served = is_restart;
   try {
-    serve_links(config, {path, control::Lifetime::until_stopped});
+    directory.reserve();
+    // A daemon that is new here has no better right to an interface than the job that is on it.
+    serve_node(config, {path, control::Lifetime::until_stopped},
+               is_restart ? take_interface : kernel::claim_interface,
+               [&](control::Server& /*server*/) {
+                 has_served = true;
+                 os::log("ready in " + path.string());
+                 os::tell_service_manager("READY=1");
+               });
   } catch (...) {
-    directory->remove();
+    if (!has_served) directory.cancel_reservation();
+    has_served ? directory.clear() : directory.remove();
     throw;
   }
-  directory->remove();
+  directory.clear();
 }
 
 }  // namespace spindrift::app

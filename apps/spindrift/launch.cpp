@@ -10,11 +10,12 @@
 #include "child.hpp"
 #include "daemon.hpp"
 #include "interface_engine.hpp"
+#include "node/handover.hpp"
 #include "node/in_process/hosted_directory.hpp"
 #include "node/lab.hpp"
 #include "node/node.hpp"
+#include "os/alarm.hpp"
 #include "os/error.hpp"
-#include "os/poller.hpp"
 #include "output_file.hpp"
 #include "private_engine.hpp"
 #include "queue/hosted_engine.hpp"
@@ -27,12 +28,11 @@ namespace {
 using control::RunDirectory;
 
 constexpr int failed = W_EXITCODE(EXIT_FAILURE, 0);
-constexpr Duration longest_handover = 30s;
 
 /// A lab that is given a directory uses it, so that `stat` can find it from outside. One that is
-/// inside another lab, or beside it, makes its own.
+/// inside another lab, beside it or given a daemon's makes its own.
 RunDirectory lab_directory() {
-  if (const auto named = control::named_run_directory()) {
+  if (const auto named = control::named_run_directory(); named && !control::is_reserved(*named)) {
     if (auto claimed = RunDirectory::claim(*named)) return std::move(*claimed);
   }
   return RunDirectory::create_private();
@@ -50,6 +50,8 @@ void serve_lab(const LabOptions& options, Service service, os::Descriptor pcap) 
   std::optional<fabric::PcapWriter> capture;
   if (pcap) capture.emplace(std::move(pcap));
   Lab lab{options, {service.make_sysfs_root(), capture ? &*capture : nullptr}};
+  // A failure stays with the writer, for the last flush to find.
+  if (capture) service.on_parting = [&] { std::ignore = capture->flush(); };
   std::move(service).serve(lab.crew(), {.wiring = {&lab.wiring()}}, &lab.fabric().counters());
   if (const auto failure = capture ? capture->flush() : std::error_code{}) {
     throw std::system_error(failure, "--pcap");
@@ -67,9 +69,23 @@ int finishing(int status, const char* what, auto&& action) {
   }
 }
 
-int report_lost_engine() {
-  fmt::print(stderr, "spindrift: the engine ended before the command did\n");
-  return failed;
+/// A signal still ends the launcher as it ended the command, so that a shell's loop stops.
+int after_lost_engine(int status) { return WIFSIGNALED(status) ? status : failed; }
+
+/// For the keeper of an engine that has a process of its own.
+Keeper::Duties keeping(const LeasedEngine& engine, const RunDirectory& directory,
+                       Leftovers leftovers) {
+  const int lease = engine.lease.socket().get();
+  return {.descriptors = {engine.parting.get(), engine.exit.get()},
+          .lease = lease,
+          .leftovers = leftovers,
+          .on_stay = [&engine] { os::ring(engine.parting); },
+          .on_end =
+              [&engine, &directory, lease] {
+                if (!os::has_hung_up(lease)) return;
+                engine.await_exit();
+                directory.remove_if_abandoned();
+              }};
 }
 
 /// Middleware that cannot use a device falls back to TCP or shared memory without a word.
@@ -117,7 +133,10 @@ LeasedEngine lease_shared_engine(const fs::path& directory, const std::optional<
         throw;
       }
     }
-    if (const auto claimed = RunDirectory::claim(directory)) {
+    if (control::is_reserved(directory)) {
+      if (!control::is_claimed(directory))
+        throw std::runtime_error(control::explain_daemon_down(directory));
+    } else if (const auto claimed = RunDirectory::claim(directory)) {
       return start_shared_engine(*claimed, config);
     }
   }
@@ -126,42 +145,58 @@ LeasedEngine lease_shared_engine(const fs::path& directory, const std::optional<
 /// There is no engine but those that the command's programs start inside themselves.
 class HostedCommand : Pinned {
  public:
-  explicit HostedCommand(RunDirectory directory) : directory_(std::move(directory)) {}
-  ~HostedCommand() { directory_.remove(); }
+  HostedCommand(Child& child, RunDirectory directory)
+      : child_(child), directory_(std::move(directory)) {}
+  ~HostedCommand() {
+    child_.dismiss_keeper();
+    if (!child_.has_survivors()) directory_.remove();
+  }
 
   const fs::path& path() const { return directory_.path(); }
   const HostedDirectory& shared() const { return shared_; }
 
-  int run(Child& child, Variables variables) const {
+  /// Each engine gets the `files`.
+  int run(Variables variables, const std::vector<int>& files) {
     variables.emplace_back(queue::engine_library_variable, engine_library());
-    Child::adopt_orphans();
-    child.start(variables);
-    const int status = child.wait({});
-    child.end_orphans(0);
-    report_disuse(shared_.usage());
+    std::vector<int> kept = files;
+    kept.push_back(directory_.lock().get());
+    child_.start(variables, {.descriptors = std::move(kept),
+                             .leftovers = Leftovers::end,
+                             .listener = listener_.get(),
+                             .on_call = [&] { HostedDirectory::hand_out(listener_, files); },
+                             .on_end = [this] { directory_.remove(); }});
+    listener_ = {};  // if the keeper is killed, a caller must be refused and not kept waiting
+    const int status = child_.wait();
+    if (!child_.has_survivors()) report_disuse(shared_.usage());
     return status;
   }
 
  private:
+  Child& child_;
   RunDirectory directory_;
   HostedDirectory shared_{directory_.path()};
+  // Only root's programs can change their user.
+  os::Descriptor listener_ =
+      shared_.create(::geteuid() == 0 && directory_.is_secret() ? HostedDirectory::Users::anyone
+                                                                : HostedDirectory::Users::owner);
 };
 
 int host_lab(const LabOptions& options, Child& child, Guise guise, const os::Descriptor& pcap,
              const os::Descriptor& stats) {
-  const HostedCommand hosted{lab_directory()};
+  HostedCommand hosted{child, lab_directory()};
   write_lab_sysfs(options, control::sysfs_root(hosted.path()));
-  const os::Descriptor trunk = hosted.shared().create(options);
+  const os::Descriptor trunk = hosted.shared().describe(options);
+  std::vector files{trunk.get()};
   if (pcap) {
     if (const auto failure = fabric::PcapWriter{os::duplicate(pcap.get())}.flush())
       throw std::system_error(failure, "--pcap");
-    hosted.shared().share_capture(pcap);
+    os::check(::fcntl(pcap.get(), F_SETFL, O_APPEND), "--pcap");
+    files.push_back(pcap.get());
   }
-  const int status =
-      finishing(hosted.run(child, lab_variables(options, hosted.path(), guise)), "--pcap", [&] {
-        if (const auto failure = hosted.shared().capture_failure())
-          throw std::system_error(failure);
-      });
+  int status = hosted.run(lab_variables(options, hosted.path(), guise), files);
+  status = finishing(status, "--pcap", [&] {
+    if (const auto failure = hosted.shared().capture_failure()) throw std::system_error(failure);
+  });
   return finishing(status, "--stats", [&] {
     if (stats) os::write_all(stats.get(), read_statistics(hosted.shared()));
   });
@@ -183,24 +218,30 @@ int launch_lab(const LabOptions& options, const Command& command) {
   const os::Descriptor stats = open_output(options.stats_file);
 
   if (options.in_process) return host_lab(options, child, command.guise, pcap, stats);
-  const RunDirectory directory = lab_directory();
+  RunDirectory directory = lab_directory();
   LeasedEngine engine = start_private_engine(
       control::Lifetime::with_founder, directory,
       [&](Service service) { serve_lab(options, std::move(service), std::move(pcap)); }, pcap);
   pcap = {};
-  Child::adopt_orphans();
-  child.start(lab_variables(options, directory.path(), command.guise));
+  directory.hand_over();
+  child.start(lab_variables(options, directory.path(), command.guise),
+              keeping(engine, directory, Leftovers::end));
   int status = child.wait(engine.lease.socket());
-  child.end_orphans(engine.process);
-
-  status = child.has_lost_engine() ? report_lost_engine() : finishing(status, "--stats", [&] {
-    report_disuse(engine.lease.call(queue::ReadUsage{}));
+  if (child.has_lost_engine()) {
+    child.dismiss_keeper();
+    return after_lost_engine(status);
+  }
+  status = finishing(status, "--stats", [&] {
+    const auto usage = engine.lease.call(queue::ReadUsage{});
+    if (!child.has_survivors()) report_disuse(usage);
     if (stats) os::write_all(stats.get(), read_statistics(engine.lease));
   });
+  child.dismiss_keeper();
+  if (child.has_survivors()) return status;
   engine.lease = queue::Connection{os::Descriptor{}};
   int engine_status = 0;
   ::waitpid(engine.process, &engine_status, 0);
-  directory.remove();  // in case the engine was killed
+  directory.remove_if_abandoned();
   return status == 0 && engine_status != 0 ? failed : status;
 }
 
@@ -211,10 +252,10 @@ int launch_on_interfaces(const DaemonOptions& devices, const Command& command) {
   require_privilege(config);
   client_variables({}, command.guise);
   Child child{command.words};
-  const HostedCommand hosted{lab_directory()};
+  HostedCommand hosted{child, lab_directory()};
   write_interfaces_sysfs(config, control::sysfs_root(hosted.path()));
-  const os::Descriptor text = hosted.shared().create(config.text);
-  return hosted.run(child, client_variables(hosted.path(), command.guise));
+  hosted.shared().describe(config.text);
+  return hosted.run(client_variables(hosted.path(), command.guise), {});
 }
 
 int launch_run(const DaemonOptions& devices, const Command& command) {
@@ -228,30 +269,28 @@ int launch_run(const DaemonOptions& devices, const Command& command) {
     if (names_interfaces) require_interfaces(HostedDirectory{directory}, *config);
     variables.emplace_back(queue::engine_library_variable, engine_library());
     child.start(variables);
-    return child.wait({});
+    return child.wait();
   }
   LeasedEngine engine = lease_shared_engine(directory, config);
   if (names_interfaces) require_interfaces(engine.lease, directory, *config);
-  const os::Descriptor engine_exit = os::watch_process(engine.process);
-  const auto await_engine_exit = [&] {
-    if (engine_exit) os::wait_readable(engine_exit, longest_handover);
-    ::waitpid(engine.process, nullptr, WNOHANG);
-  };
-  child.start(variables);
-  const int status = child.wait(engine.lease.socket());
-
-  if (child.has_lost_engine()) {
-    await_engine_exit();
-    if (::access(directory.c_str(), W_OK) == 0) {  // a daemon's may be another user's
-      if (const auto abandoned = RunDirectory::claim(directory)) abandoned->remove();
-    }
-    return report_lost_engine();
+  const RunDirectory served = RunDirectory::served(directory);
+  // A daemon or a lab does not depend on this command, and so needs no keeper.
+  if (is_offered(directory)) {
+    child.start(variables, keeping(engine, served, Leftovers::stay));
+  } else {
+    child.start(variables);
   }
+  const int status = child.wait(engine.lease.socket());
+  child.dismiss_keeper();
+  if (child.has_lost_engine()) return after_lost_engine(status);
+  if (child.has_survivors()) return status;
   return finishing(status, "leaving the engine", [&] {
     report_disuse(engine.lease.call(queue::ReadUsage{}));
     if (config && status != 0) report_unverified_packets(engine.lease);
+    if (engine.lease.call(queue::ReleaseLease{}).engine_is_ending == 0) return;
     // The last to leave sees the engine out, so that nothing is left when it returns.
-    if (engine.lease.call(queue::ReleaseLease{}).engine_is_ending != 0) await_engine_exit();
+    engine.await_exit();
+    ::waitpid(engine.process, nullptr, WNOHANG);
   });
 }
 

@@ -1,44 +1,34 @@
 #include "private_engine.hpp"
 
 #include <fmt/format.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include <algorithm>
-
+#include "detach.hpp"
+#include "os/alarm.hpp"
 #include "os/error.hpp"
-#include "os/process.hpp"
+#include "os/poller.hpp"
 
 namespace spindrift::app {
-namespace {
 
-/// Leaves the user's terminal and files, so that neither waits for the engine nor disturbs it.
-void detach(std::initializer_list<int> kept) {
-  ::setsid();
-  ::prctl(PR_SET_NAME, "spindrift-engine");
-  for (const int descriptor : os::open_descriptors()) {
-    if (descriptor > STDERR_FILENO && std::ranges::count(kept, descriptor) == 0)
-      ::close(descriptor);
-  }
-  os::check(::chdir("/"), "chdir");
-  silence(STDIN_FILENO);
-  silence(STDOUT_FILENO);
+void LeasedEngine::await_exit() const {
+  if (exit) os::wait_readable(exit, longest_handover);
 }
-
-}  // namespace
 
 LeasedEngine start_private_engine(control::Lifetime lifetime,
                                   const control::RunDirectory& directory,
                                   const std::function<void(Service)>& serve,
                                   const os::Descriptor& kept) {
   auto [ours, theirs] = os::socket_pair();
+  os::Descriptor parting = os::create_alarm();
   const pid_t process = os::check(::fork(), "fork");
   if (process == 0) {
     int status = EXIT_SUCCESS;
     try {
-      detach({theirs.get(), kept.get(), directory.lock().get()});
+      detach("spindrift-engine", {theirs.get(), parting.get(), kept.get(), directory.lock().get()});
       prepare_process();
-      serve({directory.path(), lifetime, std::move(theirs)});
+      Service service{directory.path(), lifetime, std::move(theirs), std::move(parting)};
+      service.may_open_directory = directory.was_made();
+      serve(std::move(service));
     } catch (const std::exception& error) {
       fmt::print(stderr, "spindrift: engine: {}\n", error.what());
       status = EXIT_FAILURE;
@@ -47,7 +37,7 @@ LeasedEngine start_private_engine(control::Lifetime lifetime,
     ::_exit(status);
   }
   theirs = {};
-  LeasedEngine started{process, queue::Connection{std::move(ours)}};
+  LeasedEngine started{process, queue::Connection{std::move(ours)}, std::move(parting)};
   try {
     started.lease.call(queue::TakeLease{});
   } catch (const std::system_error&) {

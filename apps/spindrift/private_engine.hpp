@@ -9,9 +9,16 @@
 
 namespace spindrift::app {
 
+/// The most that one engine may take to end, or another to start.
+inline constexpr Duration longest_handover = 30s;
+
 struct LeasedEngine {
   pid_t process;
   queue::Connection lease;
+  os::Descriptor parting{};  // see Service; only its founder has it
+  os::Descriptor exit = os::watch_process(process);
+
+  void await_exit() const;
 };
 
 /// Runs `serve` there, with no descriptor of this process but `kept`, and returns once it is

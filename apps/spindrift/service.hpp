@@ -14,10 +14,15 @@ struct Service {
   std::filesystem::path directory;
   control::Lifetime lifetime;
   os::Descriptor founder{};
+  os::Descriptor parting{};  // an alarm that rings if the engine is going to outlive its launcher
+  std::function<void()> on_parting = [] {};
   os::Descriptor metrics{};            // a listener for Prometheus, or none
   std::vector<unsigned> spare_cpus{};  // for the threads that do not poll, if there are any
   /// Adds what only the owner of the links knows of the device with that index.
   std::function<void(std::size_t, monitor::Subject&)> complete{};
+
+  /// To the commands of root's that change their user.
+  bool may_open_directory = false;
 
   std::filesystem::path make_sysfs_root() const;
   /// Offers the crew's devices to applications, until the engine is no longer wanted.
@@ -27,6 +32,5 @@ struct Service {
 
 /// Call before any thread starts.
 void prepare_process();
-void silence(int descriptor);
 
 }  // namespace spindrift::app

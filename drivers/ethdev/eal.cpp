@@ -18,6 +18,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "ethdev/interrupt_thread.hpp"
 #include "os/error.hpp"
 #include "os/scheduling.hpp"
 
@@ -153,7 +154,10 @@ Eal::Eal(const Options& options) {
   os::run_only_on(allowed);  // an engine that shares its cores has to be free to move
 }
 
-Eal::~Eal() { rte_eal_cleanup(); }
+Eal::~Eal() {
+  retire_interrupt_thread();
+  rte_eal_cleanup();
+}
 
 double Eal::cycles_per_second() { return static_cast<double>(rte_get_tsc_hz()); }
 

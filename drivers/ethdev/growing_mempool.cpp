@@ -85,12 +85,14 @@ bool GrowingMempool::grow() {
         std::bit_ceil(mempool_->populated_size + os::Mapping::huge_page / mempool_->elt_size));
     chunks_.push_back(os::Mapping::one_huge_page());
   } catch (const std::exception&) {
+    ++failures_;
     return false;  // to the caller, a pool that has run out
   }
   const std::span memory = chunks_.back().bytes();
   const std::size_t old = free_.size();
   if (rte_mempool_populate_iova(mempool_, reinterpret_cast<char*>(memory.data()), RTE_BAD_IOVA,
                                 memory.size(), nullptr, nullptr) <= 0) {
+    ++failures_;
     chunks_.pop_back();
     return false;
   }

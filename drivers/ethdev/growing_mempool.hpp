@@ -1,6 +1,7 @@
 // A DPDK mempool that takes memory only as its objects are needed.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <mutex>
 #include <span>
@@ -34,6 +35,7 @@ class GrowingMempool : Pinned {
   ~GrowingMempool();
 
   rte_mempool* get() const { return mempool_; }
+  std::uint64_t allocation_failures() const { return failures_.load(std::memory_order_relaxed); }
 
  private:
   /// The callbacks through which DPDK reaches the stack.
@@ -50,6 +52,7 @@ class GrowingMempool : Pinned {
   std::vector<void*> free_;
   std::vector<os::Mapping> chunks_;
   bool is_closing_ = false;
+  std::atomic<std::uint64_t> failures_ = 0;
 };
 
 }  // namespace spindrift::ethdev

@@ -94,6 +94,7 @@ void MbufPool::describe_mbufs() {
       static_cast<std::uint16_t>(mempool_->elt_size - sizeof(rte_mbuf) - private_size),
       private_size, 0};
   rte_pktmbuf_pool_init(mempool_, &sizes);
+  limit_room(sizes.mbuf_data_room_size - wire::buffer_headroom);
 }
 
 MbufPool::~MbufPool() {

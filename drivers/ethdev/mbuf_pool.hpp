@@ -38,6 +38,9 @@ class MbufPool final : public wire::PacketPool {
   rte_mempool* mempool() const { return mempool_; }
   bool grows() const { return growing_.has_value(); }
   wire::Packet allocate() override;
+  std::uint64_t allocation_failures() const override {
+    return growing_ ? growing_->allocation_failures() : 0;
+  }
   /// Takes over a reference to a received mbuf of this pool.
   wire::Packet adopt(rte_mbuf* mbuf);
   /// A new reference to a packet's mbuf, for a port.

@@ -16,10 +16,11 @@ endif
 
 # It is linked against the shared DPDK here, and against a private one below.
 ethdev_archive = static_library('ethdev',
-  'eal.cpp', 'flow_steering.cpp', 'growing_mempool.cpp', 'lab_network.cpp', 'mbuf_pool.cpp',
-  'owned_link.cpp', 'packet_port.cpp', 'port.cpp', 'queues.cpp', 'run_pool.cpp', 'shared_link.cpp',
-  'socket_queues.cpp', 'tap.cpp', 'telemetry_commands.cpp', 'xdp_port.cpp',
-  cpp_args: [hidden_from_sanitizer, packet_path_args],
+  'eal.cpp', 'flow_steering.cpp', 'growing_mempool.cpp', 'interrupt_thread.cpp', 'lab_network.cpp',
+  'mbuf_pool.cpp', 'memif_gate.cpp', 'owned_link.cpp', 'packet_port.cpp', 'port.cpp', 'queues.cpp',
+  'run_pool.cpp', 'shared_link.cpp', 'socket_queues.cpp', 'tap.cpp', 'telemetry_commands.cpp', 'xdp_port.cpp',
+  # In DPDK 22.11, making a source of interrupts counts as experimental.
+  cpp_args: [hidden_from_sanitizer, packet_path_args, '-DALLOW_EXPERIMENTAL_API'],
   include_directories: driver_includes,
   dependencies: [dpdk[0].partial_dependency(compile_args: true, includes: true), bpf, lib['kernel'],
                  lib['monitor']],
@@ -29,7 +30,13 @@ ethdev_alone = declare_dependency(
   dependencies: [lib['kernel'], lib['monitor']],
   link_with: ethdev_archive,
 )
+# It stands in front of some of the shared DPDK's functions, which a private one would define twice.
+memif_handlers = static_library('memif-handlers', 'memif_handlers.cpp',
+  include_directories: driver_includes,
+  dependencies: [dpdk[0].partial_dependency(compile_args: true, includes: true), lib['kernel']],
+)
 shared_dpdk = declare_dependency(
+  link_whole: memif_handlers,
   dependencies: [dpdk[0].partial_dependency(link_args: true, links: true), dpdk[1]],
   link_args: auxiliary_bus,
 )

@@ -5,6 +5,7 @@
 #include <rte_ethdev.h>
 
 #include "ethdev/eal.hpp"
+#include "ethdev/interrupt_thread.hpp"
 
 namespace spindrift::ethdev {
 namespace {
@@ -139,7 +140,11 @@ std::optional<BitRate> Port::rate() const {
   return BitRate{speed * 1e6};
 }
 
+Port::Handle::Handle(std::uint16_t port)
+    : id(port), is_memif(std::string_view{about(port).driver_name} == "net_memif") {}
+
 Port::Handle::~Handle() {
+  if (is_memif) retire_interrupt_thread();
   rte_eth_dev_stop(id);
   rte_eth_dev_close(id);
 }

@@ -54,14 +54,16 @@ class Port : Pinned {
   MbufPool& pool() const { return pool_; }
   std::uint16_t queues() const { return queues_; }
   wire::Checksum checksum() const { return checksum_; }
+  bool is_memif() const { return handle_.is_memif; }
 
  private:
   /// Closes the port even if it never started.
   struct Handle : Pinned {
-    explicit Handle(std::uint16_t port) : id(port) {}
+    explicit Handle(std::uint16_t port);
     ~Handle();
 
     std::uint16_t id;
+    bool is_memif;
   };
 
   Handle handle_;

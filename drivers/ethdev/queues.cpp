@@ -16,6 +16,7 @@ constexpr std::size_t least_burst = 8;
 
 Queues::Queues(ethdev::Port& port, std::uint16_t first, std::uint16_t step) : port_(port) {
   for (std::uint16_t queue = first; queue < port.queues(); queue += step) numbers_.push_back(queue);
+  if (port.is_memif()) gate_.emplace();
 }
 
 std::size_t Queues::receive(std::span<wire::Packet> frames) {
@@ -25,7 +26,8 @@ std::size_t Queues::receive(std::span<wire::Packet> frames) {
     if (++turn_ == numbers_.size()) turn_ = 0;
     std::array<rte_mbuf*, largest_burst> mbufs;
     const auto room = static_cast<std::uint16_t>(std::min(frames.size() - count, mbufs.size()));
-    const std::size_t arrived = rte_eth_rx_burst(port_.id(), numbers_[turn_], mbufs.data(), room);
+    const std::size_t arrived =
+        guarded([&] { return rte_eth_rx_burst(port_.id(), numbers_[turn_], mbufs.data(), room); });
     for (rte_mbuf* mbuf : std::span{mbufs}.first(arrived)) {
       // Some adapters use only a power of two of each buffer.
       if (rte_pktmbuf_linearize(mbuf) == 0) {
@@ -58,8 +60,10 @@ std::size_t Queues::transmit(std::span<const wire::Packet> frames) {
     const auto burst = frames.subspan(sent, std::min(frames.size() - sent, mbufs.size()));
     std::ranges::transform(burst, mbufs.begin(),
                            [this](const auto& frame) { return prepare(frame); });
-    const std::size_t taken = rte_eth_tx_burst(port_.id(), numbers_.front(), mbufs.data(),
-                                               static_cast<std::uint16_t>(burst.size()));
+    const std::size_t taken = guarded([&] {
+      return rte_eth_tx_burst(port_.id(), numbers_.front(), mbufs.data(),
+                              static_cast<std::uint16_t>(burst.size()));
+    });
     sent += taken;
     if (taken < burst.size()) {
       rte_pktmbuf_free_bulk(&mbufs[taken], static_cast<unsigned>(burst.size() - taken));

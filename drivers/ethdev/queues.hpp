@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "engine/port.hpp"
+#include "ethdev/memif_gate.hpp"
 #include "ethdev/port.hpp"
 
 namespace spindrift::ethdev {
@@ -25,11 +27,13 @@ class Queues : public engine::Port {
   bool has_received() { return std::exchange(has_received_, false); }
 
  private:
+  std::size_t guarded(auto&& burst) { return gate_ ? gate_->pass(burst) : burst(); }
   rte_mbuf* prepare(const wire::Packet& frame) const;
 
   ethdev::Port& port_;
   std::vector<std::uint16_t> numbers_;
   std::size_t turn_ = 0;
+  std::optional<MemifGate> gate_;
   bool has_sent_ = false;
   bool has_received_ = false;
 };

@@ -16,6 +16,9 @@ class RunPool final : public wire::PacketPool {
 
   wire::Packet allocate() override { return take(packets_, wire::buffer_room); }
   wire::Packet allocate_run() override { return take(runs_, wire::run_room); }
+  std::uint64_t allocation_failures() const override {
+    return packets_.allocation_failures() + runs_.allocation_failures();
+  }
 
  private:
   wire::Packet take(const GrowingMempool& from, std::uint32_t room);

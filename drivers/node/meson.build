@@ -2,8 +2,8 @@
 node_archive = static_library('node',
   'config/algorithm_choice.cpp', 'config/config.cpp', 'config/config_check.cpp',
   'config/config_keys.cpp', 'config/options.cpp', 'config/tenant_keys.cpp', 'config/toml_file.cpp',
-  'config/values.cpp', 'in_process/hosted_directory.cpp', 'lab.cpp', 'links.cpp', 'node.cpp',
-  'tenants.cpp',
+  'config/toml_nesting.cpp', 'config/values.cpp', 'handover.cpp',
+  'in_process/hosted_directory.cpp', 'lab.cpp', 'links.cpp', 'node.cpp', 'tenants.cpp',
   dependencies: [socket_port, toml],
 )
 node = declare_dependency(link_with: node_archive, dependencies: socket_port)

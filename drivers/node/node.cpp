@@ -3,19 +3,18 @@
 #include <set>
 
 #include "control/sysfs_tree.hpp"
-#include "kernel/sockets.hpp"
 #include "os/log.hpp"
 #include "os/scheduling.hpp"
 
 namespace spindrift::app {
 namespace {
 
-std::vector<os::Descriptor> claim_interfaces(const Config& config) {
+std::vector<os::Descriptor> claim_interfaces(const Config& config, const Node::Setup& setup) {
   require_privilege(config);
   std::vector<os::Descriptor> claims;
   for (const DeviceSettings& settings : config.devices) {
     if (settings.driver != Driver::dpdk)
-      claims.push_back(kernel::claim_interface(settings.interface));
+      claims.push_back(setup.claim_interface(settings.interface));
   }
   return claims;
 }
@@ -43,7 +42,7 @@ engine::BufferLimits limits_for(const std::vector<std::unique_ptr<ethdev::Link>>
 
 Node::Node(const Config& config, const Setup& setup)
     : config_(config),
-      claims_(claim_interfaces(config)),
+      claims_(claim_interfaces(config, setup)),
       tenants_(config, setup.run_directory),
       eal_options_(eal_options_for(config, setup)),
       eal_(eal_options_),
@@ -112,7 +111,8 @@ void Node::log_links(bool only_unusable) const {
 }
 
 void Node::attach(control::Server& server) {
-  server.watch(follower_.descriptor(), [this] { follower_.serve(); });
+  server.watch(follower_.descriptor(),
+               [this](const os::Descriptor& /*ready*/) { follower_.serve(); });
   tenants_.open_entrances(server);
 }
 

@@ -5,6 +5,7 @@
 #include "control/server.hpp"
 #include "ethdev/eal.hpp"
 #include "kernel/follower.hpp"
+#include "kernel/sockets.hpp"
 #include "monitor/subject.hpp"
 #include "node/links.hpp"
 #include "node/tenants.hpp"
@@ -18,6 +19,7 @@ class Node : Pinned {
     std::filesystem::path scratch;        // where DPDK makes its directory
     bool is_in_process = false;
     std::filesystem::path (*find_xdp_program)() = nullptr;
+    os::Descriptor (*claim_interface)(const std::string&) = kernel::claim_interface;
   };
 
   /// Starts DPDK. Throws EBUSY before that if another engine holds one of the interfaces. The

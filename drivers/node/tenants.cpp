@@ -1,5 +1,10 @@
 #include "node/tenants.hpp"
 
+#include <endian.h>
+#include <linux/posix_acl.h>
+#include <linux/posix_acl_xattr.h>
+#include <sys/xattr.h>
+
 #include "control/sysfs_tree.hpp"
 #include "os/error.hpp"
 #include "os/log.hpp"
@@ -8,8 +13,43 @@ namespace spindrift::app {
 namespace fs = std::filesystem;
 namespace {
 
+constexpr const char* access_list = "system.posix_acl_access";
+
 bool lies_in(const fs::path& inner, const fs::path& outer) {
   return std::ranges::mismatch(outer, inner).in1 == outer.end();
+}
+
+/// By an access control list, since an owner could plant links where the daemon writes.
+int let_user_read(const fs::path& directory, uid_t user, bool group_too) {
+  constexpr std::uint16_t reading = ACL_READ | ACL_EXECUTE;
+  const auto entry = [](std::uint16_t tag, std::uint16_t rights, std::uint32_t id = 0) {
+    return posix_acl_xattr_entry{htole16(tag), htole16(rights), htole32(id)};
+  };
+  const struct {
+    posix_acl_xattr_header header;
+    std::array<posix_acl_xattr_entry, 5> entries;
+  } list{{htole32(POSIX_ACL_XATTR_VERSION)},
+         {entry(ACL_USER_OBJ, reading | ACL_WRITE), entry(ACL_USER, reading, user),
+          entry(ACL_GROUP_OBJ, group_too ? reading : 0), entry(ACL_MASK, reading),
+          entry(ACL_OTHER, 0)}};
+  return ::lsetxattr(directory.c_str(), access_list, &list, sizeof list, 0);
+}
+
+/// It has the tenant's addresses and counters, so it is only for those who may use its socket.
+void close_to_others(const fs::path& directory, const TenantSettings& settings) {
+  ::lremovexattr(directory.c_str(), access_list);  // which may name an earlier user
+  fs::permissions(directory, fs::perms::owner_all);
+  if (settings.group) {
+    os::check(::lchown(directory.c_str(), -1, *settings.group),
+              (settings.name + ": cannot give its directory to its group").c_str());
+    fs::permissions(directory, fs::perms{0750});
+  }
+  if (settings.user && *settings.user != ::geteuid()) {
+    const std::string what =
+        fmt::format("{}: cannot open {} to its user, which takes a file system with ACLs",
+                    settings.name, directory.string());
+    os::check(let_user_read(directory, *settings.user, settings.group.has_value()), what.c_str());
+  }
 }
 
 }  // namespace
@@ -34,7 +74,16 @@ Tenants::Tenants(const Config& config, const fs::path& run_directory) {
     auto claimed = control::RunDirectory::claim_lasting(directory_of(settings));
     if (!claimed)
       throw std::runtime_error("another engine serves " + directory_of(settings).string());
+    close_to_others(claimed->path(), settings);
     tenants_.emplace_back(settings, std::move(*claimed));
+  }
+  // A listing would name the tenants.
+  const fs::path parent = fs::weakly_canonical(run_directory / "tenants");
+  if (std::ranges::any_of(tenants_, [&](const Tenant& each) {
+        return each.directory.path().parent_path() == parent;
+      })) {
+    fs::permissions(parent, fs::perms::group_read | fs::perms::others_read,
+                    fs::perm_options::remove);
   }
 }
 

@@ -3,8 +3,10 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <atomic>
+#include <cstdint>
 #include <cstring>
 
 #include "shim/shim.hpp"
@@ -13,6 +15,16 @@ namespace spindrift::shim {
 
 /// Null until the provider has been loaded.
 const Hooks* hooks();
+
+inline PageWatcher* page_watcher() {
+  const Hooks* provider = hooks();
+  return provider != nullptr ? provider->page_watcher->load(std::memory_order_acquire) : nullptr;
+}
+
+inline std::uint64_t round_up_to_page(std::uint64_t bytes) {
+  const auto page = static_cast<std::uint64_t>(::getpagesize());
+  return (bytes + page - 1) & -page;
+}
 
 inline bool is_in_libfabric(const void* code) {
   Dl_info library{};

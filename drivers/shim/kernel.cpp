@@ -45,15 +45,27 @@ struct ChannelCommand {
   ib_uverbs_create_comp_channel body;
 };
 
-int await_event(const Hooks& provider, int channel, const void* command, std::size_t size) {
+int await_event(const Hooks& provider, int channel, int descriptor, const void* command,
+                std::size_t size) {
   for (;;) {
     // Waiting in recv gives what the kernel's own wait does: O_NONBLOCK, SA_RESTART, cancellation.
     char byte = 0;
-    const ssize_t waiting = ::recv(channel, &byte, 1, MSG_PEEK);
-    if (waiting <= 0) return waiting == 0 ? ENODEV : errno;
-    const int error = provider.execute_cm_command(channel, command, size);
+    if (::recv(channel, &byte, 1, MSG_PEEK) < 0) return errno;
+    const int error = provider.execute_cm_command(channel, descriptor, command, size);
     if (error != EAGAIN) return error;  // or another thread came first
   }
+}
+
+/// As in the kernel, a call that has begun goes on even if another thread closes the descriptor.
+int await_event_on_a_copy(const Hooks& provider, int descriptor, const void* command,
+                          std::size_t size) {
+  int copy = ::fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+  if (copy < 0) return await_event(provider, descriptor, descriptor, command, size);
+  int error = 0;
+  pthread_cleanup_push([](void* held) { ::close(*static_cast<int*>(held)); }, &copy);
+  error = await_event(provider, copy, descriptor, command, size);
+  pthread_cleanup_pop(1);
+  return error;
 }
 
 // These two give an errno or 0, or nothing if the write is something else.
@@ -87,16 +99,13 @@ std::optional<int> execute_cm_command(const Hooks& provider, int descriptor, con
     return {};
   }
   if (header.cmd != RDMA_USER_CM_CMD_GET_EVENT) {
-    return provider.execute_cm_command(descriptor, data, size);
+    return provider.execute_cm_command(descriptor, descriptor, data, size);
   }
-  // As in the kernel, a call that has begun goes on even if another thread closes the descriptor.
-  int copy = ::fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
-  if (copy < 0) return await_event(provider, descriptor, data, size);
-  int error = 0;
-  pthread_cleanup_push([](void* held) { ::close(*static_cast<int*>(held)); }, &copy);
-  error = await_event(provider, copy, data, size);
-  pthread_cleanup_pop(1);
-  return error;
+  do {
+    const int error = await_event_on_a_copy(provider, descriptor, data, size);
+    if (error != ESTALE) return error;
+  } while (is_cm_channel(descriptor));
+  return ENODEV;
 }
 
 /// librdmacm insists on a character device.
@@ -160,6 +169,14 @@ SPINDRIFT_HOOK(ssize_t, read, (int descriptor, void* data, std::size_t size)) {
   errno = error;
   return -1;
 }
+
+// An engine in process would take the ACKs of what has been received along.
+SPINDRIFT_HOOK(void, _exit, (int status)) {
+  if (const Hooks* provider = hooks()) provider->on_immediate_exit();
+  real__exit.get()(status);
+}
+
+SPINDRIFT_EXPORT(void, _Exit, (int status)) { hook__exit(status); }
 
 // libfabric skips a loopback interface. glibc frees its list as one block, so more can be hung
 // on the end.

@@ -1,1 +1,2 @@
-shim = shared_module('spindrift-shim', 'kernel.cpp', 'paths.cpp', kwargs: preloaded, dependencies: dl)
+shim = shared_module('spindrift-shim', 'heap.cpp', 'kernel.cpp', 'mappings.cpp', 'paths.cpp',
+  kwargs: preloaded, dependencies: dl)

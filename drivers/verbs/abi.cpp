@@ -35,7 +35,7 @@ constexpr std::size_t block_size = 4096;
 struct ContextTail {
   ibv_context exposed;
   void* block;
-  Context* context;
+  std::atomic<Context*> context;
 };
 
 ContextTail& tail_of(ibv_context* context) { return *reinterpret_cast<ContextTail*>(context); }
@@ -55,8 +55,11 @@ ibv_context* find_context(void* block, const ibv_device* device) {
 void* open_context(ibv_device* device, int command_fd, void* /*private_data*/) {
   ibv_context* exposed = allocate_context(device, command_fd, layout.slots);
   if (exposed == nullptr) return nullptr;
-  const int error =
-      errno_of([&] { tail_of(exposed).context = std::make_unique<Context>(*exposed).release(); });
+  const int error = errno_of([&] {
+    const std::lock_guard lock{Process::get().mutex};
+    tail_of(exposed).context = std::make_unique<Context>(*exposed).release();
+    Process::get().contexts[command_fd] = exposed;
+  });
   if (error == 0) return block_of(exposed);
   free_context(exposed);
   errno = error;
@@ -120,12 +123,26 @@ void* block_of(ibv_context* context) { return tail_of(context).block; }
 
 void free_context(ibv_context* context) {
   void* block = block_of(context);
-  errno_of([&] { std::default_delete<Context>{}(tail_of(context).context); });
+  errno_of([&] {
+    if (tail_of(context).context == nullptr) return;
+    std::unique_lock lock{Process::get().mutex};
+    Process::get().contexts.erase(context->cmd_fd);
+    lock.unlock();
+    std::default_delete<Context>{}(tail_of(context).context);
+  });
   libibverbs.uninit_context(block);
   std::free(block);
 }
 
 Context& context_of(ibv_context* context) { return *tail_of(context).context; }
+
+void reopen_if_lost(ibv_context* context) {
+  Context& old = context_of(context);
+  if (old.is_inherited() || !old.has_lost_engine({})) return;
+  auto fresh = std::make_unique<Context>(*context);
+  fresh->succeed(std::unique_ptr<Context>{&old});
+  tail_of(context).context = fresh.release();
+}
 
 bool has_batch_atomic_write() {
   return layout.extended_qp_flag > offsetof(ibv_qp_ex, wr_atomic_write);

@@ -70,6 +70,8 @@ ibv_context* allocate_context(ibv_device* device, int command_fd, const Slots& s
 void* block_of(ibv_context* context);
 void free_context(ibv_context* context);
 Context& context_of(ibv_context* context);
+/// Opens the device on the present engine, for new objects. The process must be locked.
+void reopen_if_lost(ibv_context* context);
 
 /// Releases before 44 have no room for it in ibv_qp_ex.
 bool has_batch_atomic_write();

@@ -9,10 +9,12 @@
 namespace spindrift::verbs {
 namespace {
 
-class AddressHandle : public Object<queue::AddressHandle, AddressHandle> {
+class AddressHandle : public Object<queue::AddressHandle, AddressHandle, ibv_ah> {
  public:
   AddressHandle(ibv_pd* pd, const ibv_global_route& to)
-      : domain_(Domain::of(pd).hold()), count_(context_of(pd->context).address_handles().hold()) {
+      : Object(pd->context),
+        domain_(Domain::within(pd->context, pd).hold()),
+        count_(context_.address_handles().hold()) {
     exposed().route = {std::to_array(to.dgid.raw), to.flow_label, to.traffic_class, to.hop_limit,
                        to.sgid_index};
   }

@@ -56,8 +56,8 @@ queue::Place Arenas::take(std::size_t size) {
   return {mappings_.size() - 1, std::exchange(used_, used_ + size)};
 }
 
-Arenas::Block::Block(Arenas& arenas, queue::RingShape shape, std::size_t count)
-    : arenas_(arenas), size_(round_up(count * shape.bytes(), queue::cache_line)) {
+Arenas::Block::Block(Arenas& arenas, std::size_t size)
+    : arenas_(arenas), size_(round_up(size, queue::cache_line)) {
   const std::lock_guard lock{arenas_.mutex_};
   place_ = arenas_.take(size_);
   memory_ = arenas_.mappings_[place_.arena].bytes().data() + place_.offset;

@@ -17,11 +17,10 @@ namespace spindrift::verbs {
 /// no ring has touched take no memory.
 class Arenas : Pinned {
  public:
-  /// Rings of one shape, end to end, and zeroed. It goes back to its arenas when
-  /// destroyed.
+  /// Zeroed memory for rings or a page map. It goes back to its arenas when destroyed.
   class Block : Pinned {
    public:
-    Block(Arenas& arenas, queue::RingShape shape, std::size_t count);
+    Block(Arenas& arenas, std::size_t size);
     ~Block();
 
     const queue::Place& place() const { return place_; }

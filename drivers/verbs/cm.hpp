@@ -6,6 +6,6 @@
 namespace spindrift::verbs {
 
 int open_cm_channel();
-int execute_cm_command(int channel, const void* command, std::size_t size);
+int execute_cm_command(int channel, int descriptor, const void* command, std::size_t size);
 
 }  // namespace spindrift::verbs

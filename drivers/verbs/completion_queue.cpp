@@ -1,12 +1,11 @@
 // Polling touches only shared memory, for as long as it finds something.
 #include "verbs/completion_queue.hpp"
 
-#include <chrono>
-
 #include "queue/client_queues.hpp"
 #include "verbs/context.hpp"
 #include "verbs/domains.hpp"
 #include "verbs/operations.hpp"
+#include "verbs/timestamps.hpp"
 
 namespace spindrift::verbs {
 namespace {
@@ -27,28 +26,29 @@ std::uint32_t flags_of(const ibv_cq_init_attr_ex& wanted) {
   return has(wanted, IBV_CQ_INIT_ATTR_MASK_FLAGS) ? wanted.flags : 0;
 }
 
-class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue> {
+class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue, ibv_cq> {
  public:
-  CompletionQueue(Context& context, const ibv_cq_init_attr_ex& wanted)
-      : context_(context),
+  CompletionQueue(ibv_context* context, const ibv_cq_init_attr_ex& wanted)
+      : Object(context),
+        has_timestamps_((wanted.wc_flags & timestamp_flags) != 0),
         domain_(has(wanted, IBV_CQ_INIT_ATTR_MASK_PD) ? Domain::of(wanted.parent_domain).hold()
                                                       : nullptr),
         ring_(new_ring(wanted.cqe)),
         poll_mutex_((flags_of(wanted) & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) == 0),
-        poller_(std::in_place, ring_->memory(), wanted.cqe, context.device().cores) {
+        poller_(std::in_place, ring_->memory(), wanted.cqe, context_.device().cores) {
     require(wanted.comp_vector == 0, EINVAL);
     const queue::CreateCompletionQueue request{
         .ring = ring_->place(),
         .cookie = reinterpret_cast<std::uintptr_t>(&exposed()),
         .entries = wanted.cqe,
         .channel =
-            wanted.channel != nullptr ? context.channel_handle(*wanted.channel) : queue::no_handle,
-        .wants_timestamps = (wanted.wc_flags & timestamp_flags) != 0 ? 1U : 0U};
+            wanted.channel != nullptr ? context_.channel_handle(*wanted.channel) : queue::no_handle,
+        .wants_timestamps = has_timestamps_ ? 1U : 0U};
     estate_.exposed = ibv_cq_ex_to_cq(&exposed());
     estate_.channel = wanted.channel != nullptr ? wanted.channel->fd : -1;
-    estate_.set_rings(ring_->memory(), wanted.cqe, context.device().cores);
-    exposed().handle = context.call(request).handle;
-    context.executor().add(estate_);
+    estate_.set_rings(ring_->memory(), wanted.cqe, context_.device().cores);
+    exposed().handle = context_.call(request).handle;
+    context_.executor().add(estate_);
     exposed().cqe = static_cast<int>(queue::completion_ring_shape(wanted.cqe).capacity);
   }
 
@@ -59,7 +59,8 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue> {
     int count = 0;
     context_.poll([&] {
       const std::lock_guard lock{poll_mutex_};
-      count = poller_->poll(most, completions);
+      for (queue::CompletionEntry entry; count < most && take(entry); ++count)
+        completions[count] = entry.completion;
       return count != 0;
     });
     for (int index = 0; index < count; ++index) context_.note_polled(completions[index]);
@@ -79,7 +80,8 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue> {
     return found ? 0 : ENOENT;
   }
   int next_poll() {
-    if (!poller_->take(current_)) return ENOENT;
+    if (!take(current_)) return ENOENT;
+    if (has_timestamps_) timestamps_.advance(current_.timestamp);
     exposed().status = current_.completion.status;
     exposed().wr_id = current_.completion.wr_id;
     return 0;
@@ -89,8 +91,20 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue> {
 
   void remove_those_of(std::uint32_t queue_pair) {
     const std::lock_guard lock{poll_mutex_};
-    poller_->remove_those_of(queue_pair);
+    // A shared queue gets its slots back, and a queue pair that is reset gets all of its own.
+    poller_->remove_those_of(queue_pair, [this](const queue::CompletionEntry& entry) {
+      if ((entry.completion.opcode & IBV_WC_RECV) != 0) credits_.on_polled(entry);
+    });
   }
+
+  void add_credits(CreditIndex::Entry& entry) { credits_.add(entry); }
+
+  void remove_credits(CreditIndex::Entry& entry) {
+    const std::lock_guard lock{poll_mutex_};
+    credits_.remove(entry);
+  }
+
+  Timestamps& timestamps() { return timestamps_; }
 
   int arm(bool solicited_only) {
     if (context_.is_inherited()) return EPERM;
@@ -133,13 +147,22 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue> {
                              context_.device().cores);
   }
 
-  Context& context_;
+  /// The completion's slot is free before its request's is, so a new request finds room.
+  bool take(queue::CompletionEntry& entry) {
+    if (!(has_timestamps_ ? poller_->take_earliest(entry) : poller_->take(entry))) return false;
+    credits_.on_polled(entry);
+    return true;
+  }
+
+  bool has_timestamps_;
   Dependents::Hold domain_;
   std::unique_ptr<Arenas::Block> ring_;
   OptionalMutex poll_mutex_;
   std::mutex arm_mutex_;  // its own, because a program may arm between ibv_start_poll and the end
   std::optional<queue::CompletionPoller> poller_;  // never empty
   queue::CompletionEntry current_{};
+  Timestamps timestamps_;
+  CreditIndex credits_;
   Executor::CompletionQueue estate_;
 };
 
@@ -148,13 +171,11 @@ Result read_field(ibv_cq_ex* cq) {
   return CompletionQueue::of(cq).current().completion.*Field;
 }
 
-std::uint64_t read_timestamp(ibv_cq_ex* cq) { return CompletionQueue::of(cq).current().timestamp; }
-
+std::uint64_t read_timestamp(ibv_cq_ex* cq) {
+  return CompletionQueue::of(cq).timestamps().monotonic();
+}
 std::uint64_t read_wall_clock(ibv_cq_ex* cq) {
-  using namespace std::chrono;
-  const nanoseconds offset =
-      system_clock::now().time_since_epoch() - steady_clock::now().time_since_epoch();
-  return read_timestamp(cq) + static_cast<std::uint64_t>(offset.count());
+  return CompletionQueue::of(cq).timestamps().wall_clock();
 }
 
 void add_polling_functions(ibv_cq_ex& cq) {
@@ -181,6 +202,18 @@ void add_polling_functions(ibv_cq_ex& cq) {
 
 Executor::CompletionQueue& estate_of(ibv_cq* cq) { return CompletionQueue::of(cq).estate(); }
 
+void require_completion_queue(ibv_context* context, ibv_cq* cq) {
+  CompletionQueue::within(context, cq);
+}
+
+void add_credits(ibv_cq* cq, CreditIndex::Entry& entry) {
+  CompletionQueue::of(cq).add_credits(entry);
+}
+
+void remove_credits(ibv_cq* cq, CreditIndex::Entry& entry) {
+  CompletionQueue::of(cq).remove_credits(entry);
+}
+
 void remove_completions(const ibv_qp& qp) {
   for (ibv_cq* cq : {qp.send_cq, qp.recv_cq}) {
     if (cq != nullptr) CompletionQueue::of(cq).remove_those_of(qp.qp_num);
@@ -202,11 +235,10 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted) {
             (wanted->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) == 0 &&
             (flags_of(*wanted) & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED) == 0,
         EOPNOTSUPP);
-    require(
-        !has(*wanted, IBV_CQ_INIT_ATTR_MASK_PD) || (belongs_to(context, wanted->parent_domain) &&
-                                                    Domain::of(wanted->parent_domain).is_parent()),
-        EINVAL);
-    ibv_cq_ex* cq = CompletionQueue::create(context_of(context), *wanted);
+    require(!has(*wanted, IBV_CQ_INIT_ATTR_MASK_PD) ||
+                Domain::within(context, wanted->parent_domain).is_parent(),
+            EINVAL);
+    ibv_cq_ex* cq = CompletionQueue::create(context, *wanted);
     add_polling_functions(*cq);
     return cq;
   });
@@ -221,7 +253,7 @@ int req_notify_cq(ibv_cq* cq, int solicited_only) {
 }
 
 int resize_cq(ibv_cq* cq, int entries) {
-  return errno_of([&] { CompletionQueue::of(cq).resize(static_cast<std::uint32_t>(entries)); });
+  return errno_of([&] { CompletionQueue::named(cq).resize(static_cast<std::uint32_t>(entries)); });
 }
 
 int destroy_cq(ibv_cq* cq) { return CompletionQueue::destroy(cq); }

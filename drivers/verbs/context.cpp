@@ -16,8 +16,10 @@
 #include "base/units.hpp"
 #include "os/entropy.hpp"
 #include "os/error.hpp"
+#include "os/replacement.hpp"
 #include "os/socket.hpp"
 #include "verbs/hooks.hpp"
+#include "verbs/opening.hpp"
 
 namespace spindrift::verbs {
 namespace {
@@ -34,10 +36,7 @@ os::Mapping map_guard() {
   return guard;
 }
 
-queue::Connection connect_to_engine() {
-  const std::lock_guard lock{Process::get().mutex};
-  return Process::get().connect();
-}
+constexpr std::size_t gate_offset = limits::cores * sizeof(queue::Doorbell);
 
 ino_t inode_of(int descriptor) {
   struct stat status {};
@@ -51,35 +50,36 @@ bool Context::is_configured() { return run_directory() != nullptr; }
 Context::Context(ibv_context& exposed)
     : command_fd_(exposed.cmd_fd),
       opener_(::getpid()),
-      connection_(connect_to_engine()),
+      connection_(Process::get().connect()),
       hosted_(Process::get().hosted),
       arenas_(
           [this](const os::Descriptor& file) { call(queue::AddArena{}, std::array{file.get()}); }),
       guard_(map_guard()) {
   if (!has_shim()) fail(ENODEV, "the shim is not preloaded");
-  const os::Descriptor arena = arenas_.start(limits::cores * sizeof(queue::Doorbell));
-  // Refused to a process that has changed its user. The engine may still manage without it.
-  const os::Descriptor memory{::open("/proc/self/mem", O_RDWR | O_CLOEXEC)};
-  const std::array descriptors{arena.get(), memory.get()};
-
-  queue::Open request{.guard = reinterpret_cast<std::uintptr_t>(guard_.bytes().data())};
+  const os::Descriptor arena = arenas_.start(gate_offset + sizeof(queue::CopyGate));
+  queue::Open request{.guard = reinterpret_cast<std::uintptr_t>(guard_.bytes().data()),
+                      .arena_address = reinterpret_cast<std::uintptr_t>(arenas_.first())};
   std::string_view{exposed.device->name}.copy(request.device.data(), request.device.size() - 1);
-  device_ = call(request, std::span{descriptors}.first(memory ? 2 : 1));
+  device_ = open_device(connection_, request, arena);
   doorbells_ = reinterpret_cast<queue::Doorbell*>(arenas_.first());
   wake_ = connection_.take_descriptor(0);
-  exposed.async_fd = async_events_ = connection_.take_descriptor(1).release();
-  exposed.num_comp_vectors = 1;
+  os::Descriptor events = connection_.take_descriptor(1);
   port_ = call(queue::QueryPort{});
+  if (exposed.async_fd >= 0) {
+    os::replace_file(exposed.async_fd, events);
+  } else {
+    exposed.async_fd = events.release();
+  }
+  async_events_ = exposed.async_fd;
+  exposed.num_comp_vectors = 1;
+}
 
-  const std::lock_guard lock{Process::get().mutex};
-  Process::get().contexts[command_fd_] = this;
+void Context::succeed(std::unique_ptr<Context> predecessor) {
+  predecessor->async_events_ = -1;
+  predecessor_ = std::move(predecessor);
 }
 
 Context::~Context() {
-  {
-    const std::lock_guard lock{Process::get().mutex};
-    Process::get().contexts.erase(command_fd_);
-  }
   if (::getpid() != opener_) {
     guard_.forget();  // a child never had the page, and may have put something else there
     return;
@@ -101,9 +101,39 @@ void Context::require_opener() const {
   if (::getpid() != opener_) fail(EPERM, "opened by another process");
 }
 
-std::unique_ptr<Arenas::Block> Context::new_ring(queue::RingShape shape, std::size_t count) {
+std::unique_ptr<Arenas::Block> Context::new_block(std::size_t size) {
   require_opener();
-  return std::make_unique<Arenas::Block>(arenas_, shape, count);
+  return std::make_unique<Arenas::Block>(arenas_, size);
+}
+
+queue::Place Context::gate_place() { return {0, gate_offset}; }
+
+PageWatch::Subscriber& Context::page_watch() {
+  require_opener();
+  const std::lock_guard lock{mutex_};
+  if (page_watch_) return *page_watch_;
+  return page_watch_.emplace(*reinterpret_cast<queue::CopyGate*>(arenas_.first() + gate_offset),
+                             connection_.socket().get());
+}
+
+void Context::add_object(const void* exposed, queue::Handle handle) {
+  const std::lock_guard lock{objects_mutex_};
+  objects_[exposed] = handle;
+}
+
+void Context::remove_object(const void* exposed) {
+  const std::lock_guard lock{objects_mutex_};
+  objects_.erase(exposed);
+}
+
+void Context::require_object(const void* exposed, queue::Handle handle) {
+  require_opener();
+  for (Context* each = this; each != nullptr; each = each->predecessor_.get()) {
+    const std::lock_guard lock{each->objects_mutex_};
+    const auto found = each->objects_.find(exposed);
+    if (found != each->objects_.end() && found->second == handle) return;
+  }
+  fail(ENOENT, "no such object");
 }
 
 /// The engine, or the peer, may be waiting for this very core. Yielding does not free it for a
@@ -144,7 +174,7 @@ bool Context::has_lost_engine_lately() {
 
 void Context::discard_events(int channel) const {
   if (!executor_.has_begun()) return;
-  for (const int stream : {async_events_, channel}) {
+  for (const int stream : {async_events_.load(), channel}) {
     for (ib_uverbs_async_event_desc event{};
          ::recv(stream, &event, sizeof event, MSG_DONTWAIT) > 0;) {
     }
@@ -153,6 +183,13 @@ void Context::discard_events(int channel) const {
 
 bool Context::read_last_event(int descriptor, std::span<std::byte> event) {
   if (is_inherited()) return false;
+  for (Context* each = this; each != nullptr; each = each->predecessor_.get()) {
+    if (each->read_own_last_event(descriptor, event)) return true;
+  }
+  return false;
+}
+
+bool Context::read_own_last_event(int descriptor, std::span<std::byte> event) {
   const bool is_async = descriptor == async_events_;
   if (!is_async) {
     const std::lock_guard lock{mutex_};
@@ -175,10 +212,19 @@ void Context::wake_engine() const { ::eventfd_write(wake_.get(), 1); }
 os::Descriptor Context::create_channel() {
   require_opener();
   const std::lock_guard lock{mutex_};
-  forget_closed_channels();
-  const queue::Handle handle = connection_.call(queue::CreateEventChannel{}).handle;
+  // Looking at them all costs as much as making them did.
+  if (channels_.size() >= 2 * channels_found_open_) forget_closed_channels();
+  queue::Handle handle = 0;
+  try {
+    handle = connection_.call(queue::CreateEventChannel{}).handle;
+  } catch (const std::system_error&) {
+    forget_closed_channels();  // they count against its limits
+    handle = connection_.call(queue::CreateEventChannel{}).handle;
+  }
   try {
     os::Descriptor events = connection_.take_descriptor(0);
+    if (const auto closed = channels_.extract(events.get()))
+      connection_.call(queue::DestroyEventChannel{closed.mapped().handle});
     channels_[events.get()] = {handle, inode_of(events.get())};
     return events;
   } catch (...) {
@@ -195,6 +241,7 @@ void Context::forget_closed_channels() {
     connection_.call(queue::DestroyEventChannel{channel.handle});
     return true;
   });
+  channels_found_open_ = channels_.size();
 }
 
 queue::Handle Context::channel_handle(const ibv_comp_channel& channel) {

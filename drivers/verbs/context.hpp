@@ -5,12 +5,18 @@
 
 #include <map>
 #include <mutex>
+#include <optional>
+#include <tuple>
+#include <unordered_map>
 
 #include "queue/connection.hpp"
 #include "queue/doorbell.hpp"
+#include "verbs/abi.hpp"
 #include "verbs/arenas.hpp"
+#include "verbs/dependents.hpp"
+#include "verbs/errors.hpp"
 #include "verbs/executor.hpp"
-#include "verbs/objects.hpp"
+#include "verbs/page_watch.hpp"
 #include "verbs/process.hpp"
 
 namespace spindrift::verbs {
@@ -21,16 +27,32 @@ class Context : Pinned {
   /// Whether the environment names an engine.
   static bool is_configured();
 
-  /// Fills in the provider's part of `exposed`.
+  /// Fills in the provider's part of `exposed`. The process must be locked.
   explicit Context(ibv_context& exposed);
   /// Returns once the engine has let go of the application's memory.
   ~Context();
+
+  /// Keeps the context of an engine that has gone, to which the old objects still belong.
+  void succeed(std::unique_ptr<Context> predecessor);
+  /// If so, what has been posted is flushed.
+  bool has_lost_engine(std::chrono::milliseconds wait);
 
   const queue::Open::Reply& device() const { return device_; }
   /// A forked child gets what its parent last saw.
   queue::QueryPort::Reply port();
   const Dependents& address_handles() const { return address_handles_; }
-  std::unique_ptr<Arenas::Block> new_ring(queue::RingShape shape, std::size_t count = 1);
+  std::unique_ptr<Arenas::Block> new_block(std::size_t size);
+  std::unique_ptr<Arenas::Block> new_ring(queue::RingShape shape, std::size_t count = 1) {
+    return new_block(count * shape.bytes());
+  }
+  PageWatch::Subscriber& page_watch();
+  static queue::Place gate_place();
+
+  // The objects that the application has, by the addresses of their public structures.
+  void add_object(const void* exposed, queue::Handle handle);
+  void remove_object(const void* exposed);
+  /// Throws ENOENT unless it is one of this context's, or of a predecessor's.
+  void require_object(const void* exposed, queue::Handle handle);
 
   /// Whether this is a forked child, whose requests would act on its parent's objects.
   bool is_inherited() const { return generation_ != fork_generation(); }
@@ -94,9 +116,15 @@ class Context : Pinned {
   /// Polls with `look`, which returns whether it found anything. If not, it lets the engine work.
   bool poll(auto&& look) {
     if (hosted_ == nullptr) {
-      const bool found = look();
-      found ? patient_polls_.store(0, std::memory_order_relaxed) : give_way();
-      return found || (has_lost_engine_lately() && look());
+      if (!look()) {
+        give_way();
+        std::ignore = has_lost_engine_lately();  // which flushes
+        // "Empty" must not be a time slice old. A program that next hears of a disconnection
+        // destroys its queue pair, and with it what has completed meanwhile.
+        if (!look()) return false;
+      }
+      patient_polls_.store(0, std::memory_order_relaxed);
+      return true;
     }
     posts_.store(0, std::memory_order_relaxed);
     if (look()) return true;
@@ -129,14 +157,13 @@ class Context : Pinned {
 
   void wake_engine() const;
   void give_way();
-  /// If so, what has been posted is flushed.
-  bool has_lost_engine(std::chrono::milliseconds wait);
-  /// The same, but it seldom makes a system call.
+  bool read_own_last_event(int descriptor, std::span<std::byte> event);
+  /// As has_lost_engine(), but it seldom makes a system call.
   bool has_lost_engine_lately();
   void forget_closed_channels();
 
   int command_fd_;
-  int async_events_ = -1;
+  std::atomic<int> async_events_ = -1;
   pid_t opener_;
   unsigned generation_ = fork_generation();
   Dependents address_handles_;
@@ -157,6 +184,11 @@ class Context : Pinned {
   Executor executor_;
   std::atomic<std::int64_t> tick_of_last_check_ = 0;
   std::map<int, Channel> channels_;  // by the application's descriptor
+  std::size_t channels_found_open_ = 0;
+  std::mutex objects_mutex_;
+  std::unordered_map<const void*, queue::Handle> objects_;
+  std::optional<PageWatch::Subscriber> page_watch_;
+  std::unique_ptr<Context> predecessor_;
 };
 
 }  // namespace spindrift::verbs

@@ -7,32 +7,31 @@
 
 namespace spindrift::verbs {
 
-Domain::Domain(ibv_context* context) {
-  exposed() = {context, context_of(context).call(queue::CreateDomain{}).handle};
+Domain::Domain(ibv_context* context) : Object(context) {
+  exposed() = {context, context_.call(queue::CreateDomain{}).handle};
 }
 
 Domain::Domain(Domain& inner, const ThreadDomain* thread)
-    : inner_(inner.hold()), thread_(thread != nullptr ? thread->dependents.hold() : nullptr) {
+    : Object(inner.exposed().context),
+      inner_(inner.hold()),
+      thread_(thread != nullptr ? thread->dependents.hold() : nullptr) {
   exposed() = inner.exposed();
 }
 
 void Domain::close() {
   require(dependents_.count() == 0, EBUSY);
-  if (!is_parent())
-    context_of(exposed().context).call_to_end(queue::DestroyDomain{exposed().handle});
+  if (!is_parent()) context_.call_to_end(queue::DestroyDomain{exposed().handle});
 }
 
-XrcDomain::XrcDomain(ibv_context* context, const ibv_xrcd_init_attr& wanted) {
+XrcDomain::XrcDomain(ibv_context* context, const ibv_xrcd_init_attr& wanted) : Object(context) {
   const bool may_create = (wanted.oflags & O_CREAT) != 0;
   const bool must_create = may_create && (wanted.oflags & O_EXCL) != 0;
   const queue::OpenXrcDomain request{may_create ? 1U : 0U, must_create ? 1U : 0U};
-  handle = context_of(context).call(request, {&wanted.fd, wanted.fd == -1 ? 0U : 1U}).handle;
+  handle = context_.call(request, {&wanted.fd, wanted.fd == -1 ? 0U : 1U}).handle;
   exposed().context = context;
 }
 
-void XrcDomain::close() {
-  context_of(exposed().context).call_to_end(queue::CloseXrcDomain{handle});
-}
+void XrcDomain::close() { context_.call_to_end(queue::CloseXrcDomain{handle}); }
 
 ibv_pd* alloc_pd(ibv_context* context) {
   return pointer_from([&] { return Domain::create(context); });
@@ -43,11 +42,10 @@ ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* w
   return pointer_from([&] {
     constexpr unsigned known =
         IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
-    require((wanted->comp_mask & ~known) == 0 && belongs_to(context, wanted->pd) &&
-                (wanted->td == nullptr || belongs_to(context, wanted->td)),
-            EINVAL);
-    return Domain::create(Domain::of(wanted->pd),
-                          wanted->td != nullptr ? &ThreadDomain::of(wanted->td) : nullptr);
+    require((wanted->comp_mask & ~known) == 0, EINVAL);
+    return Domain::create(
+        Domain::within(context, wanted->pd),
+        wanted->td != nullptr ? &ThreadDomain::within(context, wanted->td) : nullptr);
   });
 }
 
@@ -56,9 +54,7 @@ int dealloc_pd(ibv_pd* pd) { return Domain::destroy(pd); }
 ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* wanted) {
   return pointer_from([&] {
     require(wanted->comp_mask == 0, EINVAL);
-    ibv_td* td = ThreadDomain::create();
-    td->context = context;
-    return td;
+    return ThreadDomain::create(context);
   });
 }
 

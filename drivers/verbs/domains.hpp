@@ -6,6 +6,8 @@
 namespace spindrift::verbs {
 
 struct ThreadDomain : Object<ibv_td, ThreadDomain> {
+  explicit ThreadDomain(ibv_context* context) : Object(context) { exposed().context = context; }
+
   void close() const { require(dependents.count() == 0, EBUSY); }
 
   Dependents dependents;

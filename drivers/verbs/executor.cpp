@@ -24,6 +24,11 @@ void Executor::add(QueuePair& queue_pair) {
   if (queue_pair.receives) ++queue_pair.receives->completions->users;
 }
 
+void Executor::add_user(CompletionQueue& queue, int change) {
+  const std::lock_guard lock{mutex_};
+  queue.users += change;
+}
+
 void Executor::remove(CompletionQueue& queue) {
   const std::lock_guard lock{mutex_};
   IntrusiveList<CompletionQueue>::remove(queue);

@@ -25,7 +25,7 @@ class Executor {
     /// Also at first, since the engine may have taken the arming and not sent the event.
     std::atomic<bool> is_owed_event = true;
     std::uint32_t events_to_acknowledge = 0;
-    std::size_t users = 0;  // work queues
+    std::ptrdiff_t users = 0;  // work queues
   };
   struct WorkQueue {
     queue::AbandonedRing ring;
@@ -49,6 +49,8 @@ class Executor {
 
   void add(CompletionQueue& queue);
   void add(QueuePair& queue_pair);
+  /// Of one that is no queue pair.
+  void add_user(CompletionQueue& queue, int change);
   void remove(CompletionQueue& queue);
   void remove(QueuePair& queue_pair);
   /// Keeps it off the rings, while they move.

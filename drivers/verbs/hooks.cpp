@@ -16,7 +16,8 @@ int create_completion_channel(int command_fd) {
     Process& process = Process::get();
     const std::lock_guard lock{process.mutex};
     const auto found = process.contexts.find(command_fd);
-    if (found != process.contexts.end()) descriptor = found->second->create_channel().release();
+    if (found != process.contexts.end())
+      descriptor = context_of(found->second).create_channel().release();
   });
   return error != 0 ? -error : descriptor;
 }
@@ -27,14 +28,19 @@ int read_last_event(int descriptor, void* event, std::size_t size) {
     Process& process = Process::get();
     const std::lock_guard lock{process.mutex};
     for (const auto& [command_fd, context] : process.contexts)
-      is_ours =
-          is_ours || context->read_last_event(descriptor, {static_cast<std::byte*>(event), size});
+      is_ours = is_ours || context_of(context).read_last_event(
+                               descriptor, {static_cast<std::byte*>(event), size});
   });
   return error != 0 || is_ours ? error : -1;
 }
 
+void on_immediate_exit() {
+  if (queue::HostedEngine* engine = Process::get().hosted) engine->on_immediate_exit();
+}
+
 constexpr shim::Hooks hooks{create_completion_channel, open_cm_channel, execute_cm_command,
-                            device_interfaces, read_last_event};
+                            device_interfaces,         read_last_event, on_immediate_exit,
+                            &PageWatch::active};
 
 shim::SetHooks find_shim() {
   return reinterpret_cast<shim::SetHooks>(::dlsym(RTLD_DEFAULT, shim::set_hooks_symbol));

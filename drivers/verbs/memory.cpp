@@ -3,27 +3,52 @@
 
 #include "verbs/context.hpp"
 #include "verbs/domains.hpp"
-#include "verbs/mapped_memory.hpp"
+#include "verbs/objects.hpp"
 #include "verbs/operations.hpp"
+#include "verbs/own_mappings.hpp"
 #include "verbs/queue_pair.hpp"
 
 namespace spindrift::verbs {
 namespace {
 
-void check(const queue::RegisterRegion& region) {
-  require(region.address + region.length >= region.address, EINVAL);
-  // Nothing is ever pinned, so all that paging on demand changes is that this may come later.
-  require(
-      (region.access & IBV_ACCESS_ON_DEMAND) != 0 ||
-          is_mapped(region.address, region.length, (region.access & IBV_ACCESS_LOCAL_WRITE) != 0),
-      EFAULT);
+bool is_usable(AddressRange range, bool for_writing) {
+  return OwnMappings{}.for_each(range, for_writing, [](const os::Vma& /*any*/) {});
 }
 
-class Region : public Object<RegionFields, Region> {
+/// The page map of a region, and the watch that keeps it.
+class WatchedPages {
  public:
-  Region(ibv_pd* pd, const queue::RegisterRegion& wanted)
-      : context_(context_of(pd->context)), registered_(wanted), domain_(Domain::of(pd).hold()) {
-    check(wanted);
+  /// Throws EFAULT unless the process may use the memory so.
+  WatchedPages(Context& context, AddressRange range, bool for_writing)
+      : block_(new_page_map(context, range, for_writing)),
+        watch_(context.page_watch(), {block_->memory(), range}, for_writing) {}
+
+  void add_to(queue::RegisterRegion& request) const {
+    request.has_page_map = 1;
+    request.page_map = block_->place();
+    request.gate = Context::gate_place();
+  }
+
+ private:
+  static std::unique_ptr<Arenas::Block> new_page_map(Context& context, AddressRange range,
+                                                     bool for_writing) {
+    // A mistaken length should not cost an arena.
+    constexpr std::uint64_t suspicious = std::uint64_t{1} << 32;
+    require(range.size() < suspicious || is_usable(range, for_writing), EFAULT);
+    return context.new_block(std::bit_ceil(queue::PageMap::bytes_for(range)));
+  }
+
+  std::unique_ptr<Arenas::Block> block_;
+  PageWatch::Region watch_;
+};
+
+class Region : public Object<RegionFields, Region, ibv_mr> {
+ public:
+  Region(ibv_pd* pd, queue::RegisterRegion wanted)
+      : Object(pd->context),
+        domain_(Domain::within(pd->context, pd).hold()),
+        pages_(watch(wanted)),
+        registered_(wanted) {
     ibv_mr& fields = exposed().region;
     fields.handle = fields.lkey = fields.rkey = context_.call(wanted).handle;
     exposed().access = static_cast<int>(wanted.access);
@@ -31,33 +56,55 @@ class Region : public Object<RegionFields, Region> {
 
   const queue::RegisterRegion& registered() const { return registered_; }
 
-  void change(ibv_pd* pd, const queue::RegisterRegion& wanted) {
-    check(wanted);
+  /// Unless it `moves`, the pages that have left stay out of reach.
+  void change(ibv_pd* pd, queue::RegisterRegion wanted, bool moves) {
+    Dependents::Hold domain = Domain::within(exposed().region.context, pd).hold();
+    wanted.domain = pd->handle;
+    const bool keeps_pages = !moves && pages_ && (wanted.access & IBV_ACCESS_ON_DEMAND) == 0;
+    require(!keeps_pages || is_usable(range_of(wanted), is_written(wanted)), EFAULT);
+    std::unique_ptr<WatchedPages> pages = keeps_pages ? nullptr : watch(wanted);
     context_.call(queue::ReregisterRegion{wanted, exposed().region.handle});
+    if (!keeps_pages) pages_ = std::move(pages);
     registered_ = wanted;
-    domain_ = Domain::of(pd).hold();
+    domain_ = std::move(domain);
     exposed().access = static_cast<int>(wanted.access);
   }
 
   void close() { context_.call_to_end(queue::DeregisterRegion{exposed().region.handle}); }
 
  private:
-  Context& context_;
-  queue::RegisterRegion registered_;
+  static AddressRange range_of(const queue::RegisterRegion& region) {
+    return {region.address, region.address + region.length};
+  }
+
+  static bool is_written(const queue::RegisterRegion& region) {
+    return (region.access & IBV_ACCESS_LOCAL_WRITE) != 0;
+  }
+
+  /// A region on demand follows its addresses, which need not be mapped yet.
+  std::unique_ptr<WatchedPages> watch(queue::RegisterRegion& wanted) {
+    require(wanted.address + wanted.length >= wanted.address, EINVAL);
+    wanted.has_page_map = 0;
+    if ((wanted.access & IBV_ACCESS_ON_DEMAND) != 0 || wanted.length == 0) return nullptr;
+    auto pages = std::make_unique<WatchedPages>(context_, range_of(wanted), is_written(wanted));
+    pages->add_to(wanted);
+    return pages;
+  }
+
   Dependents::Hold domain_;
+  std::unique_ptr<WatchedPages> pages_;
+  queue::RegisterRegion registered_;
 };
 
 class Window : public Object<ibv_mw, Window> {
  public:
-  Window(ibv_pd* pd, ibv_mw_type type) : domain_(Domain::of(pd).hold()) {
-    const std::uint32_t key =
-        context_of(pd->context).call(queue::CreateWindow{pd->handle, type}).handle;
+  Window(ibv_pd* pd, ibv_mw_type type)
+      : Object(pd->context), domain_(Domain::within(pd->context, pd).hold()) {
+    const std::uint32_t key = context_.call(queue::CreateWindow{pd->handle, type}).handle;
     exposed() = {pd->context, pd, key, key, type};
   }
 
-  void close() {
-    context_of(exposed().context).call_to_end(queue::DestroyWindow{exposed().handle});
-  }
+  void close() { context_.call_to_end(queue::DestroyWindow{exposed().handle}); }
 
  private:
   Dependents::Hold domain_;
@@ -65,7 +112,7 @@ class Window : public Object<ibv_mw, Window> {
 
 /// Returns false if a page is not mapped with that access.
 bool fault_in(std::uint64_t address, std::size_t length, bool for_writing) {
-  if (!is_mapped(address, length, for_writing)) return false;
+  if (!is_usable({address, address + length}, for_writing)) return false;
   // Only advice: Linux before 5.14 refuses it, and the pages then come in on first use.
   const std::size_t offset = address % static_cast<std::size_t>(::getpagesize());
   ::madvise(reinterpret_cast<void*>(address - offset), offset + length,
@@ -85,17 +132,15 @@ ibv_mr* reg_mr(ibv_pd* pd, void* start, std::size_t length, std::uint64_t iova, 
 
 int rereg_mr(ibv_mr* mr, int changes, ibv_pd* pd, void* start, std::size_t length, int access) {
   return errno_of([&] {
-    queue::RegisterRegion wanted = Region::of(mr).registered();
+    queue::RegisterRegion wanted = Region::named(mr).registered();
     if ((changes & IBV_REREG_MR_CHANGE_PD) == 0) pd = mr->pd;
-    if (!belongs_to(mr->context, pd)) fail(EINVAL, "another context's domain");
-    wanted.domain = pd->handle;
     if ((changes & IBV_REREG_MR_CHANGE_ACCESS) != 0)
       wanted.access = static_cast<std::uint32_t>(access);
     if ((changes & IBV_REREG_MR_CHANGE_TRANSLATION) != 0) {
       wanted.address = wanted.iova = reinterpret_cast<std::uintptr_t>(start);
       wanted.length = length;
     }
-    Region::of(mr).change(pd, wanted);
+    Region::of(mr).change(pd, wanted, (changes & IBV_REREG_MR_CHANGE_TRANSLATION) != 0);
   });
 }
 
@@ -110,7 +155,7 @@ int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, std::uint32_t flags, ibv_
     for (const ibv_sge& range : std::span{ranges, count}) {
       const queue::LocateRange request{range, pd->handle,
                                        for_writing ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0U};
-      const std::uint64_t address = context_of(pd->context).call(request).address;
+      const std::uint64_t address = Domain::named(pd).context().call(request).address;
       if (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) continue;
       require(fault_in(address, range.length, for_writing) || flags == 0, EFAULT);
     }
@@ -123,15 +168,12 @@ ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
 
 int bind_mw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* binding) {
   if (qp->qp_type == IBV_QPT_XRC_RECV || qp->context != mw->context) return errno = EINVAL;
-  const std::uint32_t key = ibv_inc_rkey(mw->rkey);
   QueuePair& queue_pair = QueuePair::of(qp);
   queue::SendQueue& sends = queue_pair.start_batch();
   if ((binding->bind_info.mw_access_flags & IBV_ACCESS_ZERO_BASED) != 0) sends.refuse(EINVAL);
   sends.add(binding->wr_id, IBV_WR_BIND_MW, binding->send_flags);
-  sends.set_binding(*mw, key, binding->bind_info);
-  const int error = queue_pair.complete_batch();
-  if (error == 0) mw->rkey = key;
-  return error;
+  sends.set_binding(*mw, ibv_inc_rkey(mw->rkey), binding->bind_info);
+  return queue_pair.complete_batch();
 }
 
 int dealloc_mw(ibv_mw* mw) { return Window::destroy(mw); }

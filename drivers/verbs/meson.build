@@ -1,9 +1,10 @@
 # The provider registers itself from a constructor, so it exports nothing, and it brings its own C++
 # library into others' processes.
 provider = shared_module('spindrift-rdmav34',
-  'abi.cpp', 'address_handles.cpp', 'arenas.cpp', 'batch.cpp', 'cm.cpp', 'completion_queue.cpp',
-  'context.cpp', 'domains.cpp', 'executor.cpp', 'hooks.cpp', 'interfaces.cpp', 'mapped_memory.cpp',
-  'memory.cpp', 'process.cpp', 'queries.cpp', 'queue_pair.cpp', 'shared_queue.cpp', 'slots.cpp',
+  'abi.cpp', 'address_handles.cpp', 'arenas.cpp', 'batch.cpp', 'cm.cpp', 'cm_ledger.cpp',
+  'completion_queue.cpp', 'context.cpp', 'credit_index.cpp', 'domains.cpp', 'executor.cpp',
+  'hooks.cpp', 'interfaces.cpp', 'memory.cpp', 'opening.cpp', 'own_mappings.cpp', 'page_watch.cpp',
+  'process.cpp', 'queries.cpp', 'queue_pair.cpp', 'shared_queue.cpp', 'slots.cpp', 'userfault.cpp',
   cpp_args: packet_path_args,
   include_directories: driver_includes,
   link_args: ['-static-libstdc++', '-Wl,-z,nodelete',

@@ -10,51 +10,78 @@
 
 #include "base/pinned.hpp"
 #include "verbs/abi.hpp"
+#include "verbs/context.hpp"
 #include "verbs/errors.hpp"
 
 namespace spindrift::verbs {
 
-/// Base of an object that the application knows by a public structure.
-template <class Public, class Self>
+/// Base of an object that the application knows by a public structure, which starts with `Head`.
+template <class Public, class Self, class Head = Public>
 class Object : Pinned {
  public:
+  /// For the data path, which trusts its pointers as an adapter's does.
   static Self& of(void* exposed) {
     return static_cast<Self&>(Exposed<Public, Object>::behind(exposed));
   }
+
+  /// Throws ENOENT unless the structure is a live object's, with the handle that it was given.
+  static Self& named(Head* exposed) {
+    context_of(exposed->context).require_object(exposed, handle_in(*exposed));
+    return of(exposed);
+  }
+
+  /// The same, for one that another of that context is to be made from.
+  static Self& within(ibv_context* context, Head* exposed) {
+    if (exposed == nullptr || exposed->context != context) fail(EINVAL, "not of this context");
+    Self& self = named(exposed);
+    require(&self.context() == &context_of(context), EIO);
+    return self;
+  }
+
   Public& exposed() { return exposed_.fields; }
+  Context& context() const { return context_; }
 
   /// Until destroy(), the application owns it.
   template <class... Arguments>
   static Public* create(Arguments&&... arguments) {
-    return &std::make_unique<Self>(std::forward<Arguments>(arguments)...).release()->exposed();
+    auto made = std::make_unique<Self>(std::forward<Arguments>(arguments)...);
+    try {
+      made->context().add_object(&made->exposed(),
+                                 handle_in(reinterpret_cast<Head&>(made->exposed())));
+    } catch (...) {
+      made->close();
+      throw;
+    }
+    return &made.release()->exposed();
   }
 
   /// Returns an errno, having changed nothing, if its close() throws.
-  static int destroy(void* exposed) {
+  static int destroy(Head* exposed) {
     return errno_of([&] {
-      of(exposed).close();
-      std::default_delete<Self>{}(&of(exposed));
+      Self& self = named(exposed);
+      self.close();
+      self.context().remove_object(exposed);
+      std::default_delete<Self>{}(&self);
     });
   }
 
+ protected:
+  explicit Object(ibv_context* context) : context_(context_of(context)) {
+    context_.require_opener();
+  }
+
+  Context& context_;
+
  private:
+  static queue::Handle handle_in(const Head& exposed) {
+    if constexpr (requires { exposed.handle; }) {
+      return exposed.handle;
+    } else {
+      return queue::no_handle;
+    }
+  }
+
   Exposed<Public, Object> exposed_{*this};
-};
-
-bool belongs_to(const ibv_context* context, const auto* object) {
-  return object != nullptr && object->context == context;
-}
-
-/// Counts the objects that depend on one, from any thread.
-class Dependents {
- public:
-  using Hold = std::shared_ptr<const void>;
-
-  Hold hold() const { return token_; }
-  long count() const { return token_.use_count() - 1; }
-
- private:
-  Hold token_ = std::make_shared<char>();
 };
 
 /// Spins, as adapters' providers do, which takes half the atomic operations of a mutex. It costs

@@ -8,6 +8,7 @@
 
 #include "os/error.hpp"
 #include "os/log.hpp"
+#include "verbs/page_watch.hpp"
 
 namespace spindrift::verbs {
 namespace {
@@ -40,6 +41,7 @@ Process& Process::get() {
     const auto in_child = [] {
       ++forks;
       get().cm.reset();
+      PageWatch::forsake();
       if (auto* engine = std::exchange(get().hosted, nullptr)) engine->forsake();
       get().mutex.unlock();
     };

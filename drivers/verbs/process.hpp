@@ -8,10 +8,9 @@
 
 #include "queue/connection.hpp"
 #include "queue/hosted_engine.hpp"
+#include "verbs/cm_ledger.hpp"
 
 namespace spindrift::verbs {
-
-class Context;
 
 /// Never destroyed, since a context may be closed from an application's exit handler. No other
 /// thread has it locked in the child of a fork.
@@ -22,8 +21,10 @@ struct Process {
   queue::Connection connect();
 
   std::mutex mutex;
-  std::map<int, Context*> contexts;     // by command descriptor
-  std::optional<queue::Connection> cm;  // made on first use, and again in a child
+  std::map<int, ibv_context*> contexts;  // by command descriptor
+  std::optional<queue::Connection> cm;   // made on first use, and again in a child
+  CmLedger cm_ledger;
+  bool may_have_lost_devices = false;
   /// A forked child has none, and is an ordinary client of its parent's.
   queue::HostedEngine* hosted = nullptr;
   std::string hosted_directory;

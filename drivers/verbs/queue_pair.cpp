@@ -6,6 +6,7 @@
 #include "verbs/completion_queue.hpp"
 #include "verbs/domains.hpp"
 #include "verbs/operations.hpp"
+#include "verbs/shared_queue.hpp"
 #include "verbs/spindrift_dv.h"
 
 namespace spindrift::verbs {
@@ -52,23 +53,22 @@ ibv_qp_init_attr_ex normalised(ibv_context* context, const ibv_qp_init_attr_ex& 
   wanted.qp_context = given.qp_context;
   wanted.qp_type = given.qp_type;
   if (given.qp_type == IBV_QPT_XRC_RECV) {
-    require((given.comp_mask & IBV_QP_INIT_ATTR_XRCD) != 0 && belongs_to(context, given.xrcd),
-            EINVAL);
+    require((given.comp_mask & IBV_QP_INIT_ATTR_XRCD) != 0, EINVAL);
+    XrcDomain::within(context, given.xrcd);
     wanted.xrcd = given.xrcd;
     return wanted;
   }
-  require((given.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 && belongs_to(context, given.pd) &&
-              belongs_to(context, given.send_cq),
-          EINVAL);
+  require((given.comp_mask & IBV_QP_INIT_ATTR_PD) != 0, EINVAL);
+  Domain::within(context, given.pd);
+  require_completion_queue(context, given.send_cq);
   wanted.pd = given.pd;
   wanted.create_flags = create_flags_of(given);
   wanted.send_cq = given.send_cq;
   wanted.sq_sig_all = given.sq_sig_all;
   ibv_qp_cap& capacity = wanted.cap = given.cap;
   if (given.qp_type != IBV_QPT_XRC_SEND) {
-    require(belongs_to(context, given.recv_cq) &&
-                (given.srq == nullptr || belongs_to(context, given.srq)),
-            EINVAL);
+    require_completion_queue(context, given.recv_cq);
+    if (given.srq != nullptr) require_shared_queue(context, given.srq);
     wanted.recv_cq = given.recv_cq;
     wanted.srq = given.srq;
   }
@@ -91,7 +91,7 @@ int change_membership(ibv_qp* qp, const ibv_gid& group, bool is_member) {
   return errno_of([&] {
     const queue::ChangeMembership request{std::to_array(group.raw), qp->handle,
                                           is_member ? 1U : 0U};
-    Context& context = context_of(qp->context);
+    Context& context = QueuePair::named(qp).context();
     is_member ? context.call(request) : context.call_to_end(request);
   });
 }
@@ -99,7 +99,7 @@ int change_membership(ibv_qp* qp, const ibv_gid& group, bool is_member) {
 }  // namespace
 
 QueuePair::QueuePair(ibv_context* context, const ibv_qp_init_attr_ex& wanted)
-    : context_(context_of(context)),
+    : Object(context),
       created_with_{wanted.qp_context, wanted.send_cq, wanted.recv_cq,   wanted.srq,
                     wanted.cap,        wanted.qp_type, wanted.sq_sig_all},
       domain_(wanted.pd != nullptr ? Domain::of(wanted.pd).hold() : nullptr),
@@ -127,15 +127,40 @@ QueuePair::QueuePair(ibv_context* context, const ibv_qp_init_attr_ex& wanted)
   if (capacity.max_recv_wr > 0) {
     const queue::RingShape shape = queue::receive_ring_shape(capacity);
     receive_ring_ = context_.new_ring(shape);
-    receives_.emplace(receive_ring_->memory(), capacity.max_recv_wr, capacity.max_recv_sge);
+    receives_.emplace(receive_ring_->memory(), capacity.max_recv_wr, capacity.max_recv_sge,
+                      &receive_credits_);
     request.receive_ring = receive_ring_->place();
     estate_.receives = {{receive_ring_->memory(), shape}, &estate_of(wanted.recv_cq)};
   }
   fill_in(context, wanted.pd, context_.call(request));
+  hold_slots();
+}
+
+void QueuePair::hold_slots() {
+  const ibv_qp_init_attr& made = created_with_;
+  if (made.send_cq == nullptr) return;
+  if (sends_) sends_->hold_slots(send_credits_, made.sq_sig_all != 0);
+  if (made.srq != nullptr) shared_credits_ = credits_of(made.srq);
+  in_send_cq_.key = in_receive_cq_.key = estate_.number;
+  in_send_cq_.sends = &send_credits_;
+  in_send_cq_.sends_are_in_order = made.qp_type != queue::srd_type;
+  in_send_cq_.receives = in_receive_cq_.receives =
+      shared_credits_ ? shared_credits_.get() : &receive_credits_;
+  add_credits(made.send_cq, in_send_cq_);
+  if (made.recv_cq != nullptr && made.recv_cq != made.send_cq)
+    add_credits(made.recv_cq, in_receive_cq_);
+}
+
+void QueuePair::on_reset() {
+  remove_completions(exposed().qp_base);
+  const std::lock_guard sending{send_mutex_};
+  const std::lock_guard receiving{receive_mutex_};
+  send_credits_.return_all();
+  receive_credits_.return_all();
 }
 
 QueuePair::QueuePair(ibv_context* context, const ibv_qp_open_attr& wanted)
-    : context_(context_of(context)), send_mutex_(false), receive_mutex_(false) {
+    : Object(context), send_mutex_(false), receive_mutex_(false) {
   created_with_.qp_type = wanted.qp_type;
   if ((wanted.comp_mask & IBV_QP_OPEN_ATTR_CONTEXT) != 0)
     created_with_.qp_context = wanted.qp_context;
@@ -146,6 +171,7 @@ QueuePair::QueuePair(ibv_context* context, const ibv_qp_open_attr& wanted)
 
 void QueuePair::fill_in(ibv_context* context, ibv_pd* pd,
                         const queue::CreateQueuePair::Reply& created) {
+  handle_ = created.handle;
   estate_.number = created.number;
   estate_.core = created.core;
   context_.executor().add(estate_);
@@ -165,7 +191,7 @@ void QueuePair::fill_in(ibv_context* context, ibv_pd* pd,
 }
 
 int QueuePair::finish(queue::Posted posted) {
-  if (posted.needs_doorbell) context_.ring_doorbell(estate_.core, exposed().qp_base.handle);
+  if (posted.needs_doorbell) context_.ring_doorbell(estate_.core, handle_);
   if (posted.backlog > 0) context_.note_backlog(posted.backlog);
   if (posted.error != 0) errno = posted.error;
   return posted.error;
@@ -215,6 +241,8 @@ void QueuePair::close() {
   context_.executor().remove(estate_);
   context_.discard_events();
   remove_completions(qp);
+  if (created_with_.send_cq != nullptr) remove_credits(created_with_.send_cq, in_send_cq_);
+  if (created_with_.recv_cq != nullptr) remove_credits(created_with_.recv_cq, in_receive_cq_);
   await_acknowledgements(qp, [&] { return qp.events_completed >= read.async_events; });
 }
 
@@ -248,8 +276,9 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* wanted) {
     constexpr std::uint32_t needed =
         IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
     require((wanted->comp_mask & ~IBV_QP_OPEN_ATTR_CONTEXT) == needed &&
-                wanted->qp_type == IBV_QPT_XRC_RECV && belongs_to(context, wanted->xrcd),
+                wanted->qp_type == IBV_QPT_XRC_RECV,
             EINVAL);
+    XrcDomain::within(context, wanted->xrcd);
     return &QueuePair::create(context, *wanted)->qp_base;
   });
 }
@@ -257,16 +286,17 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* wanted) {
 int modify_qp(ibv_qp* qp, ibv_qp_attr* change, int mask) {
   return errno_of([&] {
     const queue::ModifyQueuePair request{qp->handle, mask, *change};
-    Context& context = context_of(qp->context);
+    Context& context = QueuePair::named(qp).context();
     const bool is_to_fail = (mask & IBV_QP_STATE) != 0 && change->qp_state == IBV_QPS_ERR;
     is_to_fail ? context.call_to_end(request) : context.call(request);
-    if ((mask & IBV_QP_STATE) != 0 && change->qp_state == IBV_QPS_RESET) remove_completions(*qp);
+    if ((mask & IBV_QP_STATE) != 0 && change->qp_state == IBV_QPS_RESET)
+      QueuePair::of(qp).on_reset();
   });
 }
 
 int query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int /*mask*/, ibv_qp_init_attr* created_with) {
   return errno_of([&] {
-    *attributes = context_of(qp->context).call(queue::QueryQueuePair{qp->handle});
+    *attributes = QueuePair::named(qp).context().call(queue::QueryQueuePair{qp->handle});
     *created_with = QueuePair::of(qp).created_with();
     attributes->cap = created_with->cap;
   });

@@ -5,11 +5,12 @@
 
 #include "queue/client_queues.hpp"
 #include "verbs/context.hpp"
+#include "verbs/credit_index.hpp"
 #include "verbs/objects.hpp"
 
 namespace spindrift::verbs {
 
-class QueuePair : public Object<ibv_qp_ex, QueuePair> {
+class QueuePair : public Object<ibv_qp_ex, QueuePair, ibv_qp> {
  public:
   /// `wanted` has been checked, and is null or zero in what its type does not have.
   QueuePair(ibv_context* context, const ibv_qp_init_attr_ex& wanted);
@@ -27,14 +28,18 @@ class QueuePair : public Object<ibv_qp_ex, QueuePair> {
   int complete_batch();
   void abort_batch();
 
+  /// Forgets its requests and their completions.
+  void on_reset();
+
   /// Ends it in the engine, and waits until its events have been acknowledged.
   void close();
 
  private:
   void fill_in(ibv_context* context, ibv_pd* pd, const queue::CreateQueuePair::Reply& created);
+  void hold_slots();
   int finish(queue::Posted posted);
 
-  Context& context_;
+  queue::Handle handle_ = 0;  // the application can write to the one that it is shown
   ibv_qp_init_attr created_with_{};
   Dependents::Hold domain_;
   std::unique_ptr<Arenas::Block> send_ring_;
@@ -43,6 +48,11 @@ class QueuePair : public Object<ibv_qp_ex, QueuePair> {
   std::optional<queue::SendQueue> sends_;
   OptionalMutex receive_mutex_;
   std::optional<queue::ReceiveQueue> receives_;
+  queue::Credits send_credits_;
+  queue::Credits receive_credits_;
+  std::shared_ptr<queue::Credits> shared_credits_;
+  CreditIndex::Entry in_send_cq_;
+  CreditIndex::Entry in_receive_cq_;  // unless that is the same queue
   Executor::QueuePair estate_;
 };
 

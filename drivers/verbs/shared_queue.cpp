@@ -1,7 +1,10 @@
+#include "verbs/shared_queue.hpp"
+
 #include <algorithm>
 #include <bit>
 
 #include "queue/client_queues.hpp"
+#include "verbs/completion_queue.hpp"
 #include "verbs/context.hpp"
 #include "verbs/domains.hpp"
 #include "verbs/operations.hpp"
@@ -17,7 +20,7 @@ class SharedQueue : public Object<ibv_srq, SharedQueue> {
  public:
   /// The sizes in `wanted` are raised to the real ones.
   SharedQueue(ibv_context* context, ibv_srq_init_attr_ex& wanted)
-      : context_(context_of(context)),
+      : Object(context),
         domain_(Domain::of(wanted.pd).hold()),
         ranges_(std::max(wanted.attr.max_sge, 1U)),
         ring_(new_ring(wanted.attr.max_wr)) {
@@ -30,8 +33,15 @@ class SharedQueue : public Object<ibv_srq, SharedQueue> {
         .ranges = ranges_,
         .xrc_domain = xrc ? XrcDomain::of(wanted.xrcd).handle : queue::no_handle,
         .completions = xrc ? wanted.cq->handle : queue::no_handle});
-    receives_.emplace(ring_->memory(), wanted.attr.max_wr, ranges_);
+    receives_.emplace(ring_->memory(), wanted.attr.max_wr, ranges_, credits_.get());
     number_ = created.number;
+    if (xrc) {
+      xrc_completions_ = wanted.cq;
+      xrc_credits_.key = CreditIndex::key_of_xrc_queue(number_);
+      xrc_credits_.receives = credits_.get();
+      add_credits(wanted.cq, xrc_credits_);
+      context_.executor().add_user(estate_of(wanted.cq), 1);
+    }
     exposed() = {context,
                  wanted.srq_context,
                  wanted.pd,
@@ -44,6 +54,7 @@ class SharedQueue : public Object<ibv_srq, SharedQueue> {
   }
 
   std::uint32_t number() const { return number_; }
+  const std::shared_ptr<queue::Credits>& credits() const { return credits_; }
 
   int post(ibv_recv_wr* list, ibv_recv_wr** refused) {
     if (context_.is_inherited()) return refuse_all(list, refused, EPERM);
@@ -60,7 +71,7 @@ class SharedQueue : public Object<ibv_srq, SharedQueue> {
     context_.call(queue::ModifySharedQueue{ring ? ring->place() : queue::Place{}, exposed().handle,
                                            mask, change.max_wr, change.srq_limit});
     if (!ring) return;
-    receives_.emplace(ring->memory(), change.max_wr, ranges_);
+    receives_.emplace(ring->memory(), change.max_wr, ranges_, credits_.get());
     ring_ = std::move(ring);
     change.max_wr = std::bit_ceil(change.max_wr);
   }
@@ -68,6 +79,10 @@ class SharedQueue : public Object<ibv_srq, SharedQueue> {
   void close() {
     ibv_srq& srq = exposed();
     const queue::Destroyed read = context_.call_to_end(queue::DestroySharedQueue{srq.handle});
+    if (xrc_completions_ != nullptr) {
+      remove_credits(xrc_completions_, xrc_credits_);
+      context_.executor().add_user(estate_of(xrc_completions_), -1);
+    }
     context_.discard_events();
     await_acknowledgements(srq, [&] { return srq.events_completed >= read.async_events; });
   }
@@ -78,16 +93,22 @@ class SharedQueue : public Object<ibv_srq, SharedQueue> {
     return context_.new_ring(queue::receive_ring_shape(entries, ranges_));
   }
 
-  Context& context_;
   Dependents::Hold domain_;
   std::uint32_t ranges_;
   std::uint32_t number_ = 0;
   std::unique_ptr<Arenas::Block> ring_;
+  std::shared_ptr<queue::Credits> credits_ = std::make_shared<queue::Credits>();
+  ibv_cq* xrc_completions_ = nullptr;
+  CreditIndex::Entry xrc_credits_;
   std::mutex mutex_;
   std::optional<queue::ReceiveQueue> receives_;  // never empty
 };
 
 }  // namespace
+
+void require_shared_queue(ibv_context* context, ibv_srq* srq) { SharedQueue::within(context, srq); }
+
+std::shared_ptr<queue::Credits> credits_of(ibv_srq* srq) { return SharedQueue::of(srq).credits(); }
 
 ibv_srq* create_srq(ibv_pd* pd, ibv_srq_init_attr* wanted) {
   ibv_srq_init_attr_ex extended{};
@@ -105,10 +126,13 @@ ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* wanted) {
     require(wanted->comp_mask < IBV_SRQ_INIT_ATTR_TM &&
                 (!has(IBV_SRQ_INIT_ATTR_TYPE) || wanted->srq_type <= IBV_SRQT_XRC),
             EOPNOTSUPP);
-    require(has(IBV_SRQ_INIT_ATTR_PD) && belongs_to(context, wanted->pd), EINVAL);
-    require(!is_xrc(*wanted) || (has(IBV_SRQ_INIT_ATTR_XRCD) && belongs_to(context, wanted->xrcd) &&
-                                 has(IBV_SRQ_INIT_ATTR_CQ) && belongs_to(context, wanted->cq)),
-            EINVAL);
+    require(has(IBV_SRQ_INIT_ATTR_PD), EINVAL);
+    Domain::within(context, wanted->pd);
+    if (is_xrc(*wanted)) {
+      require(has(IBV_SRQ_INIT_ATTR_XRCD) && has(IBV_SRQ_INIT_ATTR_CQ), EINVAL);
+      XrcDomain::within(context, wanted->xrcd);
+      require_completion_queue(context, wanted->cq);
+    }
     return SharedQueue::create(context, *wanted);
   });
 }
@@ -120,12 +144,13 @@ int get_srq_num(ibv_srq* srq, std::uint32_t* number) {
 }
 
 int modify_srq(ibv_srq* srq, ibv_srq_attr* change, int mask) {
-  return errno_of([&] { SharedQueue::of(srq).modify(*change, mask); });
+  return errno_of([&] { SharedQueue::named(srq).modify(*change, mask); });
 }
 
 int query_srq(ibv_srq* srq, ibv_srq_attr* attributes) {
-  return errno_of(
-      [&] { *attributes = context_of(srq->context).call(queue::QuerySharedQueue{srq->handle}); });
+  return errno_of([&] {
+    *attributes = SharedQueue::named(srq).context().call(queue::QuerySharedQueue{srq->handle});
+  });
 }
 
 int post_srq_recv(ibv_srq* srq, ibv_recv_wr* list, ibv_recv_wr** refused) {

@@ -1,8 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <span>
 #include <utility>
-#include <vector>
 
 namespace spindrift {
 
@@ -12,11 +13,15 @@ template <class Key, class T>
 class FlatIndex {
  public:
   std::size_t size() const { return size_; }
+  std::size_t capacity() const { return 4 * (mask_ + 1) / 5; }
+  void reserve(std::size_t count) {
+    while (count > capacity()) grow();
+  }
   T* find(Key key) const { return slots_[position_of(key)].item; }
 
   /// Returns false if the key is taken.
   bool insert(Key key, T& item) {
-    if (5 * (size_ + 1) > 4 * slots_.size()) grow();
+    reserve(size_ + 1);
     Slot& slot = slots_[position_of(key)];
     if (slot.item != nullptr) return false;
     slot = {key, &item};
@@ -38,25 +43,30 @@ class FlatIndex {
     Key key{};
     T* item = nullptr;
   };
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): a vector would add to each idle queue pair of SRD
+  using Slots = Slot[];
 
-  std::size_t following(std::size_t at) const { return (at + 1) & (slots_.size() - 1); }
+  std::size_t following(std::size_t at) const { return (at + 1) & mask_; }
   void place(Slot slot) { slots_[position_of(slot.key)] = slot; }
 
   /// Where the key is, or would go.
   std::size_t position_of(Key key) const {
-    std::size_t at =
-        (static_cast<std::uint64_t>(key) * 0x9e3779b97f4a7c15 >> 32) & (slots_.size() - 1);
+    std::size_t at = (static_cast<std::uint64_t>(key) * 0x9e3779b97f4a7c15 >> 32) & mask_;
     while (slots_[at].item != nullptr && slots_[at].key != key) at = following(at);
     return at;
   }
 
-  void grow() {
-    for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
+  [[gnu::cold, gnu::noinline]] void grow() {
+    const std::size_t count = mask_ + 1;
+    const auto old = std::exchange(slots_, std::make_unique<Slots>(2 * count));
+    mask_ = 2 * count - 1;
+    for (const Slot& slot : std::span{old.get(), count}) {
       if (slot.item != nullptr) place(slot);
     }
   }
 
-  std::vector<Slot> slots_ = std::vector<Slot>(8);  // a power of two, and never full
+  std::size_t mask_ = 7;
+  std::unique_ptr<Slots> slots_ = std::make_unique<Slots>(mask_ + 1);  // never full
   std::size_t size_ = 0;
 };
 

@@ -17,7 +17,7 @@ using Handle = std::uint32_t;
 template <class T>
 class HandleTable {
  public:
-  explicit HandleTable(std::size_t limit) : limit_(limit) {}
+  explicit HandleTable(std::size_t limit, Handle first = 0) : limit_(limit), first_(first) {}
 
   std::size_t size() const { return slots_.size() - free_.size(); }
 
@@ -31,32 +31,27 @@ class HandleTable {
       slots_.emplace_back();
       free_.push_back(static_cast<Handle>(slots_.size() - 1));
     }
-    const Handle handle = free_.back();
-    slots_[handle].emplace(std::forward<Arguments>(arguments)...);
+    const Handle index = free_.back();
+    slots_[index].emplace(std::forward<Arguments>(arguments)...);
     free_.pop_back();
-    return handle;
+    return first_ + index;
   }
 
   T* find(Handle handle) const {
-    return handle < slots_.size() && slots_[handle] ? &*slots_[handle] : nullptr;
+    const Handle index = handle - first_;
+    return index < slots_.size() && slots_[index] ? &*slots_[index] : nullptr;
   }
 
   T& at(Handle handle) const {
     T* found = find(handle);
-    if (found == nullptr) fail(EINVAL, "no such handle");
+    if (found == nullptr) fail(ENOENT, "no such handle");
     return *found;
   }
 
   void destroy(Handle handle) {
     at(handle);
-    slots_[handle].reset();
-    free_.push_back(handle);
-  }
-
-  void destroy_if(auto&& is_doomed) {
-    for (Handle handle = 0; handle < slots_.size(); ++handle) {
-      if (slots_[handle] && is_doomed(*slots_[handle])) destroy(handle);
-    }
+    slots_[handle - first_].reset();
+    free_.push_back(handle - first_);
   }
 
   void for_each(auto&& visit) const {
@@ -67,6 +62,7 @@ class HandleTable {
 
  private:
   std::size_t limit_;
+  Handle first_;
   mutable std::deque<std::optional<T>> slots_;  // which never move
   std::vector<Handle> free_;
 };

@@ -16,10 +16,15 @@ template <class T>
 class Pool : Pinned {
  public:
   std::size_t size() const { return size_; }
+  std::size_t capacity() const { return capacity_; }
+  void reserve(std::size_t count) {
+    while (capacity_ < count) grow();
+  }
 
   template <class... Arguments>
   T& create(Arguments&&... arguments) {
-    Slot& slot = free_ != nullptr ? *std::exchange(free_, free_->next) : slots_.emplace_back();
+    reserve(size_ + 1);
+    Slot& slot = *std::exchange(free_, free_->next);
     ++size_;
     return *std::construct_at(reinterpret_cast<T*>(slot.room.data()),
                               std::forward<Arguments>(arguments)...);
@@ -38,9 +43,16 @@ class Pool : Pinned {
     Slot* next;
   };
 
+  [[gnu::cold, gnu::noinline]] void grow() {
+    Slot& slot = slots_.emplace_back();
+    slot.next = std::exchange(free_, &slot);
+    ++capacity_;
+  }
+
   std::deque<Slot> slots_;
   Slot* free_ = nullptr;
   std::size_t size_ = 0;
+  std::size_t capacity_ = 0;
 };
 
 }  // namespace spindrift

@@ -13,6 +13,10 @@ class RingDeque {
  public:
   bool empty() const { return size_ == 0; }
   std::size_t size() const { return size_; }
+  std::size_t capacity() const { return slots_.size(); }
+  void reserve(std::size_t count) {
+    while (count > slots_.size()) grow();
+  }
   T& operator[](std::size_t index) { return slots_[(head_ + index) & mask_]; }
   const T& operator[](std::size_t index) const { return slots_[(head_ + index) & mask_]; }
   T& front() { return (*this)[0]; }
@@ -25,7 +29,7 @@ class RingDeque {
 
   /// These two leave the slots as they are, for a user that keeps them in a known state.
   void extend(std::size_t count) {
-    while (size_ + count > slots_.size()) grow();
+    reserve(size_ + count);
     size_ += count;
   }
   void drop_front(std::size_t count) {
@@ -41,7 +45,7 @@ class RingDeque {
   }
 
  private:
-  void grow() {
+  [[gnu::cold, gnu::noinline]] void grow() {
     std::vector<T> larger(std::max<std::size_t>(8, 2 * slots_.size()));
     for (std::size_t i = 0; i < size_; ++i) larger[i] = std::move((*this)[i]);
     slots_ = std::move(larger);

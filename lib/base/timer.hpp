@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <vector>
 
 #include "base/pinned.hpp"
@@ -10,12 +11,14 @@ namespace spindrift {
 
 class Timer;
 
-/// A binary heap of armed timers.
+/// A binary heap of armed timers. Arming cannot fail: a timer for which the heap cannot grow goes
+/// on an overflow list, and may then fire a little late.
 class TimerQueue : Pinned {
  public:
   Instant next_deadline() const;
   /// Fires the timers that are due, earliest first. Returns whether there were any.
   bool fire(Instant now);
+  std::uint64_t allocation_failures() const { return allocation_failures_; }
 
  private:
   friend class Timer;
@@ -23,8 +26,17 @@ class TimerQueue : Pinned {
   void place(Timer& timer, std::size_t index);
   void sift(Timer& timer);
   void remove(Timer& timer);
+  bool is_in_heap(const Timer& timer) const;
+  static Timer* next_of(const Timer& timer);
+  static void link(Timer& timer, Timer* next);
+  [[gnu::cold]] void remove_from_overflow(Timer& timer);
+  [[gnu::cold]] void fire_overflow(Instant now);
 
   std::vector<Timer*> heap_;
+  Timer* overflow_ = nullptr;
+  Timer* overdue_ = nullptr;  // taken from the overflow, and about to fire
+  Instant overflow_deadline_ = never;
+  std::uint64_t allocation_failures_ = 0;
 };
 
 /// Deadlines mostly move later, packet by packet. A timer is therefore only ever moved earlier,
@@ -43,7 +55,7 @@ class Timer : public Interface {
 
   TimerQueue& queue_;
   Instant deadline_ = never;
-  std::size_t index_ = 0;
+  std::uintptr_t index_ = 0;  // in the heap, or else the address of the next timer on its list
 };
 
 }  // namespace spindrift

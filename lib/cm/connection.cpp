@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/allocation.hpp"
 #include "base/refusal.hpp"
 
 namespace spindrift::cm {
@@ -91,13 +92,17 @@ void Connection::send(const CmMessage& message) const {
 }
 
 void Connection::send_until_answered(State state, const CmMessage& message) {
+  send(message);
+  repeat_until_answered(state, message);
+}
+
+void Connection::repeat_until_answered(State state, const CmMessage& message) {
   state_ = state;
   repeated_ = message;
   backoff_ = first_backoff;
   resend_at_ = context_.now + backoff_;
   give_up_at_ = context_.now + patience;
   was_granted_time_ = false;
-  send(message);
   wake_by(resend_at_);
 }
 
@@ -163,18 +168,20 @@ void Connection::reject(std::uint16_t reason, std::span<const std::uint8_t> priv
 void Connection::assume_ready() {
   require(state_ != State::established, EISCONN);
   require(state_ == State::replying, EINVAL);
-  establish();
   tell(News::established);
+  establish();
 }
 
 void Connection::disconnect() {
   if (!reply_ || (state_ != State::established && state_ != State::replying)) return;
   CmMessage request = compose(CmKind::disconnect_request);
   request.transaction = context_.random.secret();
-  request.queue_pair = role_ == Role::passive
-                           ? request_.queue_pair
-                           : std::max(reply_->queue_pair, reply_->xrc_queue_pair);
-  send_until_answered(State::disconnecting, request);
+  const std::uint32_t active = request_.queue_pair;
+  const std::uint32_t passive = std::max(reply_->queue_pair, reply_->xrc_queue_pair);
+  request.queue_pair = role_ == Role::passive ? active : passive;
+  path_.adapter->send_after_last_ack(wire::Qpn{role_ == Role::passive ? passive : active},
+                                     path_.ends, path_.traffic_class, request);
+  repeat_until_answered(State::disconnecting, request);
 }
 
 void Connection::abandon() {
@@ -210,14 +217,14 @@ bool Connection::on_message(const CmMessage& message) {
     case CmKind::reject:
     case CmKind::datagram_reply:
       if (is_over() || (is_datagram() && role_ == Role::passive)) return false;
-      enter_time_wait();
       tell(is_datagram() && message.status == 0 ? News::established : News::rejected, message);
+      enter_time_wait();
       return true;
     case CmKind::disconnect_request: on_disconnect_request(message); return true;
     case CmKind::disconnect_reply:
       if (state_ != State::disconnecting) return false;
-      enter_time_wait();
       tell(News::disconnected);
+      enter_time_wait();
       return true;
   }
   return false;
@@ -244,11 +251,11 @@ bool Connection::on_reply(const CmMessage& reply) {
     send(rejection_of(reply, reject_reason::stale));
     return false;
   }
+  tell(News::replied, reply);
   state_ = State::replied_to;
   resend_at_ = give_up_at_ = never;
   remote_id_ = reply.local_id;
   reply_ = reply;
-  tell(News::replied, reply);
   return true;
 }
 
@@ -263,34 +270,40 @@ bool Connection::on_receipt(const CmMessage& receipt) {
 
 /// Answered at once, so that the peer does not wait on our application.
 void Connection::on_disconnect_request(const CmMessage& request) {
-  send(disconnect_reply_to(request));
-  if (state_ == State::time_wait) return;
+  if (state_ == State::time_wait) return send(disconnect_reply_to(request));
   if (state_ == State::replying) assume_ready();
-  const bool was_connected = state_ >= State::established;
-  enter_time_wait();
-  if (was_connected) {
+  if (state_ >= State::established) {
     tell(News::disconnected);
   } else {
     tell(News::rejected, rejection_of(request, reject_reason::consumer));
+  }
+  send(disconnect_reply_to(request));
+  enter_time_wait();
+}
+
+/// At the end of time-wait, this destroys it.
+void Connection::give_up() {
+  if (state_ == State::time_wait) {
+    if (observer_ != nullptr) observer_->on_time_wait_over(was_established_);
+    return keeper_.destroy(*this);
+  }
+  const bool was_leaving = state_ == State::disconnecting;
+  tell(was_leaving ? News::disconnected : News::timed_out);
+  ++context_.counters.timeouts;
+  if (was_leaving || is_datagram()) {
+    enter_time_wait();
+  } else {
+    reject(reject_reason::timeout, {});
   }
 }
 
 void Connection::on_timer(Instant now) {
   if (now >= give_up_at_) {
-    if (state_ == State::time_wait) {
-      if (observer_ != nullptr) observer_->on_time_wait_over(was_established_);
-      keeper_.destroy(*this);
-      return;
-    }
-    ++context_.counters.timeouts;
-    const bool was_leaving = state_ == State::disconnecting;
-    if (was_leaving || is_datagram()) {
-      enter_time_wait();
-    } else {
-      reject(reject_reason::timeout, {});
-    }
-    tell(was_leaving ? News::disconnected : News::timed_out);
-  } else if (now >= resend_at_ && repeated_) {
+    if (!try_allocating(context_.allocation_failures, [this] { give_up(); }))
+      wake_by(now + allocation_retry);
+    return;
+  }
+  if (now >= resend_at_ && repeated_) {
     ++context_.counters.resent;
     send(*repeated_);
     backoff_ = std::min(2 * backoff_, time_of(response_timeout));

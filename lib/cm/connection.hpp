@@ -43,6 +43,8 @@ class Connection final : Timer {
 
   enum class News : std::uint8_t { replied, established, rejected, timed_out, disconnected };
 
+  /// It hears before anything changes, so that it may throw for want of memory. The message then
+  /// counts as lost, or the timer fires again.
   class Observer : public Interface {
    public:
     virtual void on_news(News news, const wire::CmMessage& cause) = 0;
@@ -98,6 +100,7 @@ class Connection final : Timer {
   };
 
   void on_timer(Instant now) override;
+  void give_up();
   bool on_repeat(std::uint8_t answered);
   bool on_reply(const wire::CmMessage& reply);
   bool on_receipt(const wire::CmMessage& receipt);
@@ -107,6 +110,7 @@ class Connection final : Timer {
   wire::CmMessage compose(wire::CmKind kind) const;
   void send(const wire::CmMessage& message) const;
   void send_until_answered(State state, const wire::CmMessage& message);
+  void repeat_until_answered(State state, const wire::CmMessage& message);
   void establish();
   void enter_time_wait(std::optional<wire::CmMessage> last_word = {});
   void tell(News news, const wire::CmMessage& cause = {});

@@ -11,6 +11,7 @@
 #include "base/random.hpp"
 #include "base/timer.hpp"
 #include "wire/cm_message.hpp"
+#include "wire/segment.hpp"
 
 namespace spindrift::cm {
 
@@ -35,6 +36,10 @@ class Adapter : public Interface {
   virtual bool has_route(const wire::Ends& ends) const = 0;
   virtual void send(const wire::Ends& ends, std::uint8_t traffic_class,
                     const wire::CmMessage& message) = 0;
+  /// As send(), behind that queue pair's last ACK and on its path. A peer that heard of the
+  /// disconnection first would flush requests that were delivered. The cores must stand still.
+  virtual void send_after_last_ack(wire::Qpn queue_pair, const wire::Ends& ends,
+                                   std::uint8_t traffic_class, const wire::CmMessage& message) = 0;
 };
 
 struct Counters {
@@ -61,6 +66,7 @@ struct Context {
   const Instant& now;
   TimerQueue& timers;
   Random& random;
+  std::uint64_t& allocation_failures;
   Counters counters{};
 };
 

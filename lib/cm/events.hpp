@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
+#include <map>
+#include <set>
 #include <vector>
 
 #include "base/handle_table.hpp"
+#include "base/intrusive_list.hpp"
 #include "base/pinned.hpp"
 #include "wire/address.hpp"
 
@@ -51,35 +53,55 @@ struct Event {
   Handle membership = 0;          // of a multicast join
 };
 
-/// The events that an application has yet to read.
+/// The events that an application has yet to read, and the identifiers that they may be for.
 class EventQueue : public Interface {
  public:
   bool empty() const { return events_.empty(); }
 
   void push(Event event) {
-    events_.push_back(std::move(event));
+    const auto indexed = by_owner_.emplace(event.owner, pushed_).first;
+    try {
+      events_.emplace(pushed_++, std::move(event));
+    } catch (...) {
+      by_owner_.erase(indexed);
+      throw;
+    }
     on_push();
   }
 
   Event pop() {
-    Event first = std::move(events_.front());
-    events_.pop_front();
-    return first;
+    auto first = events_.extract(events_.begin());
+    by_owner_.erase({first.mapped().owner, first.key()});
+    return std::move(first.mapped());
   }
 
-  std::vector<Event> extract(auto&& is_wanted) {
-    std::vector<Event> wanted;
-    for (const Event& event : events_) {
-      if (is_wanted(event)) wanted.push_back(event);
+  /// Removes the events of one owner for which `take` returns true. It sees them in order.
+  void remove_those_of(const Identifier& owner, auto&& take) {
+    for (auto at = by_owner_.lower_bound({&owner, 0});
+         at != by_owner_.end() && at->first == &owner;) {
+      const auto event = events_.find(at->second);
+      if (take(event->second)) {
+        events_.erase(event);
+        at = by_owner_.erase(at);
+      } else {
+        ++at;
+      }
     }
-    std::erase_if(events_, is_wanted);
-    return wanted;
   }
+
+  void clear() {
+    events_.clear();
+    by_owner_.clear();
+  }
+
+  IntrusiveList<Identifier, EventQueue> identifiers;
 
  private:
   virtual void on_push() = 0;
 
-  std::deque<Event> events_;
+  std::map<std::uint64_t, Event> events_;  // by the order in which they came
+  std::set<std::pair<const Identifier*, std::uint64_t>> by_owner_;
+  std::uint64_t pushed_ = 0;
 };
 
 }  // namespace spindrift::cm

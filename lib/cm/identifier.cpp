@@ -197,6 +197,10 @@ std::optional<std::uint16_t> Identifier::objection_to(const CmMessage& request,
 
 void Identifier::adopt(Connection& connection, const wire::IpHeader& addresses,
                        Identifier& listener) {
+  // This comes first because it may throw.
+  listener.report({.type = EventType::connect_request,
+                   .parameters = parameters_of(connection.request()),
+                   .subject = this});
   connection_ = &connection;
   connection.observe(*this);
   path_ = connection.path();
@@ -206,9 +210,6 @@ void Identifier::adopt(Connection& connection, const wire::IpHeader& addresses,
   state_ = State::connecting;
   is_unannounced_ = true;
   --listener.backlog_;
-  listener.report({.type = EventType::connect_request,
-                   .parameters = parameters_of(connection.request()),
-                   .subject = this});
 }
 
 void Identifier::accept(const Parameters& parameters, std::uint64_t cookie) {
@@ -249,8 +250,8 @@ void Identifier::on_news(Connection::News news, const CmMessage& cause) {
 }
 
 void Identifier::on_time_wait_over(bool was_established) {
-  connection_ = nullptr;
   if (was_established) report({EventType::time_wait_exit});
+  connection_ = nullptr;
 }
 
 }  // namespace spindrift::cm

@@ -15,7 +15,7 @@ namespace spindrift::cm {
 
 class Manager;
 
-class Identifier final : Connection::Observer {
+class Identifier final : public ListHook<EventQueue>, private Connection::Observer {
  public:
   struct Options {
     std::uint8_t traffic_class = 0;
@@ -87,6 +87,7 @@ class Identifier final : Connection::Observer {
   Connection* connection_ = nullptr;
   std::uint32_t backlog_ = 0;  // how many more unread requests there is room for
   std::uint32_t events_read_ = 0;
+  std::set<Handle> memberships_;
 };
 
 }  // namespace spindrift::cm

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/allocation.hpp"
+
 namespace spindrift::cm {
 namespace {
 
@@ -21,11 +23,6 @@ bool is_loopback(const wire::IpAddress& address) {
 
 bool is_request(const CmMessage& message) {
   return message.kind == CmKind::request || message.kind == CmKind::datagram_request;
-}
-
-std::vector<Event> take_events_of(const Identifier& identifier) {
-  return identifier.events().extract(
-      [&](const Event& event) { return event.owner == &identifier; });
 }
 
 ibv_qp_type type_in(PortSpace space, ibv_qp_type asked) {
@@ -51,6 +48,7 @@ Identifier& Manager::create(EventQueue& events, PortSpace space, ibv_qp_type typ
   const Handle handle = identifiers_.create(*this, events, space, type_in(space, type), cookie);
   Identifier& created = identifiers_.at(handle);
   created.handle_ = handle;
+  events.identifiers.push_back(created);
   return created;
 }
 
@@ -63,25 +61,32 @@ Identifier& Manager::find(const EventQueue& events, Handle handle) const {
 }
 
 void Manager::destroy(Identifier& identifier) {
-  for (const Event& event : take_events_of(identifier)) {
+  identifier.events().remove_those_of(identifier, [&](const Event& event) {
     if (event.subject != &identifier) identifiers_.destroy(event.subject->handle());
-  }
-  memberships_.destroy_if([&](const Membership& each) { return each.member == &identifier; });
+    return true;
+  });
+  for (const Handle membership : identifier.memberships_) memberships_.destroy(membership);
   identifiers_.destroy(identifier.handle());
 }
 
 void Manager::destroy_all(EventQueue& events) {
-  events.extract([](const Event& /*any*/) { return true; });
-  memberships_.destroy_if([&](const Membership& each) { return each.member->events_ == &events; });
-  identifiers_.destroy_if([&](const Identifier& each) { return each.events_ == &events; });
+  events.clear();
+  while (Identifier* identifier = events.identifiers.front()) destroy(*identifier);
 }
 
 void Manager::migrate(Identifier& identifier, EventQueue& to) {
-  for (Event& event : take_events_of(identifier)) {
-    event.subject->events_ = &to;
-    to.push(std::move(event));
-  }
-  identifier.events_ = &to;
+  if (identifier.events_ == &to) return;
+  const auto move = [&](Identifier& moved) {
+    moved.events_ = &to;
+    IntrusiveList<Identifier, EventQueue>::remove(moved);
+    to.identifiers.push_back(moved);
+  };
+  identifier.events().remove_those_of(identifier, [&](const Event& event) {
+    to.push(event);
+    if (event.subject != &identifier) move(*event.subject);
+    return true;
+  });
+  move(identifier);
 }
 
 Handle Manager::join(Identifier& member, const wire::IpAddress& group, std::uint64_t cookie) {
@@ -89,6 +94,12 @@ Handle Manager::join(Identifier& member, const wire::IpAddress& group, std::uint
               member.adapter()->has_route({member.path().ends.local, group}),
           EINVAL);
   const Handle membership = memberships_.create(Membership{&member, cookie});
+  try {
+    member.memberships_.insert(membership);
+  } catch (...) {
+    memberships_.destroy(membership);
+    throw;
+  }
   member.report({.type = EventType::multicast_join,
                  .parameters = {static_cast<std::uint32_t>(wire::multicast_qp), datagram_qkey},
                  .destination = group,
@@ -99,7 +110,8 @@ Handle Manager::join(Identifier& member, const wire::IpAddress& group, std::uint
 std::uint32_t Manager::leave(EventQueue& events, Handle membership) {
   const Membership left = memberships_.at(membership);
   require(left.member->events_ == &events, EINVAL);
-  events.extract([&](const Event& event) {
+  left.member->memberships_.erase(membership);
+  events.remove_those_of(*left.member, [&](const Event& event) {
     return event.type == EventType::multicast_join && event.membership == membership;
   });
   memberships_.destroy(membership);
@@ -191,8 +203,12 @@ Connection& Manager::open(const Connection::Path& path, Connection::Role role,
   Keeper& keeper = *this;
   auto created = std::make_unique<Connection>(context_, keeper, path, id, role, request);
   Connection& connection = *connections_.emplace(id, std::move(created)).first->second;
-  if (role == Connection::Role::passive) {
-    passive_[{path.adapter, path.ends, request.local_id}] = &connection;
+  try {
+    if (role == Connection::Role::passive)
+      passive_[{path.adapter, path.ends, request.local_id}] = &connection;
+  } catch (...) {
+    connections_.erase(id);
+    throw;
   }
   return connection;
 }
@@ -220,6 +236,10 @@ Connection* Manager::addressee(const Adapter& adapter, const wire::Ends& ends,
 }
 
 void Manager::on_message(Adapter& adapter, const wire::Ends& ends, const CmMessage& message) {
+  try_allocating(context_.allocation_failures, [&] { dispatch(adapter, ends, message); });
+}
+
+void Manager::dispatch(Adapter& adapter, const wire::Ends& ends, const CmMessage& message) {
   if (Connection* connection = addressee(adapter, ends, message)) {
     if (!connection->on_message(message)) ++context_.counters.ignored;
   } else if (is_request(message)) {
@@ -230,6 +250,20 @@ void Manager::on_message(Adapter& adapter, const wire::Ends& ends, const CmMessa
     adapter.send(ends, 0, rejection_of(message, reject_reason::invalid_id));
   } else {
     ++context_.counters.ignored;
+  }
+}
+
+void Manager::admit(Identifier& listener, const Connection::Path& path, const CmMessage& request,
+                    const wire::IpHeader& addresses) {
+  Identifier& passive = create(listener.events(), listener.binding_.space, listener.type_, 0);
+  Connection* connection = nullptr;
+  try {
+    connection = &open(path, Connection::Role::passive, request);
+    passive.adopt(*connection, addresses, listener);
+  } catch (...) {
+    if (connection != nullptr) destroy(*connection);
+    destroy(passive);
+    throw;
   }
 }
 
@@ -247,11 +281,8 @@ void Manager::on_request(const Connection::Path& path, const CmMessage& request)
   if (listener != nullptr && addresses && !objection) {
     // As TCP does, so that the requester's next try may find room.
     if (listener->backlog_ == 0) return;
-    if (connections_.size() < most_connections && !identifiers_.is_full()) {
-      create(listener->events(), listener->binding_.space, listener->type_, 0)
-          .adopt(open(path, Connection::Role::passive, request), *addresses, *listener);
-      return;
-    }
+    if (connections_.size() < most_connections && !identifiers_.is_full())
+      return admit(*listener, path, request, *addresses);
   }
   ++context_.counters.rejects_sent;
   path.adapter->send(path.ends, path.traffic_class,

@@ -26,6 +26,7 @@ class Manager final : Connection::Keeper {
   explicit Manager(const Context& context) : context_(context) {}
 
   void add_adapter(Adapter& adapter) { adapters_.push_back(&adapter); }
+  /// Without memory, the message counts as lost.
   void on_message(Adapter& adapter, const wire::Ends& ends, const wire::CmMessage& message);
 
   const Counters& counters() const { return context_.counters; }
@@ -79,15 +80,20 @@ class Manager final : Connection::Keeper {
   void destroy(Connection& connection) override;
   Connection* addressee(const Adapter& adapter, const wire::Ends& ends,
                         const wire::CmMessage& message) const;
+  void dispatch(Adapter& adapter, const wire::Ends& ends, const wire::CmMessage& message);
   void on_request(const Connection::Path& path, const wire::CmMessage& request);
+  void admit(Identifier& listener, const Connection::Path& path, const wire::CmMessage& request,
+             const wire::IpHeader& addresses);
 
   Context context_;
   std::vector<Adapter*> adapters_;
   Ports ports_;
   std::unordered_map<std::uint32_t, std::unique_ptr<Connection>> connections_;
   std::map<RemoteName, Connection*> passive_;
-  HandleTable<Identifier> identifiers_{1U << 20};
-  HandleTable<Membership> memberships_{1U << 16};
+  /// An application may still have handles of an engine that has gone, which must name nothing.
+  Handle first_handle_ = Random{context_.random}.next32() / 2;
+  HandleTable<Identifier> identifiers_{1U << 20, first_handle_};
+  HandleTable<Membership> memberships_{1U << 16, first_handle_};
 };
 
 }  // namespace spindrift::cm

@@ -23,7 +23,10 @@ class Shares : Pinned {
     Scheduler(Shares& shares, unsigned core) : shares_(shares), core_bit_(1U << core) {}
 
     /// In the order in which the tenants were added.
-    void add(Turns& tenant) { turns_.push_back(&tenant); }
+    void add(Turns& tenant) {
+      queue_.reserve(turns_.size() + 1);  // so that serve() needs no memory
+      turns_.push_back(&tenant);
+    }
     /// `time` is by the clock that all cores have in common, and `now` by this core's.
     void serve(Allowance& allowance, Instant time, Instant now);
     /// How long until a tenant with data may send. None if there is no such tenant.

@@ -18,7 +18,10 @@ std::unique_ptr<memory::AddressSpace> reach(Client::Opening& opening) {
   if (memory::is_as_privileged_as_us(peer.pid, peer.uid, peer.gid)) {
     by_pid = {peer.pid, opening.guard};
   }
-  auto space = std::make_unique<memory::ProcessSpace>(by_pid, std::move(opening.memory));
+  auto files = memory::ProcessFiles::given(std::move(opening.memory), std::move(opening.maps));
+  if (!files.memory)
+    files = memory::ProcessFiles::open(peer.pid, opening.first_arena, opening.arena_address);
+  auto space = std::make_unique<memory::ProcessSpace>(by_pid, std::move(files));
   if (peer.pid == ::getpid()) return std::make_unique<memory::OwnSpace>(std::move(space));
   return space;
 }
@@ -27,6 +30,7 @@ std::unique_ptr<memory::AddressSpace> reach(Client::Opening& opening) {
 
 Client::Client(const EventStream::OnBacklog& on_backlog, Opening opening)
     : process_(opening.peer.pid),
+      user_(opening.peer.uid),
       command_(os::name_of(process_)),
       failures_(opening.failures),
       on_backlog_(on_backlog),

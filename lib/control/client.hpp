@@ -22,11 +22,14 @@ class Client final : engine::EventSink {
     std::uint64_t guard;
     os::Descriptor first_arena;
     os::Descriptor memory;
+    os::Descriptor maps;
+    std::uint64_t arena_address;
   };
 
   Client(const EventStream::OnBacklog& on_backlog, Opening opening);
 
   pid_t process() const { return process_; }
+  uid_t user() const { return user_; }
   const std::string& command() const { return command_; }
   engine::Session& session() { return session_; }
   const engine::Session& session() const { return session_; }
@@ -46,6 +49,7 @@ class Client final : engine::EventSink {
   std::span<std::byte> map_arena(const os::Descriptor& file);
 
   pid_t process_;
+  uid_t user_;
   std::string command_;
   FailureLog& failures_;
   const EventStream::OnBacklog& on_backlog_;

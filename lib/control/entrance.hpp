@@ -1,4 +1,4 @@
-// One of an engine's sockets, and what those who come in through it may know of: a tenant's device
+// One of an engine's sockets, and what those who come in through it may use: a tenant's device
 // alone, or all that are no tenant's.
 #pragma once
 
@@ -28,8 +28,6 @@ class Entrance : Pinned {
   bool leads_to(const engine::Device& device) const {
     return tenant_ != nullptr ? &device == tenant_ : !device.is_tenant();
   }
-  /// The operator sees the tenants too.
-  bool shows(const engine::Device& device) const { return tenant_ == nullptr || leads_to(device); }
 
   const os::Descriptor& listener() const { return listener_.descriptor(); }
   Quota& sockets() { return tenant_ != nullptr ? tenant_->quotas().sockets : own_sockets_; }

@@ -1,10 +1,10 @@
 #include "control/event_stream.hpp"
 
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#include <vector>
-
 #include "base/limits.hpp"
+#include "os/error.hpp"
 #include "os/socket.hpp"
 
 namespace spindrift::control {
@@ -47,12 +47,16 @@ void EventStream::send_backlog() {
 
 std::uint32_t EventStream::recall(std::uint64_t cookie) {
   const std::lock_guard lock{mutex_};
-  std::vector<Event> unread;
+  // The room is made first, since an event that has been read exists nowhere else.
+  int bytes = 0;
+  os::check(::ioctl(application_end_.get(), FIONREAD, &bytes), "ioctl");
+  const auto unread = static_cast<std::ptrdiff_t>(bytes / event_size_);
+  auto next = backlog_.insert(backlog_.begin(), unread, Event{});
+  const auto end = next + unread;
   // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): it does not wait
-  for (Event event{}; ::recv(application_end_.get(), &event, event_size_, MSG_DONTWAIT) > 0;) {
-    unread.push_back(event);
-  }
-  backlog_.insert(backlog_.begin(), unread.begin(), unread.end());
+  while (next != end && ::recv(application_end_.get(), &*next, event_size_, MSG_DONTWAIT) > 0)
+    ++next;
+  backlog_.erase(next, end);  // the application may have read some meanwhile
   const std::size_t recalled =
       std::erase_if(backlog_, [cookie](const Event& event) { return event.element == cookie; });
   send_backlog();

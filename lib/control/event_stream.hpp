@@ -26,6 +26,7 @@ class EventStream : Pinned {
   EventStream(std::size_t event_size, const OnBacklog& on_backlog);
 
   const os::Descriptor& application_end() const { return application_end_; }
+  /// Throws, having kept nothing, if the event has to wait and there is no memory.
   void push(const Event& event);
   void flush();
   /// Takes back an object's unread events, whose pointer is about to dangle, and counts them.

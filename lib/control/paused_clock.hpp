@@ -21,6 +21,9 @@ class PausedClock final : public engine::Clock {
     return now_ += std::min(elapsed, std::exchange(longest_step_, longest_burst));
   }
 
+  /// The real time of the last call to now(), for figures that must not leave the pauses out.
+  std::chrono::steady_clock::time_point last_read() const { return last_; }
+
   Duration timestamp() override { return std::chrono::steady_clock::now().time_since_epoch(); }
 
   /// The thread is about to sleep on purpose, for at most this long if a limit is given.

@@ -22,6 +22,26 @@ namespace spindrift::control {
 namespace fs = std::filesystem;
 namespace {
 
+constexpr const char* reservation_name = "spindrift-daemon";
+
+bool is_system_directory(const fs::path& path) {
+  std::error_code missing;
+  return fs::equivalent(path, system_directory, missing);
+}
+
+os::Descriptor open_directory(const fs::path& path) {
+  return os::Descriptor{::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
+}
+
+bool try_lock(const os::Descriptor& directory, const fs::path& path) {
+  // An engine that is just ending removes the directory, which leaves a lock on nothing.
+  struct stat locked {};
+  struct stat named {};
+  return directory && ::flock(directory.get(), LOCK_EX | LOCK_NB) == 0 &&
+         ::fstat(directory.get(), &locked) == 0 && ::stat(path.c_str(), &named) == 0 &&
+         locked.st_ino == named.st_ino;
+}
+
 std::string interface_prefix() {
   return fmt::format("{}-net{}-", user_directory().string(), os::network_namespace());
 }
@@ -60,6 +80,12 @@ bool is_served(const std::string& directory) {
       os::log(fmt::format("not using the daemon in {}: {}", directory, error.code().message()));
     return false;
   }
+}
+
+/// Whether this user may not use the daemon there, be it up or down.
+bool is_barred(const fs::path& directory) {
+  const fs::path socket = directory / queue::socket_name;
+  return ::faccessat(AT_FDCWD, socket.c_str(), W_OK, AT_EACCESS) != 0 && errno == EACCES;
 }
 
 /// Of an engine that `run --iface` has started for this user.
@@ -104,8 +130,10 @@ fs::path run_directory() {
   if (auto named = named_run_directory()) return *named;
   if (is_served(system_directory)) return system_directory;
   check_ownership(user_directory());
-  if (is_served(user_directory())) return user_directory();
-  return served_interface_directory().value_or(user_directory());
+  const bool is_down = is_reserved(system_directory) && !is_barred(system_directory);
+  if ((!is_down || is_reserved(user_directory())) && is_served(user_directory()))
+    return user_directory();
+  return served_interface_directory().value_or(is_down ? system_directory : user_directory());
 }
 
 /// Not under TMPDIR or XDG_RUNTIME_DIR, which differ between one user's shells and jobs.
@@ -124,6 +152,25 @@ fs::path default_daemon_directory() {
 
 fs::path sysfs_root(const fs::path& run_directory) { return run_directory / "spindrift-sysfs"; }
 
+/// The system's needs no mark, which the service manager would not put there when it makes it.
+bool is_reserved(const fs::path& directory) {
+  return is_system_directory(directory) ||
+         ::access((directory / reservation_name).c_str(), F_OK) == 0;
+}
+
+std::string explain_daemon_down(const fs::path& directory) {
+  return fmt::format(
+      "the daemon of {} is down; start it, or do without it: set {} to another directory, or "
+      "remove {}",
+      directory.string(), queue::run_directory_variable,
+      (is_system_directory(directory) ? directory : directory / reservation_name).string());
+}
+
+bool is_claimed(const fs::path& directory) {
+  const os::Descriptor lock = open_directory(directory);
+  return lock && ::flock(lock.get(), LOCK_SH | LOCK_NB) != 0;
+}
+
 std::optional<RunDirectory> RunDirectory::claim(const fs::path& path, Access access) {
   const std::string what = "cannot use run directory " + path.string();
   const bool is_own = is_own_directory(path);
@@ -132,15 +179,9 @@ std::optional<RunDirectory> RunDirectory::claim(const fs::path& path, Access acc
   if (is_own) check_ownership(path);
   refuse_if_planted(path);
 
-  os::Descriptor lock{::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
+  os::Descriptor lock = open_directory(path);
   if (!lock && errno != ENOENT) os::check(-1, what.c_str());
-  // An engine that is just ending removes the directory, which leaves a lock on nothing.
-  struct stat locked {};
-  struct stat named {};
-  if (!lock || ::flock(lock.get(), LOCK_EX | LOCK_NB) != 0 || ::fstat(lock.get(), &locked) != 0 ||
-      ::stat(path.c_str(), &named) != 0 || locked.st_ino != named.st_ino) {
-    return {};
-  }
+  if (!try_lock(lock, path)) return {};
   os::check(::access(path.c_str(), W_OK), what.c_str());
   RunDirectory directory{path, std::move(lock), made || is_own ? 1 : 0};
   directory.clear();  // after an engine that was killed
@@ -156,7 +197,9 @@ std::optional<RunDirectory> RunDirectory::claim_lasting(const fs::path& path) {
     throw std::runtime_error(fmt::format(
         "others can write to {}; expected a directory of the daemon's alone", path.string()));
   }
-  return claim(path, Access::everyone);
+  auto claimed = claim(path, Access::everyone);
+  if (claimed) claimed->reserve();
+  return claimed;
 }
 
 RunDirectory RunDirectory::create_private() {
@@ -173,10 +216,27 @@ RunDirectory RunDirectory::create_private() {
   return directory;
 }
 
+RunDirectory RunDirectory::served(const fs::path& path) {
+  return {path, {}, is_own_directory(path) ? 1 : 0};
+}
+
+void RunDirectory::reserve() const {
+  if (is_reserved(path_)) return;
+  const fs::path mark = path_ / reservation_name;
+  os::check(::mknod(mark.c_str(), S_IFREG | 0644, 0), mark.c_str());
+}
+
+void RunDirectory::cancel_reservation() const { ::unlink((path_ / reservation_name).c_str()); }
+
+void RunDirectory::remove_if_abandoned() const {
+  const os::Descriptor lock = open_directory(path_);
+  if (try_lock(lock, path_) && !is_reserved(path_)) remove();
+}
+
 void RunDirectory::clear() const {
   std::error_code ignored;
-  if (fs::is_socket(path_ / queue::socket_name, ignored)) {
-    fs::remove(path_ / queue::socket_name, ignored);
+  for (const char* name : {queue::socket_name, handover_socket_name}) {
+    if (fs::is_socket(path_ / name, ignored)) fs::remove(path_ / name, ignored);
   }
   fs::remove_all(sysfs_root(path_), ignored);
   fs::remove_all(path_ / queue::hosted_directory_name, ignored);

@@ -57,6 +57,7 @@ Server::Server(Crew& crew, Setup setup)
       statistics_(std::move(setup.statistics)),
       board_(setup.board),
       logged_(setup.logged),
+      admits_(std::move(setup.admits)),
       poller_(crew.poller(0)),
       stop_(poller_, std::move(setup.stop), tag(Source::stop)),
       spare_(open_spare()),
@@ -80,7 +81,7 @@ void Server::listen(engine::Device* tenant, const std::string& directory) {
       Entrance::Tags{tag(Source::listener, index), tag(Source::cm_closure, index)}, logged_);
 }
 
-void Server::watch(const os::Descriptor& descriptor, std::function<void()> on_readable) {
+void Server::watch(const os::Descriptor& descriptor, OnReadable on_readable) {
   watchers_.emplace_back(poller_, os::duplicate(descriptor.get()),
                          tag(Source::watcher, watchers_.size()), std::move(on_readable));
 }
@@ -105,6 +106,9 @@ void Server::accept_peer(Entrance& entrance) {
     return os::Descriptor{::accept4(entrance.listener().get(), nullptr, nullptr, SOCK_CLOEXEC)};
   };
   if (os::Descriptor socket = accept()) {
+    const ucred who = os::credentials_of(socket);
+    if (admits_ && entrance.tenant() == nullptr && !is_operator(who.uid) && !admits_(who.pid))
+      return send_refusal(socket, EACCES);
     add_peer(entrance, std::move(socket));
   } else if (errno == EMFILE || errno == ENFILE) {
     spare_ = {};
@@ -126,7 +130,7 @@ void Server::on_event(std::uint64_t tagged) {
   const std::uint64_t id = tagged >> source_bits;
   const auto source = static_cast<Source>(tagged & ((1U << source_bits) - 1));
   if (source == Source::wake) return;
-  if (source == Source::watcher) return watchers_[id].on_readable();
+  if (source == Source::watcher) return watchers_[id].on_readable(watchers_[id].watch.descriptor());
   const Crew::Pause pause{crew_};
   try {
     switch (source) {
@@ -190,7 +194,7 @@ void Server::on_readable(std::uint64_t id) {
 engine::Device& Server::find_device(const Call& call, queue::DeviceName name) const {
   name.back() = '\0';
   for (const auto& device : crew_.engine().devices()) {
-    if (device->config().name == name.data() && call.peer.entrance.shows(*device)) return *device;
+    if (device->config().name == name.data() && call.viewer().sees(*device)) return *device;
   }
   fail(ENODEV, "no such device");
 }
@@ -210,10 +214,11 @@ void Server::open(const Call& call) {
   }
   peer.doorbell = os::create_alarm();
   const Client& client = peer.client.emplace(
-      on_backlog_, Client::Opening{device, peer.entrance.failures(), who, request.guard,
-                                   call.take_descriptor(0), call.take_descriptor(1)});
+      on_backlog_,
+      Client::Opening{device, peer.entrance.failures(), who, request.guard, call.take_descriptor(0),
+                      call.take_descriptor(1), call.take_descriptor(2), request.arena_address});
   try {
-    ++opened_[std::string{client.session().memory().method()}];
+    ++opened_[{&device, who.uid, std::string{client.session().memory().method()}}];
   } catch (...) {
     peer.client.reset();
     throw;
@@ -292,6 +297,18 @@ bool Server::is_wanted() const {
          });
 }
 
+void Server::close() {
+  peers_.clear();
+  entrances_.clear();
+  watchers_.clear();
+}
+
+void Server::forsake() noexcept {
+  // Ending a watch would end the parent's, since the two share their epoll.
+  for (const Entrance& entrance : entrances_) ::close(entrance.listener().get());
+  for (const Watcher& watcher : watchers_) ::close(watcher.watch.descriptor().get());
+}
+
 std::size_t Server::cm_channel_count() const {
   std::size_t count = 0;
   for (const Entrance& entrance : entrances_) count += entrance.cm_channels().size();
@@ -304,6 +321,15 @@ Server::Usage Server::usage() const {
     if (peer.client) most = std::max(most, peer.client->session().usage());
   }
   return most;
+}
+
+std::map<std::string, std::uint64_t> Server::opened(const Viewer& viewer) const {
+  std::map<std::string, std::uint64_t> counts;
+  for (const auto& [kind, count] : opened_) {
+    const auto& [device, user, method] = kind;
+    if (viewer.sees(*device, user)) counts[method] += count;
+  }
+  return counts;
 }
 
 std::vector<const Client*> Server::clients() const {

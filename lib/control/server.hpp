@@ -8,11 +8,13 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <tuple>
 
 #include "control/capture.hpp"
 #include "control/client.hpp"
 #include "control/crew.hpp"
 #include "control/entrance.hpp"
+#include "control/viewer.hpp"
 #include "os/poller.hpp"
 #include "os/socket.hpp"
 #include "queue/connection.hpp"
@@ -30,7 +32,9 @@ class Server : Pinned {
   using Usage = queue::ReadUsage::Reply;
 
   using Statistics =
-      std::function<std::string(const Server&, const Entrance&, const queue::ReadStatistics&)>;
+      std::function<std::string(const Server&, const Viewer&, const queue::ReadStatistics&)>;
+
+  using OnReadable = std::function<void(const os::Descriptor&)>;
 
   struct Setup {
     std::string run_directory;
@@ -40,26 +44,34 @@ class Server : Pinned {
     Statistics statistics;
     CounterBoard* board = nullptr;
     FailureLog::Scope logged = FailureLog::Scope::unasked;
+    /// Asked of each ordinary user that connects, if the directory lets in more than it should.
+    std::function<bool(pid_t)> admits{};
   };
 
   Server(Crew& crew, Setup setup);
 
   /// Listens for a tenant's applications.
   void add_entrance(engine::Device& tenant, const std::string& directory);
-  /// Calls back whenever the descriptor is readable, with the other cores running.
-  void watch(const os::Descriptor& descriptor, std::function<void()> on_readable);
+  /// Calls back whenever the descriptor is readable, with its own copy of that and with the other
+  /// cores running.
+  void watch(const os::Descriptor& descriptor, OnReadable on_readable);
 
   /// Waits for requests or a doorbell, up to the timeout if there is one, and answers them.
   void serve(std::optional<Duration> timeout);
   bool is_wanted() const;
+  void stop() { stopped_ = true; }
+  /// Drops every client and closes every socket, for an engine whose process goes on without it.
+  void close();
+  /// The last call in the child of a fork, where its sockets would seem to be served for ever.
+  void forsake() noexcept;
 
   const Entrance& own_entrance() const { return entrances_.front(); }
   /// The most that any present client has done.
   Usage usage() const;
   std::vector<const Client*> clients() const;
   std::size_t cm_channel_count() const;
-  /// How many contexts have been opened, by the way in which their memory was reached.
-  const std::map<std::string, std::uint64_t>& opened() const { return opened_; }
+  /// How many contexts that it sees have been opened, by the way in which their memory was reached.
+  std::map<std::string, std::uint64_t> opened(const Viewer& viewer) const;
 
  private:
   /// The session goes first, so a client that sees its socket close knows that copies are over.
@@ -82,12 +94,11 @@ class Server : Pinned {
     std::vector<std::uint64_t> lessees;  // the peers under whose leases its client runs
   };
   struct Watcher {
-    Watcher(os::Poller& poller, os::Descriptor descriptor, std::uint64_t tag,
-            std::function<void()> callback)
+    Watcher(os::Poller& poller, os::Descriptor descriptor, std::uint64_t tag, OnReadable callback)
         : watch(poller, std::move(descriptor), tag), on_readable(std::move(callback)) {}
 
     os::Poller::Watch watch;
-    std::function<void()> on_readable;
+    OnReadable on_readable;
   };
   struct Call {
     std::uint64_t id;
@@ -96,6 +107,7 @@ class Server : Pinned {
     std::vector<os::Descriptor>& descriptors;
 
     Client& client() const;
+    Viewer viewer() const;
     os::Descriptor take_descriptor(std::size_t index) const;
     void reply(const auto& answer, std::initializer_list<int> with = {}) const {
       os::send_message(peer.socket->descriptor(), queue::encode(queue::ReplyHeader{}, answer),
@@ -133,6 +145,7 @@ class Server : Pinned {
   Statistics statistics_;
   CounterBoard* board_;
   FailureLog::Scope logged_;
+  std::function<bool(pid_t)> admits_;
   os::Poller& poller_;
   os::Poller::Watch stop_;
   std::deque<Entrance> entrances_;  // the engine's own first
@@ -142,7 +155,7 @@ class Server : Pinned {
   EventStream::OnBacklog on_backlog_;
   Instant next_flush_{};
   std::map<std::uint64_t, Peer> peers_;
-  std::map<std::string, std::uint64_t> opened_;
+  std::map<std::tuple<const engine::Device*, uid_t, std::string>, std::uint64_t> opened_;
   std::uint64_t next_id_ = 0;
   std::optional<std::uint64_t> founder_;
   bool stopped_ = false;

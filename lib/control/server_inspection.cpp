@@ -8,8 +8,8 @@ namespace spindrift::control {
 
 void Server::read_statistics(const Call& call) {
   const os::Descriptor file{os::check(::memfd_create("stat", MFD_CLOEXEC), "memfd_create")};
-  os::write_all(file.get(), statistics_(*this, call.peer.entrance,
-                                        queue::decode<queue::ReadStatistics>(call.body)));
+  os::write_all(file.get(),
+                statistics_(*this, call.viewer(), queue::decode<queue::ReadStatistics>(call.body)));
   call.reply(queue::Done{}, {file.get()});
 }
 
@@ -24,8 +24,7 @@ void Server::map_counters(const Call& call) {
 
 /// Frames hold every client's data and keys.
 void Server::start_capture(const Call& call) {
-  const uid_t user = os::credentials_of(call.peer.socket->descriptor()).uid;
-  require(call.peer.entrance.tenant() == nullptr && (user == 0 || user == ::geteuid()), EPERM);
+  require(call.peer.entrance.tenant() == nullptr && is_operator(call.viewer().user), EPERM);
   require(!call.peer.capture, EBUSY);
   const auto request = queue::decode<queue::StartCapture>(call.body);
   call.peer.capture.emplace(find_device(call, request.device), request, call.take_descriptor(0));

@@ -13,6 +13,10 @@ Client& Server::Call::client() const {
   return *peer.client;
 }
 
+Viewer Server::Call::viewer() const {
+  return {peer.entrance, os::credentials_of(peer.socket->descriptor()).uid};
+}
+
 os::Descriptor Server::Call::take_descriptor(std::size_t index) const {
   return index < descriptors.size() ? std::move(descriptors[index]) : os::Descriptor{};
 }

@@ -1,6 +1,7 @@
 #include "control/statistics.hpp"
 
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "os/process.hpp"
 
@@ -96,13 +97,38 @@ Json describe_tenancy(const engine::Device& device) {
           {"quotas", std::move(quotas)}};
 }
 
-Json describe(const engine::Device& device, bool with_paths) {
+/// A channel has no owner, so a user is shown those that lead where its own queue pairs do.
+class ShownChannels {
+ public:
+  ShownChannels(const Server& server, const Viewer& viewer, const engine::Device& device)
+      : has_all_(is_operator(viewer.user)) {
+    if (has_all_) return;
+    for (const Client* client : server.clients()) {
+      if (client->user() != viewer.user || &client->session().device() != &device) continue;
+      client->session().queue_pairs().for_each([&](const engine::OpenQueuePair& queue_pair) {
+        const engine::QueuePairStatus status = queue_pair.get().status();
+        if (status.peer) own_.emplace(wire::core_of(status.number), status.peer->address);
+      });
+    }
+  }
+
+  bool has(CoreIndex core, const spray::ChannelKey& key) const {
+    return has_all_ || own_.contains({core, key.ends.peer});
+  }
+
+ private:
+  bool has_all_;
+  std::set<std::pair<CoreIndex, wire::IpAddress>> own_;
+};
+
+Json describe(const engine::Device& device, const ShownChannels& shown, bool with_paths) {
   Json channels = Json::array();
   Json cores = Json::array();
   Json totals = Json::object();
   for (const auto& slice : device.slices()) {
     for (const auto& channel : slice->endpoint().status()) {
-      channels.push_back(describe(channel, slice->core().index, with_paths));
+      if (shown.has(slice->core().index, channel.key))
+        channels.push_back(describe(channel, slice->core().index, with_paths));
     }
     Json counters = Json::object();
     slice->for_each_counter([&](const char* name, std::uint64_t value) {
@@ -155,20 +181,21 @@ Json describe(const Client& client, bool with_queue_pairs) {
 }  // namespace
 
 std::string statistics_json(const engine::Engine& engine, const Server& server,
-                            const Entrance& viewer, const queue::ReadStatistics& wanted,
+                            const Viewer& viewer, const queue::ReadStatistics& wanted,
                             const fabric::Counters* fabric) {
   Json devices = Json::array();
   for (const auto& device : engine.devices()) {
-    if (viewer.shows(*device)) devices.push_back(describe(*device, wanted.with_paths != 0));
+    if (viewer.sees(*device))
+      devices.push_back(describe(*device, {server, viewer, *device}, wanted.with_paths != 0));
   }
   Json clients = Json::array();
   for (const Client* client : server.clients()) {
-    if (viewer.shows(client->session().device()))
+    if (viewer.sees(client->session().device(), client->user()))
       clients.push_back(describe(*client, wanted.with_queue_pairs != 0));
   }
-  const engine::Device* tenant = viewer.tenant();
+  const engine::Device* tenant = viewer.entrance.tenant();
   const cm::Manager& manager = tenant != nullptr ? tenant->manager() : engine.cm();
-  Json connections{{"channels", viewer.cm_channels().size()},
+  Json connections{{"channels", viewer.entrance.cm_channels().size()},
                    {"ids", manager.identifier_count()},
                    {"listeners", manager.listener_count()},
                    {"connections", manager.connection_count()}};
@@ -179,7 +206,7 @@ std::string statistics_json(const engine::Engine& engine, const Server& server,
                  {"network_namespace", os::network_namespace()},
                  {"devices", std::move(devices)},
                  {"clients", std::move(clients)},
-                 {"clients_opened", tenant != nullptr ? Json::object() : Json(server.opened())},
+                 {"clients_opened", server.opened(viewer)},
                  {"cm", std::move(connections)},
                  {"fabric", fabric != nullptr ? to_object(*fabric) : Json::object()}};
   // A name may hold any bytes.

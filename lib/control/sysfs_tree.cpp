@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 
+#include <fstream>
+
 #include "base/link_speed.hpp"
 #include "os/descriptor.hpp"
 #include "os/error.hpp"
@@ -84,7 +86,10 @@ void replace_port_file(const fs::path& root, const std::string& device, const fs
 
 void update_sysfs_port(const fs::path& root, const engine::Device& device) {
   const auto replace = [&](const fs::path& file, std::string_view text) {
-    replace_port_file(root, device.config().name, file, text);
+    // An engine in a process that has given up root can start, as long as nothing has changed.
+    std::string present;
+    std::getline(std::ifstream{port_directory(root, device.config().name) / file}, present);
+    if (present != text) replace_port_file(root, device.config().name, file, text);
   };
   for (int index = 0; index < queue::gid_table_size; ++index) {
     const std::string name = std::to_string(index);

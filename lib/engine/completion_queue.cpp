@@ -9,7 +9,7 @@ namespace spindrift::engine {
 bool CompletionRing::push(const ibv_wc& completion, bool solicited, queue::Origin origin) {
   std::byte* slot = whole_.overrun_.load(std::memory_order_relaxed) ? nullptr : ring_.claim();
   if (slot == nullptr) {
-    if (!whole_.overrun_.exchange(true)) whole_.events_.raise(IBV_EVENT_CQ_ERR);
+    on_overrun();
     return false;
   }
   const Duration time = whole_.wants_timestamps_ ? core_.clock.timestamp() : Duration{};
@@ -23,14 +23,30 @@ bool CompletionRing::push(const ibv_wc& completion, bool solicited, queue::Origi
   return true;
 }
 
-void CompletionRing::publish() {
+void CompletionRing::on_overrun() {
+  if (!whole_.overrun_.exchange(true) && !report_overrun()) core_.unpublished.push_back(*this);
+}
+
+bool CompletionRing::report_overrun() {
+  owes_overrun_ = !whole_.events_.raise(IBV_EVENT_CQ_ERR);
+  if (owes_overrun_) ++core_.allocation_failures;
+  return !owes_overrun_;
+}
+
+bool CompletionRing::publish() {
   ring_.publish();
   const std::uint32_t satisfied = std::exchange(satisfies_, 0);
   // Of several cores, only the one that takes the arming away sends the event.
-  if (whole_.channel_ != queue::no_handle && (whole_.arming_->load() & satisfied) != 0 &&
-      whole_.arming_->exchange(0) != 0) {
-    whole_.events_.notify(whole_.channel_);
+  if (whole_.channel_ != queue::no_handle && (whole_.arming_->load() & satisfied) != 0) {
+    const std::uint32_t arming = whole_.arming_->exchange(0);
+    if (arming != 0 && !whole_.events_.notify(whole_.channel_)) {
+      ++core_.allocation_failures;
+      whole_.arming_->fetch_or(arming);
+      satisfies_ = satisfied;
+      return false;
+    }
   }
+  return !owes_overrun_ || report_overrun();
 }
 
 CompletionQueue::CompletionQueue(const Device& device, EventSink& events,

@@ -21,16 +21,21 @@ class CompletionRing : public ListHook<> {
 
   /// Returns false if the queue has overrun, which it never recovers from.
   bool push(const ibv_wc& completion, bool solicited, queue::Origin origin);
-  /// Lets the application see the burst's completions.
-  void publish();
+  /// Lets the application see the burst's completions. Returns false if an event has found no
+  /// memory, and needs another call.
+  bool publish();
 
  private:
   friend class CompletionQueue;
+
+  [[gnu::cold, gnu::noinline]] void on_overrun();
+  [[gnu::cold]] bool report_overrun();
 
   CompletionQueue& whole_;
   Core& core_;
   queue::RingProducer ring_;
   std::uint32_t satisfies_ = 0;  // the kinds of arming that the unpublished completions answer
+  bool owes_overrun_ = false;
 };
 
 /// Has a ring for each of the device's cores, so that they need no lock.

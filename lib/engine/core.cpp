@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "base/allocation.hpp"
 #include "engine/queue_pair.hpp"
 #include "engine/session_slice.hpp"
 #include "engine/shared_port.hpp"
@@ -49,6 +50,7 @@ bool Core::poll() {
   }
   worked |= for_devices(&DeviceSlice::receive);
   worked |= timers.fire(now);
+  if (!put_off.empty() && now >= resume_at_) resume_put_off();
   worked |= settle();
   worked |= for_devices(&DeviceSlice::pull);
   for (SharedPort* port : shared_ports) worked |= port->pull(*this);
@@ -88,18 +90,47 @@ bool Core::settle() {
   return any;
 }
 
+/// It stops at the first that fails again, so a long shortage costs the same however many wait.
+void Core::resume_put_off() {
+  resume_at_ = now + allocation_retry;
+  for (const std::uint64_t failures = all_allocation_failures();
+       !put_off.empty() && all_allocation_failures() == failures;)
+    put_off.pop_front()->settle();
+}
+
+// NOLINTNEXTLINE(readability-make-member-function-const): it takes rings off the list
 void Core::publish() {
-  while (CompletionRing* completions = unpublished.pop_front()) completions->publish();
+  // One whose event has found no memory stays on the list.
+  for (CompletionRing* next = unpublished.front(); next != nullptr;) {
+    CompletionRing& completions = *std::exchange(next, unpublished.after(*next));
+    if (completions.publish()) IntrusiveList<CompletionRing>::remove(completions);
+  }
+}
+
+std::uint64_t Core::all_allocation_failures() const {
+  std::uint64_t sum = allocation_failures + timers.allocation_failures();
+  for (const DeviceSlice* device : devices)
+    sum += device->own_allocation_failures() + device->port().pool().allocation_failures();
+  return sum;
+}
+
+/// Memory comes back slowly, and a try that fails takes longer than the usual interval.
+Instant Core::retry_time() {
+  if (const std::uint64_t failures = all_allocation_failures();
+      std::exchange(failures_seen_, failures) != failures)
+    short_of_memory_until_ = now + allocation_retry;
+  return std::max(now + retry_interval, short_of_memory_until_);
 }
 
 Instant Core::next_deadline() {
   const bool held_up = for_sessions([](SessionSlice& session) { return session.has_copies(); }) ||
-                       !xrc_copies.is_idle() ||
+                       !xrc_copies.is_idle() || !unpublished.empty() ||
                        std::ranges::any_of(devices, &DeviceSlice::is_held_up);
-  Instant next = std::min(timers.next_deadline(), held_up ? now + retry_interval : never);
+  Instant next = std::min(timers.next_deadline(), held_up ? retry_time() : never);
+  if (!put_off.empty()) next = std::min(next, resume_at_);
   for (const SharedPort* port : shared_ports) {
     if (const auto wait = port->wait(*this))
-      next = std::min(next, now + (*wait > Duration{} ? *wait : retry_interval));
+      next = std::min(next, *wait > Duration{} ? now + *wait : retry_time());
   }
   return next;
 }

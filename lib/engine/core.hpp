@@ -62,6 +62,8 @@ class Core : Pinned {
   void read_clock() { now = clock.now(); }
   bool settle();
   void publish();
+  /// Its own, its timers' and its devices'.
+  std::uint64_t all_allocation_failures() const;
   /// Holds this burst's completions back until the copies that other cores have begun are over.
   void await_other_cores() { awaits_others_ = true; }
 
@@ -78,14 +80,18 @@ class Core : Pinned {
   std::vector<DeviceSlice*> devices;
   std::vector<SharedPort*> shared_ports;
   IntrusiveList<SessionSlice> sessions;
+  std::uint64_t allocation_failures = 0;  // in what belongs to no one device
 
   // Work is noted here as it arises, and done once for the whole burst.
   IntrusiveList<QueuePair, QueuePair> unsettled;
+  IntrusiveList<QueuePair, QueuePair> put_off;  // to be settled when there is memory
   IntrusiveList<CompletionRing> unpublished;
 
  private:
   bool for_sessions(auto&& step);
   bool for_devices(bool (DeviceSlice::*step)());
+  [[gnu::cold]] void resume_put_off();
+  Instant retry_time();
   void advance_phase();
   void outlast_other_bursts() const;
 
@@ -93,6 +99,9 @@ class Core : Pinned {
   std::function<void()> alarm_;
   bool awaits_others_ = false;
   bool was_idle_ = true;
+  std::uint64_t failures_seen_ = 0;
+  Instant short_of_memory_until_{};
+  Instant resume_at_{};
   std::atomic<std::uint64_t> phase_ = 0;  // odd from a burst's start until its copies are over
   alignas(64) std::atomic<bool> asleep_ = false;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/allocation.hpp"
 #include "transport/attributes.hpp"
 
 namespace spindrift::engine {
@@ -69,13 +70,25 @@ spray::Settings Device::channel_settings(const Port& port) const {
 
 std::vector<ibv_event_type> Device::update(Attachment attachment) {
   std::vector<ibv_event_type> events;
-  if (gids_.update(attachment.addresses)) events.push_back(IBV_EVENT_GID_CHANGE);
+  GidTable gids = gids_;
+  if (gids.update(attachment.addresses)) events.push_back(IBV_EVENT_GID_CHANGE);
   if (attachment.is_up != config_.attachment.is_up) {
     events.push_back(attachment.is_up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
   }
-  config_.attachment = std::move(attachment);
+  // Without memory nothing changes, so that the caller can try again.
+  std::vector<spray::Settings> settings;
+  settings.reserve(slices_.size());
+  std::swap(config_.attachment, attachment);
+  try {
+    for (const auto& slice : slices_) settings.push_back(channel_settings(slice->port()));
+  } catch (...) {
+    config_.attachment = std::move(attachment);
+    throw;
+  }
+  gids_ = std::move(gids);
   if (shared_port_) shared_port_->follow(config_.attachment);
-  for (const auto& slice : slices_) slice->endpoint().set_settings(channel_settings(slice->port()));
+  for (const auto& slice : slices_)
+    slice->endpoint().set_settings(std::move(settings[slice->core().index]));
   return events;
 }
 
@@ -83,11 +96,14 @@ void Device::raise(ibv_event_type event) { raise_all(listeners_, event); }
 
 void Device::on_missing_telemetry() {
   if (has_missed_telemetry_.exchange(true)) return;
-  const congestion::Algorithm fallback =
-      config_.spray ? congestion::default_for_channels() : config_.plain_controller;
-  config_.notify(config_.name + ": " + config_.channel_controller.name + " gets no telemetry " +
-                 (config_.spray ? "from the fabric or the peer" : "over plain RoCEv2") + ", so " +
-                 fallback.name + " is used there");
+  const auto tell = [this] {
+    const congestion::Algorithm fallback =
+        config_.spray ? congestion::default_for_channels() : config_.plain_controller;
+    config_.notify(config_.name + ": " + config_.channel_controller.name + " gets no telemetry " +
+                   (config_.spray ? "from the fabric or the peer" : "over plain RoCEv2") + ", so " +
+                   fallback.name + " is used there");
+  };
+  if (!try_allocating(tell)) has_missed_telemetry_ = false;
 }
 
 void Device::learn(const wire::Ends& ends, const std::optional<NextHop>& hop) {
@@ -148,15 +164,33 @@ bool Device::has_route(const wire::Ends& ends) const {
   return ends.local.ip.is_v4() == ends.peer.is_v4() && network_.has_route(ends);
 }
 
-void Device::send(const wire::Ends& ends, std::uint8_t traffic_class,
-                  const wire::CmMessage& message) {
+std::uint16_t Device::draw_management_port() const {
+  return config_.paths.any_port(0, slices_.front()->core().random.next());
+}
+
+void Device::send_from(std::uint16_t port, const wire::Ends& ends, std::uint8_t traffic_class,
+                       const wire::CmMessage& message) {
   DeviceSlice& first = *slices_.front();
   wire::Packet packet = first.pool().allocate();
   if (!packet) return;  // as if it were lost
   wire::write_cm_message(packet, message);
-  // Each try takes another path, in case the last was dead.
-  first.route_to(ends, traffic_class_for(traffic_class))
-      .send(std::move(packet), config_.paths.any_port(0, first.core().random.next()));
+  first.route_to(ends, traffic_class_for(traffic_class)).send(std::move(packet), port);
+}
+
+void Device::send(const wire::Ends& ends, std::uint8_t traffic_class,
+                  const wire::CmMessage& message) {
+  send_from(draw_management_port(), ends, traffic_class, message);
+}
+
+void Device::send_after_last_ack(wire::Qpn queue_pair, const wire::Ends& ends,
+                                 std::uint8_t traffic_class, const wire::CmMessage& message) {
+  const std::uint16_t port = draw_management_port();
+  DeviceSlice& first = *slices_.front();
+  if (const std::size_t core = wire::core_of(queue_pair); core < slices_.size()) {
+    const TimeWait::Entry* last = slices_[core]->time_wait().find(queue_pair, first.now());
+    if (last != nullptr && last->ends == ends) first.send_plain_ack(*last, port);
+  }
+  send_from(port, ends, traffic_class, message);
 }
 
 }  // namespace spindrift::engine

@@ -91,10 +91,10 @@ class Device final : public cm::Adapter {
   /// Lets a device that was made with this one's ports share them.
   void take_in(Device& tenant);
   /// Takes the link's new state, and returns the events that tell of it.
-  std::vector<ibv_event_type> update(Attachment attachment);
+  [[gnu::cold]] std::vector<ibv_event_type> update(Attachment attachment);
   void raise(ibv_event_type event);
   /// From any core.
-  void on_missing_telemetry();
+  [[gnu::cold]] void on_missing_telemetry();
   void add_listener(EventSource& events) { listeners_.push_back(events); }
   /// As NextHops', for all cores.
   void learn(const wire::Ends& ends, const std::optional<NextHop>& hop);
@@ -124,8 +124,15 @@ class Device final : public cm::Adapter {
   bool has_route(const wire::Ends& ends) const override;
   void send(const wire::Ends& ends, std::uint8_t traffic_class,
             const wire::CmMessage& message) override;
+  void send_after_last_ack(wire::Qpn queue_pair, const wire::Ends& ends, std::uint8_t traffic_class,
+                           const wire::CmMessage& message) override;
 
  private:
+  /// Each try of a message takes another path, in case the last was dead.
+  std::uint16_t draw_management_port() const;
+  void send_from(std::uint16_t port, const wire::Ends& ends, std::uint8_t traffic_class,
+                 const wire::CmMessage& message);
+
   DeviceConfig config_;
   Network& network_;
   cm::Manager& manager_;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/allocation.hpp"
 #include "engine/device.hpp"
 #include "engine/shared_port.hpp"
 #include "net/run_view.hpp"
@@ -65,6 +66,12 @@ wire::Qpn DeviceSlice::add(QueuePair& queue_pair) {
   }
 }
 
+std::uint64_t DeviceSlice::allocation_failures() const {
+  // All cores have one pool, and their counters are added up.
+  return own_allocation_failures() + core_.allocation_failures +
+         core_.timers.allocation_failures() + (core_.index == 0 ? pool_.allocation_failures() : 0);
+}
+
 congestion::Turns& DeviceSlice::share_port(SharedPort& port) {
   shared_port_ = &port;
   return turns_;
@@ -116,8 +123,28 @@ void DeviceSlice::transmit_datagram(const transport::Destination& destination,
   }
 }
 
+void DeviceSlice::send_last_ack(const TimeWait::Entry& last, spray::Channel* channel) {
+  const wire::RcAck& ack = last.ack;
+  if (channel != nullptr) return channel->acknowledge(ack, core_.now);
+  send_plain_ack(
+      last, device_.config().paths.any_port(wire::core_of(ack.destination), core_.random.next()));
+}
+
+void DeviceSlice::send_plain_ack(const TimeWait::Entry& last, std::uint16_t source_port) {
+  const wire::RcAck& ack = last.ack;
+  wire::Packet packet = pool_.allocate();
+  if (!packet) return;
+  const auto opcode =
+      wire::opcode_for(wire::Operation::acknowledge, {}, wire::Rider::none, ack.service);
+  wire::Headers headers{.bth = {.opcode = opcode, .destination = ack.destination, .psn = ack.psn},
+                        .msn = last.msn};
+  wire::wrap_payload(packet, headers);
+  route_to(last.ends, last.traffic_class).send(std::move(packet), source_port);
+}
+
 void DeviceSlice::transmit(wire::Packet frame) {
-  const NextHop* hop = next_hops_.find(frame);
+  const NextHop* hop = nullptr;
+  try_allocating(transport_counters_.allocation_failures, [&] { hop = next_hops_.find(frame); });
   if (hop == nullptr) return;
   if (hop->local != nullptr) {
     loop_back(frame, *hop->local);

@@ -13,6 +13,7 @@
 #include "engine/core.hpp"
 #include "engine/next_hops.hpp"
 #include "engine/port_counters.hpp"
+#include "engine/time_wait.hpp"
 #include "spray/endpoint.hpp"
 #include "srd/endpoint.hpp"
 #include "transport/counters.hpp"
@@ -44,7 +45,13 @@ class DeviceSlice final : public spray::Host, public srd::Host, public Shared {
     counters_.for_each(visit);
     transport_counters_.for_each(visit);
     endpoint_.counters().for_each(visit);
+    visit("allocation_failures", allocation_failures());
   }
+  std::uint64_t own_allocation_failures() const {
+    return transport_counters_.allocation_failures + endpoint_.counters().allocation_failures;
+  }
+  /// With those in what it shares with other devices: its core, and its port's pool.
+  std::uint64_t allocation_failures() const;
 
   FrameTap* tap() const { return tap_; }
   void set_tap(FrameTap* tap) { tap_ = tap; }
@@ -67,6 +74,10 @@ class DeviceSlice final : public spray::Host, public srd::Host, public Shared {
   wire::Qpn add(QueuePair& queue_pair);
   void remove(wire::Qpn number) { queue_pairs_.erase(number); }
   QueuePair* find(wire::Qpn number) const { return queue_pairs_.find(number); }
+  TimeWait& time_wait() { return time_wait_; }
+  /// Through the channel if there is one, and otherwise as plain RoCEv2.
+  void send_last_ack(const TimeWait::Entry& last, spray::Channel* channel);
+  void send_plain_ack(const TimeWait::Entry& last, std::uint16_t source_port);
   void offer(congestion::Source& source) { turns_.offer(source); }
   /// Whether a queue pair that has sent nothing since then has only been waiting for its turn.
   bool has_been_busy_since(Instant when) const;
@@ -109,8 +120,14 @@ class DeviceSlice final : public spray::Host, public srd::Host, public Shared {
   bool on_management(const wire::Frame& frame, const wire::Segment& segment);
   bool on_multicast(const wire::Frame& frame, const wire::Segment& segment,
                     const wire::Packet& buffer);
+  /// For a request that no queue pair has taken. Returns whether it was one that has been executed.
+  bool acknowledge_again(const wire::Ends& ends, const wire::Stretch& request,
+                         spray::Channel* channel);
   void deliver(spray::Channel& channel, wire::Stretch& stretch, wire::Qpn source) override;
   void deliver(spray::Channel& channel, const wire::RcAck& ack) override;
+  bool make_room_for_srd(const spray::Channel& channel, const wire::SrdHeaders& packet) override {
+    return srd_.make_room_for(channel, packet);
+  }
   void deliver_srd(spray::Channel& channel, const wire::SrdPacket& packet,
                    const wire::Packet& frame) override;
   srd::QueuePair* find_srd(wire::Qpn number) const override;
@@ -131,6 +148,7 @@ class DeviceSlice final : public spray::Host, public srd::Host, public Shared {
   srd::Endpoint srd_;
   NextHops next_hops_;
   FlatIndex<wire::Qpn, QueuePair> queue_pairs_;
+  TimeWait time_wait_;
   std::vector<wire::Packet> incoming_;
   std::vector<wire::Packet> outgoing_;
   Instant last_transmission_{};

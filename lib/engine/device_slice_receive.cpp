@@ -199,12 +199,15 @@ void DeviceSlice::on_plain(const wire::Frame& frame, const wire::Bth& bth,
     wanted = on_multicast(frame, *segment, buffer);
   } else if (bth.destination == wire::management_qp) {
     wanted = on_management(frame, *segment);
-  } else if (QueuePair* target = find(bth.destination)) {
+  } else {
+    QueuePair* target = find(bth.destination);
     const QueuePair::Sender sender{.ends = frame.envelope.ends(),
                                    .met_congestion = frame.envelope.is_marked()};
     wire::PlainStretch stretch{*segment, buffer};
-    wanted = stretch.info.has_deth ? target->receive_datagram(frame, *segment, buffer)
-                                   : target->receive(sender, stretch);
+    wanted = target != nullptr &&
+             (stretch.info.has_deth ? target->receive_datagram(frame, *segment, buffer)
+                                    : target->receive(sender, stretch));
+    wanted = wanted || acknowledge_again(sender.ends, stretch, nullptr);
   }
   if (!wanted) ++counters_.rx_unwanted;
 }
@@ -230,10 +233,32 @@ bool DeviceSlice::on_multicast(const wire::Frame& frame, const wire::Segment& se
   return wanted;
 }
 
+bool DeviceSlice::acknowledge_again(const wire::Ends& ends, const wire::Stretch& request,
+                                    spray::Channel* channel) {
+  // One that has been reset may be about to get the same PSNs in a new connection.
+  const QueuePair* present = find(request.bth.destination);
+  if (request.info.is_response() || wire::awaits_response(request.info.operation) ||
+      (present != nullptr && !present->has_failed())) {
+    return false;
+  }
+  const TimeWait::Entry* last = time_wait_.find(request.bth.destination, core_.now);
+  if (last == nullptr || last->ends != ends ||
+      last->ack.service != wire::service_of(request.bth.opcode) ||
+      last->ack.psn.steps_from(request.bth.psn) >= wire::Psn::half) {
+    return false;
+  }
+  ++transport_counters_.duplicate_request;
+  if (request.bth.ack_request) send_last_ack(*last, channel);
+  return true;
+}
+
 void DeviceSlice::deliver(spray::Channel& channel, wire::Stretch& stretch, wire::Qpn source) {
   QueuePair* target = find(stretch.bth.destination);
-  if (target == nullptr || !target->receive({channel.key().ends, &channel, source}, stretch))
+  const wire::Ends& ends = channel.key().ends;
+  if ((target == nullptr || !target->receive({ends, &channel, source}, stretch)) &&
+      !acknowledge_again(ends, stretch, &channel)) {
     ++counters_.rx_unwanted;
+  }
 }
 
 void DeviceSlice::deliver(spray::Channel& channel, const wire::RcAck& ack) {

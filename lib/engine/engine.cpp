@@ -7,7 +7,9 @@ namespace {
 
 static_assert(limits::cores == wire::most_cores);
 
-cm::Context cm_context_on(Core& core) { return {core.now, core.timers, core.random}; }
+cm::Context cm_context_on(Core& core) {
+  return {core.now, core.timers, core.random, core.allocation_failures};
+}
 
 cm::Context start_cores(Core::All& cores, std::span<Clock* const> clocks, std::uint64_t seed,
                         const BufferLimits& limits) {
@@ -41,6 +43,11 @@ bool Engine::poll() {
   bool worked = false;
   for (const auto& core : cores_) worked |= core->poll();
   return worked;
+}
+
+bool Engine::has_lacked_memory() const {
+  return std::ranges::any_of(cores_,
+                             [](const auto& core) { return core->all_allocation_failures() > 0; });
 }
 
 Instant Engine::next_deadline() {

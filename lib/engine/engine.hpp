@@ -33,6 +33,7 @@ class Engine : Pinned {
   /// One burst of each core, on this thread. Returns whether any did anything.
   bool poll();
   Instant next_deadline();
+  bool has_lacked_memory() const;
 
  private:
   Core::All cores_;

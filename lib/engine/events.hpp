@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdint>
 
+#include "base/allocation.hpp"
 #include "base/intrusive_list.hpp"
 #include "base/pinned.hpp"
 #include "engine/queue_pair_status.hpp"
@@ -13,6 +14,7 @@
 namespace spindrift::engine {
 
 /// Takes events to an application, from any core. A cookie is the application's name for an object.
+/// An event for which there is no memory throws, and is not delivered.
 class EventSink : public Interface {
  public:
   virtual void on_completion_event(queue::Handle channel, std::uint64_t cookie) = 0;
@@ -29,13 +31,16 @@ class EventSource : public ListHook<> {
   EventSource(EventSink& sink, std::uint64_t cookie) : sink_(sink), cookie_(cookie) {}
 
   EventSink& sink() const { return sink_; }
-  void notify(queue::Handle channel) {
+  // These two return whether there was memory for the event.
+  bool notify(queue::Handle channel) {
+    if (!try_allocating([&] { sink_.on_completion_event(channel, cookie_); })) return false;
     ++completion_events_;
-    sink_.on_completion_event(channel, cookie_);
+    return true;
   }
-  void raise(ibv_event_type type) {
+  bool raise(ibv_event_type type) {
+    if (!try_allocating([&] { sink_.on_async_event(type, cookie_); })) return false;
     ++async_events_;
-    sink_.on_async_event(type, cookie_);
+    return true;
   }
 
   /// Takes back those that the application has not read, and counts those that it has.
@@ -52,8 +57,11 @@ class EventSource : public ListHook<> {
   std::atomic<std::uint32_t> async_events_ = 0;
 };
 
-inline void raise_all(const IntrusiveList<EventSource>& listeners, ibv_event_type type) {
-  listeners.for_each([type](EventSource& each) { each.raise(type); });
+/// Returns false if it was for some and has reached none, so that it can be raised again.
+inline bool raise_all(const IntrusiveList<EventSource>& listeners, ibv_event_type type) {
+  bool is_done = listeners.empty();
+  listeners.for_each([&](EventSource& each) { is_done |= each.raise(type); });
+  return is_done;
 }
 
 }  // namespace spindrift::engine

@@ -2,19 +2,22 @@
 
 #include <algorithm>
 
+#include "base/allocation.hpp"
+
 namespace spindrift::engine {
 
-PlainFlow& Route::need_plain() {
-  if (!plain) {
+PlainFlow* Route::need_plain() {
+  if (plain) return plain.get();
+  try_allocating(device.transport_counters().allocation_failures, [this] {
     plain = std::make_unique<PlainFlow>(device, ends, queue_pair.route(), queue_pair.peer_number());
     plain->refill();
-  }
-  return *plain;
+  });
+  return plain.get();
 }
 
 PlainFlow* Lane::plain_flow() {
-  if (sprayed_ || queue_pair().type() == IBV_QPT_UD) return nullptr;
-  return route_.plain || own_demand().data ? &route_.need_plain() : nullptr;
+  if (!is_plain()) return nullptr;
+  return route_.plain || own_demand().data ? route_.need_plain() : nullptr;
 }
 
 void Lane::attach(spray::Channel& channel) {
@@ -50,7 +53,12 @@ void Lane::offer() {
 
 congestion::Demand Lane::demand() {
   congestion::Demand wanted = own_demand();
-  if (const PlainFlow* flow = plain_flow()) wanted.data &= flow->credit() > 0;
+  if (const PlainFlow* flow = plain_flow()) {
+    wanted.data &= flow->credit() > 0;
+  } else if (wanted.data && is_plain()) {
+    wanted.data = false;
+    owner().put_off();
+  }
   return wanted;
 }
 
@@ -101,7 +109,8 @@ std::span<const wire::Piece> Lane::stage(transport::CopyJob& job, wire::Headers&
 
 void Lane::send_bare_ack() {
   if (!sprayed_ || staged_ != bare_acks_ || bare_acks_ == UINT16_MAX ||
-      !queue_pair().responder().owes_only_ack() || channel_->has_sent_lately(*this))
+      !queue_pair().responder().owes_only_ack() || channel_->has_sent_lately(*this) ||
+      !queue_pair().context().make_room_to_copy())
     return;
   ++staged_;
   ++bare_acks_;
@@ -122,7 +131,7 @@ void Lane::transmit(transport::CopyJob& job) {
     channel_->on_copied(*this, route_.local, static_cast<spray::Run&>(*job.run),
                         route_.device.now());
   } else if (job.packet) {
-    route_.need_plain().transmit(std::move(job.packet));
+    if (PlainFlow* flow = route_.need_plain()) flow->transmit(std::move(job.packet));
   } else {
     --bare_acks_;
     channel_->acknowledge(

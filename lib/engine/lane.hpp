@@ -18,7 +18,8 @@ struct Route {
   /// Only from the first plain packet on, so that an idle or a sprayed queue pair stays small.
   std::unique_ptr<PlainFlow> plain{};
 
-  PlainFlow& need_plain();
+  /// Gives none if there is no memory.
+  PlainFlow* need_plain();
 };
 
 class Lane : public spray::Flow, public transport::Outlet {
@@ -44,13 +45,15 @@ class Lane : public spray::Flow, public transport::Outlet {
   void abandon(transport::CopyJob& job) final;
   bool is_at_work_on(std::optional<wire::Psn> psn, Instant since) const final;
 
+  /// The channel that it sends through at present, or null.
+  spray::Channel* carrier() const { return sprayed_ ? channel_ : nullptr; }
   /// Sends the ACKs that are held for a reply.
   void release_acks();
 
  protected:
   transport::QueuePair& queue_pair() const { return route_.queue_pair; }
   transport::Owner& owner() const { return route_.queue_pair.owner(); }
-  /// None in a channel, for datagrams, and while there has been nothing to send.
+  /// None in a channel, for datagrams, while there has been nothing to send, and without memory.
   PlainFlow* plain_flow();
   const spray::Channel* channel() const { return channel_; }
   bool channel_is_usable() const;
@@ -66,6 +69,7 @@ class Lane : public spray::Flow, public transport::Outlet {
   void offer();
 
  private:
+  bool is_plain() const { return !sprayed_ && queue_pair().type() != IBV_QPT_UD; }
   virtual congestion::Demand own_demand() = 0;
   virtual void own_produce(congestion::Allowance& allowance) = 0;
 

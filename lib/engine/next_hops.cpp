@@ -31,7 +31,10 @@ const NextHop* NextHops::find(const wire::Packet& frame) {
   Entry* entry = entry_for(ends);
   if (entry != nullptr) {
     entry->idle_reviews = 0;
-    if (!std::exchange(entry->has_asked, true)) entry->hop = network_.find_next_hop(ends);
+    if (!entry->has_asked) {
+      entry->hop = network_.find_next_hop(ends);
+      entry->has_asked = true;
+    }
     if (entry->hop) return &*entry->hop;
     if (waiting_ < most_waiting && entry->waiting.size() < most_waiting_for_one) {
       entry->waiting.push_back(frame);

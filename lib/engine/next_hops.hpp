@@ -22,6 +22,7 @@ class NextHops {
   NextHops(Network& network, std::uint64_t& dropped) : network_(network), dropped_(dropped) {}
 
   /// The way for a frame. Until that is known it gives none, and keeps the frame or drops it.
+  /// Throws if there is no memory, and then asks again for the next frame.
   const NextHop* find(const wire::Packet& frame);
   /// Returns the frames that have waited for it. With no hop, the next frame asks again.
   std::vector<wire::Packet> learn(const wire::Ends& ends, const std::optional<NextHop>& hop);

@@ -2,7 +2,18 @@
 
 #include <algorithm>
 
+#include "base/allocation.hpp"
+
 namespace spindrift::engine {
+
+namespace {
+
+/// All that a queue pair raises, in the order in which they can follow one another.
+constexpr std::array own_events{IBV_EVENT_COMM_EST,   IBV_EVENT_SQ_DRAINED,
+                                IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR,
+                                IBV_EVENT_QP_FATAL,   IBV_EVENT_QP_LAST_WQE_REACHED};
+
+}  // namespace
 
 QueuePair::QueuePair(const Parts& parts, const queue::CreateQueuePair& request)
     : Timer(parts.device.core().timers),
@@ -45,6 +56,8 @@ void QueuePair::add_queues(const Parts& parts, const queue::CreateQueuePair& req
 QueuePair::~QueuePair() {
   // Its last acknowledgements still go: an application may rightly leave as soon as it has
   // received, and its peer's send must not fail for that.
+  if (!has_responded_last_) enter_time_wait();
+  give_back_shared_receives();
   disconnect();
   if (is_in_a_group()) {
     while (const auto group = device().groups().any_of(*this)) device().leave(*group, *this);
@@ -94,15 +107,18 @@ void QueuePair::modify(const ibv_qp_attr& change, int mask) {
         (mask & IBV_QP_DEST_QPN) != 0 ? wire::Qpn{change.dest_qp_num} : transport_.peer_number());
   }
   // No reply may come now, and neither a reset nor a disconnection may overtake an ACK.
+  const bool is_reset = (mask & IBV_QP_STATE) != 0 && change.qp_state == IBV_QPS_RESET;
+  if (is_reset && !has_responded_last_) enter_time_wait();
   if ((mask & IBV_QP_STATE) != 0) responses_.release_acks();
-  if ((mask & IBV_QP_STATE) != 0 && change.qp_state == IBV_QPS_RESET) {
+  if (is_reset) {
+    give_back_shared_receives();
     responses_.withdraw_all();  // they could be taken for answers in the next connection
     disconnect();
     route_.ends = {};
     if (srd_) srd_->reset();
     if (sends_) sends_->reset();
     if (receives_) receives_->discard();
-    took_last_receive_ = false;
+    has_responded_last_ = false;
   }
   transport_.modify(change, mask);
   publish_state();
@@ -150,6 +166,26 @@ void QueuePair::disconnect() {
   route_.device.endpoint().void_for(route_.ends, number());
 }
 
+void QueuePair::enter_time_wait() {
+  const auto last = transport_.responder().last_ack();
+  if (!last) return;
+  // The peer's timeout is not known, but programs give both ends the same.
+  constexpr int most_tries = 8;
+  const Instant now = core().now;
+  const Duration timeout = transport::ack_deadline(transport_.attributes().timeout, now) - now;
+  const TimeWait::Entry entry{{transport_.service(), transport_.peer_number(), number(), last->psn},
+                              last->msn,
+                              route_.ends,
+                              device().traffic_class_for(transport_.route().traffic_class),
+                              now + 2 * most_tries * std::clamp<Duration>(timeout, 100ms, 5s)};
+  route_.device.time_wait().add(entry);
+  if (last->is_owed) route_.device.send_last_ack(entry, responses_.carrier());
+}
+
+void QueuePair::give_back_shared_receives() {
+  if (shared_queue_ != nullptr || xrc_domain_) transport_.responder().flush_receives_in_hand();
+}
+
 void QueuePair::on_failure(transport::Failure why) {
   failure_ = why;
   if (const EventSource* holder = listeners_.front()) holder->sink().on_failure(status());
@@ -159,7 +195,19 @@ void QueuePair::on_failure(transport::Failure why) {
   publish_state();
 }
 
-void QueuePair::raise(ibv_event_type event) { raise_all(listeners_, event); }
+void QueuePair::raise(ibv_event_type event) {
+  const auto index = std::ranges::find(own_events, event) - own_events.begin();
+  owed_events_ |= static_cast<std::uint8_t>(1U << index);
+  raise_owed_events();
+}
+
+void QueuePair::raise_owed_events() {
+  for (; owed_events_ != 0; owed_events_ &= owed_events_ - 1) {
+    if (raise_all(listeners_, own_events.at(std::countr_zero(owed_events_)))) continue;
+    ++route_.device.transport_counters().allocation_failures;
+    return put_off();
+  }
+}
 
 bool QueuePair::receive(const Sender& sender, wire::Stretch& stretch) {
   const bool is_request = !stretch.info.is_response();
@@ -172,14 +220,15 @@ bool QueuePair::receive(const Sender& sender, wire::Stretch& stretch) {
     if (sender.number != transport_.peer_number()) return false;
     if (is_request) responses_.on_request_through(*sender.channel);
   }
-  if (sender.met_congestion) route_.need_plain().on_marked_packet();
+  if (PlainFlow* flow = sender.met_congestion ? route_.need_plain() : nullptr)
+    flow->on_marked_packet();
   transport_.on_stretch(stretch, core().now);
   return true;
 }
 
 bool QueuePair::receive_congestion_notice(const wire::Ends& ends) {
   if (!transport_.is_receiving() || is_addressed() || ends != route_.ends) return false;
-  route_.need_plain().on_congestion_notice();
+  if (PlainFlow* flow = route_.need_plain()) flow->on_congestion_notice();
   needs_attention();
   return true;
 }
@@ -201,14 +250,16 @@ void QueuePair::settle_halves() {
 }
 
 void QueuePair::settle() {
+  if (owed_events_ != 0) raise_owed_events();
   srd_ ? srd_->settle() : settle_halves();
-  if (shared_queue_ == nullptr) return;
+  if (!has_failed()) return;
   const bool is_flushed =
       srd_ ? srd_->responder().is_flushed() : transport_.responder().is_flushed();
-  if (is_flushed && !std::exchange(took_last_receive_, true)) {
-    receive_completions_->on(core()).publish();  // the event promises that none will follow
-    raise(IBV_EVENT_QP_LAST_WQE_REACHED);
-  }
+  if (!is_flushed || std::exchange(has_responded_last_, true)) return;
+  enter_time_wait();
+  if (shared_queue_ == nullptr) return;
+  receive_completions_->on(core()).publish();  // the event promises that none will follow
+  raise(IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
 SharedQueue* QueuePair::shared_queue(wire::Srqn srq) const {
@@ -221,6 +272,10 @@ std::optional<wire::Ends> QueuePair::ends_of(const transport::WorkRequest& reque
 }
 
 bool QueuePair::take_send(transport::WorkRequest& request) {
+  if (srd_ && !sends_->make_room(route_.device.transport_counters().allocation_failures)) {
+    put_off();
+    return false;
+  }
   if (!sends_ || !sends_->take(request)) return false;
   if (is_addressed() && request.status == IBV_WC_SUCCESS) {
     if (!ends_of(request) || (srd_ && request.destination.address.is_multicast())) {
@@ -246,10 +301,16 @@ transport::Scope QueuePair::receive_scope(wire::Srqn srq) {
   return shared != nullptr ? shared->scope_for(number()) : transport::Scope{};
 }
 
-void QueuePair::complete_send(const transport::WorkRequest& request) {
-  if (const auto ends = request.status == IBV_WC_RETRY_EXC_ERR ? ends_of(request) : std::nullopt) {
+void QueuePair::diagnose(const transport::WorkRequest& request) const {
+  const auto ends = ends_of(request);
+  if (!ends) return;
+  try_allocating(route_.device.transport_counters().allocation_failures, [&] {
     device().network().diagnose({*ends, attributes().path_mtu});
-  }
+  });
+}
+
+void QueuePair::complete_send(const transport::WorkRequest& request) {
+  if (request.status == IBV_WC_RETRY_EXC_ERR) diagnose(request);
   if (request.status == IBV_WC_SUCCESS) completed_bytes_ += request.length;
   const bool is_silent = !request.signalled && request.status == IBV_WC_SUCCESS;
   const bool fits = is_silent || report(*send_completions_, send_completion(request), false,
@@ -270,7 +331,9 @@ void QueuePair::complete_receive(const transport::WorkRequest& request) {
     completion.src_qp = static_cast<std::uint32_t>(transport_.peer_number());
   }
   const bool fits = report(*completions, completion, request.solicited,
-                           receives_ ? receives_->oldest() : queue::Origin{});
+                           receives_ ? receives_->oldest()
+                                     : queue::Origin::of_xrc_queue(static_cast<std::uint32_t>(
+                                           xrc_domain_ ? request.srq : wire::Srqn{})));
   if (receives_) receives_->release();
   if (!fits) on_overrun();
 }

@@ -40,6 +40,7 @@ class QueuePair final : public ListHook<QueuePair>, private transport::Owner, pr
 
   wire::Qpn number() const { return route_.local; }
   bool is_sprayed() const { return srd_ || requests_.is_sprayed(); }
+  bool has_failed() const { return transport_.state() == IBV_QPS_ERR; }
   srd::QueuePair* srd() const { return srd_.get(); }
   ibv_qp_attr attributes() const;
   QueuePairStatus status() const;
@@ -64,7 +65,17 @@ class QueuePair final : public ListHook<QueuePair>, private transport::Owner, pr
   bool receive_datagram(const wire::Frame& frame, const wire::Segment& segment,
                         const wire::Packet& buffer);
   bool receive_congestion_notice(const wire::Ends& ends);
-  void needs_attention() override { core().unsettled.push_back(*this); }
+  void needs_attention() override {
+    if (is_put_off_) [[unlikely]] {
+      is_put_off_ = false;
+      IntrusiveList<QueuePair, QueuePair>::remove(*this);
+    }
+    core().unsettled.push_back(*this);
+  }
+  [[gnu::cold]] void put_off() override {
+    is_put_off_ = true;
+    core().put_off.push_back(*this);
+  }
   void settle();
 
  private:
@@ -88,12 +99,17 @@ class QueuePair final : public ListHook<QueuePair>, private transport::Owner, pr
   bool report(CompletionQueue& completions, ibv_wc completion, bool solicited,
               queue::Origin origin);
   void on_overrun();
+  [[gnu::cold, gnu::noinline]] void diagnose(const transport::WorkRequest& request) const;
+  [[gnu::cold]] void raise_owed_events();
   void settle_halves();
   bool is_addressed() const { return queue::is_addressed(transport_.type()); }
   std::optional<wire::Ends> ends_of(const transport::WorkRequest& request) const;
   void publish_state();
   void connect(const wire::Ends& ends, const ibv_global_route& to, wire::Qpn peer);
   void disconnect();
+  /// Once for each connection, when the responder has finished its last store.
+  void enter_time_wait();
+  void give_back_shared_receives();
 
   CompletionQueue* send_completions_;
   CompletionQueue* receive_completions_;
@@ -104,8 +120,11 @@ class QueuePair final : public ListHook<QueuePair>, private transport::Owner, pr
   std::optional<SendRing> sends_;
   std::optional<ReceiveRing> receives_;
   std::uint64_t completed_bytes_ = 0;
-  std::uint32_t groups_ = 0;
-  bool took_last_receive_ = false;
+  std::uint16_t groups_ = 0;
+  static_assert(limits::multicast_groups <= UINT16_MAX);
+  bool is_put_off_ = false;  // it may be on that list, which shares a hook with the unsettled
+  bool has_responded_last_ = false;
+  std::uint8_t owed_events_ = 0;  // a bit for each that has found no memory
   transport::Failure failure_;
   Route route_;
   RequestLane requests_;

@@ -62,6 +62,7 @@ class Session : Pinned {
 
  private:
   std::byte* locate(const queue::Place& place, std::size_t size) const;
+  memory::Region region_of(const queue::RegisterRegion& request);
   std::size_t completion_rings_size(std::uint32_t entries) const;
   Random& random() const { return slices_.front().core().random; }
   void finish_copies();

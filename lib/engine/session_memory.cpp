@@ -2,15 +2,19 @@
 #include "engine/session.hpp"
 
 namespace spindrift::engine {
-namespace {
-
-memory::Region region_of(const queue::RegisterRegion& request) {
+memory::Region Session::region_of(const queue::RegisterRegion& request) {
   const bool is_zero_based = (request.access & IBV_ACCESS_ZERO_BASED) != 0;
-  return {transport::DomainId{request.domain}, request.address, is_zero_based ? 0 : request.iova,
-          request.length, request.access};
+  memory::Region region{transport::DomainId{request.domain}, request.address,
+                        is_zero_based ? 0 : request.iova, request.length, request.access};
+  if ((request.access & IBV_ACCESS_ON_DEMAND) != 0) memory_.expect_faults();
+  if (request.has_page_map == 0) return region;
+  const AddressRange range{request.address, request.address + request.length};
+  require(!range.empty(), EINVAL);
+  region.pages.emplace(locate(request.page_map, queue::PageMap::bytes_for(range)), range);
+  memory_.set_gate(
+      *reinterpret_cast<queue::CopyGate*>(locate(request.gate, sizeof(queue::CopyGate))));
+  return region;
 }
-
-}  // namespace
 
 queue::Created Session::handle(const queue::CreateDomain& /*request*/) {
   has_made_a_domain_ = true;
@@ -25,7 +29,6 @@ queue::Done Session::handle(const queue::DestroyDomain& request) {
 
 queue::Created Session::handle(const queue::RegisterRegion& request) {
   Shared& owner = domains_.at(request.domain);
-  if ((request.access & IBV_ACCESS_ON_DEMAND) != 0) memory_.expect_faults();
   const std::uint32_t key = region_quota_.pay_for(
       1, [&] { return memory_.keys().add_region(region_of(request), random()); });
   owner.acquire();
@@ -35,7 +38,6 @@ queue::Created Session::handle(const queue::RegisterRegion& request) {
 queue::Done Session::handle(const queue::ReregisterRegion& request) {
   Shared& owner = domains_.at(request.region.domain);
   quiesce();
-  if ((request.region.access & IBV_ACCESS_ON_DEMAND) != 0) memory_.expect_faults();
   domain(memory_.keys().replace_region(request.key, region_of(request.region)).domain).release();
   owner.acquire();
   return {};

@@ -207,6 +207,7 @@ queue::Destroyed Session::handle(const queue::DestroyQueuePair& request) {
   queue_pair_quota_.give_back(1);
   ring_quota_.give_back(open.get().ring_bytes());
   queue_pairs_.destroy(request.handle);
+  quiesce();  // it may have given receives back to a shared queue
   return destroyed;
 }
 

@@ -23,8 +23,11 @@ bool SharedQueue::take(transport::WorkRequest& request) {
   if (!ring_.take(request)) return false;
   ring_.release();
   if (limit_ > 0 && ring_.waiting() < limit_) {
-    limit_ = 0;
-    events_.raise(IBV_EVENT_SRQ_LIMIT_REACHED);
+    if (events_.raise(IBV_EVENT_SRQ_LIMIT_REACHED)) {
+      limit_ = 0;
+    } else {
+      ++device_.core().allocation_failures;  // it stays armed for the next receive
+    }
   }
   return true;
 }

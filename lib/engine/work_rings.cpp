@@ -104,10 +104,10 @@ void WorkRing::publish_state(ibv_qp_state state) {
 
 SendRing::SendRing(std::byte* memory, const queue::CreateQueuePair& request)
     : WorkRing(memory, queue::send_ring_shape(request.capacity, request.queue_pair_type())),
-      most_inline_(static_cast<std::uint16_t>(request.capacity.max_inline_data)),
+      most_inline_(request.capacity.max_inline_data & 0x7fffU),
+      signal_all_(request.signal_all != 0),
       most_ranges_(static_cast<std::uint8_t>(request.capacity.max_send_sge)),
-      type_(request.queue_pair_type()),
-      signal_all_(request.signal_all != 0) {
+      type_(request.queue_pair_type()) {
   if (type_ == queue::srd_type) holders_ = std::make_unique<RingDeque<WorkRequest*>>();
 }
 

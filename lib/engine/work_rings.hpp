@@ -6,6 +6,7 @@
 
 #include <memory>
 
+#include "base/allocation.hpp"
 #include "base/ring_deque.hpp"
 #include "queue/entries.hpp"
 #include "queue/requests.hpp"
@@ -33,7 +34,7 @@ class WorkRing {
   const queue::RingConsumer& ring() const { return ring_; }
 
  private:
-  // Lends its padding to ReceiveRing, since every byte of an idle queue pair counts.
+  // Lends its padding to both kinds, since every byte of an idle queue pair counts.
   [[no_unique_address]] queue::RingConsumer ring_;
 };
 
@@ -42,6 +43,10 @@ class SendRing : public WorkRing {
   SendRing(std::byte* memory, const queue::CreateQueuePair& request);
 
   bool has_any() { return ring().has_any(); }
+  /// Returns whether take() now needs no memory.
+  bool make_room(std::uint64_t& failures) {
+    return !holders_ || spindrift::make_room(*holders_, 1, failures);
+  }
   bool take(transport::WorkRequest& request);
   queue::Origin origin_of(const transport::WorkRequest& request) const;
   /// Hands back a slot for it.
@@ -50,12 +55,12 @@ class SendRing : public WorkRing {
   void reset();
 
  private:
-  /// For SRD: the request whose id each taken slot has.
-  std::unique_ptr<RingDeque<transport::WorkRequest*>> holders_;
-  std::uint16_t most_inline_;
+  std::uint16_t most_inline_ : 15;
+  bool signal_all_ : 1;
   std::uint8_t most_ranges_;
   ibv_qp_type type_ : 8;
-  bool signal_all_;
+  /// For SRD: the request whose id each taken slot has.
+  std::unique_ptr<RingDeque<transport::WorkRequest*>> holders_;
 };
 
 class ReceiveRing : public WorkRing {

@@ -16,6 +16,11 @@ class Agenda {
   std::size_t size() const { return heap_.size(); }
   Instant next() const { return heap_.empty() ? never : heap_.front().due; }
 
+  void reserve(std::size_t count) {
+    if (count > heap_.capacity()) heap_.reserve(std::max(count, 2 * heap_.capacity()));
+  }
+  std::size_t capacity() const { return heap_.capacity(); }
+
   void add(Instant due, Event event) {
     heap_.push_back({due, added_++, std::move(event)});
     std::ranges::push_heap(heap_, is_later);

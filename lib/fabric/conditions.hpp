@@ -92,6 +92,7 @@ struct Counters {
   std::uint64_t duplicated = 0;
   std::uint64_t corrupted = 0;
   std::uint64_t pauses = 0;
+  std::uint64_t allocation_failures = 0;  // a frame that is dropped for one counts as overflowed
   std::vector<std::uint64_t> frames_by_path;
 
   void for_each(auto&& visit) const {

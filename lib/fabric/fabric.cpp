@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/allocation.hpp"
+
 namespace spindrift::fabric {
 namespace {
 
@@ -44,6 +46,10 @@ bool Fabric::has_failed(std::uint32_t path, Instant now) const {
   });
 }
 
+void Fabric::pass_on(auto&& step) {
+  if (!try_allocating(counters_.allocation_failures, step)) ++counters_.overflowed;
+}
+
 void Fabric::send(HostId host, wire::Packet frame, Instant now) {
   ++counters_.frames;
   if (switches_) return switches_->send(host, std::move(frame), now);
@@ -78,9 +84,9 @@ void Fabric::forward(wire::Packet frame, const Crossing& crossing) {
   } else {
     if (random_.chance(conditions_.duplication)) {
       ++counters_.duplicated;
-      cross(frame, crossing);
+      pass_on([&] { cross(frame, crossing); });
     }
-    cross(std::move(frame), crossing);
+    pass_on([&] { cross(std::move(frame), crossing); });
   }
 }
 
@@ -110,7 +116,7 @@ void Fabric::advance(Instant now) {
   if (switches_) return switches_->advance(now);
   while (delayed_.next() <= now) {
     Delayed due = delayed_.take();
-    deliver(due.to, std::move(due.frame));
+    pass_on([&] { deliver(due.to, std::move(due.frame)); });
   }
 }
 
@@ -120,7 +126,7 @@ void Fabric::deliver(HostId to, wire::Packet frame) {
 }
 
 void Fabric::on_arrival(HostId at, wire::Packet frame) {
-  deliver(at, std::move(frame));
+  pass_on([&] { deliver(at, std::move(frame)); });
   watcher_(at);
 }
 

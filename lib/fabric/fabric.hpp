@@ -80,6 +80,8 @@ class Fabric final : Switches::Edge {
   void forward(wire::Packet frame, const Crossing& crossing);
   void cross(wire::Packet frame, const Crossing& crossing);
   void deliver(HostId to, wire::Packet frame);
+  /// Runs a step that passes a frame on. Without memory the frame is dropped.
+  void pass_on(auto&& step);
   void on_arrival(HostId at, wire::Packet frame) override;
   void on_paused(HostId host) override { pause_watcher_(host); }
   void on_resumed(HostId host) override { watcher_(host); }

@@ -32,6 +32,8 @@ void append(std::string& to, const void* bytes, std::size_t size) {
 }  // namespace
 
 PcapWriter::PcapWriter(os::Descriptor file, Start start) : file_(std::move(file)) {
+  pending_.reserve(flush_size + sizeof(RecordHeader) +
+                   FileHeader{}.longest_frame);  // so that write() needs no memory
   if (start == Start::at_end) return;
   const FileHeader header;
   append(pending_, &header, sizeof header);
@@ -55,6 +57,8 @@ void PcapWriter::write_out() {
     if (!failure_) os::write_all(file_.get(), pending_);
   } catch (const std::system_error& error) {
     failure_ = error.code();
+  } catch (const std::bad_alloc&) {
+    failure_ = std::make_error_code(std::errc::not_enough_memory);
   }
   pending_.clear();
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/allocation.hpp"
+
 namespace spindrift::fabric {
 namespace {
 
@@ -56,6 +58,18 @@ void Switches::join(Node lower, Node upper, BitRate rate) {
   };
   add(lower, upper, lower.tier == Tier::host ? uplinks_ : switch_at(lower).up);
   add(upper, lower, switch_at(upper).down);
+  agenda_.reserve(agenda_.size() + 2 * ports_.size());
+}
+
+/// For a frame or a pause, which can be left out. A port that was never freed or resumed would
+/// stop for good, so room for those two events of each port is always kept.
+bool Switches::make_room_for_event() {
+  return make_room(agenda_, 1 + 2 * ports_.size(), around_.counters.allocation_failures);
+}
+
+bool Switches::make_room_in_queue(PortId id, const Transit& transit) {
+  return make_room(ports_[id].queues[transit.is_urgent ? 1 : 0], 1,
+                   around_.counters.allocation_failures);
 }
 
 // ---- Hosts
@@ -68,13 +82,23 @@ Instant Switches::accepts_at(HostId host) const {
 
 void Switches::send(HostId host, wire::Packet frame, Instant now) {
   advance(now);
-  ++frames_held_;
   const std::uint16_t size = size_on_line(frame);
-  enqueue(uplinks_[index_of(host)], {.frame = std::move(frame), .size = size}, now);
+  Transit transit{.frame = std::move(frame), .size = size};
+  const PortId uplink = uplinks_[index_of(host)];
+  if (!make_room_in_queue(uplink, transit)) {
+    ++around_.counters.overflowed;
+    return;
+  }
+  ++frames_held_;
+  enqueue(uplink, std::move(transit), now);
 }
 
 void Switches::enter(HostId from, HostId to, std::uint32_t flow_hash, wire::Packet frame,
                      Instant due) {
+  if (!make_room_for_event()) {
+    ++around_.counters.overflowed;
+    return;
+  }
   ++frames_held_;
   const auto parsed = wire::parse_frame(frame.bytes());
   Transit transit{.to = to,
@@ -134,7 +158,7 @@ void Switches::on_arrival(PortId by, Transit transit, Instant now) {
   }
   Switch& owner = switch_at(at);
   const PortId out = route(at, transit);
-  if (!has_room(owner, ports_[out], transit.size)) {
+  if (!has_room(owner, ports_[out], transit.size) || !make_room_in_queue(out, transit)) {
     --frames_held_;
     ++around_.counters.overflowed;
     return;
@@ -162,7 +186,8 @@ void Switches::hold(Switch& owner, PortId came_by, Bytes change, Instant now) {
   const Bytes threshold = std::min(static_cast<Bytes>(bytes_of(switching_.pause_from, in)),
                                    unused / (std::ssize(owner.up) + std::ssize(owner.down)));
   const bool pause = in.held_beyond > (in.is_asked_to_pause ? threshold / 2 : threshold);
-  if (std::exchange(in.is_asked_to_pause, pause) == pause) return;
+  if (in.is_asked_to_pause == pause || (pause && !make_room_for_event())) return;
+  in.is_asked_to_pause = pause;
   if (pause) ++around_.counters.pauses;
   agenda_.add(now + in.delay, {pause ? Event::Kind::pause : Event::Kind::resume, came_by});
 }
@@ -209,7 +234,8 @@ void Switches::transmit(PortId id, Transit transit, Instant now) {
   const BitRate rate = state.rate.value_or(port.rate);
   const bool has_buffer =
       is_from_host ||
-      (mark(port, transit) && (!transit.has_telemetry || add_hop(port, rate, transit, now)));
+      (mark(port, transit) && (!transit.has_telemetry || add_hop(port, rate, transit, now)) &&
+       make_room_for_event());
 
   double whole = 0;
   port.nanosecond_owed =
@@ -254,8 +280,11 @@ bool Switches::mark(const Port& port, Transit& transit) {
 bool Switches::add_hop(Port& port, BitRate rate, Transit& transit, Instant now) {
   const auto telemetry = wire::find_telemetry(wire::parse_frame(transit.frame.bytes()).value());
   if (!telemetry) return true;  // it has grown too long
-  port.claims.note(transit.flow_hash, telemetry->claim, now,
-                   std::max(least_claim_lifetime, 64 * round_trip_));
+  const auto note_claim = [&] {
+    port.claims.note(transit.flow_hash, telemetry->claim, now,
+                     std::max(least_claim_lifetime, 64 * round_trip_));
+  };
+  if (!try_allocating(around_.counters.allocation_failures, note_claim)) return false;
   const wire::Hop hop{
       .link = {static_cast<std::uint32_t>(port.from.tier) << 24 | port.from.index, port.number},
       .time = now.time_since_epoch(),

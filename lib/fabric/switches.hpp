@@ -104,6 +104,8 @@ class Switches : Pinned {
   PortId route(Node at, const Transit& transit);
   double bytes_of(Depth depth, const Port& port) const;
 
+  bool make_room_for_event();
+  bool make_room_in_queue(PortId id, const Transit& transit);
   void on_arrival(PortId by, Transit transit, Instant now);
   bool has_room(const Switch& owner, const Port& port, Bytes size) const;
   void hold(Switch& owner, PortId came_by, Bytes change, Instant now);

@@ -89,20 +89,14 @@ os::Descriptor Trunk::create(const fs::path& directory, std::uint32_t hosts) {
   os::Descriptor file =
       os::create_shared_memory("spindrift-trunk", sizeof(Header) + sizeof(Ring) * hosts * hosts);
   reinterpret_cast<Header*>(os::Mapping::shared(file).bytes().data())->created = monotonic_time();
-  // The memory has no name of its own, so nothing is left of it however the lab ends.
-  fs::create_symlink(os::shared_path_of(file), directory / "trunk");
   for (std::size_t host = 0; host < hosts; ++host) {
     os::check(::mkfifo(bell_path(directory, host).c_str(), 0600), "mkfifo");
   }
   return file;
 }
 
-bool Trunk::exists_in(const fs::path& directory) {
-  return ::access((directory / "trunk").c_str(), F_OK) == 0;
-}
-
-Trunk::Trunk(const fs::path& directory, std::uint32_t hosts)
-    : file_(open_to_share(directory / "trunk")), memory_(os::Mapping::shared(file_)), seat_(hosts) {
+Trunk::Trunk(os::Descriptor file, const fs::path& directory, std::uint32_t hosts)
+    : file_(std::move(file)), memory_(os::Mapping::shared(file_)), seat_(hosts) {
   require(memory_.bytes().size() == sizeof(Header) + sizeof(Ring) * hosts * hosts, EINVAL);
   for (std::size_t host = 0; host < hosts; ++host)
     hosts_.push_back({open_to_share(bell_path(directory, host))});

@@ -21,11 +21,10 @@ class Trunk : Pinned {
   /// Each has a DPDK port, and this is the usual limit on those.
   static constexpr std::uint32_t most_hosts = 32;
 
-  /// Processes of this user can join through the directory for as long as the result is open.
+  /// Returns its memory, which has no name, so that nothing is left of it however the lab ends. Its
+  /// bells are in the directory.
   static os::Descriptor create(const std::filesystem::path& directory, std::uint32_t hosts);
-  /// Whether its creator still has it open.
-  static bool exists_in(const std::filesystem::path& directory);
-  Trunk(const std::filesystem::path& directory, std::uint32_t hosts);
+  Trunk(os::Descriptor file, const std::filesystem::path& directory, std::uint32_t hosts);
 
   /// Since it was created.
   Duration age() const;

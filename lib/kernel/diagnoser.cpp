@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/allocation.hpp"
 #include "kernel/path_mtu.hpp"
 #include "os/log.hpp"
 #include "transport/attributes.hpp"
@@ -55,8 +56,10 @@ void Diagnoser::work(const std::stop_token& stop) {
     const Case troubled = std::move(cases_.front());
     cases_.pop_front();
     lock.unlock();
-    os::log(fmt::format("{}: a request ran out of retries to {}. {}", troubled.device,
-                        troubled.silence.ends.peer.to_string(), diagnosis(troubled)));
+    try_allocating([&] {
+      os::log(fmt::format("{}: a request ran out of retries to {}. {}", troubled.device,
+                          troubled.silence.ends.peer.to_string(), diagnosis(troubled)));
+    });
     lock.lock();
   }
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/allocation.hpp"
 #include "control/sysfs_tree.hpp"
 #include "os/alarm.hpp"
 #include "os/log.hpp"
@@ -13,6 +14,8 @@ namespace spindrift::kernel {
 namespace {
 
 using Trigger = os::Poller::Trigger;
+
+constexpr Duration catch_up_delay = 20ms;
 
 enum Source : std::uint8_t { news, questions, timer };
 
@@ -70,19 +73,42 @@ engine::Device& Follower::add_tenant(engine::DeviceConfig config, engine::Device
 }
 
 void Follower::serve() {
+  std::uint64_t& failures = crew_.engine().cores().front()->allocation_failures;
   for (const epoll_event& event : poller_.wait(Duration{})) {
     const std::uint64_t source = event.data.u64;
-    if (source == news) read_notifications();
-    if (source == timer) is_timing_ = false;
-    for (HostNetwork& network : networks_) {
-      if (source == questions) network.answer_questions();
-      if (source == timer && network.has_peers()) network.review();
-    }
+    if (try_allocating(failures, [&] { on_event(source); })) continue;
+    // The rest of the news would keep the core awake, and catching up makes up for it.
+    if (source == news) notifications_.read_notifications([](const nlmsghdr& /*any*/) {});
+    // Further failures must not put off a timer that is running.
+    if (std::exchange(is_behind_, true) && is_timing_) continue;
+    os::set_timer(timer_.descriptor(), catch_up_delay);
+    is_timing_ = true;
   }
   if (!is_timing_ && std::ranges::any_of(networks_, &HostNetwork::has_peers)) {
     os::set_timer(timer_.descriptor(), 1s);
     is_timing_ = true;
   }
+}
+
+void Follower::on_event(std::uint64_t source) {
+  if (source == news) read_notifications();
+  if (source == timer) {
+    is_timing_ = false;
+    if (is_behind_) return catch_up();
+  }
+  for (HostNetwork& network : networks_) {
+    if (source == questions) network.answer_questions();
+    if (source == timer && network.has_peers()) network.review();
+  }
+}
+
+void Follower::catch_up() {
+  follow_interfaces();
+  for (HostNetwork& network : networks_) {
+    network.on_routes_changed();
+    network.answer_questions();
+  }
+  is_behind_ = false;
 }
 
 void Follower::read_notifications() {
@@ -103,7 +129,21 @@ void Follower::read_notifications() {
   }
 }
 
+void Follower::announce() {
+  if (changed_ == nullptr) return;
+  // The files first, because an application reads them when it gets the event.
+  try {
+    control::update_sysfs_port(sysfs_root_of(*changed_), *changed_);
+  } catch (const std::system_error& error) {
+    os::log(fmt::format("{}: applications will see old addresses: {}", changed_->config().name,
+                        error.what()));
+  }
+  for (const ibv_event_type event : events_) changed_->raise(event);
+  changed_ = nullptr;
+}
+
 void Follower::follow_interfaces() {
+  announce();
   const std::vector<NetworkInterface> all = read_interfaces(requests_);
   for (HostNetwork& network : networks_) {
     engine::Device& device = network.device();
@@ -116,18 +156,12 @@ void Follower::follow_interfaces() {
     if (link == device.attachment()) continue;
 
     const std::string before = describe_link(device);
-    const auto events = [&] {
+    {
       const control::Crew::Pause pause{crew_};
-      return device.update(std::move(link));
-    }();
-    // The files first, because an application reads them when it gets the event.
-    try {
-      control::update_sysfs_port(sysfs_root_of(device), device);
-    } catch (const std::system_error& error) {
-      os::log(fmt::format("{}: applications will see old addresses: {}", device.config().name,
-                          error.what()));
+      events_ = device.update(std::move(link));
     }
-    for (const ibv_event_type event : events) device.raise(event);
+    changed_ = &device;
+    announce();
     const std::string after = describe_link(device);
     if (after != before) os::log(fmt::format("{}: {}", device.config().name, after));
   }

@@ -26,13 +26,16 @@ class Follower : Pinned {
 
   /// Readable when serve() has work.
   const os::Descriptor& descriptor() const { return poller_.descriptor(); }
-  /// On the first core's thread.
+  /// On the first core's thread. After a want of memory it reads everything again, a little later.
   void serve();
 
  private:
   HostNetwork& add_network(LinkFacts facts, engine::DeviceConfig& config);
+  void on_event(std::uint64_t source);
+  void catch_up();
   void read_notifications();
   void follow_interfaces();
+  void announce();
 
   control::Crew& crew_;
   std::filesystem::path sysfs_root_;
@@ -45,6 +48,10 @@ class Follower : Pinned {
   os::Poller::Watch questions_;
   os::Poller::Watch timer_;
   bool is_timing_ = false;
+  bool is_behind_ = false;
+  // A device whose change its applications have yet to hear of.
+  engine::Device* changed_ = nullptr;
+  std::vector<ibv_event_type> events_;
   std::deque<HostNetwork> networks_;
 };
 

@@ -30,14 +30,15 @@ wire::MacAddress stand_in_mac(const NetworkInterface& interface) {
 }  // namespace
 
 engine::Attachment HostNetwork::follow(const std::vector<NetworkInterface>& all) {
-  interfaces_.clear();
+  decltype(interfaces_) own;
   for (const NetworkInterface& each : all) {
     if (each.index == facts_.interface) {
-      interfaces_[wire::Vlan::none] = each;
+      own[wire::Vlan::none] = each;
     } else if (each.parent == facts_.interface && each.vlan != wire::Vlan::none) {
-      interfaces_[each.vlan] = each;
+      own[each.vlan] = each;
     }
   }
+  interfaces_ = std::move(own);
   tell_port_of_interfaces();
   engine::Attachment link = device_ != nullptr ? device_->attachment() : engine::Attachment{};
   link.is_up = false;
@@ -74,7 +75,8 @@ void HostNetwork::tell_port_of_interfaces() {
   for (const auto& [vlan, interface] : interfaces_) indices[vlan] = interface.index;
   if (!facts_.on_interfaces || indices == told_to_port_) return;
   const Crew::Pause pause{services_.crew};
-  facts_.on_interfaces(told_to_port_ = std::move(indices));
+  facts_.on_interfaces(indices);
+  told_to_port_ = std::move(indices);
 }
 
 // ---- Next hops
@@ -124,9 +126,16 @@ void HostNetwork::answer_questions() {
     asked.insert(questions_.extract(questions_.begin()));
   if (!questions_.empty()) os::ring(services_.alarm);
   lock.unlock();
-  for (const wire::Ends& ends : asked) {
-    peers_.erase(ends);  // another core may know the answer, but this one does not
-    change(ends, resolve(ends));
+  try {
+    for (; !asked.empty(); asked.erase(asked.begin())) {
+      const wire::Ends& ends = *asked.begin();
+      peers_.erase(ends);  // another core may know the answer, but this one does not
+      change(ends, resolve(ends));
+    }
+  } catch (...) {
+    lock.lock();
+    questions_.merge(asked);  // no core asks twice
+    throw;
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/allocation.hpp"
 #include "os/error.hpp"
 
 namespace spindrift::kernel {
@@ -78,18 +79,21 @@ int Netlink::ask(Request request, const Visitor& visit) {
 
   std::optional<int> outcome;
   bool is_spoilt = false;
+  bool had_memory = true;
   const auto on_answer = [&](const nlmsghdr& answer) {
     if (answer.nlmsg_seq != sequence_) return;
     is_spoilt |= (answer.nlmsg_flags & NLM_F_DUMP_INTR) != 0;
     if (answer.nlmsg_type == NLMSG_ERROR || answer.nlmsg_type == NLMSG_DONE) {
       outcome = -header_of<int>(answer);
-    } else if (visit) {
-      visit(answer);
+    } else if (visit && had_memory) {
+      had_memory = try_allocating([&] { visit(answer); });
     }
   };
   while (!outcome) {
-    if (!receive(descriptor(), 0, on_answer)) return errno;
+    if (!receive(descriptor(), 0, std::cref(on_answer))) return errno;
   }
+  // Only now, because the socket takes no other dump until this one has been read.
+  if (!had_memory) throw std::bad_alloc{};
   return is_spoilt ? EINTR : *outcome;
 }
 

@@ -99,11 +99,15 @@ os::Descriptor join_group(const wire::IpAddress& group, std::uint32_t interface)
   return socket;
 }
 
-os::Descriptor claim_interface(const std::string& interface) {
-  // An abstract name, which belongs to the network namespace and goes with its holder.
+sockaddr_un abstract_name(const std::string& prefix, const std::string& interface) {
   sockaddr_un name{AF_UNIX, {}};
-  ("spindrift-interface-" + std::to_string(::if_nametoindex(interface.c_str())))
+  (prefix + "-" + std::to_string(::if_nametoindex(interface.c_str())))
       .copy(&name.sun_path[1], sizeof name.sun_path - 1);
+  return name;
+}
+
+os::Descriptor claim_interface(const std::string& interface) {
+  const sockaddr_un name = abstract_name("spindrift-interface", interface);
   const auto* address = reinterpret_cast<const sockaddr*>(&name);
   os::Descriptor socket{
       os::check(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket")};

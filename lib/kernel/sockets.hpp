@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sys/socket.h>
+#include <sys/un.h>
 
 #include <vector>
 
@@ -47,6 +48,9 @@ Knock knock(const wire::IpAddress& peer, std::uint16_t port, std::uint32_t inter
 /// While it is open, the interface's filter and the switches let the group's frames in.
 os::Descriptor join_group(const wire::IpAddress& group, std::uint32_t interface);
 
+/// For a socket that stands for an interface. The name belongs to the network namespace, and goes
+/// with its holder.
+sockaddr_un abstract_name(const std::string& prefix, const std::string& interface);
 /// While it is open, no other engine can claim the interface. Throws EBUSY, naming the holder.
 os::Descriptor claim_interface(const std::string& interface);
 

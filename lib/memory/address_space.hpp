@@ -18,7 +18,9 @@ class AddressSpace : public Interface {
  public:
   using Progress = transport::CopyProgress;
 
-  /// As transport::Memory::copy(). No one copy is longer than a run.
+  /// As transport::Memory::copy(). No one copy is longer than a run. It must not throw, and
+  /// in the application's own process it must not allocate: a thread that holds the allocator's
+  /// lock may be waiting for it to end.
   virtual Progress copy(std::span<const Copy> batch) = 0;
   virtual std::string_view method() const = 0;
   /// From now on a copy may meet memory that is not mapped, through no fault of the application's.
@@ -26,7 +28,8 @@ class AddressSpace : public Interface {
 };
 
 constexpr bool is_atomic(const Copy& copy) {
-  return copy.kind == Copy::Kind::fetch_add || copy.kind == Copy::Kind::compare_swap;
+  return copy.kind == Copy::Kind::fetch_add || copy.kind == Copy::Kind::compare_swap ||
+         copy.kind == Copy::Kind::atomic_write;
 }
 
 /// What an atomic stores, if anything, once its `original` has been read.

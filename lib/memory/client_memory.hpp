@@ -18,6 +18,8 @@ class ClientMemory final : public transport::Memory {
   const Keys& keys() const { return keys_; }
   std::string_view method() const { return space_->method(); }
   void expect_faults() { space_->expect_faults(); }
+  /// From the first region that has a page map on.
+  void set_gate(queue::CopyGate& gate) { gate_ = &gate; }
   bool is_gone() const { return gone_; }
   bool was_touched() const { return touched_; }
 
@@ -30,17 +32,18 @@ class ClientMemory final : public transport::Memory {
   }
   bool invalidate(KeyUser user, std::uint32_t key) override { return keys_.invalidate(user, key); }
 
-  transport::CopyProgress copy(std::span<const Copy> batch) override {
-    using Stop = transport::CopyProgress::Stop;
-    const auto progress = gone_ ? transport::CopyProgress{0, Stop::gone} : space_->copy(batch);
-    if (progress.stop == Stop::gone) gone_ = true;
-    if (!touched_) touched_ = true;
-    return progress;
-  }
+  transport::CopyProgress copy(std::span<const Copy> batch, transport::Urgency urgency) override;
 
  private:
+  /// How much of the batch lies on pages that have not left, and why it stops there.
+  static transport::CopyProgress allowed_part(std::span<const Copy> batch,
+                                              transport::Urgency urgency);
+  transport::CopyProgress copy_with_care(std::span<const Copy> batch, queue::CopyGate::View view,
+                                         transport::Urgency urgency);
+
   Keys keys_;
   std::unique_ptr<AddressSpace> space_;
+  queue::CopyGate* gate_ = nullptr;
   std::atomic<bool> gone_ = false;
   std::atomic<bool> touched_ = false;
 };

@@ -61,7 +61,7 @@ std::uint32_t Keys::add_region(const Region& region, Random& random) {
 const Region& Keys::region(std::uint32_t key) const {
   const Entry* entry = find(entries_, key);
   if (entry == nullptr || entry->key != key || entry->kind != Kind::region) {
-    fail(EINVAL, "no such region");
+    fail(ENOENT, "no such region");
   }
   return entry->extent;
 }
@@ -92,7 +92,7 @@ std::uint32_t Keys::add_window(transport::DomainId domain, ibv_mw_type type, Ran
 
 transport::DomainId Keys::remove_window(std::uint32_t key) {
   Entry* window = find(entries_, key);
-  if (window == nullptr || window->kind == Kind::region) fail(EINVAL, "no such window");
+  if (window == nullptr || window->kind == Kind::region) fail(ENOENT, "no such window");
   const transport::DomainId domain = window->extent.domain;
   unbind(*window);
   entries_.erase(index_of(key));
@@ -123,7 +123,9 @@ transport::MaybeAddress Keys::Entry::translate(KeyUser user, const transport::Ra
   if (key != range.key || extent.domain != user.domain || (extent.access & access) != access)
     return {};
   const auto address = extent.locate(range.address, range.length);
-  return address ? *address : transport::MaybeAddress{};
+  if (!address) return {};
+  const auto& pages = (bound_to != nullptr ? bound_to->extent : extent).pages;
+  return {*address, pages ? &*pages : nullptr};
 }
 
 void Keys::unbind(Entry& window) {

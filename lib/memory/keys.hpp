@@ -16,6 +16,7 @@
 #include <unordered_map>
 
 #include "base/random.hpp"
+#include "queue/page_map.hpp"
 #include "transport/memory.hpp"
 
 namespace spindrift::memory {
@@ -28,6 +29,7 @@ struct Region {
   std::uint64_t iova = 0;     // what requests call that address
   std::uint64_t length = 0;
   unsigned access = 0;
+  std::optional<queue::PageMap> pages{};  // none if it follows its addresses
 
   /// The application's address of a part, if it lies inside.
   std::optional<std::uint64_t> locate(std::uint64_t start, std::uint64_t size) const;
@@ -48,7 +50,7 @@ class Keys {
   /// By any of the keys that it has had.
   transport::DomainId remove_window(std::uint32_t key);
 
-  // As transport::Memory's.
+  // As transport::Memory's. A region's tag is its page map, or null.
   transport::MaybeAddress translate(KeyUser user, const transport::Range& range,
                                     unsigned access) const;
   bool bind(KeyUser user, const transport::WindowBinding& binding);

@@ -13,6 +13,25 @@ void execute_atomic(const Copy& atomic, void* target) {
   if (const auto result = atomic_result(atomic)) std::memcpy(target, &*result, sizeof *result);
 }
 
+template <class Word>
+void store_whole(void* target, const void* bytes) {
+  Word word{};
+  std::memcpy(&word, bytes, sizeof word);
+  std::atomic_ref{*static_cast<Word*>(target)}.store(word, std::memory_order_release);
+}
+
+void store_last(std::uint8_t* target, const Copy& copy) {
+  // A region may be registered under addresses that are aligned otherwise than its own.
+  switch ((copy.address & (copy.length - 1)) == 0 ? copy.length : 0) {
+    case 8: return store_whole<std::uint64_t>(target, copy.source());
+    case 4: return store_whole<std::uint32_t>(target, copy.source());
+    case 2: return store_whole<std::uint16_t>(target, copy.source());
+    default:
+      std::atomic_thread_fence(std::memory_order_release);
+      std::memcpy(target, copy.source(), copy.length);
+  }
+}
+
 }  // namespace
 
 void copy_directly(const Copy& copy) {
@@ -24,12 +43,7 @@ void copy_directly(const Copy& copy) {
       std::memcpy(copy.local, theirs, copy.length);
       break;
     case Copy::Kind::store_last:
-      std::atomic_thread_fence(std::memory_order_release);
-      if (copy.length == 1) {
-        *theirs = *static_cast<const std::uint8_t*>(copy.local);
-        break;
-      }
-      [[fallthrough]];
+    case Copy::Kind::atomic_write: return store_last(theirs, copy);
     case Copy::Kind::store: std::memcpy(theirs, copy.local, copy.length); break;
     case Copy::Kind::fetch_add:
     case Copy::Kind::compare_swap: execute_atomic(copy, theirs);

@@ -1,18 +1,17 @@
 #include "memory/process_space.hpp"
 
-#include <linux/magic.h>
-#include <sys/vfs.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <array>
 #include <climits>
 #include <cstring>
-#include <filesystem>
 #include <mutex>
-#include <vector>
 
+#include "base/limits.hpp"
 #include "os/error.hpp"
 #include "os/process.hpp"
+#include "queue/page_map.hpp"
 
 namespace spindrift::memory {
 namespace {
@@ -21,15 +20,36 @@ using Stop = AddressSpace::Progress::Stop;
 
 constexpr std::size_t longest_run = IOV_MAX - 1;  // the guard takes one
 
-/// No system has smaller pages.
-constexpr std::uint64_t page_size = 4096;
+constexpr std::uint64_t page_size = queue::PageMap::page_size;
+
+/// After a refusal, so many batches go by descriptor before the pid is tried again.
+constexpr unsigned batches_of_rest = 256;
 
 /// The kernel's work is mostly for each range, so the pieces of a run pass through here as one.
 /// It holds two runs, which still fit the second cache beside their buffers.
-std::span<std::uint8_t> staging_area() {
-  thread_local std::vector<std::uint8_t> area(std::size_t{128} << 10);
-  return area;
-}
+class StagingArea : Pinned {
+ public:
+  StagingArea() {
+    // Starting from the CPU's number keeps an area in one cache.
+    for (auto index = static_cast<unsigned>(::sched_getcpu()); slot_ == nullptr; ++index) {
+      Slot& slot = slots[index % slots.size()];
+      if (!slot.is_taken.exchange(true, std::memory_order_acquire)) slot_ = &slot;
+    }
+  }
+  ~StagingArea() { slot_->is_taken.store(false, std::memory_order_release); }
+
+  std::span<std::uint8_t> bytes() const { return slot_->bytes; }
+
+ private:
+  struct Slot {
+    alignas(64) std::array<std::uint8_t, std::size_t{128} << 10> bytes;
+    std::atomic<bool> is_taken;
+  };
+
+  /// Static, because a copy may not allocate. Those that are never used take no memory.
+  static inline std::array<Slot, limits::cores> slots;
+  Slot* slot_ = nullptr;
+};
 
 bool is_fetch(const Copy& copy) { return copy.kind == Copy::Kind::fetch; }
 
@@ -44,26 +64,20 @@ iovec remote_range(std::uint64_t address, std::size_t length) {
   return {reinterpret_cast<void*>(address), length};
 }
 
-/// Of copies that follow one another in what was moved.
-AddressSpace::Progress progress_of(std::span<const Copy> run, std::optional<std::size_t> moved) {
-  if (!moved) return {0, Stop::gone};
-  AddressSpace::Progress progress;
-  for (const Copy& copy : run) {
-    if (*moved < copy.length) return {progress.finished, Stop::fault};
-    *moved -= copy.length;
-    ++progress.finished;
-  }
-  return progress;
-}
-
-bool is_process_memory(const os::Descriptor& file) {
-  struct statfs filesystem {};
-  std::error_code error;
-  return ::fstatfs(file.get(), &filesystem) == 0 && filesystem.f_type == PROC_SUPER_MAGIC &&
-         std::filesystem::read_symlink(os::path_of(file.get()), error).filename() == "mem";
-}
-
 }  // namespace
+
+AddressSpace::Progress ProcessSpace::Moved::stopped_at(std::size_t copy) const {
+  if (if_short == End::gone) return {0, Stop::gone};
+  return {copy, if_short == End::fault ? Stop::fault : Stop::none};
+}
+
+AddressSpace::Progress ProcessSpace::Moved::of(std::span<const Copy> run) const {
+  std::size_t left = bytes;
+  for (std::size_t index = 0; index < run.size(); left -= run[index++].length) {
+    if (left < run[index].length) return stopped_at(index);
+  }
+  return {run.size()};
+}
 
 /// On the stack, since several cores may be copying. The first place is the guard's.
 class ProcessSpace::Ranges {
@@ -97,14 +111,13 @@ bool is_as_privileged_as_us(pid_t process, uid_t user, gid_t group) {
   return ours && theirs && (*ours & ~*theirs) == 0;
 }
 
-ProcessSpace::ProcessSpace(std::optional<ByPid> by_pid, os::Descriptor memory)
-    : target_(by_pid.value_or(ByPid{})),
-      goes_by_pid_(by_pid.has_value()),
-      memory_(std::move(memory)) {
-  if (memory_ && !is_process_memory(memory_)) fail(EINVAL, "not a memory descriptor");
+ProcessSpace::ProcessSpace(std::optional<ByPid> by_pid, ProcessFiles files)
+    : target_(by_pid),
+      files_(std::move(files)),
+      can_query_map_(files_.map.query(0).outcome != os::MemoryMap::Outcome::unknown) {
   std::uint8_t scratch = 0;
-  if (goes_by_pid_) transfer(std::array{Copy{target_.guard, &scratch, 1, Copy::Kind::fetch}});
-  if (!goes_by_pid_ && !memory_) fail(EPERM, "no way to reach the client's memory");
+  if (target_) transfer(std::array{Copy{target_->guard, &scratch, 1, Copy::Kind::fetch}});
+  if (!goes_by_pid() && !files_.memory) fail(EPERM, "no way to reach the client's memory");
 }
 
 AddressSpace::Progress ProcessSpace::copy(std::span<const Copy> batch) {
@@ -118,6 +131,7 @@ AddressSpace::Progress ProcessSpace::copy(std::span<const Copy> batch) {
     }
     const Progress step = run == 0 ? execute_atomic(rest[0]) : transfer(rest.first(run));
     total = {total.finished + step.finished, step.stop};
+    if (step.finished == 0) break;
   }
   return total;
 }
@@ -127,21 +141,23 @@ AddressSpace::Progress ProcessSpace::execute_atomic(const Copy& atomic) {
   // One for all applications, because they may share the memory.
   static std::mutex among_cores;
   const std::lock_guard lock{among_cores};
+  if (atomic.kind == Copy::Kind::atomic_write) return transfer({&atomic, 1});
   auto& original = static_cast<transport::AtomicOperands*>(atomic.local)->original;
   const Progress read =
-      transfer(std::array{Copy{atomic.address, &original, atomic.length, Copy::Kind::fetch}});
-  auto result = read.stop == Stop::none ? atomic_result(atomic) : std::nullopt;
+      transfer(std::array{Copy{atomic.target(), &original, atomic.length, Copy::Kind::fetch}});
+  auto result = read.finished == 1 ? atomic_result(atomic) : std::nullopt;
   if (!result) return read;
-  return transfer(std::array{Copy{atomic.address, &*result, atomic.length, Copy::Kind::store}});
+  return transfer(std::array{Copy{atomic.target(), &*result, atomic.length, Copy::Kind::store}});
 }
 
 AddressSpace::Progress ProcessSpace::transfer(std::span<const Copy> run) {
   if (is_fetch(run[0])) return fetch(run);
-  return goes_by_pid_ ? store_by_pid(run) : store_by_descriptor(run);
+  return goes_by_pid() ? store_by_pid(run) : store_by_descriptor(run);
 }
 
 AddressSpace::Progress ProcessSpace::fetch(std::span<const Copy> run) {
-  const std::span area = staging_area();
+  const StagingArea staging;
+  const std::span area = staging.bytes();
   std::array<std::uint32_t, longest_run> places;
   Ranges remote;
   std::uint64_t start = 0;  // of the last range
@@ -164,12 +180,11 @@ AddressSpace::Progress ProcessSpace::fetch(std::span<const Copy> run) {
 
   Ranges local;
   local.push_back({area.data(), staged});
-  auto moved = goes_by_pid_ ? move_by_pid(Direction::fetch, local, remote) : std::nullopt;
-  if (!moved) moved = move_by_descriptor(Direction::fetch, area.data(), remote);
-  if (!moved) return {0, Stop::gone};
+  auto moved = goes_by_pid() ? move_by_pid(Direction::fetch, local, remote) : std::nullopt;
+  if (!moved) moved = move_by_descriptor(Direction::fetch, area.data(), remote, run.first(count));
   for (std::size_t index = 0; index < count; ++index) {
     const Copy& copy = run[index];
-    if (places[index] + copy.length > *moved) return {index, Stop::fault};
+    if (places[index] + copy.length > moved->bytes) return moved->stopped_at(index);
     const wire::ByteView bytes = area.subspan(places[index], copy.length);
     if (copy.sum != nullptr) {
       wire::copy_and_sum(copy.local, bytes, *copy.sum);
@@ -185,50 +200,77 @@ AddressSpace::Progress ProcessSpace::store_by_pid(std::span<const Copy> run) {
   Ranges remote;
   const Copy* before = nullptr;
   for (const Copy& copy : run) {
-    local.push_back({copy.local, copy.length});
+    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): it is only read
+    local.push_back({const_cast<void*>(copy.source()), copy.length});
     remote.add_remote(std::exchange(before, &copy), copy);
   }
   const auto moved = move_by_pid(Direction::store, local, remote);
-  return moved ? progress_of(run, moved) : store_by_descriptor(run);
+  return moved ? moved->of(run) : store_by_descriptor(run);
 }
 
-AddressSpace::Progress ProcessSpace::store_by_descriptor(std::span<const Copy> run) const {
-  const std::span area = staging_area();
+AddressSpace::Progress ProcessSpace::store_by_descriptor(std::span<const Copy> run) {
+  const StagingArea staging;
+  const std::span area = staging.bytes();
   Ranges remote;
   std::size_t staged = 0;
   std::size_t count = 0;
   for (; count < run.size() && staged + run[count].length <= area.size(); ++count) {
     const Copy& copy = run[count];
-    std::memcpy(area.data() + staged, copy.local, copy.length);
+    std::memcpy(area.data() + staged, copy.source(), copy.length);
     staged += copy.length;
     remote.add_remote(count > 0 ? &run[count - 1] : nullptr, copy);
   }
-  return progress_of(run.first(count), move_by_descriptor(Direction::store, area.data(), remote));
+  run = run.first(count);
+  return move_by_descriptor(Direction::store, area.data(), remote, run).of(run);
 }
 
-std::optional<std::size_t> ProcessSpace::move_by_pid(Direction direction, Ranges& local,
-                                                     Ranges& remote) {
+std::optional<ProcessSpace::Moved> ProcessSpace::move_by_pid(Direction direction, Ranges& local,
+                                                             Ranges& remote) {
   std::uint8_t guard_byte = 0;
+  const ByPid target = target_.value_or(ByPid{});
   const std::span ours = local.behind({&guard_byte, 1});
-  const std::span theirs = remote.behind(remote_range(target_.guard, 1));
+  const std::span theirs = remote.behind(remote_range(target.guard, 1));
   const auto call = direction == Direction::fetch ? ::process_vm_readv : ::process_vm_writev;
   const ssize_t moved =
-      call(target_.process, ours.data(), ours.size(), theirs.data(), theirs.size(), 0);
-  if (moved >= 1) return moved - 1;
-  goes_by_pid_ = false;
+      call(target.process, ours.data(), ours.size(), theirs.data(), theirs.size(), 0);
+  if (moved >= 1) return Moved{static_cast<std::size_t>(moved - 1)};
+  if (errno != ENOMEM && errno != EINTR && errno != EAGAIN) {
+    rest_from_pid_ = batches_of_rest;
+  } else if (!files_.memory) {
+    return Moved{0, Moved::End::put_off};
+  }
   return {};
 }
 
-std::optional<std::size_t> ProcessSpace::move_by_descriptor(Direction direction,
-                                                            std::uint8_t* local,
-                                                            const Ranges& remote) const {
-  if (!memory_) return {};
+std::size_t ProcessSpace::permitted(Direction direction, AddressRange range, bool is_on_demand,
+                                    os::Vma& known) const {
+  // Other regions had their rights checked when they were registered, and lose the pages that
+  // leave. A second look at their stores is worth a query, but not a scan.
+  const bool is_store = direction == Direction::store;
+  if (!files_.map || !(is_on_demand || (is_store && can_query_map_))) return range.size();
+  for (std::uint64_t at = range.start; at < range.end; at = known.range.end) {
+    if (!known.range.contains(at)) {
+      const auto [outcome, vma] = files_.map.find(at);
+      known = outcome == os::MemoryMap::Outcome::found ? vma : os::Vma{};
+    }
+    if (!(is_store ? known.is_writable : known.is_readable)) return at - range.start;
+  }
+  return range.size();
+}
+
+ProcessSpace::Moved ProcessSpace::move_by_descriptor(Direction direction, std::uint8_t* local,
+                                                     const Ranges& remote,
+                                                     std::span<const Copy> run) {
+  if (!files_.memory) return {0, Moved::End::gone};
+  if (const unsigned rest = rest_from_pid_; rest > 0) rest_from_pid_ = rest - 1;
+  const bool is_on_demand = std::ranges::count(run, nullptr, &Copy::region) > 0;
   const auto call = direction == Direction::fetch ? ::preadv : ::pwritev;
+  os::Vma known;
   std::size_t total = 0;
   for (std::span rest = remote.all(); !rest.empty();) {
     const auto start = reinterpret_cast<std::uintptr_t>(rest.front().iov_base);
-    // The kernel finishes one local range before the next, so a last byte may join the call.
-    std::array<iovec, 2> parts{};
+    // The kernel finishes one local range before the next, so a WRITE's tail may join the call.
+    std::array<iovec, 4> parts{};
     std::size_t count = 0;
     std::size_t wanted = 0;
     for (; count < parts.size() && !rest.empty() &&
@@ -237,16 +279,19 @@ std::optional<std::size_t> ProcessSpace::move_by_descriptor(Direction direction,
       parts[count++] = {local + total + wanted, rest.front().iov_len};
       wanted += rest.front().iov_len;
     }
+    std::size_t room = permitted(direction, {start, start + wanted}, is_on_demand, known);
+    for (iovec& part : parts) room -= part.iov_len = std::min(part.iov_len, room);
     const ssize_t moved =
-        call(memory_.get(), parts.data(), static_cast<int>(count), static_cast<off_t>(start));
+        call(files_.memory.get(), parts.data(), static_cast<int>(count), static_cast<off_t>(start));
+    if (moved < 0 && errno == ENOMEM) return {total, Moved::End::put_off};
     total += static_cast<std::size_t>(std::max<ssize_t>(moved, 0));
     if (moved == static_cast<ssize_t>(wanted)) continue;
     // A bad address gives an error, and an address space that has gone gives end of file.
     std::uint8_t byte = 0;
-    if (::pread(memory_.get(), &byte, 1, 0) == 0) return {};
+    if (::pread(files_.memory.get(), &byte, 1, 0) == 0) return {0, Moved::End::gone};
     break;
   }
-  return total;
+  return {total};
 }
 
 }  // namespace spindrift::memory

@@ -8,6 +8,7 @@
 #include <array>
 #include <vector>
 
+#include "monitor/visitor.hpp"
 #include "os/poller.hpp"
 
 namespace spindrift::monitor {
@@ -26,7 +27,7 @@ std::string response(std::string_view status, std::string_view body) {
 
 }  // namespace
 
-HttpEndpoint::HttpEndpoint(os::Descriptor listener, std::function<std::string()> metrics)
+HttpEndpoint::HttpEndpoint(os::Descriptor listener, Metrics metrics)
     : listener_(std::move(listener)), metrics_(std::move(metrics)) {
   os::check(::fcntl(listener_.get(), F_SETFL, O_NONBLOCK), "fcntl");
   thread_ = std::jthread{[this](const std::stop_token& stop) {
@@ -73,7 +74,7 @@ bool HttpEndpoint::advance(Visit& visit) const {
     visit.request.append(bytes.data(), static_cast<std::size_t>(size));
     if (visit.request.find("\r\n\r\n") == std::string::npos)
       return visit.request.size() < longest_request;
-    visit.unsent = answer(visit.request);
+    visit.unsent = answer(visit);
   }
   const ssize_t sent =
       ::send(visit.socket.get(), visit.unsent.data(), visit.unsent.size(), MSG_NOSIGNAL);
@@ -82,11 +83,15 @@ bool HttpEndpoint::advance(Visit& visit) const {
   return !visit.unsent.empty();
 }
 
-std::string HttpEndpoint::answer(std::string_view request) const {
+std::string HttpEndpoint::answer(const Visit& visit) const {
+  const std::string& request = visit.request;
   if (!request.starts_with("GET ")) return response("405 Method Not Allowed", "");
   const bool is_known =
       request.starts_with("GET /metrics ") || request.starts_with("GET /metrics?");
-  return is_known ? response("200 OK", metrics_()) : response("404 Not Found", "Try /metrics\n");
+  if (!is_known) return response("404 Not Found", "Try /metrics\n");
+  // To listen on any other address is to publish everything.
+  return response("200 OK",
+                  metrics_(!is_on_loopback(listener_) || comes_from_operator(visit.socket)));
 }
 
 }  // namespace spindrift::monitor

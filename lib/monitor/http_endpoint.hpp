@@ -14,7 +14,9 @@ namespace spindrift::monitor {
 
 class HttpEndpoint : Pinned {
  public:
-  HttpEndpoint(os::Descriptor listener, std::function<std::string()> metrics);
+  using Metrics = std::function<std::string(bool with_tenants)>;
+
+  HttpEndpoint(os::Descriptor listener, Metrics metrics);
 
  private:
   struct Visit {
@@ -27,10 +29,10 @@ class HttpEndpoint : Pinned {
   void accept();
   /// Returns whether there is more to do.
   bool advance(Visit& visit) const;
-  std::string answer(std::string_view request) const;
+  std::string answer(const Visit& visit) const;
 
   os::Descriptor listener_;
-  std::function<std::string()> metrics_;
+  Metrics metrics_;
   os::Descriptor stop_ = os::create_alarm();
   std::deque<Visit> visits_;  // oldest first
   std::jthread thread_;

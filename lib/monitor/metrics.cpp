@@ -18,14 +18,14 @@ std::string label_value(const std::string& text) {
 
 }  // namespace
 
-std::string metrics_text(const Subjects& subjects) {
+std::string metrics_text(const Subjects& subjects, bool with_tenants) {
   std::string text =
       "# HELP spindrift_device_info A device, and what it is on.\n"
       "# TYPE spindrift_device_info gauge\n";
-  std::vector<std::vector<std::uint64_t>> values;
-  values.reserve(subjects.size());
+  std::vector<std::pair<std::string, std::vector<std::uint64_t>>> rows;
   for (const Subject& subject : subjects) {
-    values.push_back(subject.counters.read());
+    if (subject.is_tenant && !with_tenants) continue;
+    rows.emplace_back(label_value(subject.name), subject.counters.read());
     text += fmt::format(
         "spindrift_device_info{{device=\"{}\",interface=\"{}\",tenant=\"{}\",version=\"{}\"}} 1\n",
         label_value(subject.name), label_value(subject.interface), subject.is_tenant,
@@ -37,9 +37,9 @@ std::string metrics_text(const Subjects& subjects) {
         "# HELP spindrift_{0}_total What `spindrift stat` calls {0}.\n"
         "# TYPE spindrift_{0}_total counter\n",
         names[column]);
-    for (std::size_t row = 0; row < subjects.size(); ++row) {
-      text += fmt::format("spindrift_{}_total{{device=\"{}\"}} {}\n", names[column],
-                          label_value(subjects[row].name), values[row][column]);
+    for (const auto& [device, values] : rows) {
+      text += fmt::format("spindrift_{}_total{{device=\"{}\"}} {}\n", names[column], device,
+                          values[column]);
     }
   }
   return text;

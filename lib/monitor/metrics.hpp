@@ -7,6 +7,6 @@
 namespace spindrift::monitor {
 
 /// In Prometheus's text format.
-std::string metrics_text(const Subjects& subjects);
+std::string metrics_text(const Subjects& subjects, bool with_tenants);
 
 }  // namespace spindrift::monitor

@@ -1,5 +1,6 @@
 #include "monitor/recorder.hpp"
 
+#include "base/allocation.hpp"
 #include "control/sysfs_tree.hpp"
 #include "os/log.hpp"
 #include "os/poller.hpp"
@@ -55,8 +56,9 @@ void Recorder::work(const std::stop_token& stop) {
       due = Clock::now() + lifespan;
       write_files();
     } catch (const std::exception& error) {
-      if (!std::exchange(has_complained, true))
-        os::log(std::string{"the counters in sysfs may be old: "} + error.what());
+      if (has_complained) continue;
+      has_complained = try_allocating(
+          [&] { os::log(std::string{"the counters in sysfs may be old: "} + error.what()); });
     }
   }
 }

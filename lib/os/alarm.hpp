@@ -17,8 +17,9 @@ inline Descriptor create_alarm() {
 inline void ring(const Descriptor& alarm) { ::eventfd_write(alarm.get(), 1); }
 
 /// Readable once, after the delay.
-inline void set_timer(const Descriptor& timer, std::chrono::seconds delay) {
-  const itimerspec once{.it_interval = {}, .it_value = {delay.count(), 0}};
+inline void set_timer(const Descriptor& timer, std::chrono::nanoseconds delay) {
+  constexpr std::chrono::seconds second{1};
+  const itimerspec once{.it_interval = {}, .it_value = {delay / second, (delay % second).count()}};
   check(::timerfd_settime(timer.get(), 0, &once, nullptr), "timerfd_settime");
 }
 

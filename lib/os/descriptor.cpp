@@ -14,17 +14,14 @@ Descriptor duplicate(int original) {
   return Descriptor{check(::fcntl(original, F_DUPFD_CLOEXEC, 0), "fcntl")};
 }
 
-FileId id_of(const Descriptor& file) {
+FileId id_of(int descriptor) {
   struct stat status {};
-  check(::fstat(file.get(), &status), "fstat");
+  check(::fstat(descriptor, &status), "fstat");
   return {status.st_dev, status.st_ino};
 }
 
-std::string path_of(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
-
-std::string shared_path_of(const Descriptor& file) {
-  return "/proc/" + std::to_string(::getpid()) + "/fd/" + std::to_string(file.get());
-}
+/// The process's own directory is empty once its first thread has ended.
+std::string path_of(int descriptor) { return "/proc/thread-self/fd/" + std::to_string(descriptor); }
 
 void write_all(int descriptor, std::string_view text) {
   while (!text.empty()) {

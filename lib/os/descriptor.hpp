@@ -35,12 +35,11 @@ Descriptor duplicate(int original);
 
 /// A device and an inode.
 using FileId = std::pair<std::uint64_t, std::uint64_t>;
-FileId id_of(const Descriptor& file);
+FileId id_of(int descriptor);
+inline FileId id_of(const Descriptor& file) { return id_of(file.get()); }
 
 /// A name for whatever the descriptor refers to.
 std::string path_of(int descriptor);
-/// The same, for other processes of this user, for as long as it stays open here.
-std::string shared_path_of(const Descriptor& file);
 void write_all(int descriptor, std::string_view text);
 /// From the start of the file.
 std::string read_all(int descriptor);

@@ -33,7 +33,7 @@ std::span<const epoll_event> Poller::wait(std::optional<Duration> timeout) {
   if (has_precise_wait_) {
     count = ::syscall(SYS_epoll_pwait2, epoll_.get(), events_.data(), room, until, nullptr, 0);
     // Kernels before 5.11 lack it, and older container runtimes forbid it.
-    has_precise_wait_ = count >= 0 || errno == EINTR;
+    has_precise_wait_ = count >= 0 || (errno != ENOSYS && errno != EPERM);
   }
   if (!has_precise_wait_) {
     pollfd readable{epoll_.get(), POLLIN, 0};

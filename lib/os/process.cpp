@@ -15,17 +15,31 @@
 
 namespace spindrift::os {
 
+namespace {
+
+/// The first number on a line of the process's status.
+std::optional<unsigned long> status_field(pid_t process, std::string_view label) {
+  std::ifstream status{"/proc/" + std::to_string(process) + "/status"};
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with(label)) return std::stoul(line.substr(label.size()));
+  }
+  return {};
+}
+
+}  // namespace
+
 std::vector<pid_t> lineage_of(pid_t process) {
   std::vector<pid_t> lineage;
   while (process > 0 && std::ranges::count(lineage, process) == 0) {
     lineage.push_back(process);
-    std::ifstream status{"/proc/" + std::to_string(process) + "/status"};
-    process = 0;
-    for (std::string line; process == 0 && std::getline(status, line);) {
-      if (line.starts_with("PPid:")) process = std::stoi(line.substr(line.find(':') + 1));
-    }
+    process = static_cast<pid_t>(status_field(process, "PPid:").value_or(0));
   }
   return lineage;
+}
+
+std::optional<uid_t> real_user_of(pid_t process) {
+  const auto user = status_field(process, "Uid:");
+  return user ? std::optional{static_cast<uid_t>(*user)} : std::nullopt;
 }
 
 std::string name_of(pid_t process) {

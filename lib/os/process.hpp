@@ -11,6 +11,7 @@ namespace spindrift::os {
 
 /// The process, its parent, and so on, as far as /proc tells.
 std::vector<pid_t> lineage_of(pid_t process);
+std::optional<uid_t> real_user_of(pid_t process);
 /// Empty if it cannot be seen from here.
 std::string name_of(pid_t process);
 /// "process 42 (sleep)"

@@ -22,10 +22,15 @@ struct alignas(cmsghdr) Ancillary {
 Descriptor open_in(const std::string& directory, const std::string& name, int type,
                    int (*attach)(int, const sockaddr*, socklen_t)) {
   const std::string what = directory + "/" + name;
-  const Descriptor parent{
-      check(::open(directory.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC), what.c_str())};
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
-  (path_of(parent.get()) + "/" + name).copy(address.sun_path, sizeof address.sun_path - 1);
+  // Only a path that does not fit goes through /proc, which a process may be without.
+  Descriptor parent;
+  if (what.size() >= sizeof address.sun_path) {
+    parent = Descriptor{
+        check(::open(directory.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC), what.c_str())};
+  }
+  (parent ? path_of(parent.get()) + "/" + name : what)
+      .copy(address.sun_path, sizeof address.sun_path - 1);
   Descriptor socket{check(::socket(AF_UNIX, type, 0), "socket")};
   check(retrying([&] {
           return attach(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address);

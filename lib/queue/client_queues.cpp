@@ -36,9 +36,11 @@ Posted SendQueue::post(ibv_send_wr* list, ibv_send_wr** refused,
                        const SendEntry::Datagram* destination) {
   for (; list != nullptr; list = list->next) {
     const std::uint32_t before = ring_.position();
+    const std::uint32_t credits_before = credits_ != nullptr ? credits_->taken() : 0;
     add(*list, destination);
     if (error_ == 0) continue;
     ring_.rewind(before);
+    if (credits_ != nullptr) credits_->rewind(credits_before);
     if (refused != nullptr) *refused = list;
     break;
   }
@@ -96,7 +98,10 @@ void SendQueue::add(std::uint64_t id, ibv_wr_opcode opcode, unsigned flags) {
   if (type_ == srd_type && (flags & IBV_SEND_FENCE) != 0) refuse(EINVAL);  // it has no order
   if (error_ != 0) return;
   std::byte* slot = ring_.claim();
-  if (slot == nullptr) return refuse(ENOMEM);
+  const bool takes_credit =
+      credits_ != nullptr && (every_request_takes_credit_ || (flags & IBV_SEND_SIGNALED) != 0);
+  if (slot == nullptr || (takes_credit && !credits_->take(ring_.shape().capacity)))
+    return refuse(ENOMEM);
   latest_ = new (slot) SendEntry{.id = id,
                                  .opcode = static_cast<std::uint8_t>(opcode),
                                  .flags = static_cast<std::uint8_t>(flags & ~IBV_SEND_INLINE)};
@@ -142,7 +147,15 @@ void SendQueue::set_destination(const ibv_ah* handle, std::uint32_t queue_pair,
                                 qkey};
 }
 
-void SendQueue::set_binding(const ibv_mw& window, std::uint32_t key, const ibv_mw_bind_info& info) {
+void SendQueue::set_binding(ibv_mw& window, std::uint32_t key, const ibv_mw_bind_info& info) {
+  constexpr std::uint32_t tag_mask = 0xff;
+  if (error_ != 0) return;
+  try {
+    old_keys_.emplace_back(&window, window.rkey);
+  } catch (const std::bad_alloc&) {
+    return refuse(ENOMEM);
+  }
+  window.rkey = (window.rkey & ~tag_mask) | (key & tag_mask);
   latest_->operands.binding = {
       window.handle,        key,       info.mr != nullptr ? info.mr->lkey : 0,
       info.mw_access_flags, info.addr, info.length};
@@ -165,6 +178,8 @@ Posted SendQueue::complete() {
     posted.backlog = backlog();
     ring_.publish();
     published_ = ring_.position();
+    if (credits_ != nullptr) credits_published_ = credits_->taken();
+    old_keys_.clear();
   }
   abort();
   return posted;
@@ -172,6 +187,9 @@ Posted SendQueue::complete() {
 
 void SendQueue::abort() {
   ring_.rewind(published_);
+  if (credits_ != nullptr) credits_->rewind(credits_published_);
+  for (; !old_keys_.empty(); old_keys_.pop_back())
+    old_keys_.back().first->rkey = old_keys_.back().second;
   latest_ = &spare_;
   error_ = 0;
 }
@@ -194,6 +212,10 @@ int ReceiveQueue::add(const ibv_recv_wr& request) {
   if (entry.count > most_ranges_) return EINVAL;
   std::byte* slot = ring_.claim();
   if (slot == nullptr) return ENOMEM;
+  if (credits_ != nullptr && !credits_->take(ring_.shape().capacity)) {
+    ring_.rewind(ring_.position() - 1);
+    return ENOMEM;
+  }
   std::memcpy(slot, &entry, sizeof entry);
   copy_ranges(slot + sizeof entry, {request.sg_list, entry.count});
   return 0;
@@ -238,10 +260,28 @@ bool CompletionPoller::take(CompletionEntry& entry) {
   return false;
 }
 
-void CompletionPoller::remove_those_of(std::uint32_t queue_pair) {
+bool CompletionPoller::take_earliest(CompletionEntry& entry) {
+  RingConsumer* earliest = nullptr;
+  for (RingConsumer& ring : rings_) {
+    const auto* first = reinterpret_cast<const CompletionEntry*>(ring.peek());
+    if (first == nullptr || (earliest != nullptr && first->timestamp >= entry.timestamp)) continue;
+    earliest = &ring;
+    entry = *first;
+  }
+  if (earliest == nullptr) return false;
+  earliest->take();
+  earliest->release(1);
+  return true;
+}
+
+void CompletionPoller::remove_those_of(std::uint32_t queue_pair,
+                                       const std::function<void(const CompletionEntry&)>& visit) {
   for (RingConsumer& ring : rings_) {
     ring.remove_if([&](const std::byte* slot) {
-      return reinterpret_cast<const ibv_wc*>(slot)->qp_num == queue_pair;
+      const auto& entry = *reinterpret_cast<const CompletionEntry*>(slot);
+      const bool is_its = entry.completion.qp_num == queue_pair;
+      if (is_its && visit) visit(entry);
+      return is_its;
     });
   }
 }

@@ -4,10 +4,12 @@
 #include <infiniband/verbs.h>
 
 #include <cstddef>
+#include <functional>
 #include <span>
 #include <vector>
 
 #include "base/pinned.hpp"
+#include "queue/credits.hpp"
 #include "queue/entries.hpp"
 #include "queue/ring.hpp"
 
@@ -35,6 +37,13 @@ class SendQueue : Pinned {
   SendQueue(std::byte* memory, const ibv_qp_cap& capacity, ibv_qp_type type)
       : ring_(memory, send_ring_shape(capacity, type)), capacity_(capacity), type_(type) {}
 
+  /// Without this, a slot is free as soon as its request has completed. SRD completes in any order,
+  /// so there only the signalled requests take a credit.
+  void hold_slots(Credits& credits, bool signals_all) {
+    credits_ = &credits;
+    every_request_takes_credit_ = signals_all || type_ != srd_type;
+  }
+
   /// As ibv_post_send.
   Posted post(ibv_send_wr* list, ibv_send_wr** refused) { return post(list, refused, nullptr); }
   /// The same, for any requests of SRD, all to one destination.
@@ -50,7 +59,8 @@ class SendQueue : Pinned {
   void set_ranges(std::span<const ibv_sge> ranges);
   void append_inline(const void* bytes, std::size_t size);
   void set_destination(const ibv_ah* handle, std::uint32_t queue_pair, std::uint32_t qkey);
-  void set_binding(const ibv_mw& window, std::uint32_t key, const ibv_mw_bind_info& info);
+  /// The window shows its new key from now on, unless the batch is aborted.
+  void set_binding(ibv_mw& window, std::uint32_t key, const ibv_mw_bind_info& info);
   /// Fails the batch, unless it has failed already.
   void refuse(int error);
   Posted complete();
@@ -69,6 +79,10 @@ class SendQueue : Pinned {
   std::uint64_t latest_length_ = 0;
   std::uint32_t published_ = 0;
   int error_ = 0;
+  Credits* credits_ = nullptr;
+  std::uint32_t credits_published_ = 0;
+  bool every_request_takes_credit_ = false;
+  std::vector<std::pair<ibv_mw*, std::uint32_t>> old_keys_;  // of the batch's windows
   SendEntry spare_;  // stands in when there is no latest request
   SendEntry* latest_ = &spare_;
 };
@@ -76,8 +90,11 @@ class SendQueue : Pinned {
 /// A queue pair's, or a shared one.
 class ReceiveQueue {
  public:
-  ReceiveQueue(std::byte* memory, std::uint32_t entries, std::uint32_t ranges)
-      : ring_(memory, receive_ring_shape(entries, ranges)), most_ranges_(ranges) {
+  ReceiveQueue(std::byte* memory, std::uint32_t entries, std::uint32_t ranges,
+               Credits* credits = nullptr)
+      : ring_(memory, receive_ring_shape(entries, ranges)),
+        most_ranges_(ranges),
+        credits_(credits) {
     ring_.resume();
   }
 
@@ -89,6 +106,7 @@ class ReceiveQueue {
 
   RingProducer ring_;
   std::uint32_t most_ranges_;
+  Credits* credits_;
 };
 
 /// Takes from each core's ring in turn.
@@ -99,7 +117,11 @@ class CompletionPoller {
   /// As ibv_poll_cq.
   int poll(int most, ibv_wc* completions);
   bool take(CompletionEntry& entry);
-  void remove_those_of(std::uint32_t queue_pair);
+  /// The one with the lowest timestamp, of those that come first in their rings.
+  bool take_earliest(CompletionEntry& entry);
+  /// Visits those that it removes.
+  void remove_those_of(std::uint32_t queue_pair,
+                       const std::function<void(const CompletionEntry&)>& visit = {});
   void arm(bool solicited_only);
 
  private:

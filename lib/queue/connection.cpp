@@ -32,7 +32,9 @@ std::span<const std::byte> Connection::exchange(std::span<const std::byte> reque
   if (received.size < sizeof(ReplyHeader)) fail(EIO, "the engine has gone");
   received_ = std::move(received.descriptors);
   const std::span<const std::byte> reply{reply_.data(), received.size};
-  if (const int error = decode<ReplyHeader>(reply).error) fail(error, "the engine refused");
+  const int error = decode<ReplyHeader>(reply).error;
+  if (error == EPROTONOSUPPORT) fail(error, "the engine is of another release; restart it");
+  if (error != 0) fail(error, "the engine refused");
   return reply.subspan(sizeof(ReplyHeader));
 }
 

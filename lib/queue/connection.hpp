@@ -26,7 +26,7 @@ std::array<std::byte, sizeof(Header) + sizeof(Body)> encode(const Header& header
   return message;
 }
 
-/// Pads with zeros what an earlier release did not send, and ignores what a later one added.
+/// Pads a short message with zeros, and ignores the end of a long one.
 template <class T>
 T decode(std::span<const std::byte> bytes) {
   std::array<std::byte, sizeof(T)> padded{};

@@ -104,6 +104,13 @@ struct ReceiveEntry {
 struct Origin {
   std::uint16_t slot = 0;
   std::uint16_t oldest = 0;
+
+  /// A receive of XRC has the number of its shared queue in their place, and another shared
+  /// queue's has 0.
+  static constexpr Origin of_xrc_queue(std::uint32_t number) {
+    return {static_cast<std::uint16_t>(number), static_cast<std::uint16_t>(number >> 16)};
+  }
+  constexpr std::uint32_t xrc_queue() const { return std::uint32_t{oldest} << 16 | slot; }
 };
 
 struct CompletionEntry {

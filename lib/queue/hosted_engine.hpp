@@ -20,6 +20,8 @@ class HostedEngine : public Interface {
   virtual void expect_absence() noexcept = 0;
   /// Gives up the devices that are no longer used.
   virtual void on_close() noexcept = 0;
+  /// Before _exit, which runs no handler. It waits until the peers have their last ACKs.
+  virtual void on_immediate_exit() noexcept = 0;
   /// The last call in the child of a fork.
   virtual void forsake() noexcept = 0;
 };

@@ -1,8 +1,7 @@
 // The client protocol: what an application or a command asks of the engine over its socket.
 //
-// A message is a header and one of these structures, and each gets one reply. Structures only ever
-// grow at the end, with zero for "as before": a reader pads a short one and ignores the end of a
-// long one. Any other change, here or in the rings, takes a new version.
+// A message is a header and one of these structures, and each gets one reply. Any change, here or
+// in the shared memory, takes a new version, and an engine speaks only its own.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -14,7 +13,7 @@
 
 namespace spindrift::queue {
 
-inline constexpr std::uint16_t client_protocol_version = 1;
+inline constexpr std::uint16_t client_protocol_version = 2;
 inline constexpr const char* socket_name = "control";
 inline constexpr const char* run_directory_variable = "SPINDRIFT_RUN_DIR";
 
@@ -93,9 +92,9 @@ struct Destroyed {
   std::uint32_t async_events = 0;
 };
 
-/// Brings the first arena, which starts with a doorbell for each core, and if possible
-/// /proc/self/mem. The reply brings the eventfd that wakes the engine, and the socket of
-/// asynchronous events.
+/// Brings the first arena, which starts with a doorbell for each core, and if possible the
+/// process's `mem` and `maps` from /proc. The reply brings the eventfd that wakes the engine, and
+/// the socket of asynchronous events. EPERM means that the engine cannot reach the memory.
 struct Open {
   static constexpr Operation operation = Operation::open;
   struct Reply {
@@ -108,7 +107,8 @@ struct Open {
   };
 
   DeviceName device{};
-  std::uint64_t guard = 0;  // see memory/process_space.hpp
+  std::uint64_t guard = 0;          // see memory/process_space.hpp
+  std::uint64_t arena_address = 0;  // see memory/process_files.hpp
 };
 
 struct QueryPort {
@@ -141,6 +141,10 @@ struct RegisterRegion {
   std::uint64_t address = 0;
   std::uint64_t iova = 0;
   std::uint64_t length = 0;
+  // See page_map.hpp. Without these the region follows its addresses, as one on demand does.
+  std::uint64_t has_page_map = 0;
+  Place page_map{};
+  Place gate{};  // the same for all of a context's regions
 };
 
 /// The key stays.

@@ -124,6 +124,8 @@ class RingConsumer : public Ring {
   /// The next entry, or none. The producer may not reuse its slot until release().
   const std::byte* take() { return has_any() ? slot(taken_++) : nullptr; }
 
+  const std::byte* peek() { return has_any() ? slot(taken_) : nullptr; }
+
   /// How many entries are there to be taken.
   std::uint32_t waiting() {
     const std::uint32_t claimed = header().produced.load(std::memory_order_acquire);

@@ -26,7 +26,7 @@ const CompletionEntry* AbandonedRing::publish_remains() {
   const CompletionEntry* last = nullptr;
   for (std::uint32_t index = produced();; ++index) {
     const auto* entry = reinterpret_cast<const CompletionEntry*>(slot(index));
-    // An earlier release wrote no serial numbers.
+    // When the index wraps, a slot that was never written has the right serial number.
     if (entry->serial != index + 1 || entry->completion.qp_num == 0) return last;
     header().produced.store(index + 1, std::memory_order_release);
     last = entry;
@@ -54,7 +54,8 @@ void AbandonedRing::flush_into(AbandonedRing& completions, ibv_wc flushed) {
   while (!is_empty() &&
          completions.produced() - completions.consumed() < completions.shape().capacity) {
     std::memcpy(&flushed.wr_id, slot(consumed()), sizeof flushed.wr_id);
-    const CompletionEntry entry{flushed, 0, {}, 0};
+    const auto index = static_cast<std::uint16_t>(consumed());
+    const CompletionEntry entry{flushed, 0, {index, index}, 0};
     std::memcpy(completions.slot(completions.produced()), &entry, sizeof entry);
     header().consumed.fetch_add(1, std::memory_order_release);
     completions.header().produced.fetch_add(1, std::memory_order_release);

@@ -38,6 +38,37 @@ std::uint32_t Application::register_memory(std::uint64_t address, std::uint64_t 
   return session_.handle(queue::RegisterRegion{domain_, access, address, address, size}).handle;
 }
 
+std::uint32_t Application::register_pages(std::span<std::uint8_t> bytes) {
+  const auto address = reinterpret_cast<std::uintptr_t>(bytes.data());
+  const AddressRange range{address, address + bytes.size()};
+  const auto place_of = [this](std::size_t size) {
+    session_.add_arena(new_arena(size));
+    return queue::Place{.arena = arenas_.size() - 1};
+  };
+  if (!gate_) gate_ = place_of(sizeof(queue::CopyGate));
+  const queue::RegisterRegion request{domain_,
+                                      any_access,
+                                      address,
+                                      address,
+                                      bytes.size(),
+                                      1,
+                                      place_of(queue::PageMap::bytes_for(range)),
+                                      *gate_};
+  const std::uint32_t key = session_.handle(request).handle;
+  page_maps_.insert_or_assign(key, queue::PageMap{memory_at(request.page_map), range});
+  return key;
+}
+
+void Application::begin_unmapping(std::uint32_t key, AddressRange range) {
+  page_maps_.at(key).set_leaving(range, true);
+  if (gate_) reinterpret_cast<queue::CopyGate*>(memory_at(*gate_))->note_marked_pages();
+}
+
+void Application::end_unmapping(std::uint32_t key, AddressRange range, bool has_left) {
+  if (has_left) page_maps_.at(key).set_gone(range);
+  page_maps_.at(key).set_leaving(range, false);
+}
+
 ibv_mw Application::create_window(ibv_mw_type type) {
   const std::uint32_t key = session_.handle(queue::CreateWindow{domain_, type}).handle;
   return {nullptr, nullptr, key, key, type};

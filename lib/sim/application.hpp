@@ -109,6 +109,11 @@ class Application final : engine::EventSink {
   std::uint32_t register_memory(std::span<std::uint8_t> bytes, unsigned access = any_access);
   std::uint32_t register_memory(std::uint64_t address, std::uint64_t size,
                                 unsigned access = any_access);
+  /// As register_memory(), with a page map as the provider keeps one.
+  std::uint32_t register_pages(std::span<std::uint8_t> bytes);
+  /// As the provider does around an munmap of part of such a region. No byte changes.
+  void begin_unmapping(std::uint32_t key, AddressRange range);
+  void end_unmapping(std::uint32_t key, AddressRange range, bool has_left);
   void deregister(std::uint32_t key) { session_.handle(queue::DeregisterRegion{key}); }
   ibv_mw create_window(ibv_mw_type type);
   /// Its doorbells, and then each of its rings.
@@ -144,6 +149,8 @@ class Application final : engine::EventSink {
   engine::Session session_;
   queue::Handle domain_;
   queue::Handle xrc_domain_;
+  std::optional<queue::Place> gate_;
+  std::map<std::uint32_t, queue::PageMap> page_maps_;
 };
 
 void connect(Application::QueuePair& a, Application::QueuePair& b,

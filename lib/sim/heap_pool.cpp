@@ -1,5 +1,9 @@
 #include "sim/heap_pool.hpp"
 
+#include <bit>
+
+#include "base/allocation.hpp"
+
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
 #else
@@ -12,11 +16,14 @@ namespace spindrift::sim {
 wire::Packet HeapPool::take(std::vector<Block*>& from, std::size_t room) {
   if (in_use() >= limit_) return {};
   const std::size_t size = wire::buffer_headroom + room;
-  if (from.empty()) {
-    from.push_back(&blocks_.emplace_back());
+  const auto grow = [&] {
+    from.reserve(std::bit_ceil(blocks_.size() + 1));  // so that recycle() needs no memory
     // NOLINTNEXTLINE(modernize-avoid-c-arrays)
-    from.back()->bytes = std::make_unique_for_overwrite<std::uint8_t[]>(size);
-  }
+    auto bytes = std::make_unique_for_overwrite<std::uint8_t[]>(size);
+    from.push_back(&blocks_.emplace_back());
+    from.back()->bytes = std::move(bytes);
+  };
+  if (from.empty() && !try_allocating(allocation_failures_, grow)) return {};
   Block& block = *from.back();
   from.pop_back();
   ASAN_UNPOISON_MEMORY_REGION(block.bytes.get(), size);

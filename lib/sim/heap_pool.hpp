@@ -16,6 +16,7 @@ class HeapPool final : public wire::PacketPool {
   wire::Packet allocate() override { return take(free_, wire::buffer_room); }
   wire::Packet allocate_run() override { return take(free_runs_, wire::run_room); }
   std::size_t in_use() const { return blocks_.size() - free_.size() - free_runs_.size(); }
+  std::uint64_t allocation_failures() const override { return allocation_failures_; }
   void set_limit(std::size_t limit) { limit_ = limit; }
 
  private:
@@ -31,6 +32,7 @@ class HeapPool final : public wire::PacketPool {
   std::deque<Block> blocks_;
   std::vector<Block*> free_;
   std::vector<Block*> free_runs_;
+  std::uint64_t allocation_failures_ = 0;
 };
 
 }  // namespace spindrift::sim

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "base/allocation.hpp"
 #include "sim/offloads.hpp"
 
 namespace spindrift::sim {
@@ -59,7 +60,8 @@ void Host::scatter(std::size_t most) {
     wire::Packet frame = world_.fabric_.take_arrival(id_);
     const auto parsed = queues_.size() > 1 ? wire::parse_frame(frame.bytes()) : std::nullopt;
     const std::uint64_t hash = parsed ? mix_bits(parsed->envelope.source_port) : 0;
-    queues_[hash % queues_.size()].arrived.push_back(std::move(frame));
+    RingDeque<wire::Packet>& arrived = queues_[hash % queues_.size()].arrived;
+    if (make_room(arrived, 1, world_.allocation_failures_)) arrived.push_back(std::move(frame));
   }
 }
 
@@ -80,19 +82,31 @@ std::size_t Host::Queue::transmit(std::span<const wire::Packet> frames) {
   World& world = host_.world_;
   std::size_t count = 0;
   for (; count < frames.size() && world.fabric_.accepts_at(host_.id_) <= world.now_; ++count) {
-    if (frames[count].stride() == 0) {
-      host_.send(frames[count]);
-    } else {
+    try_allocating(world.allocation_failures_, [&] {
+      if (frames[count].stride() == 0) return host_.send(frames[count]);
       for (const wire::Packet& frame : cut_up(frames[count], world.pool_)) host_.send(frame);
-    }
+    });
   }
   host_.is_link_full_ = count < frames.size();
   return count;
 }
 
+bool Host::poll_engine() {
+  bool worked = false;
+  if (world_.around_bursts_) {
+    world_.around_bursts_([&] { worked = engine_->poll(); });
+    return worked;
+  }
+  worked = engine_->poll();
+  if (engine_->has_lacked_memory() || world_.allocation_failures_ > 0 ||
+      world_.fabric_.counters().allocation_failures > 0)
+    throw std::bad_alloc{};
+  return worked;
+}
+
 bool Host::poll() {
   const auto has_arrivals = [](const Queue& queue) { return !queue.arrived.empty(); };
-  return world_.now_ >= resumes_ && (engine_->poll() || std::ranges::any_of(queues_, has_arrivals));
+  return world_.now_ >= resumes_ && (poll_engine() || std::ranges::any_of(queues_, has_arrivals));
 }
 
 Instant Host::next_deadline() {
@@ -111,14 +125,20 @@ Host& World::add_host(HostOptions options) {
     options.address =
         wire::IpAddress::v4(first_address + static_cast<std::uint32_t>(hosts_.size()));
   }
+  roused_.reserve(hosts_.size() + 1);  // the fabric rouses hosts, and must not fail
   return *hosts_.emplace_back(std::make_unique<Host>(*this, std::move(options)));
+}
+
+void World::advance_fabric() {
+  if (!around_bursts_) return fabric_.advance(now_);
+  around_bursts_([this] { fabric_.advance(now_); });
 }
 
 bool World::run_until(const std::function<bool()>& done, Duration limit) {
   const Instant end = now_ + limit;
   for (std::uint64_t bursts = 0; !done(); ++bursts) {
     if (bursts > most_bursts_at_one_instant) throw std::logic_error("time has stopped");
-    fabric_.advance(now_);
+    advance_fabric();
     bool worked = false;
     for (const auto& host : hosts_) worked |= host->poll();
     if (worked) continue;
@@ -142,7 +162,7 @@ void World::rouse(Host& host) {
 
 void World::run_busy_hosts(Instant end, const std::function<bool(const Host&)>& after_burst) {
   for (;;) {
-    fabric_.advance(now_);
+    advance_fabric();
     alarms_.fire(now_);
     while (!roused_.empty()) {
       Host& host = *roused_.pop_front();

@@ -70,6 +70,7 @@ class Host final : Timer {
   void send(const wire::Packet& frame);
   void scatter(std::size_t most);
   bool poll();
+  bool poll_engine();
   Instant next_deadline();
   void on_timer(Instant now) override;
 
@@ -99,6 +100,11 @@ class World final : public engine::Clock {
   /// Sees each frame that an engine sends, and returns false to drop it.
   void set_tap(std::function<bool(const wire::Frame&)> tap) { tap_ = std::move(tap); }
 
+  /// For a test that makes allocations fail: it is called to run each burst and each step of the
+  /// fabric. Without it a failure is thrown, since the losses would pass for the simulation's own.
+  using Around = std::function<void(const std::function<void()>&)>;
+  void set_around_bursts(Around around) { around_bursts_ = std::move(around); }
+
   /// Runs until `done`, which is asked after every burst and may act as an application does.
   /// Returns false if `limit` passes first.
   bool run_until(const std::function<bool()>& done, Duration limit);
@@ -113,11 +119,15 @@ class World final : public engine::Clock {
  private:
   friend class Host;
 
+  void advance_fabric();
+
   Instant now_{1s};
   Random random_;
   HeapPool pool_;
   fabric::Fabric fabric_;
   std::function<bool(const wire::Frame&)> tap_;
+  Around around_bursts_;
+  std::uint64_t allocation_failures_ = 0;  // in the hosts' ports
   TimerQueue alarms_;
   RingDeque<Host*> roused_;
   std::vector<std::unique_ptr<Host>> hosts_;

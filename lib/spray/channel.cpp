@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/allocation.hpp"
+
 namespace spindrift::spray {
 namespace {
 
@@ -72,15 +74,27 @@ void Channel::offer(Flow& flow) {
   touch();
 }
 
+bool Channel::begin_run(std::uint32_t mtu, bool is_data, congestion::Allowance allowance) {
+  if (!(is_data ? allowance.permits_data() : allowance.permits_acknowledgement())) return false;
+  open_run_ = context_.runs.acquire(context_.counters.allocation_failures);
+  if (open_run_ == nullptr) return false;
+  open_run_->open(context_.host.pool(), connection_->run_shape(mtu, allowance.packets));
+  return true;
+}
+
+bool Channel::make_room_for_stretch(std::size_t size) {
+  const std::size_t packets = open_run_->count() + open_run_->shape().packets_for(size);
+  if (packets <= open_run_->reserved) return true;
+  if (!connection_->make_room(packets, packets)) return false;
+  open_run_->reserved = packets;
+  return true;
+}
+
 std::optional<std::uint32_t> Channel::reserve(std::uint32_t wanted, std::uint32_t mtu, bool is_data,
                                               congestion::Allowance& allowance) {
   for (;; close_run(allowance)) {
     const bool is_new = open_run_ == nullptr;
-    if (is_new) {
-      if (!(is_data ? allowance.permits_data() : allowance.permits_acknowledgement())) return {};
-      open_run_ = &context_.runs.acquire();
-      open_run_->open(context_.host.pool(), connection_->run_shape(mtu, allowance.packets));
-    }
+    if (is_new && !begin_run(mtu, is_data, allowance)) return {};
     std::int64_t size = wanted;
     // A run that takes one path may overshoot the allowance, or a busy window would be cut into
     // ever shorter runs. Otherwise only one packet may.
@@ -91,6 +105,7 @@ std::optional<std::uint32_t> Channel::reserve(std::uint32_t wanted, std::uint32_
         size = std::min<Bytes>(size, ((left - 1) / congestion::charge_for(mtu) + 1) * mtu);
     }
     size = open_run_->reserve(static_cast<std::size_t>(size));
+    if (size >= 0 && !make_room_for_stretch(static_cast<std::size_t>(size))) return {};
     if (size == wanted) return wanted;
     if (size >= mtu) return static_cast<std::uint32_t>(size) & -mtu;
     if (is_new) return {};
@@ -111,6 +126,7 @@ void Channel::close_run(congestion::Allowance& allowance) {
   Run* run = std::exchange(open_run_, nullptr);
   if (run == nullptr) return;
   if (run->copies == 0) return context_.runs.release(*run);
+  reserved_ += run->reserved = run->count();
   const std::size_t buffers = run->shape().is_contiguous ? 1 : run->count();
   run->promised = {run->charge(), std::min(buffers, allowance.packets)};
   allowance = {allowance.bytes - run->promised.bytes, allowance.packets - run->promised.packets};
@@ -119,6 +135,7 @@ void Channel::close_run(congestion::Allowance& allowance) {
 void Channel::on_copied(Flow& flow, wire::Qpn source, Run& run, Instant now) {
   if (--run.copies > 0) return;
   promised_ = {promised_.bytes - run.promised.bytes, promised_.packets - run.promised.packets};
+  reserved_ -= run.reserved;
   if (connection_) connection_->send(flow, source, run, now);
   context_.runs.release(run);
   touch();
@@ -136,6 +153,12 @@ void Channel::send_rc_acks(Instant now) {
 
 void Channel::withdraw_rc_acks(wire::Qpn source) {
   if (connection_) connection_->withdraw_rc_acks(source);
+}
+
+bool Channel::reserve_unordered() {
+  if (!connection_->make_room(1, 1)) return false;
+  ++reserved_;
+  return true;
 }
 
 Sequence Channel::send_unordered(Flow* flow, wire::Qpn source, wire::Packet packet, Bytes charge,
@@ -163,6 +186,7 @@ void Channel::hurry(Instant now) {
 }
 
 void Channel::abandon(Bytes charge) {
+  --reserved_;
   promised_.spend(charge);
   touch();
 }
@@ -216,17 +240,13 @@ void Channel::produce(congestion::Allowance& allowance, Instant now) {
   touch();
 }
 
-void Channel::replace_connection() {
+void Channel::replace_connection(std::unique_ptr<Connection> next) {
   context_.gatherer.flush();
   const bool was_open = connection_ != nullptr;
-  connection_.reset();
+  connection_ = std::move(next);
+  dropped_srd_.reset();
   if (was_open) ++context_.counters.channel_restarts;
-  if (negotiation_.is_agreed()) {
-    Reassembly::Sink& sink = *this;
-    connection_ = std::make_unique<Connection>(context_, route_, negotiation_.peer(),
-                                               negotiation_.epoch(), sink);
-    ++context_.counters.channels_opened;
-  }
+  if (connection_) ++context_.counters.channels_opened;
   for (Flow* flow = flows_.front(); flow != nullptr; flow = flows_.after(*flow)) {
     flow->latest_ = Flow::none;
     flow->on_channel_change(was_open);
@@ -236,16 +256,40 @@ void Channel::replace_connection() {
 void Channel::start_again() {
   negotiation_.set_frame_limit(context_.settings.frame_limit);
   negotiation_.restart();
-  replace_connection();
+  replace_connection(nullptr);
   touch();
 }
 
 void Channel::on_greeting(const wire::Greeting& greeting, Instant now) {
-  if (negotiation_.on_greeting(greeting)) {
+  // Without memory for the connection, all stays as if the greeting had been lost.
+  Negotiation next = negotiation_;
+  std::unique_ptr<Connection> opened;
+  const auto open = [&] {
+    Reassembly::Sink& sink = *this;
+    opened =
+        std::make_unique<Connection>(context_, route_, next.peer(), next.epoch(), sink, reserved_);
+  };
+  if (!next.on_greeting(greeting) || try_allocating(context_.counters.allocation_failures, open))
+    negotiation_ = next;
+  if (opened) {
     on_heard(now);
-    replace_connection();
+    replace_connection(std::move(opened));
   }
   touch();
+}
+
+/// Only the channel resends SRD's packets, so it must not acknowledge one that cannot be taken. It
+/// leaves probes unanswered meanwhile, or the peer would resend until it gave the packet up.
+bool Channel::has_room_for(const wire::ChannelPacket& packet) {
+  if (packet.bth.opcode == wire::channel_opcode::srd) {
+    const auto srd = wire::parse_srd(packet);
+    if (!srd || context_.host.make_room_for_srd(*this, *srd)) return true;
+    dropped_srd_ = *srd;
+    return false;
+  }
+  if (packet.bth.opcode != wire::channel_opcode::probe || !dropped_srd_) return true;
+  if (context_.host.make_room_for_srd(*this, *dropped_srd_)) dropped_srd_.reset();
+  return !dropped_srd_;
 }
 
 bool Channel::on_packet(const wire::ChannelPacket& packet, const Arrival& arrival, Instant now) {
@@ -256,6 +300,7 @@ bool Channel::on_packet(const wire::ChannelPacket& packet, const Arrival& arriva
     return true;
   }
   if (packet.header.epoch != negotiation_.epoch()) return false;
+  if (!has_room_for(packet)) return true;
   if (connection_->on_packet(packet, arrival, now) && packet.header.has_rc_ack)
     context_.host.deliver(*this, packet.rc_ack());
   last_used_ = now;

@@ -3,8 +3,8 @@
 //
 // A flow's packets are promised room in produce(), and are sent later, once their payloads have
 // been copied in. RC's go in runs: reserve() and stage() for each stretch, close_run() at the end
-// of the turn, and then on_copied() for each stretch. SRD's go singly, by send_unordered() or
-// abandon().
+// of the turn, and then on_copied() for each stretch. SRD's go singly: reserve_unordered(), and
+// then send_unordered() or abandon().
 #pragma once
 
 #include <memory>
@@ -61,7 +61,7 @@ class Channel final : public congestion::Source,
   void detach(Flow& flow);
   void offer(Flow& flow);
   /// Makes room for up to `wanted` bytes of a message, and returns how many fit: all, or whole
-  /// PSNs. Gives nothing if the allowance is spent, or there is no buffer.
+  /// PSNs. Gives nothing if the allowance is spent, or there is no buffer or memory.
   std::optional<std::uint32_t> reserve(std::uint32_t wanted, std::uint32_t mtu, bool is_data,
                                        congestion::Allowance& allowance);
   struct Staged {
@@ -79,6 +79,8 @@ class Channel final : public congestion::Source,
   void acknowledge(const wire::RcAck& ack, Instant now);
   /// Whether some of the flow's packets may not have been delivered yet.
   bool has_sent_lately(const Flow& flow) const;
+  /// Returns whether there is memory to send one more packet that only the channel could resend.
+  bool reserve_unordered();
   /// As Connection's.
   Sequence send_unordered(Flow* flow, wire::Qpn source, wire::Packet packet, Bytes charge,
                           Instant now);
@@ -104,7 +106,7 @@ class Channel final : public congestion::Source,
   void produce(congestion::Allowance& allowance, Instant now) override;
 
   // For the endpoint.
-  void on_greeting(const wire::Greeting& greeting, Instant now);
+  [[gnu::cold]] void on_greeting(const wire::Greeting& greeting, Instant now);
   /// Returns false for a packet of an epoch that is not this channel's.
   bool on_packet(const wire::ChannelPacket& packet, const Arrival& arrival, Instant now);
   void on_reset(const wire::ChannelHeader& header);
@@ -118,7 +120,11 @@ class Channel final : public congestion::Source,
   void on_timer(Instant now) override;
   void deliver(const wire::ChannelPacket& packet, const wire::Packet& frame) override;
   void touch() { context_.touched.push_back(*this); }
-  void replace_connection();
+  void replace_connection(std::unique_ptr<Connection> next);
+  bool begin_run(std::uint32_t mtu, bool is_data, congestion::Allowance allowance);
+  /// In the scoreboard, for the open run with so many more bytes.
+  bool make_room_for_stretch(std::size_t size);
+  bool has_room_for(const wire::ChannelPacket& packet);
   void on_heard(Instant now);
   void send_greeting(const wire::Greeting& greeting);
   Instant expiry() const;
@@ -134,7 +140,9 @@ class Channel final : public congestion::Source,
   congestion::Turns turns_;
   IntrusiveList<congestion::Source, congestion::DataTurn> unsure_;
   congestion::Allowance promised_;
-  Run* open_run_ = nullptr;  // during a flow's turn
+  std::size_t reserved_ = 0;  // packets that have room in the scoreboard, and are not sent yet
+  std::optional<wire::SrdHeaders> dropped_srd_;  // the latest, while there is no memory for it
+  Run* open_run_ = nullptr;                      // during a flow's turn
   Instant last_heard_{};
   Instant last_used_;
 };

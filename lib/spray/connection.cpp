@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "base/allocation.hpp"
+
 namespace spindrift::spray {
 namespace {
 
@@ -25,9 +27,11 @@ std::size_t max_stride_for(const Settings& settings, const net::Encapsulation& r
 }  // namespace
 
 Connection::Connection(Context& context, const net::Encapsulation& route,
-                       const wire::Greeting& peer, wire::Epoch epoch, Reassembly::Sink& sink)
+                       const wire::Greeting& peer, wire::Epoch epoch, Reassembly::Sink& sink,
+                       const std::size_t& reserved)
     : context_(context),
       route_(route),
+      reserved_(reserved),
       peer_channel_(peer.channel),
       epoch_(epoch),
       max_stride_(max_stride_for(context.settings, route, peer)),
@@ -38,6 +42,7 @@ Connection::Connection(Context& context, const net::Encapsulation& route,
       reassembly_(sink, context.resources.early, context.counters, context.settings.max_ack_delay),
       pacer_(*controller_, context.settings.link.lateness),
       sends_runs_(context.settings.port_takes_runs && peer.takes_runs) {
+  rc_acks_.reserve(1);  // so that some go out however short memory gets
   const congestion::Algorithm& algorithm = context.settings.algorithm;
   if (algorithm.keeps_to_one_path) paths_.set_policy(PathPolicy::single);
   if (!algorithm.needs_telemetry) return;
@@ -47,8 +52,9 @@ Connection::Connection(Context& context, const net::Encapsulation& route,
 
 void Connection::fall_back() {
   const Settings& settings = context_.settings;
+  auto controller = congestion::default_for_channels().create(settings.link);
   surveyor_.reset();
-  controller_ = congestion::default_for_channels().create(settings.link);
+  controller_ = std::move(controller);
   scoreboard_.set_controller(*controller_);
   pacer_ = {*controller_, settings.link.lateness};
   paths_.set_policy(settings.paths.policy);
@@ -108,7 +114,10 @@ void Connection::on_probe_answer(wire::ChannelSerial number, const wire::SackVie
   if (probe->purpose == Probe::Purpose::opening)
     owes_opening_probe_ =
         ++opening_probes_ < most_opening_probes && scoreboard_.next() == Sequence{};
-  if (surveyor_) surveyor_->on_answer(*probe, sack.hop_records(), now);
+  if (!surveyor_) return;
+  // An algorithm that cannot remember a new link goes without the rest of this report.
+  try_allocating(context_.counters.allocation_failures,
+                 [&] { surveyor_->on_answer(*probe, sack.hop_records(), now); });
 }
 
 void Connection::send_sack(std::optional<wire::ChannelSerial> probe, wire::ByteView hop_records,
@@ -186,7 +195,8 @@ void Connection::survey(bool has_data_waiting, Instant now) {
       now, std::max(scoreboard_.round_trip().smoothed(), context_.settings.link.least_round_trip),
       scoreboard_.cumulative(), has_data_waiting || scoreboard_.bytes_in_flight() > 0};
   while (const auto probe = surveyor_->poll(situation)) send_probe(*probe, now);
-  if (surveyor_->has_given_up()) fall_back();
+  if (surveyor_->has_given_up())
+    try_allocating(context_.counters.allocation_failures, [this] { fall_back(); });
 }
 
 void Connection::begin_sending(Instant now) {

@@ -24,8 +24,14 @@ struct Arrival {
 
 class Connection : Pinned {
  public:
+  /// `reserved` counts the packets for which room has been made, and that have yet to be sent.
   Connection(Context& context, const net::Encapsulation& route, const wire::Greeting& peer,
-             wire::Epoch epoch, Reassembly::Sink& sink);
+             wire::Epoch epoch, Reassembly::Sink& sink, const std::size_t& reserved);
+
+  /// As Scoreboard's, on top of what is reserved.
+  bool make_room(std::size_t numbers, std::size_t flights) {
+    return scoreboard_.make_room(reserved_ + numbers, reserved_ + flights);
+  }
 
   /// What the window, the pacer and the budget allow, less what flows have already been promised.
   congestion::Allowance allowance(congestion::Allowance promised) const;
@@ -71,7 +77,7 @@ class Connection : Pinned {
   void send_trial(Instant now);
   void probe_for_size(Instant now);
   void survey(bool has_data_waiting, Instant now);
-  void fall_back();
+  [[gnu::cold]] void fall_back();
   Instant probe_deadline() const;
 
   // connection_data.cpp
@@ -89,6 +95,7 @@ class Connection : Pinned {
 
   Context& context_;
   const net::Encapsulation& route_;
+  const std::size_t& reserved_;
   wire::ChannelId peer_channel_;
   wire::Epoch epoch_;
   std::size_t max_stride_;  // that both ends' links take

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/allocation.hpp"
 #include "spray/connection.hpp"
 
 namespace spindrift::spray {
@@ -121,6 +122,8 @@ void Connection::transmit(Sequence sequence, wire::Packet packet, PathIndex path
 void Connection::send(Flow& flow, wire::Qpn source, Run& run, Instant now) {
   // A run that was laid out before a restart may be too large for the link as it is now.
   if (run.count() == 0 || run.size_of(0) + wire::icrc_size > max_stride_) return;
+  // Its room was then made in another scoreboard, too. RC resends what is lost here.
+  if (!make_room(run.count(), run.shape().is_contiguous ? 1 : run.count())) return;
   if (const Instant due = std::exchange(reply_due_, {}); due != Instant{})
     prompt_replies_ = now < due ? std::min(prompt_replies_ + 1, replies_before_holding_acks) : 0;
   const auto send_part = [&](wire::Packet packet, std::uint32_t order, Bytes charge) {
@@ -161,7 +164,8 @@ void Connection::acknowledge(const wire::RcAck& ack, Instant now) {
   rc_acks_due_ = may_wait ? reply_due_ : now;
   if (!rc_acks_.empty() && rc_acks_[rc_acks_.size() - 1].source == ack.source) {
     rc_acks_[rc_acks_.size() - 1] = ack;
-  } else if (rc_acks_.size() < wire::sequence_span) {
+  } else if (rc_acks_.size() < wire::sequence_span &&
+             spindrift::make_room(rc_acks_, 1, context_.counters.allocation_failures)) {
     rc_acks_.push_back(ack);
   }
 }
@@ -174,7 +178,7 @@ void Connection::withdraw_rc_acks(wire::Qpn source) {
 }
 
 void Connection::send_rc_acks(Instant now) {
-  while (!rc_acks_.empty() && scoreboard_.has_room_for_rc_ack()) {
+  while (!rc_acks_.empty() && scoreboard_.has_room_for_rc_ack() && make_room(1, 1)) {
     wire::Packet packet = context_.host.pool().allocate();
     if (!packet) break;
     const Sequence sequence = scoreboard_.next();
@@ -190,7 +194,7 @@ void Connection::send_rc_acks(Instant now) {
     const PathIndex path = path_for(packet);
     transmit(sequence, std::move(packet), path, now);
   }
-  // Neither a buffer nor a number gives notice when it comes free.
+  // Neither a buffer, a number nor memory gives notice when it comes free.
   rc_acks_due_ = rc_acks_.empty() ? never : now + scoreboard_.round_trip().smoothed();
 }
 
@@ -235,6 +239,7 @@ void Connection::resend(congestion::Allowance& allowance, Instant now) {
   while (const auto sequence = scoreboard_.next_lost()) {
     const SentRun& lost = scoreboard_.at(*sequence);
     if (!(lost.charge == 0 ? allowance.permits_acknowledgement() : allowance.permits_data())) break;
+    if (!make_room(0, 1)) break;
     wire::Packet copy = copy_for_resend(*sequence);
     if (!copy) break;
     transmit(*sequence, std::move(copy), paths_.for_resend(lost.path), now);

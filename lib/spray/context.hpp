@@ -29,6 +29,8 @@ class Host : public net::FrameSink {
   /// RC's packets, once and in their flow's order.
   virtual void deliver(Channel& channel, wire::Stretch& stretch, wire::Qpn source) = 0;
   virtual void deliver(Channel& channel, const wire::RcAck& ack) = 0;
+  /// Returns whether deliver_srd() now needs no memory for such a packet.
+  virtual bool make_room_for_srd(const Channel& channel, const wire::SrdHeaders& packet) = 0;
   /// An SRD packet, once and as soon as it has arrived.
   virtual void deliver_srd(Channel& channel, const wire::SrdPacket& packet,
                            const wire::Packet& frame) = 0;

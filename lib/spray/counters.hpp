@@ -23,6 +23,7 @@ struct Counters {
   std::uint64_t early_dropped = 0;
   std::uint64_t duplicates = 0;
   std::uint64_t invalid = 0;
+  std::uint64_t allocation_failures = 0;  // reported with those of the other layers
 
   void for_each(auto&& visit) const {
     visit("spray_channels_opened", channels_opened);

@@ -1,5 +1,7 @@
 #include "spray/endpoint.hpp"
 
+#include "base/allocation.hpp"
+
 namespace spindrift::spray {
 namespace {
 
@@ -16,14 +18,15 @@ Channel* Endpoint::channel_to(ChannelKey key, Instant now) {
   if (by_key_.size() == most_channels) return nullptr;
   while (by_id_.find(wire::ChannelId{next_id_}) != nullptr) ++next_id_;
   const wire::ChannelId id{next_id_++};
+  by_id_.reserve(by_id_.size() + 1);
   const auto added = by_key_.emplace(key, std::make_unique<Channel>(context_, key, id, now));
   by_id_.insert(id, *added.first->second);
   return added.first->second.get();
 }
 
-void Endpoint::set_settings(const Settings& settings) {
-  const Settings old = std::exchange(context_.settings, settings);
-  if (old.frame_limit == settings.frame_limit) return;
+void Endpoint::set_settings(Settings settings) {
+  const Settings old = std::exchange(context_.settings, std::move(settings));
+  if (old.frame_limit == context_.settings.frame_limit) return;
   for (const auto& [key, channel] : by_key_) channel->start_again();
 }
 
@@ -44,8 +47,11 @@ void Endpoint::on_greeting(const wire::Envelope& from, const wire::Greeting& gre
       greeting.kind == wire::Greeting::Kind::hello && by_key_.size() < most_for_strangers;
   const bool wanted =
       greeting.destination_core == context_.resources.core && (may_be_new || by_key_.contains(key));
-  Channel* channel =
-      wanted && Negotiation::is_compatible(greeting) ? channel_to(key, now) : nullptr;
+  Channel* channel = nullptr;
+  if (wanted && Negotiation::is_compatible(greeting) &&
+      !try_allocating(context_.counters.allocation_failures,
+                      [&] { channel = channel_to(key, now); }))
+    return;  // as if it were lost
   if (channel != nullptr) {
     channel->on_greeting(greeting, now);
   } else {

@@ -22,18 +22,19 @@ class Endpoint : Pinned {
       : context_{settings, resources, host}, port_(port) {}
 
   /// Finds the channel, or makes one and starts greeting. Gives none if there are too many.
-  /// Attach a flow to it before the burst ends.
+  /// Attach a flow to it before the burst ends. Throws, having made none, if there is no memory.
   Channel* channel_to(ChannelKey key, Instant now);
   std::unique_ptr<Sounding> begin_sounding(const wire::Ends& ends, std::uint8_t traffic_class) {
     return std::make_unique<Sounding>(context_, ends, traffic_class);
   }
   /// The link has changed. Channels start again if they have to.
-  void set_settings(const Settings& settings);
+  void set_settings(Settings settings);
 
   /// Forgets what has arrived early from a peer for one queue pair.
   void void_for(const wire::Ends& ends, wire::Qpn destination);
 
-  void on_greeting(const wire::Envelope& from, const wire::Greeting& greeting, Instant now);
+  [[gnu::cold]] void on_greeting(const wire::Envelope& from, const wire::Greeting& greeting,
+                                 Instant now);
   void on_packet(const Arrival& arrival, Instant now);
   void end_arrivals() { context_.gatherer.flush(); }
   void begin_sending(Instant now);

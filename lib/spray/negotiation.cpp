@@ -12,7 +12,7 @@ constexpr Duration longest_backoff = 8s;
 }  // namespace
 
 Negotiation::Negotiation(const wire::Greeting& self, Random& random)
-    : random_(random), self_(self) {
+    : random_(&random), self_(self) {
   restart();
 }
 
@@ -23,7 +23,7 @@ bool Negotiation::is_compatible(const wire::Greeting& greeting) {
 }
 
 void Negotiation::restart() {
-  self_.nonce = static_cast<std::uint32_t>(random_.secret());
+  self_.nonce = static_cast<std::uint32_t>(random_->secret());
   peer_.reset();
   hello_at_ = {};
   backoff_ = first_backoff;

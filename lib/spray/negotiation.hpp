@@ -35,7 +35,7 @@ class Negotiation {
   std::optional<wire::Greeting> poll(Instant now);
 
  private:
-  Random& random_;
+  Random* random_;
   wire::Greeting self_;
   std::optional<wire::Greeting> peer_;
   Instant hello_at_{};

@@ -31,6 +31,7 @@ Paths::Paths(const PathSettings& settings, Random& random, wire::CoreIndex remot
       policy_(settings.policy),
       count_(static_cast<PathIndex>(settings.pinned_ports.empty() ? most_paths
                                                                   : settings.pinned_ports.size())) {
+  clean_.reserve(clean_paths_kept);
   const std::uint32_t first = random.below(ports_per_core - most_paths);
   for (PathIndex path = 0; path < count_; ++path) {
     paths_[path].status.port = settings.any_port(remote_core, first + path);

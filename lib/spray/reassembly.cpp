@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/allocation.hpp"
+
 namespace spindrift::spray {
 namespace {
 
@@ -16,7 +18,9 @@ Reassembly::Reassembly(Sink& sink, Budget& early, Counters& counters, Duration m
     : sink_(sink),
       early_(early),
       counters_(counters),
-      sack_delay_(std::max(longest_sack_delay, max_ack_delay)) {}
+      sack_delay_(std::max(longest_sack_delay, max_ack_delay)) {
+  slots_.reserve(1);  // so that the next packet is taken however short memory gets
+}
 
 /// Anyone can open a channel and name a distant number, so the slots of a long window are paid for.
 bool Reassembly::reach(Sequence sequence) {
@@ -27,6 +31,9 @@ bool Reassembly::reach(Sequence sequence) {
     if (early_.room() < 2 * cost) return false;
     early_.take(cost);
   }
+  if (needed > slots_.size() &&
+      !make_room(slots_, needed - slots_.size(), counters_.allocation_failures))
+    return false;
   while (slots_.size() < needed) slots_.push_back({});
   return true;
 }
@@ -75,7 +82,9 @@ bool Reassembly::on_packet(const wire::ChannelPacket& packet, const wire::Packet
   }
   last_arrival_ = now;
   last_transmission_ = Serial<16>{header.transmission.value()};
-  if (marked && marks_.size() < wire::most_marks) marks_.push_back(header.sequence);
+  if (marked && marks_.size() < wire::most_marks &&
+      make_room(marks_, 1, counters_.allocation_failures))
+    marks_.push_back(header.sequence);
   owes_detail_ = !slots_.empty() || !marks_.empty();
   return true;
 }

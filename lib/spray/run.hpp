@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "base/allocation.hpp"
 #include "base/intrusive_list.hpp"
 #include "congestion/turns.hpp"
 #include "spray/sent_run.hpp"
@@ -12,6 +13,7 @@ namespace spindrift::spray {
 /// A flow's run, from its first record until its payloads have been copied in and it is sent.
 struct Run : wire::RunBuilder, ListHook<> {
   congestion::Allowance promised;
+  std::size_t reserved = 0;  // packets, in the scoreboard
   wire::Psn first_psn;
   wire::Psn last_psn;
   std::uint32_t copies = 0;  // one for each stretch, until it has ended one way or the other
@@ -29,18 +31,26 @@ struct Run : wire::RunBuilder, ListHook<> {
 
 class RunPool : Pinned {
  public:
-  Run& acquire() {
-    Run* const recycled = free_.pop_front();
-    return recycled != nullptr ? *recycled : storage_.emplace_back();
+  /// Gives none if there is no memory.
+  Run* acquire(std::uint64_t& failures) {
+    Run* run = free_.pop_front();
+    return run != nullptr ? run : create(failures);
   }
 
   void release(Run& run) {
     run.clear();
     run.has_data = false;
+    run.reserved = 0;
     free_.push_front(run);
   }
 
  private:
+  [[gnu::cold, gnu::noinline]] Run* create(std::uint64_t& failures) {
+    Run* run = nullptr;
+    try_allocating(failures, [&] { run = &storage_.emplace_back(); });
+    return run;
+  }
+
   IntrusiveList<Run> free_;
   std::deque<Run> storage_;
 };

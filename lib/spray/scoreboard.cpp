@@ -25,7 +25,13 @@ Scoreboard::Scoreboard(Paths& paths, congestion::Controller& controller,
       counters_(counters),
       peer_ack_delay_(peer_ack_delay),
       round_trip_(2 * link.least_round_trip),
-      margin_(2 * link.least_round_trip + 16 * link.lateness) {}
+      margin_(2 * link.least_round_trip + 16 * link.lateness) {
+  // With this much, a loss is repaired however short memory gets.
+  flights_.reserve(1);
+  overtaken_.reserve(1);
+  lost_.reserve(1);
+  probes_.reserve(1);
+}
 
 std::size_t Scoreboard::room(std::size_t buffer_room, std::size_t packets) const {
   // One buffer is always allowed, so that silent peers cannot use up the budget of the others.
@@ -72,16 +78,40 @@ void Scoreboard::on_sent(Sequence sequence, PathIndex path, Instant now) {
 }
 
 void Scoreboard::on_probe_sent(Probe probe, Instant now) {
-  if (probes_.size() == most_probes_outstanding) probes_.pop_front();
+  if (probes_.size() == most_probes_outstanding ||
+      !spindrift::make_room(probes_, 1, counters_.allocation_failures))
+    probes_.pop_front();
   probes_.push_back({++last_transmission_, now, probe});
 }
 
-std::optional<Sequence> Scoreboard::next_lost() {
-  for (; !lost_.empty(); lost_.pop()) {
-    const Sequence sequence = lost_.top();
-    if (sequence >= cumulative_ && at(sequence).state == State::lost) return sequence;
+void Scoreboard::note_lost(Sequence sequence) {
+  if (spindrift::make_room(lost_, 1, counters_.allocation_failures)) {
+    lost_.push_back(sequence);
+    std::ranges::push_heap(lost_, std::greater{});
+  } else {
+    first_unlisted_ = std::min(first_unlisted_.value_or(sequence), sequence);
   }
-  return {};
+}
+
+/// For when all that are listed come after one that is not.
+void Scoreboard::list_losses_again() {
+  lost_.clear();
+  first_unlisted_.reset();
+  for (Sequence each = cumulative_; each < next() && !first_unlisted_;
+       each = each + at(each).count) {
+    if (at(each).state == State::lost) note_lost(each);
+  }
+}
+
+std::optional<Sequence> Scoreboard::next_lost() {
+  for (;;) {
+    if (first_unlisted_ && (lost_.empty() || *first_unlisted_ < lost_.front())) list_losses_again();
+    if (lost_.empty()) return {};
+    const Sequence sequence = lost_.front();
+    if (sequence >= cumulative_ && at(sequence).state == State::lost) return sequence;
+    std::ranges::pop_heap(lost_, std::greater{});
+    lost_.pop_back();
+  }
 }
 
 Sequence Scoreboard::start_of(Sequence sequence) {
@@ -103,7 +133,7 @@ void Scoreboard::split(Sequence sequence, std::size_t count) {
   tail.order = 1;
   // Either part keeps the whole buffer.
   retained_.take(tail.held);
-  if (tail.state == State::lost) lost_.push(sequence + count);
+  if (tail.state == State::lost) note_lost(sequence + count);
 }
 
 void Scoreboard::land(SentRun& run, State state) {

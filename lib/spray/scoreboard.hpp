@@ -10,9 +10,9 @@
 #include <array>
 #include <cstdint>
 #include <optional>
-#include <queue>
 #include <vector>
 
+#include "base/allocation.hpp"
 #include "base/ring_deque.hpp"
 #include "congestion/controller.hpp"
 #include "spray/budget.hpp"
@@ -48,6 +48,11 @@ class Scoreboard : Pinned {
   /// Few answers take longer than this.
   Duration answer_time() const { return round_trip_.upper_bound() + peer_ack_delay_; }
 
+  /// Returns whether add() of so many numbers, and so many calls of on_sent(), now need no memory.
+  bool make_room(std::size_t numbers, std::size_t flights) {
+    return spindrift::make_room(slots_, numbers, counters_.allocation_failures) &&
+           spindrift::make_room(flights_, flights, counters_.allocation_failures);
+  }
   /// Takes numbers from next() on. Fill it in, and follow it with retain() and on_sent().
   SentRun& add(std::size_t count);
   void retain(SentRun& run);
@@ -107,6 +112,8 @@ class Scoreboard : Pinned {
   /// Where the entry that has this packet begins.
   Sequence start_of(Sequence sequence);
   void land(SentRun& run, SentRun::State state);
+  void note_lost(Sequence sequence);
+  [[gnu::cold]] void list_losses_again();
   void release_buffer(SentRun& run);
   void withdraw_from_size(std::size_t size);
   static void for_each_entry(auto& slots, auto&& visit);
@@ -133,7 +140,8 @@ class Scoreboard : Pinned {
   RingDeque<Flight> flights_;  // in order of transmission, not yet overtaken
   std::vector<Flight> overtaken_;
   // Lowest first: it is the one that others wait for, and the one that a full receiver takes.
-  std::priority_queue<Sequence, std::vector<Sequence>, std::greater<>> lost_;
+  std::vector<Sequence> lost_;              // a heap
+  std::optional<Sequence> first_unlisted_;  // of the losses for which that had no memory
   Bytes bytes_in_flight_ = 0;
   std::size_t packets_in_flight_ = 0;
 

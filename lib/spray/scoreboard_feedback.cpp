@@ -179,6 +179,7 @@ SentRun* Scoreboard::still_flying(Flight& flight) {
 }
 
 void Scoreboard::detect_losses(Instant now) {
+  loss_deadline_ = never;
   while (!flights_.empty()) {
     Flight& flight = flights_.front();
     SentRun* run = still_flying(flight);
@@ -187,12 +188,15 @@ void Scoreboard::detect_losses(Instant now) {
       continue;
     }
     if (run->transmission > newest_answered_) break;
+    if (!spindrift::make_room(overtaken_, 1, counters_.allocation_failures)) {
+      loss_deadline_ = now + allocation_retry;
+      break;
+    }
     run->overtaken_at = now;
     overtaken_.push_back({flight.sequence, flight.sequence + run->count, flight.transmission});
     flight = {flight.sequence + run->count, flight.end, flight.transmission + run->count};
   }
 
-  loss_deadline_ = never;
   std::size_t kept = 0;
   for (Flight flight : overtaken_) {
     // Of the parts of one flight, none is due before an earlier one.
@@ -214,7 +218,7 @@ bool Scoreboard::declare_if_due(Sequence sequence, SentRun& run, Instant now) {
   }
   land(run, SentRun::State::lost);
   if (run.sends == hopeless_sends && run.buffer) withdraw_from_size(run.contents().size());
-  lost_.push(sequence);
+  note_lost(sequence);
   paths_.on_lost(run.path, run.count, run.is_remnant, now, round_trip_.smoothed());
   if (run.charge > 0) controller_->on_loss(run.charge, now);
   return true;

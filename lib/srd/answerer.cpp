@@ -1,5 +1,6 @@
 #include "srd/answerer.hpp"
 
+#include "base/allocation.hpp"
 #include "srd/endpoint.hpp"
 #include "srd/queue_pair.hpp"
 
@@ -88,7 +89,7 @@ void Answerer::produce(congestion::Allowance& allowance, Instant /*now*/) {
 
 bool Answerer::send_answers(congestion::Allowance& allowance) {
   wire::Packet packet = endpoint_.services.host.pool().allocate();
-  if (!packet) return false;
+  if (!packet || !channel_.reserve_unordered()) return false;
   Debt& first = *answers_.pop_front();
   const auto append = [&](const Debt& debt) {
     wire::SrdAnswer{debt.reply.message, debt.status, debt.size}.append_to(packet);
@@ -121,9 +122,11 @@ bool Answerer::fetch_block(Debt& read, congestion::Allowance& allowance) {
     return true;
   }
   wire::Packet packet = services.host.pool().allocate();
-  if (!packet) return false;
+  if (!packet || !make_room(endpoint_.debts, 1, services.counters.allocation_failures) ||
+      !source->responder().make_room_to_copy() || !channel_.reserve_unordered())
+    return false;
   allowance.spend(congestion::charge_for(size));
-  source->responder().fetch(create(read.local, read.reply, size), *address, std::move(packet));
+  source->responder().fetch(create(read.local, read.reply, size), address, std::move(packet));
   read.reply.address += size;
   read.reply.offset += size;
   read.size -= size;

@@ -15,7 +15,7 @@ class Host : public Interface {
  public:
   virtual wire::PacketPool& pool() = 0;
   virtual std::uint32_t mtu() const = 0;
-  /// None if there are too many.
+  /// None if there are too many. Throws if there is no memory.
   virtual spray::Channel* channel_to(const transport::Destination& destination, wire::Qpn peer) = 0;
   virtual QueuePair* find_srd(wire::Qpn number) const = 0;
 };

@@ -1,5 +1,6 @@
 #include "srd/endpoint.hpp"
 
+#include "base/allocation.hpp"
 #include "srd/queue_pair.hpp"
 
 namespace spindrift::srd {
@@ -15,10 +16,28 @@ Endpoint::~Endpoint() {
   while (Answerer* answerer = all_answerers_.front()) destroy(*answerer);
 }
 
+bool Endpoint::make_room_for(const spray::Channel& channel, const wire::SrdHeaders& packet) {
+  if (packet.kind == wire::SrdKind::answers) return true;
+  if (QueuePair* target = services.host.find_srd(packet.destination)) {
+    const Responder& responder = target->responder();
+    const bool takes_a_receive = packet.is_send() || packet.has_immediate();
+    if (!responder.make_room_to_copy() || (takes_a_receive && !responder.make_room_to_take()))
+      return false;
+  }
+  if (!packet.is_request()) return true;
+  std::uint64_t& failures = services.counters.allocation_failures;
+  // The second is for a block of a READ, or a pool full of READs could never be emptied.
+  return make_room(debts, 2, failures) &&
+         (by_channel_.find(channel.id()) != nullptr ||
+          (make_room(answerers_, 1, failures) && make_room(by_channel_, 1, failures)));
+}
+
 void Endpoint::on_packet(spray::Channel& channel, const wire::SrdPacket& packet,
                          const wire::Packet& frame) {
   if (packet.is_request()) return on_request(channel, packet, frame);
-  if (packet.kind == wire::SrdKind::data) read_window_of(channel).latest_data = services.now;
+  if (const auto index = static_cast<std::size_t>(channel.id());
+      packet.kind == wire::SrdKind::data && index < read_windows_.size())
+    read_windows_[index].latest_data = services.now;
   if (QueuePair* target = services.host.find_srd(packet.destination)) {
     target->requester().on_response(channel, packet, frame);
   } else {

@@ -17,6 +17,8 @@ class Endpoint : Pinned {
   /// Its queue pairs must have gone, and its channels not yet.
   ~Endpoint();
 
+  /// Returns whether on_packet() now needs no memory for such a packet.
+  bool make_room_for(const spray::Channel& channel, const wire::SrdHeaders& packet);
   /// The packet lies in `frame`.
   void on_packet(spray::Channel& channel, const wire::SrdPacket& packet, const wire::Packet& frame);
   /// Call before the channels' own.

@@ -3,6 +3,8 @@
 
 #include <cstring>
 
+#include "base/allocation.hpp"
+
 namespace spindrift::srd {
 
 using Stage = Message::Stage;
@@ -17,9 +19,13 @@ void Requester::settle() {
   // All are taken at once, or one that waits for a silent peer would hold up those behind it.
   for (std::uint32_t count = 0; count < limits::work_queue_depth; ++count) {
     const bool takes_any = context_.state() == IBV_QPS_RTS || context_.has_failed();
-    WorkRequest* request = takes_any ? context_.take(&transport::Owner::take_send) : nullptr;
-    if (request == nullptr) return;
-    admit(*request);
+    if (!takes_any) return;
+    if (unadmitted_ == nullptr && context_.owner.has_send())
+      unadmitted_ = context_.take(&transport::Owner::take_send);
+    if (unadmitted_ == nullptr) return;
+    if (!try_allocating(services().counters.allocation_failures, [this] { admit(*unadmitted_); }))
+      return context_.owner.put_off();
+    unadmitted_ = nullptr;
   }
 }
 
@@ -32,6 +38,8 @@ void Requester::admit(WorkRequest& request) {
     request.status = IBV_WC_LOC_QP_OP_ERR;
     return context_.complete_send(request);
   }
+  endpoint_.messages.reserve(endpoint_.messages.size() + 1);
+  by_id_.reserve(by_id_.size() + 1);
   Peer& peer = peer_on(*channel);
   Message& message = endpoint_.messages.create(services().timers, peer, request);
   do {
@@ -42,6 +50,7 @@ void Requester::admit(WorkRequest& request) {
 
 Peer& Requester::peer_on(spray::Channel& channel) {
   if (Peer* known = by_channel_.find(channel.id())) return *known;
+  by_channel_.reserve(by_channel_.size() + 1);
   Peer& peer = endpoint_.peers.create(*this, channel, endpoint_.read_window_of(channel));
   by_channel_.insert(channel.id(), peer);
   peers_.push_back(peer);
@@ -76,7 +85,7 @@ bool Requester::send_next(Message& message, std::uint32_t block_size,
                           congestion::Allowance& allowance) {
   WorkRequest& request = message.request;
   wire::Packet packet = services().host.pool().allocate();
-  if (!packet) return false;
+  if (!packet || !context_.make_room_to_copy()) return false;
   const wire::SrdHeaders headers = headers_for(message, block_size);
   if (headers.is_send())
     block_size = services().block_size(message.peer.channel(), wire::srd_send_header_size);
@@ -97,6 +106,7 @@ bool Requester::send_next(Message& message, std::uint32_t block_size,
     return true;
   }
 
+  if (!message.peer.channel().reserve_unordered()) return false;
   const std::uint32_t covered = message.is_read() ? headers.read_size() : size;
   message.offset += covered;
   message.peer.set_unanswered(message, message.unanswered + wire::srd_amount(covered));

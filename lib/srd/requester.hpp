@@ -27,7 +27,7 @@ class Requester final : transport::CopyListener {
   // For its peers.
   const Services& services() const { return endpoint_.services; }
   const transport::Attributes& attributes() const { return context_.attributes; }
-  /// Returns false if there is no buffer.
+  /// Returns false if there is no buffer, or no memory.
   bool send_next(Message& message, std::uint32_t block_size, congestion::Allowance& allowance);
   /// Fails it without waiting for its answers.
   void give_up(Message& message, ibv_wc_status status);
@@ -39,6 +39,7 @@ class Requester final : transport::CopyListener {
   bool has_independent_jobs() const override { return true; }
 
   // requester.cpp
+  /// Throws, having changed nothing, if there is no memory.
   void admit(WorkRequest& request);
   Peer& peer_on(spray::Channel& channel);
   wire::SrdHeaders headers_for(const Message& message, std::uint32_t block_size) const;
@@ -64,6 +65,7 @@ class Requester final : transport::CopyListener {
   FlatIndex<wire::ChannelId, Peer> by_channel_;
   IntrusiveList<Peer, Requester> peers_;
   IntrusiveList<Message, Message> finished_;
+  WorkRequest* unadmitted_ = nullptr;  // taken, and waiting for memory
   wire::MessageId next_id_;  // goes on after a reset, so that a late answer finds no message
 };
 

@@ -134,6 +134,8 @@ void Requester::on_failure() {
 }
 
 void Requester::reset() {
+  if (unadmitted_ != nullptr)
+    context_.services.requests.release(*std::exchange(unadmitted_, nullptr));
   while (Peer* peer = peers_.front()) {
     peer->channel().withdraw(*peer);
     for (bool is_last = false; !is_last;) {

@@ -45,7 +45,7 @@ Responder::Refusal Responder::execute(const wire::SrdPacket& request, const wire
     receive->operation = wire::Operation::write;
   }
   if (is_first) ++counters.rx_write_requests;
-  const Copy store = Copy::store(*start + request.offset, request.payload);
+  const Copy store = Copy::store(start + request.offset, request.payload);
   submit({this, frame, receive}, debt, context_.scope.memory, {&store, store.length > 0 ? 1U : 0U});
   return {};
 }
@@ -76,8 +76,7 @@ Responder::Refusal Responder::on_send(const wire::SrdPacket& request, const wire
                                                  : SrdStatus::receive_unusable;
   };
   const transport::Scope scope = context_.owner.receive_scope({});
-  if (receive->status != IBV_WC_SUCCESS || !is_accessible(scope, *receive, IBV_ACCESS_LOCAL_WRITE))
-    return refuse(IBV_WC_LOC_PROT_ERR);
+  if (receive->status != IBV_WC_SUCCESS) return refuse(IBV_WC_LOC_PROT_ERR);
 
   std::array<wire::ByteView, 3> parts{{{}, {}, request.payload}};
   if (const auto outside = wants_grh_ ? wire::parse_frame(frame.bytes()) : std::nullopt) {
@@ -98,7 +97,7 @@ Responder::Refusal Responder::on_send(const wire::SrdPacket& request, const wire
   return {};
 }
 
-void Responder::fetch(Debt& block, std::uint64_t address, wire::Packet packet) {
+void Responder::fetch(Debt& block, transport::MaybeAddress address, wire::Packet packet) {
   ++context_.traffic.tx_packets;
   const Copy copy = Copy::fetch(address, packet, block.size);
   wire::wrap_srd(packet, block.reply);
@@ -125,9 +124,11 @@ void Responder::on_copied(transport::CopyJob& job, transport::CopyOutcome outcom
   if (WorkRequest* receive = job.request) {
     --receive->jobs;
     context_.owner.needs_attention();
-    if (!is_done) receive->status = IBV_WC_LOC_PROT_ERR;
-    if (!is_done && receive->operation == wire::Operation::send)
-      status = SrdStatus::receive_unusable;
+    if (!is_done) {
+      const bool is_send = receive->operation == wire::Operation::send;
+      receive->status = is_send ? IBV_WC_LOC_PROT_ERR : IBV_WC_LOC_ACCESS_ERR;
+      if (is_send) status = SrdStatus::receive_unusable;
+    }
   }
   if (outcome == transport::CopyOutcome::gone) status = SrdStatus::no_queue_pair;
   debt.answerer.answer(debt, status);

@@ -15,6 +15,9 @@ class Responder final : transport::CopyListener {
   bool is_receiving() const {
     return context_.state() == IBV_QPS_RTR || context_.state() == IBV_QPS_RTS;
   }
+  // As the context's.
+  bool make_room_to_copy() const { return context_.make_room_to_copy(); }
+  bool make_room_to_take() const { return context_.make_room_to_take(); }
   /// The request lies in `frame`. Its debt is answered when the bytes have been stored.
   void on_request(const wire::SrdPacket& request, const wire::Packet& frame, Debt& debt);
 
@@ -22,7 +25,7 @@ class Responder final : transport::CopyListener {
   transport::MaybeAddress locate(const transport::Range& block) const {
     return context_.scope.translate(block, IBV_ACCESS_REMOTE_READ);
   }
-  void fetch(Debt& block, std::uint64_t address, wire::Packet packet);
+  void fetch(Debt& block, transport::MaybeAddress address, wire::Packet packet);
 
   /// Completes the receives that can be completed.
   void settle();

@@ -14,6 +14,7 @@
 #include "transport/failure.hpp"
 #include "transport/memory.hpp"
 #include "transport/work_request.hpp"
+#include "wire/stretch.hpp"
 
 namespace spindrift::transport {
 
@@ -36,6 +37,8 @@ class Owner : public Interface {
   virtual void on_failure(Failure why) = 0;
   /// Asks for a call of settle().
   virtual void needs_attention() = 0;
+  /// Asks for one in a while, since there is no memory for some work now.
+  virtual void put_off() = 0;
 };
 
 /// The network's side, for one half. It takes a message in stretches: single packets when it sends
@@ -145,8 +148,28 @@ struct Context {
     });
   }
 
-  /// The next request of one of the owner's queues.
-  WorkRequest* take(bool (Owner::*from)(WorkRequest&), wire::Srqn srq = {}) {
+  // These three return whether there is memory. They come before any change of state.
+  /// For the jobs of one stretch or packet, which are three for a datagram.
+  [[gnu::always_inline]] bool make_room_to_copy() const {
+    return services.copies.make_room(3, CopyList::capacity, services.counters.allocation_failures);
+  }
+  /// For a stretch that has arrived, whose buffers have to be kept.
+  [[gnu::always_inline]] bool make_room_to_store(const wire::Stretch& stretch) const {
+    return make_room_to_copy() &&
+           (stretch.buffers.size() <= 1 ||
+            services.copies.make_room_to_keep(stretch.buffers.size(),
+                                              services.counters.allocation_failures));
+  }
+  [[gnu::always_inline]] bool make_room_to_take() const {
+    return services.requests.make_room(services.counters.allocation_failures);
+  }
+
+  /// The next request of one of the owner's queues. Without memory it is left for a later settle().
+  [[gnu::always_inline]] WorkRequest* take(bool (Owner::*from)(WorkRequest&), wire::Srqn srq = {}) {
+    if (!make_room_to_take()) {
+      owner.put_off();
+      return nullptr;
+    }
     WorkRequest& request = services.requests.acquire();
     request.srq = srq;
     if ((owner.*from)(request)) return &request;

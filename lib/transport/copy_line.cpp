@@ -19,7 +19,7 @@ void CopyLine::submit(CopyJob&& job, Memory* memory, std::span<const Copy> copie
   entry.memory = memory;
   entry.copies = copies.size();
   for (const Copy& copy : copies)
-    copies_.emplace_back(copy.address, copy.local, copy.length, copy.kind, copy.sum);
+    copies_.emplace_back(copy.target(), copy.local, copy.length, copy.kind, copy.sum, copy.word);
 }
 
 void CopyLine::keep(std::span<const wire::Packet> buffers) {
@@ -39,13 +39,14 @@ CopyLine::Batch CopyLine::next_batch() const {
   return batch;
 }
 
-std::size_t CopyLine::run() {
+std::size_t CopyLine::run(Urgency urgency) {
   std::size_t reported = 0;
   while (!jobs_.empty()) {
     const Batch batch = next_batch();
-    const CopyProgress progress = batch.memory != nullptr
-                                      ? batch.memory->copy(std::span{copies_}.first(batch.copies))
-                                      : CopyProgress{};
+    const CopyProgress progress =
+        batch.memory != nullptr
+            ? batch.memory->copy(std::span{copies_}.first(batch.copies), urgency)
+            : CopyProgress{};
     reported += report(progress.finished);
     if (progress.stop != Stop::none) {
       // What follows a failed store must not land, least of all the byte that announces it.
@@ -60,7 +61,7 @@ std::size_t CopyLine::run() {
 }
 
 void CopyLine::drain() {
-  while (!is_idle()) run();
+  while (!is_idle()) run(Urgency::now);
 }
 
 std::size_t CopyLine::report(std::size_t finished_copies) {

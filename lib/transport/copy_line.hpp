@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "base/allocation.hpp"
 #include "base/ring_deque.hpp"
 #include "base/units.hpp"
 #include "transport/memory.hpp"
@@ -49,6 +50,16 @@ class CopyListener : public Interface {
 /// Jobs take effect, and are reported, in the order in which they were submitted.
 class CopyLine : Pinned {
  public:
+  /// Returns whether so many calls of submit(), with so many copies in all, now need no allocation.
+  [[gnu::always_inline]] bool make_room(std::size_t jobs, std::size_t copies,
+                                        std::uint64_t& failures) {
+    return spindrift::make_room(jobs_, jobs, failures) &&
+           spindrift::make_room(copies_, copies, failures);
+  }
+  /// The same for keep().
+  bool make_room_to_keep(std::size_t buffers, std::uint64_t& failures) {
+    return spindrift::make_room(kept_, buffers, failures);
+  }
   /// A job without copies needs no memory.
   void submit(CopyJob&& job, Memory* memory = nullptr, std::span<const Copy> copies = {});
   /// Keeps further buffers that the latest job stores from, until it has been reported.
@@ -56,7 +67,7 @@ class CopyLine : Pinned {
 
   /// Hands the copies over in batches as long as possible, and reports the jobs that finish.
   /// Returns how many did.
-  std::size_t run();
+  std::size_t run(Urgency urgency = Urgency::may_wait);
   /// Runs until no copy refers to any application's memory.
   void drain();
   bool is_idle() const { return jobs_.empty(); }

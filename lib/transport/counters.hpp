@@ -37,6 +37,8 @@ struct Counters {
   std::uint64_t rp_cnp_handled = 0;
   std::uint64_t rp_cnp_ignored = 0;
 
+  std::uint64_t allocation_failures = 0;  // reported with those of the other layers
+
   void for_each(auto&& visit) const {
     visit("rx_send_requests", rx_send_requests);
     visit("rx_write_requests", rx_write_requests);

@@ -19,19 +19,26 @@ struct Range {
   std::uint32_t key = 0;
 };
 
+/// Stands for the region that a key led to. Only the Memory that gave it knows what it points to.
+using RegionTag = const void*;
+
 /// An address in the application, or none. GCC passes a std::optional through memory, and stalls.
 class MaybeAddress {
  public:
   MaybeAddress() = default;
-  MaybeAddress(std::uint64_t address) : address_(address) {}
+  MaybeAddress(std::uint64_t address, RegionTag region = nullptr)
+      : address_(address), region_(region) {}
 
   explicit operator bool() const { return address_ != none; }
   std::uint64_t operator*() const { return address_; }
+  RegionTag region() const { return region_; }
+  MaybeAddress operator+(std::uint64_t offset) const { return {address_ + offset, region_}; }
 
  private:
   static constexpr std::uint64_t none = ~std::uint64_t{0};  // no region has a byte there
 
   std::uint64_t address_ = none;
+  RegionTag region_ = nullptr;
 };
 
 struct AtomicOperands {
@@ -44,35 +51,55 @@ struct Copy {
   enum class Kind : std::uint8_t {
     fetch,
     store,
-    store_last,  // becomes visible only after all earlier stores
-    fetch_add,   // `local` points to AtomicOperands for these two
+    store_last,    // of `word`, in one piece, and visible only after all earlier stores
+    atomic_write,  // the same, and it excludes the two below
+    fetch_add,     // `local` points to AtomicOperands for these two
     compare_swap,
   };
 
   Copy() = default;
-  Copy(std::uint64_t theirs, void* ours, std::uint32_t size, Kind how,
-       wire::CopySum* its_sum = nullptr)
-      : address(theirs), local(ours), length(size), kind(how), sum(its_sum) {}
+  Copy(MaybeAddress theirs, void* ours, std::uint32_t size, Kind how,
+       wire::CopySum* its_sum = nullptr, std::uint64_t its_word = 0)
+      : address(*theirs),
+        region(theirs.region()),
+        local(ours),
+        length(size),
+        kind(how),
+        sum(its_sum),
+        word(its_word) {}
 
   std::uint64_t address;  // in the application
-  void* local;
+  RegionTag region;
+  void* local;  // null if the bytes are in `word`
   std::uint32_t length;
   Kind kind;
   wire::CopySum* sum;  // where a fetch may leave one, if it comes cheaply
+  std::uint64_t word;  // up to eight bytes, which may have come in several packets
+
+  MaybeAddress target() const { return {address, region}; }
+  /// What a store stores.
+  const void* source() const { return local != nullptr ? local : &word; }
 
   /// Adds the whole of its payload to an empty packet.
-  static Copy fetch(std::uint64_t address, wire::Packet& into, std::uint32_t size) {
+  static Copy fetch(MaybeAddress address, wire::Packet& into, std::uint32_t size) {
     // A sum is of a packet's very end, which a pad would be.
     wire::CopySum* sum = size % 4 == 0 ? &into.buffer().payload_sum : nullptr;
     return {address, into.append(size).data(), size, Kind::fetch, sum};
   }
 
-  static Copy store(std::uint64_t address, wire::ByteView bytes, Kind kind = Kind::store) {
+  static Copy store(MaybeAddress address, wire::ByteView bytes) {
     // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): a store only reads `local`
     auto* source = const_cast<std::uint8_t*>(bytes.data());
-    return {address, source, static_cast<std::uint32_t>(bytes.size()), kind};
+    return {address, source, static_cast<std::uint32_t>(bytes.size()), Kind::store};
+  }
+
+  static Copy store_word(MaybeAddress address, std::uint64_t word, std::uint32_t size, Kind kind) {
+    return {address, nullptr, size, kind, nullptr, word};
   }
 };
+
+/// Whether copies may be put off while the application is changing its mappings.
+enum class Urgency : std::uint8_t { may_wait, now };
 
 struct CopyProgress {
   enum class Stop : std::uint8_t {
@@ -110,7 +137,7 @@ class Memory : public Interface {
 
   /// Works through the batch in order. It may finish only a part, as a DMA engine would; the rest
   /// is then offered again, at the front of a later batch.
-  virtual CopyProgress copy(std::span<const Copy> batch) = 0;
+  virtual CopyProgress copy(std::span<const Copy> batch, Urgency urgency) = 0;
 };
 
 /// The keys that a request may use. Without memory there are none.

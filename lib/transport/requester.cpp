@@ -68,7 +68,7 @@ bool Requester::can_send() {
 }
 
 void Requester::produce(congestion::Allowance& allowance) {
-  while (allowance.permits_data() && can_send()) {
+  while (allowance.permits_data() && can_send() && context_.make_room_to_copy()) {
     if (cursor_ == nullptr) {
       act_locally(*local_);
     } else if (!send_next(*cursor_, allowance)) {

@@ -98,6 +98,7 @@ void Requester::on_acknowledge(wire::Syndrome syndrome, PacketNumber number, Ins
 }
 
 void Requester::on_data(wire::Stretch& response) {
+  if (!context_.make_room_to_store(response)) return;  // as if it were lost
   WorkRequest& request = *unacked_;
   const unsigned mtu_log = context_.mtu_log();
   const std::uint64_t offset = ((acked_ - request.first) << mtu_log) + response.offset;

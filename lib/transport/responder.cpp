@@ -2,6 +2,7 @@
 #include "transport/responder.hpp"
 
 #include <algorithm>
+#include <bit>
 
 namespace spindrift::transport {
 
@@ -12,6 +13,10 @@ Responder::~Responder() { context_.services.requests.release_all(receives_); }
 
 void Responder::on_request(wire::Stretch& request) {
   if (refusal_ || !is_in_sequence(request)) return;
+  if (!context_.make_room_to_store(request)) {
+    if (!context_.is_reliable()) drop_message();
+    return;  // as if it were lost
+  }
   const Scope scope = remote_scope(request.srq);
   if (scope.memory == nullptr || !is_in_place(request)) {
     refuse(NakCode::invalid_request);
@@ -90,7 +95,10 @@ void Responder::on_write(const wire::Stretch& request, const Scope& scope) {
   // All that is left is checked each time, so a WRITE that would overrun stores nothing.
   const auto address = scope.translate(write_left_, IBV_ACCESS_REMOTE_WRITE);
   if (!address) {
+    const bool fails_a_receive = info.rider == wire::Rider::immediate && context_.is_reliable();
+    if (fails_a_receive && !context_.make_room_to_take()) return;
     refuse(NakCode::remote_access);
+    if (fails_a_receive) fail_receive_of_write();
     return;
   }
   WorkRequest* receive = nullptr;
@@ -103,8 +111,8 @@ void Responder::on_write(const wire::Stretch& request, const Scope& scope) {
   }
 
   CopyList list;
-  list.add(*address, request.pieces, Copy::Kind::store);
-  if (info.position.last) list.store_end_last();
+  list.add(address, request.pieces, Copy::Kind::store);
+  write_tail_.split(list, address, {write_length_ - write_left_.length, size, write_left_.length});
   submit_store(receive, request.buffers, scope.memory, list);
   write_left_.address += size;
   write_left_.length -= size;
@@ -150,11 +158,15 @@ void Responder::on_atomic(const wire::Stretch& request, const Scope& scope) {
   if (response == nullptr) return;
   if (only_stores) {
     CopyList list;
-    list.add(*address, request.pieces, Copy::Kind::store_last);
+    std::array<std::uint8_t, sizeof(std::uint64_t)> word{};
+    list.add(address, request.pieces, Copy::Kind::store);
+    list.take_end(word);
+    list.add(Copy::store_word(address, std::bit_cast<std::uint64_t>(word), range.length,
+                              Copy::Kind::atomic_write));
     submit_store(nullptr, request.buffers, scope.memory, list);
   } else {
     const Copy execution{
-        *address, &response->atomic, range.length,
+        address, &response->atomic, range.length,
         operation == Operation::fetch_add ? Copy::Kind::fetch_add : Copy::Kind::compare_swap};
     submit({.listener = this, .psn = expected_}, scope.memory, {&execution, 1});
   }
@@ -163,7 +175,9 @@ void Responder::on_atomic(const wire::Stretch& request, const Scope& scope) {
 }
 
 Response* Responder::remember(const wire::Stretch& request, const Response& response) {
-  if (!responses_) responses_ = std::make_unique<ResponseQueue>();
+  const auto create = [this] { responses_ = std::make_unique<ResponseQueue>(); };
+  if (!responses_ && !try_allocating(context_.services.counters.allocation_failures, create))
+    return nullptr;  // as if the request were lost
   Response* kept = responses_->add(response);
   if (kept == nullptr) {
     refuse(NakCode::invalid_request);
@@ -260,6 +274,7 @@ void Responder::on_copied(CopyJob& job, CopyOutcome outcome) {
     if (job.request != nullptr && job.request->operation == Operation::send) {
       refuse_receive(*job.request, IBV_WC_LOC_PROT_ERR, job.psn);
     } else {
+      if (job.request != nullptr) job.request->status = IBV_WC_LOC_ACCESS_ERR;
       stop(NakCode::remote_access, job.psn);
     }
   }

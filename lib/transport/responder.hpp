@@ -12,6 +12,7 @@
 #include "congestion/turns.hpp"
 #include "transport/context.hpp"
 #include "transport/response_queue.hpp"
+#include "transport/write_tail.hpp"
 
 namespace spindrift::transport {
 
@@ -34,7 +35,17 @@ class Responder final : CopyListener {
   /// Gives that ACK to the outlet as a job with no packet, behind the stores that it vouches for.
   void queue_bare_ack();
   /// Whether the queue pair has failed, and has completed every receive that it took.
-  bool is_flushed() const { return context_.has_failed() && receives_.empty(); }
+  bool is_flushed() const { return context_.has_failed() && receives_.empty() && jobs_ == 0; }
+  /// What acknowledges all that it has executed.
+  struct LastAck {
+    wire::Psn psn;
+    wire::Msn msn;
+    bool is_owed;
+  };
+  /// None if the peer has sent nothing. No store may be pending.
+  std::optional<LastAck> last_ack() const;
+  /// Before a reset or its end, so that a shared queue gets its receives back.
+  void flush_receives_in_hand();
   /// Completes the receives that can be completed.
   void settle();
 
@@ -84,6 +95,7 @@ class Responder final : CopyListener {
   void on_send(const wire::Stretch& request);
   void end_receive(const wire::Headers& last);
   void refuse_receive(WorkRequest& receive, ibv_wc_status status, wire::Psn psn);
+  void fail_receive_of_write();
   bool can_complete(const WorkRequest& receive) const;
 
   // responder_answers.cpp
@@ -102,6 +114,7 @@ class Responder final : CopyListener {
   std::uint16_t held_of_expected_ = 0;  // bytes of that PSN that have come already
   wire::Srqn srq_{};                    // of the present message
   Range write_left_;
+  WriteTail write_tail_;
   std::uint32_t write_length_ = 0;
   std::uint32_t jobs_ = 0;
   WorkRequest* receiving_ = nullptr;  // UC keeps it for the next message if this one is dropped

@@ -44,6 +44,7 @@ bool Responder::send_response(Response& response, congestion::Allowance& allowan
     return true;
   }
   CopyJob job{.listener = this, .psn = psn};
+  if (!context_.make_room_to_copy()) return false;
   const auto size = outlet_.reserve(job, rest.length, true, allowance);
   if (!size) return false;
 
@@ -56,7 +57,7 @@ bool Responder::send_response(Response& response, congestion::Allowance& allowan
                         .atomic_result = response.atomic.original};
   wire::RunBuilder::Pieces room;
   CopyList list;
-  list.add(*address, outlet_.stage(job, headers, *size, allowance, room), Copy::Kind::fetch);
+  list.add(address, outlet_.stage(job, headers, *size, allowance, room), Copy::Kind::fetch);
   submit(std::move(job), scope.memory, list.copies());
 
   Counters& counters = context_.services.counters;
@@ -79,7 +80,7 @@ bool Responder::send_response(Response& response, congestion::Allowance& allowan
 
 void Responder::send_acknowledgement(congestion::Allowance& allowance) {
   CopyJob job{.listener = this};
-  if (!outlet_.reserve(job, 0, false, allowance)) return;
+  if (!context_.make_room_to_copy() || !outlet_.reserve(job, 0, false, allowance)) return;
   wire::Syndrome syndrome = std::exchange(owed_, {}).value_or(wire::Syndrome{});
   job.psn = syndrome.kind() == wire::Syndrome::Kind::ack ? expected_ - 1 : expected_;
   if (refusal_) {
@@ -98,6 +99,12 @@ void Responder::send_acknowledgement(congestion::Allowance& allowance) {
 bool Responder::owes_only_ack() const {
   return owed_ && owed_->kind() == wire::Syndrome::Kind::ack && !refusal_ && !has_said_all() &&
          oldest_pending() == nullptr;
+}
+
+std::optional<Responder::LastAck> Responder::last_ack() const {
+  if (!context_.is_reliable() || !context_.has_heard_from_peer) return {};
+  return LastAck{(refusal_ ? refusal_->psn : expected_) - 1, msn_,
+                 owed_ && owed_->kind() != wire::Syndrome::Kind::nak && !refusal_};
 }
 
 void Responder::queue_bare_ack() {

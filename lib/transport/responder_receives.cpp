@@ -12,6 +12,8 @@ WorkRequest* Responder::take_receive() {
     receiving_->received = 0;
     return receiving_;
   }
+  // The packet counts as lost. An RNR NAK would fail a requester that allows none.
+  if (!context_.make_room_to_take()) return nullptr;
   WorkRequest* receive = context_.take(&Owner::take_receive, srq_);
   if (receive != nullptr) {
     receives_.push_back(*receive);
@@ -28,11 +30,8 @@ WorkRequest* Responder::take_receive() {
 bool Responder::begin_receive() {
   receiving_ = take_receive();
   if (receiving_ == nullptr) return false;
-  const Scope scope = context_.owner.receive_scope(srq_);
-  ibv_wc_status status = receiving_->status;
-  if (status == IBV_WC_SUCCESS && !is_accessible(scope, *receiving_, IBV_ACCESS_LOCAL_WRITE)) {
-    status = IBV_WC_LOC_PROT_ERR;
-  }
+  // As on an adapter, only the keys of the bytes that the message touches are looked at.
+  const ibv_wc_status status = receiving_->status;
   if (status != IBV_WC_SUCCESS) refuse_receive(*receiving_, status, expected_);
   return status == IBV_WC_SUCCESS;
 }
@@ -77,6 +76,7 @@ void Responder::end_receive(const wire::Headers& last) {
   receive.rider = wire::describe(last.bth.opcode).rider;
   receive.immediate = last.immediate;
   receive.solicited = last.bth.solicited;
+  receive.responses = responses_ ? responses_->count() : 0;
 }
 
 void Responder::on_send(const wire::Stretch& request) {
@@ -99,7 +99,7 @@ void Responder::on_send(const wire::Stretch& request) {
 
 void Responder::on_datagram(const wire::Segment& datagram, wire::ByteView ip_header,
                             const wire::Packet& frame) {
-  if (refusal_) return;
+  if (refusal_ || !context_.make_room_to_copy()) return;
   if (datagram.qkey != context_.attributes.qkey) {
     ++context_.services.counters.bad_qkey;
     return;
@@ -120,8 +120,27 @@ void Responder::refuse_receive(WorkRequest& receive, ibv_wc_status status, wire:
        true);
 }
 
+void Responder::fail_receive_of_write() {
+  WorkRequest* receive = context_.take(&Owner::take_receive, srq_);
+  if (receive == nullptr) return;
+  receive->operation = wire::Operation::write;
+  receive->status = IBV_WC_LOC_ACCESS_ERR;
+  receives_.push_back(*receive);
+}
+
+void Responder::flush_receives_in_hand() {
+  receiving_ = nullptr;
+  while (WorkRequest* receive = receives_.front()) {
+    receive->status = IBV_WC_WR_FLUSH_ERR;
+    context_.complete_receive(*receive);
+  }
+}
+
 bool Responder::can_complete(const WorkRequest& receive) const {
   const bool was_too_short = !context_.is_reliable() && receive.status == IBV_WC_LOC_LEN_ERR;
+  // The application may leave once it has the receive. An earlier READ would then fail, and with
+  // it the message that was delivered.
+  if (responses_ && !responses_->has_answered(receive.responses)) return false;
   return &receive != receiving_ && receive.jobs == 0 &&
          (receive.status == IBV_WC_SUCCESS || was_too_short);
 }

@@ -33,10 +33,18 @@ class ResponseQueue {
  public:
   /// Takes the place of the oldest. Gives none if that has not been answered yet.
   Response* add(const Response& response) {
-    Response& slot = slots_[next_];
+    Response& slot = slots_[next_ % slots_.size()];
     if (slot.packets > 0 && !slot.answered) return nullptr;
-    next_ = (next_ + 1) % slots_.size();
+    ++next_;
     return &(slot = response);
+  }
+
+  /// How many have been added, modulo 2^32.
+  std::uint32_t count() const { return next_; }
+  /// Whether the first so many have been answered.
+  bool has_answered(std::uint32_t count) const {
+    const Response& last = slots_[(count - 1) % slots_.size()];
+    return next_ - count >= slots_.size() || last.packets == 0 || last.answered;
   }
 
   Response* oldest_pending() {
@@ -67,7 +75,7 @@ class ResponseQueue {
 
  private:
   std::array<Response, limits::reads_in_flight> slots_{};
-  std::size_t next_ = 0;
+  std::uint32_t next_ = 0;
 };
 
 }  // namespace spindrift::transport

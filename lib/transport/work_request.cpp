@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 namespace spindrift::transport {
 
@@ -22,7 +23,7 @@ bool CopyList::plan(const Scope& scope, const WorkRequest& request, std::uint64_
     if (!address) return false;
     for (std::uint32_t done = 0; done < length;) {
       const std::uint32_t part = std::min(length - done, piece->size - used);
-      copies_[count_++] = {*address + done, piece->data + used, part, kind,
+      copies_[count_++] = {address + done, piece->data + used, part, kind,
                            part == piece->size ? piece->sum : nullptr};
       done += part;
       used += part;
@@ -37,32 +38,22 @@ bool CopyList::plan(const Scope& scope, const WorkRequest& request, std::uint64_
   return size == 0;
 }
 
-void CopyList::add(std::uint64_t address, std::span<const wire::Piece> pieces, Copy::Kind kind) {
+void CopyList::add(MaybeAddress address, std::span<const wire::Piece> pieces, Copy::Kind kind) {
   for (const wire::Piece& piece : pieces) {
     if (piece.size > 0) copies_[count_++] = {address, piece.data, piece.size, kind, piece.sum};
-    address += piece.size;
+    address = address + piece.size;
   }
 }
 
-void CopyList::store_end_last() {
-  if (count_ == 0) return;
-  Copy& last = copies_[count_ - 1];
-  // An aligned word is stored in one piece.
-  if (last.length <= sizeof(std::uint64_t) && std::has_single_bit(last.length) &&
-      last.address % last.length == 0) {
-    last.kind = Copy::Kind::store_last;
-    return;
+void CopyList::take_end(std::span<std::uint8_t> bytes) {
+  for (std::size_t left = bytes.size(); left > 0;) {
+    Copy& last = copies_[count_ - 1];
+    const auto part = static_cast<std::uint32_t>(std::min<std::size_t>(left, last.length));
+    last.length -= part;
+    left -= part;
+    std::memcpy(&bytes[left], static_cast<const std::uint8_t*>(last.local) + last.length, part);
+    if (last.length == 0) --count_;
   }
-  --last.length;
-  copies_[count_++] = {last.address + last.length,
-                       static_cast<std::uint8_t*>(last.local) + last.length, 1,
-                       Copy::Kind::store_last};
-}
-
-bool is_accessible(const Scope& scope, const WorkRequest& request, unsigned access) {
-  return std::ranges::all_of(
-      std::span{request.ranges}.first(request.range_count),
-      [&](const Range& range) { return bool{scope.translate(range, access)}; });
 }
 
 ibv_wc_status check_locally(const Scope& scope, const WorkRequest& request) {
@@ -71,7 +62,10 @@ ibv_wc_status check_locally(const Scope& scope, const WorkRequest& request) {
     return IBV_WC_LOC_LEN_ERR;
   }
   const unsigned access = request.awaits_response() ? IBV_ACCESS_LOCAL_WRITE : 0;
-  return is_accessible(scope, request, access) ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
+  const bool is_accessible =
+      std::ranges::all_of(std::span{request.ranges}.first(request.range_count),
+                          [&](const Range& range) { return bool{scope.translate(range, access)}; });
+  return is_accessible ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
 }
 
 wire::ByteView grh_padding(wire::ByteView ip_header) {

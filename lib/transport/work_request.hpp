@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 
+#include "base/allocation.hpp"
 #include "base/intrusive_list.hpp"
 #include "base/limits.hpp"
 #include "base/sequence.hpp"
@@ -54,9 +55,10 @@ struct WorkRequestHead {
   bool is_inline = false;
 
   ibv_wc_status status = IBV_WC_SUCCESS;
-  std::uint32_t jobs = 0;      // copy jobs that refer to it
-  std::uint32_t received = 0;  // bytes, in a receive
-  std::uint32_t slot = 0;      // where its id is in its ring, if it completes out of order
+  std::uint32_t jobs = 0;       // copy jobs that refer to it
+  std::uint32_t received = 0;   // bytes, in a receive
+  std::uint32_t slot = 0;       // where its id is in its ring, if it completes out of order
+  std::uint32_t responses = 0;  // in a receive: how many READs and atomics came before it
   PacketNumber first{};
   PacketNumber end{};
 };
@@ -77,9 +79,16 @@ struct WorkRequest : ListHook<>, WorkRequestHead {
 /// Shared by all queue pairs, so that an idle one holds no requests.
 class WorkRequestPool : Pinned {
  public:
-  WorkRequest& acquire() {
-    WorkRequest* const recycled = free_.pop_front();
-    WorkRequest& request = recycled != nullptr ? *recycled : storage_.emplace_back();
+  /// Returns whether acquire() now needs no memory.
+  [[gnu::always_inline]] bool make_room(std::uint64_t& failures) {
+    if (!free_.empty()) [[likely]]
+      return true;
+    return try_to_grow(failures);
+  }
+  [[gnu::always_inline]] WorkRequest& acquire() {
+    if (free_.empty()) [[unlikely]]
+      grow();
+    WorkRequest& request = *free_.pop_front();
     static_cast<WorkRequestHead&>(request) = {};
     return request;
   }
@@ -94,6 +103,11 @@ class WorkRequestPool : Pinned {
   }
 
  private:
+  [[gnu::noinline]] void grow() { free_.push_front(storage_.emplace_back()); }
+  [[gnu::noinline]] bool try_to_grow(std::uint64_t& failures) {
+    return try_allocating(failures, [this] { grow(); });
+  }
+
   IntrusiveList<WorkRequest> free_;
   std::deque<WorkRequest> storage_;
 };
@@ -101,6 +115,9 @@ class WorkRequestPool : Pinned {
 /// The copies between the pieces of a payload and an application's memory.
 class CopyList {
  public:
+  /// The parts of a GRH, or those of a WRITE's tail, add a few.
+  static constexpr std::size_t capacity = limits::scatter_entries + wire::max_run_packets + 3;
+
   /// Maps the pieces onto the request from `offset` on. Fails if a key does not allow it.
   /// Further calls add what follows them.
   bool plan(const Scope& scope, const WorkRequest& request, std::uint64_t offset,
@@ -111,20 +128,18 @@ class CopyList {
     return plan(scope, request, offset, {&piece, 1}, payload.length, payload.kind);
   }
   /// Maps them onto consecutive addresses.
-  void add(std::uint64_t address, std::span<const wire::Piece> pieces, Copy::Kind kind);
-  /// Applications watch a WRITE's end, and no bulk copy promises an order of its own.
-  void store_end_last();
+  void add(MaybeAddress address, std::span<const wire::Piece> pieces, Copy::Kind kind);
+  void add(const Copy& copy) { copies_[count_++] = copy; }
+  /// Takes the last bytes off a list of stores, which must have so many.
+  void take_end(std::span<std::uint8_t> bytes);
   void clear() { count_ = 0; }
   std::span<const Copy> copies() const { return std::span{copies_}.first(count_); }
 
  private:
-  /// A GRH's two parts can each add one.
-  std::array<Copy, limits::scatter_entries + wire::max_run_packets + 2> copies_;
+  std::array<Copy, capacity> copies_;
   std::size_t count_ = 0;
 };
 
-/// Whether every range of the request allows `access`.
-bool is_accessible(const Scope& scope, const WorkRequest& request, unsigned access);
 /// What can be found wrong with a send before it begins.
 ibv_wc_status check_locally(const Scope& scope, const WorkRequest& request);
 

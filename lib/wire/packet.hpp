@@ -2,6 +2,7 @@
 // simulator. A packet is built from its payload outwards, and is read-only once it is shared.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -78,9 +79,12 @@ class PacketPool : public Interface {
   virtual Packet allocate() = 0;
   /// The same with `run_room`. Only the pool of a port that takes runs has such buffers.
   virtual Packet allocate_run() { return {}; }
+  /// How often it has run out because it found no memory to grow by. From any thread.
+  virtual std::uint64_t allocation_failures() const { return 0; }
 
+  /// No packet if none of its buffers is that large. The two below are bounded by this.
   Packet allocate_for(std::size_t size) {
-    if (size <= buffer_room) return allocate();
+    if (size <= room_) return allocate();
     return size <= run_room ? allocate_run() : Packet{};
   }
 
@@ -96,10 +100,16 @@ class PacketPool : public Interface {
     return copy;
   }
 
+ protected:
+  /// For a pool whose buffers may have less than `buffer_room`.
+  void limit_room(std::size_t room) { room_ = std::min(room, buffer_room); }
+
  private:
   friend class Packet;
 
   virtual void recycle(Buffer& buffer) = 0;
+
+  std::size_t room_ = buffer_room;
 };
 
 inline Packet::~Packet() {

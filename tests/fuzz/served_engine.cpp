@@ -19,7 +19,7 @@ ServedEngine::ServedEngine()
                       control::Lifetime::until_stopped,
                       {},
                       os::create_alarm(),
-                      [this](const control::Server& server, const control::Entrance& viewer,
+                      [this](const control::Server& server, const control::Viewer& viewer,
                              const queue::ReadStatistics& wanted) {
                         return control::statistics_json(crew_.engine(), server, viewer, wanted,
                                                         nullptr);

@@ -18,6 +18,7 @@ class ServedEngine final : engine::Port {
   static constexpr std::size_t arena_size = 1 << 20;
 
   ServedEngine();
+  ~ServedEngine() override { directory_.remove(); }
 
   void connect();
   void hang_up();

@@ -5,6 +5,7 @@
 #include "property/draws.hpp"
 #include "property/seeds.hpp"
 #include "sim/cm_host.hpp"
+#include "sim/fuse.hpp"
 
 namespace spindrift::property {
 namespace {
@@ -38,6 +39,8 @@ class CmTrial : Pinned {
         world_(harsher(draw_conditions(random_)), random_.next()),
         applications_{sim::CmApplication{world_.add_host()},
                       sim::CmApplication{world_.add_host({.cores = 2})}} {}
+
+  sim::World& world() { return world_; }
 
   /// Returns how many connections were established.
   std::uint64_t run() {
@@ -189,6 +192,17 @@ class CmTrial : Pinned {
   std::vector<Attempt> attempts_;
   std::map<const cm::Identifier*, std::uint32_t> index_of_;
 };
+
+TEST_CASE("connections meet the same fates when allocations fail", "[property]") {
+  std::size_t failures = 0;
+  const auto run = [&](std::uint64_t seed) {
+    CmTrial trial{seed};
+    const sim::Shortages shortages{trial.world(), sim::Shortages::draw(seed, 200ms)};
+    trial.run();
+    failures += shortages.failures();
+  };
+  if (for_seeds(500, run)) CHECK(failures > 500);
+}
 
 TEST_CASE("both ends of a connection agree on its fate, and nothing is left", "[property]") {
   std::uint64_t established = 0;

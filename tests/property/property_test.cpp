@@ -18,6 +18,8 @@ TEST_CASE("RC agrees with its model under random faults", "[property]") {
                             "resets",
                             "destructions",
                             "deregistrations",
+                            "unmappings",
+                            "departures after a delivery",
                             "peer restarts",
                             "pauses",
                             "partitions",
@@ -46,6 +48,12 @@ TEST_CASE("RC keeps to its model when most copies finish late", "[property]") {
   Tally tally;
   for_seeds(200, [&](std::uint64_t seed) { run_trial(seed, tally, 0.7); });
   CHECK(tally["requests that succeeded"] > 0);
+}
+
+TEST_CASE("RC keeps to its model when allocations fail", "[property]") {
+  Tally tally;
+  if (for_seeds(200, [&](std::uint64_t seed) { run_trial_short_of_memory(seed, tally); }))
+    CHECK(tally["allocation_failures"] > 200);
 }
 
 TEST_CASE("a seed gives the same run twice", "[property]") {

@@ -5,6 +5,7 @@
 #include "property/draws.hpp"
 #include "property/seeds.hpp"
 #include "sim/application.hpp"
+#include "sim/fuse.hpp"
 
 namespace spindrift::property {
 namespace {
@@ -49,10 +50,12 @@ ibv_send_wr request_for(std::uint32_t index, ibv_wr_opcode opcode, ibv_sge& rang
 }
 
 /// Returns how many messages arrived.
-std::uint32_t run_uc(std::uint64_t seed) {
+std::uint32_t run_uc(std::uint64_t seed, bool is_short_of_memory = false) {
   Random random{seed};
   const fabric::Conditions conditions = draw_conditions(random);
   sim::World world{conditions, random.next()};
+  std::optional<sim::Shortages> shortages;
+  if (is_short_of_memory) shortages.emplace(world, sim::Shortages::draw(seed, 1ms));
   Slotted sender{world, world.add_host()};
   Slotted receiver{world, world.add_host()};
   std::ranges::copy(random_bytes(random, sender.bytes.size()), sender.bytes.begin());
@@ -84,7 +87,8 @@ std::uint32_t run_uc(std::uint64_t seed) {
            "a message arrived, but not whole");
   }
   const bool is_faultless = conditions.loss + conditions.corruption + conditions.duplication == 0 &&
-                            conditions.failures.empty();
+                            conditions.failures.empty() &&
+                            (!shortages || shortages->failures() == 0);
   expect(!is_faultless || arrived == messages, "a faultless fabric lost a message");
   return arrived;
 }
@@ -113,6 +117,8 @@ class XrcTrial : Pinned {
     to_.emplace(receivers_.front().application, sim::QueuePairOptions{IBV_QPT_XRC_RECV});
     sim::connect(from_, *to_, {.mtu = IBV_MTU_256, .timeout = 16});
   }
+
+  sim::World& world() { return world_; }
 
   void run() {
     for (std::uint32_t index = 0; index < messages; ++index) post(index);
@@ -175,6 +181,18 @@ class XrcTrial : Pinned {
 TEST_CASE("XRC reaches the application that each request names, before it completes",
           "[property]") {
   for_seeds(200, [](std::uint64_t seed) { XrcTrial{seed}.run(); });
+}
+
+TEST_CASE("UC and XRC keep their promises when allocations fail", "[property]") {
+  std::size_t failures = 0;
+  const auto run = [&](std::uint64_t seed) {
+    run_uc(seed, true);
+    XrcTrial trial{seed};
+    const sim::Shortages shortages{trial.world(), sim::Shortages::draw(seed, 100ms)};
+    trial.run();
+    failures += shortages.failures();
+  };
+  if (for_seeds(200, run)) CHECK(failures > 200);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "property/draws.hpp"
 #include "property/seeds.hpp"
 #include "sim/application.hpp"
+#include "sim/fuse.hpp"
 
 namespace spindrift::property {
 namespace {
@@ -29,6 +30,8 @@ class SrdTrial : Pinned {
       start(nodes_.back());
     }
   }
+
+  sim::World& world() { return world_; }
 
   void run() {
     for (std::uint32_t id = 0; id < message_count; ++id) {
@@ -255,6 +258,16 @@ class SrdTrial : Pinned {
   std::deque<Message> messages_;
   std::deque<Node> nodes_;
 };
+
+TEST_CASE("SRD keeps its promises when allocations fail", "[property]") {
+  SrdEvents events;
+  const auto run = [&](std::uint64_t seed) {
+    SrdTrial trial{seed, events};
+    const sim::Shortages shortages{trial.world(), sim::Shortages::draw(seed, 100ms)};
+    trial.run();
+  };
+  if (for_seeds(300, run)) CHECK(events["allocation_failures"] > 300);
+}
 
 TEST_CASE("SRD delivers each message once, with the right bytes", "[property]") {
   constexpr std::uint64_t usual_count = 1000;

@@ -61,8 +61,18 @@ void Ledger::lend(const ibv_sge& range) {
 }
 
 bool Ledger::covers(std::uint64_t address, std::uint64_t length) const {
+  for (const auto& [start, end] : unmapped_) {
+    if (address < end && start < address + length) return false;
+  }
   const auto after = lent_.upper_bound(address);
   return after != lent_.begin() && address + length <= std::prev(after)->second;
+}
+
+AlignedBuffer::AlignedBuffer(const Buffer& contents)
+    : storage_(contents.size() + queue::PageMap::page_size),
+      bytes_(std::span{storage_}.subspan(-range_of(storage_, 0).addr % queue::PageMap::page_size,
+                                         contents.size())) {
+  std::ranges::copy(contents, bytes_.begin());
 }
 
 Stream::Stream(End& requester, End& responder, Ledger& ledger, Random& random, std::uint32_t mtu)
@@ -71,17 +81,20 @@ Stream::Stream(End& requester, End& responder, Ledger& ledger, Random& random, s
       ledger_(ledger),
       random_(random),
       mtu_(mtu),
-      source_{Buffer(scratch_size, untouched)},
-      sink_{Buffer(2 * scratch_size, untouched)},
-      target_(random_bytes(random, target_size)),
-      initial_(target_),
-      model_(target_),
-      target_key_(responder.application->register_memory(target_)),
+      source_{AlignedBuffer{Buffer(scratch_size, untouched)}},
+      sink_{AlignedBuffer{Buffer(2 * scratch_size, untouched)}},
+      initial_(random_bytes(random, target_size)),
+      model_(initial_),
+      target_key_(responder.application->register_pages(target_)),
       window_(requester.application->create_window(IBV_MW_TYPE_2)) {
   window_region_.lkey = requester.application->register_memory(initial_, IBV_ACCESS_MW_BIND);
-  source_.key = requester.application->register_memory(source_.bytes);
+  source_.key = requester.application->register_pages(source_.bytes);
   sink_.key = responder.application->register_memory(sink_.bytes);
   ledger_.lend(range_of(target_, 0));
+}
+
+Stream::~Stream() {
+  if (unmapping_) ledger_.map(unmapping_->range);
 }
 
 // ---- Posting
@@ -239,6 +252,7 @@ void Stream::execute(const Request& request, Buffer& target, Buffer* result) {
 }
 
 void Stream::poll() {
+  go_on_unmapping();
   if (!requester_.discarded) {
     while (const auto completion = requester_.queue_pair->poll_send()) {
       on_send_completion(*completion);
@@ -275,6 +289,7 @@ void Stream::on_send_completion(const ibv_wc& completion) {
     const Request& request = requests_[completed_];
     const bool is_reported = completed_ == completion.wr_id;
     if (is_reported && completion.status != IBV_WC_SUCCESS) {
+      if (!sends_failed_) has_timed_out_ = completion.status == IBV_WC_RETRY_EXC_ERR;
       check_failure(completion.status, sends_failed_);
     } else {
       expect(request.signalled == is_reported, "a completion is missing, or was not asked for");
@@ -324,10 +339,20 @@ bool Stream::is_partly_written(const Request& request, const Buffer& before) con
        at + 1 < request.data.size() && target_[request.offset + at] == request.data[at]; ++at) {
     expected[request.offset + at] = request.data[at];
   }
-  return expected == target_;
+  return std::ranges::equal(expected, target_);
+}
+
+std::size_t Stream::unconfirmed() const {
+  return std::ranges::count_if(std::span{receives_}.first(receives_succeeded_),
+                               [&](const Receive& each) { return each.request >= succeeded_; });
 }
 
 void Stream::verify() const {
+  // Only its receiver could answer a READ again, and what follows one that is lost is flushed.
+  expect(!has_timed_out_ || responder_.has_forgotten || unconfirmed() == 0 ||
+             has_result(requests_[succeeded_].opcode) ||
+             requests_[succeeded_].opcode == IBV_WR_ATOMIC_WRITE,
+         "a message was delivered, and timed out at its sender");
   expect(!allowed_.empty() || succeeded_ == requests_.size(), "a healthy connection fell short");
   const auto delivered =
       std::ranges::count_if(std::span{requests_}.first(succeeded_),
@@ -339,11 +364,13 @@ void Stream::verify() const {
       succeeded_, receives_succeeded_ > 0 ? receives_[receives_succeeded_ - 1].request + 1 : 0);
   Buffer state = initial_;
   for (std::size_t count = 0; count < requests_.size() && !requests_[count].flawed; ++count) {
-    if (count >= certain && (state == target_ || is_partly_written(requests_[count], state)))
+    if (count >= certain &&
+        (std::ranges::equal(state, target_) || is_partly_written(requests_[count], state)))
       return;
     execute(requests_[count], state, nullptr);
   }
-  expect(state == target_, "the target is not what any prefix of the requests would leave");
+  expect(std::ranges::equal(state, target_),
+         "the target is not what any prefix of the requests would leave");
 }
 
 // ---- Disturbances
@@ -360,7 +387,29 @@ void Stream::deregister_target() {
   ledger_.reclaim(range_of(target_, 0));
 }
 
+void Stream::unmap_a_page(bool of_target, bool succeeds) {
+  constexpr std::uint64_t page = queue::PageMap::page_size;
+  const std::uint64_t start = range_of(of_target ? target_ : source_.bytes, 0).addr;
+  const std::uint64_t near = random_.below(of_target ? target_size : source_.used + 1);
+  const std::uint64_t first = (start + near) / page * page;
+  const Unmapping& call =
+      unmapping_.emplace(Unmapping{(of_target ? responder_ : requester_).application,
+                                   of_target ? target_key_ : source_.key,
+                                   {first, first + page},
+                                   succeeds,
+                                   1 + random_.below(20)});
+  call.application->begin_unmapping(call.key, call.range);
+  ledger_.unmap(call.range);
+}
+
+void Stream::go_on_unmapping() {
+  if (!unmapping_ || unmapping_->polls_left == 0 || --unmapping_->polls_left > 0) return;
+  unmapping_->application->end_unmapping(unmapping_->key, unmapping_->range, unmapping_->succeeds);
+  if (!unmapping_->succeeds) ledger_.map(unmapping_->range);
+}
+
 void Stream::on_discarded() {
+  while (unmapping_ && unmapping_->polls_left > 0) go_on_unmapping();
   if (requester_.discarded) {
     for (const Request& request : std::span{requests_}.subspan(completed_)) retire(request);
   }

@@ -2,7 +2,8 @@
 //
 // The model is RC as an application understands it: requests take effect one after another, in the
 // order posted, once each. If the connection breaks, what took effect is a prefix of them that
-// includes every one that was reported as successful.
+// includes every one that was reported as successful. A message that was delivered does not time
+// out, whatever its receiver does next, and pages that have been unmapped are out of reach.
 #pragma once
 
 #include <deque>
@@ -22,16 +23,33 @@ class Ledger {
  public:
   void lend(const ibv_sge& range);
   void reclaim(const ibv_sge& range) { lent_.erase(range.length > 0 ? range.addr : 0); }
+  /// Nothing that is lent covers an unmapped range, until it is mapped again.
+  void unmap(AddressRange range) { unmapped_[range.start] = range.end; }
+  void map(AddressRange range) { unmapped_.erase(range.start); }
   bool covers(std::uint64_t address, std::uint64_t length) const;
 
  private:
   std::map<std::uint64_t, std::uint64_t> lent_;  // start to end
+  std::map<std::uint64_t, std::uint64_t> unmapped_;
+};
+
+/// Starts on a page, so that a seed unmaps the same bytes in every run.
+class AlignedBuffer : Pinned {
+ public:
+  explicit AlignedBuffer(const Buffer& contents);
+
+  std::span<std::uint8_t> bytes() const { return bytes_; }
+
+ private:
+  Buffer storage_;
+  std::span<std::uint8_t> bytes_;
 };
 
 struct End {
   sim::Application* application = nullptr;
   std::unique_ptr<sim::Application::QueuePair> queue_pair;
-  bool discarded = false;  // reset or destroyed, so no more completions come
+  bool discarded = false;      // reset or destroyed, so no more completions come
+  bool has_forgotten = false;  // reset or restarted, so it acknowledges nothing again
 };
 
 class Stream : Pinned {
@@ -39,6 +57,8 @@ class Stream : Pinned {
   enum class Flaw { none, local_key, remote_key, remote_bounds };
 
   Stream(End& requester, End& responder, Ledger& ledger, Random& random, std::uint32_t mtu);
+
+  ~Stream();
 
   void post_request(Flaw flaw = Flaw::none);
   /// Posts up to this many of the receives that the requests so far will need.
@@ -55,10 +75,15 @@ class Stream : Pinned {
   void allow(std::initializer_list<ibv_wc_status> statuses) { allowed_.insert(statuses); }
   void deregister_source();
   void deregister_target();
+  /// Begins to unmap a page of the source or of the target. A later poll() ends the call, which
+  /// may turn out to have failed.
+  void unmap_a_page(bool of_target, bool succeeds);
   /// The engine has promised to leave alone the buffers of an end that has been discarded.
   void on_discarded();
 
   std::size_t succeeded() const { return succeeded_; }
+  /// How many messages have been reported to their receiver, and not yet to their sender.
+  std::size_t unconfirmed() const;
 
  private:
   struct Request {
@@ -78,11 +103,21 @@ class Stream : Pinned {
   };
   /// A registered region, handed out piece by piece and never reused.
   struct Scratch {
-    Buffer bytes;
+    AlignedBuffer memory;
+    std::span<std::uint8_t> bytes = memory.bytes();
     std::uint32_t key = 0;
     std::size_t used = 0;
   };
 
+  struct Unmapping {
+    sim::Application* application;
+    std::uint32_t key;
+    AddressRange range;
+    bool succeeds;
+    std::uint32_t polls_left;
+  };
+
+  void go_on_unmapping();
   Request draw_request(Flaw flaw);
   void post(Request request, Flaw flaw);
   std::size_t draw_size();
@@ -103,8 +138,9 @@ class Stream : Pinned {
 
   Scratch source_;
   Scratch sink_;
-  Buffer target_;
   Buffer initial_;
+  AlignedBuffer target_memory_{initial_};
+  std::span<std::uint8_t> target_ = target_memory_.bytes();
   Buffer model_;
   std::uint32_t target_key_;
   ibv_mw window_;
@@ -119,6 +155,8 @@ class Stream : Pinned {
   std::size_t receives_completed_ = 0;
   std::size_t receives_succeeded_ = 0;
   std::set<ibv_wc_status> allowed_;
+  std::optional<Unmapping> unmapping_;
+  bool has_timed_out_ = false;  // the first request that did not succeed
   bool sends_failed_ = false;
   bool receives_failed_ = false;
 };

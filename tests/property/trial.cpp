@@ -5,6 +5,7 @@
 #include <list>
 
 #include "property/stream.hpp"
+#include "sim/fuse.hpp"
 
 namespace spindrift::property {
 namespace {
@@ -35,6 +36,7 @@ struct Connection {
       for (const auto& stream : streams) stream->poll();
     }
     end.discarded = true;
+    end.has_forgotten |= !destroy;
     for (const auto& stream : streams) stream->on_discarded();
   }
   bool is_finished() const { return streams[0]->is_finished() && streams[1]->is_finished(); }
@@ -44,6 +46,7 @@ class Trial {
  public:
   Trial(std::uint64_t seed, Tally& tally, std::optional<double> lateness);
   void run();
+  sim::World& world() { return world_; }
 
  private:
   void start_application(std::size_t host);
@@ -151,7 +154,7 @@ void Trial::open(Connection& connection) {
     end.application = applications_[connection.hosts[side]].get();
     if (!end.queue_pair)
       end.queue_pair = std::make_unique<Application::QueuePair>(*end.application);
-    end.discarded = false;
+    end.discarded = end.has_forgotten = false;
   }
   sim::connect(*near.queue_pair, *far.queue_pair, options);
   const std::uint32_t mtu = transport::mtu_bytes(options.mtu);
@@ -187,7 +190,16 @@ void Trial::disturb(Connection& connection) {
   Stream& stream = *connection.streams[side];
   // Whatever happens to one end, the other may be left talking to nobody.
   connection.allow({IBV_WC_RETRY_EXC_ERR});
-  switch (random_.below(7)) {
+  if (connection.streams[1 - side]->unconfirmed() > 0) ++tally_["departures after a delivery"];
+  switch (random_.below(9)) {
+    case 7:
+      ++tally_["unmappings"];
+      stream.allow({IBV_WC_LOC_PROT_ERR});
+      return stream.unmap_a_page(false, random_.chance(0.8));
+    case 8:
+      ++tally_["unmappings"];
+      stream.allow({IBV_WC_REM_ACCESS_ERR, IBV_WC_LOC_ACCESS_ERR});
+      return stream.unmap_a_page(true, random_.chance(0.8));
     case 0: ++tally_["resets"]; return connection.discard(side, false);
     case 1: ++tally_["destructions"]; return connection.discard(side, true);
     case 2: return connection.ends[side].queue_pair->move_to(IBV_QPS_ERR);
@@ -195,12 +207,14 @@ void Trial::disturb(Connection& connection) {
       ++tally_["deregistrations"];
       stream.allow({IBV_WC_LOC_PROT_ERR});
       return stream.deregister_source();
-    case 4: stream.allow({IBV_WC_REM_ACCESS_ERR}); return stream.deregister_target();
+    case 4:
+      stream.allow({IBV_WC_REM_ACCESS_ERR, IBV_WC_LOC_ACCESS_ERR});
+      return stream.deregister_target();
     case 5:
       stream.allow({IBV_WC_LOC_PROT_ERR});
       return stream.post_request(Stream::Flaw::local_key);
     default:
-      stream.allow({IBV_WC_REM_ACCESS_ERR});
+      stream.allow({IBV_WC_REM_ACCESS_ERR, IBV_WC_LOC_ACCESS_ERR});
       return stream.post_request(
           one_of(random_, {Stream::Flaw::remote_key, Stream::Flaw::remote_bounds}));
   }
@@ -213,6 +227,7 @@ void Trial::restart(std::size_t host) {
       if (connection.hosts[side] != host) continue;
       connection.allow({IBV_WC_RETRY_EXC_ERR});
       connection.discard(side, true);
+      connection.ends[side].has_forgotten = true;
     }
   }
   count(host);
@@ -315,6 +330,12 @@ void Trial::run() {
 
 void run_trial(std::uint64_t seed, Tally& tally, std::optional<double> lateness) {
   Trial{seed, tally, lateness}.run();
+}
+
+void run_trial_short_of_memory(std::uint64_t seed, Tally& tally) {
+  Trial trial{seed, tally, {}};
+  const sim::Shortages shortages{trial.world(), sim::Shortages::draw(seed, 40ms)};
+  trial.run();
 }
 
 }  // namespace spindrift::property

@@ -14,5 +14,7 @@ using Tally = std::map<std::string, std::uint64_t>;
 /// Throws std::logic_error at the first disagreement.
 /// With `lateness`, both hosts have that sim::MemoryBehaviour.
 void run_trial(std::uint64_t seed, Tally& tally, std::optional<double> lateness = {});
+/// The same, with a few times at which the engines and the fabric have no memory.
+void run_trial_short_of_memory(std::uint64_t seed, Tally& tally);
 
 }  // namespace spindrift::property

@@ -4,20 +4,20 @@
 
 #include "fuzz/served_engine.hpp"
 #include "queue/cm_abi.hpp"
+#include "sim/fuse.hpp"
 #include "sim/pair.hpp"
 
 namespace {
 
 std::atomic<std::size_t> allocations;
-/// Counts down, and the allocation that makes it zero fails.
-thread_local std::size_t fuse = 0;
 
 }  // namespace
 
 // Counts for the whole program. The sanitizers still see each block, through malloc.
 void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
   ++allocations;
-  return fuse > 0 && --fuse == 0 ? nullptr : std::malloc(size);
+  spindrift::sim::Fuse* fuse = spindrift::sim::Fuse::active;
+  return fuse != nullptr && fuse->fails() ? nullptr : std::malloc(size);
 }
 void* operator new(std::size_t size) {
   void* block = operator new(size, std::nothrow);
@@ -150,9 +150,9 @@ TEST_CASE("any allocation on the control path may fail, and nothing is lost", "[
     fuzz::ServedEngine engine;
     left = failing;
     engine.around_serving = [&](const auto& serve) {
-      fuse = left;
-      serve();
-      left = std::exchange(fuse, 0);
+      Fuse fuse{left};
+      fuse.apply_to(serve);
+      left = fuse.left;
     };
     try {
       ControlTour{engine}.run();

@@ -25,7 +25,7 @@ class CmApplication final : public cm::EventQueue {
     cm::Identifier& identifier = manager.create(*this, space, IBV_QPT_RC, 1);
     identifier.resolve_address({}, {to, port});
     identifier.resolve_route();
-    extract([&](const cm::Event& event) { return event.owner == &identifier; });
+    remove_those_of(identifier, [](const cm::Event& /*any*/) { return true; });
     identifier.connect(parameters);
     return identifier;
   }

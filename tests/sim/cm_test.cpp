@@ -1,5 +1,5 @@
 // The connection manager's answers to silence, delay and strangers.
-#include "sim/cm_host.hpp"
+#include "sim/await_event.hpp"
 #include "support/catch.hpp"
 
 namespace spindrift::sim {
@@ -20,10 +20,7 @@ struct Hosts : Pinned {
   }
 
   cm::Event await(CmApplication& application, EventType type, Duration limit = 1s) {
-    REQUIRE(world.run_until([&] { return !application.empty(); }, limit));
-    cm::Event event = application.next();
-    REQUIRE(event.type == type);
-    return event;
+    return await_event(world, application, type, limit);
   }
   std::ptrdiff_t count(CmKind kind) const {
     return std::ranges::count(sent, kind, &wire::CmMessage::kind);

@@ -126,18 +126,42 @@ TEST_CASE("RNR timer codes are those of the specification", "[rc]") {
   CHECK(transport::rnr_delay(0) == 655360us);
 }
 
-TEST_CASE("a WRITE's last byte is a store of its own, after all others", "[rc]") {
-  Pair pair{{.fabric = {.delay = 10us, .jitter = 100us, .loss = 0.05}, .size = 200'000}};
+TEST_CASE("a WRITE's last aligned word and its last bytes are stored whole, after all others",
+          "[rc]") {
+  Pair pair{{.fabric = {.delay = 10us, .jitter = 100us, .loss = 0.05},
+             .spray = GENERATE(true, false),
+             .connection = {.mtu = IBV_MTU_256},
+             .frame_limit = 576}};
   std::vector<memory::Copy> stores;
   pair.b.application.memory().permits = [&](const memory::Copy& copy) {
     stores.push_back(copy);
     return true;
   };
-  pair.stream(IBV_WR_RDMA_WRITE, 1);
-  CHECK(pair.b.spray().early > 0);
-  CHECK(std::ranges::is_sorted(stores, {}, &memory::Copy::address));
-  CHECK(stores.back().kind == memory::Copy::Kind::store_last);
-  CHECK(stores.back().address == pair.b.address(199'999));
+  // Some of these end a few bytes into a packet, whichever way they are cut.
+  for (std::uint32_t length = 1; length < 1100; ++length) {
+    const std::size_t offset = pair.world.random().below(16);
+    CAPTURE(length, offset);
+    stores.clear();
+    std::ranges::fill(pair.b.bytes, 0);
+    pair.a.post(IBV_WR_RDMA_WRITE, pair.b, length, offset);
+    REQUIRE(pair.await() == IBV_WC_SUCCESS);
+    const std::uint64_t start = pair.b.address(offset);
+    const std::uint64_t end = start + length;
+    std::uint64_t next = start;
+    for (const memory::Copy& store : stores)
+      REQUIRE(store.address == std::exchange(next, store.address + store.length));
+    REQUIRE(next == end);
+    REQUIRE(std::memcmp(&pair.a.bytes[offset], &pair.b.bytes[offset], length) == 0);
+    for (const std::uint64_t size : {1U, 2U, 4U, 8U}) {
+      const std::uint64_t word = end / size * size - size;
+      if (word < start || (size < 8 && word + size != end)) continue;
+      CAPTURE(size);
+      REQUIRE(std::ranges::any_of(stores, [&](const memory::Copy& store) {
+        return store.kind == memory::Copy::Kind::store_last && store.address <= word &&
+               store.address + store.length == word + size;
+      }));
+    }
+  }
 }
 
 TEST_CASE("nothing lands, and nothing is acknowledged, after a store that faults", "[rc]") {

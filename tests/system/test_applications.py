@@ -9,7 +9,7 @@ import re
 import socket
 
 import pytest
-from harness import AS_NOBODY, MPI_TRANSPORTS, eventually, is_listening, total
+from harness import AS_NOBODY, MPI_TRANSPORTS, MPIRUN, eventually, is_listening, total
 
 FABRICS = {"perfect": ["lab"], "lossy": ["lab", "--loss", "1%", "--jitter", "50us"], "run": ["run"]}
 RELIABLE = pytest.mark.parametrize("engine", FABRICS, indirect=True)
@@ -196,8 +196,7 @@ def test_ucx(engine, port, transport):
 @RELIABLE
 @pytest.mark.parametrize("over", MPI_TRANSPORTS)
 def test_open_mpi(engine, over):
-    output = engine.run("mpirun --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo "
-                        f"--mca btl self -n 4 {MPI_TRANSPORTS[over]} mpi-collectives")
+    output = engine.run(f"{MPIRUN} -n 4 {MPI_TRANSPORTS[over]} mpi-collectives")
     assert sorted(output.splitlines()) == [f"rank {rank} of 4: 0 wrong" for rank in range(4)]
     # In the last round alone, each rank sends three quarters of its buffer three times.
     engine.check_carried(4 * 3 * 12 * MIB)

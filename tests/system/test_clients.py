@@ -67,11 +67,11 @@ def test_nonsense_on_the_control_socket_is_refused(shell):
         control.settimeout(TIMEOUT)
         control.connect(str(directory / "control"))
 
-        def ask(operation, body=b"", version=1):
+        def ask(operation, body=b"", version=2):
             control.send(struct.pack("=HHI", version, operation, 0) + body)
             return struct.unpack_from("=i", control.recv(512))[0]
 
-        assert ask(CREATE_DOMAIN, version=2) == errno.EPROTONOSUPPORT
+        assert ask(CREATE_DOMAIN, version=1) == errno.EPROTONOSUPPORT
         assert ask(999) == errno.EOPNOTSUPP
         assert ask(CREATE_DOMAIN) == errno.EINVAL
         assert ask(OPEN, b"x" * 72) == errno.ENODEV

@@ -76,7 +76,7 @@ def test_verbs_on_one_loopback_device(shell):
 
 
 def test_verbs_where_ptrace_is_refused(shell):
-    shell.prefix = ["without-ptrace"]
+    shell.prefix = ["without", "ptrace"]
     output, stats = shell.lab([], "verbs-tests", QUICK)
     assert_passed(output)
     assert list(stats["clients_opened"]) == ["descriptor"]

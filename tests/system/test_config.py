@@ -74,6 +74,29 @@ def test_a_mistake_gets_its_file_its_line_and_the_choices(shell, text, line, nam
     assert named in problem and accepted in expected
 
 
+DEEP = "a." * 100_000 + "a"
+
+
+@pytest.mark.parametrize("text", [
+    f"{DEEP} = 1", f"[{DEEP}]", f"[[{DEEP}]]", f"a = {{ {DEEP} = 1 }}",
+    '"a" . ' * 100_000 + "a = 1",
+    "a = " + "[" * 100_000, "a = " + "{ a = " * 100_000, "a." * 32 + "a = 1",
+    "a = [" + "{ a.a.a = 1 }," * 50_001 + "]",
+    *(f"a = {{ b = {string}, {DEEP} = 1 }}" for string in (
+        '"#"', r'"\""', r'"\\"', r"'\'", '""', '"""a""""', "'''a'''''", r'"""\""""', '"\'"')),
+], ids=lambda text: text[:24])
+def test_deep_nesting_gets_its_line(shell, text):
+    (shell.directory / "my.toml").write_text(f"version = 1 # it's\n{text}\n")
+    assert "my.toml:2: nested too deeply" in complaint(shell, "--config", "my.toml")
+
+
+def test_the_deepest_nesting_allowed_is_parsed(shell):
+    key = "a." * 31 + "a"
+    (shell.directory / "my.toml").write_text(
+        f"version = 1\n[{key}]\n{key} = " + f"{{ {key} = " * 32 + "1.5" + " }" * 32)
+    assert 'unknown key "a"' in complaint(shell, "--config", "my.toml")
+
+
 @pytest.mark.parametrize("options, named, accepted", [
     ([], "nothing to serve", "--iface NAME or --config FILE"),
     (["--iface", "a", "--config", "b"], "both", "--iface NAME or --config FILE"),

@@ -26,27 +26,32 @@ def tell(clients):
         client.stdin.flush()
 
 
-def start_traffic(shell):
-    """Not through `run`, which would take the loss of its engine for a failure."""
+def start_clients(shell, kinds):
+    """Not through `run`, whose status would be 1 once it had lost an engine."""
     variables = shell.run("spindrift", "env").stdout.splitlines()
-    return [shell.start("env", *variables, "extension-tests", kind) for kind in KINDS]
+    return [shell.start("env", *variables, "extension-tests", kind) for kind in kinds]
 
 
-def test_clients_outlive_their_engine_wherever_it_is_killed(shell):
+def kill_labs_under(shell, kinds, lab_options, rounds, before, after):
+    """The same clients use one lab after another, and say those words around each kill."""
     shell.share_run_directory()
     clients = []
-    for _ in range(12):
-        lab = shell.hold("lab", "--loss", "1%")
+    for _ in range(rounds):
+        lab = shell.hold("lab", *lab_options)
         tell(clients)
-        clients = clients or start_traffic(shell)
-        expect(clients, "flowing")
+        clients = clients or start_clients(shell, kinds)
+        expect(clients, before)
         engine = shell.stat()["engine_pid"]
         os.kill(engine, signal.SIGKILL)
-        expect(clients, "lost")
+        expect(clients, after)
         eventually(lambda: not is_running(engine))
         shell.finish(lab, 1)
     for client in clients:
         assert_passed(shell.finish(client).stdout)
+
+
+def test_clients_outlive_their_engine_wherever_it_is_killed(shell):
+    kill_labs_under(shell, KINDS, ["--loss", "1%"], rounds=12, before="flowing", after="lost")
 
 
 def test_clients_of_a_daemon_see_it_paused_stopped_killed_and_started_again(machine):
@@ -69,20 +74,25 @@ def test_clients_of_a_daemon_see_it_paused_stopped_killed_and_started_again(mach
         assert_passed(machine.shell.finish(client).stdout)
 
 
+def test_rdma_cm_programs_hear_of_removal_once_and_reach_the_next_engine(shell):
+    kill_labs_under(shell, ["cm-polling", "cm-blocking"], [], rounds=3,
+                    before="connected", after="removed")
+
+
 def test_an_rdma_cm_program_ends_when_its_engine_is_killed(shell):
     shell.share_run_directory()
     shell.hold("lab")
     variables = shell.run("spindrift", "env").stdout.splitlines()
-    server = shell.start("env", *variables, "ucmatose")
+    server = shell.start("env", *variables, "rping", "-s")
     eventually(lambda: shell.stat()["cm"]["listeners"])
     os.kill(shell.stat()["engine_pid"], signal.SIGKILL)
-    assert "test complete" in server.communicate(timeout=TIMEOUT)[0]
+    assert "device removal" in server.communicate(timeout=TIMEOUT)[1]
 
 
 def test_a_misbehaving_client_harms_only_itself(shell, any_user):
     shell.share_run_directory()
     lab = shell.hold("lab")
-    bystanders = start_traffic(shell)
+    bystanders = start_clients(shell, KINDS)
     expect(bystanders, "flowing")
     assert_passed(shell.run("spindrift", "run", "--", "extension-tests", "[misbehaviour]").stdout)
     goal = total(shell.stat(), "rx_write_requests") + 1000

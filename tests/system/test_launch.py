@@ -81,11 +81,12 @@ def test_a_command_may_catch_the_signal(shell, launch):
 
 
 @LAUNCHERS
-def test_losing_the_engine_is_a_failure_and_the_next_start_works(shell, launch):
-    process, command, engine = start_waiting(shell, launch)
+def test_a_command_outlives_its_engine_and_the_next_start_works(shell, launch):
+    process, _, engine = start_waiting(shell, launch, "trap 'echo survived; exit 0' EXIT")
     os.kill(engine, signal.SIGKILL)
-    eventually(lambda: not is_running(command))
-    assert "engine ended" in shell.finish(process, status=1).stderr
+    assert process.stderr.readline() == "spindrift: the engine ended before the command did\n"
+    done = shell.finish(process, status=1)
+    assert (done.stdout, done.stderr) == ("survived\n", "")
     assert [path.name for path in shell.directory.rglob("*")] in ([], ["run"])
     shell.finish(launch("ibv_devinfo"))
 

@@ -118,11 +118,9 @@ def test_queue_pairs_are_listed_with_their_holders_and_traffic(shell, placement)
                       "--run_infinitely")
     eventually(lambda: shell.start("spindrift", "stat").wait(TIMEOUT) == 0)
 
-    def both_have_completed():
-        now = rows(in_shell(shell), "qp")
-        return sum(row["completed_bytes"] > 0 for row in now) == 2 and now
-
-    pairs = eventually(both_have_completed)
+    eventually(lambda: sum(row["completed_bytes"] > 0 for row in rows(in_shell(shell), "qp")) == 2)
+    # Engines in process answer one after the other, so that listing may show a server still idle.
+    pairs = rows(in_shell(shell), "qp")
     by_number = {row["number"]: row for row in pairs}
     assert len(by_number) == 4 and len({row["pid"] for row in pairs}) == 2
     for row in pairs:

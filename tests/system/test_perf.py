@@ -7,6 +7,7 @@ import re
 import signal
 import socket
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -132,6 +133,24 @@ def test_its_figures_agree_with_each_other_and_with_the_link(shell):
     shell.finish(perf.process)
 
 
+@pytest.mark.parametrize("mode", ["write", "read", "send", "atomic", "latency", "storage"])
+def test_time_off_the_cpu_counts_in_full(shell, mode):
+    perf = console(shell, mode)
+    perf.tell("start")
+    eventually(lambda: perf.ask("show")["total"]["messages"] > 0)
+    perf.process.send_signal(signal.SIGSTOP)
+    eventually(lambda: all("(stopped)" in status.read_text() for status in
+                           Path(f"/proc/{perf.process.pid}/task").glob("*/status")))
+    time.sleep(0.3)  # the pause that is to be measured
+    perf.process.send_signal(signal.SIGCONT)
+    enough = perf.ask("show")["total"]["messages"] + 1000
+    eventually(lambda: perf.ask("show")["total"]["messages"] > enough)
+    report = perf.ask("stop")
+    shell.finish(perf.process)
+    assert report["total"]["seconds"] > 0.3
+    assert report["latency_us"]["max"] > 0.99 * (150_000 if mode == "latency" else 300_000)
+
+
 def test_an_idle_queue_pair_takes_at_most_a_kibibyte(shell):
     report = json.loads(shell.run("spindrift", "perf", "--idle-qps=99999", "--duration=1ms",
                                   "--json").stdout)
@@ -190,7 +209,11 @@ def test_a_server_on_memif_outlasts_bad_requests_and_serves_clients_in_turn(shel
     with socket.create_connection(("127.0.0.1", port), TIMEOUT) as stream:
         replies = stream.makefile()
         prepare = {"request": "prepare", "version": 1, "seed": 1, "settings": [], "card": {}}
-        for request, named in [(b"\xff\x00", "parse"), ({"request": "tally"}, "unexpected"),
+        target = {"address": 16 * [0], "queue_pairs": [], "buffers": 0, "key": 0}
+        card = target | {"mac": 6 * [0], "cores": 1, "further_targets": "deep"}
+        deep = json.dumps(prepare | {"card": card}).replace('"deep"', "[" * 10**6 + "]" * 10**6)
+        for request, named in [(deep.encode(), "too deeply"),
+                               (b"\xff\x00", "parse"), ({"request": "tally"}, "unexpected"),
                                (prepare | {"version": 2}, "version 1"), (prepare, "address"),
                                (prepare | {"settings": [["--qps", "1e9"]]}, "--qps"),
                                (prepare | {"settings": [["--pcap", "file"]]}, "--pcap")]:
@@ -205,6 +228,50 @@ def test_a_server_on_memif_outlasts_bad_requests_and_serves_clients_in_turn(shel
         shell.finish(perf.process)
     server.terminate()
     shell.finish(server)
+
+
+@pytest.mark.parametrize("victim", ["nobody", "client", "server"])
+def test_an_end_on_memif_outlives_its_peer(shell, victim):
+    """The peer has to leave in the middle of a burst, or as the port closes, so this repeats."""
+    for _ in range(8):
+        (shell.directory / "memif").unlink(missing_ok=True)
+        server, port = start_server(shell, "--once")
+        client = shell.start("spindrift", "perf", "raw", "--bidirectional", "--duration=1000",
+                             "--interval=10ms", "--client=127.0.0.1", f"--port={port}",
+                             *on_memif(shell, "client"))
+        eventually(lambda: "Gbit/s" in client.stdout.readline())
+        {"nobody": client.terminate, "client": client.kill, "server": server.kill}[victim]()
+        shell.finish(client, {"nobody": 0, "client": -9, "server": 1}[victim])
+        shell.finish(server, -9 if victim == "server" else 0)
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
+def test_a_daemon_on_memif_outlives_its_peers(machine, how):
+    def device(role, host):
+        return (f'[[device]]\ndpdk = "{memif(machine.shell, role)}"\nmtu = 4300\n'
+                f'addresses = ["{address(4, 1, host)}/24"]\n')
+
+    near = machine.namespace()
+    (machine.shell.directory / "near.toml").write_text("version = 1\n" + device("server", 1))
+    daemon, log = near.watch("spindrift daemon --config near.toml")
+    eventually(lambda: "ready in" in log())
+    for host in (2, 3):
+        far = machine.namespace()
+        peer = far.configured(device("client", host))
+        eventually(lambda: near.stat()["devices"][0]["state"] == "up")
+        before = near.counter("rx_write_requests")
+        writes = f"spindrift run -- ib_write_bw -F -x 0 -b -D 1000 -p {18515 + host}"
+        listener, _ = near.watch(writes)
+        eventually(lambda: near.run(f"ss -Htln sport = {18515 + host}"))
+        writer, _ = far.watch(f"{writes} {address(4, 1, 1)}")
+        eventually(lambda: near.counter("rx_write_requests") > before + 100)
+        os.kill(peer.pid, how)
+        assert peer.process.wait(timeout=TIMEOUT) == (0 if how == signal.SIGTERM else -9)
+        eventually(lambda: near.stat()["devices"][0]["state"] != "up")
+        for process in (listener, writer):
+            os.killpg(process.pid, signal.SIGKILL)
+    daemon.terminate()
+    machine.shell.finish(daemon)
 
 
 @pytest.mark.parametrize("mode", ["write", "read", "send"])

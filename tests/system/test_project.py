@@ -12,7 +12,7 @@ from harness import BUILD, ROOT, TIMEOUT, assert_passed
 
 # Lowest first. A library includes only those before it.
 LAYERS = ["base", "os", "wire", "net", "fabric", "congestion", "spray", "transport", "srd", "cm",
-          "memory", "queue", "engine", "control", "monitor", "kernel", "sim"]
+          "queue", "memory", "engine", "control", "monitor", "kernel", "sim"]
 
 
 def output_of(*command):

@@ -61,6 +61,16 @@ def test_perftest_and_rping(machine, placement):
         machine.shell.finish(holder)
 
 
+@PLACEMENTS
+def test_roots_command_may_change_its_user(machine, placement):
+    server, client = (Host(host.shell, host.prefix) for host in neighbours(machine))
+    for host in (server, client):
+        host.launcher = f"spindrift run --iface eth0 {placement} -- {' '.join(AS_NOBODY)}"
+    program = "ib_write_bw -F -n 200"
+    output = converse(server, program, client, f"{program} {SERVER}", server.is_listening)
+    assert re.search(r"(?m)^ 65536\s+200\s", output) and "did not use" not in output
+
+
 @pytest.mark.long
 @PLACEMENTS
 def test_an_mpi_job(machine, installed, placement):

@@ -11,6 +11,9 @@ import pytest
 FABRIC = 'version = 1\n[fabric]\nhosts = 4\n'
 START = FABRIC + '[[traffic]]\npattern = "permutation"\nsize = "64K"\n'
 POISSON = FABRIC + '[[traffic]]\npattern = "poisson"\nload = "30%"\nstop = "100us"\n'
+LARGE = START.replace("hosts = 4", 'topology = "fat-tree"\nhosts = 8192')
+SWEEP = "[sweep]\nseed = [1, 2, 3, 4]\n"
+OUT_OF_MEMORY = "spindrift: sim: out of memory, at the limit of {}; expected [^\n]*\n"
 
 
 def sim(shell, text, *options, status=0):
@@ -46,6 +49,60 @@ def test_payloads_need_no_memory(shell):
     [run] = runs_of(shell, START, "--set", "fabric.hosts=64", "--set", "traffic.size=2G",
                     "--set", "duration=100us")
     assert run["unfinished"] == 64 and run["gbps"] > 64 * 80
+
+
+@pytest.mark.parametrize("text", [LARGE, LARGE + SWEEP], ids=["alone", "parallel"])
+@pytest.mark.parametrize("limit", ["--as=500000000", "--data=100000000"])
+def test_a_failed_allocation_gets_one_line(shell, text, limit):
+    shell.prefix = ["prlimit", limit]
+    done = sim(shell, text, status=1)
+    assert re.fullmatch(OUT_OF_MEMORY.format("this process"), done.stderr) and done.stdout == ""
+
+
+@pytest.mark.parametrize("whose, files, use, roomy, full", [
+    ("this machine", {}, "meminfo", "MemAvailable: 900000 kB", "MemAvailable: 9000 kB"),
+    ("its control group", {"cgroup": "0::/a/b", "a/b/memory.max": "max", "a/memory.max": 10**9},
+     "a/memory.stat", "anon 1000\nfile 999000000", "anon 500000000\nshmem 490000000"),
+    ("its control group", {"cgroup": "4:memory:/unseen", "memory/memory.limit_in_bytes": 10**9},
+     "memory/memory.stat", "total_cache 999000000\ntotal_rss 1000", "total_rss 990000000"),
+], ids=["machine", "cgroup2", "cgroup1"])
+def test_it_stops_before_the_kernel_would_kill_it(machine, whose, files, use, roomy, full):
+    """The kernel's figures are files of the test's own, so no memory really runs out."""
+    shell = machine.shell
+    figures = shell.directory / "figures"
+    for name, text in ({"cgroup": "", "meminfo": ""} | files | {use: roomy}).items():
+        (figures / name).parent.mkdir(parents=True, exist_ok=True)
+        (figures / name).write_text(f"{text}\n")
+    shell.prefix = ["unshare", "--mount", "sh", "-ec", """mount --bind figures /sys/fs/cgroup
+        mount --bind figures/meminfo /proc/meminfo; mount --bind figures/cgroup /proc/$$/cgroup
+        exec "$@\"""", "sh"]
+    assert runs_of(shell, START)[0]["messages"] == 4
+    ours, theirs = pty.openpty()
+    endless = shell.start("spindrift", "sim", "my.toml", "--set", "traffic.messages=1000000",
+                          "--set", "traffic.size=1M", stderr=theirs)
+    os.close(theirs)
+    with open(ours, "rb", buffering=0) as terminal:
+        assert os.read(ours, 2) == b"\r["  # of the progress bar
+        (figures / use).write_text(full)
+        shell.finish(endless, status=1)
+        last = terminal.read(1 << 16).decode().rpartition("\r\033[K")[2]
+    assert re.fullmatch(OUT_OF_MEMORY.format(whose), last)
+
+
+def test_runs_take_turns_when_no_thread_can_be_had(shell):
+    expected = runs_of(shell, START + SWEEP)
+    # A thread's stack is as large as that limit, and so does not fit.
+    shell.prefix = ["prlimit", f"--stack={2 << 30}", f"--as={1 << 30}"]
+    assert runs_of(shell, START + SWEEP) == expected
+
+
+def test_dots_and_brackets_in_text_are_not_nesting(shell):
+    text = ".[{" * 100
+    for quote in ('"', "'", '"""', "'''"):
+        scenario = f"description = {quote}{text}{quote} # {text}\n{START}"
+        assert json.loads(sim(shell, scenario, "--json").stdout)["description"] == text
+    points = [[1000 + step, step / 100] for step in range(101)]
+    assert runs_of(shell, f"{POISSON}sizes = {points}")[0]["messages"] > 0
 
 
 def test_a_partition_fails_its_messages_and_says_so(shell):
@@ -98,7 +155,8 @@ def test_a_tenant_gains_nothing_by_having_more_peers(shell):
 
 
 @pytest.mark.parametrize("table", [
-    "# bytes share\n1000 0\n3000 100\n", "\ufeff1000;0\r\n3000;1\r\n", "1000,0%\n\n3000,\t100%"])
+    "# bytes share\n1000 0\n3000 100\n", "\ufeff1000;0\r\n3000;1\r\n", "1000,0%\n\n3000,\t100%",
+    '"1000","0"\r"3000","1"\r'])
 def test_sizes_come_from_a_file_as_from_a_list(shell, table):
     (shell.directory / "sizes.txt").write_text(table)
     [listed] = runs_of(shell, POISSON + 'sizes = [[1000, "0%"], [3000, "100%"]]')
@@ -150,6 +208,9 @@ def test_a_terminal_gets_a_progress_bar_and_a_pipe_none(shell):
     (START + '[sweep]\nhosts.cc = "swift"', 8, "hosts.cc", "list"),
     (START + '[sweep]\nfabric.hosts = [4, 1]', 8, '"1"', "2 to"),
     (START + '[[variant]]\ntraffic.other.size = 1', 8, "other", "traffic.NAME.KEY"),
+    (START + "[sweep" + ".a" * 100_000 + "]", 7, "too deeply", "32"),
+    (START + "[sweep." + "a" * 1001 + "]", 7, "too long", "1000"),
+    (START + "[[variant]]\n" * 1001, 1007, "variants", "1000"),
     (POISSON + 'sizes = [[9, "50%"], [5, "100%"]]', 8, "sizes", "rising"),
     (POISSON + 'sizes_file = "my.toml"', 8, "my.toml:1", "a size and a share"),
 ], ids=lambda value: str(value)[-24:])
@@ -161,6 +222,11 @@ def test_a_mistake_gets_its_line_and_costs_no_report(shell, text, line, named, a
     assert problem.startswith(f"spindrift: my.toml:{line}: ") and done.stderr.count("\n") == 1
     assert named in problem and accepted in expected
     assert done.stdout == "" and report.read_text() == "earlier"
+
+
+def test_endless_files_are_refused(shell):
+    assert "1 MiB" in shell.run("sh", "-c", "yes | spindrift sim /dev/stdin", status=2).stderr
+    assert "1 MiB" in sim(shell, POISSON + 'sizes_file = "/dev/zero"', status=2).stderr
 
 
 def test_the_report_does_not_replace_the_scenario(shell):

@@ -9,6 +9,11 @@ FABRICS = pytest.mark.parametrize("fabric", [[], HARSH], ids=["perfect", "harsh"
 ITERATIONS = 500
 
 
+def iterations_for(program):
+    """Pipelined atomics share packets, and 500 of them would meet no loss in one run of thirty."""
+    return 20 * ITERATIONS if program == "ib_atomic_bw" else ITERATIONS
+
+
 def check_carried(stats, fabric, counter, least):
     """The traffic went through the channel, and met the faults that were asked for."""
     assert total(stats, counter) >= least
@@ -16,7 +21,8 @@ def check_carried(stats, fabric, counter, least):
     assert total(stats, "spray_sent") >= least // 16
     in_channels = sum(total(stats, f"spray_{name}") for name in (
         "sent", "resent", "sacks_sent", "probes_sent", "greetings_sent"))
-    assert total(stats, "tx_packets") - in_channels < least // 2
+    # If hellos are lost, the first window goes plain. `least` counts messages, of many packets.
+    assert total(stats, "tx_packets") - in_channels < max(least, total(stats, "spray_sent")) // 2
     assert (stats["fabric"]["lost"] > 0) == bool(fabric)
 
 
@@ -42,9 +48,11 @@ def test_pingpong(shell, any_user, fabric, waiting):
 @pytest.mark.parametrize("measure", ["bw", "lat"])
 @pytest.mark.parametrize("operation", ["send", "write", "read", "atomic"])
 def test_perftest(shell, any_user, fabric, operation, measure):
-    output, stats = shell.lab(fabric, "pair", f"ib_{operation}_{measure}", "-F", "-n", ITERATIONS)
-    assert re.search(rf"^ \d+\s+{ITERATIONS}\s", output, re.MULTILINE), output
-    check_carried(stats, fabric, f"rx_{operation}_requests", ITERATIONS)
+    program = f"ib_{operation}_{measure}"
+    iterations = iterations_for(program)
+    output, stats = shell.lab(fabric, "pair", program, "-F", "-n", iterations)
+    assert re.search(rf"^ \d+\s+{iterations}\s", output, re.MULTILINE), output
+    check_carried(stats, fabric, f"rx_{operation}_requests", iterations)
 
 
 @pytest.mark.parametrize("options", [
@@ -52,8 +60,9 @@ def test_perftest(shell, any_user, fabric, operation, measure):
     ["ib_send_bw", "-e"], ["ib_read_bw", "-m", "512"], ["ib_atomic_bw", "-A", "CMP_AND_SWAP"],
 ], ids=" ".join)
 def test_perftest_options(shell, options):
-    _, stats = shell.lab(HARSH, "pair", *options, "-F", "-n", ITERATIONS)
-    check_carried(stats, HARSH, f"rx_{options[0].split('_')[1]}_requests", ITERATIONS)
+    iterations = iterations_for(options[0])
+    _, stats = shell.lab(HARSH, "pair", *options, "-F", "-n", iterations)
+    check_carried(stats, HARSH, f"rx_{options[0].split('_')[1]}_requests", iterations)
 
 
 @FABRICS

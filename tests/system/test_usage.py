@@ -1,6 +1,10 @@
 """A bad option or value gets one line that names it and says what is accepted."""
 
+import os
+import signal
+
 import pytest
+from harness import eventually, is_running
 
 
 def complaint(shell, *words, status=2):
@@ -109,9 +113,13 @@ def test_stat_with_no_engine_says_how_to_find_one(shell):
 
 def test_stat_does_not_believe_what_a_killed_lab_has_left(shell):
     shell.share_run_directory()
-    lab = shell.hold("lab", "--in-process")
+    lab = shell.start("spindrift", "lab", "--in-process", "--", "sh", "-c", "echo $PPID; exec cat")
+    keeper = int(lab.stdout.readline())
+    eventually(lambda: os.getsid(keeper) == keeper)
+    os.kill(keeper, signal.SIGKILL)  # which would clear the directory away
     lab.kill()
     lab.wait()
+    eventually(lambda: not is_running(keeper))
     assert "no engine answers" in complaint(shell, "stat", status=1)
 
 

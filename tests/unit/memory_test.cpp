@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <thread>
 
 #include "memory/process_space.hpp"
 #include "os/mapping.hpp"
@@ -18,8 +19,10 @@ std::uint64_t address_of(const os::Mapping& mapping, std::size_t offset = 0) {
   return reinterpret_cast<std::uintptr_t>(mapping.bytes().data()) + offset;
 }
 
-os::Descriptor memory_of(pid_t process) {
-  return os::Descriptor{::open(("/proc/" + std::to_string(process) + "/mem").c_str(), O_RDWR)};
+ProcessFiles memory_of(pid_t process) {
+  const std::string directory = "/proc/" + std::to_string(process);
+  return ProcessFiles::given(os::Descriptor{::open((directory + "/mem").c_str(), O_RDWR)},
+                             os::Descriptor{::open((directory + "/maps").c_str(), O_RDONLY)});
 }
 
 /// A copy of this process that does nothing until it is killed.
@@ -117,10 +120,78 @@ TEST_CASE("a pid that no longer has the guard is not written to", "[memory][proc
   CHECK(target == 1);
 }
 
+TEST_CASE("a call by pid that fails once is tried again", "[memory][process_vm]") {
+  const os::Mapping guard = os::Mapping::anonymous(1);
+  ProcessSpace space{ProcessSpace::ByPid{::getpid(), address_of(guard)}, memory_of(::getpid())};
+  std::uint8_t target = 0;
+  std::uint8_t value = 1;
+  const std::array store{Copy{reinterpret_cast<std::uintptr_t>(&target), &value, 1, Kind::store}};
+  REQUIRE(::mprotect(guard.bytes().data(), 1, PROT_NONE) == 0);
+  CHECK(space.copy(store).finished == 1);
+  CHECK(space.method() == "descriptor");
+  REQUIRE(::mprotect(guard.bytes().data(), 1, PROT_READ | PROT_WRITE) == 0);
+  for (int batch = 0; batch < 1000; ++batch) REQUIRE(space.copy(store).finished == 1);
+  CHECK(space.method() == "process_vm");
+}
+
+TEST_CASE("an atomic write is never undone by another core's fetch-add", "[memory]") {
+  alignas(8) std::atomic<std::uint64_t> word = 0;
+  const auto address = reinterpret_cast<std::uintptr_t>(&word);
+  ProcessSpace space{{}, memory_of(::getpid())};
+  std::atomic<std::uint64_t> additions = 0;
+  const std::jthread adder{[&](const std::stop_token& stop) {
+    transport::AtomicOperands add{.swap_or_add = 1};
+    for (; !stop.stop_requested(); ++additions)
+      space.copy(std::array{Copy{address, &add, 8, Kind::fetch_add}});
+  }};
+  for (std::uint64_t round = 1; round <= 300; ++round) {
+    space.copy(std::array{Copy::store_word(address, round << 32, 8, Kind::atomic_write)});
+    for (const std::uint64_t before = additions; additions < before + 2;) std::this_thread::yield();
+    REQUIRE(word >> 32 == round);
+  }
+}
+
+TEST_CASE("a query, a scan and a probe agree on a mapping", "[memory][process_vm]") {
+  using Outcome = os::MemoryMap::Outcome;
+  const auto page = static_cast<std::size_t>(::getpagesize());
+  const int rights = GENERATE(PROT_READ, PROT_READ | PROT_WRITE);
+  const int sharing = GENERATE(MAP_PRIVATE, MAP_SHARED);
+  const std::size_t pages = GENERATE(1U, 2U, 37U);
+  const os::Mapping around = os::Mapping::anonymous((pages + 2) * page);
+  const AddressRange range{address_of(around, page), address_of(around, (pages + 1) * page)};
+  REQUIRE(::mprotect(around.bytes().data(), page, PROT_NONE) == 0);
+  REQUIRE(::mmap(&around.bytes()[page], range.size(), rights, sharing | MAP_ANONYMOUS | MAP_FIXED,
+                 -1, 0) != MAP_FAILED);
+  REQUIRE(::munmap(&around.bytes()[(pages + 1) * page], page) == 0);
+  const ProcessFiles files = memory_of(::getpid());
+  const auto look_up = [&](std::uint64_t address) {
+    return std::array{files.map.find(address), files.map.scan(address),
+                      os::probe_own_mapping(address)};
+  };
+  for (const auto& [outcome, vma] : look_up(range.start + range.size() / 3)) {
+    REQUIRE(outcome == Outcome::found);
+    CHECK((vma.range.start == range.start && vma.range.end == range.end));
+    CHECK((vma.is_readable && !vma.is_of_a_file));
+    CHECK(vma.is_writable == (rights != PROT_READ));
+    CHECK(vma.is_shared == (sharing == MAP_SHARED));
+  }
+  for (const auto& found : look_up(range.start - 1)) CHECK_FALSE(found.vma.is_readable);
+  for (const auto& found : look_up(range.end)) CHECK(found.outcome == Outcome::unmapped);
+}
+
+TEST_CASE("the engine opens only an address space that has the client's arena", "[memory]") {
+  const os::Descriptor arena = os::create_shared_memory("arena", 4096);
+  const os::Descriptor other = os::create_shared_memory("arena", 4096);
+  const os::Mapping mapping = os::Mapping::shared(arena);
+  CHECK(ProcessFiles::open(::getpid(), arena, address_of(mapping)).memory);
+  CHECK_FALSE(ProcessFiles::open(::getpid(), other, address_of(mapping)).memory);
+}
+
 TEST_CASE("only a process's memory is accepted as a memory descriptor", "[memory]") {
   os::Descriptor file{::open(GENERATE("/dev/zero", "/proc/self/comm"), O_RDWR)};
   REQUIRE(file);
-  CHECK_THROWS_AS(ProcessSpace({}, std::move(file)), std::system_error);
+  CHECK_THROWS_AS(ProcessFiles::given(os::duplicate(file.get()), {}), std::system_error);
+  CHECK_THROWS_AS(ProcessFiles::given({}, std::move(file)), std::system_error);
   CHECK_THROWS_AS(ProcessSpace({}, {}), std::system_error);
 }
 

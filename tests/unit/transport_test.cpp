@@ -14,6 +14,7 @@ class EndlessQueues final : public Owner, public Outlet {
   void complete_receive(const WorkRequest& request) override { count(request); }
   void raise(ibv_event_type /*event*/) override {}
   void on_failure(Failure /*why*/) override {}
+  void put_off() override {}
   void needs_attention() override {}
 
   bool has_send() override { return true; }

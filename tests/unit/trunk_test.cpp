@@ -35,8 +35,12 @@ class Ends : Pinned {
     fs::remove_all(directory_, ignored);
   }
 
-  void restart_sender() { REQUIRE(sender.emplace(directory_, 2).claim(sending)); }
-  void restart_receiver() { REQUIRE(receiver.emplace(directory_, 2).claim(receiving)); }
+  void restart_sender() {
+    REQUIRE(sender.emplace(os::duplicate(file_.get()), directory_, 2).claim(sending));
+  }
+  void restart_receiver() {
+    REQUIRE(receiver.emplace(os::duplicate(file_.get()), directory_, 2).claim(receiving));
+  }
 
   Outcome send(Instant now = {}) {
     const Outcome outcome = sender->send(receiving, frame_numbered(sent), now);

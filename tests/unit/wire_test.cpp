@@ -290,5 +290,47 @@ TEST_CASE("a VLAN tag, and a checksum left to the port, do not disturb the ICRC"
   }
 }
 
+/// Has one buffer and none for runs, as a DPDK port's. What follows its room must stay zero.
+class OneBufferPool final : public PacketPool {
+ public:
+  explicit OneBufferPool(std::size_t room) : room_(room) { limit_room(room); }
+
+  Packet allocate() override {
+    buffer_ = {.data = &bytes_[buffer_headroom], .pool = this};
+    return Packet{buffer_};
+  }
+  bool is_overrun() const {
+    return std::ranges::any_of(ByteView{bytes_}.subspan(buffer_headroom + room_), std::identity{});
+  }
+
+ private:
+  void recycle(wire::Buffer& /*buffer*/) override {}
+
+  std::size_t room_;
+  Buffer bytes_ = Buffer(2 * run_room);
+  wire::Buffer buffer_;
+};
+
+TEST_CASE("a frame too large for a pool's buffers is not copied", "[wire]") {
+  const std::size_t room = GENERATE(std::size_t{3648}, buffer_room);
+  // Around the edge, with and without Ethernet's header; a jumbo frame; and a run.
+  const std::size_t size = room + GENERATE(0U, 1U, 14U, 15U, 5000U, 60000U);
+  CAPTURE(room, size);
+  sim::HeapPool large;
+  Packet frame = large.allocate_run();
+  const Envelope envelope{.source = IpAddress::v4(1), .destination = IpAddress::v4(2)};
+  std::ranges::fill(frame.append(size - ethernet_header_size - 20 - 8), 0xff);
+  prepend_headers(frame, envelope);
+  REQUIRE(frame.size() == size);
+
+  OneBufferPool pool{room};
+  CHECK(static_cast<bool>(pool.copy_of(frame)) == (size <= room));
+  CHECK(static_cast<bool>(copy_onto_link(pool, frame.bytes(), {2}, Vlan{7})) ==
+        (size - ethernet_header_size <= room));
+  CHECK(static_cast<bool>(splice_body(pool, frame.bytes(), 0, 1, Buffer{1})) == (size <= room));
+  CHECK(!splice_body(pool, frame.bytes(), 0, 0, Buffer{1}));
+  CHECK(!pool.is_overrun());
+}
+
 }  // namespace
 }  // namespace spindrift::wire

@@ -141,8 +141,7 @@ TEST_CASE("registering touches no page and locks none", "[memory][unpinned]") {
   CHECK(is_blank(resident));
 }
 
-TEST_CASE("registered memory that has been unmapped fails the request",
-          "[memory][unpinned][unmapped]") {
+TEST_CASE("registered memory that has been unmapped fails the request", "[memory][unpinned]") {
   const Pair pair;
   const Pages pages{3 * page_size()};
   const Region region = pair.b.register_memory(pages.bytes);

@@ -60,8 +60,13 @@ def on_veth(*options: str) -> tuple[str, ...]:
 
 def perftest(launcher: Words, program: str, size: int, column: int, *options: str) -> float:
     words = [program, "--CPU-freq", f"--size={size}", *options]
-    output = output_of(*launcher, *([shlex.join(words)] if launcher[0] == VETH_PAIR else words))
-    return number_in(output, rf"(?m)^ *{size}(?:\s+\S+){{{column - 1}}}\s+([\d.]+)")
+    cell = rf"(?m)^ *{size}(?:\s+\S+){{{column - 1}}}\s+"
+    # If perftest loses its CPU while it calibrates its timer, it takes that to run at 0 MHz.
+    for _ in range(3):
+        output = output_of(*launcher, *([shlex.join(words)] if launcher[0] == VETH_PAIR else words))
+        if not re.search(cell + r"(inf|0\.0+)\s", output):
+            break
+    return number_in(output, cell + r"([\d.]+)")
 
 
 def bandwidth(launcher: Words, operation: str, *options: str, size: int = 65536) -> float:

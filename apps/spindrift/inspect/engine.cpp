@@ -36,6 +36,8 @@ queue::Connection connect_to_engine(const char* command) {
   try {
     return queue::Connection{directory};
   } catch (const std::system_error& error) {
+    if (control::is_reserved(directory) && error.code() != std::errc::permission_denied)
+      throw std::runtime_error(control::explain_daemon_down(directory));
     throw std::runtime_error(
         fmt::format("no engine answers in {} ({}); start `spindrift daemon`, use {} under "
                     "`spindrift run` or `spindrift lab`, or set {}",

@@ -37,7 +37,7 @@ Client::Current::Current(Link& link, Server& server, const Settings& settings, b
   run.start();
   // The two ends did not start together, so their tallies count from here.
   first = latest = {run.tally(), server.tally()};
-  started = std::chrono::steady_clock::now();
+  started = RealClock::now();
 }
 
 void Client::start(const Settings& settings) {
@@ -68,10 +68,13 @@ Duration Client::attend() {
   if (const Duration left = due - current.age(); left > Duration{}) return left;
 
   const Reading now = read();
-  if (settings.interval) print(current.report.add_interval(now.since(current.latest), due));
-  current.latest = now;
   const Duration step = settings.interval.value_or(longest_silence);
-  current.next_line = (current.age() / step + 1) * step;
+  // After a pause, one line covers several intervals, and has the time of the last.
+  const Duration reached = current.age() / step * step;
+  if (settings.interval)
+    print(current.report.add_interval(now.since(current.latest), std::max(due, reached)));
+  current.latest = now;
+  current.next_line = reached + step;
   if (due == end) finish(now);
   return {};
 }

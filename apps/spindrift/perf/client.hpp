@@ -38,12 +38,12 @@ class Client : Pinned {
  private:
   struct Current {
     Current(Link& link, Server& server, const Settings& settings, bool as_json);
-    Duration age() const { return std::chrono::steady_clock::now() - started; }
+    Duration age() const { return RealClock::now() - started; }
 
     Run run;
     Server::Prepared prepared;
     Report report;
-    std::chrono::steady_clock::time_point started;
+    RealTime started;
     Duration next_line;
     Reading first;
     Reading latest;  // at the last line

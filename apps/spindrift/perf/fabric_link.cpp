@@ -91,8 +91,7 @@ Trunks create_trunks(std::uint32_t cores) {
   Trunks trunks;
   while (trunks.size() < cores) {
     const os::ScratchDirectory directory;
-    const os::Descriptor created = fabric::Trunk::create(directory.path(), hosts);
-    trunks.emplace_back(directory.path(), hosts);
+    trunks.emplace_back(fabric::Trunk::create(directory.path(), hosts), directory.path(), hosts);
   }
   return trunks;
 }

@@ -30,7 +30,7 @@ std::optional<std::string> LineReader::read(std::optional<Duration> limit) {
     if (pending_.size() > longest_line) {
       pending_.clear();
       has_ended_ = true;
-      throw std::runtime_error("a line is too long");
+      throw std::runtime_error("a line is too long; expected at most 4 MiB");
     }
   }
   if (pending_.empty()) return {};

@@ -13,6 +13,26 @@ constexpr int version = 1;
 constexpr Duration longest_wait = 120s;
 constexpr const char* gone = "the server has gone";
 
+/// Twice what any message has.
+constexpr int max_nesting = 10;
+
+/// The parser does not recurse, but copying or comparing what it gives does.
+Message if_shallow(Message message) {
+  std::vector<const Message*> level{&message};
+  for (int depth = 0; !level.empty(); ++depth) {
+    if (depth == max_nesting) {
+      throw std::runtime_error(
+          fmt::format("a message is nested too deeply; expected at most {} levels", max_nesting));
+    }
+    for (const Message* outer : std::exchange(level, {})) {
+      for (const Message& inner : *outer) {
+        if (inner.is_structured()) level.push_back(&inner);
+      }
+    }
+  }
+  return message;
+}
+
 void send(const os::Descriptor& socket, const Message& message) {
   os::write_all(socket.get(),
                 message.dump(-1, ' ', false, Message::error_handler_t::replace) + "\n");
@@ -116,7 +136,7 @@ auto Server::call(const auto& request) {
   }
   const auto line = replies_.read(longest_wait);
   if (!line) throw std::runtime_error(replies_.has_ended() ? gone : "the server does not answer");
-  Message reply = Message::parse(*line, nullptr, false);
+  Message reply = if_shallow(Message::parse(*line, nullptr, false));
   if (!reply.is_object()) throw std::runtime_error("the server is not `spindrift perf`");
   if (reply.contains("error"))
     throw std::runtime_error("server: " + reply.at("error").template get<std::string>());
@@ -150,7 +170,7 @@ void serve(const os::Descriptor& client, Link& link, const os::Descriptor& stop)
   while (const auto line = requests.read({})) {
     Message reply;
     try {
-      reply = steward.answer(Message::parse(*line));
+      reply = steward.answer(if_shallow(Message::parse(*line)));
     } catch (const std::exception& error) {
       steward.finish();
       reply = {{"error", error.what()}};

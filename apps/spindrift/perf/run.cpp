@@ -7,11 +7,6 @@
 #include "os/scheduling.hpp"
 
 namespace spindrift::app::perf {
-namespace {
-
-using RealClock = std::chrono::steady_clock;
-
-}  // namespace
 
 void Run::at_a_cost(auto&& step) {
   const auto start = RealClock::now();
@@ -111,11 +106,13 @@ void Run::poll_until_asked(CoreIndex core, Tally& tally) {
   Worker& worker = workers_[core];
   Duration busy{};
   Instant last = worker.clock.now();
+  RealTime last_real = worker.clock.last_read();
   for (unsigned idle = 0; !worker.is_asked.load(std::memory_order_acquire);) {
     const bool moved = link_.pump(core, last);
     const auto [worked, now] = traffic_->burst(core, tally);
     // The end of a burst comes after its last look at the clock, and so shows in the next.
-    if (worked || moved || idle == 0) busy += now - last;
+    if (worked || moved || idle == 0) busy += worker.clock.last_read() - last_real;
+    last_real = worker.clock.last_read();
     last = now;
     idle = worked || moved ? 0 : idle + 1;
     if (plan_.link.cpus.empty() && (idle + 1) % idle_bursts_before_yield == 0)

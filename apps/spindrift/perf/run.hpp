@@ -50,7 +50,7 @@ class Run : Pinned {
   std::vector<engine::Clock*> clocks_;
   std::unique_ptr<Traffic> traffic_;
   SetupCost setup_cost_;
-  std::chrono::steady_clock::time_point started_;
+  RealTime started_;
   std::atomic<bool> is_over_ = false;
 };
 

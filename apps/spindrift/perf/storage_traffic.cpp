@@ -90,20 +90,21 @@ class StorageClient final : public Traffic {
     engine::Core& core = adapter_.core(index);
     Worker& worker = workers_[index];
     const bool worked = core.poll();
+    BurstTime now;
     for (; worker.started < worker.slots.size(); ++worker.started)
-      write(worker, worker.started, core.now);
+      write(worker, worker.started, now());
     for (ibv_wc completion{}; worker.completions.poll(1, &completion) > 0;) {
       require_success(completion);
       Slot& slot = worker.slots[completion.wr_id];
       ++tally.messages;
       tally.bytes += slot.size;
-      tally.latency.add(core.now - slot.posted_at);
+      tally.latency.add(now() - slot.posted_at);
       if (completion.opcode == IBV_WC_RDMA_WRITE) {
-        post(slot, completion.wr_id, IBV_WR_RDMA_READ, core.now);
+        post(slot, completion.wr_id, IBV_WR_RDMA_READ, now());
       } else {
         check(slot);
         tally.checked_bytes += slot.size;
-        write(worker, completion.wr_id, core.now);
+        write(worker, completion.wr_id, now());
       }
     }
     return {worked, core.now};
@@ -124,7 +125,7 @@ class StorageClient final : public Traffic {
     const Way* way = nullptr;
     std::uint32_t offset = 0;  // in its extent
     std::uint32_t size = 0;
-    Instant posted_at{};
+    RealTime posted_at{};
   };
   struct alignas(queue::cache_line) Worker {
     queue::CompletionPoller completions;
@@ -161,7 +162,7 @@ class StorageClient final : public Traffic {
   Pattern pattern(const Slot& slot) const { return {plan_.seed, slot.index, slot.round}; }
 
   /// Each power of two of blocks is as likely as the next.
-  void write(Worker& worker, std::size_t id, Instant now) {
+  void write(Worker& worker, std::size_t id, RealTime now) {
     Slot& slot = worker.slots[id];
     const std::uint32_t extent = settings_.size() / storage_block;
     const std::uint32_t blocks =
@@ -174,7 +175,7 @@ class StorageClient final : public Traffic {
     post(slot, id, IBV_WR_RDMA_WRITE, now);
   }
 
-  void post(Slot& slot, std::uint64_t id, ibv_wr_opcode opcode, Instant now) {
+  void post(Slot& slot, std::uint64_t id, ibv_wr_opcode opcode, RealTime now) {
     const auto& [queue_pair, target, destination] = *slot.way;
     ibv_sge own = context_.range(place_of(slot, opcode), slot.size);
     ibv_send_wr request{};

@@ -1,12 +1,17 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <cstdint>
 #include <utility>
 
 #include "base/histogram.hpp"
 
 namespace spindrift::app::perf {
+
+/// Every figure goes by this. The engine's clock leaves out the time that a core is off its CPU.
+using RealClock = std::chrono::steady_clock;
+using RealTime = RealClock::time_point;
 
 /// What one end, or one of its cores, has done since the start. Each message and each packet counts
 /// at one end only.

@@ -14,7 +14,7 @@ std::unique_ptr<memory::AddressSpace> Plan::reach_memory() const {
   static std::uint8_t guard = 0;
   return std::make_unique<memory::ProcessSpace>(
       memory::ProcessSpace::ByPid{::getpid(), reinterpret_cast<std::uintptr_t>(&guard)},
-      os::Descriptor{::open("/proc/self/mem", O_RDWR | O_CLOEXEC)});
+      memory::ProcessFiles{os::Descriptor{::open("/proc/self/mem", O_RDWR | O_CLOEXEC)}});
 }
 
 Buffers::Buffers(std::size_t size) : mapping_(os::Mapping::anonymous(size)) {

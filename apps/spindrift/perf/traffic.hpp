@@ -54,6 +54,19 @@ class Buffers {
   os::Mapping mapping_;
 };
 
+/// The real time after the engine's part of a burst: its completions are there, and nothing has
+/// been posted yet. A burst that has no use for it does not read the clock.
+class BurstTime {
+ public:
+  RealTime operator()() {
+    if (time_ == RealTime{}) time_ = RealClock::now();
+    return time_;
+  }
+
+ private:
+  RealTime time_;
+};
+
 class Traffic : public Interface {
  public:
   /// Replaces the target, which has only the link's address.
@@ -63,7 +76,7 @@ class Traffic : public Interface {
   // For a core.
   struct Burst {
     bool worked;
-    Instant time;
+    Instant time;  // by the engine's clock
   };
   /// Throws if a request fails or data is wrong.
   virtual Burst burst(CoreIndex core, Tally& tally) = 0;

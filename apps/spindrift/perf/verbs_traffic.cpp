@@ -19,7 +19,7 @@ constexpr std::uint32_t most_inline = 256;
 struct Slot {
   std::uint64_t next_sent;
   std::uint64_t next_received;
-  Instant posted_at{};
+  RealTime posted_at{};
 };
 
 /// One busy queue pair.
@@ -32,7 +32,7 @@ struct alignas(queue::cache_line) Stream {
   std::uint64_t posted = 0;
   std::uint64_t receives_posted = 0;
   std::uint64_t received = 0;
-  Instant last_posted_at{};
+  RealTime last_posted_at{};
   bool is_due = true;
 };
 
@@ -111,18 +111,19 @@ class VerbsTraffic final : public Traffic {
     engine::Core& core = adapter_.core(index);
     Worker& worker = workers_[index];
     const bool worked = core.poll();
+    BurstTime now;
     std::array<ibv_wc, longest_list> completions;
     while (const int count = worker.completions.poll(completions.size(), completions.data())) {
       for (const ibv_wc& completion : std::span{completions}.first(count)) {
         Stream& stream = streams_[completion.wr_id >> 32];
-        on_completion(stream, completion, core.now, tally);
+        on_completion(stream, completion, now(), tally);
         if (!std::exchange(stream.is_due, true)) worker.due.push_back(&stream);
       }
     }
     for (Stream* stream : worker.due) {
       stream->is_due = false;
       post_receives(*stream);
-      post_requests(*stream, core.now);
+      post_requests(*stream, now());
     }
     worker.due.clear();
     return {worked, core.now};
@@ -155,7 +156,7 @@ class VerbsTraffic final : public Traffic {
     return std::min(room, stream.received + (plan_.initiates() ? 1 : 0));
   }
 
-  void post_requests(Stream& stream, Instant now) {
+  void post_requests(Stream& stream, RealTime now) {
     std::array<ibv_send_wr, longest_list> list;
     std::array<ibv_sge, longest_list> ranges;
     while (const std::size_t count = std::min(allowed(stream) - stream.posted, longest_list)) {
@@ -203,7 +204,7 @@ class VerbsTraffic final : public Traffic {
     }
   }
 
-  void on_completion(Stream& stream, const ibv_wc& completion, Instant now, Tally& tally) const {
+  void on_completion(Stream& stream, const ibv_wc& completion, RealTime now, Tally& tally) const {
     require_success(completion);
     if ((completion.opcode & IBV_WC_RECV) != 0) return on_receive(stream, completion, now, tally);
     const std::uint32_t index =
@@ -218,7 +219,7 @@ class VerbsTraffic final : public Traffic {
     if (settings_.mode != Mode::latency) tally.latency.add(now - slot.posted_at);
   }
 
-  void on_receive(Stream& stream, const ibv_wc& completion, Instant now, Tally& tally) const {
+  void on_receive(Stream& stream, const ibv_wc& completion, RealTime now, Tally& tally) const {
     const std::uint64_t receive = stream.received++;
     if (settings_.mode == Mode::latency) tally.latency.add((now - stream.last_posted_at) / 2);
     if (!settings_.checks_data) return;

@@ -11,6 +11,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t most_runs = 1000;
+/// Each key of a table has its own copy of that table's name.
+constexpr std::size_t longest_key = 1000;
 
 /// A new value for a key such as "seed", "hosts.cc" or "traffic.NAME.size".
 struct Change {
@@ -124,6 +126,10 @@ class ScenarioReader {
   }
 
   void read_variant(const toml::table& table) {
+    if (variants_.size() == most_runs) {
+      throw UsageError{fmt::format("{}: too many variants; expected up to {} runs",
+                                   file_.origin(table.source()), most_runs)};
+    }
     Case& variant = variants_.emplace_back(Case{{fmt::format("variant{}", variants_.size())}});
     for (const Change& change : changes_in(table)) {
       if (change.key == "name") {
@@ -141,6 +147,10 @@ class ScenarioReader {
          open.pop_front()) {
       for (const auto& [name, value] : *open.front().second) {
         const std::string key = open.front().first + std::string{name.str()};
+        if (key.size() > longest_key) {
+          throw UsageError{fmt::format("{}: the key is too long; expected up to {} bytes",
+                                       file_.origin(name.source()), longest_key)};
+        }
         if (value.is_table() && !(key.starts_with("hosts.") && key.ends_with("cc"))) {
           open.emplace_back(key + ".", value.as_table());
         } else {

@@ -83,10 +83,11 @@ bool read_sizes_file(TrafficTable& table, const std::string& name) {
   std::string text = read_text_file(table.directory / name, "sizes_file");
   if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
   std::ranges::replace_if(
-      text, [](char letter) { return letter == ',' || letter == ';'; }, ' ');
+      text, [](char letter) { return letter == ',' || letter == ';' || letter == '"'; }, ' ');
   std::vector<std::string> cells;
+  const char line_end = text.find('\n') != std::string::npos ? '\n' : '\r';
   int line = 0;
-  for (const std::string& row : items_of(text, '\n')) {
+  for (const std::string& row : items_of(text, line_end)) {
     std::istringstream words{row.substr(0, row.find('#'))};
     const std::vector<std::string> pair{std::istream_iterator<std::string>{words}, {}};
     ++line;

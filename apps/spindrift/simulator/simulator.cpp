@@ -1,15 +1,18 @@
 #include "simulator/simulator.hpp"
 
-#include <oneapi/tbb/parallel_for.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cmath>
+#include <future>
 #include <mutex>
 
 #include "node/config/algorithm_choice.hpp"
 #include "os/log.hpp"
+#include "os/scheduling.hpp"
 #include "output_file.hpp"
 #include "sim/experiment.hpp"
+#include "simulator/memory_guard.hpp"
 #include "simulator/scenario_file.hpp"
 
 namespace spindrift::app::simulator {
@@ -43,6 +46,26 @@ class ProgressBar : Pinned {
   int shown_ = -1;
 };
 
+/// On a thread for each CPU, or on as many as can be had. TBB and OpenMP abort if one is refused.
+void in_parallel(std::size_t count, const std::function<void(std::size_t)>& task) {
+  std::atomic<std::size_t> next = 0;
+  const auto work = [&] {
+    try {
+      for (std::size_t index = next++; index < count; index = next++) task(index);
+    } catch (...) {
+      next = count;
+      throw;
+    }
+  };
+  // With both policies allowed, work that gets no thread is left to get(), which finds it done.
+  std::vector<std::future<void>> helpers(
+      std::max<std::size_t>(std::min(count, os::allowed_cpus().size()), 1) - 1);
+  for (auto& helper : helpers)
+    helper = std::async(std::launch::async | std::launch::deferred, work);
+  work();
+  for (auto& helper : helpers) helper.get();
+}
+
 void run_all(std::vector<Run>& runs) {
   ProgressBar bar{runs.size()};
   const auto run_one = [&](std::size_t index) {
@@ -51,7 +74,7 @@ void run_all(std::vector<Run>& runs) {
     run.summary.emplace(run.scenario, run.results);
     bar.set(index, 1);
   };
-  tbb::parallel_for(std::size_t{0}, runs.size(), run_one, tbb::simple_partitioner{});
+  in_parallel(runs.size(), run_one);
 }
 
 Option<Request> key_option(const char* name, const char* placeholder, const char* meaning,
@@ -93,6 +116,7 @@ void run(const Request& request) {
   if (std::error_code ignored;
       std::filesystem::equivalent(request.file, request.report_file, ignored))
     throw UsageError{"--report: it names the scenario; expected another file"};
+  const MemoryGuard guard;
   Study study = read_study(request.file, request.settings);
   run_all(study.runs);
   for (const Run& each : study.runs) {

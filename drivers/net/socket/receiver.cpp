@@ -49,6 +49,13 @@ void read_ip_field(const cmsghdr& entry, wire::Envelope& envelope) {
   }
 }
 
+/// Drops datagrams for which there is no buffer, as an adapter would. Left in their socket, they
+/// would keep the core from sleeping.
+void discard(const os::Descriptor& socket) {
+  std::array<mmsghdr, 64> nowhere{};
+  ::recvmmsg(socket.get(), nowhere.data(), nowhere.size(), 0, nullptr);
+}
+
 /// Makes a frame of a UDP payload, with what the kernel says of its headers.
 void restore_headers(wire::Packet& payload, msghdr& header, wire::Vlan vlan) {
   wire::Envelope envelope{.vlan = vlan};
@@ -157,6 +164,10 @@ void Receiver::read_all_ready(Allowance& allowance) {
 
 bool Receiver::read(const Source& source, std::size_t wanted, Allowance& allowance) {
   const std::size_t room = fill_slots(std::min(wanted, allowance.frames.size()));
+  if (room == 0 && !allowance.frames.empty()) {
+    discard(source.watch.descriptor());
+    return false;
+  }
   const int result = ::recvmmsg(source.watch.descriptor().get(), headers_.data(),
                                 static_cast<unsigned>(room), 0, nullptr);
   const std::size_t count = std::max(result, 0);

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <system_error>
 
+#include "base/allocation.hpp"
 #include "net/socket/linux.hpp"
 #include "wire/icrc.hpp"
 #include "wire/stretch.hpp"
@@ -199,14 +200,17 @@ void Sender::send_in_pieces(const SendSocket& socket, std::size_t slot) {
 
 /// The frame is lost, and the transport will notice. The operator hears of each cause once.
 void Sender::report(int error, const wire::Packet& frame) {
-  if (error == ENOBUFS || !reported_errors_.insert(error).second) return;
+  if (error == ENOBUFS || reported_errors_.contains(error)) return;
   const char* hint = "";
   if (error == EPERM) hint = "; see this host's firewall";
   if (error == EADDRINUSE)
     hint = "; other programs hold the UDP source ports, so set `source_ports`";
-  notify_(fmt::format("cannot send to {}: {}{}",
-                      wire::ends_of(frame.bytes().data()).peer.to_string(),
-                      std::generic_category().message(error), hint));
+  try_allocating([&] {
+    notify_(fmt::format("cannot send to {}: {}{}",
+                        wire::ends_of(frame.bytes().data()).peer.to_string(),
+                        std::generic_category().message(error), hint));
+    reported_errors_.insert(error);
+  });
 }
 
 }  // namespace spindrift::net

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/allocation.hpp"
 #include "net/socket/listener.hpp"
 
 namespace spindrift::net {
@@ -64,13 +65,16 @@ void SocketLink::follow(const kernel::VlanInterfaces& interfaces) {
     }
   }
   for (const auto& entry : interfaces) {
+    if (is_in(interfaces_, entry)) continue;
+    // An earlier call may have run out of memory halfway.
+    for (Queues& core : cores_) core.receiver.remove(entry.first);
     try {
-      if (!is_in(interfaces_, entry)) listen_on(entry.first, entry.second);
+      listen_on(entry.first, entry.second);
     } catch (const std::runtime_error& error) {
       plan_.notify(error.what());  // the other VLANs go on
     }
   }
-  interfaces_ = interfaces;
+  interfaces_ = kernel::VlanInterfaces{interfaces};
 }
 
 void SocketLink::forsake() noexcept {
@@ -79,8 +83,10 @@ void SocketLink::forsake() noexcept {
 
 void SocketLink::explain_drop(const wire::IpAddress& source) {
   if (has_raw_socket_ || has_explained_drop_.exchange(true)) return;
-  plan_.notify(
-      fmt::format("packets from {} fail their ICRC. {}", source.to_string(), foreign_stack_advice));
+  has_explained_drop_ = try_allocating([&] {
+    plan_.notify(fmt::format("packets from {} fail their ICRC. {}", source.to_string(),
+                             foreign_stack_advice));
+  });
 }
 
 std::vector<engine::Port*> SocketLink::ports() { return ethdev::pointers_to(cores_); }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/allocation.hpp"
 #include "kernel/sockets.hpp"
 
 namespace spindrift::net {
@@ -79,8 +80,12 @@ SendSocket* SourcePorts::find_or_open(Row& row, std::size_t base, wire::CoreInde
     if (is_open(row[index])) return row[index];
     const auto port = static_cast<std::uint16_t>(bases_[index] | core);
     os::Descriptor socket = open_send_socket(port, is_v4);
-    if (socket && !(has_stand_in && is_beyond_our_share(socket)))
-      return row[index] = &sockets_.emplace_back(SendSocket{std::move(socket), port});
+    if (!socket || (has_stand_in && is_beyond_our_share(socket))) continue;
+    if (!try_allocating([&] {
+          row[index] = &sockets_.emplace_back(SendSocket{std::move(socket), port});
+        }))
+      errno = ENOBUFS;
+    return row[index];
   }
   return nullptr;
 }

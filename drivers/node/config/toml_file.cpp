@@ -4,6 +4,8 @@
 #include <fstream>
 #include <sstream>
 
+#include "node/config/toml_nesting.hpp"
+
 namespace spindrift::app {
 
 std::string read_text_file(const std::string& path, const std::string& what) {
@@ -25,6 +27,12 @@ std::string read_text_file(const std::string& path, const std::string& what) {
 
 TomlFile::TomlFile(std::string path, const std::string& what)
     : path_(std::move(path)), text_(read_text_file(path_, what)) {
+  if (const auto line = line_nested_too_deeply(text_)) {
+    throw UsageError{
+        fmt::format("{0}:{1}: nested too deeply; expected at most {2} parts in a key, {3} dots in "
+                    "all keys, and {2} levels of brackets and braces",
+                    path_, *line, max_toml_nesting, max_toml_dots)};
+  }
   try {
     top_ = toml::parse(text_);
   } catch (const toml::parse_error& error) {

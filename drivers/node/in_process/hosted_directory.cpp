@@ -1,11 +1,13 @@
 #include "node/in_process/hosted_directory.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <fstream>
 
 #include "fabric/trunk.hpp"
 #include "os/error.hpp"
+#include "os/socket.hpp"
 #include "queue/hosted_engine.hpp"
 
 namespace spindrift::app {
@@ -13,6 +15,15 @@ namespace fs = std::filesystem;
 namespace {
 
 constexpr std::string_view engine_prefix = "engine-";
+constexpr const char* files_name = "files";
+constexpr const char* statistics_name = "statistics";
+
+/// The kernel drops such a lock with its process, whatever children have the descriptor.
+void set_lock(const os::Descriptor& file, short type) {
+  struct flock whole {};
+  whole.l_type = type;
+  os::retrying([&] { return ::fcntl(file.get(), F_SETLKW, &whole); });
+}
 
 }  // namespace
 
@@ -21,29 +32,64 @@ HostedDirectory::HostedDirectory(const fs::path& run_directory)
 
 bool HostedDirectory::exists() const { return ::access(path_.c_str(), F_OK) == 0; }
 
-bool HostedDirectory::is_in_use() const { return fabric::Trunk::exists_in(path_) || has_config(); }
+bool HostedDirectory::is_in_use() const {
+  try {
+    os::connect_in(path_, files_name);
+    return true;
+  } catch (const std::system_error&) {
+    return false;
+  }
+}
 
-void HostedDirectory::make() const {
+os::Descriptor HostedDirectory::create(Users users) const {
   fs::create_directory(path_);
-  fs::permissions(path_, fs::perms::owner_all);
+  // The sticky bit keeps a program that has given up root from replacing what root's will read.
+  fs::permissions(path_, fs::perms{users == Users::anyone ? 01777U : 0700U});
+  os::Descriptor listener = os::listen_in(path_, files_name);
+  share(path_ / files_name, fs::perms{0666});
+  return listener;
 }
 
-os::Descriptor HostedDirectory::create(const std::string& config_text) const {
-  make();
-  os::Descriptor file = os::create_shared_memory("spindrift-config", 0);
-  os::write_all(file.get(), config_text);
-  fs::create_symlink(os::shared_path_of(file), config_file());
-  return file;
+void HostedDirectory::share(const fs::path& entry, fs::perms rights) const {
+  if ((fs::status(path_).permissions() & fs::perms::others_exec) != fs::perms::none)
+    fs::permissions(entry, rights);
 }
 
-void HostedDirectory::share_capture(const os::Descriptor& file) const {
-  fs::create_symlink(os::shared_path_of(file), path_ / "pcap");
+void HostedDirectory::write(const fs::path& file, const std::string& text) const {
+  if (!(std::ofstream{file} << text << std::flush)) os::check(-1, file.c_str());
+  share(file, fs::perms{0644});
 }
 
-os::Descriptor HostedDirectory::open_capture() const {
-  const fs::path link = path_ / "pcap";
-  if (!fs::is_symlink(link)) return {};
-  return os::Descriptor{os::check(::open(link.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC), "--pcap")};
+void HostedDirectory::describe(const std::string& config_text) const {
+  write(config_file(), config_text);
+}
+
+os::Descriptor HostedDirectory::describe(const LabOptions& options) const {
+  std::string text;
+  for (const auto& [name, value] : options.typed) text.append(name + '\0').append(value + '\0');
+  write(path_ / "options", text);
+  os::Descriptor trunk = fabric::Trunk::create(path_, options.hosts);
+  for (const fs::directory_entry& entry : fs::directory_iterator{path_}) {
+    if (entry.is_fifo()) share(entry, fs::perms{0666});
+  }
+  return trunk;
+}
+
+void HostedDirectory::hand_out(const os::Descriptor& listener, std::span<const int> files) {
+  const os::Descriptor caller{::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC)};
+  try {
+    os::send_message(caller, std::array<std::byte, 1>{}, files);
+  } catch (const std::system_error&) {
+    return;  // it only wanted to know that we are here
+  }
+}
+
+HostedDirectory::LabFiles HostedDirectory::lab_files() const {
+  std::array<std::byte, 1> unused{};
+  auto files = os::receive_message(os::connect_in(path_, files_name), unused).descriptors;
+  if (files.empty()) fail(ENODEV, "the lab has ended");
+  files.resize(2);
+  return {std::move(files[0]), std::move(files[1])};
 }
 
 void HostedDirectory::note_capture_failure(std::error_code failure) const {
@@ -56,14 +102,6 @@ std::error_code HostedDirectory::capture_failure() const {
   std::error_code none;
   const auto error = parse_count(fs::read_symlink(path_ / "pcap-error", none).string());
   return {static_cast<int>(error.value_or(0)), std::generic_category()};
-}
-
-os::Descriptor HostedDirectory::create(const LabOptions& options) const {
-  make();
-  std::ofstream file{path_ / "options"};
-  for (const auto& [name, value] : options.typed) file << name << '\0' << value << '\0';
-  if (!file.flush()) os::check(-1, path_.c_str());
-  return fabric::Trunk::create(path_, options.hosts);
 }
 
 LabOptions HostedDirectory::options() const {
@@ -81,7 +119,9 @@ fs::path HostedDirectory::mark_of(Usage usage) const {
   return path_ / ("usage" + std::to_string(static_cast<unsigned>(usage)));
 }
 
-void HostedDirectory::note(Usage usage) const { const std::ofstream mark{mark_of(usage)}; }
+void HostedDirectory::note(Usage usage) const {
+  ::mknod(mark_of(usage).c_str(), S_IFREG | 0600, 0);
+}
 
 HostedDirectory::Usage HostedDirectory::usage() const {
   for (const Usage usage : {Usage::transferred, Usage::prepared, Usage::queried}) {
@@ -90,10 +130,13 @@ HostedDirectory::Usage HostedDirectory::usage() const {
   return Usage::nothing;
 }
 
-fs::path HostedDirectory::add_engine() const {
+HostedDirectory::Seat HostedDirectory::add_engine() const {
   std::string name = (path_ / engine_prefix).string() + "XXXXXX";
   if (::mkdtemp(name.data()) == nullptr) os::check(-1, path_.c_str());
-  return name;
+  share(name, fs::perms{0711});
+  const fs::path file = fs::path{name} / statistics_name;
+  return {name, os::Descriptor{os::check(::open(file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600),
+                                         file.c_str())}};
 }
 
 std::vector<fs::path> HostedDirectory::engines() const {
@@ -104,15 +147,20 @@ std::vector<fs::path> HostedDirectory::engines() const {
   return all;
 }
 
-void HostedDirectory::leave_statistics(const fs::path& engine, const std::string& json) {
-  std::error_code ignored;  // the lab may have ended
-  if (std::ofstream{engine / "draft"} << json << std::flush)
-    fs::rename(engine / "draft", engine / "statistics", ignored);
+void HostedDirectory::Seat::leave_statistics(const std::string& json) const {
+  set_lock(statistics, F_WRLCK);
+  // Half of them would be worse than none.
+  const bool is_whole = ::pwrite(statistics.get(), json.data(), json.size(), 0) == std::ssize(json);
+  [[maybe_unused]] const int cut = ::ftruncate(statistics.get(), is_whole ? std::ssize(json) : 0);
+  set_lock(statistics, F_UNLCK);
 }
 
 std::string HostedDirectory::last_statistics(const fs::path& engine) {
-  std::ifstream file{engine / "statistics"};
-  return {std::istreambuf_iterator<char>{file}, {}};
+  const os::Descriptor file{
+      ::open((engine / statistics_name).c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)};
+  if (!file) return {};
+  set_lock(file, F_RDLCK);
+  return os::read_all(file.get());
 }
 
 }  // namespace spindrift::app

@@ -2,14 +2,18 @@
 // programs.
 //
 //   options          the lab's, as they were typed
-//   trunk, bellN     see fabric/trunk.hpp
-//   pcap, pcap-error a link to the lab's capture, and the errno that has ended it
-//   config           in place of all those, a link to the text of `run`'s configuration
+//   bellN            see fabric/trunk.hpp
+//   config           in place of those, the text of `run`'s configuration
+//   files            a socket, at which the command's keeper hands out the trunk and the capture
+//   pcap-error       a link to the errno that has ended the capture
 //   usageN           exists once some engine has seen that much use
 //   engine-XXXXXX/   one engine's socket, and its statistics as of its last close or its exit
+//
+// Nothing here needs /proc, or the user that the command started as.
 #pragma once
 
 #include <filesystem>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -22,6 +26,21 @@ namespace spindrift::app {
 class HostedDirectory {
  public:
   using Usage = queue::ReadUsage::Reply;
+  /// Give `anyone` only to a directory that cannot be found without its name.
+  enum class Users : std::uint8_t { owner, anyone };
+
+  struct LabFiles {
+    os::Descriptor trunk;
+    os::Descriptor capture;  // none without --pcap
+  };
+
+  /// One engine's own part.
+  struct Seat {
+    std::filesystem::path path;
+    os::Descriptor statistics;  // opened while the process is still of the user that made it
+
+    void leave_statistics(const std::string& json) const;
+  };
 
   explicit HostedDirectory(const std::filesystem::path& run_directory);
 
@@ -30,11 +49,14 @@ class HostedDirectory {
   /// False for what a killed command has left.
   bool is_in_use() const;
 
-  // For the command. Engines can start for as long as what these two return is open.
-  os::Descriptor create(const LabOptions& options) const;
-  os::Descriptor create(const std::string& config_text) const;
-  /// Engines add to it for as long as it is open.
-  void share_capture(const os::Descriptor& file) const;
+  // For the command.
+  /// Returns the listener of `files`. Engines can start for as long as it is open.
+  os::Descriptor create(Users users) const;
+  /// Returns the trunk.
+  os::Descriptor describe(const LabOptions& options) const;
+  void describe(const std::string& config_text) const;
+  /// Gives the files to whoever is calling at the listener.
+  static void hand_out(const os::Descriptor& listener, std::span<const int> files);
   std::error_code capture_failure() const;
   Usage usage() const;
   std::vector<std::filesystem::path> engines() const;
@@ -45,15 +67,15 @@ class HostedDirectory {
   bool has_config() const { return ::access(config_file().c_str(), F_OK) == 0; }
   std::filesystem::path config_file() const { return path_ / "config"; }
   LabOptions options() const;
-  /// None without --pcap.
-  os::Descriptor open_capture() const;
+  LabFiles lab_files() const;
   void note_capture_failure(std::error_code failure) const;
-  std::filesystem::path add_engine() const;
+  Seat add_engine() const;
+  /// Lets all who may use this directory use that entry of it.
+  void share(const std::filesystem::path& entry, std::filesystem::perms rights) const;
   void note(Usage usage) const;
-  static void leave_statistics(const std::filesystem::path& engine, const std::string& json);
 
  private:
-  void make() const;
+  void write(const std::filesystem::path& file, const std::string& text) const;
   std::filesystem::path mark_of(Usage usage) const;
 
   std::filesystem::path path_;

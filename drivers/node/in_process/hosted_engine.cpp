@@ -3,38 +3,39 @@
 #include <pthread.h>
 #include <sys/resource.h>
 
-#include <csignal>
 #include <future>
 
 #include "control/hosted_core.hpp"
+#include "control/linger.hpp"
 #include "control/server.hpp"
 #include "control/statistics.hpp"
 #include "ethdev/eal.hpp"
 #include "node/in_process/hosted_network.hpp"
 #include "os/alarm.hpp"
+#include "os/blocked_signals.hpp"
 #include "os/log.hpp"
 #include "queue/hosted_engine.hpp"
 
 namespace spindrift::app {
 namespace {
 
-/// For the last acknowledgements, which a peer needs if its own last send is to succeed.
-constexpr Duration shortest_linger = 250ms;
-
 class Guest final : public queue::HostedEngine {
  public:
   explicit Guest(const char* run_directory)
       : shared_(run_directory),
-        directory_(shared_.add_engine()),
-        network_((shared_.has_config() ? take_interfaces : join_lab)(shared_, directory_)),
+        seat_(shared_.add_engine()),
+        network_((shared_.has_config() ? take_interfaces : join_lab)(shared_, seat_.path)),
         engine_(network_->crew().engine()),
-        server_(network_->crew(), {directory_,
-                                   control::Lifetime::until_stopped,
-                                   {},
-                                   os::create_alarm(),
-                                   [this](const auto& /*server*/, const auto& /*viewer*/,
-                                          const auto& wanted) { return statistics(wanted); }}),
+        server_(network_->crew(),
+                {seat_.path,
+                 control::Lifetime::until_stopped,
+                 {},
+                 os::create_alarm(),
+                 [this](const auto& /*server*/, const auto& viewer, const auto& wanted) {
+                   return statistics(viewer, wanted);
+                 }}),
         core_(network_->crew(), network_->wiring(), ethdev::Eal::stand_in_for_first_thread) {
+    shared_.share(seat_.path / queue::socket_name, std::filesystem::perms{0666});
     network_->add_watches(server_);
   }
 
@@ -43,17 +44,31 @@ class Guest final : public queue::HostedEngine {
       note_usage();
       server_.serve(Duration{});
       note_usage();
+      if (!server_.is_wanted()) retire();
+      if (is_leaving_) time_to_leave_ = is_drained() ? Duration{} : linger_time();
     });
   }
 
-  const char* directory() const noexcept override { return directory_.c_str(); }
+  const char* directory() const noexcept override { return seat_.path.c_str(); }
   void drive() noexcept override { core_.drive(); }
   void expect_absence() noexcept override { core_.expect_absence(); }
   void on_close() noexcept override { wind_down(false); }
   void forsake() noexcept override {
-    // With the listener open here too, its socket would seem to be served after the parent's end.
-    ::close(server_.own_entrance().listener().get());
+    if (has_retired_) return;
+    server_.forsake();
     network_->forsake();
+  }
+
+  /// The caller may be a signal handler, so the work is left to the engine's thread.
+  void on_immediate_exit() noexcept override {
+    if (::getpid() != process_ || has_retired_) return;
+    is_leaving_ = true;
+    const auto start = std::chrono::steady_clock::now();
+    while (std::chrono::steady_clock::now() - start < time_to_leave_.load()) {
+      core_.expect_absence();
+      network_->crew().call_first();
+      std::this_thread::sleep_for(100us);
+    }
   }
 
   void on_exit() {
@@ -61,9 +76,9 @@ class Guest final : public queue::HostedEngine {
   }
 
  private:
-  std::string statistics(const queue::ReadStatistics& wanted = {}) {
+  std::string statistics(const control::Viewer& viewer, const queue::ReadStatistics& wanted = {}) {
     const fabric::Fabric* fabric = network_->fabric();
-    return control::statistics_json(engine_, server_, server_.own_entrance(), wanted,
+    return control::statistics_json(engine_, server_, viewer, wanted,
                                     fabric != nullptr ? &fabric->counters() : nullptr);
   }
 
@@ -71,16 +86,35 @@ class Guest final : public queue::HostedEngine {
     if (const auto usage = server_.usage(); usage > usage_) shared_.note(usage_ = usage);
   }
 
+  /// Gives the interfaces back to a daemon. The thread keeps its turn, so the core never runs
+  /// again.
+  [[noreturn]] void retire() {
+    has_retired_ = true;
+    os::log("a daemon has taken its interface back, so this program's engine ends");
+    server_.close();
+    network_->forsake();
+    for (;;) ::pause();
+  }
+
+  bool is_drained() const {
+    const fabric::Fabric* fabric = network_->fabric();
+    return (fabric == nullptr || fabric->is_empty()) && control::has_nothing_in_flight(engine_);
+  }
+
+  Duration linger_time() const { return control::linger_time(engine_) + 4 * network_->delay(); }
+
   void wind_down(bool is_exiting) {
+    if (has_retired_) return;
     const auto is_done = [&] {
-      if (!is_exiting && !server_.clients().empty()) return true;
-      const fabric::Fabric* fabric = network_->fabric();
-      return (fabric == nullptr || fabric->is_empty()) &&
-             engine_.cores().front()->spray.retained.used == 0;
+      return (!is_exiting && !server_.clients().empty()) || is_drained();
     };
-    core_.linger(shortest_linger + 4 * network_->delay(), is_done, [this] {
+    // Only a turn shows how long the paths are.
+    Duration rest{};
+    core_.linger(control::shortest_linger, is_done,
+                 [&] { rest = linger_time() - control::shortest_linger; });
+    core_.linger(std::max(rest, control::shortest_linger), is_done, [this] {
       note_usage();
-      HostedDirectory::leave_statistics(directory_, statistics());
+      seat_.leave_statistics(statistics({server_.own_entrance(), 0}));
       network_->settle(devices_in_use());
     });
   }
@@ -99,11 +133,14 @@ class Guest final : public queue::HostedEngine {
 
   pid_t process_ = ::getpid();
   HostedDirectory shared_;
-  std::filesystem::path directory_;
+  HostedDirectory::Seat seat_;
   std::unique_ptr<HostedNetwork> network_;
   engine::Engine& engine_;
   control::Server server_;
   control::HostedCore core_;
+  std::atomic<bool> has_retired_ = false;
+  std::atomic<bool> is_leaving_ = false;
+  std::atomic<Duration> time_to_leave_ = control::shortest_linger;
   HostedDirectory::Usage usage_ = HostedDirectory::Usage::nothing;
 };
 
@@ -127,15 +164,10 @@ void be_the_engine(const char* run_directory, std::promise<Guest*> started) {
 Guest* start(const char* run_directory) {
   std::promise<Guest*> started;
   std::future<Guest*> engine = started.get_future();
-  // Threads inherit their mask, and no signal of the application's may go to one of ours.
-  sigset_t all;
-  sigset_t original;
-  ::sigfillset(&all);
-  ::pthread_sigmask(SIG_SETMASK, &all, &original);
-  const auto restore = [](const sigset_t* mask) { ::pthread_sigmask(SIG_SETMASK, mask, nullptr); };
-  std::unique_ptr<const sigset_t, decltype(restore)> blocked{&original};
-  std::thread{be_the_engine, run_directory, std::move(started)}.detach();
-  blocked.reset();
+  {
+    const os::BlockedSignals blocked;
+    std::thread{be_the_engine, run_directory, std::move(started)}.detach();
+  }
   return engine.get();
 }
 

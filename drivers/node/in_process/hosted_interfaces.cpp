@@ -1,5 +1,6 @@
 #include "control/run_directory.hpp"
 #include "control/sysfs_tree.hpp"
+#include "node/handover.hpp"
 #include "node/in_process/hosted_network.hpp"
 #include "node/node.hpp"
 
@@ -20,7 +21,10 @@ class HostedInterfaces final : public HostedNetwork {
 
   control::Crew& crew() override { return node_.crew(); }
   std::vector<engine::Wiring*> wiring() override { return node_.wiring(); }
-  void add_watches(control::Server& server) override { node_.attach(server); }
+  void add_watches(control::Server& server) override {
+    node_.attach(server);
+    offer_interfaces(server, config_);
+  }
   void forsake() noexcept override { node_.forsake(); }
 
  private:

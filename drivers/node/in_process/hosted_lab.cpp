@@ -45,8 +45,7 @@ class HostClaim final : public engine::Claim {
   std::optional<os::Poller::Watch> bell_;
 };
 
-std::unique_ptr<fabric::PcapWriter> join_capture(const HostedDirectory& shared) {
-  os::Descriptor file = shared.open_capture();
+std::unique_ptr<fabric::PcapWriter> join_capture(os::Descriptor file) {
   return file ? std::make_unique<fabric::PcapWriter>(std::move(file),
                                                      fabric::PcapWriter::Start::at_end)
               : nullptr;
@@ -54,11 +53,12 @@ std::unique_ptr<fabric::PcapWriter> join_capture(const HostedDirectory& shared) 
 
 class HostedLab final : public HostedNetwork {
  public:
-  HostedLab(const HostedDirectory& shared, const std::filesystem::path& scratch)
+  HostedLab(const HostedDirectory& shared, HostedDirectory::LabFiles files,
+            const std::filesystem::path& scratch)
       : shared_(shared),
         options_(shared.options()),
-        trunk_(shared.path(), options_.hosts),
-        capture_(join_capture(shared)),
+        trunk_(std::move(files.trunk), shared.path(), options_.hosts),
+        capture_(join_capture(std::move(files.capture))),
         lab_(options_, {scratch, capture_.get(), &trunk_, [this](std::uint32_t host) {
                           return &claims_.emplace_back(trunk_, host, &lab_);
                         }}) {}
@@ -89,7 +89,7 @@ class HostedLab final : public HostedNetwork {
 
 std::unique_ptr<HostedNetwork> join_lab(const HostedDirectory& shared,
                                         const std::filesystem::path& scratch) {
-  return std::make_unique<HostedLab>(shared, scratch);
+  return std::make_unique<HostedLab>(shared, shared.lab_files(), scratch);
 }
 
 }  // namespace spindrift::app

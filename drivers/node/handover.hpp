@@ -1,0 +1,27 @@
+// How a daemon gets its directory and interfaces back: from its predecessor, which may still be
+// ending, and from an engine that `run` has started meanwhile.
+//
+// Such an engine listens on a socket for each thing that it holds. It stops when root or its own
+// user connects. A signal would not do, since the service may not send one to another user.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "control/run_directory.hpp"
+#include "control/server.hpp"
+#include "node/config/config.hpp"
+
+namespace spindrift::app {
+
+// For an engine that `run` has started.
+void offer_directory(control::Server& server, const std::filesystem::path& directory);
+void offer_interfaces(control::Server& server, const Config& config);
+/// Whether the engine that serves there is one.
+bool is_offered(const std::filesystem::path& directory);
+
+// For a daemon. These throw if the holder has not gone within a few seconds.
+control::RunDirectory take_directory(const std::filesystem::path& directory);
+os::Descriptor take_interface(const std::string& interface);
+
+}  // namespace spindrift::app

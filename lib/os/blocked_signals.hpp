@@ -1,0 +1,24 @@
+#pragma once
+
+#include <csignal>
+
+#include "base/pinned.hpp"
+
+namespace spindrift::os {
+
+/// Blocks every signal in this thread while it lives. Threads inherit their mask, so one that is
+/// started meanwhile gets none of the application's.
+class BlockedSignals : Pinned {
+ public:
+  BlockedSignals() {
+    sigset_t all;
+    ::sigfillset(&all);
+    ::pthread_sigmask(SIG_SETMASK, &all, &original_);
+  }
+  ~BlockedSignals() { ::pthread_sigmask(SIG_SETMASK, &original_, nullptr); }
+
+ private:
+  sigset_t original_{};
+};
+
+}  // namespace spindrift::os
