@@ -8,7 +8,6 @@
 #include <array>
 #include <csignal>
 #include <filesystem>
-#include <fstream>
 #include <sstream>
 
 #include "detach.hpp"
@@ -45,15 +44,9 @@ std::vector<pid_t> children_in(pid_t session) {
   std::vector<pid_t> found;
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator{"/proc", ignored}) {
-    // "pid (name) state parent ...", where the name may hold anything.
-    std::string line;
-    std::getline(std::ifstream{entry.path() / "stat"}, line, '\0');
     pid_t process = 0;
-    pid_t parent = 0;
-    char state = 0;
-    std::istringstream{line} >> process;
-    std::istringstream{line.substr(line.rfind(')') + 1)} >> state >> parent;
-    if (process > 0 && parent == ::getpid() && ::getsid(process) == session)
+    std::istringstream{entry.path().filename()} >> process;
+    if (process > 0 && os::parent_of(process) == ::getpid() && ::getsid(process) == session)
       found.push_back(process);
   }
   return found;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <thread>
+#include <tuple>
 
 #include "kernel/sockets.hpp"
 #include "os/error.hpp"
@@ -42,14 +43,6 @@ void stop_when_asked(control::Server& server, const os::Descriptor& socket) {
   });
 }
 
-void ask_for_directory(const std::filesystem::path& directory) {
-  try {
-    os::connect_in(directory, handover_socket_name);
-  } catch (const std::system_error&) {
-    return;  // its holder is of another kind, or is not listening yet
-  }
-}
-
 }  // namespace
 
 void offer_directory(control::Server& server, const std::filesystem::path& directory) {
@@ -75,7 +68,8 @@ control::RunDirectory take_directory(const std::filesystem::path& directory) {
   do {
     if (auto claimed = RunDirectory::claim(directory, RunDirectory::Access::everyone))
       return std::move(*claimed);
-    ask_for_directory(directory);
+    // This fails if its holder is of another kind, or is not listening yet.
+    std::ignore = os::try_connect_in(directory, handover_socket_name);
   } while (patience.allows_another_try());
   throw std::runtime_error(fmt::format("another engine serves {}; stop it, or set {}",
                                        directory.string(), queue::run_directory_variable));

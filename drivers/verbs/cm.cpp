@@ -156,6 +156,7 @@ class Execution {
     require(!ledger_.is_quiet(id_), EAGAIN);
     const auto removal = ledger_.take_removal(id_);
     // Another thread may have closed the descriptor, or have done this already.
+    // The shim makes fstat call it a character device, so only its inode tells.
     struct stat status {};
     if (!ledger_.owes_removals(id_) && ::fstat(descriptor_, &status) == 0 && status.st_ino == id_) {
       auto [near_end, far_end] = os::socket_pair();

@@ -72,14 +72,10 @@ bool is_trusted(uid_t owner) {
 }
 
 bool is_served(const std::string& directory) {
-  try {
-    os::connect_in(directory, queue::socket_name);
-    return true;
-  } catch (const std::system_error& error) {
-    if (error.code() == std::errc::permission_denied)
-      os::log(fmt::format("not using the daemon in {}: {}", directory, error.code().message()));
-    return false;
-  }
+  const std::error_code error = os::try_connect_in(directory, queue::socket_name);
+  if (error == std::errc::permission_denied)
+    os::log(fmt::format("not using the daemon in {}: {}", directory, error.message()));
+  return !error;
 }
 
 /// Whether this user may not use the daemon there, be it up or down.

@@ -28,11 +28,15 @@ std::optional<unsigned long> status_field(pid_t process, std::string_view label)
 
 }  // namespace
 
+pid_t parent_of(pid_t process) {
+  return static_cast<pid_t>(status_field(process, "PPid:").value_or(0));
+}
+
 std::vector<pid_t> lineage_of(pid_t process) {
   std::vector<pid_t> lineage;
   while (process > 0 && std::ranges::count(lineage, process) == 0) {
     lineage.push_back(process);
-    process = static_cast<pid_t>(status_field(process, "PPid:").value_or(0));
+    process = parent_of(process);
   }
   return lineage;
 }

@@ -9,6 +9,8 @@
 
 namespace spindrift::os {
 
+/// 0 if it cannot be seen from here.
+pid_t parent_of(pid_t process);
 /// The process, its parent, and so on, as far as /proc tells.
 std::vector<pid_t> lineage_of(pid_t process);
 std::optional<uid_t> real_user_of(pid_t process);

@@ -51,6 +51,15 @@ Descriptor connect_in(const std::string& directory, const std::string& name) {
   return open_in(directory, name, socket_type, ::connect);
 }
 
+std::error_code try_connect_in(const std::string& directory, const std::string& name) {
+  try {
+    connect_in(directory, name);
+    return {};
+  } catch (const std::system_error& error) {
+    return error.code();
+  }
+}
+
 std::array<Descriptor, 2> socket_pair() {
   std::array<int, 2> ends{};
   check(::socketpair(AF_UNIX, socket_type, 0, ends.data()), "socketpair");

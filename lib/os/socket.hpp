@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <span>
 #include <string>
+#include <system_error>
 #include <vector>
 
 #include "os/descriptor.hpp"
@@ -17,6 +18,8 @@ namespace spindrift::os {
 /// The directory's path may be longer than a socket address allows. The listener does not block.
 Descriptor listen_in(const std::string& directory, const std::string& name);
 Descriptor connect_in(const std::string& directory, const std::string& name);
+/// Connects and hangs up. Returns why it could not, if so.
+std::error_code try_connect_in(const std::string& directory, const std::string& name);
 std::array<Descriptor, 2> socket_pair();
 
 /// As sd_notify does. Does nothing without a service manager.

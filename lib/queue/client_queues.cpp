@@ -5,6 +5,7 @@
 #include <new>
 #include <utility>
 
+#include "base/allocation.hpp"
 #include "base/limits.hpp"
 
 namespace spindrift::queue {
@@ -150,11 +151,7 @@ void SendQueue::set_destination(const ibv_ah* handle, std::uint32_t queue_pair,
 void SendQueue::set_binding(ibv_mw& window, std::uint32_t key, const ibv_mw_bind_info& info) {
   constexpr std::uint32_t tag_mask = 0xff;
   if (error_ != 0) return;
-  try {
-    old_keys_.emplace_back(&window, window.rkey);
-  } catch (const std::bad_alloc&) {
-    return refuse(ENOMEM);
-  }
+  if (!try_allocating([&] { old_keys_.emplace_back(&window, window.rkey); })) return refuse(ENOMEM);
   window.rkey = (window.rkey & ~tag_mask) | (key & tag_mask);
   latest_->operands.binding = {
       window.handle,        key,       info.mr != nullptr ? info.mr->lkey : 0,

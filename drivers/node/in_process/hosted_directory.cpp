@@ -32,14 +32,7 @@ HostedDirectory::HostedDirectory(const fs::path& run_directory)
 
 bool HostedDirectory::exists() const { return ::access(path_.c_str(), F_OK) == 0; }
 
-bool HostedDirectory::is_in_use() const {
-  try {
-    os::connect_in(path_, files_name);
-    return true;
-  } catch (const std::system_error&) {
-    return false;
-  }
-}
+bool HostedDirectory::is_in_use() const { return !os::try_connect_in(path_, files_name); }
 
 os::Descriptor HostedDirectory::create(Users users) const {
   fs::create_directory(path_);
