@@ -3,9 +3,9 @@ project('spindrift', 'cpp',
   license: 'Apache-2.0',
   meson_version: '>= 1.0',
   # Line tables only, and each target's files compiled as one, which builds three times sooner.
-  # For a debugger: meson configure -Dcpp_args=-g
+  # For a debugger: meson configure -Dcpp_args=-g. For assertions: -Db_ndebug=false.
   default_options: ['cpp_std=c++20', 'buildtype=debugoptimized', 'cpp_args=-g1', 'warning_level=3',
-                    'unity=on', 'unity_size=16'],
+                    'unity=on', 'unity_size=16', 'b_ndebug=true'],
 )
 
 cpp = meson.get_compiler('cpp')
@@ -46,10 +46,38 @@ cli11 = dependency('CLI11')
 toml = dependency('tomlplusplus')
 mnl = dependency('libmnl')
 threads = dependency('threads')
+dl = dependency('dl')
 
-subdir('lib')
-subdir('drivers')
-subdir('apps/spindrift')
+# A folder's meson.build is given what dependencies.txt lists for it, as `needs`. It sets `sources`
+# to have them made into a library, or declares targets of its own.
+folders = {}
+roots = declare_dependency(include_directories: ['lib', 'drivers'])
+foreach line : import('fs').read('dependencies.txt').split('\n')
+  if line == '' or line.startswith('#')
+    continue
+  endif
+  folder = line.split(':')[0]
+  needs = [roots]
+  foreach lower : line.split(':')[1].split()
+    needs += folders[lower]
+  endforeach
+  sources = []
+  args = []
+  external = []  # packages that its headers need too
+  internal = []  # packages that only its sources need
+  subdir(folder)
+  archive = []
+  if sources.length() > 0
+    archive = static_library(folder.replace('/', '-'), sources, cpp_args: args,
+                             dependencies: [needs, external, internal])
+  endif
+  folders += {folder: declare_dependency(
+    link_with: archive,
+    link_args: '-flto=auto' in args ? packet_path_args : [],
+    dependencies: [needs, external],
+  )}
+endforeach
+
 subdir('share')
 if get_option('tests')
   subdir('tests')

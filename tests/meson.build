@@ -31,7 +31,8 @@ unit_tests = executable('unit-tests',
              '-DCORPUS="@0@"'.format(meson.current_source_dir() / 'fuzz/corpus')],
   include_directories: test_includes,
   override_options: quickly,
-  dependencies: [catch, fmt, lib['kernel'], lib['sim'], threads],
+  dependencies: [catch, fmt, folders['drivers/host/process'], folders['lib/netlink'],
+                 folders['lib/sim']],
 )
 test('unit', unit_tests, timeout: 600)
 
@@ -59,9 +60,9 @@ executable('extension-tests',
   'extensions/exit_test.cpp', 'extensions/removal_test.cpp',
   'extensions/unusual_test.cpp', 'extensions/yield_test.cpp',
   link_with: verbs_fixture,
-  include_directories: [test_includes, driver_includes],
+  include_directories: test_includes,
   override_options: quickly,
-  dependencies: [catch, verbs, dependency('librdmacm', include_type: 'system'), threads],
+  dependencies: [catch, roots, verbs, dependency('librdmacm', include_type: 'system'), threads],
 )
 
 executable('without', 'support/without.cpp')

@@ -30,15 +30,15 @@ void add_value(CLI::App& command, const std::string& name, const std::string& pl
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
 }
 
-void add_in_process(CLI::App& command, LabOptions& options) {
+void add_in_process(CLI::App& command, node::LabOptions& options) {
   command.add_flag("--in-process", options.in_process,
                    "Put an engine inside each program, which then has its device to itself");
 }
 
 template <class Options>
-void add_all(CLI::App& command, const std::vector<Option<Options>>& all, Options& options) {
-  for (const Option<Options>& option : all) {
-    if (option.placeholder == switch_placeholder) {
+void add_all(CLI::App& command, const std::vector<config::Option<Options>>& all, Options& options) {
+  for (const config::Option<Options>& option : all) {
+    if (option.placeholder == config::switch_placeholder) {
       command.add_flag_callback(
           option.name, [&] { option.apply(options, "on"); }, option.meaning);
     } else {
@@ -48,14 +48,14 @@ void add_all(CLI::App& command, const std::vector<Option<Options>>& all, Options
   }
 }
 
-void add_lab_options(CLI::App& lab, LabOptions& options) {
+void add_lab_options(CLI::App& lab, node::LabOptions& options) {
   add_in_process(lab, options);
-  add_all(lab, lab_options(), options);
+  add_all(lab, node::lab_options(), options);
 }
 
 void add_perf_options(CLI::App& command, perf::Request& request) {
   const auto set_mode = [&](const std::string& value) {
-    apply_named(perf::setting_options(), request.settings, "--mode", value);
+    config::apply_named(perf::setting_options(), request.settings, "--mode", value);
   };
   command.add_option_function<std::string>("MODE", set_mode, "As --mode")->option_text(" ");
   add_all(command, perf::setting_options(), request.settings);
@@ -73,7 +73,7 @@ void add_sim_options(CLI::App& command, simulator::Request& request) {
   command.add_flag("--json", request.as_json, "Print the results as JSON");
 }
 
-void add_interface_options(CLI::App& command, DaemonOptions& options) {
+void add_interface_options(CLI::App& command, node::DaemonOptions& options) {
   add_value(command, "--iface", "NAME", "Have a device on this interface; may be repeated",
             [&](const std::string& value) { options.interfaces.push_back(value); });
   add_value(command, "--driver", "socket|af_packet|af_xdp",
@@ -81,14 +81,14 @@ void add_interface_options(CLI::App& command, DaemonOptions& options) {
             [&](const std::string& value) { options.driver = value; });
 }
 
-void check_devices_of_run(const DaemonOptions& options) {
+void check_devices_of_run(const node::DaemonOptions& options) {
   if (options.file && !options.interfaces.empty())
-    throw UsageError{"run: both are given; expected --iface NAME or --config FILE"};
+    throw config::UsageError{"run: both are given; expected --iface NAME or --config FILE"};
   if (options.driver && !options.names_devices())
-    throw UsageError{"--driver: there is no interface to drive; expected --iface NAME too"};
+    throw config::UsageError{"--driver: there is no interface to drive; expected --iface NAME too"};
 }
 
-void add_daemon_options(CLI::App& daemon, DaemonOptions& options) {
+void add_daemon_options(CLI::App& daemon, node::DaemonOptions& options) {
   add_interface_options(daemon, options);
   add_value(daemon, "--cores", "N", "Polling cores (1)",
             [&](const std::string& value) { options.cores = value; });
@@ -105,11 +105,11 @@ void refuse_leftovers(const CLI::App& chosen, bool takes_command) {
   if (leftovers.empty()) return;
   const std::string& word = leftovers.front();
   if (takes_command && !word.starts_with('-')) {
-    throw UsageError{fmt::format("{0}: unexpected {1:?}; expected `--` before the command",
-                                 chosen.get_name(), word)};
+    throw config::UsageError{fmt::format("{0}: unexpected {1:?}; expected `--` before the command",
+                                         chosen.get_name(), word)};
   }
-  throw UsageError{fmt::format("{}: unknown option {:?}; expected one of {}", chosen.get_name(),
-                               word, option_names(chosen))};
+  throw config::UsageError{fmt::format("{}: unknown option {:?}; expected one of {}",
+                                       chosen.get_name(), word, option_names(chosen))};
 }
 
 }  // namespace
@@ -173,15 +173,15 @@ Invocation parse_command_line(const std::vector<std::string>& words) {
     return {Action::print, fmt::format("{}\n", version.what()), {}, {}};
   } catch (const CLI::ParseError& error) {
     // Every option that takes a value reads it for itself, which leaves only the flags.
-    throw UsageError{fmt::format("{}; expected no value", error.what())};
+    throw config::UsageError{fmt::format("{}; expected no value", error.what())};
   }
 
   if (!app.remaining().empty()) {
-    throw UsageError{fmt::format("unknown command or option {:?}; expected {}",
-                                 app.remaining().front(), commands)};
+    throw config::UsageError{fmt::format("unknown command or option {:?}; expected {}",
+                                         app.remaining().front(), commands)};
   }
   if (app.get_subcommands().empty()) {
-    throw UsageError{fmt::format("no command; expected {}", commands)};
+    throw config::UsageError{fmt::format("no command; expected {}", commands)};
   }
   const CLI::App& chosen = *app.get_subcommands().front();
   const bool takes_command = invocation.action == Action::run || invocation.action == Action::lab;
@@ -192,18 +192,18 @@ Invocation parse_command_line(const std::vector<std::string>& words) {
     check_together(invocation.perf);
   }
   if (takes_command == invocation.command.empty()) {
-    throw UsageError{takes_command
-                         ? fmt::format("{0}: no command; expected `spindrift {0} -- COMMAND...`",
-                                       chosen.get_name())
-                         : fmt::format("{}: unexpected {:?}; expected one of {}", chosen.get_name(),
-                                       invocation.command.front(), option_names(chosen))};
+    throw config::UsageError{
+        takes_command ? fmt::format("{0}: no command; expected `spindrift {0} -- COMMAND...`",
+                                    chosen.get_name())
+                      : fmt::format("{}: unexpected {:?}; expected one of {}", chosen.get_name(),
+                                    invocation.command.front(), option_names(chosen))};
   }
-  check_together(invocation.lab);
+  node::check_together(invocation.lab);
   if (invocation.action != Action::run) return invocation;
   check_devices_of_run(invocation.daemon);
   if (invocation.lab.in_process && !invocation.daemon.names_devices()) {
     invocation.action = Action::lab;
-    apply_named(lab_options(), invocation.lab, "--hosts", "1");
+    config::apply_named(node::lab_options(), invocation.lab, "--hosts", "1");
   }
   return invocation;
 }

@@ -7,7 +7,7 @@
 #include "inspect/request.hpp"
 #include "node/config/options.hpp"
 #include "perf/settings.hpp"
-#include "simulator/simulator.hpp"
+#include "sim/simulator.hpp"
 
 namespace spindrift::app {
 
@@ -17,8 +17,8 @@ struct Invocation {
   Action action = Action::print;
   std::string text;  // to print: help, or the version
   std::vector<std::string> command;
-  LabOptions lab;
-  DaemonOptions daemon{};  // `run` has its file too
+  node::LabOptions lab;
+  node::DaemonOptions daemon{};  // `run` has its file too
   perf::Request perf{};
   simulator::Request sim{};
   inspect::Request inspect{};

@@ -1,13 +1,13 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 
-#include "child.hpp"
 #include "command_line.hpp"
-#include "control/run_directory.hpp"
-#include "daemon.hpp"
-#include "environment.hpp"
 #include "inspect/commands.hpp"
-#include "launch.hpp"
+#include "launch/child.hpp"
+#include "launch/daemon.hpp"
+#include "launch/environment.hpp"
+#include "launch/launch.hpp"
+#include "node/run_directory.hpp"
 #include "os/log.hpp"
 #include "perf/perf.hpp"
 
@@ -22,9 +22,9 @@ std::string shell_quoted(std::string_view text) {
   return quoted + "'";
 }
 
-std::string env_report(bool for_shell, Guise guise) {
+std::string env_report(bool for_shell, launch::Guise guise) {
   std::string lines;
-  for (const auto& [name, value] : client_variables(control::run_directory(), guise)) {
+  for (const auto& [name, value] : launch::client_variables(node::run_directory(), guise)) {
     lines += for_shell ? fmt::format("export {}={}\n", name, shell_quoted(value))
                        : fmt::format("{}={}\n", name, value);
   }
@@ -41,11 +41,13 @@ void occupy_standard_descriptors() {
 void perform(const Invocation& invocation, char** arguments) {
   if (!invocation.command.empty() || invocation.action == Action::daemon ||
       invocation.action == Action::perf) {
-    leave_shim(arguments);
+    launch::leave_shim(arguments);
   }
   // A lab has devices of its own, and the others pass on those of the command that they are in.
-  const bool inherits = invocation.action != Action::lab && present_guise() == Guise::efa;
-  const Command command{invocation.command, invocation.efa || inherits ? Guise::efa : Guise::own};
+  const bool inherits =
+      invocation.action != Action::lab && launch::present_guise() == launch::Guise::efa;
+  const launch::Command command{
+      invocation.command, invocation.efa || inherits ? launch::Guise::efa : launch::Guise::own};
   switch (invocation.action) {
     case Action::print: return os::write_all(STDOUT_FILENO, invocation.text);
     case Action::env:
@@ -57,14 +59,15 @@ void perform(const Invocation& invocation, char** arguments) {
       if (!inspect::doctor(invocation.inspect)) std::exit(EXIT_FAILURE);
       return;
     case Action::sim: return simulator::run(invocation.sim);
-    case Action::daemon: return run_daemon(invocation.daemon);
+    case Action::daemon: return launch::run_daemon(invocation.daemon);
     case Action::perf:
       if (!perf::run(invocation.perf)) std::exit(EXIT_FAILURE);
       return;
     case Action::run:
-      exit_like(invocation.lab.in_process ? launch_on_interfaces(invocation.daemon, command)
-                                          : launch_run(invocation.daemon, command));
-    case Action::lab: exit_like(launch_lab(invocation.lab, command));
+      launch::exit_like(invocation.lab.in_process
+                            ? launch::launch_on_interfaces(invocation.daemon, command)
+                            : launch::launch_run(invocation.daemon, command));
+    case Action::lab: launch::exit_like(launch::launch_lab(invocation.lab, command));
   }
 }
 
@@ -77,14 +80,15 @@ int complain(const std::exception& error, int status) {
 }  // namespace spindrift::app
 
 int main(int count, char** arguments) {
+  using namespace spindrift;
   using namespace spindrift::app;
   try {
     occupy_standard_descriptors();
     perform(parse_command_line({arguments + 1, arguments + count}), arguments);
     return EXIT_SUCCESS;
-  } catch (const UsageError& error) {
+  } catch (const config::UsageError& error) {
     return complain(error, usage_status);
-  } catch (const CommandError& error) {
+  } catch (const launch::CommandError& error) {
     return complain(error, error.status());
   } catch (const std::exception& error) {
     return complain(error, EXIT_FAILURE);

@@ -5,13 +5,11 @@
 #include <thread>
 #include <tuple>
 
-#include "kernel/sockets.hpp"
+#include "netlink/sockets.hpp"
 #include "os/error.hpp"
 
-namespace spindrift::app {
+namespace spindrift::node {
 namespace {
-
-using control::handover_socket_name;
 
 class Patience {
  public:
@@ -29,7 +27,7 @@ class Patience {
 /// Gives none if `attach` fails.
 os::Descriptor interface_socket(const std::string& interface,
                                 int (*attach)(int, const sockaddr*, socklen_t)) {
-  const sockaddr_un name = kernel::abstract_name(handover_socket_name, interface);
+  const sockaddr_un name = netlink::abstract_name(handover_socket_name, interface);
   os::Descriptor socket{
       os::check(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket")};
   if (attach(socket.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name) != 0) return {};
@@ -39,7 +37,7 @@ os::Descriptor interface_socket(const std::string& interface,
 void stop_when_asked(control::Server& server, const os::Descriptor& socket) {
   server.watch(socket, [&server](const os::Descriptor& listener) {
     const os::Descriptor asker{::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC)};
-    if (asker && control::is_operator(os::credentials_of(asker).uid)) server.stop();
+    if (asker && os::is_operator(os::credentials_of(asker).uid)) server.stop();
   });
 }
 
@@ -62,8 +60,7 @@ bool is_offered(const std::filesystem::path& directory) {
   return std::filesystem::is_socket(directory / handover_socket_name, ignored);
 }
 
-control::RunDirectory take_directory(const std::filesystem::path& directory) {
-  using control::RunDirectory;
+RunDirectory take_directory(const std::filesystem::path& directory) {
   const Patience patience;
   do {
     if (auto claimed = RunDirectory::claim(directory, RunDirectory::Access::everyone))
@@ -72,17 +69,17 @@ control::RunDirectory take_directory(const std::filesystem::path& directory) {
     std::ignore = os::try_connect_in(directory, handover_socket_name);
   } while (patience.allows_another_try());
   throw std::runtime_error(fmt::format("another engine serves {}; stop it, or set {}",
-                                       directory.string(), queue::run_directory_variable));
+                                       directory.string(), abi::run_directory_variable));
 }
 
 os::Descriptor take_interface(const std::string& interface) {
   for (const Patience patience;; interface_socket(interface, ::connect)) {
     try {
-      return kernel::claim_interface(interface);
+      return netlink::claim_interface(interface);
     } catch (const std::system_error& error) {
       if (error.code().value() != EBUSY || !patience.allows_another_try()) throw;
     }
   }
 }
 
-}  // namespace spindrift::app
+}  // namespace spindrift::node

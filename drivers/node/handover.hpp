@@ -8,11 +8,11 @@
 #include <filesystem>
 #include <string>
 
-#include "control/run_directory.hpp"
 #include "control/server.hpp"
 #include "node/config/config.hpp"
+#include "node/run_directory.hpp"
 
-namespace spindrift::app {
+namespace spindrift::node {
 
 // For an engine that `run` has started.
 void offer_directory(control::Server& server, const std::filesystem::path& directory);
@@ -21,7 +21,7 @@ void offer_interfaces(control::Server& server, const Config& config);
 bool is_offered(const std::filesystem::path& directory);
 
 // For a daemon. These throw if the holder has not gone within a few seconds.
-control::RunDirectory take_directory(const std::filesystem::path& directory);
+RunDirectory take_directory(const std::filesystem::path& directory);
 os::Descriptor take_interface(const std::string& interface);
 
-}  // namespace spindrift::app
+}  // namespace spindrift::node

@@ -4,12 +4,12 @@
 #include <deque>
 #include <filesystem>
 
-#include "control/crew.hpp"
-#include "ethdev/eal.hpp"
-#include "ethdev/lab_network.hpp"
+#include "net/dpdk/eal.hpp"
+#include "net/lab/lab_ports.hpp"
 #include "node/config/options.hpp"
+#include "runtime/core_runtime.hpp"
 
-namespace spindrift::app {
+namespace spindrift::node {
 
 /// Lab hosts count up from 127.0.0.1.
 wire::IpAddress lab_address(std::uint32_t host);
@@ -19,7 +19,7 @@ engine::DeviceConfig lab_device(const LabOptions& options, std::uint32_t host);
 /// For a lab whose engines are yet to come.
 void write_lab_sysfs(const LabOptions& options, const std::filesystem::path& root);
 
-class Lab : Pinned {
+class Lab : NonMovable {
  public:
   struct Setup {
     std::filesystem::path scratch;
@@ -31,17 +31,17 @@ class Lab : Pinned {
 
   Lab(const LabOptions& options, const Setup& setup);
 
-  control::Crew& crew() { return crew_; }
-  engine::Wiring& wiring() { return cables_; }
+  runtime::CoreRuntime& runtime() { return runtime_; }
+  net::PortPoller& pollers() { return cables_; }
   const fabric::Fabric& fabric() const { return fabric_; }
 
  private:
-  ethdev::Eal eal_;
-  ethdev::MbufPool pool_;
+  dpdk::Eal eal_;
+  dpdk::MbufPool pool_;
   fabric::Fabric fabric_;
-  ethdev::LabNetwork cables_;
-  std::deque<engine::EmulatedNetwork> networks_;
-  control::Crew crew_{1, control::Idle::sleep, engine::BufferLimits::growing()};
+  dpdk::LabPorts cables_;
+  std::deque<net::EmulatedResolver> networks_;
+  runtime::CoreRuntime runtime_{1, runtime::Idle::sleep, engine::BufferLimits::growing()};
 };
 
-}  // namespace spindrift::app
+}  // namespace spindrift::node

@@ -2,11 +2,11 @@
 
 #include <set>
 
-#include "control/sysfs_tree.hpp"
+#include "monitor/sysfs_tree.hpp"
 #include "os/log.hpp"
 #include "os/scheduling.hpp"
 
-namespace spindrift::app {
+namespace spindrift::node {
 namespace {
 
 std::vector<os::Descriptor> claim_interfaces(const Config& config, const Node::Setup& setup) {
@@ -19,8 +19,8 @@ std::vector<os::Descriptor> claim_interfaces(const Config& config, const Node::S
   return claims;
 }
 
-ethdev::Eal::Options eal_options_for(const Config& config, const Node::Setup& setup) {
-  ethdev::Eal::Options options{.megabytes = megabytes_for(config), .scratch = setup.scratch};
+dpdk::Eal::Options eal_options_for(const Config& config, const Node::Setup& setup) {
+  dpdk::Eal::Options options{.megabytes = megabytes_for(config), .scratch = setup.scratch};
   if (setup.is_in_process) return options;
   options.telemetry = true;
   for (const DeviceSettings& settings : config.devices) {
@@ -29,13 +29,13 @@ ethdev::Eal::Options eal_options_for(const Config& config, const Node::Setup& se
   // A socket gains nothing from them, and they may have been set aside for something else.
   options.hugepages = config.hugepages == Hugepages::always ||
                       (config.hugepages == Hugepages::where_present && !options.devices.empty() &&
-                       ethdev::free_hugepage_megabytes() >= hugepage_megabytes_for(config));
+                       dpdk::free_hugepage_megabytes() >= hugepage_megabytes_for(config));
   return options;
 }
 
 /// A core's budget is shared by its devices, so the smallest pool decides.
-engine::BufferLimits limits_for(const std::vector<std::unique_ptr<ethdev::Link>>& links) {
-  return ethdev::buffer_limits(std::ranges::all_of(links, &ethdev::Link::has_growing_pool));
+engine::BufferLimits limits_for(const std::vector<std::unique_ptr<dpdk::Port>>& ports) {
+  return dpdk::buffer_limits(std::ranges::all_of(ports, &dpdk::Port::has_growing_pool));
 }
 
 }  // namespace
@@ -46,28 +46,28 @@ Node::Node(const Config& config, const Setup& setup)
       tenants_(config, setup.run_directory),
       eal_options_(eal_options_for(config, setup)),
       eal_(eal_options_),
-      links_(open_links(setup)),
-      crew_(config.cores, config.idle, limits_for(links_)),
-      follower_(crew_, control::sysfs_root(setup.run_directory)) {
-  for (std::size_t index = 0; index < links_.size(); ++index)
-    devices_.push_back(&add_device(config.devices[index], *links_[index], setup));
-  tenants_.add_devices(crew_.engine(), follower_);
+      ports_(open_ports(setup)),
+      runtime_(config.cores, config.idle, limits_for(ports_)),
+      netlink_monitor_(runtime_, sysfs_root(setup.run_directory)) {
+  for (std::size_t index = 0; index < ports_.size(); ++index)
+    devices_.push_back(&add_device(config.devices[index], *ports_[index], setup));
+  tenants_.add_devices(runtime_.engine(), netlink_monitor_);
 }
 
-Node::Links Node::open_links(const Setup& setup) const {
-  Links links;
+Node::Ports Node::open_ports(const Setup& setup) const {
+  Ports ports;
   for (const DeviceSettings& settings : config_.devices)
-    links.push_back(open_link(settings, config_, {eal_options_.hugepages, setup.find_xdp_program}));
-  return links;
+    ports.push_back(open_port(settings, config_, {eal_options_.hugepages, setup.find_xdp_program}));
+  return ports;
 }
 
-engine::Device& Node::add_device(const DeviceSettings& settings, ethdev::Link& link,
+engine::Device& Node::add_device(const DeviceSettings& settings, dpdk::Port& port,
                                  const Setup& setup) {
   engine::DeviceConfig device = settings.device;
   device.notify = os::log;
-  device.driver = link.description();
+  device.driver = port.description();
   device.has_hugepages = eal_options_.hugepages;
-  device.sees_ipv4_identification = link.sees_ipv4_identification();
+  device.sees_ipv4_identification = port.sees_ipv4_identification();
   if (setup.is_in_process && settings.driver != Driver::socket)
     device.send_burst = engine::burst_for_direct_copies;
   device.outlives_applications = !setup.is_in_process;
@@ -75,23 +75,23 @@ engine::Device& Node::add_device(const DeviceSettings& settings, ethdev::Link& l
   std::set<wire::IpAddress> let;
   for (const TenantSettings* tenant : config_.tenants_on(settings))
     let.insert(tenant->tenancy.addresses.begin(), tenant->tenancy.addresses.end());
-  kernel::LinkFacts facts = facts_of(settings, link);
+  netlink::PortFacts facts = facts_of(settings, port);
   facts.has_address = [let](const wire::IpAddress& address) { return !let.contains(address); };
-  return follower_.add_device(std::move(device), std::move(facts), link.ports());
+  return netlink_monitor_.add_device(std::move(device), std::move(facts), port.ports());
 }
 
-std::vector<engine::Wiring*> Node::wiring() const {
-  std::vector<engine::Wiring*> each;
-  each.reserve(links_.size());
-  for (const auto& link : links_) each.push_back(link.get());
+std::vector<net::PortPoller*> Node::pollers() const {
+  std::vector<net::PortPoller*> each;
+  each.reserve(ports_.size());
+  for (const auto& port : ports_) each.push_back(port.get());
   return each;
 }
 
 /// Where no CPUs are named, those near the first adapter that says where it is.
 std::vector<unsigned> Node::cpus_for(std::size_t core) const {
   if (!config_.cpus.empty()) return {config_.cpus[core]};
-  for (const auto& link : links_) {
-    const auto node = link->numa_node();
+  for (const auto& port : ports_) {
+    const auto node = port->numa_node();
     if (auto near = node ? os::allowed_cpus_on(*node) : std::vector<unsigned>{};
         near.size() >= config_.cores)
       return near;
@@ -99,38 +99,38 @@ std::vector<unsigned> Node::cpus_for(std::size_t core) const {
   return os::allowed_cpus();
 }
 
-void Node::log_links(bool only_unusable) const {
+void Node::log_ports(bool only_unusable) const {
   for (std::size_t index = 0; index < devices_.size(); ++index) {
     const engine::Device& device = *devices_[index];
-    if (only_unusable && device.attachment().is_up && !device.addresses().empty()) continue;
+    if (only_unusable && device.link_state().is_up && !device.addresses().empty()) continue;
     const engine::DeviceConfig& config = device.config();
     os::log(fmt::format("{} on {} ({}{}, {}): {}", config.name, config_.devices[index].interface,
                         config.driver, config.has_hugepages ? ", hugepages" : "",
-                        cores_text(device.slices().size()), kernel::describe_link(device)));
+                        cores_text(device.slices().size()), netlink::describe_link(device)));
   }
 }
 
 void Node::attach(control::Server& server) {
-  server.watch(follower_.descriptor(),
-               [this](const os::Descriptor& /*ready*/) { follower_.serve(); });
-  tenants_.open_entrances(server);
+  server.watch(netlink_monitor_.descriptor(),
+               [this](const os::Descriptor& /*ready*/) { netlink_monitor_.serve(); });
+  tenants_.open_listeners(server);
 }
 
 void Node::complete(std::size_t index, monitor::Subject& subject) {
-  engine::Device& device = *crew_.engine().devices()[index];
-  subject.sysfs_root = follower_.sysfs_root_of(device);
+  engine::Device& device = *runtime_.engine().devices()[index];
+  subject.sysfs_root = netlink_monitor_.sysfs_root_of(device);
   // Tenants come after the devices that have links.
-  if (const auto read = index < links_.size() ? links_[index]->pause_reader() : nullptr)
+  if (const auto read = index < ports_.size() ? ports_[index]->pause_reader() : nullptr)
     subject.ask_link = [read, &device] { read(device.link_counters()); };
 }
 
 void Node::forsake() noexcept {
-  for (const auto& link : links_) link->forsake();
+  for (const auto& port : ports_) port->forsake();
   claims_.clear();
 }
 
 void check_for_in_process(const Config& config) {
-  const auto refuse = [](const Origins& origins, const char* key, const char* expected) {
+  const auto refuse = [](const config::Origins& origins, const char* key, const char* expected) {
     origins.refuse(key, "an engine in process cannot do this",
                    fmt::format("{}, or no --in-process", expected));
   };
@@ -147,15 +147,15 @@ void check_for_in_process(const Config& config) {
 }
 
 void write_interfaces_sysfs(const Config& config, const std::filesystem::path& root) {
-  control::Crew crew{1, control::Idle::sleep};
-  kernel::Follower follower{crew, root};
+  runtime::CoreRuntime runtime{1, runtime::Idle::sleep};
+  netlink::NetlinkMonitor netlink_monitor{runtime, root};
   for (const DeviceSettings& settings : config.devices)
-    follower.add_device(settings.device, expected_facts_of(settings), {});
-  control::write_sysfs_tree(root, crew.engine());
+    netlink_monitor.add_device(settings.device, expected_facts_of(settings), {});
+  monitor::write_sysfs_tree(root, runtime.engine());
 }
 
 std::string cores_text(std::size_t count) {
   return fmt::format("{} core{}", count, count == 1 ? "" : "s");
 }
 
-}  // namespace spindrift::app
+}  // namespace spindrift::node

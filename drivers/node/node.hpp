@@ -3,35 +3,35 @@
 #pragma once
 
 #include "control/server.hpp"
-#include "ethdev/eal.hpp"
-#include "kernel/follower.hpp"
-#include "kernel/sockets.hpp"
 #include "monitor/subject.hpp"
-#include "node/links.hpp"
+#include "net/dpdk/eal.hpp"
+#include "netlink/netlink_monitor.hpp"
+#include "netlink/sockets.hpp"
+#include "node/ports.hpp"
 #include "node/tenants.hpp"
 
-namespace spindrift::app {
+namespace spindrift::node {
 
-class Node : Pinned {
+class Node : NonMovable {
  public:
   struct Setup {
     std::filesystem::path run_directory;  // which has the sysfs tree, and those of tenants
     std::filesystem::path scratch;        // where DPDK makes its directory
     bool is_in_process = false;
     std::filesystem::path (*find_xdp_program)() = nullptr;
-    os::Descriptor (*claim_interface)(const std::string&) = kernel::claim_interface;
+    os::Descriptor (*claim_interface)(const std::string&) = netlink::claim_interface;
   };
 
   /// Starts DPDK. Throws EBUSY before that if another engine holds one of the interfaces. The
   /// configuration must outlive it.
   Node(const Config& config, const Setup& setup);
 
-  control::Crew& crew() { return crew_; }
-  std::vector<engine::Wiring*> wiring() const;
+  runtime::CoreRuntime& runtime() { return runtime_; }
+  std::vector<net::PortPoller*> pollers() const;
   /// The CPUs that a core may run on.
   std::vector<unsigned> cpus_for(std::size_t core) const;
   /// Logs a line for each device that has a link, or only for those that cannot be used.
-  void log_links(bool only_unusable) const;
+  void log_ports(bool only_unusable) const;
 
   /// Has the server follow the kernel, and open the tenants' sockets.
   void attach(control::Server& server);
@@ -41,20 +41,19 @@ class Node : Pinned {
   void forsake() noexcept;
 
  private:
-  using Links = std::vector<std::unique_ptr<ethdev::Link>>;
+  using Ports = std::vector<std::unique_ptr<dpdk::Port>>;
 
-  Links open_links(const Setup& setup) const;
-  engine::Device& add_device(const DeviceSettings& settings, ethdev::Link& link,
-                             const Setup& setup);
+  Ports open_ports(const Setup& setup) const;
+  engine::Device& add_device(const DeviceSettings& settings, dpdk::Port& port, const Setup& setup);
 
   const Config& config_;
   std::vector<os::Descriptor> claims_;
   Tenants tenants_;
-  ethdev::Eal::Options eal_options_;
-  ethdev::Eal eal_;
-  Links links_;
-  control::Crew crew_;
-  kernel::Follower follower_;
+  dpdk::Eal::Options eal_options_;
+  dpdk::Eal eal_;
+  Ports ports_;
+  runtime::CoreRuntime runtime_;
+  netlink::NetlinkMonitor netlink_monitor_;
   std::vector<const engine::Device*> devices_;  // one for each link
 };
 
@@ -65,4 +64,4 @@ void write_interfaces_sysfs(const Config& config, const std::filesystem::path& r
 /// "2 cores"
 std::string cores_text(std::size_t count);
 
-}  // namespace spindrift::app
+}  // namespace spindrift::node

@@ -5,11 +5,11 @@
 #include <linux/posix_acl_xattr.h>
 #include <sys/xattr.h>
 
-#include "control/sysfs_tree.hpp"
+#include "monitor/sysfs_tree.hpp"
 #include "os/error.hpp"
 #include "os/log.hpp"
 
-namespace spindrift::app {
+namespace spindrift::node {
 namespace fs = std::filesystem;
 namespace {
 
@@ -71,7 +71,7 @@ Tenants::Tenants(const Config& config, const fs::path& run_directory) {
     }
   }
   for (const TenantSettings& settings : config.tenants) {
-    auto claimed = control::RunDirectory::claim_lasting(directory_of(settings));
+    auto claimed = RunDirectory::claim_lasting(directory_of(settings));
     if (!claimed)
       throw std::runtime_error("another engine serves " + directory_of(settings).string());
     close_to_others(claimed->path(), settings);
@@ -87,28 +87,28 @@ Tenants::Tenants(const Config& config, const fs::path& run_directory) {
   }
 }
 
-void Tenants::add_devices(engine::Engine& engine, kernel::Follower& follower) {
+void Tenants::add_devices(engine::Engine& engine, netlink::NetlinkMonitor& netlink_monitor) {
   for (Tenant& tenant : tenants_) {
     const TenantSettings& settings = tenant.settings;
-    engine::Device& landlord =
+    engine::Device& parent =
         **std::ranges::find(engine.devices(), settings.device,
                             [](const auto& device) { return device->config().name; });
-    engine::DeviceConfig config = landlord.config();
+    engine::DeviceConfig config = parent.config();
     config.name = settings.name;
     config.weight = settings.weight;
     config.tenancy = settings.tenancy;
-    const fs::path root = control::sysfs_root(tenant.directory.path());
-    tenant.device = &follower.add_tenant(std::move(config), landlord, root);
-    control::write_sysfs_tree(root, std::array<const engine::Device*, 1>{tenant.device});
+    const fs::path root = sysfs_root(tenant.directory.path());
+    tenant.device = &netlink_monitor.add_tenant(std::move(config), parent, root);
+    monitor::write_sysfs_tree(root, std::array<const engine::Device*, 1>{tenant.device});
     os::log(fmt::format("{} on {}, in {}: {}", settings.name, settings.device,
-                        tenant.directory.path().string(), kernel::describe_link(*tenant.device)));
+                        tenant.directory.path().string(), netlink::describe_link(*tenant.device)));
   }
 }
 
-void Tenants::open_entrances(control::Server& server) const {
+void Tenants::open_listeners(control::Server& server) const {
   for (const Tenant& tenant : tenants_) {
-    const fs::path socket = tenant.directory.path() / queue::socket_name;
-    server.add_entrance(*tenant.device, tenant.directory.path());
+    const fs::path socket = tenant.directory.path() / abi::socket_name;
+    server.add_listener(*tenant.device, tenant.directory.path());
     // Its owner changes last, since until then the rest takes no privilege.
     fs::permissions(socket, fs::perms{0600});
     const TenantSettings& settings = tenant.settings;
@@ -121,4 +121,4 @@ void Tenants::open_entrances(control::Server& server) const {
   }
 }
 
-}  // namespace spindrift::app
+}  // namespace spindrift::node

@@ -3,34 +3,34 @@
 
 #include <deque>
 
-#include "control/run_directory.hpp"
 #include "control/server.hpp"
-#include "kernel/follower.hpp"
+#include "netlink/netlink_monitor.hpp"
 #include "node/config/config.hpp"
+#include "node/run_directory.hpp"
 
-namespace spindrift::app {
+namespace spindrift::node {
 
-class Tenants : Pinned {
+class Tenants : NonMovable {
  public:
   /// Claims their directories.
   Tenants(const Config& config, const std::filesystem::path& run_directory);
 
   /// Once the engine has the devices that they are on.
-  void add_devices(engine::Engine& engine, kernel::Follower& follower);
-  void open_entrances(control::Server& server) const;
+  void add_devices(engine::Engine& engine, netlink::NetlinkMonitor& netlink_monitor);
+  void open_listeners(control::Server& server) const;
 
  private:
-  struct Tenant : Pinned {
-    Tenant(const TenantSettings& its_settings, control::RunDirectory its_directory)
+  struct Tenant : NonMovable {
+    Tenant(const TenantSettings& its_settings, RunDirectory its_directory)
         : settings(its_settings), directory(std::move(its_directory)) {}
     ~Tenant() { directory.remove(); }
 
     const TenantSettings& settings;
-    control::RunDirectory directory;
+    RunDirectory directory;
     engine::Device* device = nullptr;
   };
 
   std::deque<Tenant> tenants_;
 };
 
-}  // namespace spindrift::app
+}  // namespace spindrift::node

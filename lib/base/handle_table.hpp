@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "base/refusal.hpp"
 
 namespace spindrift {
@@ -68,12 +68,12 @@ class HandleTable {
 };
 
 /// Counts the objects that depend on one, which cannot be destroyed before them.
-class Shared : Pinned {
+class UseCounted : NonMovable {
  public:
   /// Of one object, or of none.
-  class Use : Pinned {
+  class Use : NonMovable {
    public:
-    explicit Use(Shared* used) : used_(used) {
+    explicit Use(UseCounted* used) : used_(used) {
       if (used_ != nullptr) used_->acquire();
     }
     ~Use() {
@@ -81,7 +81,7 @@ class Shared : Pinned {
     }
 
    private:
-    Shared* used_;
+    UseCounted* used_;
   };
 
   std::size_t users() const { return users_; }

@@ -6,14 +6,14 @@
 #include <utility>
 #include <vector>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 
 namespace spindrift {
 
 /// A bounded queue that any thread may put into and one takes from. Nobody ever waits. Each slot
 /// counts whose turn it is: at position p, p for the producer and p + 1 for the consumer.
 template <class T>
-class Inbox : Pinned {
+class Inbox : NonMovable {
  public:
   /// A power of two.
   explicit Inbox(std::size_t capacity) : slots_(capacity), mask_(capacity - 1) {

@@ -6,14 +6,14 @@
 #include <memory>
 #include <utility>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 
 namespace spindrift {
 
 /// Room for objects that come and go. It grows to their peak number, and then never allocates.
 /// Whoever creates one must destroy it.
 template <class T>
-class Pool : Pinned {
+class Pool : NonMovable {
  public:
   std::size_t size() const { return size_; }
   std::size_t capacity() const { return capacity_; }

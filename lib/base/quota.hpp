@@ -4,18 +4,18 @@
 #include <cstdint>
 #include <utility>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "base/refusal.hpp"
 
 namespace spindrift {
 
 /// An amount that several may draw on, up to a limit.
-class Quota : Pinned {
+class Quota : NonMovable {
  public:
   static constexpr std::uint64_t unlimited = UINT64_MAX;
 
   /// A part of it, which goes back when this is destroyed.
-  class Claim : Pinned {
+  class Claim : NonMovable {
    public:
     /// Throws ENOMEM if there is not so much left.
     explicit Claim(Quota& quota, std::uint64_t amount = 0) : quota_(quota), amount_(amount) {

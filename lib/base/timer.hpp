@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "base/units.hpp"
 
 namespace spindrift {
@@ -13,7 +13,7 @@ class Timer;
 
 /// A binary heap of armed timers. Arming cannot fail: a timer for which the heap cannot grow goes
 /// on an overflow list, and may then fire a little late.
-class TimerQueue : Pinned {
+class TimerQueue : NonMovable {
  public:
   Instant next_deadline() const;
   /// Fires the timers that are due, earliest first. Returns whether there were any.

@@ -176,9 +176,9 @@ void Connection::disconnect() {
   if (!reply_ || (state_ != State::established && state_ != State::replying)) return;
   CmMessage request = compose(CmKind::disconnect_request);
   request.transaction = context_.random.secret();
-  const std::uint32_t active = request_.queue_pair;
-  const std::uint32_t passive = std::max(reply_->queue_pair, reply_->xrc_queue_pair);
-  request.queue_pair = role_ == Role::passive ? active : passive;
+  const std::uint32_t active = request_.qp;
+  const std::uint32_t passive = std::max(reply_->qp, reply_->xrc_qp);
+  request.qp = role_ == Role::passive ? active : passive;
   path_.adapter->send_after_last_ack(wire::Qpn{role_ == Role::passive ? passive : active},
                                      path_.ends, path_.traffic_class, request);
   repeat_until_answered(State::disconnecting, request);

@@ -37,7 +37,7 @@ class Connection final : Timer {
   /// How the network gets to a connection's other end.
   struct Path {
     Adapter* adapter = nullptr;
-    wire::Ends ends{};
+    wire::AddressPair ends{};
     std::uint8_t traffic_class = 0;
   };
 

@@ -7,7 +7,7 @@
 #include <optional>
 #include <span>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "base/random.hpp"
 #include "base/timer.hpp"
 #include "wire/cm_message.hpp"
@@ -33,12 +33,12 @@ class Adapter : public Interface {
   /// Its address that the routes to a peer lead from. `scope` is as in a socket address.
   virtual std::optional<wire::LocalAddress> source_for(const wire::IpAddress& peer,
                                                        std::uint32_t scope) const = 0;
-  virtual bool has_route(const wire::Ends& ends) const = 0;
-  virtual void send(const wire::Ends& ends, std::uint8_t traffic_class,
+  virtual bool has_route(const wire::AddressPair& ends) const = 0;
+  virtual void send(const wire::AddressPair& ends, std::uint8_t traffic_class,
                     const wire::CmMessage& message) = 0;
   /// As send(), behind that queue pair's last ACK and on its path. A peer that heard of the
   /// disconnection first would flush requests that were delivered. The cores must stand still.
-  virtual void send_after_last_ack(wire::Qpn queue_pair, const wire::Ends& ends,
+  virtual void send_after_last_ack(wire::Qpn qp, const wire::AddressPair& ends,
                                    std::uint8_t traffic_class, const wire::CmMessage& message) = 0;
 };
 

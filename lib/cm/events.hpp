@@ -8,7 +8,7 @@
 
 #include "base/handle_table.hpp"
 #include "base/intrusive_list.hpp"
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "wire/address.hpp"
 
 namespace spindrift::cm {
@@ -30,7 +30,7 @@ enum class EventType : std::uint8_t {
 
 /// As rdma_conn_param. In an event, the two depths are as the receiver would ask for them.
 struct Parameters {
-  std::uint32_t queue_pair = 0;
+  std::uint32_t qp = 0;
   std::uint32_t qkey = 0;
   std::uint8_t has_srq = 0;
   std::uint8_t responder_resources = 0;

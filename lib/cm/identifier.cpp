@@ -10,12 +10,12 @@ namespace {
 using wire::CmKind;
 using wire::CmMessage;
 
-constexpr std::uint32_t longest_backlog = 1024;
+constexpr std::uint32_t max_backlog = 1024;
 /// 268 ms: with the usual seven retries, two seconds for a peer to get its core back.
 constexpr std::uint8_t default_ack_timeout = 16;
 /// RoCE has no LIDs, and this is the one that matches any.
 constexpr std::uint16_t permissive_lid = 0xffff;
-constexpr std::uint8_t most_retries = 7;
+constexpr std::uint8_t max_retries = 7;
 
 /// The transport service type and its extension.
 std::pair<std::uint8_t, std::uint8_t> transport_of(ibv_qp_type type) {
@@ -31,7 +31,7 @@ Parameters parameters_of(const CmMessage& message) {
   const auto data = std::span{message.private_data}
                         .first(wire::private_data_size(message.kind))
                         .subspan(header_size(message.kind));
-  return {.queue_pair = std::max(message.queue_pair, message.xrc_queue_pair),
+  return {.qp = std::max(message.qp, message.xrc_qp),
           .qkey = message.qkey,
           .has_srq = message.has_srq,
           .responder_resources = message.initiator_depth,
@@ -107,7 +107,7 @@ void Identifier::listen(std::uint32_t backlog) {
   listening.is_listening = true;
   manager_.ports().check(listening);
   binding_ = listening;
-  backlog_ = backlog == 0 ? longest_backlog : std::min(backlog, longest_backlog);
+  backlog_ = backlog == 0 ? max_backlog : std::min(backlog, max_backlog);
   state_ = State::listening;
 }
 
@@ -151,10 +151,10 @@ CmMessage Identifier::describe(CmKind kind, const Parameters& parameters) const 
                     .responder_resources = parameters.responder_resources,
                     .initiator_depth = parameters.initiator_depth,
                     .flow_control = std::min<std::uint8_t>(parameters.flow_control, 1),
-                    .retry_count = std::min(parameters.retry_count, most_retries),
-                    .rnr_retry_count = std::min(parameters.rnr_retry_count, most_retries),
+                    .retry_count = std::min(parameters.retry_count, max_retries),
+                    .rnr_retry_count = std::min(parameters.rnr_retry_count, max_retries),
                     .has_srq = std::min<std::uint8_t>(parameters.has_srq, 1)};
-  (type_ == IBV_QPT_XRC_RECV ? message.xrc_queue_pair : message.queue_pair) = parameters.queue_pair;
+  (type_ == IBV_QPT_XRC_RECV ? message.xrc_qp : message.qp) = parameters.qp;
   std::ranges::copy(parameters.private_data,
                     std::span{message.private_data}.subspan(offset).begin());
   return message;

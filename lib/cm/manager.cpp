@@ -11,7 +11,7 @@ using wire::CmKind;
 using wire::CmMessage;
 
 /// Those in time-wait count, so this bounds what a flood of requests can hold.
-constexpr std::size_t most_connections = 1U << 19;
+constexpr std::size_t max_connections = 1U << 19;
 /// A server such as qperf tells its client the port before it listens there.
 constexpr Duration max_wait_for_listen = 100ms;
 constexpr wire::IpAddress v4_loopback{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1}};
@@ -196,7 +196,7 @@ std::optional<Manager::Way> Manager::find_way(const Connection::Path& from,
 
 Connection& Manager::open(const Connection::Path& path, Connection::Role role,
                           const CmMessage& request) {
-  require(connections_.size() < most_connections, ENOMEM);
+  require(connections_.size() < max_connections, ENOMEM);
   std::uint32_t id = 0;
   while (id == 0 || connections_.contains(id))
     id = static_cast<std::uint32_t>(context_.random.secret());
@@ -221,7 +221,7 @@ void Manager::destroy(Connection& connection) {
   connections_.erase(connection.id());
 }
 
-Connection* Manager::addressee(const Adapter& adapter, const wire::Ends& ends,
+Connection* Manager::addressee(const Adapter& adapter, const wire::AddressPair& ends,
                                const CmMessage& message) const {
   // A requester that gives up has not learnt our name for the connection.
   if (is_request(message) || (message.kind == CmKind::reject && message.remote_id == 0)) {
@@ -235,11 +235,12 @@ Connection* Manager::addressee(const Adapter& adapter, const wire::Ends& ends,
   return path.adapter == &adapter && path.ends == ends ? found->second.get() : nullptr;
 }
 
-void Manager::on_message(Adapter& adapter, const wire::Ends& ends, const CmMessage& message) {
+void Manager::on_message(Adapter& adapter, const wire::AddressPair& ends,
+                         const CmMessage& message) {
   try_allocating(context_.allocation_failures, [&] { dispatch(adapter, ends, message); });
 }
 
-void Manager::dispatch(Adapter& adapter, const wire::Ends& ends, const CmMessage& message) {
+void Manager::dispatch(Adapter& adapter, const wire::AddressPair& ends, const CmMessage& message) {
   if (Connection* connection = addressee(adapter, ends, message)) {
     if (!connection->on_message(message)) ++context_.counters.ignored;
   } else if (is_request(message)) {
@@ -281,7 +282,7 @@ void Manager::on_request(const Connection::Path& path, const CmMessage& request)
   if (listener != nullptr && addresses && !objection) {
     // As TCP does, so that the requester's next try may find room.
     if (listener->backlog_ == 0) return;
-    if (connections_.size() < most_connections && !identifiers_.is_full())
+    if (connections_.size() < max_connections && !identifiers_.is_full())
       return admit(*listener, path, request, *addresses);
   }
   ++context_.counters.rejects_sent;

@@ -27,7 +27,7 @@ class Manager final : Connection::Keeper {
 
   void add_adapter(Adapter& adapter) { adapters_.push_back(&adapter); }
   /// Without memory, the message counts as lost.
-  void on_message(Adapter& adapter, const wire::Ends& ends, const wire::CmMessage& message);
+  void on_message(Adapter& adapter, const wire::AddressPair& ends, const wire::CmMessage& message);
 
   const Counters& counters() const { return context_.counters; }
   std::size_t identifier_count() const { return identifiers_.size(); }
@@ -75,12 +75,12 @@ class Manager final : Connection::Keeper {
 
  private:
   /// A passive connection is also known by what its peer calls it.
-  using RemoteName = std::tuple<const Adapter*, wire::Ends, std::uint32_t>;
+  using RemoteName = std::tuple<const Adapter*, wire::AddressPair, std::uint32_t>;
 
   void destroy(Connection& connection) override;
-  Connection* addressee(const Adapter& adapter, const wire::Ends& ends,
+  Connection* addressee(const Adapter& adapter, const wire::AddressPair& ends,
                         const wire::CmMessage& message) const;
-  void dispatch(Adapter& adapter, const wire::Ends& ends, const wire::CmMessage& message);
+  void dispatch(Adapter& adapter, const wire::AddressPair& ends, const wire::CmMessage& message);
   void on_request(const Connection::Path& path, const wire::CmMessage& request);
   void admit(Identifier& listener, const Connection::Path& path, const wire::CmMessage& request,
              const wire::IpHeader& addresses);

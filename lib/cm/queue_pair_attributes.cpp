@@ -42,7 +42,7 @@ Change to_receiving(ibv_qp_type type, const Connection& connection, const wire::
   ibv_qp_attr& attributes = change.attributes;
   attributes.ah_attr = route_along(connection.path());
   attributes.path_mtu = static_cast<ibv_mtu>(connection.request().mtu);
-  attributes.dest_qp_num = type == IBV_QPT_XRC_SEND ? peer.xrc_queue_pair : peer.queue_pair;
+  attributes.dest_qp_num = type == IBV_QPT_XRC_SEND ? peer.xrc_qp : peer.qp;
   attributes.rq_psn = connection.starting_psn();
   if (type == IBV_QPT_RC || type == IBV_QPT_XRC_RECV) {
     // The RNR timer stays at 0, or 655 ms, as on Linux. Programs with few RNR retries need that.

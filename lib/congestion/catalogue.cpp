@@ -18,7 +18,7 @@ template <class T, class Parameters>
 decltype(Algorithm::create) configure(Arguments& arguments) {
   Parameters parameters;
   parameters.read(arguments);
-  return [parameters](const Link& link) { return std::make_unique<T>(link, parameters); };
+  return [parameters](const LineProfile& link) { return std::make_unique<T>(link, parameters); };
 }
 
 struct Entry {

@@ -8,19 +8,19 @@
 #include <span>
 #include <string>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "base/units.hpp"
 #include "wire/telemetry.hpp"
 
 namespace spindrift::congestion {
 
 /// What is known about a route before anything has been measured.
-struct Link {
+struct LineProfile {
   BitRate rate = BitRate::gigabits(100);
   Bytes packet_size = 4096;
   /// Round trips shorter than this are not planned for: a software host handles packets in
   /// bursts, and the window has to cover those as well as the wire.
-  Duration least_round_trip = 100us;
+  Duration min_round_trip = 100us;
   /// How late the host may come round to a deadline.
   Duration lateness = 50us;
   /// The tenant's.
@@ -68,7 +68,7 @@ class Controller : public Interface {
 /// One, with its parameters.
 struct Algorithm {
   std::string name;
-  std::function<std::unique_ptr<Controller>(const Link&)> create;
+  std::function<std::unique_ptr<Controller>(const LineProfile&)> create;
   bool needs_telemetry = false;
   bool keeps_to_one_path = false;
 };

@@ -13,16 +13,16 @@ constexpr double published_byte_counter = 10e6;
 constexpr double additive_step = 0.001;
 constexpr double hyper_step = 0.005;
 /// Beyond this round trip the timers grow with it, or one queue would bring cut after cut.
-constexpr Duration longest_published_round_trip = 100us;
+constexpr Duration max_published_round_trip = 100us;
 
 /// One packet in a few milliseconds, which is inside the shortest RC timeout.
-constexpr double least_bits_per_second = 10e6;
-constexpr int most_steps_at_once = 2000;
+constexpr double min_bits_per_second = 10e6;
+constexpr int max_steps_at_once = 2000;
 
 }  // namespace
 
 Duration Dcqcn::stretched(Duration published) const {
-  return scaled(published, std::max(ratio(pipe_.round_trip(), longest_published_round_trip), 1.0));
+  return scaled(published, std::max(ratio(pipe_.round_trip(), max_published_round_trip), 1.0));
 }
 
 Duration Dcqcn::period() const { return parameters_.timer.value_or(stretched(published_period)); }
@@ -43,7 +43,7 @@ void Dcqcn::on_congestion_notice(Instant now) {
     if (now - last_cut_ < parameters_.cut_interval.value_or(stretched(published_gap))) return;
     alpha_ *= std::pow(1 - gain, static_cast<double>((now - last_cut_) / period()));
   }
-  const double least = std::min(least_bits_per_second / link_.rate.bits_per_second(), 0.5);
+  const double least = std::min(min_bits_per_second / link_.rate.bits_per_second(), 0.5);
   target_ = current_;
   current_ = std::max(current_ * (1 - alpha_ / 2), least);
   alpha_ = (1 - gain) * alpha_ + gain;
@@ -55,7 +55,7 @@ void Dcqcn::on_congestion_notice(Instant now) {
 void Dcqcn::on_time(Instant now) {
   for (int steps = 0; is_limited() && now >= next_timer_; ++steps) {
     // With the default step, the rate is back long before.
-    next_timer_ = (steps < most_steps_at_once ? next_timer_ : now) + period();
+    next_timer_ = (steps < max_steps_at_once ? next_timer_ : now) + period();
     ++timer_stage_;
     increase();
   }
@@ -85,7 +85,7 @@ void Dcqcn::increase() {
 
 Bytes Dcqcn::window() const {
   // The floor of the round trip covers a host's bursts already, so only what was measured doubles.
-  const double bytes = std::max({link_.rate.bytes_in(2 * pipe_.least_seen().value_or(Duration{})),
+  const double bytes = std::max({link_.rate.bytes_in(2 * pipe_.min_seen().value_or(Duration{})),
                                  pipe_.bytes(), 16 * pipe_.packet()});
   return static_cast<Bytes>(parameters_.window.value_or(bytes));
 }

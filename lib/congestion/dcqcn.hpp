@@ -33,7 +33,7 @@ struct DcqcnParameters {
 
 class Dcqcn final : public Controller {
  public:
-  explicit Dcqcn(const Link& link, const DcqcnParameters& parameters = {})
+  explicit Dcqcn(const LineProfile& link, const DcqcnParameters& parameters = {})
       : parameters_(parameters), link_(link), pipe_(link) {}
 
   void on_acknowledgement(const Acknowledgement& ack) override;
@@ -51,7 +51,7 @@ class Dcqcn final : public Controller {
   void increase();
 
   DcqcnParameters parameters_;
-  Link link_;
+  LineProfile link_;
   Pipe pipe_;
 
   // As shares of the link's rate.

@@ -5,7 +5,7 @@
 namespace spindrift::congestion {
 
 void Dctcp::on_acknowledgement(const Acknowledgement& ack) {
-  const bool is_first = !pipe_.least_seen();
+  const bool is_first = !pipe_.min_seen();
   if (pipe_.measure(ack.round_trip)) set_window(is_first ? pipe_.bytes() : window_);
   const Bytes marked = std::exchange(was_notified_, false) ? ack.bytes : ack.marked_bytes;
   observe(ack.bytes, marked);

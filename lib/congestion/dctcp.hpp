@@ -23,7 +23,7 @@ struct DctcpParameters {
 
 class Dctcp final : public Controller {
  public:
-  explicit Dctcp(const Link& link, const DctcpParameters& parameters = {})
+  explicit Dctcp(const LineProfile& link, const DctcpParameters& parameters = {})
       : parameters_(parameters), pipe_(link) {}
 
   void on_acknowledgement(const Acknowledgement& ack) override;

@@ -5,12 +5,12 @@ namespace {
 
 /// The default increase lets this many flows share the spare capacity between them.
 constexpr double flows_planned_for = 32;
-constexpr double least_hpcc_window = 1.0 / 256;  // in packets
+constexpr double min_hpcc_window = 1.0 / 256;  // in packets
 
 }  // namespace
 
 void Hpcc::on_acknowledgement(const Acknowledgement& ack) {
-  const bool is_first = !pipe_.least_seen();
+  const bool is_first = !pipe_.min_seen();
   pipe_.measure(ack.round_trip);
   if (is_first) window_ = reference_ = pipe_.bytes();
   round_trip_ = ack.round_trip;
@@ -42,7 +42,7 @@ void Hpcc::on_telemetry(Hops hops, Instant now) {
       parameters_.increase.value_or(pipe_.bytes() * (1 - target) / flows_planned_for);
   const bool is_scaled = load_ >= target || stage_ >= parameters_.max_stage;
   const double wanted = is_scaled ? reference_ * target / std::max(load_, 1e-3) : reference_;
-  window_ = std::clamp(wanted + increase, least_hpcc_window * pipe_.packet(), pipe_.bytes());
+  window_ = std::clamp(wanted + increase, min_hpcc_window * pipe_.packet(), pipe_.bytes());
 
   if (now - committed_at_ < std::max(round_trip_, pipe_.round_trip())) return;
   committed_at_ = now;

@@ -26,7 +26,7 @@ struct HpccParameters {
 
 class Hpcc final : public Controller {
  public:
-  explicit Hpcc(const Link& link, const HpccParameters& parameters = {})
+  explicit Hpcc(const LineProfile& link, const HpccParameters& parameters = {})
       : parameters_(parameters), pipe_(link) {}
 
   void on_acknowledgement(const Acknowledgement& ack) override;

@@ -30,7 +30,7 @@ class LinkHistory {
   std::optional<Interval> advance(const wire::Hop& hop) {
     const auto entry = std::ranges::find(entries_, hop.link, [](auto& at) { return at.hop.link; });
     if (entry == entries_.end()) {
-      if (entries_.size() == most_links) entries_.erase(entries_.begin());
+      if (entries_.size() == max_links) entries_.erase(entries_.begin());
       entries_.push_back({hop});
       return {};
     }
@@ -45,7 +45,7 @@ class LinkHistory {
   }
 
  private:
-  static constexpr std::size_t most_links = 256;
+  static constexpr std::size_t max_links = 256;
 
   std::vector<Entry> entries_;
 };

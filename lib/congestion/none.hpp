@@ -18,7 +18,7 @@ struct NoneParameters {
 
 class None final : public Controller {
  public:
-  explicit None(const Link& /*link*/, const NoneParameters& parameters = {})
+  explicit None(const LineProfile& /*link*/, const NoneParameters& parameters = {})
       : parameters_(parameters) {}
 
   void on_acknowledgement(const Acknowledgement& /*ack*/) override {}

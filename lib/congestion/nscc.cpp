@@ -11,18 +11,18 @@ namespace {
 constexpr double reference_bdp = 150'000;
 constexpr Duration reference_target = 12us;
 // Two of them grow faster than the pipe, and unbounded would overfill a long one in a round trip.
-constexpr double most_target_scale = 2;
-constexpr double most_fast_gain = 1;
+constexpr double max_target_scale = 2;
+constexpr double max_fast_gain = 1;
 
 constexpr double delay_filter_gain = 0.0125;
 constexpr int no_queue_in_target = 12;  // 1 us on the reference network
 constexpr Bytes packets_per_increase = 8;
 
-constexpr double least_window_in_packets = 1.0 / 64;
+constexpr double min_window_in_packets = 1.0 / 64;
 
 }  // namespace
 
-Nscc::Nscc(const Link& link, const NsccParameters& parameters)
+Nscc::Nscc(const LineProfile& link, const NsccParameters& parameters)
     : parameters_(parameters), pipe_(link), packet_(pipe_.packet()) {
   rescale();
   window_ = max_window_;
@@ -37,14 +37,14 @@ void Nscc::rescale() {
 }
 
 void Nscc::set_window(double bytes) {
-  window_ = std::clamp(bytes, least_window_in_packets * packet_, max_window_);
+  window_ = std::clamp(bytes, min_window_in_packets * packet_, max_window_);
 }
 
 void Nscc::on_acknowledgement(const Acknowledgement& received) {
   Acknowledgement ack = received;
   if (std::exchange(was_notified_, false)) ack.marked_bytes = ack.bytes;
   latest_ = ack.round_trip;
-  const bool is_first = !pipe_.least_seen();
+  const bool is_first = !pipe_.min_seen();
   if (pipe_.measure(ack.round_trip)) rescale();
   if (is_first && ack.bytes == 0) window_ = max_window_;
   const Duration delay = std::max(ack.round_trip - pipe_.unloaded(), Duration{});
@@ -92,11 +92,11 @@ void Nscc::increase(double bytes, Duration delay) {
   if (delay >= target_) {
     pending_increase_ += parameters_.fair_gain * packet_ * scale_ * bytes;
   } else if (uncongested_run_ > std::max(window_, packet_)) {
-    set_window(window_ + std::min(parameters_.fast_gain * scale_, most_fast_gain) * bytes);
+    set_window(window_ + std::min(parameters_.fast_gain * scale_, max_fast_gain) * bytes);
   } else {
     pending_increase_ += parameters_.proportional_gain * packet_ * scale_ * bytes *
                          ratio(target_ - delay, target_) *
-                         std::min(ratio(target_, reference_target), most_target_scale);
+                         std::min(ratio(target_, reference_target), max_target_scale);
   }
 }
 

@@ -36,7 +36,7 @@ struct NsccParameters {
 
 class Nscc final : public Controller {
  public:
-  explicit Nscc(const Link& link, const NsccParameters& parameters = {});
+  explicit Nscc(const LineProfile& link, const NsccParameters& parameters = {});
 
   void on_acknowledgement(const Acknowledgement& received) override;
   void on_loss(Bytes size, Instant now) override;

@@ -48,7 +48,7 @@ class Pacer {
     if (size == 0 || !is_paced_) return;
     // By chance, or the thousands of senders of an incast would all come back together.
     const std::uint64_t seed = refilled_at_.time_since_epoch().count();
-    forgiven_at_ = refilled_at_ + longest_gap - Random{seed}.up_to(longest_gap * 3 / 4);
+    forgiven_at_ = refilled_at_ + max_gap - Random{seed}.up_to(max_gap * 3 / 4);
   }
 
   /// When to refill.
@@ -60,7 +60,7 @@ class Pacer {
 
  private:
   /// Whatever the rate, or a peer that awaits a response would run out of RC's retries.
-  static constexpr Duration longest_gap = 16ms;
+  static constexpr Duration max_gap = 16ms;
 
   Controller* controller_;
   Duration lateness_;

@@ -10,28 +10,28 @@ namespace spindrift::congestion {
 /// algorithm scales its defaults from this.
 class Pipe {
  public:
-  explicit Pipe(const Link& link)
+  explicit Pipe(const LineProfile& link)
       : rate_(link.rate),
         packet_(static_cast<double>(link.packet_size)),
         is_punctual_(link.lateness == Duration{}),
-        floor_(std::max(link.least_round_trip, rate_.time_for(least_packets * link.packet_size))) {}
+        floor_(std::max(link.min_round_trip, rate_.time_for(min_packets * link.packet_size))) {}
 
   /// Returns whether that may have changed it.
   bool measure(Duration sample) {
-    if (least_seen_ && sample >= *least_seen_) return false;
-    least_seen_ = sample;
+    if (min_seen_ && sample >= *min_seen_) return false;
+    min_seen_ = sample;
     round_trip_ = std::max(sample, floor_);
     bytes_ = rate_.bytes_in(round_trip_);
     return true;
   }
 
-  std::optional<Duration> least_seen() const { return least_seen_; }
+  std::optional<Duration> min_seen() const { return min_seen_; }
   BitRate rate() const { return rate_; }
   double packet() const { return packet_; }
   Duration round_trip() const { return round_trip_; }
   /// The round trip beyond which there is a queue. For a near peer that is less than is planned
   /// for, or it would not see the queue that far ones see; but a host that may be late cannot tell.
-  Duration unloaded() const { return is_punctual_ ? least_seen_.value_or(floor_) : round_trip_; }
+  Duration unloaded() const { return is_punctual_ ? min_seen_.value_or(floor_) : round_trip_; }
   /// The bandwidth-delay product.
   double bytes() const { return bytes_; }
   /// For "one packet each round trip", which would take minutes to fill a long pipe.
@@ -45,13 +45,13 @@ class Pipe {
 
  private:
   /// On a slow link a few packets take longer than any measured round trip.
-  static constexpr Bytes least_packets = 8;
+  static constexpr Bytes min_packets = 8;
 
   BitRate rate_;
   double packet_;
   bool is_punctual_;
   Duration floor_;
-  std::optional<Duration> least_seen_;
+  std::optional<Duration> min_seen_;
   Duration round_trip_ = floor_;
   double bytes_ = rate_.bytes_in(floor_);
 };

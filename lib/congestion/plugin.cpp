@@ -14,7 +14,7 @@ namespace {
 
 using Block = std::vector<std::max_align_t>;
 
-constexpr std::size_t largest_block = 1 << 20;
+constexpr std::size_t max_block = 1 << 20;
 
 Block zeroed_block(std::size_t size) { return Block(size / sizeof(std::max_align_t) + 1); }
 std::int64_t nanoseconds(Instant time) { return time.time_since_epoch().count(); }
@@ -22,7 +22,7 @@ std::int64_t nanoseconds(Instant time) { return time.time_since_epoch().count();
 class Plugged final : public Controller {
  public:
   Plugged(const spindrift_cc_algorithm& plugin, std::shared_ptr<const Block> parameters,
-          const Link& link)
+          const LineProfile& link)
       : plugin_(plugin),
         parameters_(std::move(parameters)),
         state_(zeroed_block(plugin.state_size)),
@@ -47,7 +47,7 @@ class Plugged final : public Controller {
   void on_time(Instant now) override { call(plugin_.on_time, nanoseconds(now)); }
 
   void on_telemetry(Hops hops, Instant now) override {
-    std::array<spindrift_cc_hop, wire::most_hops> given{};
+    std::array<spindrift_cc_hop, wire::max_hops> given{};
     std::ranges::transform(hops, given.begin(), [](const wire::Hop& hop) {
       return spindrift_cc_hop{
           hop.link.node, hop.link.port, hop.time.count(), hop.queue, hop.rate.bits_per_second(),
@@ -90,7 +90,7 @@ void check(const spindrift_cc_algorithm& plugin) {
     if (!is_set)
       throw BadValue{std::string{"its `"} + field + "` is null", "name, start, on_ack and limits"};
   }
-  if (std::max(plugin.state_size, plugin.parameters_size) > largest_block)
+  if (std::max(plugin.state_size, plugin.parameters_size) > max_block)
     throw BadValue{"it asks for too much memory", "state_size and parameters_size up to 1 MiB"};
 }
 
@@ -108,7 +108,7 @@ Algorithm adapt_plugin(const spindrift_cc_algorithm& plugin, const Arguments::Li
       throw BadValue{"it refuses " + quote(name) + " = " + quote(value), expected};
   }
   return {plugin.name,
-          [&plugin, parameters](const Link& link) {
+          [&plugin, parameters](const LineProfile& link) {
             return std::make_unique<Plugged>(plugin, parameters, link);
           },
           plugin.on_telemetry != nullptr};

@@ -20,7 +20,7 @@ void Swift::start() {
 }
 
 void Swift::on_acknowledgement(const Acknowledgement& ack) {
-  const bool is_first = !pipe_.least_seen();
+  const bool is_first = !pipe_.min_seen();
   pipe_.measure(ack.round_trip);
   if (is_first) start();
   timeouts_ = 0;

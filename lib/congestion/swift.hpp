@@ -34,7 +34,7 @@ struct SwiftParameters {
 
 class Swift final : public Controller {
  public:
-  explicit Swift(const Link& link, const SwiftParameters& parameters = {})
+  explicit Swift(const LineProfile& link, const SwiftParameters& parameters = {})
       : parameters_(parameters), pipe_(link), round_trip_(pipe_.round_trip()) {
     start();
   }

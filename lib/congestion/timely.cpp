@@ -11,7 +11,7 @@ constexpr double high_in_round_trips = 25;
 constexpr double step_of_link = 0.001;
 
 constexpr int hyper_after = 5;
-constexpr double least_use_to_increase = 0.8;
+constexpr double min_use_to_increase = 0.8;
 
 }  // namespace
 
@@ -20,8 +20,8 @@ void Timely::on_acknowledgement(const Acknowledgement& ack) {
   if (ack.now - sampled_at_ < pipe_.round_trip()) return;
   const Duration elapsed = ack.now - std::exchange(sampled_at_, ack.now);
   const double allowed = BitRate{rate_}.bytes_in(elapsed);
-  const bool is_used = static_cast<double>(std::exchange(sent_, 0)) + pipe_.packet() >
-                       least_use_to_increase * allowed;
+  const bool is_used =
+      static_cast<double>(std::exchange(sent_, 0)) + pipe_.packet() > min_use_to_increase * allowed;
   const double next = next_rate(ack.round_trip, elapsed);
   if (next < rate_ || is_used) set_rate(next);
 }

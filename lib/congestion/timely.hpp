@@ -32,7 +32,7 @@ struct TimelyParameters {
 
 class Timely final : public Controller {
  public:
-  explicit Timely(const Link& link, const TimelyParameters& parameters = {})
+  explicit Timely(const LineProfile& link, const TimelyParameters& parameters = {})
       : parameters_(parameters), pipe_(link) {}
 
   void on_acknowledgement(const Acknowledgement& ack) override;

@@ -7,14 +7,14 @@ namespace {
 
 /// A weight then reads as a percentage of the link.
 constexpr double unit_of_link = 0.01;
-constexpr double least_ufab_rate = 1e3;
+constexpr double min_ufab_rate = 1e3;
 constexpr int round_trips_averaged = 2;
 constexpr int round_trips_of_a_lull = 16;
 constexpr int round_trips_before_moving = 5;
 
 }  // namespace
 
-Ufab::Ufab(const Link& link, const UfabParameters& parameters)
+Ufab::Ufab(const LineProfile& link, const UfabParameters& parameters)
     : parameters_(parameters),
       pipe_(link),
       tenant_guarantee_(link.weight * (parameters.unit
@@ -54,7 +54,7 @@ void Ufab::on_telemetry(Hops hops, Instant now) {
   const double ramp = round_trips > round_trips_of_a_lull
                           ? fair
                           : std::max(fair, rate_ + fair * std::min(round_trips, 1.0));
-  rate_ = std::max({std::min(allowed, ramp), fair / 8, least_ufab_rate});
+  rate_ = std::max({std::min(allowed, ramp), fair / 8, min_ufab_rate});
   watch_guarantee(hops, now);
 }
 

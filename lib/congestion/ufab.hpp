@@ -24,7 +24,7 @@ struct UfabParameters {
 
 class Ufab final : public Controller {
  public:
-  explicit Ufab(const Link& link, const UfabParameters& parameters = {});
+  explicit Ufab(const LineProfile& link, const UfabParameters& parameters = {});
 
   void on_acknowledgement(const Acknowledgement& ack) override { pipe_.measure(ack.round_trip); }
   void on_telemetry(Hops hops, Instant now) override;

@@ -2,33 +2,18 @@
 
 #include <fmt/format.h>
 
-#include "memory/own_space.hpp"
-#include "memory/process_space.hpp"
 #include "os/process.hpp"
 
 namespace spindrift::control {
 namespace {
 
-constexpr std::size_t most_channels = 4096;
-constexpr std::size_t most_arenas = 64;
-
-std::unique_ptr<memory::AddressSpace> reach(Client::Opening& opening) {
-  const ucred& peer = opening.peer;
-  std::optional<memory::ProcessSpace::ByPid> by_pid;
-  if (memory::is_as_privileged_as_us(peer.pid, peer.uid, peer.gid)) {
-    by_pid = {peer.pid, opening.guard};
-  }
-  auto files = memory::ProcessFiles::given(std::move(opening.memory), std::move(opening.maps));
-  if (!files.memory)
-    files = memory::ProcessFiles::open(peer.pid, opening.first_arena, opening.arena_address);
-  auto space = std::make_unique<memory::ProcessSpace>(by_pid, std::move(files));
-  if (peer.pid == ::getpid()) return std::make_unique<memory::OwnSpace>(std::move(space));
-  return space;
-}
+constexpr std::size_t max_channels = 4096;
+constexpr std::size_t max_arenas = 64;
 
 }  // namespace
 
-Client::Client(const EventStream::OnBacklog& on_backlog, Opening opening)
+Client::Client(const EventStream::OnBacklog& on_backlog, OpenAddressSpace open_space,
+               Opening opening)
     : process_(opening.peer.pid),
       user_(opening.peer.uid),
       command_(os::name_of(process_)),
@@ -37,12 +22,12 @@ Client::Client(const EventStream::OnBacklog& on_backlog, Opening opening)
       async_events_(sizeof(ib_uverbs_async_event_desc), on_backlog),
       socket_quota_(opening.device.quotas().sockets),
       mapping_quota_(opening.device.quotas().mapped_bytes),
-      channels_(most_channels),
-      session_(opening.device, reach(opening), *this, map_arena(opening.first_arena)) {}
+      channels_(max_channels),
+      session_(opening.device, open_space(opening), *this, map_arena(opening.first_arena)) {}
 
 std::span<std::byte> Client::map_arena(const os::Descriptor& file) {
   os::Mapping arena = os::Mapping::shared(file);
-  require(arenas_.size() < most_arenas && arena.bytes().size() <= limits::arena_size, ENOMEM);
+  require(arenas_.size() < max_arenas && arena.bytes().size() <= limits::arena_size, ENOMEM);
   // The first comes with the connection, which has been paid for.
   return socket_quota_.pay_for(arenas_.empty() ? 0 : 1, [&] {
     return mapping_quota_.pay_for(arena.bytes().size(),
@@ -52,16 +37,16 @@ std::span<std::byte> Client::map_arena(const os::Descriptor& file) {
 
 void Client::add_arena(const os::Descriptor& file) { session_.add_arena(map_arena(file)); }
 
-queue::Handle Client::create_channel() {
+abi::Handle Client::create_channel() {
   return socket_quota_.pay_for(
       1, [this] { return channels_.create(sizeof(ib_uverbs_comp_event_desc), on_backlog_); });
 }
 
-const os::Descriptor& Client::channel_events(queue::Handle channel) const {
+const os::Descriptor& Client::channel_events(abi::Handle channel) const {
   return channels_.at(channel).application_end();
 }
 
-void Client::destroy_channel(queue::Handle channel) {
+void Client::destroy_channel(abi::Handle channel) {
   channels_.destroy(channel);
   socket_quota_.give_back(1);
 }
@@ -71,7 +56,7 @@ void Client::flush_events() {
   channels_.for_each([](EventStream& stream) { stream.flush(); });
 }
 
-void Client::on_completion_event(queue::Handle channel, std::uint64_t cookie) {
+void Client::on_completion_event(abi::Handle channel, std::uint64_t cookie) {
   if (EventStream* stream = channels_.find(channel)) stream->push({cookie, 0, 0});
 }
 
@@ -88,7 +73,7 @@ void Client::on_failure(const engine::QueuePairStatus& failed) noexcept {
   }
 }
 
-queue::Destroyed Client::recall(queue::Handle channel, std::uint64_t cookie) {
+abi::Destroyed Client::recall(abi::Handle channel, std::uint64_t cookie) {
   EventStream* stream = channels_.find(channel);
   return {stream != nullptr ? stream->recall(cookie) : 0, async_events_.recall(cookie)};
 }

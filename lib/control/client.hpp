@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "control/event_stream.hpp"
-#include "control/failure_log.hpp"
 #include "engine/session.hpp"
+#include "monitor/failure_log.hpp"
 #include "os/mapping.hpp"
 
 namespace spindrift::control {
@@ -17,7 +17,7 @@ class Client final : engine::EventSink {
  public:
   struct Opening {
     engine::Device& device;
-    FailureLog& failures;
+    monitor::FailureLog& failures;
     ucred peer;
     std::uint64_t guard;
     os::Descriptor first_arena;
@@ -26,7 +26,9 @@ class Client final : engine::EventSink {
     std::uint64_t arena_address;
   };
 
-  Client(const EventStream::OnBacklog& on_backlog, Opening opening);
+  using OpenAddressSpace = std::unique_ptr<memory::AddressSpace> (*)(Opening&);
+
+  Client(const EventStream::OnBacklog& on_backlog, OpenAddressSpace open_space, Opening opening);
 
   pid_t process() const { return process_; }
   uid_t user() const { return user_; }
@@ -36,22 +38,22 @@ class Client final : engine::EventSink {
   const os::Descriptor& async_events() const { return async_events_.application_end(); }
 
   void add_arena(const os::Descriptor& file);
-  queue::Handle create_channel();
-  const os::Descriptor& channel_events(queue::Handle channel) const;
-  void destroy_channel(queue::Handle channel);
+  abi::Handle create_channel();
+  const os::Descriptor& channel_events(abi::Handle channel) const;
+  void destroy_channel(abi::Handle channel);
   void flush_events();
 
  private:
-  void on_completion_event(queue::Handle channel, std::uint64_t cookie) override;
+  void on_completion_event(abi::Handle channel, std::uint64_t cookie) override;
   void on_async_event(ibv_event_type type, std::uint64_t cookie) override;
-  queue::Destroyed recall(queue::Handle channel, std::uint64_t cookie) override;
+  abi::Destroyed recall(abi::Handle channel, std::uint64_t cookie) override;
   void on_failure(const engine::QueuePairStatus& failed) noexcept override;
   std::span<std::byte> map_arena(const os::Descriptor& file);
 
   pid_t process_;
   uid_t user_;
   std::string command_;
-  FailureLog& failures_;
+  monitor::FailureLog& failures_;
   const EventStream::OnBacklog& on_backlog_;
   EventStream async_events_;
   Quota::Claim socket_quota_;

@@ -2,10 +2,10 @@
 
 #include <sys/socket.h>
 
+#include "abi/cm_abi.hpp"
 #include "control/cm_commands.hpp"
 #include "os/error.hpp"
 #include "os/socket.hpp"
-#include "queue/cm_abi.hpp"
 
 namespace spindrift::control {
 
@@ -23,7 +23,7 @@ void CmChannels::Channel::update(const os::Descriptor& application_end) {
 
 os::Descriptor CmChannels::open() {
   auto [ours, theirs] = os::socket_pair();
-  os::check(::fchmod(theirs.get(), queue::cm_channel_mode & ~S_IFMT), "fchmod");
+  os::check(::fchmod(theirs.get(), abi::cm_channel_mode & ~S_IFMT), "fchmod");
   const auto [device, inode] = os::id_of(theirs);
   socket_device_ = device;
   require(channels_.try_emplace(inode, *this, std::move(ours), inode).second, EBUSY);
@@ -37,8 +37,8 @@ CmChannels::Channel& CmChannels::find(const os::Descriptor& application_end) {
   return found->second;
 }
 
-queue::CmCommand::Reply CmChannels::execute(const queue::CmCommand& command,
-                                            std::span<const os::Descriptor> sockets) {
+abi::CmCommand::Reply CmChannels::execute(const abi::CmCommand& command,
+                                          std::span<const os::Descriptor> sockets) {
   require(!sockets.empty(), EMFILE);  // the kernel drops a descriptor that we have no room for
   Channel& channel = find(sockets[0]);
   Channel* old = sockets.size() > 1 ? &find(sockets[1]) : nullptr;

@@ -8,14 +8,14 @@
 #include <map>
 #include <span>
 
+#include "abi/requests.hpp"
 #include "base/quota.hpp"
 #include "cm/manager.hpp"
 #include "os/poller.hpp"
-#include "queue/requests.hpp"
 
 namespace spindrift::control {
 
-class CmChannels : Pinned {
+class CmChannels : NonMovable {
  public:
   CmChannels(cm::Manager& manager, Quota& sockets) : manager_(manager), sockets_(sockets) {}
 
@@ -25,8 +25,8 @@ class CmChannels : Pinned {
 
   /// Returns the application's socket.
   os::Descriptor open();
-  queue::CmCommand::Reply execute(const queue::CmCommand& command,
-                                  std::span<const os::Descriptor> sockets);
+  abi::CmCommand::Reply execute(const abi::CmCommand& command,
+                                std::span<const os::Descriptor> sockets);
   /// Destroys the channels that have been closed, with their identifiers.
   void reap();
 

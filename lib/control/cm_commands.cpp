@@ -5,18 +5,18 @@
 #include <algorithm>
 #include <cstring>
 
-#include "queue/cm_abi.hpp"
-#include "queue/connection.hpp"
+#include "abi/cm_abi.hpp"
+#include "abi/encoding.hpp"
 
 namespace spindrift::control {
 namespace {
 
-using Reply = queue::CmCommand::Reply;
+using Reply = abi::CmCommand::Reply;
 
 template <class Response>
 Reply respond(const Response& response) {
   static_assert(sizeof response <= sizeof(Reply));
-  return queue::decode<Reply>(std::as_bytes(std::span{&response, 1}));
+  return abi::decode<Reply>(std::as_bytes(std::span{&response, 1}));
 }
 
 // ---- Addresses
@@ -28,7 +28,7 @@ cm::SocketAddress read_address(const sockaddr_in6& address) {
             address.sin6_scope_id};
   }
   require(address.sin6_family == AF_INET, EAFNOSUPPORT);
-  const auto v4 = queue::decode<sockaddr_in>(std::as_bytes(std::span{&address, 1}));
+  const auto v4 = abi::decode<sockaddr_in>(std::as_bytes(std::span{&address, 1}));
   return {wire::IpAddress::v4(ntohl(v4.sin_addr.s_addr)), ntohs(v4.sin_port)};
 }
 
@@ -40,7 +40,7 @@ sockaddr_in6 write_address(const std::optional<cm::SocketAddress>& address) {
   }
   const sockaddr_in v4{
       AF_INET, port, {htonl(wire::Reader{address->ip.on_wire().data()}.u32())}, {}};
-  return queue::decode<sockaddr_in6>(std::as_bytes(std::span{&v4, 1}));
+  return abi::decode<sockaddr_in6>(std::as_bytes(std::span{&v4, 1}));
 }
 
 ib_uverbs_ah_attr write_route(const ibv_ah_attr& route) {
@@ -93,7 +93,7 @@ cm::Parameters read_parameters(const rdma_ucm_conn_param& given) {
 }
 
 void write_common(const cm::Parameters& parameters, auto& written) {
-  written.qp_num = parameters.queue_pair;
+  written.qp_num = parameters.qp;
   written.qkey = parameters.qkey;
   written.private_data_len = static_cast<std::uint8_t>(parameters.private_data.size());
   std::ranges::copy(parameters.private_data, std::begin(written.private_data));
@@ -157,11 +157,11 @@ void set_option(cm::Identifier& identifier, const rdma_ucm_set_option& option) {
       option.optname == RDMA_OPTION_ID_REUSEADDR || option.optname == RDMA_OPTION_ID_AFONLY;
   require(option.optlen == (is_flag ? sizeof(int) : 1), EINVAL);
   const auto value = std::as_bytes(std::span{&option.optval, 1});
-  const auto byte = queue::decode<std::uint8_t>(value);
+  const auto byte = abi::decode<std::uint8_t>(value);
   switch (option.optname) {
     case RDMA_OPTION_ID_REUSEADDR:
-      return identifier.set_reuse_address(queue::decode<int>(value) != 0);
-    case RDMA_OPTION_ID_AFONLY: return identifier.set_v6_only(queue::decode<int>(value) != 0);
+      return identifier.set_reuse_address(abi::decode<int>(value) != 0);
+    case RDMA_OPTION_ID_AFONLY: return identifier.set_v6_only(abi::decode<int>(value) != 0);
     case RDMA_OPTION_ID_TOS: identifier.options().traffic_class = byte; break;
     default:
       require(!identifier.is_datagram() && byte <= 31, EINVAL);
@@ -171,9 +171,9 @@ void set_option(cm::Identifier& identifier, const rdma_ucm_set_option& option) {
 
 // ---- Commands
 
-class Executor {
+class CommandHandler {
  public:
-  Executor(cm::Manager& manager, cm::EventQueue& channel, cm::EventQueue* old)
+  CommandHandler(cm::Manager& manager, cm::EventQueue& channel, cm::EventQueue* old)
       : manager_(manager), channel_(channel), old_(old) {}
 
   auto execute(const rdma_ucm_create_id& command) const {
@@ -252,7 +252,7 @@ class Executor {
 
   template <class Command>
   Reply run(std::span<const std::byte> body) const {
-    const auto command = queue::decode<Command>(body);
+    const auto command = abi::decode<Command>(body);
     if constexpr (std::is_void_v<decltype(execute(command))>) {
       execute(command);
       return {};
@@ -273,29 +273,29 @@ class Executor {
 
 Reply execute_cm_command(cm::Manager& manager, cm::EventQueue& channel, cm::EventQueue* old,
                          std::span<const std::byte> command) {
-  const Executor executor{manager, channel, old};
+  const CommandHandler handler{manager, channel, old};
   const auto body = command.subspan(sizeof(rdma_ucm_cmd_hdr));
-  switch (queue::decode<rdma_ucm_cmd_hdr>(command).cmd) {
-    case RDMA_USER_CM_CMD_CREATE_ID: return executor.run<rdma_ucm_create_id>(body);
-    case RDMA_USER_CM_CMD_DESTROY_ID: return executor.run<rdma_ucm_destroy_id>(body);
-    case RDMA_USER_CM_CMD_MIGRATE_ID: return executor.run<rdma_ucm_migrate_id>(body);
-    case RDMA_USER_CM_CMD_BIND_IP: return executor.run<rdma_ucm_bind_ip>(body);
-    case RDMA_USER_CM_CMD_RESOLVE_IP: return executor.run<rdma_ucm_resolve_ip>(body);
-    case RDMA_USER_CM_CMD_RESOLVE_ROUTE: return executor.run<rdma_ucm_resolve_route>(body);
-    case RDMA_USER_CM_CMD_QUERY_ROUTE: return executor.run<rdma_ucm_query>(body);
-    case RDMA_USER_CM_CMD_LISTEN: return executor.run<rdma_ucm_listen>(body);
-    case RDMA_USER_CM_CMD_CONNECT: return executor.run<rdma_ucm_connect>(body);
-    case RDMA_USER_CM_CMD_ACCEPT: return executor.run<rdma_ucm_accept>(body);
-    case RDMA_USER_CM_CMD_REJECT: return executor.run<rdma_ucm_reject>(body);
-    case RDMA_USER_CM_CMD_DISCONNECT: return executor.run<rdma_ucm_disconnect>(body);
-    case RDMA_USER_CM_CMD_NOTIFY: return executor.run<rdma_ucm_notify>(body);
-    case RDMA_USER_CM_CMD_INIT_QP_ATTR: return executor.run<rdma_ucm_init_qp_attr>(body);
-    case RDMA_USER_CM_CMD_GET_EVENT: return executor.run<rdma_ucm_get_event>(body);
-    case RDMA_USER_CM_CMD_SET_OPTION: return executor.run<rdma_ucm_set_option>(body);
-    case RDMA_USER_CM_CMD_JOIN_IP_MCAST: return executor.run<rdma_ucm_join_ip_mcast>(body);
+  switch (abi::decode<rdma_ucm_cmd_hdr>(command).cmd) {
+    case RDMA_USER_CM_CMD_CREATE_ID: return handler.run<rdma_ucm_create_id>(body);
+    case RDMA_USER_CM_CMD_DESTROY_ID: return handler.run<rdma_ucm_destroy_id>(body);
+    case RDMA_USER_CM_CMD_MIGRATE_ID: return handler.run<rdma_ucm_migrate_id>(body);
+    case RDMA_USER_CM_CMD_BIND_IP: return handler.run<rdma_ucm_bind_ip>(body);
+    case RDMA_USER_CM_CMD_RESOLVE_IP: return handler.run<rdma_ucm_resolve_ip>(body);
+    case RDMA_USER_CM_CMD_RESOLVE_ROUTE: return handler.run<rdma_ucm_resolve_route>(body);
+    case RDMA_USER_CM_CMD_QUERY_ROUTE: return handler.run<rdma_ucm_query>(body);
+    case RDMA_USER_CM_CMD_LISTEN: return handler.run<rdma_ucm_listen>(body);
+    case RDMA_USER_CM_CMD_CONNECT: return handler.run<rdma_ucm_connect>(body);
+    case RDMA_USER_CM_CMD_ACCEPT: return handler.run<rdma_ucm_accept>(body);
+    case RDMA_USER_CM_CMD_REJECT: return handler.run<rdma_ucm_reject>(body);
+    case RDMA_USER_CM_CMD_DISCONNECT: return handler.run<rdma_ucm_disconnect>(body);
+    case RDMA_USER_CM_CMD_NOTIFY: return handler.run<rdma_ucm_notify>(body);
+    case RDMA_USER_CM_CMD_INIT_QP_ATTR: return handler.run<rdma_ucm_init_qp_attr>(body);
+    case RDMA_USER_CM_CMD_GET_EVENT: return handler.run<rdma_ucm_get_event>(body);
+    case RDMA_USER_CM_CMD_SET_OPTION: return handler.run<rdma_ucm_set_option>(body);
+    case RDMA_USER_CM_CMD_JOIN_IP_MCAST: return handler.run<rdma_ucm_join_ip_mcast>(body);
     case RDMA_USER_CM_CMD_LEAVE_MCAST:
       return respond(rdma_ucm_destroy_id_resp{
-          manager.leave(channel, queue::decode<rdma_ucm_destroy_id>(body).id)});
+          manager.leave(channel, abi::decode<rdma_ucm_destroy_id>(body).id)});
     // librdmacm probes for AF_IB with this, and without it keeps to the commands above.
     case RDMA_USER_CM_CMD_BIND: fail(EAFNOSUPPORT, "AF_IB");
     default: fail(ENOSYS, "unknown command");

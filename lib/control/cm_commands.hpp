@@ -3,14 +3,14 @@
 
 #include <span>
 
+#include "abi/requests.hpp"
 #include "cm/manager.hpp"
-#include "queue/requests.hpp"
 
 namespace spindrift::control {
 
 /// Carries out a command on a channel, or throws the errno that the kernel would give. `old` is the
 /// channel that an identifier migrates from.
-queue::CmCommand::Reply execute_cm_command(cm::Manager& manager, cm::EventQueue& channel,
-                                           cm::EventQueue* old, std::span<const std::byte> command);
+abi::CmCommand::Reply execute_cm_command(cm::Manager& manager, cm::EventQueue& channel,
+                                         cm::EventQueue* old, std::span<const std::byte> command);
 
 }  // namespace spindrift::control

@@ -11,7 +11,7 @@ namespace spindrift::control {
 namespace {
 
 /// Room for several events of every object. An application that falls further behind loses some.
-constexpr std::size_t longest_backlog = std::size_t{4} * limits::queue_pairs;
+constexpr std::size_t max_backlog = std::size_t{4} * limits::max_qp;
 
 }  // namespace
 
@@ -30,7 +30,7 @@ bool EventStream::try_send(const Event& event) const {
 
 void EventStream::push(const Event& event) {
   const std::lock_guard lock{mutex_};
-  if ((backlog_.empty() && try_send(event)) || backlog_.size() >= longest_backlog) return;
+  if ((backlog_.empty() && try_send(event)) || backlog_.size() >= max_backlog) return;
   backlog_.push_back(event);
   on_backlog_();
 }

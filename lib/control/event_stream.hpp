@@ -8,14 +8,14 @@
 #include <functional>
 #include <mutex>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "os/descriptor.hpp"
 
 namespace spindrift::control {
 
 /// A socket that libibverbs reads events from, as it would from the kernel's. Writing never
 /// blocks: what the application has no room for waits here. Any core may push.
-class EventStream : Pinned {
+class EventStream : NonMovable {
  public:
   /// A completion event is this structure's first eight bytes.
   using Event = ib_uverbs_async_event_desc;

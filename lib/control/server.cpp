@@ -15,7 +15,7 @@ using Trigger = os::Poller::Trigger;
 
 /// The low bits of a poller's tag. The rest name the peer, the watcher or the entrance.
 enum class Source : std::uint8_t {
-  wake = Crew::wake_tag,
+  wake = runtime::CoreRuntime::wake_tag,
   watcher,
   listener,
   stop,
@@ -34,7 +34,7 @@ constexpr Duration backlog_retry = 1ms;
 os::Descriptor open_spare() { return os::Descriptor{::open("/", O_PATH | O_CLOEXEC)}; }
 
 void send_refusal(const os::Descriptor& socket, int error) {
-  const queue::ReplyHeader refusal{error};
+  const abi::ReplyHeader refusal{error};
   os::send_message(socket, std::as_bytes(std::span{&refusal, 1}));
 }
 
@@ -51,34 +51,35 @@ Server::Peer::~Peer() {
   if (socket) ::shutdown(socket->descriptor().get(), SHUT_RDWR);
 }
 
-Server::Server(Crew& crew, Setup setup)
-    : crew_(crew),
+Server::Server(runtime::CoreRuntime& runtime, Setup setup)
+    : runtime_(runtime),
       lifetime_(setup.lifetime),
       statistics_(std::move(setup.statistics)),
+      open_address_space_(setup.open_address_space),
       board_(setup.board),
       logged_(setup.logged),
       admits_(std::move(setup.admits)),
-      poller_(crew.poller(0)),
+      poller_(runtime.poller(0)),
       stop_(poller_, std::move(setup.stop), tag(Source::stop)),
       spare_(open_spare()),
       on_backlog_([this] {
-        if (!has_backlog_.exchange(true)) crew_.call_first();
+        if (!has_backlog_.exchange(true)) runtime_.call_first();
       }) {
   listen(nullptr, setup.run_directory);
   if (!setup.founder) return;
-  founder_ = add_peer(entrances_.front(), std::move(setup.founder));
+  founder_ = add_peer(listeners_.front(), std::move(setup.founder));
   peers_.at(*founder_).has_lease = true;
 }
 
-void Server::add_entrance(engine::Device& tenant, const std::string& directory) {
+void Server::add_listener(engine::Device& tenant, const std::string& directory) {
   listen(&tenant, directory);
 }
 
 void Server::listen(engine::Device* tenant, const std::string& directory) {
-  const std::size_t index = entrances_.size();
-  entrances_.emplace_back(
-      crew_.engine(), tenant, os::listen_in(directory, queue::socket_name), poller_,
-      Entrance::Tags{tag(Source::listener, index), tag(Source::cm_closure, index)}, logged_);
+  const std::size_t index = listeners_.size();
+  listeners_.emplace_back(
+      runtime_.engine(), tenant, os::listen_in(directory, abi::socket_name), poller_,
+      ControlListener::Tags{tag(Source::listener, index), tag(Source::cm_closure, index)}, logged_);
 }
 
 void Server::watch(const os::Descriptor& descriptor, OnReadable on_readable) {
@@ -86,12 +87,12 @@ void Server::watch(const os::Descriptor& descriptor, OnReadable on_readable) {
                          tag(Source::watcher, watchers_.size()), std::move(on_readable));
 }
 
-std::uint64_t Server::add_peer(Entrance& entrance, os::Descriptor socket) {
+std::uint64_t Server::add_peer(ControlListener& listener, os::Descriptor socket) {
   // A peer that does not read its replies is dropped, not waited for.
   os::check(::fcntl(socket.get(), F_SETFL, O_NONBLOCK), "fcntl");
   const std::uint64_t id = next_id_++;
   try {
-    Peer& peer = peers_.try_emplace(id, entrance).first->second;
+    Peer& peer = peers_.try_emplace(id, listener).first->second;
     peer.socket.emplace(poller_, std::move(socket), tag(Source::socket, id));
   } catch (...) {
     if (socket) send_refusal(socket, ENOMEM);
@@ -101,15 +102,15 @@ std::uint64_t Server::add_peer(Entrance& entrance, os::Descriptor socket) {
   return id;
 }
 
-void Server::accept_peer(Entrance& entrance) {
+void Server::accept_peer(ControlListener& listener) {
   const auto accept = [&] {
-    return os::Descriptor{::accept4(entrance.listener().get(), nullptr, nullptr, SOCK_CLOEXEC)};
+    return os::Descriptor{::accept4(listener.listener().get(), nullptr, nullptr, SOCK_CLOEXEC)};
   };
   if (os::Descriptor socket = accept()) {
     const ucred who = os::credentials_of(socket);
-    if (admits_ && entrance.tenant() == nullptr && !is_operator(who.uid) && !admits_(who.pid))
+    if (admits_ && listener.tenant() == nullptr && !os::is_operator(who.uid) && !admits_(who.pid))
       return send_refusal(socket, EACCES);
-    add_peer(entrance, std::move(socket));
+    add_peer(listener, std::move(socket));
   } else if (errno == EMFILE || errno == ENFILE) {
     spare_ = {};
     accept();
@@ -120,7 +121,7 @@ void Server::accept_peer(Entrance& entrance) {
 void Server::serve(std::optional<Duration> timeout) {
   if (has_backlog_) timeout = std::min(timeout.value_or(backlog_retry), backlog_retry);
   const auto events = poller_.wait(timeout);
-  crew_.engine().cores().front()->read_clock();
+  runtime_.engine().cores().front()->read_clock();
   note_usage();
   for (const epoll_event& event : events) on_event(event.data.u64);
   sweep();
@@ -131,13 +132,13 @@ void Server::on_event(std::uint64_t tagged) {
   const auto source = static_cast<Source>(tagged & ((1U << source_bits) - 1));
   if (source == Source::wake) return;
   if (source == Source::watcher) return watchers_[id].on_readable(watchers_[id].watch.descriptor());
-  const Crew::Pause pause{crew_};
+  const runtime::CoreRuntime::Pause pause{runtime_};
   try {
     switch (source) {
-      case Source::listener: accept_peer(entrances_[id]); break;
+      case Source::listener: accept_peer(listeners_[id]); break;
       case Source::socket: on_readable(id); break;
       case Source::process: peers_.erase(id); break;  // a child may be keeping its socket open
-      case Source::cm_closure: entrances_[id].cm_channels().reap(); break;
+      case Source::cm_closure: listeners_[id].cm_channels().reap(); break;
       default: stopped_ = true;
     }
   } catch (const std::exception&) {
@@ -146,7 +147,7 @@ void Server::on_event(std::uint64_t tagged) {
 }
 
 void Server::sweep() {
-  const Instant now = crew_.engine().cores().front()->now;
+  const Instant now = runtime_.engine().cores().front()->now;
   if (now >= next_flush_ && has_backlog_.exchange(false)) {
     next_flush_ = now + backlog_retry;
     for (auto& [id, peer] : peers_) {
@@ -158,7 +159,7 @@ void Server::sweep() {
     return client && client->session().memory().is_gone();
   };
   if (std::ranges::any_of(peers_, is_gone)) {
-    const Crew::Pause pause{crew_};
+    const runtime::CoreRuntime::Pause pause{runtime_};
     std::erase_if(peers_, is_gone);
   }
 }
@@ -167,21 +168,21 @@ void Server::on_readable(std::uint64_t id) {
   const auto found = peers_.find(id);
   if (found == peers_.end() || stopped_) return;
   const os::Descriptor& socket = found->second.socket->descriptor();
-  std::array<std::byte, queue::largest_message> buffer{};
+  std::array<std::byte, abi::max_message> buffer{};
   os::Received received;
   try {
     received = os::receive_message(socket, buffer);
   } catch (const std::bad_alloc&) {
     return;  // the request is still in the socket
   }
-  if (received.size < sizeof(queue::RequestHeader)) {
+  if (received.size < sizeof(abi::RequestHeader)) {
     peers_.erase(found);
     return;
   }
   const auto message = std::span{buffer}.first(received.size);
-  const auto header = queue::decode<queue::RequestHeader>(message);
+  const auto header = abi::decode<abi::RequestHeader>(message);
   try {
-    require(header.version == queue::client_protocol_version, EPROTONOSUPPORT);
+    require(header.version == abi::client_protocol_version, EPROTONOSUPPORT);
     dispatch(header.operation,
              {id, found->second, message.subspan(sizeof header), received.descriptors});
   } catch (const std::system_error& error) {
@@ -191,9 +192,9 @@ void Server::on_readable(std::uint64_t id) {
   }
 }
 
-engine::Device& Server::find_device(const Call& call, queue::DeviceName name) const {
+engine::Device& Server::find_device(const Call& call, abi::DeviceName name) const {
   name.back() = '\0';
-  for (const auto& device : crew_.engine().devices()) {
+  for (const auto& device : runtime_.engine().devices()) {
     if (device->config().name == name.data() && call.viewer().sees(*device)) return *device;
   }
   fail(ENODEV, "no such device");
@@ -202,9 +203,9 @@ engine::Device& Server::find_device(const Call& call, queue::DeviceName name) co
 void Server::open(const Call& call) {
   Peer& peer = call.peer;
   require(!peer.client, EBUSY);
-  const auto request = queue::decode<queue::Open>(call.body);
+  const auto request = abi::decode<abi::Open>(call.body);
   engine::Device& device = find_device(call, request.device);
-  require(peer.entrance.leads_to(device), ENODEV);
+  require(peer.listener.leads_to(device), ENODEV);
   require(device.claim(), EBUSY);
 
   const ucred who = os::credentials_of(peer.socket->descriptor());
@@ -214,8 +215,8 @@ void Server::open(const Call& call) {
   }
   peer.doorbell = os::create_alarm();
   const Client& client = peer.client.emplace(
-      on_backlog_,
-      Client::Opening{device, peer.entrance.failures(), who, request.guard, call.take_descriptor(0),
+      on_backlog_, open_address_space_,
+      Client::Opening{device, peer.listener.failures(), who, request.guard, call.take_descriptor(0),
                       call.take_descriptor(1), call.take_descriptor(2), request.arena_address});
   try {
     ++opened_[{&device, who.uid, std::string{client.session().memory().method()}}];
@@ -224,26 +225,26 @@ void Server::open(const Call& call) {
     throw;
   }
   const engine::Quotas& quotas = device.quotas();
-  call.reply(queue::Open::Reply{.guid = device.guid(),
-                                .cores = static_cast<std::uint32_t>(device.slices().size()),
-                                .most_queue_pairs = as_advertised(quotas.queue_pairs),
-                                .most_regions = as_advertised(quotas.regions)},
+  call.reply(abi::Open::Reply{.guid = device.guid(),
+                              .cores = static_cast<std::uint32_t>(device.slices().size()),
+                              .max_qps = as_advertised(quotas.qps),
+                              .max_regions = as_advertised(quotas.regions)},
              {peer.doorbell.get(), client.async_events().get()});
 }
 
 /// Only the cores that have one of a context's queue pairs are woken by it.
-void Server::create_queue_pair(const Call& call) {
+void Server::create_qp(const Call& call) {
   engine::Session& session = call.client().session();
-  const auto created = session.handle(queue::decode<queue::CreateQueuePair>(call.body));
-  const auto core = static_cast<CoreIndex>(created.core);
+  const auto created = session.handle(abi::decode<abi::CreateQueuePair>(call.body));
+  const auto core = static_cast<wire::CoreIndex>(created.core);
   try {
     if (!call.peer.doorbell_watches.contains(core)) {
-      call.peer.doorbell_watches.try_emplace(core, crew_.poller(core),
+      call.peer.doorbell_watches.try_emplace(core, runtime_.poller(core),
                                              os::duplicate(call.peer.doorbell.get()),
-                                             Crew::wake_tag, Trigger::edge);
+                                             runtime::CoreRuntime::wake_tag, Trigger::edge);
     }
   } catch (...) {
-    session.handle(queue::DestroyQueuePair{created.handle});
+    session.handle(abi::DestroyQueuePair{created.handle});
     throw;
   }
   call.reply(created);
@@ -281,9 +282,9 @@ void Server::release_lease(const Call& call) {
   std::erase_if(peers_, [&](const auto& entry) {
     return entry.first != call.id && os::has_hung_up(entry.second.socket->descriptor().get());
   });
-  for (Entrance& entrance : entrances_) entrance.cm_channels().reap();
+  for (ControlListener& listener : listeners_) listener.cm_channels().reap();
   stopped_ = !is_wanted();
-  call.reply(queue::ReleaseLease::Reply{stopped_ ? 1U : 0U});
+  call.reply(abi::ReleaseLease::Reply{stopped_ ? 1U : 0U});
 }
 
 bool Server::is_wanted() const {
@@ -299,19 +300,19 @@ bool Server::is_wanted() const {
 
 void Server::close() {
   peers_.clear();
-  entrances_.clear();
+  listeners_.clear();
   watchers_.clear();
 }
 
 void Server::forsake() noexcept {
   // Ending a watch would end the parent's, since the two share their epoll.
-  for (const Entrance& entrance : entrances_) ::close(entrance.listener().get());
+  for (const ControlListener& listener : listeners_) ::close(listener.listener().get());
   for (const Watcher& watcher : watchers_) ::close(watcher.watch.descriptor().get());
 }
 
 std::size_t Server::cm_channel_count() const {
   std::size_t count = 0;
-  for (const Entrance& entrance : entrances_) count += entrance.cm_channels().size();
+  for (const ControlListener& listener : listeners_) count += listener.cm_channels().size();
   return count;
 }
 

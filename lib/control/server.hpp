@@ -10,14 +10,14 @@
 #include <string>
 #include <tuple>
 
-#include "control/capture.hpp"
+#include "abi/encoding.hpp"
 #include "control/client.hpp"
-#include "control/crew.hpp"
-#include "control/entrance.hpp"
+#include "control/control_listener.hpp"
 #include "control/viewer.hpp"
+#include "monitor/capture.hpp"
 #include "os/poller.hpp"
 #include "os/socket.hpp"
-#include "queue/connection.hpp"
+#include "runtime/core_runtime.hpp"
 
 namespace spindrift::control {
 
@@ -27,12 +27,12 @@ enum class Lifetime : std::uint8_t {
   until_stopped,
 };
 
-class Server : Pinned {
+class Server : NonMovable {
  public:
-  using Usage = queue::ReadUsage::Reply;
+  using Usage = abi::ReadUsage::Reply;
 
   using Statistics =
-      std::function<std::string(const Server&, const Viewer&, const queue::ReadStatistics&)>;
+      std::function<std::string(const Server&, const Viewer&, const abi::ReadStatistics&)>;
 
   using OnReadable = std::function<void(const os::Descriptor&)>;
 
@@ -42,16 +42,17 @@ class Server : Pinned {
     os::Descriptor founder;  // a connection that holds the first lease, or none
     os::Descriptor stop;     // the server stops when this becomes readable
     Statistics statistics;
-    CounterBoard* board = nullptr;
-    FailureLog::Scope logged = FailureLog::Scope::unasked;
+    Client::OpenAddressSpace open_address_space;
+    monitor::CounterBoard* board = nullptr;
+    monitor::FailureLog::Scope logged = monitor::FailureLog::Scope::unasked;
     /// Asked of each ordinary user that connects, if the directory lets in more than it should.
     std::function<bool(pid_t)> admits{};
   };
 
-  Server(Crew& crew, Setup setup);
+  Server(runtime::CoreRuntime& runtime, Setup setup);
 
   /// Listens for a tenant's applications.
-  void add_entrance(engine::Device& tenant, const std::string& directory);
+  void add_listener(engine::Device& tenant, const std::string& directory);
   /// Calls back whenever the descriptor is readable, with its own copy of that and with the other
   /// cores running.
   void watch(const os::Descriptor& descriptor, OnReadable on_readable);
@@ -65,7 +66,7 @@ class Server : Pinned {
   /// The last call in the child of a fork, where its sockets would seem to be served for ever.
   void forsake() noexcept;
 
-  const Entrance& own_entrance() const { return entrances_.front(); }
+  const ControlListener& own_listener() const { return listeners_.front(); }
   /// The most that any present client has done.
   Usage usage() const;
   std::vector<const Client*> clients() const;
@@ -75,20 +76,20 @@ class Server : Pinned {
 
  private:
   /// The session goes first, so a client that sees its socket close knows that copies are over.
-  struct Peer : Pinned {
-    explicit Peer(Entrance& through) : entrance(through), claim(through.sockets(), 1) {}
+  struct Peer : NonMovable {
+    explicit Peer(ControlListener& through) : listener(through), claim(through.sockets(), 1) {}
     ~Peer();
 
-    Entrance& entrance;
+    ControlListener& listener;
     Quota::Claim claim;
     std::optional<os::Poller::Watch> socket;
     std::optional<os::Poller::Watch> process;
     os::Descriptor doorbell;
-    std::map<CoreIndex, os::Poller::Watch> doorbell_watches;
+    std::map<wire::CoreIndex, os::Poller::Watch> doorbell_watches;
     std::optional<Client> client;
-    std::optional<CounterBoard::Sampler> sampler;
-    std::optional<Capture> capture;
-    std::unique_ptr<spray::Sounding> sounding;
+    std::optional<monitor::CounterBoard::Sampler> sampler;
+    std::optional<monitor::Capture> capture;
+    std::unique_ptr<spray::PathProbe> path_probe;
     bool has_lease = false;
     Usage usage = Usage::nothing;        // under its lease
     std::vector<std::uint64_t> lessees;  // the peers under whose leases its client runs
@@ -110,25 +111,24 @@ class Server : Pinned {
     Viewer viewer() const;
     os::Descriptor take_descriptor(std::size_t index) const;
     void reply(const auto& answer, std::initializer_list<int> with = {}) const {
-      os::send_message(peer.socket->descriptor(), queue::encode(queue::ReplyHeader{}, answer),
-                       with);
+      os::send_message(peer.socket->descriptor(), abi::encode(abi::ReplyHeader{}, answer), with);
     }
     template <class Request>
     void forward() const;
   };
 
   void listen(engine::Device* tenant, const std::string& directory);
-  std::uint64_t add_peer(Entrance& entrance, os::Descriptor socket);
-  void accept_peer(Entrance& entrance);
+  std::uint64_t add_peer(ControlListener& listener, os::Descriptor socket);
+  void accept_peer(ControlListener& listener);
   void on_event(std::uint64_t tagged);
   void on_readable(std::uint64_t id);
-  void dispatch(queue::Operation operation, const Call& call);
+  void dispatch(abi::Operation operation, const Call& call);
   void open(const Call& call);
-  void create_queue_pair(const Call& call);
-  static void open_xrc_domain(const Call& call);
+  void create_qp(const Call& call);
+  static void open_xrcd(const Call& call);
   void release_lease(const Call& call);
   /// Among those that the caller is shown.
-  engine::Device& find_device(const Call& call, queue::DeviceName name) const;
+  engine::Device& find_device(const Call& call, abi::DeviceName name) const;
   // server_inspection.cpp
   void read_statistics(const Call& call);
   void map_counters(const Call& call);
@@ -140,16 +140,17 @@ class Server : Pinned {
   void note_usage();
   void sweep();
 
-  Crew& crew_;
+  runtime::CoreRuntime& runtime_;
   Lifetime lifetime_;
   Statistics statistics_;
-  CounterBoard* board_;
-  FailureLog::Scope logged_;
+  Client::OpenAddressSpace open_address_space_;
+  monitor::CounterBoard* board_;
+  monitor::FailureLog::Scope logged_;
   std::function<bool(pid_t)> admits_;
   os::Poller& poller_;
   os::Poller::Watch stop_;
-  std::deque<Entrance> entrances_;  // the engine's own first
-  os::Descriptor spare_;            // given up to turn a client away when descriptors have run out
+  std::deque<ControlListener> listeners_;  // the engine's own first
+  os::Descriptor spare_;  // given up to turn a client away when descriptors have run out
   std::deque<Watcher> watchers_;
   std::atomic<bool> has_backlog_ = false;
   EventStream::OnBacklog on_backlog_;

@@ -9,30 +9,29 @@ namespace spindrift::control {
 void Server::read_statistics(const Call& call) {
   const os::Descriptor file{os::check(::memfd_create("stat", MFD_CLOEXEC), "memfd_create")};
   os::write_all(file.get(),
-                statistics_(*this, call.viewer(), queue::decode<queue::ReadStatistics>(call.body)));
-  call.reply(queue::Done{}, {file.get()});
+                statistics_(*this, call.viewer(), abi::decode<abi::ReadStatistics>(call.body)));
+  call.reply(abi::Done{}, {file.get()});
 }
 
 void Server::map_counters(const Call& call) {
   require(board_ != nullptr, EOPNOTSUPP);
-  const engine::Device& device =
-      find_device(call, queue::decode<queue::MapCounters>(call.body).device);
+  const engine::Device& device = find_device(call, abi::decode<abi::MapCounters>(call.body).device);
   // A tenant has no link of its own.
   if (!device.is_tenant() && !call.peer.sampler) call.peer.sampler.emplace(*board_);
-  call.reply(queue::Done{}, {board_->file_of(device).get()});
+  call.reply(abi::Done{}, {board_->file_of(device).get()});
 }
 
 /// Frames hold every client's data and keys.
 void Server::start_capture(const Call& call) {
-  require(call.peer.entrance.tenant() == nullptr && is_operator(call.viewer().user), EPERM);
+  require(call.peer.listener.tenant() == nullptr && os::is_operator(call.viewer().user), EPERM);
   require(!call.peer.capture, EBUSY);
-  const auto request = queue::decode<queue::StartCapture>(call.body);
+  const auto request = abi::decode<abi::StartCapture>(call.body);
   call.peer.capture.emplace(find_device(call, request.device), request, call.take_descriptor(0));
-  call.reply(queue::Done{});
+  call.reply(abi::Done{});
 }
 
 void Server::sound(const Call& call) {
-  const auto request = queue::decode<queue::Sound>(call.body);
+  const auto request = abi::decode<abi::SendProbes>(call.body);
   const engine::Device& device = find_device(call, request.device);
   require(!device.is_tenant(), EPERM);  // probes take no turns, and so would pass its limit
   require(device.config().spray, EOPNOTSUPP);
@@ -41,28 +40,28 @@ void Server::sound(const Call& call) {
   if (!source || !device.has_route({*source, peer})) fail(ENETUNREACH, "no route");
 
   engine::DeviceSlice& first = *device.slices().front();
-  auto& sounding = call.peer.sounding;
+  auto& path_probe = call.peer.path_probe;
   if (request.is_first != 0)
-    sounding = first.endpoint().begin_sounding({*source, peer}, device.traffic_class_for(0));
-  if (!sounding || request.count > request.probes.size() ||
-      sounding->count() + request.count > spray::Sounding::most_probes) {
+    path_probe = first.endpoint().begin_path_probe({*source, peer}, device.traffic_class_for(0));
+  if (!path_probe || request.count > request.probes.size() ||
+      path_probe->count() + request.count > spray::PathProbe::max_probes) {
     fail(EINVAL, "too many probes");
   }
-  queue::Sound::Reply reply{.source = source->ip.bytes};
+  abi::SendProbes::Reply reply{.source = source->ip.bytes};
   for (std::size_t index = 0; index < request.count; ++index) {
     const auto [path, size] = request.probes[index];
-    reply.source_ports[index] = sounding->send(path, size, first.now());
+    reply.source_ports[index] = path_probe->send(path, size, first.now());
   }
   call.reply(reply);
 }
 
 void Server::read_echoes(const Call& call) {
-  if (!call.peer.sounding) fail(EINVAL, "nothing was sent");
-  std::size_t index = queue::decode<queue::ReadEchoes>(call.body).first;
-  queue::ReadEchoes::Reply echoes{};
+  if (!call.peer.path_probe) fail(EINVAL, "nothing was sent");
+  std::size_t index = abi::decode<abi::ReadEchoes>(call.body).first;
+  abi::ReadEchoes::Reply echoes{};
   for (std::uint32_t& echo : echoes) {
     echo = static_cast<std::uint32_t>(
-        std::min<Duration::rep>(call.peer.sounding->round_trip(index++).count(), UINT32_MAX));
+        std::min<Duration::rep>(call.peer.path_probe->round_trip(index++).count(), UINT32_MAX));
   }
   call.reply(echoes);
 }

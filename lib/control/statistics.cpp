@@ -25,7 +25,7 @@ Json describe(const spray::PathStatus& path) {
           {"marked", path.marked}};
 }
 
-Json describe(const spray::ChannelStatus& channel, CoreIndex core, bool with_paths) {
+Json describe(const spray::ChannelStatus& channel, wire::CoreIndex core, bool with_paths) {
   const auto total = [&](auto spray::PathStatus::*field) {
     std::uint64_t sum = 0;
     for (const spray::PathStatus& path : channel.paths) sum += path.*field;
@@ -52,26 +52,26 @@ Json describe(const spray::ChannelStatus& channel, CoreIndex core, bool with_pat
   return described;
 }
 
-Json describe(const engine::QueuePairStatus& queue_pair) {
-  const auto& peer = queue_pair.peer;
-  const bool has_failed = queue_pair.failure.cause != transport::Failure::Cause::none;
-  return {{"number", queue_pair.number},
-          {"type", queue_pair.type_name()},
-          {"state", queue_pair.state_name()},
-          {"core", wire::core_of(queue_pair.number)},
-          {"sprayed", queue_pair.is_sprayed},
+Json describe(const engine::QueuePairStatus& qp) {
+  const auto& peer = qp.peer;
+  const bool has_failed = qp.failure.cause != transport::Failure::Cause::none;
+  return {{"number", qp.number},
+          {"type", qp.type_name()},
+          {"state", qp.state_name()},
+          {"core", wire::core_of(qp.number)},
+          {"sprayed", qp.is_sprayed},
           {"peer", peer ? Json(peer->address.to_string()) : Json()},
           {"peer_number", peer ? Json(peer->number) : Json()},
-          {"tx_packets", queue_pair.traffic.tx_packets},
-          {"rx_packets", queue_pair.traffic.rx_packets},
-          {"completed_bytes", queue_pair.completed_bytes},
-          {"failure", has_failed ? Json(queue_pair.failure.explanation()) : Json()}};
+          {"tx_packets", qp.traffic.tx_packets},
+          {"rx_packets", qp.traffic.rx_packets},
+          {"completed_bytes", qp.completed_bytes},
+          {"failure", has_failed ? Json(qp.failure.explanation()) : Json()}};
 }
 
 Json describe(const engine::GidTable& gids) {
   Json all = Json::array();
-  for (int index = 0; index < queue::gid_table_size; ++index) {
-    if (const engine::Gid* gid = gids.at(index)) {
+  for (int index = 0; index < abi::gid_table_size; ++index) {
+    if (const net::Gid* gid = gids.at(index)) {
       all.push_back({{"index", index},
                      {"address", gid->address.ip.to_string()},
                      {"interface", gid->interface},
@@ -91,7 +91,7 @@ Json describe_tenancy(const engine::Device& device) {
                     {"refusals", quota.refusals()}};
   });
   const std::optional<BitRate>& limit = tenancy->rate_limit;
-  return {{"port", device.landlord().config().name},
+  return {{"port", device.parent().config().name},
           {"weight", device.config().weight},
           {"rate_limit_bits_per_s", limit ? Json(limit->bits_per_second()) : Json()},
           {"quotas", std::move(quotas)}};
@@ -101,24 +101,24 @@ Json describe_tenancy(const engine::Device& device) {
 class ShownChannels {
  public:
   ShownChannels(const Server& server, const Viewer& viewer, const engine::Device& device)
-      : has_all_(is_operator(viewer.user)) {
+      : has_all_(os::is_operator(viewer.user)) {
     if (has_all_) return;
     for (const Client* client : server.clients()) {
       if (client->user() != viewer.user || &client->session().device() != &device) continue;
-      client->session().queue_pairs().for_each([&](const engine::OpenQueuePair& queue_pair) {
-        const engine::QueuePairStatus status = queue_pair.get().status();
+      client->session().qps().for_each([&](const engine::OpenQueuePair& qp) {
+        const engine::QueuePairStatus status = qp.get().status();
         if (status.peer) own_.emplace(wire::core_of(status.number), status.peer->address);
       });
     }
   }
 
-  bool has(CoreIndex core, const spray::ChannelKey& key) const {
+  bool has(wire::CoreIndex core, const spray::ChannelKey& key) const {
     return has_all_ || own_.contains({core, key.ends.peer});
   }
 
  private:
   bool has_all_;
-  std::set<std::pair<CoreIndex, wire::IpAddress>> own_;
+  std::set<std::pair<wire::CoreIndex, wire::IpAddress>> own_;
 };
 
 Json describe(const engine::Device& device, const ShownChannels& shown, bool with_paths) {
@@ -135,17 +135,16 @@ Json describe(const engine::Device& device, const ShownChannels& shown, bool wit
       counters[name] = value;
       totals[name] = totals.value(name, std::uint64_t{0}) + value;
     });
-    cores.push_back(
-        {{"queue_pairs", slice->queue_pair_count()}, {"counters", std::move(counters)}});
+    cores.push_back({{"queue_pairs", slice->qp_count()}, {"counters", std::move(counters)}});
   }
   totals.update(to_object(device.link_counters()));
   const auto addresses = device.addresses();
   return {{"name", device.config().name},
           {"address", addresses.empty() ? "" : addresses.front().ip.to_string()},
-          {"interface", device.attachment().interface},
-          {"state", device.attachment().is_up ? "up" : "down"},
+          {"interface", device.link_state().interface},
+          {"state", device.link_state().is_up ? "up" : "down"},
           {"mtu", transport::mtu_bytes(device.mtu())},
-          {"frame_limit", device.attachment().frame_limit},
+          {"frame_limit", device.link_state().frame_limit},
           {"driver", device.config().driver},
           {"hugepages", device.config().has_hugepages},
           {"udp_port", device.config().udp_port},
@@ -159,29 +158,29 @@ Json describe(const engine::Device& device, const ShownChannels& shown, bool wit
           {"channels", std::move(channels)}};
 }
 
-Json describe(const Client& client, bool with_queue_pairs) {
+Json describe(const Client& client, bool with_qps) {
   const engine::Session& session = client.session();
   std::size_t sprayed = 0;
   Json list = Json::array();
-  session.queue_pairs().for_each([&](const engine::OpenQueuePair& queue_pair) {
-    if (queue_pair.get().is_sprayed()) ++sprayed;
-    if (with_queue_pairs) list.push_back(describe(queue_pair.get().status()));
+  session.qps().for_each([&](const engine::OpenQueuePair& qp) {
+    if (qp.get().is_sprayed()) ++sprayed;
+    if (with_qps) list.push_back(describe(qp.get().status()));
   });
   Json described{{"pid", client.process()},
                  {"command", client.command()},
                  {"device", session.device().config().name},
                  {"copy_method", session.memory().method()},
                  {"regions", session.memory().keys().region_count()},
-                 {"queue_pairs", session.queue_pairs().size()},
+                 {"queue_pairs", session.qps().size()},
                  {"sprayed_queue_pairs", sprayed}};
-  if (with_queue_pairs) described["queue_pair_list"] = std::move(list);
+  if (with_qps) described["queue_pair_list"] = std::move(list);
   return described;
 }
 
 }  // namespace
 
 std::string statistics_json(const engine::Engine& engine, const Server& server,
-                            const Viewer& viewer, const queue::ReadStatistics& wanted,
+                            const Viewer& viewer, const abi::ReadStatistics& wanted,
                             const fabric::Counters* fabric) {
   Json devices = Json::array();
   for (const auto& device : engine.devices()) {
@@ -191,11 +190,11 @@ std::string statistics_json(const engine::Engine& engine, const Server& server,
   Json clients = Json::array();
   for (const Client* client : server.clients()) {
     if (viewer.sees(client->session().device(), client->user()))
-      clients.push_back(describe(*client, wanted.with_queue_pairs != 0));
+      clients.push_back(describe(*client, wanted.with_qps != 0));
   }
-  const engine::Device* tenant = viewer.entrance.tenant();
+  const engine::Device* tenant = viewer.listener.tenant();
   const cm::Manager& manager = tenant != nullptr ? tenant->manager() : engine.cm();
-  Json connections{{"channels", viewer.entrance.cm_channels().size()},
+  Json connections{{"channels", viewer.listener.cm_channels().size()},
                    {"ids", manager.identifier_count()},
                    {"listeners", manager.listener_count()},
                    {"connections", manager.connection_count()}};

@@ -10,7 +10,7 @@ namespace spindrift::control {
 
 /// What `spindrift stat --json` prints. Its keys are a released interface: see doc/monitoring.md.
 std::string statistics_json(const engine::Engine& engine, const Server& server,
-                            const Viewer& viewer, const queue::ReadStatistics& wanted,
+                            const Viewer& viewer, const abi::ReadStatistics& wanted,
                             const fabric::Counters* fabric);
 
 }  // namespace spindrift::control

@@ -2,23 +2,22 @@
 
 #include <cstring>
 
-#include "queue/salvage.hpp"
+#include "abi/salvage.hpp"
 
 namespace spindrift::engine {
 
-bool CompletionRing::push(const ibv_wc& completion, bool solicited, queue::Origin origin) {
+bool CompletionRing::push(const ibv_wc& completion, bool solicited, abi::Origin origin) {
   std::byte* slot = whole_.overrun_.load(std::memory_order_relaxed) ? nullptr : ring_.claim();
   if (slot == nullptr) {
     on_overrun();
     return false;
   }
   const Duration time = whole_.wants_timestamps_ ? core_.clock.timestamp() : Duration{};
-  const queue::CompletionEntry entry{completion, static_cast<std::uint64_t>(time.count()), origin,
-                                     0};
+  const abi::CompletionEntry entry{completion, static_cast<std::uint64_t>(time.count()), origin, 0};
   std::memcpy(slot, &entry, sizeof entry);
-  queue::set_serial(ring_, ring_.position() - 1);
-  satisfies_ |= queue::for_any;
-  if (solicited || completion.status != IBV_WC_SUCCESS) satisfies_ |= queue::for_solicited;
+  abi::set_serial(ring_, ring_.position() - 1);
+  satisfies_ |= abi::for_any;
+  if (solicited || completion.status != IBV_WC_SUCCESS) satisfies_ |= abi::for_solicited;
   core_.unpublished.push_back(*this);
   return true;
 }
@@ -37,7 +36,7 @@ bool CompletionRing::publish() {
   ring_.publish();
   const std::uint32_t satisfied = std::exchange(satisfies_, 0);
   // Of several cores, only the one that takes the arming away sends the event.
-  if (whole_.channel_ != queue::no_handle && (whole_.arming_->load() & satisfied) != 0) {
+  if (whole_.channel_ != abi::no_handle && (whole_.arming_->load() & satisfied) != 0) {
     const std::uint32_t arming = whole_.arming_->exchange(0);
     if (arming != 0 && !whole_.events_.notify(whole_.channel_)) {
       ++core_.allocation_failures;
@@ -50,11 +49,11 @@ bool CompletionRing::publish() {
 }
 
 CompletionQueue::CompletionQueue(const Device& device, EventSink& events,
-                                 const queue::CreateCompletionQueue& request, std::byte* memory)
+                                 const abi::CreateCompletionQueue& request, std::byte* memory)
     : events_(events, request.cookie),
       channel_(request.channel),
       wants_timestamps_(request.wants_timestamps != 0) {
-  const queue::RingShape shape = queue::completion_ring_shape(request.entries);
+  const abi::RingShape shape = abi::completion_ring_shape(request.entries);
   for (const auto& slice : device.slices()) {
     rings_.emplace_back(*this, slice->core(), shape.for_core(memory, rings_.size()), shape);
   }
@@ -62,7 +61,7 @@ CompletionQueue::CompletionQueue(const Device& device, EventSink& events,
 }
 
 bool CompletionQueue::move_to(std::byte* memory, std::uint32_t entries) {
-  const queue::RingShape shape = queue::completion_ring_shape(entries);
+  const abi::RingShape shape = abi::completion_ring_shape(entries);
   std::uint64_t waiting = 0;
   for (const CompletionRing& each : rings_) waiting += each.ring_.unconsumed();
   // After this, only an application that scribbles on its rings can make a move fail.
@@ -70,7 +69,7 @@ bool CompletionQueue::move_to(std::byte* memory, std::uint32_t entries) {
   for (CompletionRing& each : rings_) {
     moved = moved && each.ring_.move_to(shape.for_core(memory, each.core_.index), shape);
     for (std::uint32_t index = 0; moved && index < each.ring_.position(); ++index)
-      queue::set_serial(each.ring_, index);
+      abi::set_serial(each.ring_, index);
   }
   arming_ = &rings_.front().ring_.notice();
   return moved;

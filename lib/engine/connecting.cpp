@@ -9,12 +9,12 @@ constexpr std::uint32_t datagram_qkey = 0x53524421;
 
 }  // namespace
 
-queue::SendEntry::Datagram destination_of(const RemoteQueuePair& peer) {
+abi::SendEntry::Datagram destination_of(const RemoteQueuePair& peer) {
   return {{peer.address.bytes, 0, 0, 0, 0}, peer.number, datagram_qkey};
 }
 
-void connect(Session& session, queue::Handle queue_pair, ibv_qp_type type,
-             const RemoteQueuePair& peer, const ConnectionOptions& options) {
+void connect(Session& session, abi::Handle qp, ibv_qp_type type, const RemoteQueuePair& peer,
+             const ConnectionOptions& options) {
   ibv_qp_attr wanted{};
   wanted.port_num = wanted.ah_attr.port_num = wanted.ah_attr.is_global = 1;
   std::ranges::copy(peer.address.bytes, std::begin(wanted.ah_attr.grh.dgid.raw));
@@ -30,10 +30,10 @@ void connect(Session& session, queue::Handle queue_pair, ibv_qp_type type,
   wanted.rnr_retry = options.rnr_retries;
   const auto step = [&](ibv_qp_state state, int mask) {
     wanted.qp_state = state;
-    session.handle(queue::ModifyQueuePair{queue_pair, mask | IBV_QP_STATE, wanted});
+    session.handle(abi::ModifyQueuePair{qp, mask | IBV_QP_STATE, wanted});
   };
-  if (queue::is_addressed(type)) {
-    const bool is_srd = type == queue::srd_type;
+  if (abi::is_addressed(type)) {
+    const bool is_srd = type == abi::srd_type;
     wanted.qkey = datagram_qkey;
     step(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
     step(IBV_QPS_RTR, is_srd ? IBV_QP_MIN_RNR_TIMER : 0);

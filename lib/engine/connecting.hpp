@@ -23,9 +23,9 @@ struct RemoteQueuePair {
 };
 
 /// Takes a queue pair from RESET to RTS. SRD has no use for the peer.
-void connect(Session& session, queue::Handle queue_pair, ibv_qp_type type,
-             const RemoteQueuePair& peer, const ConnectionOptions& options);
+void connect(Session& session, abi::Handle qp, ibv_qp_type type, const RemoteQueuePair& peer,
+             const ConnectionOptions& options);
 /// How to address an SRD queue pair that has been through connect().
-queue::SendEntry::Datagram destination_of(const RemoteQueuePair& peer);
+abi::SendEntry::Datagram destination_of(const RemoteQueuePair& peer);
 
 }  // namespace spindrift::engine

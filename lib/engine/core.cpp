@@ -14,11 +14,11 @@ namespace {
 /// How soon to look again at a full port, an empty pool or an unfinished copy.
 constexpr Duration retry_interval = 20us;
 /// So few take little time, and a look at the clock would add much to a lone message's.
-constexpr std::size_t most_untimed_copies = 4;
+constexpr std::size_t max_untimed_copies = 4;
 
 }  // namespace
 
-Core::Core(const All& all, Clock& time, const BufferLimits& limits, std::uint64_t seed)
+Core::Core(const All& all, net::Clock& time, const BufferLimits& limits, std::uint64_t seed)
     : index(static_cast<CoreIndex>(all.size())),
       clock(time),
       random(seed),
@@ -51,7 +51,7 @@ bool Core::poll() {
   worked |= for_devices(&DeviceSlice::receive);
   worked |= timers.fire(now);
   if (!put_off.empty() && now >= resume_at_) resume_put_off();
-  worked |= settle();
+  worked |= progress();
   worked |= for_devices(&DeviceSlice::pull);
   for (SharedPort* port : shared_ports) worked |= port->pull(*this);
   std::size_t copied = 0;
@@ -61,12 +61,12 @@ bool Core::poll() {
   if (std::exchange(awaits_others_, false)) outlast_other_bursts();
   if (copied > 0) {
     worked = true;
-    if (copied > most_untimed_copies) read_clock();
-    settle();
+    if (copied > max_untimed_copies) read_clock();
+    progress();
   }
   worked |= for_devices(&DeviceSlice::end_burst);
   publish();
-  was_idle_ = !worked && unsettled.empty();
+  was_idle_ = !worked && runnable.empty();
   return !was_idle_;
 }
 
@@ -84,9 +84,9 @@ void Core::outlast_other_bursts() const {
   }
 }
 
-bool Core::settle() {
-  const bool any = !unsettled.empty();
-  while (QueuePair* queue_pair = unsettled.pop_front()) queue_pair->settle();
+bool Core::progress() {
+  const bool any = !runnable.empty();
+  while (QueuePair* qp = runnable.pop_front()) qp->progress();
   return any;
 }
 
@@ -95,7 +95,7 @@ void Core::resume_put_off() {
   resume_at_ = now + allocation_retry;
   for (const std::uint64_t failures = all_allocation_failures();
        !put_off.empty() && all_allocation_failures() == failures;)
-    put_off.pop_front()->settle();
+    put_off.pop_front()->progress();
 }
 
 // NOLINTNEXTLINE(readability-make-member-function-const): it takes rings off the list

@@ -9,14 +9,15 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <thread>
 #include <vector>
 
 #include "base/intrusive_list.hpp"
 #include "base/random.hpp"
 #include "base/timer.hpp"
-#include "engine/port.hpp"
+#include "net/port_queue.hpp"
 #include "spray/context.hpp"
-#include "transport/copy_line.hpp"
+#include "transport/copy_queue.hpp"
 #include "transport/work_request.hpp"
 
 namespace spindrift::engine {
@@ -42,11 +43,11 @@ struct BufferLimits {
   }
 };
 
-class Core : Pinned {
+class Core : NonMovable {
  public:
   using All = std::vector<std::unique_ptr<Core>>;
 
-  Core(const All& all, Clock& time, const BufferLimits& limits, std::uint64_t seed);
+  Core(const All& all, net::Clock& time, const BufferLimits& limits, std::uint64_t seed);
 
   /// One burst. Returns whether it did anything.
   bool poll();
@@ -59,8 +60,13 @@ class Core : Pinned {
   /// From any thread, after giving it work.
   void rouse();
 
+  /// Whether the calling thread may touch what this core owns. It is for assertions.
+  bool is_current() const {
+    return owner_ == std::thread::id{} || owner_ == std::this_thread::get_id();
+  }
+
   void read_clock() { now = clock.now(); }
-  bool settle();
+  bool progress();
   void publish();
   /// Its own, its timers' and its devices'.
   std::uint64_t all_allocation_failures() const;
@@ -69,21 +75,21 @@ class Core : Pinned {
 
   // What everything on this core shares.
   const CoreIndex index;
-  Clock& clock;
+  net::Clock& clock;
   Instant now{};
   Random random;
   TimerQueue timers;
   spray::Resources spray;
   transport::WorkRequestPool requests;
   /// An XRC receiver stores into many applications, and its answers wait for them all.
-  transport::CopyLine xrc_copies;
+  transport::CopyQueue xrc_copies;
   std::vector<DeviceSlice*> devices;
   std::vector<SharedPort*> shared_ports;
   IntrusiveList<SessionSlice> sessions;
   std::uint64_t allocation_failures = 0;  // in what belongs to no one device
 
   // Work is noted here as it arises, and done once for the whole burst.
-  IntrusiveList<QueuePair, QueuePair> unsettled;
+  IntrusiveList<QueuePair, QueuePair> runnable;
   IntrusiveList<QueuePair, QueuePair> put_off;  // to be settled when there is memory
   IntrusiveList<CompletionRing> unpublished;
 
@@ -97,6 +103,7 @@ class Core : Pinned {
 
   const All& all_;
   std::function<void()> alarm_;
+  std::atomic<std::thread::id> owner_;  // none while one thread runs the whole engine
   bool awaits_others_ = false;
   bool was_idle_ = true;
   std::uint64_t failures_seen_ = 0;

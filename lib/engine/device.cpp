@@ -17,14 +17,14 @@ std::uint64_t guid_of(const wire::MacAddress& mac) {
 
 }  // namespace
 
-Device::Device(DeviceConfig config, Network& network, cm::Manager& manager, const Core::All& cores,
-               std::span<Port* const> ports)
+Device::Device(DeviceConfig config, net::RouteResolver& resolver, cm::Manager& manager,
+               const Core::All& cores, std::span<net::PortQueue* const> ports)
     : config_(std::move(config)),
-      network_(network),
+      resolver_(resolver),
       manager_(manager),
-      guid_(guid_of(attachment().mac)) {
-  gids_.update(attachment().addresses);
-  for (Port* port : ports) {
+      guid_(guid_of(link_state().mac)) {
+  gids_.update(link_state().addresses);
+  for (net::PortQueue* port : ports) {
     slices_.push_back(std::make_unique<DeviceSlice>(*this, *cores.at(slices_.size()), *port));
   }
   manager.add_adapter(*this);
@@ -34,13 +34,13 @@ void Device::take_in(Device& tenant) {
   if (!shared_port_) shared_port_.emplace(*this);
   // They have one MAC address, so the filler in the middle of the EUI-64 tells them apart.
   tenant.guid_ ^= std::uint64_t{shared_port_->devices().size()} << 24;
-  tenant.landlord_ = this;
+  tenant.parent_ = this;
   shared_port_->add(tenant);
 }
 
-bool Device::has_short_cut_to(const Device& other, const wire::Ends& ends) const {
+bool Device::has_short_cut_to(const Device& other, const wire::AddressPair& ends) const {
   const auto port_of = [](const Device& device) {
-    return device.is_tenant() ? device.landlord_ : &device;
+    return device.is_tenant() ? device.parent_ : &device;
   };
   if (port_of(*this) == port_of(other) && other.gids().index_of({ends.peer, ends.local.vlan}))
     return true;
@@ -50,16 +50,16 @@ bool Device::has_short_cut_to(const Device& other, const wire::Ends& ends) const
          std::ranges::count(other.addresses(), ends.peer, &wire::LocalAddress::ip) > 0;
 }
 
-congestion::Link Device::link() const {
-  return {attachment().rate, transport::mtu_bytes(mtu()), config_.least_round_trip,
-          config_.lateness, config_.weight};
+congestion::LineProfile Device::link() const {
+  return {link_state().rate, transport::mtu_bytes(mtu()), config_.min_round_trip, config_.lateness,
+          config_.weight};
 }
 
-spray::Settings Device::channel_settings(const Port& port) const {
+spray::Settings Device::channel_settings(const net::PortQueue& port) const {
   // A system call for each packet makes an acknowledgement that goes alone cost as much as a
   // message.
   constexpr Duration ack_delay_behind_a_kernel = 200us;
-  return {.frame_limit = attachment().frame_limit,
+  return {.frame_limit = link_state().frame_limit,
           .link = link(),
           .algorithm = config_.channel_controller,
           .paths = config_.paths,
@@ -68,25 +68,25 @@ spray::Settings Device::channel_settings(const Port& port) const {
           .may_hold_rc_acks = config_.outlives_applications};
 }
 
-std::vector<ibv_event_type> Device::update(Attachment attachment) {
+std::vector<ibv_event_type> Device::update(net::LinkState link_state) {
   std::vector<ibv_event_type> events;
   GidTable gids = gids_;
-  if (gids.update(attachment.addresses)) events.push_back(IBV_EVENT_GID_CHANGE);
-  if (attachment.is_up != config_.attachment.is_up) {
-    events.push_back(attachment.is_up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
+  if (gids.update(link_state.addresses)) events.push_back(IBV_EVENT_GID_CHANGE);
+  if (link_state.is_up != config_.link_state.is_up) {
+    events.push_back(link_state.is_up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
   }
   // Without memory nothing changes, so that the caller can try again.
   std::vector<spray::Settings> settings;
   settings.reserve(slices_.size());
-  std::swap(config_.attachment, attachment);
+  std::swap(config_.link_state, link_state);
   try {
     for (const auto& slice : slices_) settings.push_back(channel_settings(slice->port()));
   } catch (...) {
-    config_.attachment = std::move(attachment);
+    config_.link_state = std::move(link_state);
     throw;
   }
   gids_ = std::move(gids);
-  if (shared_port_) shared_port_->follow(config_.attachment);
+  if (shared_port_) shared_port_->follow(config_.link_state);
   for (const auto& slice : slices_)
     slice->endpoint().set_settings(std::move(settings[slice->core().index]));
   return events;
@@ -106,7 +106,7 @@ void Device::on_missing_telemetry() {
   if (!try_allocating(tell)) has_missed_telemetry_ = false;
 }
 
-void Device::learn(const wire::Ends& ends, const std::optional<NextHop>& hop) {
+void Device::learn(const wire::AddressPair& ends, const std::optional<net::NextHop>& hop) {
   for (const auto& slice : slices_) {
     for (wire::Packet& frame : slice->next_hops().learn(ends, hop)) {
       slice->transmit(std::move(frame));
@@ -114,8 +114,8 @@ void Device::learn(const wire::Ends& ends, const std::optional<NextHop>& hop) {
   }
 }
 
-NextHops::Census Device::review_next_hops() {
-  NextHops::Census census;
+net::NextHops::Census Device::review_next_hops() {
+  net::NextHops::Census census;
   for (const auto& slice : slices_) slice->next_hops().review(census);
   return census;
 }
@@ -124,10 +124,22 @@ DeviceSlice& Device::least_loaded() const {
   return **std::ranges::min_element(slices_, {}, &DeviceSlice::users);
 }
 
+void Device::set_membership(const wire::IpAddress& group, QueuePair& member, bool is_member) {
+  const bool was_member = std::ranges::count(groups_.members(group), &member) > 0;
+  const auto is_of_its_family = [&](const wire::LocalAddress& address) {
+    return address.ip.is_v4() == group.is_v4();
+  };
+  require(group.is_multicast() &&
+              (was_member || (is_member && std::ranges::any_of(addresses(), is_of_its_family))),
+          EINVAL);
+  if (!is_member) return leave(group, member);
+  if (!was_member) join(group, member);
+}
+
 void Device::join(const wire::IpAddress& group, QueuePair& member) {
   groups_.join(group, member);
   try {
-    if (groups_.members(group).size() == 1) network_.set_membership(group, true);
+    if (groups_.members(group).size() == 1) resolver_.set_membership(group, true);
   } catch (...) {
     groups_.leave(group, member);
     throw;
@@ -136,14 +148,14 @@ void Device::join(const wire::IpAddress& group, QueuePair& member) {
 
 void Device::leave(const wire::IpAddress& group, QueuePair& member) {
   groups_.leave(group, member);
-  if (groups_.members(group).empty()) network_.set_membership(group, false);
+  if (groups_.members(group).empty()) resolver_.set_membership(group, false);
 }
 
-std::optional<wire::Ends> Device::ends_for(std::size_t gid_index,
-                                           const wire::IpAddress& peer) const {
-  const Gid* gid = gids_.at(gid_index);
+std::optional<wire::AddressPair> Device::ends_for(std::size_t gid_index,
+                                                  const wire::IpAddress& peer) const {
+  const net::Gid* gid = gids_.at(gid_index);
   if (gid == nullptr || gid->address.ip.is_v4() != peer.is_v4()) return {};
-  return wire::Ends{gid->address, peer};
+  return wire::AddressPair{gid->address, peer};
 }
 
 std::uint8_t Device::traffic_class_for(std::uint8_t asked) const {
@@ -152,24 +164,24 @@ std::uint8_t Device::traffic_class_for(std::uint8_t asked) const {
 }
 
 std::uint8_t Device::gid_index(const wire::LocalAddress& address) const {
-  return gids_.index_of(address).value_or(queue::gid_table_size);
+  return gids_.index_of(address).value_or(abi::gid_table_size);
 }
 
 std::optional<wire::LocalAddress> Device::source_for(const wire::IpAddress& peer,
                                                      std::uint32_t scope) const {
-  return network_.source_for(peer, scope);
+  return resolver_.source_for(peer, scope);
 }
 
-bool Device::has_route(const wire::Ends& ends) const {
-  return ends.local.ip.is_v4() == ends.peer.is_v4() && network_.has_route(ends);
+bool Device::has_route(const wire::AddressPair& ends) const {
+  return ends.local.ip.is_v4() == ends.peer.is_v4() && resolver_.has_route(ends);
 }
 
 std::uint16_t Device::draw_management_port() const {
   return config_.paths.any_port(0, slices_.front()->core().random.next());
 }
 
-void Device::send_from(std::uint16_t port, const wire::Ends& ends, std::uint8_t traffic_class,
-                       const wire::CmMessage& message) {
+void Device::send_from(std::uint16_t port, const wire::AddressPair& ends,
+                       std::uint8_t traffic_class, const wire::CmMessage& message) {
   DeviceSlice& first = *slices_.front();
   wire::Packet packet = first.pool().allocate();
   if (!packet) return;  // as if it were lost
@@ -177,17 +189,17 @@ void Device::send_from(std::uint16_t port, const wire::Ends& ends, std::uint8_t 
   first.route_to(ends, traffic_class_for(traffic_class)).send(std::move(packet), port);
 }
 
-void Device::send(const wire::Ends& ends, std::uint8_t traffic_class,
+void Device::send(const wire::AddressPair& ends, std::uint8_t traffic_class,
                   const wire::CmMessage& message) {
   send_from(draw_management_port(), ends, traffic_class, message);
 }
 
-void Device::send_after_last_ack(wire::Qpn queue_pair, const wire::Ends& ends,
+void Device::send_after_last_ack(wire::Qpn qp, const wire::AddressPair& ends,
                                  std::uint8_t traffic_class, const wire::CmMessage& message) {
   const std::uint16_t port = draw_management_port();
   DeviceSlice& first = *slices_.front();
-  if (const std::size_t core = wire::core_of(queue_pair); core < slices_.size()) {
-    const TimeWait::Entry* last = slices_[core]->time_wait().find(queue_pair, first.now());
+  if (const std::size_t core = wire::core_of(qp); core < slices_.size()) {
+    const TimeWait::Entry* last = slices_[core]->time_wait().find(qp, first.now());
     if (last != nullptr && last->ends == ends) first.send_plain_ack(*last, port);
   }
   send_from(port, ends, traffic_class, message);

@@ -13,17 +13,17 @@ namespace {
 
 /// Larger than any sender's, so that a receiver catches up.
 constexpr std::size_t receive_burst = 160;
-constexpr Bytes port_turn = 16 * congestion::charge_for(4096);
-constexpr std::size_t most_outgoing = 1024;
+constexpr Bytes port_turn = 16 * sched::charge_for(4096);
+constexpr std::size_t max_outgoing = 1024;
 
-wire::Envelope envelope_for(const wire::Ends& ends, std::uint8_t traffic_class) {
+wire::Envelope envelope_for(const wire::AddressPair& ends, std::uint8_t traffic_class) {
   return {.vlan = ends.local.vlan,
           .source = ends.local.ip,
           .destination = ends.peer,
           .traffic_class = traffic_class};
 }
 
-std::size_t largest_ip_packet_in(const wire::Packet& frame) {
+std::size_t max_ip_packet_in(const wire::Packet& frame) {
   const std::uint8_t* bytes = frame.bytes().data();
   const std::size_t size =
       frame.stride() == 0 ? frame.size() : wire::body_offset(bytes) + frame.stride();
@@ -37,32 +37,32 @@ std::optional<spray::Resources> resources_for(const Device& device, Core& core) 
 
 }  // namespace
 
-DeviceSlice::DeviceSlice(Device& device, Core& core, Port& port)
+DeviceSlice::DeviceSlice(Device& device, Core& core, net::PortQueue& port)
     : device_(device),
       core_(core),
       port_(port),
       pool_(port.pool()),
       takes_runs_(port.takes_runs()),
-      turns_(port_turn),
+      scheduler_(port_turn),
       own_resources_(resources_for(device, core)),
       endpoint_(device.channel_settings(port), own_resources_ ? *own_resources_ : core.spray, *this,
-                turns_),
+                scheduler_),
       srd_({*this, core.now, core.timers, transport_counters_}),
-      next_hops_(device.network(), counters_.tx_unresolved),
+      next_hops_(device.resolver(), counters_.tx_unresolved),
       incoming_(receive_burst) {
-  outgoing_.reserve(most_outgoing);
+  outgoing_.reserve(max_outgoing);
   core.devices.push_back(this);
 }
 
-wire::Qpn DeviceSlice::add(QueuePair& queue_pair) {
+wire::Qpn DeviceSlice::add(QueuePair& qp) {
   // Random, so that a late packet for an earlier queue pair finds none. The first are reserved for
   // management, and the last for multicast.
   constexpr std::uint32_t choices = (1U << (24 - wire::core_bits)) - 2;
-  require(queue_pairs_.size() < choices / 2, ENOMEM);
+  require(qps_.size() < choices / 2, ENOMEM);
   for (;;) {
     const auto choice = static_cast<std::uint32_t>(core_.random.secret() % choices);
     const wire::Qpn number{(1 + choice) << wire::core_bits | core_.index};
-    if (queue_pairs_.insert(number, queue_pair)) return number;
+    if (qps_.insert(number, qp)) return number;
   }
 }
 
@@ -72,22 +72,23 @@ std::uint64_t DeviceSlice::allocation_failures() const {
          core_.timers.allocation_failures() + (core_.index == 0 ? pool_.allocation_failures() : 0);
 }
 
-congestion::Turns& DeviceSlice::share_port(SharedPort& port) {
+sched::TxScheduler& DeviceSlice::share_port(SharedPort& port) {
   shared_port_ = &port;
-  return turns_;
+  return scheduler_;
 }
 
 bool DeviceSlice::pull() {
   endpoint_.begin_sending(core_.now);
   const bool flushed = port_is_full_ && flush();
   if (port_is_full_ || shared_port_ != nullptr) return flushed;
-  const congestion::Allowance send_burst = device_.config().send_burst;
-  congestion::Allowance allowance = send_burst;
-  turns_.serve(allowance, core_.now);
+  const sched::Allowance send_burst = device_.config().send_burst;
+  sched::Allowance allowance = send_burst;
+  scheduler_.serve(allowance, core_.now);
   return flushed || allowance.packets != send_burst.packets;
 }
 
-net::Encapsulation DeviceSlice::route_to(const wire::Ends& ends, std::uint8_t traffic_class) {
+net::Encapsulation DeviceSlice::route_to(const wire::AddressPair& ends,
+                                         std::uint8_t traffic_class) {
   return {*this, envelope_for(ends, traffic_class), port_.checksum()};
 }
 
@@ -135,7 +136,7 @@ void DeviceSlice::send_plain_ack(const TimeWait::Entry& last, std::uint16_t sour
   wire::Packet packet = pool_.allocate();
   if (!packet) return;
   const auto opcode =
-      wire::opcode_for(wire::Operation::acknowledge, {}, wire::Rider::none, ack.service);
+      wire::opcode_for(wire::Operation::acknowledge, {}, wire::ImmediateKind::none, ack.service);
   wire::Headers headers{.bth = {.opcode = opcode, .destination = ack.destination, .psn = ack.psn},
                         .msn = last.msn};
   wire::wrap_payload(packet, headers);
@@ -143,7 +144,7 @@ void DeviceSlice::send_plain_ack(const TimeWait::Entry& last, std::uint16_t sour
 }
 
 void DeviceSlice::transmit(wire::Packet frame) {
-  const NextHop* hop = nullptr;
+  const net::NextHop* hop = nullptr;
   try_allocating(transport_counters_.allocation_failures, [&] { hop = next_hops_.find(frame); });
   if (hop == nullptr) return;
   if (hop->local != nullptr) {
@@ -154,13 +155,13 @@ void DeviceSlice::transmit(wire::Packet frame) {
 }
 
 void DeviceSlice::loop_back(const wire::Packet& frame, Device& to) {
-  const wire::Ends ends = wire::ends_of(frame.bytes().data());
+  const wire::AddressPair ends = wire::ends_of(frame.bytes().data());
   const auto addresses = to.addresses();
   auto address = std::ranges::find(addresses, wire::LocalAddress{ends.peer, ends.local.vlan});
   if (address == addresses.end()) {
     address = std::ranges::find(addresses, ends.peer, &wire::LocalAddress::ip);
   }
-  if (address == addresses.end() || largest_ip_packet_in(frame) > to.attachment().frame_limit) {
+  if (address == addresses.end() || max_ip_packet_in(frame) > to.link_state().frame_limit) {
     ++(address == addresses.end() ? counters_.tx_unresolved : counters_.tx_too_long);
     return;
   }
@@ -174,7 +175,7 @@ void DeviceSlice::loop_back(const wire::Packet& frame, Device& to) {
 
 void DeviceSlice::copy_to(Device& to, const wire::Packet& frame, wire::Vlan vlan) {
   DeviceSlice& first = *to.slices().front();
-  wire::Packet copy = wire::copy_onto_link(first.pool_, frame.bytes(), to.attachment().mac, vlan);
+  wire::Packet copy = wire::copy_onto_link(first.pool_, frame.bytes(), to.link_state().mac, vlan);
   const auto parsed = copy ? wire::parse_frame(copy.bytes()) : std::nullopt;
   if (!parsed) {
     ++counters_.tx_dropped;
@@ -192,10 +193,10 @@ void DeviceSlice::copy_to(Device& to, const wire::Packet& frame, wire::Vlan vlan
 }
 
 void DeviceSlice::enqueue(wire::Packet frame, const wire::MacAddress& next_hop) {
-  const Attachment& link = device_.attachment();
-  if (largest_ip_packet_in(frame) > link.frame_limit) {
+  const net::LinkState& link = device_.link_state();
+  if (max_ip_packet_in(frame) > link.frame_limit) {
     ++counters_.tx_too_long;  // the link's MTU has been lowered under a queue pair
-  } else if (!link.is_up || outgoing_.size() == most_outgoing) {
+  } else if (!link.is_up || outgoing_.size() == max_outgoing) {
     ++counters_.tx_dropped;
   } else {
     wire::set_macs(frame.data(), next_hop, link.mac);
@@ -212,7 +213,7 @@ bool DeviceSlice::end_burst() {
 
 bool DeviceSlice::flush() {
   if (outgoing_.empty()) return false;
-  const bool is_up = device_.attachment().is_up;
+  const bool is_up = device_.link_state().is_up;
   if (tap_ != nullptr) tap_->note_time();  // before another core can see an answer
   const auto taken = std::span{outgoing_}.first(is_up ? port_.transmit(outgoing_) : 0);
   net::WireSize sent{};
@@ -244,12 +245,12 @@ void DeviceSlice::show_to_tap(const wire::Packet& frame) {
 }
 
 bool DeviceSlice::has_been_busy_since(Instant when) const {
-  return last_transmission_ > when || (shared_port_ != nullptr && turns_.demand().data &&
-                                       device_.attachment().is_up && !port_is_full_);
+  return last_transmission_ > when || (shared_port_ != nullptr && scheduler_.demand().data &&
+                                       device_.link_state().is_up && !port_is_full_);
 }
 
 bool DeviceSlice::is_held_up() const {
-  const congestion::Demand demand = turns_.demand();
+  const sched::Demand demand = scheduler_.demand();
   return port_is_full_ || demand.acknowledgement || (demand.data && shared_port_ == nullptr);
 }
 

@@ -9,11 +9,11 @@
 #include "base/flat_index.hpp"
 #include "base/handle_table.hpp"
 #include "base/inbox.hpp"
-#include "congestion/turns.hpp"
 #include "engine/core.hpp"
-#include "engine/next_hops.hpp"
-#include "engine/port_counters.hpp"
 #include "engine/time_wait.hpp"
+#include "net/next_hops.hpp"
+#include "net/port_counters.hpp"
+#include "sched/tx_scheduler.hpp"
 #include "spray/endpoint.hpp"
 #include "srd/endpoint.hpp"
 #include "transport/counters.hpp"
@@ -23,24 +23,24 @@ namespace spindrift::engine {
 class Device;
 class SharedPort;
 
-class DeviceSlice final : public spray::Host, public srd::Host, public Shared {
+class DeviceSlice final : public spray::Host, public srd::Host, public UseCounted {
  public:
   static constexpr std::size_t inbox_capacity = 1024;
   /// The most frames that it holds, apart from its channels' and the port's own.
-  static constexpr std::size_t most_frames = 4096;
+  static constexpr std::size_t max_frames = 4096;
 
-  DeviceSlice(Device& device, Core& core, Port& port);
+  DeviceSlice(Device& device, Core& core, net::PortQueue& port);
 
   Device& device() const { return device_; }
   Core& core() const { return core_; }
-  Port& port() const { return port_; }
+  net::PortQueue& port() const { return port_; }
   Instant now() const { return core_.now; }
-  const PortCounters& port_counters() const { return counters_; }
+  const net::PortCounters& port_counters() const { return counters_; }
   transport::Counters& transport_counters() { return transport_counters_; }
   spray::Endpoint& endpoint() { return endpoint_; }
   srd::Endpoint& srd_endpoint() { return srd_; }
-  NextHops& next_hops() { return next_hops_; }
-  std::size_t queue_pair_count() const { return queue_pairs_.size(); }
+  net::NextHops& next_hops() { return next_hops_; }
+  std::size_t qp_count() const { return qps_.size(); }
   void for_each_counter(auto&& visit) const {
     counters_.for_each(visit);
     transport_counters_.for_each(visit);
@@ -53,8 +53,8 @@ class DeviceSlice final : public spray::Host, public srd::Host, public Shared {
   /// With those in what it shares with other devices: its core, and its port's pool.
   std::uint64_t allocation_failures() const;
 
-  FrameTap* tap() const { return tap_; }
-  void set_tap(FrameTap* tap) { tap_ = tap; }
+  net::FrameTap* tap() const { return tap_; }
+  void set_tap(net::FrameTap* tap) { tap_ = tap; }
 
   // The steps of a burst. Each returns whether it did anything.
   bool receive();
@@ -66,25 +66,25 @@ class DeviceSlice final : public spray::Host, public srd::Host, public Shared {
 
   // For a port with tenants.
   /// Returns the turns, which it leaves to the port from now on.
-  congestion::Turns& share_port(SharedPort& port);
+  sched::TxScheduler& share_port(SharedPort& port);
   void on_arrival(wire::Packet buffer);
   bool is_port_full() const { return port_is_full_; }
 
   // For queue pairs.
-  wire::Qpn add(QueuePair& queue_pair);
-  void remove(wire::Qpn number) { queue_pairs_.erase(number); }
-  QueuePair* find(wire::Qpn number) const { return queue_pairs_.find(number); }
+  wire::Qpn add(QueuePair& qp);
+  void remove(wire::Qpn number) { qps_.erase(number); }
+  QueuePair* find(wire::Qpn number) const { return qps_.find(number); }
   TimeWait& time_wait() { return time_wait_; }
   /// Through the channel if there is one, and otherwise as plain RoCEv2.
   void send_last_ack(const TimeWait::Entry& last, spray::Channel* channel);
   void send_plain_ack(const TimeWait::Entry& last, std::uint16_t source_port);
-  void offer(congestion::Source& source) { turns_.offer(source); }
+  void offer(sched::Source& source) { scheduler_.offer(source); }
   /// Whether a queue pair that has sent nothing since then has only been waiting for its turn.
   bool has_been_busy_since(Instant when) const;
 
   wire::PacketPool& pool() override { return pool_; }
   /// Without MAC addresses, which transmit() puts in at the last moment.
-  net::Encapsulation route_to(const wire::Ends& ends, std::uint8_t traffic_class) override;
+  net::Encapsulation route_to(const wire::AddressPair& ends, std::uint8_t traffic_class) override;
   std::uint16_t source_port_for(std::uint16_t wanted, bool is_v4, bool names_core) override {
     return takes_runs_ ? port_.source_port_for(wanted, is_v4, names_core) : wanted;
   }
@@ -121,7 +121,7 @@ class DeviceSlice final : public spray::Host, public srd::Host, public Shared {
   bool on_multicast(const wire::Frame& frame, const wire::Segment& segment,
                     const wire::Packet& buffer);
   /// For a request that no queue pair has taken. Returns whether it was one that has been executed.
-  bool acknowledge_again(const wire::Ends& ends, const wire::Stretch& request,
+  bool acknowledge_again(const wire::AddressPair& ends, const wire::Stretch& request,
                          spray::Channel* channel);
   void deliver(spray::Channel& channel, wire::Stretch& stretch, wire::Qpn source) override;
   void deliver(spray::Channel& channel, const wire::RcAck& ack) override;
@@ -135,19 +135,19 @@ class DeviceSlice final : public spray::Host, public srd::Host, public Shared {
 
   Device& device_;
   Core& core_;
-  Port& port_;
+  net::PortQueue& port_;
   wire::PacketPool& pool_;
   bool takes_runs_;
-  PortCounters counters_;
+  net::PortCounters counters_;
   transport::Counters transport_counters_;
-  congestion::Turns turns_;
+  sched::TxScheduler scheduler_;
   std::optional<spray::Resources> own_resources_;  // a tenant's
   SharedPort* shared_port_ = nullptr;
-  FrameTap* tap_ = nullptr;
+  net::FrameTap* tap_ = nullptr;
   spray::Endpoint endpoint_;
   srd::Endpoint srd_;
-  NextHops next_hops_;
-  FlatIndex<wire::Qpn, QueuePair> queue_pairs_;
+  net::NextHops next_hops_;
+  FlatIndex<wire::Qpn, QueuePair> qps_;
   TimeWait time_wait_;
   std::vector<wire::Packet> incoming_;
   std::vector<wire::Packet> outgoing_;

@@ -68,7 +68,7 @@ bool DeviceSlice::is_for_us(const wire::Envelope& envelope) const {
     return (takes_runs_ || envelope.destination_mac == wire::multicast_mac(envelope.destination)) &&
            is_on(envelope.vlan);
   }
-  return (takes_runs_ || wire::is_same(envelope.destination_mac, device_.attachment().mac)) &&
+  return (takes_runs_ || wire::is_same(envelope.destination_mac, device_.link_state().mac)) &&
          std::ranges::find(ours, envelope.ends().local) != ours.end();
 }
 
@@ -99,7 +99,7 @@ void DeviceSlice::return_multicast(wire::ByteView frame, const wire::Envelope& e
 
 void DeviceSlice::share_multicast(wire::ByteView frame, const wire::Envelope& envelope,
                                   bool with_this_core) {
-  std::bitset<wire::most_cores> served;
+  std::bitset<wire::max_cores> served;
   served[core_.index] = !with_this_core;
   for (const QueuePair* member : device_.groups().members(envelope.destination)) {
     const CoreIndex core = wire::core_of(member->number());
@@ -233,7 +233,7 @@ bool DeviceSlice::on_multicast(const wire::Frame& frame, const wire::Segment& se
   return wanted;
 }
 
-bool DeviceSlice::acknowledge_again(const wire::Ends& ends, const wire::Stretch& request,
+bool DeviceSlice::acknowledge_again(const wire::AddressPair& ends, const wire::Stretch& request,
                                     spray::Channel* channel) {
   // One that has been reset may be about to get the same PSNs in a new connection.
   const QueuePair* present = find(request.bth.destination);
@@ -254,7 +254,7 @@ bool DeviceSlice::acknowledge_again(const wire::Ends& ends, const wire::Stretch&
 
 void DeviceSlice::deliver(spray::Channel& channel, wire::Stretch& stretch, wire::Qpn source) {
   QueuePair* target = find(stretch.bth.destination);
-  const wire::Ends& ends = channel.key().ends;
+  const wire::AddressPair& ends = channel.key().ends;
   if ((target == nullptr || !target->receive({ends, &channel, source}, stretch)) &&
       !acknowledge_again(ends, stretch, &channel)) {
     ++counters_.rx_unwanted;
@@ -263,10 +263,10 @@ void DeviceSlice::deliver(spray::Channel& channel, wire::Stretch& stretch, wire:
 
 void DeviceSlice::deliver(spray::Channel& channel, const wire::RcAck& ack) {
   wire::Stretch stretch;
-  stretch.bth = {
-      .opcode = wire::opcode_for(wire::Operation::acknowledge, {}, wire::Rider::none, ack.service),
-      .destination = ack.destination,
-      .psn = ack.psn};
+  stretch.bth = {.opcode = wire::opcode_for(wire::Operation::acknowledge, {},
+                                            wire::ImmediateKind::none, ack.service),
+                 .destination = ack.destination,
+                 .psn = ack.psn};
   stretch.info = wire::describe(stretch.bth.opcode);
   deliver(channel, stretch, ack.source);
 }

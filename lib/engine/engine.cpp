@@ -5,15 +5,15 @@
 namespace spindrift::engine {
 namespace {
 
-static_assert(limits::cores == wire::most_cores);
+static_assert(limits::cores == wire::max_cores);
 
 cm::Context cm_context_on(Core& core) {
   return {core.now, core.timers, core.random, core.allocation_failures};
 }
 
-cm::Context start_cores(Core::All& cores, std::span<Clock* const> clocks, std::uint64_t seed,
+cm::Context start_cores(Core::All& cores, std::span<net::Clock* const> clocks, std::uint64_t seed,
                         const BufferLimits& limits) {
-  for (Clock* clock : clocks) {
+  for (net::Clock* clock : clocks) {
     cores.push_back(std::make_unique<Core>(cores, *clock, limits, seed++));
   }
   return cm_context_on(*cores.front());
@@ -21,21 +21,22 @@ cm::Context start_cores(Core::All& cores, std::span<Clock* const> clocks, std::u
 
 }  // namespace
 
-Engine::Engine(std::span<Clock* const> clocks, std::uint64_t seed, const BufferLimits& limits)
+Engine::Engine(std::span<net::Clock* const> clocks, std::uint64_t seed, const BufferLimits& limits)
     : cm_(start_cores(cores_, clocks, seed, limits)) {}
 
-Device& Engine::add_device(DeviceConfig config, Network& network, std::span<Port* const> ports) {
+Device& Engine::add_device(DeviceConfig config, net::RouteResolver& resolver,
+                           std::span<net::PortQueue* const> ports) {
   return *devices_.emplace_back(
-      std::make_unique<Device>(std::move(config), network, cm_, cores_, ports));
+      std::make_unique<Device>(std::move(config), resolver, cm_, cores_, ports));
 }
 
-Device& Engine::add_tenant(DeviceConfig config, Network& network, Device& landlord) {
-  std::vector<Port*> ports;
-  for (const auto& slice : landlord.slices()) ports.push_back(&slice->port());
+Device& Engine::add_tenant(DeviceConfig config, net::RouteResolver& resolver, Device& parent) {
+  std::vector<net::PortQueue*> ports;
+  for (const auto& slice : parent.slices()) ports.push_back(&slice->port());
   cm::Manager& manager = tenants_cms_.emplace_back(cm_context_on(*cores_.front()));
   Device& tenant = *devices_.emplace_back(
-      std::make_unique<Device>(std::move(config), network, manager, cores_, ports));
-  landlord.take_in(tenant);
+      std::make_unique<Device>(std::move(config), resolver, manager, cores_, ports));
+  parent.take_in(tenant);
   return tenant;
 }
 

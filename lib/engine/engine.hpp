@@ -15,15 +15,16 @@
 
 namespace spindrift::engine {
 
-class Engine : Pinned {
+class Engine : NonMovable {
  public:
   /// Has a core for each clock. Sessions must be destroyed before their engine.
-  Engine(std::span<Clock* const> clocks, std::uint64_t seed, const BufferLimits& limits = {});
+  Engine(std::span<net::Clock* const> clocks, std::uint64_t seed, const BufferLimits& limits = {});
 
   /// The device is served by as many cores, from the first on, as it has ports.
-  Device& add_device(DeviceConfig config, Network& network, std::span<Port* const> ports);
+  Device& add_device(DeviceConfig config, net::RouteResolver& resolver,
+                     std::span<net::PortQueue* const> ports);
   /// On the ports of another. It has a connection manager of its own, which knows no other device.
-  Device& add_tenant(DeviceConfig config, Network& network, Device& landlord);
+  Device& add_tenant(DeviceConfig config, net::RouteResolver& resolver, Device& parent);
 
   const std::vector<std::unique_ptr<Device>>& devices() const { return devices_; }
   const Core::All& cores() const { return cores_; }

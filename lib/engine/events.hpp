@@ -5,11 +5,11 @@
 #include <atomic>
 #include <cstdint>
 
+#include "abi/requests.hpp"
 #include "base/allocation.hpp"
 #include "base/intrusive_list.hpp"
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "engine/queue_pair_status.hpp"
-#include "queue/requests.hpp"
 
 namespace spindrift::engine {
 
@@ -17,10 +17,10 @@ namespace spindrift::engine {
 /// An event for which there is no memory throws, and is not delivered.
 class EventSink : public Interface {
  public:
-  virtual void on_completion_event(queue::Handle channel, std::uint64_t cookie) = 0;
+  virtual void on_completion_event(abi::Handle channel, std::uint64_t cookie) = 0;
   virtual void on_async_event(ibv_event_type type, std::uint64_t cookie) = 0;
   /// Removes the unread events of an object, and says how many there were.
-  virtual queue::Destroyed recall(queue::Handle channel, std::uint64_t cookie) = 0;
+  virtual abi::Destroyed recall(abi::Handle channel, std::uint64_t cookie) = 0;
   /// For the operator.
   virtual void on_failure(const QueuePairStatus& /*failed*/) noexcept {}
 };
@@ -32,7 +32,7 @@ class EventSource : public ListHook<> {
 
   EventSink& sink() const { return sink_; }
   // These two return whether there was memory for the event.
-  bool notify(queue::Handle channel) {
+  bool notify(abi::Handle channel) {
     if (!try_allocating([&] { sink_.on_completion_event(channel, cookie_); })) return false;
     ++completion_events_;
     return true;
@@ -44,9 +44,9 @@ class EventSource : public ListHook<> {
   }
 
   /// Takes back those that the application has not read, and counts those that it has.
-  queue::Destroyed recall(queue::Handle channel = queue::no_handle) const {
+  abi::Destroyed recall(abi::Handle channel = abi::no_handle) const {
     if (completion_events_ == 0 && async_events_ == 0) return {};
-    const queue::Destroyed unread = sink_.recall(channel, cookie_);
+    const abi::Destroyed unread = sink_.recall(channel, cookie_);
     return {completion_events_ - unread.completion_events, async_events_ - unread.async_events};
   }
 

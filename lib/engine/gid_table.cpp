@@ -6,7 +6,7 @@ namespace spindrift::engine {
 namespace {
 
 /// Lower is more useful.
-int rank(const std::optional<Gid>& gid) {
+int rank(const std::optional<net::Gid>& gid) {
   if (!gid) return 3;
   if (gid->address.ip.is_v4()) return 0;
   return gid->address.ip.is_link_local() ? 2 : 1;
@@ -14,28 +14,29 @@ int rank(const std::optional<Gid>& gid) {
 
 }  // namespace
 
-bool GidTable::update(std::vector<Gid> addresses) {
+bool GidTable::update(std::vector<net::Gid> addresses) {
   const auto before = slots_;
-  for (std::optional<Gid>& slot : slots_) {
+  for (std::optional<net::Gid>& slot : slots_) {
     if (slot && std::erase(addresses, *slot) == 0) slot.reset();
   }
   std::ranges::stable_sort(addresses, {}, rank);
-  for (Gid& added : addresses) {
-    auto* free = std::ranges::find(slots_, std::optional<Gid>{});
+  for (net::Gid& added : addresses) {
+    auto* free = std::ranges::find(slots_, std::optional<net::Gid>{});
     if (free != slots_.end()) *free = std::move(added);
   }
   std::swap(slots_.front(), *std::ranges::min_element(slots_, {}, rank));
 
   addresses_.clear();
-  for (const std::optional<Gid>& slot : slots_) {
+  for (const std::optional<net::Gid>& slot : slots_) {
     if (slot) addresses_.push_back(slot->address);
   }
   return slots_ != before;
 }
 
 std::optional<std::uint8_t> GidTable::index_of(const wire::LocalAddress& address) const {
-  const auto* found = std::ranges::find_if(
-      slots_, [&](const std::optional<Gid>& slot) { return slot && slot->address == address; });
+  const auto* found = std::ranges::find_if(slots_, [&](const std::optional<net::Gid>& slot) {
+    return slot && slot->address == address;
+  });
   if (found == slots_.end()) return {};
   return found - slots_.begin();
 }

@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "engine/network.hpp"
-#include "queue/capabilities.hpp"
+#include "abi/capabilities.hpp"
+#include "net/route_resolver.hpp"
 
 namespace spindrift::engine {
 
@@ -15,10 +15,10 @@ namespace spindrift::engine {
 class GidTable {
  public:
   /// Returns whether anything changed. Addresses that do not fit are left out.
-  bool update(std::vector<Gid> addresses);
+  bool update(std::vector<net::Gid> addresses);
 
   /// None for an empty slot, or one past the end.
-  const Gid* at(std::size_t index) const {
+  const net::Gid* at(std::size_t index) const {
     return index < slots_.size() && slots_[index] ? &*slots_[index] : nullptr;
   }
   /// In the order of their numbers.
@@ -26,7 +26,7 @@ class GidTable {
   std::optional<std::uint8_t> index_of(const wire::LocalAddress& address) const;
 
  private:
-  std::array<std::optional<Gid>, queue::gid_table_size> slots_;
+  std::array<std::optional<net::Gid>, abi::gid_table_size> slots_;
   std::vector<wire::LocalAddress> addresses_;
 };
 

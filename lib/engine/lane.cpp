@@ -6,10 +6,10 @@
 
 namespace spindrift::engine {
 
-PlainFlow* Route::need_plain() {
+PlainFlow* LaneContext::need_plain() {
   if (plain) return plain.get();
   try_allocating(device.transport_counters().allocation_failures, [this] {
-    plain = std::make_unique<PlainFlow>(device, ends, queue_pair.route(), queue_pair.peer_number());
+    plain = std::make_unique<PlainFlow>(device, ends, qp.route(), qp.peer_number());
     plain->refill();
   });
   return plain.get();
@@ -39,7 +39,7 @@ bool Lane::channel_is_usable() const { return channel_ != nullptr && channel_->c
 
 void Lane::set_sprayed(bool sprayed) {
   if (std::exchange(sprayed_, sprayed) == sprayed) return;
-  congestion::Turns::withdraw(*this);
+  sched::TxScheduler::withdraw(*this);
   if (sprayed) route_.plain.reset();
 }
 
@@ -51,18 +51,18 @@ void Lane::offer() {
   }
 }
 
-congestion::Demand Lane::demand() {
-  congestion::Demand wanted = own_demand();
+sched::Demand Lane::demand() {
+  sched::Demand wanted = own_demand();
   if (const PlainFlow* flow = plain_flow()) {
     wanted.data &= flow->credit() > 0;
   } else if (wanted.data && is_plain()) {
     wanted.data = false;
-    owner().put_off();
+    queues().put_off();
   }
   return wanted;
 }
 
-void Lane::produce(congestion::Allowance& allowance, Instant /*now*/) {
+void Lane::produce(sched::Allowance& allowance, Instant /*now*/) {
   if (sprayed_) {
     own_produce(allowance);
     return channel_->close_run(allowance);
@@ -70,35 +70,35 @@ void Lane::produce(congestion::Allowance& allowance, Instant /*now*/) {
   PlainFlow* flow = plain_flow();
   if (flow == nullptr) return own_produce(allowance);
   const Bytes granted = std::min(allowance.bytes, flow->credit());
-  congestion::Allowance left{granted, allowance.packets};
+  sched::Allowance left{granted, allowance.packets};
   own_produce(left);
   flow->spend(granted - left.bytes);
   allowance = {allowance.bytes - (granted - left.bytes), left.packets};
 }
 
 std::optional<std::uint32_t> Lane::reserve(transport::CopyJob& job, std::uint32_t wanted,
-                                           bool is_data, congestion::Allowance& allowance) {
-  if (sprayed_) return channel_->reserve(wanted, queue_pair().mtu(), is_data, allowance);
+                                           bool is_data, sched::Allowance& allowance) {
+  if (sprayed_) return channel_->reserve(wanted, qp().mtu(), is_data, allowance);
   job.packet = route_.device.pool().allocate();
-  return job.packet ? std::optional{std::min(wanted, queue_pair().mtu())} : std::nullopt;
+  return job.packet ? std::optional{std::min(wanted, qp().mtu())} : std::nullopt;
 }
 
 std::span<const wire::Piece> Lane::stage(transport::CopyJob& job, wire::Headers& headers,
-                                         std::uint32_t size, congestion::Allowance& allowance,
+                                         std::uint32_t size, sched::Allowance& allowance,
                                          wire::RunBuilder::Pieces& pieces) {
   ++staged_;
   const wire::OpcodeInfo& info = wire::describe(headers.bth.opcode);
   // A request asks for an ACK if it may be the last for a while, so that RC's timer can stop.
-  const bool is_request = queue_pair().is_reliable() && !info.is_response();
+  const bool is_request = qp().is_reliable() && !info.is_response();
   if (sprayed_) {
     headers.bth.ack_request = is_request;
-    const auto staged = channel_->stage(headers, size, queue_pair().mtu_log(), pieces);
+    const auto staged = channel_->stage(headers, size, qp().mtu_log(), pieces);
     job.charge = 0;
     job.run = &staged.run;
     job.start = staged.start;
     return staged.pieces;
   }
-  job.charge = info.operation == wire::Operation::acknowledge ? 0 : congestion::charge_for(size);
+  job.charge = info.operation == wire::Operation::acknowledge ? 0 : sched::charge_for(size);
   allowance.spend(job.charge);
   headers.bth.ack_request |= is_request && !allowance.permits_data();
   const auto payload = transport::Copy::fetch(0, job.packet, size);
@@ -109,12 +109,12 @@ std::span<const wire::Piece> Lane::stage(transport::CopyJob& job, wire::Headers&
 
 void Lane::send_bare_ack() {
   if (!sprayed_ || staged_ != bare_acks_ || bare_acks_ == UINT16_MAX ||
-      !queue_pair().responder().owes_only_ack() || channel_->has_sent_lately(*this) ||
-      !queue_pair().context().make_room_to_copy())
+      !qp().responder().owes_only_ack() || channel_->has_sent_lately(*this) ||
+      !qp().context().make_room_to_copy())
     return;
   ++staged_;
   ++bare_acks_;
-  queue_pair().responder().queue_bare_ack();
+  qp().responder().queue_bare_ack();
 }
 
 void Lane::release_acks() {
@@ -134,9 +134,8 @@ void Lane::transmit(transport::CopyJob& job) {
     if (PlainFlow* flow = route_.need_plain()) flow->transmit(std::move(job.packet));
   } else {
     --bare_acks_;
-    channel_->acknowledge(
-        {queue_pair().service(), queue_pair().peer_number(), route_.local, job.psn},
-        route_.device.now());
+    channel_->acknowledge({qp().service(), qp().peer_number(), route_.local, job.psn},
+                          route_.device.now());
   }
 }
 
@@ -161,7 +160,7 @@ bool Lane::is_at_work_on(std::optional<wire::Psn> psn, Instant since) const {
 }
 
 void RequestLane::update() {
-  transport::Requester& requester = queue_pair().requester();
+  transport::Requester& requester = qp().requester();
   const bool usable = channel_is_usable();
   const bool is_draining = usable && requester.has_unacknowledged() && !requester.has_timed_out();
   if (usable != is_sprayed() && can_switch() && !is_draining) {
@@ -170,7 +169,7 @@ void RequestLane::update() {
   }
   const bool may_go_on = usable == is_sprayed();
   requester.set_window(may_go_on ? transport::Requester::widest_window : 0);
-  if (PlainFlow* flow = plain_flow(); flow != nullptr && queue_pair().is_reliable()) {
+  if (PlainFlow* flow = plain_flow(); flow != nullptr && qp().is_reliable()) {
     flow->follow(requester);
     if (may_go_on) requester.set_window(flow->window_in_packets());
   }
@@ -179,9 +178,9 @@ void RequestLane::update() {
 
 void RequestLane::on_channel_change(bool was_open) {
   // A channel may have a great many idle ones, and settling them all would stop the core for long.
-  if (queue_pair().requester().is_idle()) return set_sprayed(channel_is_usable());
-  if (was_open && is_sprayed()) queue_pair().requester().go_back();
-  owner().needs_attention();
+  if (qp().requester().is_idle()) return set_sprayed(channel_is_usable());
+  if (was_open && is_sprayed()) qp().requester().go_back();
+  queues().needs_attention();
 }
 
 void ResponseLane::withdraw_all() {
@@ -202,7 +201,7 @@ void ResponseLane::update() {
 
 void ResponseLane::on_channel_change(bool /*was_open*/) {
   peer_sprays_ = false;
-  owner().needs_attention();
+  queues().needs_attention();
 }
 
 }  // namespace spindrift::engine

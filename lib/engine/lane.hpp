@@ -9,12 +9,12 @@
 namespace spindrift::engine {
 
 /// What the two lanes of a queue pair share.
-struct Route {
+struct LaneContext {
   DeviceSlice& device;
-  transport::QueuePair& queue_pair;
+  transport::QueuePair& qp;
   wire::Qpn local;
   std::uint16_t datagram_port;
-  wire::Ends ends{};  // once it is connected
+  wire::AddressPair ends{};  // once it is connected
   /// Only from the first plain packet on, so that an idle or a sprayed queue pair stays small.
   std::unique_ptr<PlainFlow> plain{};
 
@@ -22,9 +22,9 @@ struct Route {
   PlainFlow* need_plain();
 };
 
-class Lane : public spray::Flow, public transport::Outlet {
+class Lane : public spray::Flow, public transport::PacketSink {
  public:
-  explicit Lane(Route& route) : route_(route) {}
+  explicit Lane(LaneContext& route) : route_(route) {}
   ~Lane() override { leave(); }
 
   bool is_sprayed() const { return sprayed_; }
@@ -33,12 +33,12 @@ class Lane : public spray::Flow, public transport::Outlet {
   /// Goes back to plain, with no channel. No packet may be out for copying.
   void leave();
 
-  congestion::Demand demand() final;
-  void produce(congestion::Allowance& allowance, Instant now) final;
+  sched::Demand demand() final;
+  void produce(sched::Allowance& allowance, Instant now) final;
   std::optional<std::uint32_t> reserve(transport::CopyJob& job, std::uint32_t wanted, bool is_data,
-                                       congestion::Allowance& allowance) final;
+                                       sched::Allowance& allowance) final;
   std::span<const wire::Piece> stage(transport::CopyJob& job, wire::Headers& headers,
-                                     std::uint32_t size, congestion::Allowance& allowance,
+                                     std::uint32_t size, sched::Allowance& allowance,
                                      wire::RunBuilder::Pieces& pieces) final;
   void transmit(transport::CopyJob& job) final;
   void transmit_to(const transport::Destination& destination, transport::CopyJob& job) final;
@@ -51,8 +51,8 @@ class Lane : public spray::Flow, public transport::Outlet {
   void release_acks();
 
  protected:
-  transport::QueuePair& queue_pair() const { return route_.queue_pair; }
-  transport::Owner& owner() const { return route_.queue_pair.owner(); }
+  transport::QueuePair& qp() const { return route_.qp; }
+  transport::WorkQueues& queues() const { return route_.qp.queues(); }
   /// None in a channel, for datagrams, while there has been nothing to send, and without memory.
   PlainFlow* plain_flow();
   const spray::Channel* channel() const { return channel_; }
@@ -69,11 +69,11 @@ class Lane : public spray::Flow, public transport::Outlet {
   void offer();
 
  private:
-  bool is_plain() const { return !sprayed_ && queue_pair().type() != IBV_QPT_UD; }
-  virtual congestion::Demand own_demand() = 0;
-  virtual void own_produce(congestion::Allowance& allowance) = 0;
+  bool is_plain() const { return !sprayed_ && qp().type() != IBV_QPT_UD; }
+  virtual sched::Demand own_demand() = 0;
+  virtual void own_produce(sched::Allowance& allowance) = 0;
 
-  Route& route_;
+  LaneContext& route_;
   spray::Channel* channel_ = nullptr;
   std::uint32_t staged_ = 0;
   std::uint16_t bare_acks_ = 0;  // among those that are staged
@@ -87,16 +87,14 @@ class RequestLane final : public Lane {
   using Lane::attach;
   using Lane::Lane;
 
-  /// Call after each settle().
+  /// Call after each progress().
   void update();
 
   void on_channel_change(bool was_open) override;
 
  private:
-  congestion::Demand own_demand() override { return queue_pair().requester().demand(); }
-  void own_produce(congestion::Allowance& allowance) override {
-    queue_pair().requester().produce(allowance);
-  }
+  sched::Demand own_demand() override { return qp().requester().demand(); }
+  void own_produce(sched::Allowance& allowance) override { qp().requester().produce(allowance); }
 };
 
 /// Answers plain until a request comes through a channel, and from then on through that channel.
@@ -107,16 +105,14 @@ class ResponseLane final : public Lane {
   /// Also withdraws the ACKs that ride on other packets.
   void withdraw_all();
   void on_request_through(spray::Channel& carrier);
-  /// Call after each settle().
+  /// Call after each progress().
   void update();
 
   void on_channel_change(bool was_open) override;
 
  private:
-  congestion::Demand own_demand() override { return queue_pair().responder().demand(); }
-  void own_produce(congestion::Allowance& allowance) override {
-    queue_pair().responder().produce(allowance);
-  }
+  sched::Demand own_demand() override { return qp().responder().demand(); }
+  void own_produce(sched::Allowance& allowance) override { qp().responder().produce(allowance); }
 
   bool peer_sprays_ = false;
 };

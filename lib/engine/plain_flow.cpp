@@ -17,8 +17,8 @@ std::uint16_t source_port_for(std::uint32_t flow_label, wire::Qpn peer, DeviceSl
 
 }  // namespace
 
-PlainFlow::PlainFlow(DeviceSlice& device, const wire::Ends& ends, const ibv_global_route& route,
-                     wire::Qpn peer)
+PlainFlow::PlainFlow(DeviceSlice& device, const wire::AddressPair& ends,
+                     const ibv_global_route& route, wire::Qpn peer)
     : device_(device),
       ends_(ends),
       peer_(peer),

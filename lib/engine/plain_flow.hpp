@@ -11,9 +11,9 @@
 
 namespace spindrift::engine {
 
-class PlainFlow : Pinned {
+class PlainFlow : NonMovable {
  public:
-  PlainFlow(DeviceSlice& device, const wire::Ends& ends, const ibv_global_route& route,
+  PlainFlow(DeviceSlice& device, const wire::AddressPair& ends, const ibv_global_route& route,
             wire::Qpn peer);
 
   void transmit(wire::Packet packet);
@@ -37,7 +37,7 @@ class PlainFlow : Pinned {
   };
 
   DeviceSlice& device_;
-  wire::Ends ends_;
+  wire::AddressPair ends_;
   wire::Qpn peer_;
   std::uint16_t source_port_;
   net::Encapsulation route_;

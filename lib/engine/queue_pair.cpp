@@ -15,21 +15,21 @@ constexpr std::array own_events{IBV_EVENT_COMM_EST,   IBV_EVENT_SQ_DRAINED,
 
 }  // namespace
 
-QueuePair::QueuePair(const Parts& parts, const queue::CreateQueuePair& request)
+QueuePair::QueuePair(const Parts& parts, const abi::CreateQueuePair& request)
     : Timer(parts.device.core().timers),
       send_completions_(parts.send_completions),
       receive_completions_(parts.receive_completions),
-      shared_queue_(parts.shared_queue),
-      domain_(parts.domain),
-      xrc_domain_(parts.xrc_domain),
+      srq_(parts.srq),
+      pd_(parts.pd),
+      xrcd_(parts.xrcd),
       route_{parts.device, transport_, parts.device.add(*this),
              wire::source_port_from(parts.device.core().random.next())},
       requests_(route_),
       responses_(route_),
       transport_({.services = {parts.copies, core().requests, parts.device.transport_counters()},
-                  .owner = *this,
-                  .scope = {parts.memory, {transport::DomainId{request.domain}, number()}},
-                  .type = request.queue_pair_type()},
+                  .queues = *this,
+                  .scope = {parts.memory, {transport::PdId{request.pd}, number()}},
+                  .type = request.qp_type()},
                  requests_, responses_) {
   try {
     add_queues(parts, request);
@@ -37,16 +37,16 @@ QueuePair::QueuePair(const Parts& parts, const queue::CreateQueuePair& request)
     route_.device.remove(number());
     throw;
   }
-  for_each_used(&Shared::acquire);
+  for_each_used(&UseCounted::acquire);
 }
 
-void QueuePair::add_queues(const Parts& parts, const queue::CreateQueuePair& request) {
+void QueuePair::add_queues(const Parts& parts, const abi::CreateQueuePair& request) {
   if (parts.send_ring != nullptr) sends_.emplace(parts.send_ring, request);
   if (parts.receive_ring != nullptr) {
     receives_.emplace(parts.receive_ring, request.capacity.max_recv_wr,
                       request.capacity.max_recv_sge);
   }
-  if (request.type == queue::srd_type) {
+  if (request.type == abi::srd_type) {
     srd_ = std::make_unique<srd::QueuePair>(transport_.context(), parts.device.srd_endpoint(),
                                             wire::MessageId{core().random.secret()},
                                             request.wants_grh != 0);
@@ -59,17 +59,14 @@ QueuePair::~QueuePair() {
   if (!has_responded_last_) enter_time_wait();
   give_back_shared_receives();
   disconnect();
-  if (is_in_a_group()) {
-    while (const auto group = device().groups().any_of(*this)) device().leave(*group, *this);
-  }
-  if (xrc_domain_) xrc_domain_->receivers.erase(number());
+  if (xrcd_) xrcd_->receivers.erase(number());
   route_.device.remove(number());
-  for_each_used(&Shared::release);
+  for_each_used(&UseCounted::release);
 }
 
-void QueuePair::for_each_used(void (Shared::*action)()) const {
-  for (Shared* used : std::initializer_list<Shared*>{
-           domain_, send_completions_, receive_completions_, shared_queue_, &route_.device}) {
+void QueuePair::for_each_used(void (UseCounted::*action)()) const {
+  for (UseCounted* used : std::initializer_list<UseCounted*>{
+           pd_, send_completions_, receive_completions_, srq_, &route_.device}) {
     if (used != nullptr) (used->*action)();
   }
 }
@@ -83,7 +80,7 @@ ibv_qp_attr QueuePair::attributes() const {
 QueuePairStatus QueuePair::status() const {
   const ibv_qp_state state = transport_.state();
   std::optional<QueuePairStatus::Peer> peer;
-  if (route_.ends != wire::Ends{}) peer = {route_.ends.peer, transport_.peer_number()};
+  if (route_.ends != wire::AddressPair{}) peer = {route_.ends.peer, transport_.peer_number()};
   return {number(),
           transport_.type(),
           state,
@@ -124,29 +121,12 @@ void QueuePair::modify(const ibv_qp_attr& change, int mask) {
   publish_state();
 }
 
-void QueuePair::set_membership(const wire::IpAddress& group, bool is_member) {
-  require(transport_.type() == IBV_QPT_UD && group.is_multicast(), EINVAL);
-  const bool was_member = std::ranges::count(device().groups().members(group), this) > 0;
-  const auto is_of_its_family = [&](const wire::LocalAddress& address) {
-    return address.ip.is_v4() == group.is_v4();
-  };
-  require(was_member || (is_member && std::ranges::any_of(device().addresses(), is_of_its_family)),
-          EINVAL);
-  if (!is_member) {
-    device().leave(group, *this);
-    --groups_;
-  } else if (!was_member) {
-    device().join(group, *this);
-    ++groups_;
-  }
-}
-
 void QueuePair::publish_state() {
   if (sends_) sends_->publish_state(transport_.state());
   if (receives_) receives_->publish_state(transport_.state());
 }
 
-void QueuePair::connect(const wire::Ends& ends, const ibv_global_route& to, wire::Qpn peer) {
+void QueuePair::connect(const wire::AddressPair& ends, const ibv_global_route& to, wire::Qpn peer) {
   disconnect();
   transport_.requester().go_back();
   route_.ends = ends;
@@ -170,20 +150,20 @@ void QueuePair::enter_time_wait() {
   const auto last = transport_.responder().last_ack();
   if (!last) return;
   // The peer's timeout is not known, but programs give both ends the same.
-  constexpr int most_tries = 8;
+  constexpr int max_tries = 8;
   const Instant now = core().now;
   const Duration timeout = transport::ack_deadline(transport_.attributes().timeout, now) - now;
   const TimeWait::Entry entry{{transport_.service(), transport_.peer_number(), number(), last->psn},
                               last->msn,
                               route_.ends,
                               device().traffic_class_for(transport_.route().traffic_class),
-                              now + 2 * most_tries * std::clamp<Duration>(timeout, 100ms, 5s)};
+                              now + 2 * max_tries * std::clamp<Duration>(timeout, 100ms, 5s)};
   route_.device.time_wait().add(entry);
   if (last->is_owed) route_.device.send_last_ack(entry, responses_.carrier());
 }
 
 void QueuePair::give_back_shared_receives() {
-  if (shared_queue_ != nullptr || xrc_domain_) transport_.responder().flush_receives_in_hand();
+  if (srq_ != nullptr || xrcd_) transport_.responder().flush_receives_in_hand();
 }
 
 void QueuePair::on_failure(transport::Failure why) {
@@ -203,7 +183,11 @@ void QueuePair::raise(ibv_event_type event) {
 
 void QueuePair::raise_owed_events() {
   for (; owed_events_ != 0; owed_events_ &= owed_events_ - 1) {
-    if (raise_all(listeners_, own_events.at(std::countr_zero(owed_events_)))) continue;
+    const ibv_event_type event = own_events.at(std::countr_zero(owed_events_));
+    // This event promises that no completion will follow it.
+    if (event == IBV_EVENT_QP_LAST_WQE_REACHED && !receive_completions_->on(core()).publish())
+      return put_off();
+    if (raise_all(listeners_, event)) continue;
     ++route_.device.transport_counters().allocation_failures;
     return put_off();
   }
@@ -226,7 +210,7 @@ bool QueuePair::receive(const Sender& sender, wire::Stretch& stretch) {
   return true;
 }
 
-bool QueuePair::receive_congestion_notice(const wire::Ends& ends) {
+bool QueuePair::receive_congestion_notice(const wire::AddressPair& ends) {
   if (!transport_.is_receiving() || is_addressed() || ends != route_.ends) return false;
   if (PlainFlow* flow = route_.need_plain()) flow->on_congestion_notice();
   needs_attention();
@@ -240,33 +224,30 @@ bool QueuePair::receive_datagram(const wire::Frame& frame, const wire::Segment& 
   return true;
 }
 
-void QueuePair::settle_halves() {
+void QueuePair::progress_halves() {
   if (route_.plain) route_.plain->refill();
   requests_.update();
-  transport_.settle(core().now);
+  transport_.progress(core().now);
   requests_.update();  // completions may have lifted a fence, and a timeout gone back
   responses_.update();
   wake_by(std::min(transport_.deadline(), route_.plain ? route_.plain->deadline() : never));
 }
 
-void QueuePair::settle() {
+void QueuePair::progress() {
   if (owed_events_ != 0) raise_owed_events();
-  srd_ ? srd_->settle() : settle_halves();
+  srd_ ? srd_->progress() : progress_halves();
   if (!has_failed()) return;
   const bool is_flushed =
       srd_ ? srd_->responder().is_flushed() : transport_.responder().is_flushed();
   if (!is_flushed || std::exchange(has_responded_last_, true)) return;
   enter_time_wait();
-  if (shared_queue_ == nullptr) return;
-  receive_completions_->on(core()).publish();  // the event promises that none will follow
+  if (srq_ == nullptr) return;
   raise(IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
-SharedQueue* QueuePair::shared_queue(wire::Srqn srq) const {
-  return xrc_domain_ ? xrc_domain_->find(srq) : shared_queue_;
-}
+Srq* QueuePair::find_srq(wire::Srqn srqn) const { return xrcd_ ? xrcd_->find(srqn) : srq_; }
 
-std::optional<wire::Ends> QueuePair::ends_of(const transport::WorkRequest& request) const {
+std::optional<wire::AddressPair> QueuePair::ends_of(const transport::WorkRequest& request) const {
   if (!is_addressed()) return route_.ends;
   return device().ends_for(request.destination.gid_index, request.destination.address);
 }
@@ -291,13 +272,13 @@ bool QueuePair::take_send(transport::WorkRequest& request) {
 bool QueuePair::take_receive(transport::WorkRequest& request) {
   if (receives_) return receives_->take(request);
   // A flush leaves a shared queue's receives to the other queue pairs.
-  SharedQueue* shared = transport_.state() != IBV_QPS_ERR ? shared_queue(request.srq) : nullptr;
+  Srq* shared = transport_.state() != IBV_QPS_ERR ? find_srq(request.srq) : nullptr;
   return shared != nullptr && shared->take(request);
 }
 
-transport::Scope QueuePair::receive_scope(wire::Srqn srq) {
+transport::Scope QueuePair::receive_scope(wire::Srqn srqn) {
   if (receives_) return transport_.scope();
-  const SharedQueue* shared = shared_queue(srq);
+  const Srq* shared = find_srq(srqn);
   return shared != nullptr ? shared->scope_for(number()) : transport::Scope{};
 }
 
@@ -305,7 +286,7 @@ void QueuePair::diagnose(const transport::WorkRequest& request) const {
   const auto ends = ends_of(request);
   if (!ends) return;
   try_allocating(route_.device.transport_counters().allocation_failures, [&] {
-    device().network().diagnose({*ends, attributes().path_mtu});
+    device().resolver().diagnose({*ends, attributes().path_mtu});
   });
 }
 
@@ -315,14 +296,14 @@ void QueuePair::complete_send(const transport::WorkRequest& request) {
   const bool is_silent = !request.signalled && request.status == IBV_WC_SUCCESS;
   const bool fits = is_silent || report(*send_completions_, send_completion(request), false,
                                         sends_->origin_of(request));
-  sends_->retire(request);  // only now: see queue/salvage.hpp
+  sends_->retire(request);  // only now: see abi/salvage.hpp
   if (!fits) on_overrun();
 }
 
 void QueuePair::complete_receive(const transport::WorkRequest& request) {
   CompletionQueue* completions = receive_completions_;
-  if (xrc_domain_) {
-    const SharedQueue* shared = xrc_domain_->find(request.srq);
+  if (xrcd_) {
+    const Srq* shared = xrcd_->find(request.srq);
     if (shared == nullptr) return;  // destroyed in the middle of the message
     completions = shared->completions();
   }
@@ -332,14 +313,14 @@ void QueuePair::complete_receive(const transport::WorkRequest& request) {
   }
   const bool fits = report(*completions, completion, request.solicited,
                            receives_ ? receives_->oldest()
-                                     : queue::Origin::of_xrc_queue(static_cast<std::uint32_t>(
-                                           xrc_domain_ ? request.srq : wire::Srqn{})));
+                                     : abi::Origin::of_xrc_queue(static_cast<std::uint32_t>(
+                                           xrcd_ ? request.srq : wire::Srqn{})));
   if (receives_) receives_->release();
   if (!fits) on_overrun();
 }
 
 bool QueuePair::report(CompletionQueue& completions, ibv_wc completion, bool solicited,
-                       queue::Origin origin) {
+                       abi::Origin origin) {
   completion.qp_num = static_cast<std::uint32_t>(number());
   return completions.on(core()).push(completion, solicited, origin);
 }

@@ -7,7 +7,7 @@
 #include "engine/core.hpp"
 #include "engine/device.hpp"
 #include "engine/lane.hpp"
-#include "engine/shared_queue.hpp"
+#include "engine/srq.hpp"
 #include "engine/work_rings.hpp"
 #include "srd/queue_pair.hpp"
 #include "transport/queue_pair.hpp"
@@ -19,26 +19,27 @@ namespace spindrift::engine {
 /// when it is called.
 ///
 /// A host may have hundreds of thousands, and a test holds an idle one to 1 KiB of the heap.
-class QueuePair final : public ListHook<QueuePair>, private transport::Owner, private Timer {
+class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueues, private Timer {
  public:
   /// Null for what its type does not have. An XRC receiver has nothing of an application's.
   struct Parts {
     DeviceSlice& device;
-    transport::CopyLine& copies;
+    transport::CopyQueue& copies;
     transport::Memory* memory = nullptr;
-    Shared* domain = nullptr;
+    UseCounted* pd = nullptr;
     CompletionQueue* send_completions = nullptr;
     CompletionQueue* receive_completions = nullptr;
     std::byte* send_ring = nullptr;
     std::byte* receive_ring = nullptr;
-    SharedQueue* shared_queue = nullptr;
-    std::shared_ptr<XrcDomain> xrc_domain{};
+    Srq* srq = nullptr;
+    std::shared_ptr<Xrcd> xrcd{};
   };
 
-  QueuePair(const Parts& parts, const queue::CreateQueuePair& request);
+  QueuePair(const Parts& parts, const abi::CreateQueuePair& request);
   ~QueuePair() override;
 
   wire::Qpn number() const { return route_.local; }
+  ibv_qp_type type() const { return transport_.type(); }
   bool is_sprayed() const { return srd_ || requests_.is_sprayed(); }
   bool has_failed() const { return transport_.state() == IBV_QPS_ERR; }
   srd::QueuePair* srd() const { return srd_.get(); }
@@ -47,15 +48,14 @@ class QueuePair final : public ListHook<QueuePair>, private transport::Owner, pr
   std::size_t ring_bytes() const {
     return (sends_ ? sends_->bytes() : 0) + (receives_ ? receives_->bytes() : 0);
   }
-  bool is_in_a_group() const { return groups_ > 0; }
+  bool has_listeners() const { return !listeners_.empty(); }
   void add_listener(EventSource& events) { listeners_.push_back(events); }
 
-  /// These throw, having changed nothing, if the change is not allowed.
+  /// It throws, having changed nothing, if the change is not allowed.
   void modify(const ibv_qp_attr& change, int mask);
-  void set_membership(const wire::IpAddress& group, bool is_member);
 
   struct Sender {
-    wire::Ends ends;
+    wire::AddressPair ends;
     spray::Channel* channel = nullptr;
     wire::Qpn number{};           // known only through a channel
     bool met_congestion = false;  // on a plain path
@@ -64,48 +64,47 @@ class QueuePair final : public ListHook<QueuePair>, private transport::Owner, pr
   bool receive(const Sender& sender, wire::Stretch& stretch);
   bool receive_datagram(const wire::Frame& frame, const wire::Segment& segment,
                         const wire::Packet& buffer);
-  bool receive_congestion_notice(const wire::Ends& ends);
+  bool receive_congestion_notice(const wire::AddressPair& ends);
   void needs_attention() override {
     if (is_put_off_) [[unlikely]] {
       is_put_off_ = false;
       IntrusiveList<QueuePair, QueuePair>::remove(*this);
     }
-    core().unsettled.push_back(*this);
+    core().runnable.push_back(*this);
   }
   [[gnu::cold]] void put_off() override {
     is_put_off_ = true;
     core().put_off.push_back(*this);
   }
-  void settle();
+  void progress();
 
  private:
   bool take_send(transport::WorkRequest& request) override;
   bool take_receive(transport::WorkRequest& request) override;
   bool has_send() override { return sends_ && sends_->has_any(); }
-  transport::Scope receive_scope(wire::Srqn srq) override;
+  transport::Scope receive_scope(wire::Srqn srqn) override;
   void complete_send(const transport::WorkRequest& request) override;
   void complete_receive(const transport::WorkRequest& request) override;
   void raise(ibv_event_type event) override;
   void on_failure(transport::Failure why) override;
   void on_timer(Instant /*now*/) override { needs_attention(); }
 
-  void add_queues(const Parts& parts, const queue::CreateQueuePair& request);
+  void add_queues(const Parts& parts, const abi::CreateQueuePair& request);
   Core& core() const { return route_.device.core(); }
   Device& device() const { return route_.device.device(); }
   /// For each object that must outlive this one.
-  void for_each_used(void (Shared::*action)()) const;
-  SharedQueue* shared_queue(wire::Srqn srq) const;
+  void for_each_used(void (UseCounted::*action)()) const;
+  Srq* find_srq(wire::Srqn srqn) const;
   /// Returns false if the queue has overrun.
-  bool report(CompletionQueue& completions, ibv_wc completion, bool solicited,
-              queue::Origin origin);
+  bool report(CompletionQueue& completions, ibv_wc completion, bool solicited, abi::Origin origin);
   void on_overrun();
   [[gnu::cold, gnu::noinline]] void diagnose(const transport::WorkRequest& request) const;
   [[gnu::cold]] void raise_owed_events();
-  void settle_halves();
-  bool is_addressed() const { return queue::is_addressed(transport_.type()); }
-  std::optional<wire::Ends> ends_of(const transport::WorkRequest& request) const;
+  void progress_halves();
+  bool is_addressed() const { return abi::is_addressed(transport_.type()); }
+  std::optional<wire::AddressPair> ends_of(const transport::WorkRequest& request) const;
   void publish_state();
-  void connect(const wire::Ends& ends, const ibv_global_route& to, wire::Qpn peer);
+  void connect(const wire::AddressPair& ends, const ibv_global_route& to, wire::Qpn peer);
   void disconnect();
   /// Once for each connection, when the responder has finished its last store.
   void enter_time_wait();
@@ -113,42 +112,22 @@ class QueuePair final : public ListHook<QueuePair>, private transport::Owner, pr
 
   CompletionQueue* send_completions_;
   CompletionQueue* receive_completions_;
-  SharedQueue* shared_queue_;
-  Shared* domain_;
-  std::shared_ptr<XrcDomain> xrc_domain_;
+  Srq* srq_;
+  UseCounted* pd_;
+  std::shared_ptr<Xrcd> xrcd_;
   IntrusiveList<EventSource> listeners_;
   std::optional<SendRing> sends_;
   std::optional<ReceiveRing> receives_;
   std::uint64_t completed_bytes_ = 0;
-  std::uint16_t groups_ = 0;
-  static_assert(limits::multicast_groups <= UINT16_MAX);
   bool is_put_off_ = false;  // it may be on that list, which shares a hook with the unsettled
   bool has_responded_last_ = false;
   std::uint8_t owed_events_ = 0;  // a bit for each that has found no memory
   transport::Failure failure_;
-  Route route_;
+  LaneContext route_;
   RequestLane requests_;
   ResponseLane responses_;
   transport::QueuePair transport_;
   std::unique_ptr<srd::QueuePair> srd_;  // in place of the transport's halves and their lanes
-};
-
-/// An application's hold on a queue pair. Only an XRC receiver has more than one.
-class OpenQueuePair : Pinned {
- public:
-  OpenQueuePair(std::shared_ptr<QueuePair> held, OpenXrcDomain* xrc, EventSink& events,
-                std::uint64_t cookie)
-      : held_(std::move(held)), xrc_(xrc), events_(events, cookie) {
-    held_->add_listener(events_);
-  }
-
-  QueuePair& get() const { return *held_; }
-  queue::Destroyed recall_events() const { return events_.recall(); }
-
- private:
-  std::shared_ptr<QueuePair> held_;
-  Shared::Use xrc_;
-  EventSource events_;
 };
 
 }  // namespace spindrift::engine

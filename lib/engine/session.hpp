@@ -8,15 +8,15 @@
 #include <span>
 #include <vector>
 
+#include "abi/requests.hpp"
 #include "base/handle_table.hpp"
 #include "engine/completion_queue.hpp"
-#include "engine/queue_pair.hpp"
+#include "engine/open_queue_pair.hpp"
 #include "engine/session_slice.hpp"
-#include "queue/requests.hpp"
 
 namespace spindrift::engine {
 
-class Session : Pinned {
+class Session : NonMovable {
  public:
   /// The first arena starts with the doorbells. Arenas and `events` must outlive the session.
   Session(Device& device, std::unique_ptr<memory::AddressSpace> space, EventSink& events,
@@ -25,52 +25,52 @@ class Session : Pinned {
 
   void add_arena(std::span<std::byte> arena) { arenas_.push_back(arena); }
 
-  queue::QueryPort::Reply handle(const queue::QueryPort& request) const;
+  abi::QueryPort::Reply handle(const abi::QueryPort& request) const;
 
   // session_memory.cpp
-  queue::Created handle(const queue::CreateDomain& request);
-  queue::Done handle(const queue::DestroyDomain& request);
-  queue::Created handle(const queue::RegisterRegion& request);
-  queue::Done handle(const queue::ReregisterRegion& request);
-  queue::LocateRange::Reply handle(const queue::LocateRange& request) const;
-  queue::Done handle(const queue::DeregisterRegion& request);
-  queue::Created handle(const queue::CreateWindow& request);
-  queue::Done handle(const queue::DestroyWindow& request);
+  abi::Created handle(const abi::AllocPd& request);
+  abi::Done handle(const abi::DeallocPd& request);
+  abi::Created handle(const abi::RegisterRegion& request);
+  abi::Done handle(const abi::ReregisterRegion& request);
+  abi::LocateRange::Reply handle(const abi::LocateRange& request) const;
+  abi::Done handle(const abi::DeregisterRegion& request);
+  abi::Created handle(const abi::CreateWindow& request);
+  abi::Done handle(const abi::DestroyWindow& request);
 
   // session_queues.cpp
-  queue::Created handle(const queue::CreateCompletionQueue& request);
-  queue::Done handle(const queue::ResizeCompletionQueue& request);
-  queue::Destroyed handle(const queue::DestroyCompletionQueue& request);
-  queue::Created handle(const queue::OpenXrcDomain& request, std::optional<DomainFile> file = {});
-  queue::Done handle(const queue::CloseXrcDomain& request);
-  queue::CreateSharedQueue::Reply handle(const queue::CreateSharedQueue& request);
-  queue::Done handle(const queue::ModifySharedQueue& request);
-  ibv_srq_attr handle(const queue::QuerySharedQueue& request) const;
-  queue::Destroyed handle(const queue::DestroySharedQueue& request);
-  queue::CreateQueuePair::Reply handle(const queue::CreateQueuePair& request);
-  queue::CreateQueuePair::Reply handle(const queue::OpenQueuePair& request);
-  queue::Done handle(const queue::ModifyQueuePair& request);
-  queue::Done handle(const queue::ChangeMembership& request);
-  ibv_qp_attr handle(const queue::QueryQueuePair& request) const;
-  queue::Destroyed handle(const queue::DestroyQueuePair& request);
+  abi::Created handle(const abi::CreateCompletionQueue& request);
+  abi::Done handle(const abi::ResizeCompletionQueue& request);
+  abi::Destroyed handle(const abi::DestroyCompletionQueue& request);
+  abi::Created handle(const abi::OpenXrcd& request, std::optional<XrcdFile> file = {});
+  abi::Done handle(const abi::CloseXrcd& request);
+  abi::CreateSrq::Reply handle(const abi::CreateSrq& request);
+  abi::Done handle(const abi::ModifySrq& request);
+  ibv_srq_attr handle(const abi::QuerySrq& request) const;
+  abi::Destroyed handle(const abi::DestroySrq& request);
+  abi::CreateQueuePair::Reply handle(const abi::CreateQueuePair& request);
+  abi::CreateQueuePair::Reply handle(const abi::OpenQueuePair& request);
+  abi::Done handle(const abi::ModifyQueuePair& request);
+  abi::Done handle(const abi::ChangeMembership& request);
+  ibv_qp_attr handle(const abi::QueryQueuePair& request) const;
+  abi::Destroyed handle(const abi::DestroyQueuePair& request);
 
   const Device& device() const { return device_; }
-  const HandleTable<OpenQueuePair>& queue_pairs() const { return queue_pairs_; }
+  const HandleTable<OpenQueuePair>& qps() const { return qps_; }
   const memory::ClientMemory& memory() const { return memory_; }
   /// May be called while the cores run.
-  queue::ReadUsage::Reply usage() const;
+  abi::ReadUsage::Reply usage() const;
 
  private:
-  std::byte* locate(const queue::Place& place, std::size_t size) const;
-  memory::Region region_of(const queue::RegisterRegion& request);
+  std::byte* locate(const abi::Place& place, std::size_t size) const;
+  memory::Region region_of(const abi::RegisterRegion& request);
   std::size_t completion_rings_size(std::uint32_t entries) const;
   Random& random() const { return slices_.front().core().random; }
   void finish_copies();
   void quiesce();
-  QueuePair::Parts parts_for(const queue::CreateQueuePair& request);
-  queue::CreateQueuePair::Reply hold(std::shared_ptr<QueuePair> queue_pair, OpenXrcDomain* xrc,
-                                     std::uint64_t cookie);
-  Shared& domain(transport::DomainId id) const { return domains_.at(static_cast<Handle>(id)); }
+  QueuePair::Parts parts_for(const abi::CreateQueuePair& request);
+  abi::CreateQueuePair::Reply hold(std::shared_ptr<QueuePair> qp, OpenXrcd* xrc,
+                                   std::uint64_t cookie);
+  UseCounted& pd(transport::PdId id) const { return pds_.at(static_cast<Handle>(id)); }
 
   Device& device_;
   EventSink& events_;
@@ -78,15 +78,15 @@ class Session : Pinned {
   memory::ClientMemory memory_;
   std::deque<SessionSlice> slices_;
   EventSource port_events_;
-  bool has_made_a_domain_ = false;
-  Quota::Claim queue_pair_quota_{device_.quotas().queue_pairs};
+  bool has_made_a_pd_ = false;
+  Quota::Claim qp_quota_{device_.quotas().qps};
   Quota::Claim region_quota_{device_.quotas().regions};
   Quota::Claim ring_quota_{device_.quotas().ring_bytes};
-  HandleTable<Shared> domains_{limits::protection_domains};
-  HandleTable<CompletionQueue> completion_queues_{limits::completion_queues};
-  HandleTable<OpenXrcDomain> xrc_domains_{limits::xrc_domains};
-  HandleTable<SharedQueue> shared_queues_{limits::shared_receive_queues};
-  HandleTable<OpenQueuePair> queue_pairs_{limits::queue_pairs};
+  HandleTable<UseCounted> pds_{limits::max_pd};
+  HandleTable<CompletionQueue> completion_queues_{limits::max_cq};
+  HandleTable<OpenXrcd> xrcds_{limits::max_xrcd};
+  HandleTable<Srq> srqs_{limits::max_srq};
+  HandleTable<OpenQueuePair> qps_{limits::max_qp};
 };
 
 }  // namespace spindrift::engine

@@ -2,51 +2,50 @@
 #include "engine/session.hpp"
 
 namespace spindrift::engine {
-memory::Region Session::region_of(const queue::RegisterRegion& request) {
+memory::Region Session::region_of(const abi::RegisterRegion& request) {
   const bool is_zero_based = (request.access & IBV_ACCESS_ZERO_BASED) != 0;
-  memory::Region region{transport::DomainId{request.domain}, request.address,
+  memory::Region region{transport::PdId{request.pd}, request.address,
                         is_zero_based ? 0 : request.iova, request.length, request.access};
   if ((request.access & IBV_ACCESS_ON_DEMAND) != 0) memory_.expect_faults();
   if (request.has_page_map == 0) return region;
   const AddressRange range{request.address, request.address + request.length};
   require(!range.empty(), EINVAL);
-  region.pages.emplace(locate(request.page_map, queue::PageMap::bytes_for(range)), range);
-  memory_.set_gate(
-      *reinterpret_cast<queue::CopyGate*>(locate(request.gate, sizeof(queue::CopyGate))));
+  region.pages.emplace(locate(request.page_map, abi::PageMap::bytes_for(range)), range);
+  memory_.set_gate(*reinterpret_cast<abi::CopyGate*>(locate(request.gate, sizeof(abi::CopyGate))));
   return region;
 }
 
-queue::Created Session::handle(const queue::CreateDomain& /*request*/) {
-  has_made_a_domain_ = true;
-  return {domains_.create()};
+abi::Created Session::handle(const abi::AllocPd& /*request*/) {
+  has_made_a_pd_ = true;
+  return {pds_.create()};
 }
 
-queue::Done Session::handle(const queue::DestroyDomain& request) {
-  require(!domains_.at(request.handle).is_in_use(), EBUSY);
-  domains_.destroy(request.handle);
+abi::Done Session::handle(const abi::DeallocPd& request) {
+  require(!pds_.at(request.handle).is_in_use(), EBUSY);
+  pds_.destroy(request.handle);
   return {};
 }
 
-queue::Created Session::handle(const queue::RegisterRegion& request) {
-  Shared& owner = domains_.at(request.domain);
+abi::Created Session::handle(const abi::RegisterRegion& request) {
+  UseCounted& owner = pds_.at(request.pd);
   const std::uint32_t key = region_quota_.pay_for(
       1, [&] { return memory_.keys().add_region(region_of(request), random()); });
   owner.acquire();
   return {key};
 }
 
-queue::Done Session::handle(const queue::ReregisterRegion& request) {
-  Shared& owner = domains_.at(request.region.domain);
+abi::Done Session::handle(const abi::ReregisterRegion& request) {
+  UseCounted& owner = pds_.at(request.region.pd);
   quiesce();
-  domain(memory_.keys().replace_region(request.key, region_of(request.region)).domain).release();
+  pd(memory_.keys().replace_region(request.key, region_of(request.region)).pd).release();
   owner.acquire();
   return {};
 }
 
-queue::LocateRange::Reply Session::handle(const queue::LocateRange& request) const {
+abi::LocateRange::Reply Session::handle(const abi::LocateRange& request) const {
   const memory::Region& region = memory_.keys().region(request.range.lkey);
   require((region.access & IBV_ACCESS_ON_DEMAND) != 0, EINVAL);
-  require(region.domain == transport::DomainId{request.domain} &&
+  require(region.pd == transport::PdId{request.pd} &&
               (region.access & request.access) == request.access,
           EPERM);
   const auto address = region.locate(request.range.addr, request.range.length);
@@ -54,27 +53,27 @@ queue::LocateRange::Reply Session::handle(const queue::LocateRange& request) con
   return {*address};
 }
 
-queue::Done Session::handle(const queue::DeregisterRegion& request) {
+abi::Done Session::handle(const abi::DeregisterRegion& request) {
   quiesce();
-  domain(memory_.keys().remove_region(request.handle).domain).release();
+  pd(memory_.keys().remove_region(request.handle).pd).release();
   region_quota_.give_back(1);
   return {};
 }
 
-queue::Created Session::handle(const queue::CreateWindow& request) {
-  Shared& owner = domains_.at(request.domain);
+abi::Created Session::handle(const abi::CreateWindow& request) {
+  UseCounted& owner = pds_.at(request.pd);
   require(request.type == IBV_MW_TYPE_1 || request.type == IBV_MW_TYPE_2, EINVAL);
   const std::uint32_t key = region_quota_.pay_for(1, [&] {
-    return memory_.keys().add_window(transport::DomainId{request.domain},
+    return memory_.keys().add_window(transport::PdId{request.pd},
                                      static_cast<ibv_mw_type>(request.type), random());
   });
   owner.acquire();
   return {key};
 }
 
-queue::Done Session::handle(const queue::DestroyWindow& request) {
+abi::Done Session::handle(const abi::DestroyWindow& request) {
   quiesce();
-  domain(memory_.keys().remove_window(request.handle)).release();
+  pd(memory_.keys().remove_window(request.handle)).release();
   region_quota_.give_back(1);
   return {};
 }

@@ -2,19 +2,18 @@
 #include <cstring>
 
 #include "engine/session.hpp"
-#include "queue/client_queues.hpp"
 
 namespace spindrift::engine {
 namespace {
 
-std::size_t shared_ring_size(std::uint32_t entries, std::uint32_t ranges) {
-  require(queue::is_within_limits(entries, ranges), EINVAL);
-  return queue::receive_ring_shape(entries, ranges).bytes();
+std::size_t shared_ring_size(std::uint32_t entries, std::uint32_t max_sge) {
+  require(abi::is_within_limits(entries, max_sge), EINVAL);
+  return abi::receive_ring_shape(entries, max_sge).bytes();
 }
 
-queue::Destroyed destroy_unused(auto& table, Handle handle, Quota::Claim& rings) {
+abi::Destroyed destroy_unused(auto& table, Handle handle, Quota::Claim& rings) {
   require(!table.at(handle).is_in_use(), EBUSY);
-  const queue::Destroyed destroyed = table.at(handle).recall_events();
+  const abi::Destroyed destroyed = table.at(handle).recall_events();
   rings.give_back(table.at(handle).ring_bytes());
   table.destroy(handle);
   return destroyed;
@@ -22,7 +21,7 @@ queue::Destroyed destroy_unused(auto& table, Handle handle, Quota::Claim& rings)
 
 /// To read an enumeration that holds no value of its own is undefined, and programs leave what
 /// they do not name uninitialised.
-ibv_qp_attr with_sound_enumerations(const queue::ModifyQueuePair& request) {
+ibv_qp_attr with_sound_enumerations(const abi::ModifyQueuePair& request) {
   ibv_qp_attr attributes = request.attributes;
   const auto check = [&](int name, auto& field, std::uint32_t largest) {
     std::uint32_t value = 0;
@@ -41,17 +40,17 @@ ibv_qp_attr with_sound_enumerations(const queue::ModifyQueuePair& request) {
 
 std::size_t Session::completion_rings_size(std::uint32_t entries) const {
   require(entries > 0 && entries <= limits::completion_queue_depth, EINVAL);
-  return slices_.size() * queue::completion_ring_shape(entries).bytes();
+  return slices_.size() * abi::completion_ring_shape(entries).bytes();
 }
 
-queue::Created Session::handle(const queue::CreateCompletionQueue& request) {
+abi::Created Session::handle(const abi::CreateCompletionQueue& request) {
   const std::size_t size = completion_rings_size(request.entries);
   std::byte* ring = locate(request.ring, size);
   return {ring_quota_.pay_for(
       size, [&] { return completion_queues_.create(device_, events_, request, ring); })};
 }
 
-queue::Done Session::handle(const queue::ResizeCompletionQueue& request) {
+abi::Done Session::handle(const abi::ResizeCompletionQueue& request) {
   CompletionQueue& completions = completion_queues_.at(request.handle);
   const std::size_t size = completion_rings_size(request.entries);
   std::byte* ring = locate(request.ring, size);
@@ -63,39 +62,37 @@ queue::Done Session::handle(const queue::ResizeCompletionQueue& request) {
   return {};
 }
 
-queue::Destroyed Session::handle(const queue::DestroyCompletionQueue& request) {
+abi::Destroyed Session::handle(const abi::DestroyCompletionQueue& request) {
   return destroy_unused(completion_queues_, request.handle, ring_quota_);
 }
 
-queue::Created Session::handle(const queue::OpenXrcDomain& request,
-                               std::optional<DomainFile> file) {
-  return {xrc_domains_.create(device_.xrc_domains().open(request, std::move(file)))};
+abi::Created Session::handle(const abi::OpenXrcd& request, std::optional<XrcdFile> file) {
+  return {xrcds_.create(device_.xrcds().open(request, std::move(file)))};
 }
 
-queue::Done Session::handle(const queue::CloseXrcDomain& request) {
-  require(!xrc_domains_.at(request.handle).is_in_use(), EBUSY);
-  xrc_domains_.destroy(request.handle);
+abi::Done Session::handle(const abi::CloseXrcd& request) {
+  require(!xrcds_.at(request.handle).is_in_use(), EBUSY);
+  xrcds_.destroy(request.handle);
   return {};
 }
 
-queue::CreateSharedQueue::Reply Session::handle(const queue::CreateSharedQueue& request) {
-  const bool is_xrc = request.xrc_domain != queue::no_handle;
-  const std::size_t size = shared_ring_size(request.entries, request.ranges);
-  const SharedQueue::Parts parts{
+abi::CreateSrq::Reply Session::handle(const abi::CreateSrq& request) {
+  const bool is_xrc = request.xrcd != abi::no_handle;
+  const std::size_t size = shared_ring_size(request.entries, request.max_sge);
+  const Srq::Parts parts{
       .device = is_xrc ? *device_.slices().front() : device_.least_loaded(),
       .memory = memory_,
-      .domain = domains_.at(request.domain),
+      .pd = pds_.at(request.pd),
       .events = events_,
       .ring = locate(request.ring, size),
-      .xrc = is_xrc ? &xrc_domains_.at(request.xrc_domain) : nullptr,
+      .xrc = is_xrc ? &xrcds_.at(request.xrcd) : nullptr,
       .completions = is_xrc ? &completion_queues_.at(request.completions) : nullptr};
-  const Handle handle =
-      ring_quota_.pay_for(size, [&] { return shared_queues_.create(parts, request); });
-  return {handle, static_cast<std::uint32_t>(shared_queues_.at(handle).number())};
+  const Handle handle = ring_quota_.pay_for(size, [&] { return srqs_.create(parts, request); });
+  return {handle, static_cast<std::uint32_t>(srqs_.at(handle).number())};
 }
 
-queue::Done Session::handle(const queue::ModifySharedQueue& request) {
-  SharedQueue& shared = shared_queues_.at(request.handle);
+abi::Done Session::handle(const abi::ModifySrq& request) {
+  Srq& shared = srqs_.at(request.handle);
   require((request.mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)) == 0, EINVAL);
   if ((request.mask & IBV_SRQ_MAX_WR) == 0) {
     shared.modify(request, nullptr);
@@ -107,106 +104,103 @@ queue::Done Session::handle(const queue::ModifySharedQueue& request) {
   return {};
 }
 
-ibv_srq_attr Session::handle(const queue::QuerySharedQueue& request) const {
-  return shared_queues_.at(request.handle).attributes();
+ibv_srq_attr Session::handle(const abi::QuerySrq& request) const {
+  return srqs_.at(request.handle).attributes();
 }
 
-queue::Destroyed Session::handle(const queue::DestroySharedQueue& request) {
+abi::Destroyed Session::handle(const abi::DestroySrq& request) {
   quiesce();  // an XRC receiver may be storing into one of its receives
-  return destroy_unused(shared_queues_, request.handle, ring_quota_);
+  return destroy_unused(srqs_, request.handle, ring_quota_);
 }
 
-QueuePair::Parts Session::parts_for(const queue::CreateQueuePair& request) {
+QueuePair::Parts Session::parts_for(const abi::CreateQueuePair& request) {
   if (request.type == IBV_QPT_XRC_RECV) {
     // It may use any receive queue of its domain, so they are all on the first core.
     DeviceSlice& first = *device_.slices().front();
-    return {.device = first,
-            .copies = first.core().xrc_copies,
-            .xrc_domain = xrc_domains_.at(request.xrc_domain).domain};
+    return {
+        .device = first, .copies = first.core().xrc_copies, .xrcd = xrcds_.at(request.xrcd).xrcd};
   }
   require(request.type == IBV_QPT_RC || request.type == IBV_QPT_UC || request.type == IBV_QPT_UD ||
               request.type == IBV_QPT_XRC_SEND ||
-              (request.type == queue::srd_type && device_.config().spray),
+              (request.type == abi::srd_type && device_.config().spray),
           EOPNOTSUPP);
-  require(queue::is_within_limits(request.capacity), EINVAL);
-  const bool shares = request.type != IBV_QPT_XRC_SEND && request.shared_queue != queue::no_handle;
-  DeviceSlice& owner =
-      shares ? shared_queues_.at(request.shared_queue).device() : device_.least_loaded();
+  require(abi::is_within_limits(request.capacity), EINVAL);
+  const bool shares = request.type != IBV_QPT_XRC_SEND && request.srq != abi::no_handle;
+  DeviceSlice& owner = shares ? srqs_.at(request.srq).device() : device_.least_loaded();
   SessionSlice& slice = slices_[owner.core().index];
   slice.activate();
   QueuePair::Parts parts{
       .device = owner,
       .copies = slice.copies(),
       .memory = &memory_,
-      .domain = &domains_.at(request.domain),
+      .pd = &pds_.at(request.pd),
       .send_completions = &completion_queues_.at(request.send_completions),
-      .send_ring =
-          locate(request.send_ring,
-                 queue::send_ring_shape(request.capacity, request.queue_pair_type()).bytes())};
+      .send_ring = locate(request.send_ring,
+                          abi::send_ring_shape(request.capacity, request.qp_type()).bytes())};
   if (request.type == IBV_QPT_XRC_SEND) return parts;
 
   parts.receive_completions = &completion_queues_.at(request.receive_completions);
-  if (request.shared_queue == queue::no_handle) {
+  if (request.srq == abi::no_handle) {
     parts.receive_ring =
-        locate(request.receive_ring, queue::receive_ring_shape(request.capacity).bytes());
+        locate(request.receive_ring, abi::receive_ring_shape(request.capacity).bytes());
   } else {
-    parts.shared_queue = &shared_queues_.at(request.shared_queue);
-    require(parts.shared_queue->completions() == nullptr, EINVAL);  // not an XRC one
+    parts.srq = &srqs_.at(request.srq);
+    require(parts.srq->completions() == nullptr, EINVAL);  // not an XRC one
   }
   return parts;
 }
 
-queue::CreateQueuePair::Reply Session::hold(std::shared_ptr<QueuePair> queue_pair,
-                                            OpenXrcDomain* xrc, std::uint64_t cookie) {
-  const wire::Qpn number = queue_pair->number();
-  const Handle handle = queue_pair_quota_.pay_for(1, [&] {
-    return ring_quota_.pay_for(queue_pair->ring_bytes(), [&] {
-      return queue_pairs_.create(std::move(queue_pair), xrc, events_, cookie);
-    });
+abi::CreateQueuePair::Reply Session::hold(std::shared_ptr<QueuePair> qp, OpenXrcd* xrc,
+                                          std::uint64_t cookie) {
+  const wire::Qpn number = qp->number();
+  const Handle handle = qp_quota_.pay_for(1, [&] {
+    return ring_quota_.pay_for(qp->ring_bytes(),
+                               [&] { return qps_.create(std::move(qp), xrc, events_, cookie); });
   });
   return {handle, static_cast<std::uint32_t>(number), wire::core_of(number)};
 }
 
-queue::CreateQueuePair::Reply Session::handle(const queue::CreateQueuePair& request) {
+abi::CreateQueuePair::Reply Session::handle(const abi::CreateQueuePair& request) {
   const QueuePair::Parts parts = parts_for(request);
   auto created = std::make_shared<QueuePair>(parts, request);
-  if (parts.xrc_domain) parts.xrc_domain->receivers[created->number()] = created;
-  return hold(std::move(created), parts.xrc_domain ? &xrc_domains_.at(request.xrc_domain) : nullptr,
-              request.cookie);
+  if (parts.xrcd) parts.xrcd->receivers[created->number()] = created;
+  return hold(std::move(created), parts.xrcd ? &xrcds_.at(request.xrcd) : nullptr, request.cookie);
 }
 
-queue::CreateQueuePair::Reply Session::handle(const queue::OpenQueuePair& request) {
-  OpenXrcDomain& xrc = xrc_domains_.at(request.xrc_domain);
-  const auto found = xrc.domain->receivers.find(wire::Qpn{request.number});
-  if (found == xrc.domain->receivers.end()) fail(EINVAL, "not in the domain");
+abi::CreateQueuePair::Reply Session::handle(const abi::OpenQueuePair& request) {
+  OpenXrcd& xrc = xrcds_.at(request.xrcd);
+  const auto found = xrc.xrcd->receivers.find(wire::Qpn{request.number});
+  if (found == xrc.xrcd->receivers.end()) fail(EINVAL, "not in the domain");
   return hold(found->second.lock(), &xrc, request.cookie);
 }
 
-queue::Done Session::handle(const queue::ModifyQueuePair& request) {
-  QueuePair& queue_pair = queue_pairs_.at(request.handle).get();
+abi::Done Session::handle(const abi::ModifyQueuePair& request) {
+  QueuePair& qp = qps_.at(request.handle).get();
   quiesce();
-  queue_pair.modify(with_sound_enumerations(request), request.mask);
+  qp.modify(with_sound_enumerations(request), request.mask);
   quiesce();  // a flush is visible by the time that the call returns
   return {};
 }
 
-queue::Done Session::handle(const queue::ChangeMembership& request) {
-  queue_pairs_.at(request.queue_pair).get().set_membership({request.group}, request.is_member != 0);
+abi::Done Session::handle(const abi::ChangeMembership& request) {
+  QueuePair& qp = qps_.at(request.qp).get();
+  require(qp.type() == IBV_QPT_UD, EINVAL);
+  device_.set_membership({request.group}, qp, request.is_member != 0);
   return {};
 }
 
-ibv_qp_attr Session::handle(const queue::QueryQueuePair& request) const {
-  return queue_pairs_.at(request.handle).get().attributes();
+ibv_qp_attr Session::handle(const abi::QueryQueuePair& request) const {
+  return qps_.at(request.handle).get().attributes();
 }
 
-queue::Destroyed Session::handle(const queue::DestroyQueuePair& request) {
-  const OpenQueuePair& open = queue_pairs_.at(request.handle);
-  require(!open.get().is_in_a_group(), EBUSY);
+abi::Destroyed Session::handle(const abi::DestroyQueuePair& request) {
+  const OpenQueuePair& open = qps_.at(request.handle);
+  require(!device_.groups().any_of(open.get()), EBUSY);
   quiesce();
-  const queue::Destroyed destroyed = open.recall_events();
-  queue_pair_quota_.give_back(1);
+  const abi::Destroyed destroyed = open.recall_events();
+  qp_quota_.give_back(1);
   ring_quota_.give_back(open.get().ring_bytes());
-  queue_pairs_.destroy(request.handle);
+  qps_.destroy(request.handle);
   quiesce();  // it may have given receives back to a shared queue
   return destroyed;
 }

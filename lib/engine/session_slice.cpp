@@ -1,12 +1,12 @@
 #include "engine/session_slice.hpp"
 
-#include "engine/queue_pair.hpp"
+#include "engine/open_queue_pair.hpp"
 
 namespace spindrift::engine {
 
 bool SessionSlice::answer_doorbell() {
-  return doorbell_.collect([this](queue::Handle handle) {
-    const OpenQueuePair* open = queue_pairs_.find(handle);
+  return doorbell_.collect([this](abi::Handle handle) {
+    const OpenQueuePair* open = qps_.find(handle);
     // The application can ring any bit, also for another core's queue pair.
     if (open != nullptr && wire::core_of(open->get().number()) == core_.index) {
       open->get().needs_attention();

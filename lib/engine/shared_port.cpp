@@ -6,14 +6,14 @@ namespace spindrift::engine {
 namespace {
 
 /// A guess must not become a limit. The shares then hold only when the port itself is full.
-BitRate pace_of(const Attachment& link) {
+BitRate pace_of(const net::LinkState& link) {
   return link.is_rate_assumed ? BitRate::gigabits(1000) : link.rate;
 }
 
 }  // namespace
 
 SharedPort::SharedPort(Device& owner)
-    : shares_(pace_of(owner.attachment()), owner.config().lateness) {
+    : shares_(pace_of(owner.link_state()), owner.config().lateness) {
   for (const auto& slice : owner.slices()) {
     schedulers_.emplace_back(shares_, slice->core().index);
     slice->core().shared_ports.push_back(this);
@@ -31,7 +31,7 @@ void SharedPort::add(Device& device) {
   }
 }
 
-void SharedPort::follow(const Attachment& link) { shares_.set_rate(pace_of(link)); }
+void SharedPort::follow(const net::LinkState& link) { shares_.set_rate(pace_of(link)); }
 
 void SharedPort::on_arrival(CoreIndex core, wire::Packet frame) {
   Device* addressee = devices_.front();
@@ -52,8 +52,8 @@ bool SharedPort::pull(Core& core) {
     return each->slices()[core.index]->is_port_full();
   };
   if (std::ranges::any_of(devices_, is_full)) return false;
-  const congestion::Allowance burst = owner().config().send_burst;
-  congestion::Allowance allowance = burst;
+  const sched::Allowance burst = owner().config().send_burst;
+  sched::Allowance allowance = burst;
   schedulers_[core.index].serve(allowance, Instant{core.clock.timestamp()}, core.now);
   return allowance.packets != burst.packets;
 }

@@ -5,13 +5,13 @@
 #include <map>
 #include <vector>
 
-#include "congestion/shares.hpp"
 #include "engine/device_slice.hpp"
-#include "engine/network.hpp"
+#include "net/route_resolver.hpp"
+#include "sched/shares.hpp"
 
 namespace spindrift::engine {
 
-class SharedPort : Pinned {
+class SharedPort : NonMovable {
  public:
   explicit SharedPort(Device& owner);
 
@@ -19,7 +19,7 @@ class SharedPort : Pinned {
   /// With the owner first.
   const std::vector<Device*>& devices() const { return devices_; }
   void add(Device& device);
-  void follow(const Attachment& link);
+  void follow(const net::LinkState& link);
 
   // For a core.
   void on_arrival(CoreIndex core, wire::Packet frame);
@@ -30,8 +30,8 @@ class SharedPort : Pinned {
   std::optional<Duration> wait(Core& core) const;
 
  private:
-  congestion::Shares shares_;
-  std::vector<congestion::Shares::Scheduler> schedulers_;  // by core
+  sched::Shares shares_;
+  std::vector<sched::Shares::Scheduler> schedulers_;  // by core
   std::vector<Device*> devices_;
   std::map<wire::IpAddress, Device*> tenants_;
 };

@@ -14,17 +14,17 @@ namespace spindrift::engine {
 struct Tenancy {
   /// It has buffers of its own on each core, so that silent peers of one hold up no other.
   static constexpr spray::Budget buffers = spray::Budget::of_buffers(1024, 1024);
-  static constexpr std::size_t most_on_a_port = 64;
+  static constexpr std::size_t max_on_a_port = 64;
   /// Of the engine's address space. Memory that holds no ring costs a client nothing to offer.
-  static constexpr std::uint64_t most_mapped_bytes = std::uint64_t{64} << 30;
+  static constexpr std::uint64_t max_mapped_bytes = std::uint64_t{64} << 30;
 
   std::vector<wire::IpAddress> addresses{};
   std::optional<BitRate> rate_limit{};
-  std::uint64_t most_queue_pairs = Quota::unlimited;
-  std::uint64_t most_regions = Quota::unlimited;
-  std::uint64_t most_ring_bytes = Quota::unlimited;
+  std::uint64_t max_qps = Quota::unlimited;
+  std::uint64_t max_regions = Quota::unlimited;
+  std::uint64_t max_ring_bytes = Quota::unlimited;
   /// And whatever else takes one of the engine's descriptors or mappings, which all tenants share.
-  std::uint64_t most_sockets = 1024;
+  std::uint64_t max_sockets = 1024;
 };
 
 /// Of all applications on a device.
@@ -32,20 +32,20 @@ struct Quotas {
   /// Without limits, for a device that is no tenant.
   Quotas() = default;
   explicit Quotas(const Tenancy& tenancy)
-      : queue_pairs(tenancy.most_queue_pairs),
-        regions(tenancy.most_regions),
-        ring_bytes(tenancy.most_ring_bytes),
-        sockets(tenancy.most_sockets),
-        mapped_bytes(Tenancy::most_mapped_bytes) {}
+      : qps(tenancy.max_qps),
+        regions(tenancy.max_regions),
+        ring_bytes(tenancy.max_ring_bytes),
+        sockets(tenancy.max_sockets),
+        mapped_bytes(Tenancy::max_mapped_bytes) {}
 
   void for_each(auto&& visit) const {
-    visit("queue_pairs", queue_pairs);
+    visit("queue_pairs", qps);
     visit("regions", regions);
     visit("ring_bytes", ring_bytes);
     visit("sockets", sockets);
   }
 
-  Quota queue_pairs;
+  Quota qps;
   Quota regions;  // and windows
   Quota ring_bytes;
   Quota sockets;

@@ -21,7 +21,7 @@ class TimeWait {
   struct Entry {
     wire::RcAck ack;  // its source is the queue pair that has gone
     wire::Msn msn;
-    wire::Ends ends;
+    wire::AddressPair ends;
     std::uint8_t traffic_class = 0;
     Instant until{};
   };

@@ -4,19 +4,19 @@
 
 #include <cstring>
 
-#include "queue/salvage.hpp"
+#include "abi/salvage.hpp"
 
 namespace spindrift::engine {
 namespace {
 
 using transport::LocalAction;
 using transport::WorkRequest;
+using wire::ImmediateKind;
 using wire::Operation;
-using wire::Rider;
 
-static_assert(sizeof(transport::Range) == sizeof(ibv_sge) &&
-              offsetof(transport::Range, length) == offsetof(ibv_sge, length) &&
-              offsetof(transport::Range, key) == offsetof(ibv_sge, lkey));
+static_assert(sizeof(transport::Sge) == sizeof(ibv_sge) &&
+              offsetof(transport::Sge, length) == offsetof(ibv_sge, length) &&
+              offsetof(transport::Sge, key) == offsetof(ibv_sge, lkey));
 
 /// The fence stops the compiler from reading the shared memory again in place of the copy.
 void copy_out(void* to, const std::byte* shared, std::size_t size) {
@@ -24,7 +24,7 @@ void copy_out(void* to, const std::byte* shared, std::size_t size) {
   std::atomic_signal_fence(std::memory_order_seq_cst);
 }
 
-void read_opcode(WorkRequest& request, const queue::SendEntry& entry) {
+void read_opcode(WorkRequest& request, const abi::SendEntry& entry) {
   switch (entry.opcode) {
     case IBV_WR_RDMA_WRITE:
     case IBV_WR_RDMA_WRITE_WITH_IMM: request.operation = Operation::write; break;
@@ -34,27 +34,27 @@ void read_opcode(WorkRequest& request, const queue::SendEntry& entry) {
     case IBV_WR_ATOMIC_WRITE: request.operation = Operation::atomic_write; break;
     case IBV_WR_BIND_MW: request.local = LocalAction::bind; break;
     case IBV_WR_LOCAL_INV: request.local = LocalAction::invalidate; break;
-    case IBV_WR_SEND_WITH_INV: request.rider = Rider::invalidate; break;
+    case IBV_WR_SEND_WITH_INV: request.immediate_kind = ImmediateKind::invalidate; break;
     default: break;
   }
   request.immediate = entry.immediate;
   if (entry.opcode == IBV_WR_SEND_WITH_IMM || entry.opcode == IBV_WR_RDMA_WRITE_WITH_IMM) {
-    request.rider = Rider::immediate;
+    request.immediate_kind = ImmediateKind::immediate;
     request.immediate = be32toh(entry.immediate);
   }
 }
 
-void read_operands(WorkRequest& request, const queue::SendEntry::Operands& operands,
+void read_operands(WorkRequest& request, const abi::SendEntry::Operands& operands,
                    ibv_qp_type type) {
   constexpr std::uint32_t number_mask = 0xffffff;
   if (request.local == LocalAction::bind) {
     const auto& [window, key, region, access, address, length] = operands.binding;
     request.binding = {window, key, region, access, address, length};
-  } else if (queue::is_addressed(type)) {
-    const auto& [route, queue_pair, qkey] = operands.datagram;
+  } else if (abi::is_addressed(type)) {
+    const auto& [route, qp, qkey] = operands.datagram;
     request.destination = {
         {route.gid}, route.flow_label, route.traffic_class, route.hop_limit, route.gid_index};
-    request.remote_qp = wire::Qpn{queue_pair & number_mask};
+    request.remote_qp = wire::Qpn{qp & number_mask};
     request.qkey = qkey;
   } else {
     const auto& [address, rkey, srq, compare_add, swap] = operands.remote;
@@ -81,16 +81,16 @@ ibv_wc_opcode completion_opcode(const WorkRequest& request) {
   }
 }
 
-void read_ranges(WorkRequest& request, const std::byte* from, std::uint32_t count,
-                 std::uint32_t most) {
+void read_sg_list(WorkRequest& request, const std::byte* from, std::uint32_t count,
+                  std::uint32_t most) {
   if (count > most) {
     request.status = IBV_WC_LOC_QP_OP_ERR;
     return;
   }
-  request.range_count = count;
+  request.num_sge = count;
   for (std::uint32_t index = 0; index < count; ++index) {
-    copy_out(&request.ranges[index], from + index * sizeof(ibv_sge), sizeof(ibv_sge));
-    request.length += request.ranges[index].length;
+    copy_out(&request.sg_list[index], from + index * sizeof(ibv_sge), sizeof(ibv_sge));
+    request.length += request.sg_list[index].length;
   }
 }
 
@@ -102,17 +102,17 @@ void WorkRing::publish_state(ibv_qp_state state) {
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
-SendRing::SendRing(std::byte* memory, const queue::CreateQueuePair& request)
-    : WorkRing(memory, queue::send_ring_shape(request.capacity, request.queue_pair_type())),
-      most_inline_(request.capacity.max_inline_data & 0x7fffU),
+SendRing::SendRing(std::byte* memory, const abi::CreateQueuePair& request)
+    : WorkRing(memory, abi::send_ring_shape(request.capacity, request.qp_type())),
+      max_inline_(request.capacity.max_inline_data & 0x7fffU),
       signal_all_(request.signal_all != 0),
-      most_ranges_(static_cast<std::uint8_t>(request.capacity.max_send_sge)),
-      type_(request.queue_pair_type()) {
-  if (type_ == queue::srd_type) holders_ = std::make_unique<RingDeque<WorkRequest*>>();
+      max_sge_(static_cast<std::uint8_t>(request.capacity.max_send_sge)),
+      type_(request.qp_type()) {
+  if (type_ == abi::srd_type) holders_ = std::make_unique<RingDeque<WorkRequest*>>();
 }
 
-queue::Origin SendRing::origin_of(const WorkRequest& request) const {
-  queue::Origin origin = oldest();
+abi::Origin SendRing::origin_of(const WorkRequest& request) const {
+  abi::Origin origin = oldest();
   if (holders_) origin.slot = static_cast<std::uint16_t>(request.slot);
   return origin;
 }
@@ -120,7 +120,7 @@ queue::Origin SendRing::origin_of(const WorkRequest& request) const {
 void SendRing::retire(const WorkRequest& request) {
   if (holders_) {
     if (WorkRequest* first = holders_->front(); first != &request) {
-      queue::stand_in(ring(), request.slot, first->slot);
+      abi::stand_in(ring(), request.slot, first->slot);
       (*holders_)[request.slot - first->slot] = first;
       first->slot = request.slot;
     }
@@ -137,7 +137,7 @@ void SendRing::reset() {
 bool SendRing::take(WorkRequest& request) {
   const std::byte* slot = ring().take();
   if (slot == nullptr) return false;
-  queue::SendEntry entry;
+  abi::SendEntry entry;
   copy_out(&entry, slot, sizeof entry);
 
   request.id = entry.id;
@@ -146,29 +146,30 @@ bool SendRing::take(WorkRequest& request) {
   if (holders_) {
     request.slot = ring().oldest() + static_cast<std::uint32_t>(holders_->size());
     holders_->push_back(&request);
-    queue::SrdTarget target;
+    abi::SrdTarget target;
     copy_out(&target, slot + sizeof entry, sizeof target);
     request.remote_address = target.address;
     request.rkey = target.rkey;
   }
-  const std::byte* data = slot + queue::send_entry_size(type_);
+  const std::byte* data = slot + abi::send_entry_size(type_);
   request.signalled = signal_all_ || (entry.flags & IBV_SEND_SIGNALED) != 0;
-  request.solicited = (entry.flags & IBV_SEND_SOLICITED) != 0 &&
-                      (request.operation == Operation::send || request.rider == Rider::immediate);
+  request.solicited =
+      (entry.flags & IBV_SEND_SOLICITED) != 0 &&
+      (request.operation == Operation::send || request.immediate_kind == ImmediateKind::immediate);
   request.fenced = (entry.flags & IBV_SEND_FENCE) != 0;
   request.is_inline = (entry.flags & IBV_SEND_INLINE) != 0;
 
   const bool has_fitting_data =
       request.operation == Operation::atomic_write
           ? request.is_inline && entry.count == sizeof(std::uint64_t)
-          : !request.is_inline || (!request.awaits_response() && entry.count <= most_inline_);
-  if (!queue::takes(type_, entry.opcode) || !has_fitting_data) {
+          : !request.is_inline || (!request.awaits_response() && entry.count <= max_inline_);
+  if (!abi::takes(type_, entry.opcode) || !has_fitting_data) {
     request.status = IBV_WC_LOC_QP_OP_ERR;
   } else if (request.is_inline) {
     request.length = entry.count;
     copy_out(request.inline_data.data(), data, entry.count);
   } else if (request.local == LocalAction::none) {
-    read_ranges(request, data, entry.count, most_ranges_);
+    read_sg_list(request, data, entry.count, max_sge_);
   }
   return true;
 }
@@ -176,10 +177,10 @@ bool SendRing::take(WorkRequest& request) {
 bool ReceiveRing::take(WorkRequest& request) {
   const std::byte* slot = ring().take();
   if (slot == nullptr) return false;
-  queue::ReceiveEntry entry;
+  abi::ReceiveEntry entry;
   copy_out(&entry, slot, sizeof entry);
   request.id = entry.id;
-  read_ranges(request, slot + sizeof entry, entry.count, most_ranges_);
+  read_sg_list(request, slot + sizeof entry, entry.count, max_sge_);
   return true;
 }
 
@@ -199,10 +200,10 @@ ibv_wc receive_completion(const WorkRequest& request) {
   completion.byte_len = request.received;
   completion.opcode =
       request.operation == Operation::write ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;
-  if (request.rider == Rider::immediate) {
+  if (request.immediate_kind == ImmediateKind::immediate) {
     completion.wc_flags = IBV_WC_WITH_IMM;
     completion.imm_data = htobe32(request.immediate);
-  } else if (request.rider == Rider::invalidate) {
+  } else if (request.immediate_kind == ImmediateKind::invalidate) {
     completion.wc_flags = IBV_WC_WITH_INV;
     completion.invalidated_rkey = request.immediate;
   }

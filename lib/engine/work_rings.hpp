@@ -6,21 +6,21 @@
 
 #include <memory>
 
+#include "abi/entries.hpp"
+#include "abi/requests.hpp"
 #include "base/allocation.hpp"
 #include "base/ring_deque.hpp"
-#include "queue/entries.hpp"
-#include "queue/requests.hpp"
 #include "transport/work_request.hpp"
 
 namespace spindrift::engine {
 
 class WorkRing {
  public:
-  WorkRing(std::byte* memory, queue::RingShape shape) : ring_(memory, shape) {}
+  WorkRing(std::byte* memory, abi::RingShape shape) : ring_(memory, shape) {}
 
   /// Hands back the oldest slot.
   void release() { ring_.release(1); }
-  queue::Origin oldest() const {
+  abi::Origin oldest() const {
     const auto index = static_cast<std::uint16_t>(ring_.oldest());
     return {index, index};
   }
@@ -30,17 +30,17 @@ class WorkRing {
   void publish_state(ibv_qp_state state);
 
  protected:
-  queue::RingConsumer& ring() { return ring_; }
-  const queue::RingConsumer& ring() const { return ring_; }
+  abi::RingConsumer& ring() { return ring_; }
+  const abi::RingConsumer& ring() const { return ring_; }
 
  private:
   // Lends its padding to both kinds, since every byte of an idle queue pair counts.
-  [[no_unique_address]] queue::RingConsumer ring_;
+  [[no_unique_address]] abi::RingConsumer ring_;
 };
 
 class SendRing : public WorkRing {
  public:
-  SendRing(std::byte* memory, const queue::CreateQueuePair& request);
+  SendRing(std::byte* memory, const abi::CreateQueuePair& request);
 
   bool has_any() { return ring().has_any(); }
   /// Returns whether take() now needs no memory.
@@ -48,16 +48,16 @@ class SendRing : public WorkRing {
     return !holders_ || spindrift::make_room(*holders_, 1, failures);
   }
   bool take(transport::WorkRequest& request);
-  queue::Origin origin_of(const transport::WorkRequest& request) const;
+  abi::Origin origin_of(const transport::WorkRequest& request) const;
   /// Hands back a slot for it.
   void retire(const transport::WorkRequest& request);
   /// As discard(), and it forgets the requests that were taken.
   void reset();
 
  private:
-  std::uint16_t most_inline_ : 15;
+  std::uint16_t max_inline_ : 15;
   bool signal_all_ : 1;
-  std::uint8_t most_ranges_;
+  std::uint8_t max_sge_;
   ibv_qp_type type_ : 8;
   /// For SRD: the request whose id each taken slot has.
   std::unique_ptr<RingDeque<transport::WorkRequest*>> holders_;
@@ -65,20 +65,20 @@ class SendRing : public WorkRing {
 
 class ReceiveRing : public WorkRing {
  public:
-  ReceiveRing(std::byte* memory, std::uint32_t entries, std::uint32_t ranges)
-      : WorkRing(memory, queue::receive_ring_shape(entries, ranges)), most_ranges_(ranges) {}
+  ReceiveRing(std::byte* memory, std::uint32_t entries, std::uint32_t max_sge)
+      : WorkRing(memory, abi::receive_ring_shape(entries, max_sge)), max_sge_(max_sge) {}
 
   bool take(transport::WorkRequest& request);
   std::uint32_t waiting() { return ring().waiting(); }
   std::uint32_t capacity() const { return ring().shape().capacity; }
-  std::uint32_t most_ranges() const { return most_ranges_; }
+  std::uint32_t max_sge() const { return max_sge_; }
   /// Returns false if the waiting receives do not fit.
   bool move_to(std::byte* memory, std::uint32_t entries) {
-    return ring().move_to(memory, queue::receive_ring_shape(entries, most_ranges_));
+    return ring().move_to(memory, abi::receive_ring_shape(entries, max_sge_));
   }
 
  private:
-  std::uint32_t most_ranges_;
+  std::uint32_t max_sge_;
 };
 
 ibv_wc send_completion(const transport::WorkRequest& request);

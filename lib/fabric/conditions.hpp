@@ -62,7 +62,7 @@ struct Conditions {
   Switching switching{};
   std::vector<LinkFault> faults{};
   /// What depths are planned for at the least, since hosts add to the fabric's own.
-  Duration least_round_trip = 100us;
+  Duration min_round_trip = 100us;
   /// A link takes frames this far ahead, as a NIC's own queue does, so that it does not fall idle
   /// while its host sleeps.
   Duration uplink_lead = 200us;

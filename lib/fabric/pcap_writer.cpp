@@ -14,7 +14,7 @@ struct FileHeader {
   std::uint16_t minor_version = 4;
   std::uint32_t time_zone = 0;
   std::uint32_t accuracy = 0;
-  std::uint32_t longest_frame = 65535;
+  std::uint32_t max_frame = 65535;
   std::uint32_t link_type = 1;  // Ethernet
 };
 
@@ -33,7 +33,7 @@ void append(std::string& to, const void* bytes, std::size_t size) {
 
 PcapWriter::PcapWriter(os::Descriptor file, Start start) : file_(std::move(file)) {
   pending_.reserve(flush_size + sizeof(RecordHeader) +
-                   FileHeader{}.longest_frame);  // so that write() needs no memory
+                   FileHeader{}.max_frame);  // so that write() needs no memory
   if (start == Start::at_end) return;
   const FileHeader header;
   append(pending_, &header, sizeof header);

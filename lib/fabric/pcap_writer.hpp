@@ -4,14 +4,14 @@
 #include <string>
 #include <system_error>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "os/descriptor.hpp"
 #include "wire/bytes.hpp"
 
 namespace spindrift::fabric {
 
 /// Writes Ethernet frames as a classic pcap file. A failure ends the capture, not the traffic.
-class PcapWriter : Pinned {
+class PcapWriter : NonMovable {
  public:
   /// Several may add to the end of a file that has its header, since each writes whole records.
   enum class Start : std::uint8_t { with_header, at_end };

@@ -8,10 +8,10 @@
 namespace spindrift::fabric {
 namespace {
 
-constexpr Bytes least_bdp = Bytes{8} * 4096;
+constexpr Bytes min_bdp = Bytes{8} * 4096;
 constexpr std::uint8_t least_urgent_class = 48 << 2;
 /// Longer than a busy host is ever kept off its core.
-constexpr Duration least_claim_lifetime = 10ms;
+constexpr Duration min_claim_lifetime = 10ms;
 
 std::uint16_t size_on_line(const wire::Packet& frame) {
   return static_cast<std::uint16_t>(frame.size() + wire::ethernet_framing);
@@ -25,9 +25,8 @@ Switches::Switches(const Surroundings& surroundings)
     : around_(surroundings),
       switching_(around_.conditions.switching),
       topology_(around_.conditions.topology.completed()),
-      round_trip_(
-          std::max({around_.conditions.base_round_trip(), around_.conditions.least_round_trip,
-                    around_.conditions.rate->time_for(least_bdp)})) {
+      round_trip_(std::max({around_.conditions.base_round_trip(), around_.conditions.min_round_trip,
+                            around_.conditions.rate->time_for(min_bdp)})) {
   for (const Tier tier : {Tier::core, Tier::spine, Tier::leaf}) {
     tiers_[static_cast<std::size_t>(tier)].resize(topology_.count(tier));
     for (Node node{tier}; node.index < topology_.count(tier); ++node.index) {
@@ -282,7 +281,7 @@ bool Switches::add_hop(Port& port, BitRate rate, Transit& transit, Instant now) 
   if (!telemetry) return true;  // it has grown too long
   const auto note_claim = [&] {
     port.claims.note(transit.flow_hash, telemetry->claim, now,
-                     std::max(least_claim_lifetime, 64 * round_trip_));
+                     std::max(min_claim_lifetime, 64 * round_trip_));
   };
   if (!try_allocating(around_.counters.allocation_failures, note_claim)) return false;
   const wire::Hop hop{

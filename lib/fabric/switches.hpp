@@ -16,7 +16,7 @@
 
 namespace spindrift::fabric {
 
-class Switches : Pinned {
+class Switches : NonMovable {
  public:
   class Edge : public Interface {
    public:

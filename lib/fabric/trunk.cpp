@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::size_t line = 64;
 constexpr std::size_t ring_size = 1 << 20;
-constexpr std::size_t largest_frame = wire::buffer_room;
+constexpr std::size_t max_frame = wire::buffer_room;
 /// A reader that is only kept off its core comes back sooner than this.
 constexpr Duration patience = 200ms;
 
@@ -55,7 +55,7 @@ struct Trunk::Header {
   };
 
   Duration created;
-  std::array<Sleeps, most_hosts> sleeps;
+  std::array<Sleeps, max_hosts> sleeps;
 };
 
 struct Trunk::Ring {
@@ -81,11 +81,11 @@ struct Trunk::Ring {
   }
 
   alignas(line) std::atomic<std::uint64_t> read;
-  alignas(line) std::array<std::uint8_t, ring_size + room_for(largest_frame)> bytes;
+  alignas(line) std::array<std::uint8_t, ring_size + room_for(max_frame)> bytes;
 };
 
 os::Descriptor Trunk::create(const fs::path& directory, std::uint32_t hosts) {
-  require(hosts <= most_hosts, EINVAL);
+  require(hosts <= max_hosts, EINVAL);
   os::Descriptor file =
       os::create_shared_memory("spindrift-trunk", sizeof(Header) + sizeof(Ring) * hosts * hosts);
   reinterpret_cast<Header*>(os::Mapping::shared(file).bytes().data())->created = monotonic_time();
@@ -157,8 +157,7 @@ void Trunk::take_seat() {
 // ---- Frames
 
 Trunk::Outcome Trunk::send(HostId to, wire::ByteView frame, Instant now) {
-  if (seat_ == hosts_.size() || frame.empty() || frame.size() > largest_frame)
-    return Outcome::dropped;
+  if (seat_ == hosts_.size() || frame.empty() || frame.size() > max_frame) return Outcome::dropped;
   Host& host = hosts_[static_cast<std::size_t>(to)];
   Ring& way = ring(seat_, static_cast<std::size_t>(to));
   const std::uint64_t next = host.written + room_for(frame.size());
@@ -211,8 +210,7 @@ std::size_t Trunk::receive(HostId host, wire::PacketPool& pool, std::span<wire::
       // Each length leads to the next, so without this small frames would miss the cache one by
       // one.
       if (count > 0) way.prefetch<Use::read>(position + room_for(length));
-      frames[count] =
-          pool.copy_of({way.frame_at(position), std::min<Length>(length, largest_frame)});
+      frames[count] = pool.copy_of({way.frame_at(position), std::min<Length>(length, max_frame)});
       if (frames[count]) ++count;
       position += room_for(length);
     }

@@ -16,10 +16,10 @@
 
 namespace spindrift::fabric {
 
-class Trunk : Pinned {
+class Trunk : NonMovable {
  public:
   /// Each has a DPDK port, and this is the usual limit on those.
-  static constexpr std::uint32_t most_hosts = 32;
+  static constexpr std::uint32_t max_hosts = 32;
 
   /// Returns its memory, which has no name, so that nothing is left of it however the lab ends. Its
   /// bells are in the directory.

@@ -6,7 +6,7 @@
 #include <span>
 #include <string_view>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "transport/memory.hpp"
 
 namespace spindrift::memory {

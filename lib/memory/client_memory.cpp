@@ -6,10 +6,10 @@ using transport::CopyProgress;
 using transport::Urgency;
 
 CopyProgress ClientMemory::allowed_part(std::span<const Copy> batch, Urgency urgency) {
-  using State = queue::PageMap::State;
+  using State = abi::PageMap::State;
   for (std::size_t index = 0; index < batch.size(); ++index) {
     const Copy& copy = batch[index];
-    const auto* pages = static_cast<const queue::PageMap*>(copy.region);
+    const auto* pages = static_cast<const abi::PageMap*>(copy.region);
     const State state = pages != nullptr
                             ? pages->state_of({copy.address, copy.address + copy.length})
                             : State::present;
@@ -19,7 +19,7 @@ CopyProgress ClientMemory::allowed_part(std::span<const Copy> batch, Urgency urg
   return {batch.size()};
 }
 
-CopyProgress ClientMemory::copy_with_care(std::span<const Copy> batch, queue::CopyGate::View view,
+CopyProgress ClientMemory::copy_with_care(std::span<const Copy> batch, abi::CopyGate::View view,
                                           Urgency urgency) {
   if (view.is_closed() && urgency == Urgency::may_wait) return {};
   if (view.may_fault()) space_->expect_faults();
@@ -31,7 +31,7 @@ CopyProgress ClientMemory::copy_with_care(std::span<const Copy> batch, queue::Co
 
 CopyProgress ClientMemory::copy(std::span<const Copy> batch, Urgency urgency) {
   if (gone_) return {0, CopyProgress::Stop::gone};
-  const queue::CopyGate::View view = gate_ != nullptr ? gate_->enter() : queue::CopyGate::View{0};
+  const abi::CopyGate::View view = gate_ != nullptr ? gate_->enter() : abi::CopyGate::View{0};
   const CopyProgress progress =
       view.is_plain() ? space_->copy(batch) : copy_with_care(batch, view, urgency);
   if (gate_ != nullptr) gate_->leave();

@@ -19,13 +19,13 @@ class ClientMemory final : public transport::Memory {
   std::string_view method() const { return space_->method(); }
   void expect_faults() { space_->expect_faults(); }
   /// From the first region that has a page map on.
-  void set_gate(queue::CopyGate& gate) { gate_ = &gate; }
+  void set_gate(abi::CopyGate& gate) { gate_ = &gate; }
   bool is_gone() const { return gone_; }
   bool was_touched() const { return touched_; }
 
-  transport::MaybeAddress translate(KeyUser user, const transport::Range& range,
+  transport::MaybeAddress translate(KeyUser user, const transport::Sge& sge,
                                     unsigned access) const override {
-    return keys_.translate(user, range, access);
+    return keys_.translate(user, sge, access);
   }
   bool bind(KeyUser user, const transport::WindowBinding& binding) override {
     return keys_.bind(user, binding);
@@ -38,12 +38,12 @@ class ClientMemory final : public transport::Memory {
   /// How much of the batch lies on pages that have not left, and why it stops there.
   static transport::CopyProgress allowed_part(std::span<const Copy> batch,
                                               transport::Urgency urgency);
-  transport::CopyProgress copy_with_care(std::span<const Copy> batch, queue::CopyGate::View view,
+  transport::CopyProgress copy_with_care(std::span<const Copy> batch, abi::CopyGate::View view,
                                          transport::Urgency urgency);
 
   Keys keys_;
   std::unique_ptr<AddressSpace> space_;
-  queue::CopyGate* gate_ = nullptr;
+  abi::CopyGate* gate_ = nullptr;
   std::atomic<bool> gone_ = false;
   std::atomic<bool> touched_ = false;
 };

@@ -54,7 +54,7 @@ std::uint32_t Keys::add(Entry entry, Random& random) {
 
 std::uint32_t Keys::add_region(const Region& region, Random& random) {
   check(region);
-  require(region_count() < limits::regions, ENOMEM);
+  require(region_count() < limits::max_mr, ENOMEM);
   return add({region}, random);
 }
 
@@ -81,48 +81,45 @@ Region Keys::remove_region(std::uint32_t key) {
   return before;
 }
 
-std::uint32_t Keys::add_window(transport::DomainId domain, ibv_mw_type type, Random& random) {
-  require(window_count_ < limits::windows, ENOMEM);
-  const std::uint32_t key =
-      add({.extent = {domain}, .kind = type == IBV_MW_TYPE_1 ? Kind::window_1 : Kind::window_2},
-          random);
+std::uint32_t Keys::add_window(transport::PdId pd, ibv_mw_type type, Random& random) {
+  require(window_count_ < limits::max_mw, ENOMEM);
+  const std::uint32_t key = add(
+      {.extent = {pd}, .kind = type == IBV_MW_TYPE_1 ? Kind::window_1 : Kind::window_2}, random);
   ++window_count_;
   return key;
 }
 
-transport::DomainId Keys::remove_window(std::uint32_t key) {
+transport::PdId Keys::remove_window(std::uint32_t key) {
   Entry* window = find(entries_, key);
   if (window == nullptr || window->kind == Kind::region) fail(ENOENT, "no such window");
-  const transport::DomainId domain = window->extent.domain;
+  const transport::PdId pd = window->extent.pd;
   unbind(*window);
   entries_.erase(index_of(key));
   --window_count_;
-  return domain;
+  return pd;
 }
 
-transport::MaybeAddress Keys::translate(KeyUser user, const transport::Range& range,
+transport::MaybeAddress Keys::translate(KeyUser user, const transport::Sge& sge,
                                         unsigned access) const {
-  const Entry* entry = find(entries_, range.key);
+  const Entry* entry = find(entries_, sge.key);
   if (entry == nullptr) return {};
-  return entry->kind == Kind::region ? entry->translate(user, range, access)
-                                     : through_window(*entry, user, range, access);
+  return entry->kind == Kind::region ? entry->translate(user, sge, access)
+                                     : through_window(*entry, user, sge, access);
 }
 
 transport::MaybeAddress Keys::through_window(const Entry& window, KeyUser user,
-                                             const transport::Range& range, unsigned access) const {
+                                             const transport::Sge& sge, unsigned access) const {
   const std::lock_guard lock{windows_mutex_};
   // A window has no local key, and one of type 2 serves only the queue pair that bound it.
-  if ((access & remote_access) == 0 ||
-      (window.kind == Kind::window_2 && window.queue_pair != user.queue_pair))
+  if ((access & remote_access) == 0 || (window.kind == Kind::window_2 && window.qp != user.qp))
     return {};
-  return window.translate(user, range, access);
+  return window.translate(user, sge, access);
 }
 
-transport::MaybeAddress Keys::Entry::translate(KeyUser user, const transport::Range& range,
+transport::MaybeAddress Keys::Entry::translate(KeyUser user, const transport::Sge& sge,
                                                unsigned access) const {
-  if (key != range.key || extent.domain != user.domain || (extent.access & access) != access)
-    return {};
-  const auto address = extent.locate(range.address, range.length);
+  if (key != sge.key || extent.pd != user.pd || (extent.access & access) != access) return {};
+  const auto address = extent.locate(sge.address, sge.length);
   if (!address) return {};
   const auto& pages = (bound_to != nullptr ? bound_to->extent : extent).pages;
   return {*address, pages ? &*pages : nullptr};
@@ -130,13 +127,13 @@ transport::MaybeAddress Keys::Entry::translate(KeyUser user, const transport::Ra
 
 void Keys::unbind(Entry& window) {
   if (window.bound_to != nullptr) --std::exchange(window.bound_to, nullptr)->windows;
-  window.extent = {window.extent.domain};
+  window.extent = {window.extent.pd};
 }
 
 bool Keys::bind(KeyUser user, const transport::WindowBinding& binding) {
   const std::lock_guard lock{windows_mutex_};
   Entry* window = find(entries_, binding.window);
-  if (window == nullptr || window->kind == Kind::region || window->extent.domain != user.domain) {
+  if (window == nullptr || window->kind == Kind::region || window->extent.pd != user.pd) {
     return false;
   }
   const bool is_zero_based = (binding.access & IBV_ACCESS_ZERO_BASED) != 0;
@@ -153,15 +150,15 @@ bool Keys::bind(KeyUser user, const transport::WindowBinding& binding) {
     }
     const Region& whole = region->extent;
     const auto address = whole.locate(binding.address, binding.length);
-    if (!address || whole.domain != user.domain || (whole.access & IBV_ACCESS_MW_BIND) == 0 ||
+    if (!address || whole.pd != user.pd || (whole.access & IBV_ACCESS_MW_BIND) == 0 ||
         !may_grant(whole.access, binding.access)) {
       return false;
     }
     unbind(*window);
-    window->extent = {user.domain, *address, is_zero_based ? 0 : binding.address, binding.length,
+    window->extent = {user.pd, *address, is_zero_based ? 0 : binding.address, binding.length,
                       binding.access & remote_access};
     window->bound_to = region;
-    window->queue_pair = user.queue_pair;
+    window->qp = user.qp;
     ++region->windows;
   }
   window->key = index_of(window->key) | (binding.key & tag_mask);
@@ -173,8 +170,7 @@ bool Keys::invalidate(KeyUser user, std::uint32_t key) {
   const std::lock_guard lock{windows_mutex_};
   Entry* window = find(entries_, key);
   if (window == nullptr || window->key != key || window->kind != Kind::window_2 ||
-      window->extent.domain != user.domain ||
-      (window->bound_to != nullptr && window->queue_pair != user.queue_pair)) {
+      window->extent.pd != user.pd || (window->bound_to != nullptr && window->qp != user.qp)) {
     return false;
   }
   unbind(*window);

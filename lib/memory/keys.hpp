@@ -15,8 +15,8 @@
 #include <optional>
 #include <unordered_map>
 
+#include "abi/page_map.hpp"
 #include "base/random.hpp"
-#include "queue/page_map.hpp"
 #include "transport/memory.hpp"
 
 namespace spindrift::memory {
@@ -24,12 +24,12 @@ namespace spindrift::memory {
 using transport::KeyUser;
 
 struct Region {
-  transport::DomainId domain{};
+  transport::PdId pd{};
   std::uint64_t address = 0;  // in the application
   std::uint64_t iova = 0;     // what requests call that address
   std::uint64_t length = 0;
   unsigned access = 0;
-  std::optional<queue::PageMap> pages{};  // none if it follows its addresses
+  std::optional<abi::PageMap> pages{};  // none if it follows its addresses
 
   /// The application's address of a part, if it lies inside.
   std::optional<std::uint64_t> locate(std::uint64_t start, std::uint64_t size) const;
@@ -46,13 +46,12 @@ class Keys {
   Region remove_region(std::uint32_t key);
   std::size_t region_count() const { return entries_.size() - window_count_; }
 
-  std::uint32_t add_window(transport::DomainId domain, ibv_mw_type type, Random& random);
+  std::uint32_t add_window(transport::PdId pd, ibv_mw_type type, Random& random);
   /// By any of the keys that it has had.
-  transport::DomainId remove_window(std::uint32_t key);
+  transport::PdId remove_window(std::uint32_t key);
 
   // As transport::Memory's. A region's tag is its page map, or null.
-  transport::MaybeAddress translate(KeyUser user, const transport::Range& range,
-                                    unsigned access) const;
+  transport::MaybeAddress translate(KeyUser user, const transport::Sge& sge, unsigned access) const;
   bool bind(KeyUser user, const transport::WindowBinding& binding);
   bool invalidate(KeyUser user, std::uint32_t key);
   /// Changes with each binding.
@@ -67,15 +66,15 @@ class Keys {
     Kind kind = Kind::region;
     std::uint32_t windows = 0;  // bound to this region
     Entry* bound_to = nullptr;  // this window's region
-    wire::Qpn queue_pair{};     // that bound this window
+    wire::Qpn qp{};             // that bound this window
 
-    transport::MaybeAddress translate(KeyUser user, const transport::Range& range,
+    transport::MaybeAddress translate(KeyUser user, const transport::Sge& sge,
                                       unsigned access) const;
   };
 
   std::uint32_t add(Entry entry, Random& random);
   [[gnu::noinline]] transport::MaybeAddress through_window(const Entry& window, KeyUser user,
-                                                           const transport::Range& range,
+                                                           const transport::Sge& sge,
                                                            unsigned access) const;
   static void unbind(Entry& window);
 

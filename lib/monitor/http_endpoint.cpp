@@ -15,8 +15,8 @@ namespace spindrift::monitor {
 namespace {
 
 /// One more pushes the oldest out, so those that say nothing cannot keep others waiting.
-constexpr std::size_t most_visits = 16;
-constexpr std::size_t longest_request = 8192;
+constexpr std::size_t max_visits = 16;
+constexpr std::size_t max_request = 8192;
 
 std::string response(std::string_view status, std::string_view body) {
   return fmt::format(
@@ -63,17 +63,17 @@ void HttpEndpoint::accept() {
   const int socket = ::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
   if (socket < 0 && (errno == EAGAIN || errno == ECONNABORTED)) return;
   visits_.push_back({os::Descriptor{os::check(socket, "accept")}});
-  if (visits_.size() > most_visits) visits_.pop_front();
+  if (visits_.size() > max_visits) visits_.pop_front();
 }
 
 bool HttpEndpoint::advance(Visit& visit) const {
   if (visit.unsent.empty()) {
-    std::array<char, longest_request> bytes{};
+    std::array<char, max_request> bytes{};
     const ssize_t size = ::recv(visit.socket.get(), bytes.data(), bytes.size(), 0);
     if (size <= 0) return size < 0 && errno == EAGAIN;
     visit.request.append(bytes.data(), static_cast<std::size_t>(size));
     if (visit.request.find("\r\n\r\n") == std::string::npos)
-      return visit.request.size() < longest_request;
+      return visit.request.size() < max_request;
     visit.unsent = answer(visit);
   }
   const ssize_t sent =

@@ -7,12 +7,12 @@
 #include <string>
 #include <thread>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "os/alarm.hpp"
 
 namespace spindrift::monitor {
 
-class HttpEndpoint : Pinned {
+class HttpEndpoint : NonMovable {
  public:
   using Metrics = std::function<std::string(bool with_tenants)>;
 

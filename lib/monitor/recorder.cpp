@@ -1,7 +1,7 @@
 #include "monitor/recorder.hpp"
 
 #include "base/allocation.hpp"
-#include "control/sysfs_tree.hpp"
+#include "monitor/sysfs_tree.hpp"
 #include "os/log.hpp"
 #include "os/poller.hpp"
 
@@ -12,7 +12,7 @@ constexpr std::chrono::milliseconds lifespan{500};
 constexpr Duration while_sampled = 1ms;
 
 /// By their paths under the port, as Linux has them.
-std::map<std::string, std::uint64_t> files_of(const control::CounterView& counters) {
+std::map<std::string, std::uint64_t> files_of(const CounterView& counters) {
   std::map<std::string, std::uint64_t> files;
   const std::vector<std::uint64_t> values = counters.read();
   for (std::size_t index = 0; index < values.size(); ++index)
@@ -34,7 +34,7 @@ std::map<std::string, std::uint64_t> files_of(const control::CounterView& counte
 
 }  // namespace
 
-Recorder::Recorder(const Subjects& subjects, control::CounterBoard& board)
+Recorder::Recorder(const Subjects& subjects, CounterBoard& board)
     : subjects_(subjects), board_(board), written_(subjects.size()) {
   read_links();
   write_files();
@@ -76,7 +76,7 @@ void Recorder::write_files() {
     auto& written = written_[index];
     for (const auto& [file, value] : files_of(subject.counters)) {
       if (written.contains(file) && written[file] == value) continue;
-      control::replace_port_file(subject.sysfs_root, subject.name, file, std::to_string(value));
+      replace_port_file(subject.sysfs_root, subject.name, file, std::to_string(value));
       written[file] = value;
     }
   }

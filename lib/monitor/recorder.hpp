@@ -8,10 +8,10 @@
 
 namespace spindrift::monitor {
 
-class Recorder : Pinned {
+class Recorder : NonMovable {
  public:
   /// The files are all there when it returns.
-  Recorder(const Subjects& subjects, control::CounterBoard& board);
+  Recorder(const Subjects& subjects, CounterBoard& board);
 
  private:
   void work(const std::stop_token& stop);
@@ -19,7 +19,7 @@ class Recorder : Pinned {
   void write_files();
 
   const Subjects& subjects_;
-  control::CounterBoard& board_;
+  CounterBoard& board_;
   std::vector<std::map<std::string, std::uint64_t>> written_;  // by subject and file
   std::jthread thread_;
 };

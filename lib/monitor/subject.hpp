@@ -5,15 +5,15 @@
 #include <string>
 #include <vector>
 
-#include "control/counter_board.hpp"
+#include "monitor/counter_board.hpp"
 
 namespace spindrift::monitor {
 
 /// A device, as threads that are not its cores may know it.
 struct Subject {
-  Subject(engine::Device& device, const control::CounterBoard& board, std::filesystem::path root)
+  Subject(engine::Device& device, const CounterBoard& board, std::filesystem::path root)
       : name(device.config().name),
-        interface(device.attachment().interface),
+        interface(device.link_state().interface),
         is_tenant(device.is_tenant()),
         counters(board.file_of(device)),
         sysfs_root(std::move(root)) {}
@@ -21,7 +21,7 @@ struct Subject {
   std::string name;
   std::string interface;
   bool is_tenant;
-  control::CounterView counters;
+  CounterView counters;
   std::filesystem::path sysfs_root;
   /// Brings the device's LinkCounters up to date. An adapter may be slow to answer.
   std::function<void()> ask_link{};

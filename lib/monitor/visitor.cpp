@@ -10,7 +10,7 @@
 #include <bit>
 #include <cstring>
 
-#include "control/viewer.hpp"
+#include "os/process.hpp"
 
 namespace spindrift::monitor {
 namespace {
@@ -74,7 +74,7 @@ bool comes_from_operator(const os::Descriptor& connection) {
   }
   // The kernel falls back to a listener on that port, and gives a closed socket user 0.
   return reply.body.idiag_state != TCP_LISTEN && reply.body.idiag_inode != 0 &&
-         control::is_operator(reply.body.idiag_uid);
+         os::is_operator(reply.body.idiag_uid);
 }
 
 }  // namespace spindrift::monitor

@@ -2,13 +2,13 @@
 
 #include <csignal>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 
 namespace spindrift::os {
 
 /// Blocks every signal in this thread while it lives. Threads inherit their mask, so one that is
 /// started meanwhile gets none of the application's.
-class BlockedSignals : Pinned {
+class BlockedSignals : NonMovable {
  public:
   BlockedSignals() {
     sigset_t all;

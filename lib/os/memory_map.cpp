@@ -72,7 +72,7 @@ int error_of_growing(std::uint64_t start, std::uint64_t size) {
 }
 
 /// The most pages for which `fits` holds. It holds for none, and if for some then for fewer.
-std::uint64_t most_pages(auto&& fits) {
+std::uint64_t max_pages(auto&& fits) {
   std::uint64_t step = 1;
   while (fits(step)) step *= 2;
   std::uint64_t pages = step / 2;
@@ -141,8 +141,8 @@ MemoryMap::Lookup probe_own_mapping(std::uint64_t address) {
   // An emulator answers otherwise, and so do huge pages and devices' memory.
   if (error_of_growing(0, page) != EFAULT || !is_one(first, page)) return {Outcome::unknown};
   const std::uint64_t above =
-      most_pages([&](std::uint64_t pages) { return is_one(first, (pages + 1) * page); });
-  const std::uint64_t below = most_pages([&](std::uint64_t pages) {
+      max_pages([&](std::uint64_t pages) { return is_one(first, (pages + 1) * page); });
+  const std::uint64_t below = max_pages([&](std::uint64_t pages) {
     return pages * page <= first && is_one(first - pages * page, (pages + 1) * page);
   });
 

@@ -8,14 +8,14 @@
 #include <optional>
 #include <span>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "base/units.hpp"
 #include "os/descriptor.hpp"
 
 namespace spindrift::os {
 
 /// Waits for descriptors to become readable.
-class Poller : Pinned {
+class Poller : NonMovable {
  public:
   /// One wait() reports no more.
   static constexpr std::size_t max_events = 32;
@@ -23,7 +23,7 @@ class Poller : Pinned {
   enum class Trigger : std::uint32_t { level = EPOLLIN, edge = EPOLLIN | EPOLLET };
 
   /// Watches while it lives. Closing is not enough when another process holds the same file.
-  class Watch : Pinned {
+  class Watch : NonMovable {
    public:
     Watch(Poller& poller, Descriptor descriptor, std::uint64_t tag,
           Trigger trigger = Trigger::level);

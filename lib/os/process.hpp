@@ -1,6 +1,7 @@
 #pragma once
 
 #include <sys/types.h>
+#include <unistd.h>
 
 #include <cstdint>
 #include <optional>
@@ -26,5 +27,8 @@ std::uint64_t network_namespace();
 std::size_t heap_in_use();
 /// This process's, in rising order.
 std::vector<int> open_descriptors();
+
+/// Whether the user is root or this process's own, who could read its memory anyway.
+inline bool is_operator(uid_t user) { return user == 0 || user == ::geteuid(); }
 
 }  // namespace spindrift::os

@@ -3,13 +3,13 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "os/error.hpp"
 
 namespace spindrift::os {
 
 /// A fresh directory of this user's, which is removed with all that it holds.
-class ScratchDirectory : Pinned {
+class ScratchDirectory : NonMovable {
  public:
   ScratchDirectory() : path_(std::filesystem::temp_directory_path() / "spindrift-XXXXXX") {
     if (::mkdtemp(path_.data()) == nullptr) check(-1, path_.c_str());

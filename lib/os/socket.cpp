@@ -16,7 +16,7 @@ namespace {
 constexpr int socket_type = SOCK_SEQPACKET | SOCK_CLOEXEC;
 
 struct alignas(cmsghdr) Ancillary {
-  std::array<char, CMSG_SPACE(sizeof(int) * most_descriptors)> bytes{};
+  std::array<char, CMSG_SPACE(sizeof(int) * max_descriptors)> bytes{};
 };
 
 Descriptor open_in(const std::string& directory, const std::string& name, int type,
@@ -120,7 +120,7 @@ Received receive_message(const Descriptor& socket, std::span<std::byte> into) {
   header.msg_control = ancillary.bytes.data();
   header.msg_controllen = ancillary.bytes.size();
   Received received;
-  received.descriptors.reserve(most_descriptors);
+  received.descriptors.reserve(max_descriptors);
   received.size = static_cast<std::size_t>(check(
       retrying([&] { return ::recvmsg(socket.get(), &header, MSG_CMSG_CLOEXEC); }), "recvmsg"));
   const cmsghdr* rights = CMSG_FIRSTHDR(&header);

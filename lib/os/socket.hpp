@@ -30,7 +30,7 @@ ucred credentials_of(const Descriptor& socket);
 /// Whether its other end has closed, or does so within the time.
 bool has_hung_up(int socket, std::chrono::milliseconds wait = {});
 
-inline constexpr std::size_t most_descriptors = 4;
+inline constexpr std::size_t max_descriptors = 4;
 
 void send_message(const Descriptor& socket, std::span<const std::byte> message,
                   std::span<const int> descriptors = {});

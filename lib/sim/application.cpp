@@ -7,10 +7,9 @@ Application::Application(World& world, engine::Device& device, MemoryBehaviour b
       cores_(device.slices().size()),
       behaviour_(std::move(behaviour)),
       session_(device, std::make_unique<Memory>(behaviour_, world.random().next()), *this,
-               new_arena(cores_ * sizeof(queue::Doorbell))),
-      domain_(session_.handle(queue::CreateDomain{}).handle),
-      xrc_domain_(
-          session_.handle(queue::OpenXrcDomain{.may_create = 1}, engine::DomainFile{}).handle) {}
+               new_arena(cores_ * sizeof(abi::Doorbell))),
+      pd_(session_.handle(abi::AllocPd{}).handle),
+      xrcd_(session_.handle(abi::OpenXrcd{.may_create = 1}, engine::XrcdFile{}).handle) {}
 
 std::span<std::byte> Application::new_arena(std::size_t size) {
   return std::as_writable_bytes(
@@ -24,7 +23,7 @@ std::vector<std::span<std::byte>> Application::arenas() {
   return all;
 }
 
-queue::Place Application::place(queue::RingShape shape, std::size_t count) {
+abi::Place Application::place(abi::RingShape shape, std::size_t count) {
   session_.add_arena(new_arena(count * shape.bytes()));
   return {.arena = arenas_.size() - 1};
 }
@@ -35,7 +34,7 @@ std::uint32_t Application::register_memory(std::span<std::uint8_t> bytes, unsign
 
 std::uint32_t Application::register_memory(std::uint64_t address, std::uint64_t size,
                                            unsigned access) {
-  return session_.handle(queue::RegisterRegion{domain_, access, address, address, size}).handle;
+  return session_.handle(abi::RegisterRegion{pd_, access, address, address, size}).handle;
 }
 
 std::uint32_t Application::register_pages(std::span<std::uint8_t> bytes) {
@@ -43,25 +42,25 @@ std::uint32_t Application::register_pages(std::span<std::uint8_t> bytes) {
   const AddressRange range{address, address + bytes.size()};
   const auto place_of = [this](std::size_t size) {
     session_.add_arena(new_arena(size));
-    return queue::Place{.arena = arenas_.size() - 1};
+    return abi::Place{.arena = arenas_.size() - 1};
   };
-  if (!gate_) gate_ = place_of(sizeof(queue::CopyGate));
-  const queue::RegisterRegion request{domain_,
-                                      any_access,
-                                      address,
-                                      address,
-                                      bytes.size(),
-                                      1,
-                                      place_of(queue::PageMap::bytes_for(range)),
-                                      *gate_};
+  if (!gate_) gate_ = place_of(sizeof(abi::CopyGate));
+  const abi::RegisterRegion request{pd_,
+                                    any_access,
+                                    address,
+                                    address,
+                                    bytes.size(),
+                                    1,
+                                    place_of(abi::PageMap::bytes_for(range)),
+                                    *gate_};
   const std::uint32_t key = session_.handle(request).handle;
-  page_maps_.insert_or_assign(key, queue::PageMap{memory_at(request.page_map), range});
+  page_maps_.insert_or_assign(key, abi::PageMap{memory_at(request.page_map), range});
   return key;
 }
 
 void Application::begin_unmapping(std::uint32_t key, AddressRange range) {
   page_maps_.at(key).set_leaving(range, true);
-  if (gate_) reinterpret_cast<queue::CopyGate*>(memory_at(*gate_))->note_marked_pages();
+  if (gate_) reinterpret_cast<abi::CopyGate*>(memory_at(*gate_))->note_marked_pages();
 }
 
 void Application::end_unmapping(std::uint32_t key, AddressRange range, bool has_left) {
@@ -70,21 +69,19 @@ void Application::end_unmapping(std::uint32_t key, AddressRange range, bool has_
 }
 
 ibv_mw Application::create_window(ibv_mw_type type) {
-  const std::uint32_t key = session_.handle(queue::CreateWindow{domain_, type}).handle;
+  const std::uint32_t key = session_.handle(abi::CreateWindow{pd_, type}).handle;
   return {nullptr, nullptr, key, key, type};
 }
 
 Completions::Completions(Application& application, std::uint32_t entries)
     : application_(application),
-      ring_(application.place(queue::completion_ring_shape(entries), application.cores_)),
+      ring_(application.place(abi::completion_ring_shape(entries), application.cores_)),
       poller_(application.memory_at(ring_), entries, application.cores_),
-      handle_(application.session_
-                  .handle(queue::CreateCompletionQueue{.ring = ring_, .entries = entries})
-                  .handle) {}
+      handle_(
+          application.session_.handle(abi::CreateCompletionQueue{.ring = ring_, .entries = entries})
+              .handle) {}
 
-Completions::~Completions() {
-  application_.session_.handle(queue::DestroyCompletionQueue{handle_});
-}
+Completions::~Completions() { application_.session_.handle(abi::DestroyCompletionQueue{handle_}); }
 
 std::optional<ibv_wc> Completions::poll() {
   ibv_wc completion{};
@@ -95,14 +92,13 @@ std::optional<ibv_wc> Completions::poll() {
 Application::XrcQueue::XrcQueue(Application& application, std::uint32_t depth)
     : application_(application),
       completions_(application, depth),
-      ring_(application.place(queue::receive_ring_shape(depth, 1))),
-      created_(application.session_.handle(
-          queue::CreateSharedQueue{ring_, 0, application.domain_, depth, 1, application.xrc_domain_,
-                                   completions_.handle()})),
+      ring_(application.place(abi::receive_ring_shape(depth, 1))),
+      created_(application.session_.handle(abi::CreateSrq{
+          ring_, 0, application.pd_, depth, 1, application.xrcd_, completions_.handle()})),
       receives_(application.memory_at(ring_), depth, 1) {}
 
 Application::XrcQueue::~XrcQueue() {
-  application_.session_.handle(queue::DestroySharedQueue{created_.handle});
+  application_.session_.handle(abi::DestroySrq{created_.handle});
 }
 
 Application::QueuePair::QueuePair(Application& application, const QueuePairOptions& options)
@@ -114,15 +110,15 @@ Application::QueuePair::QueuePair(Application& application, const QueuePairOptio
                      : own.emplace(application, 2 * options.depth).handle();
         };
         const ibv_qp_cap capacity{options.depth, options.depth, 4, 4, limits::inline_size};
-        return queue::CreateQueuePair{
-            .send_ring = application.place(queue::send_ring_shape(capacity, options.type)),
-            .receive_ring = application.place(queue::receive_ring_shape(capacity)),
-            .domain = application.domain_,
+        return abi::CreateQueuePair{
+            .send_ring = application.place(abi::send_ring_shape(capacity, options.type)),
+            .receive_ring = application.place(abi::receive_ring_shape(capacity)),
+            .pd = application.pd_,
             .send_completions = completions(send_completions_),
             .receive_completions = completions(receive_completions_),
             .type = options.type,
             .capacity = capacity,
-            .xrc_domain = application.xrc_domain_};
+            .xrcd = application.xrcd_};
       }()),
       sends_(application.memory_at(request_.send_ring), request_.capacity, options.type),
       receives_(application.memory_at(request_.receive_ring), request_.capacity.max_recv_wr,
@@ -130,27 +126,27 @@ Application::QueuePair::QueuePair(Application& application, const QueuePairOptio
       created_(application.session_.handle(request_)) {}
 
 Application::QueuePair::~QueuePair() {
-  application_.session_.handle(queue::DestroyQueuePair{created_.handle});
+  application_.session_.handle(abi::DestroyQueuePair{created_.handle});
 }
 
 ibv_qp_state Application::QueuePair::state() const {
-  return application_.session_.handle(queue::QueryQueuePair{created_.handle}).qp_state;
+  return application_.session_.handle(abi::QueryQueuePair{created_.handle}).qp_state;
 }
 
 void Application::QueuePair::connect(const wire::IpAddress& peer, std::uint32_t peer_number,
                                      const ConnectionOptions& options) {
-  engine::connect(application_.session_, created_.handle, request_.queue_pair_type(),
-                  {peer, peer_number}, options);
+  engine::connect(application_.session_, created_.handle, request_.qp_type(), {peer, peer_number},
+                  options);
 }
 
 void Application::QueuePair::move_to(ibv_qp_state state) {
-  queue::ModifyQueuePair request{.handle = created_.handle, .mask = IBV_QP_STATE};
+  abi::ModifyQueuePair request{.handle = created_.handle, .mask = IBV_QP_STATE};
   request.attributes.qp_state = state;
   application_.session_.handle(request);
 }
 
-int Application::QueuePair::finish(queue::Posted posted) {
-  auto* doorbells = reinterpret_cast<queue::Doorbell*>(application_.memory_at({}));
+int Application::QueuePair::finish(client::Posted posted) {
+  auto* doorbells = reinterpret_cast<abi::Doorbell*>(application_.memory_at({}));
   if (posted.needs_doorbell) doorbells[created_.core].ring(created_.handle);
   return posted.error;
 }
@@ -159,7 +155,7 @@ int Application::QueuePair::post(ibv_send_wr request) {
   return finish(sends_.post(&request, nullptr));
 }
 
-int Application::QueuePair::post_to(const queue::SendEntry::Datagram& destination,
+int Application::QueuePair::post_to(const abi::SendEntry::Datagram& destination,
                                     ibv_send_wr request) {
   return finish(sends_.post_to(destination, &request));
 }

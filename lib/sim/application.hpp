@@ -9,8 +9,8 @@
 #include <span>
 #include <vector>
 
+#include "client/queues.hpp"
 #include "engine/connecting.hpp"
-#include "queue/client_queues.hpp"
 #include "sim/memory.hpp"
 #include "sim/world.hpp"
 
@@ -20,19 +20,19 @@ using engine::ConnectionOptions;
 
 class Application;
 
-class Completions : Pinned {
+class Completions : NonMovable {
  public:
   Completions(Application& application, std::uint32_t entries);
   ~Completions();
 
-  queue::Handle handle() const { return handle_; }
+  abi::Handle handle() const { return handle_; }
   std::optional<ibv_wc> poll();
 
  private:
   Application& application_;
-  queue::Place ring_;
-  queue::CompletionPoller poller_;
-  queue::Handle handle_;
+  abi::Place ring_;
+  client::CompletionPoller poller_;
+  abi::Handle handle_;
 };
 
 struct QueuePairOptions {
@@ -46,7 +46,7 @@ class Application final : engine::EventSink {
   static constexpr unsigned any_access = ConnectionOptions{}.access | IBV_ACCESS_LOCAL_WRITE;
 
   /// A receive queue in the XRC domain, with a completion queue of its own.
-  class XrcQueue : Pinned {
+  class XrcQueue : NonMovable {
    public:
     XrcQueue(Application& application, std::uint32_t depth);
     ~XrcQueue();
@@ -58,12 +58,12 @@ class Application final : engine::EventSink {
    private:
     Application& application_;
     Completions completions_;
-    queue::Place ring_;
-    queue::CreateSharedQueue::Reply created_;
-    queue::ReceiveQueue receives_;
+    abi::Place ring_;
+    abi::CreateSrq::Reply created_;
+    client::ReceiveQueue receives_;
   };
 
-  class QueuePair : Pinned {
+  class QueuePair : NonMovable {
    public:
     explicit QueuePair(Application& application, const QueuePairOptions& options = {});
     ~QueuePair();
@@ -76,29 +76,29 @@ class Application final : engine::EventSink {
                  const ConnectionOptions& options);
     void move_to(ibv_qp_state state);
     // For SRD.
-    bool is_srd() const { return request_.type == queue::srd_type; }
+    bool is_srd() const { return request_.type == abi::srd_type; }
     void make_ready(const ConnectionOptions& options = {}) { connect({}, 0, options); }
-    queue::SendEntry::Datagram as_destination() const {
+    abi::SendEntry::Datagram as_destination() const {
       return engine::destination_of({address(), number()});
     }
 
     /// These return an errno.
     int post(ibv_send_wr request);
-    int post_to(const queue::SendEntry::Datagram& destination, ibv_send_wr request);
+    int post_to(const abi::SendEntry::Datagram& destination, ibv_send_wr request);
     int post(ibv_recv_wr request);
     std::optional<ibv_wc> poll_send() { return send_completions_->poll(); }
     std::optional<ibv_wc> poll_receive() { return receive_completions_->poll(); }
 
    private:
-    int finish(queue::Posted posted);
+    int finish(client::Posted posted);
 
     Application& application_;
     std::optional<Completions> send_completions_;
     std::optional<Completions> receive_completions_;
-    queue::CreateQueuePair request_;
-    queue::SendQueue sends_;
-    queue::ReceiveQueue receives_;
-    queue::CreateQueuePair::Reply created_;
+    abi::CreateQueuePair request_;
+    client::SendQueue sends_;
+    client::ReceiveQueue receives_;
+    abi::CreateQueuePair::Reply created_;
   };
 
   Application(World& world, engine::Device& device, MemoryBehaviour behaviour = {});
@@ -114,7 +114,7 @@ class Application final : engine::EventSink {
   /// As the provider does around an munmap of part of such a region. No byte changes.
   void begin_unmapping(std::uint32_t key, AddressRange range);
   void end_unmapping(std::uint32_t key, AddressRange range, bool has_left);
-  void deregister(std::uint32_t key) { session_.handle(queue::DeregisterRegion{key}); }
+  void deregister(std::uint32_t key) { session_.handle(abi::DeregisterRegion{key}); }
   ibv_mw create_window(ibv_mw_type type);
   /// Its doorbells, and then each of its rings.
   std::vector<std::span<std::byte>> arenas();
@@ -124,22 +124,20 @@ class Application final : engine::EventSink {
  private:
   friend class Completions;
 
-  struct alignas(queue::cache_line) Line {
-    std::array<std::byte, queue::cache_line> bytes{};
+  struct alignas(abi::cache_line) Line {
+    std::array<std::byte, abi::cache_line> bytes{};
   };
 
-  void on_completion_event(queue::Handle /*channel*/, std::uint64_t /*cookie*/) override {}
+  void on_completion_event(abi::Handle /*channel*/, std::uint64_t /*cookie*/) override {}
   void on_async_event(ibv_event_type type, std::uint64_t /*cookie*/) override {
     events_.push_back(type);
   }
-  queue::Destroyed recall(queue::Handle /*channel*/, std::uint64_t /*cookie*/) override {
-    return {};
-  }
+  abi::Destroyed recall(abi::Handle /*channel*/, std::uint64_t /*cookie*/) override { return {}; }
 
   std::span<std::byte> new_arena(std::size_t size);
   /// Each ring has an arena to itself, so that a sanitizer sees any overrun.
-  queue::Place place(queue::RingShape shape, std::size_t count = 1);
-  std::byte* memory_at(const queue::Place& place) { return arenas_[place.arena][0].bytes.data(); }
+  abi::Place place(abi::RingShape shape, std::size_t count = 1);
+  std::byte* memory_at(const abi::Place& place) { return arenas_[place.arena][0].bytes.data(); }
 
   wire::IpAddress address_;
   std::size_t cores_;
@@ -147,10 +145,10 @@ class Application final : engine::EventSink {
   std::vector<ibv_event_type> events_;
   std::vector<std::vector<Line>> arenas_;
   engine::Session session_;
-  queue::Handle domain_;
-  queue::Handle xrc_domain_;
-  std::optional<queue::Place> gate_;
-  std::map<std::uint32_t, queue::PageMap> page_maps_;
+  abi::Handle pd_;
+  abi::Handle xrcd_;
+  std::optional<abi::Place> gate_;
+  std::map<std::uint32_t, abi::PageMap> page_maps_;
 };
 
 void connect(Application::QueuePair& a, Application::QueuePair& b,

@@ -13,18 +13,18 @@ namespace {
 /// On the line, around a plain packet's payload over IPv4.
 constexpr Bytes plain_overhead =
     wire::ethernet_framing + wire::ethernet_header_size + 20 + 8 + wire::bth_size + 4;
-constexpr std::size_t most_samples = 2048;
+constexpr std::size_t max_samples = 2048;
 /// Channels open one after the other, so that none measures another's queue as its round trip.
 constexpr int round_trips_to_open = 4;
 
 /// A simulated host is never late, so it needs no queue on its link.
 fabric::Conditions conditions_of(const Scenario& scenario) {
   fabric::Conditions conditions = scenario.fabric;
-  conditions.least_round_trip = {};
+  conditions.min_round_trip = {};
   conditions.uplink_lead = conditions.rate->time_for(256);
   conditions.capacity = SIZE_MAX;
   conditions.full_frame =
-      transport::mtu_bytes(scenario.device.attachment.mtu) + plain_overhead +
+      transport::mtu_bytes(scenario.device.link_state.mtu) + plain_overhead +
       (scenario.device.spray ? Bytes{wire::channel_header_size + wire::first_record_header_size}
                              : 0);
   return conditions;
@@ -50,7 +50,7 @@ double planned_bytes(const Scenario& scenario, const Plan& plan) {
   return std::max(bytes, 1.0);
 }
 
-class Experiment : Pinned {
+class Experiment : NonMovable {
  public:
   explicit Experiment(const Scenario& scenario)
       : scenario_(scenario),
@@ -76,7 +76,7 @@ class Experiment : Pinned {
     run_until(start_);
     count(-1);
     const double all_bytes = planned_bytes(scenario_, plan_);
-    const Duration limit = scenario_.duration.value_or(longest_run);
+    const Duration limit = scenario_.duration.value_or(max_run);
     Duration sample_gap = std::max(results_.base_round_trip / 16, 1ns);
     for (bool is_over = false; !is_over;) {
       const Duration due = sample_gap * std::ssize(results_.samples);
@@ -85,7 +85,7 @@ class Experiment : Pinned {
       const std::vector<std::uint64_t>& delivered = take_sample().delivered_by_traffic;
       on_progress(std::max(ratio(due, limit),
                            std::accumulate(delivered.begin(), delivered.end(), 0.0) / all_bytes));
-      if (results_.samples.size() == most_samples && !is_over) {
+      if (results_.samples.size() == max_samples && !is_over) {
         sample_gap *= 2;
         std::erase_if(results_.samples,
                       [&](const Sample& sample) { return sample.time % sample_gap != Duration{}; });
@@ -106,8 +106,8 @@ class Experiment : Pinned {
     HostOptions options{.device = scenario_.device};
     engine::DeviceConfig& device = options.device;
     device.name = "hosts";
-    device.attachment.rate = *conditions_.rate;
-    device.least_round_trip = scenario_.round_trip.value_or(results_.base_round_trip);
+    device.link_state.rate = *conditions_.rate;
+    device.min_round_trip = scenario_.round_trip.value_or(results_.base_round_trip);
     device.lateness = {};
     device.send_burst = {.bytes = 1, .packets = 4};  // one packet of data, as an adapter takes them
     device.channel_controller = TimedController::around(device.channel_controller, observer_);

@@ -8,7 +8,7 @@
 namespace spindrift::sim {
 
 /// Without a duration, a run ends here even if its traffic has not.
-inline constexpr Duration longest_run = 100s;
+inline constexpr Duration max_run = 100s;
 
 /// Builds the scenario's world, opens its channels, and runs its traffic. The same scenario gives
 /// the same results, and runs share nothing. `on_progress` hears a guess at the share that is done.

@@ -43,8 +43,8 @@ struct Traffic {
   double reads = 0;  // the share of messages that are READs
   // For Poisson flows.
   double load = 0;
-  std::uint64_t block = 1;          // sizes are rounded up to whole ones
-  bool shares_queue_pairs = false;  // or else each flow seeks an idle one
+  std::uint64_t block = 1;  // sizes are rounded up to whole ones
+  bool shares_qps = false;  // or else each flow seeks an idle one
   std::vector<SizeShare> sizes{};
 };
 

@@ -9,7 +9,7 @@
 namespace spindrift::sim {
 namespace {
 
-constexpr std::size_t most_steps = 256;
+constexpr std::size_t max_steps = 256;
 
 double nanoseconds_in(Duration time) { return static_cast<double>(time.count()); }
 double gigabits_of(std::uint64_t bytes, Duration time) {
@@ -28,7 +28,7 @@ class Analyst {
   Analyst(const Scenario& scenario, const Results& results)
       : scenario_(scenario),
         results_(results),
-        mtu_(transport::mtu_bytes(scenario.device.attachment.mtu)) {}
+        mtu_(transport::mtu_bytes(scenario.device.link_state.mtu)) {}
 
   /// Of one kind of traffic, or of all.
   TrafficSummary sum_up(std::optional<std::uint32_t> only) const {
@@ -119,7 +119,7 @@ class Analyst {
     Series series;
     series.gigabits_by_traffic.resize(scenario_.traffic.size());
     series.gigabits_by_top_switch.resize(samples.front().bytes_by_top_switch.size());
-    const std::size_t stride = (samples.size() + most_steps - 1) / most_steps;
+    const std::size_t stride = (samples.size() + max_steps - 1) / max_steps;
     for (std::size_t at = 0; at + stride < samples.size(); at += stride) {
       const auto step = std::span{samples}.subspan(at, stride + 1);
       const auto add_rates = [&](std::vector<std::vector<double>>& rows, auto Sample::*totals) {

@@ -11,7 +11,7 @@ class TimedController final : public congestion::Controller {
 
   /// The observer must outlive the controllers.
   static congestion::Algorithm around(congestion::Algorithm algorithm, const Observer& observer) {
-    algorithm.create = [create = algorithm.create, &observer](const congestion::Link& link) {
+    algorithm.create = [create = algorithm.create, &observer](const congestion::LineProfile& link) {
       return std::make_unique<TimedController>(create(link), observer);
     };
     return algorithm;

@@ -20,7 +20,7 @@ constexpr std::uint64_t id_of(std::uint32_t connection, std::uint32_t message) {
   return std::uint64_t{connection} << 32 | message;
 }
 
-constexpr std::size_t most_connections_on_a_route = 64;
+constexpr std::size_t max_connections_on_a_route = 64;
 
 /// The usual 67 ms, or more on a fabric that needs it.
 std::uint8_t timeout_for(const fabric::Conditions& fabric) {
@@ -30,7 +30,7 @@ std::uint8_t timeout_for(const fabric::Conditions& fabric) {
 }
 
 std::uint32_t depth_of(const Traffic& traffic) {
-  return traffic.pattern == Pattern::poisson && !traffic.shares_queue_pairs ? 1 : traffic.depth;
+  return traffic.pattern == Pattern::poisson && !traffic.shares_qps ? 1 : traffic.depth;
 }
 
 std::uint32_t at_most(std::uint32_t limit, std::uint64_t count) {
@@ -53,8 +53,8 @@ Workload::Node::Node(Workload& workload, Host& its_host, const Needs& needs)
       key(application.register_memory(address_of(0), address_of(1U << 24))) {
   if (needs.srd_requests == 0) return;
   srd.emplace(application,
-              QueuePairOptions{queue::srd_type,
-                               at_most(limits::work_queue_depth, needs.srd_requests), &completions})
+              QueuePairOptions{abi::srd_type, at_most(limits::work_queue_depth, needs.srd_requests),
+                               &completions})
       .make_ready(workload.options_);
 }
 
@@ -62,7 +62,7 @@ Workload::Workload(const Scenario& scenario, const Plan& plan, World& world, Ins
     : scenario_(scenario),
       world_(world),
       start_(start),
-      options_{.mtu = scenario.device.attachment.mtu, .timeout = timeout_for(scenario.fabric)},
+      options_{.mtu = scenario.device.link_state.mtu, .timeout = timeout_for(scenario.fabric)},
       delivered_by_traffic_(scenario.traffic.size()) {
   std::vector<Node::Needs> needs(scenario.fabric.topology.hosts);
   for (const Route& route : plan.routes) {
@@ -137,14 +137,14 @@ void Workload::follow(const Cue& cue) {
 /// A flow has a queue pair to itself, so that a short one does not wait behind a long one. Under
 /// overload they would grow without end, and flows share them.
 std::uint32_t Workload::connection_for_flow(std::uint32_t first) {
-  if (traffic_of(connections_[first]).shares_queue_pairs) return first;
+  if (traffic_of(connections_[first]).shares_qps) return first;
   std::uint32_t shortest = first;
   std::uint32_t index = first;
   for (std::size_t count = 1; connections_[index].room == 0; ++count) {
     Connection& busy = connections_[index];
     if (busy.waiting.size() < connections_[shortest].waiting.size()) shortest = index;
     if (!busy.next_on_route) {
-      if (count == most_connections_on_a_route || spare_connections_ == 0) return shortest;
+      if (count == max_connections_on_a_route || spare_connections_ == 0) return shortest;
       --spare_connections_;
       busy.next_on_route = open(busy.route);
     }

@@ -12,7 +12,7 @@
 
 namespace spindrift::sim {
 
-class Workload : Pinned {
+class Workload : NonMovable {
  public:
   /// The world has the scenario's hosts. The traffic begins at `start`.
   Workload(const Scenario& scenario, const Plan& plan, World& world, Instant start);

@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::uint32_t first_address = 0xc0000201;
 /// On a fabric with no delay, a protocol that loops would otherwise stop time for ever.
-constexpr std::uint64_t most_bursts_at_one_instant = 10'000'000;
+constexpr std::uint64_t max_bursts_at_one_instant = 10'000'000;
 
 }  // namespace
 
@@ -28,16 +28,16 @@ Host::Host(World& world, HostOptions options)
 }
 
 void Host::attach(engine::DeviceConfig& device, const wire::IpAddress& address) {
-  const engine::Attachment emulated = engine::Attachment::emulated(address);
-  device.attachment.mac = emulated.mac;
-  device.attachment.addresses = emulated.addresses;
+  const net::LinkState emulated = net::LinkState::emulated(address);
+  device.link_state.mac = emulated.mac;
+  device.link_state.addresses = emulated.addresses;
   networks_.emplace_back(address, [](const wire::IpAddress& /*any*/) { return true; });
   world_.fabric_.add_address(id_, address);
 }
 
 void Host::restart() {
-  const std::vector<engine::Clock*> clocks(queues_.size(), &world_);
-  std::vector<engine::Port*> ports;
+  const std::vector<net::Clock*> clocks(queues_.size(), &world_);
+  std::vector<net::PortQueue*> ports;
   ports.reserve(queues_.size());
   for (Queue& queue : queues_) ports.push_back(&queue);
   engine_ = std::make_unique<engine::Engine>(clocks, world_.random_.next(), options_.limits);
@@ -137,7 +137,7 @@ void World::advance_fabric() {
 bool World::run_until(const std::function<bool()>& done, Duration limit) {
   const Instant end = now_ + limit;
   for (std::uint64_t bursts = 0; !done(); ++bursts) {
-    if (bursts > most_bursts_at_one_instant) throw std::logic_error("time has stopped");
+    if (bursts > max_bursts_at_one_instant) throw std::logic_error("time has stopped");
     advance_fabric();
     bool worked = false;
     for (const auto& host : hosts_) worked |= host->poll();

@@ -51,7 +51,7 @@ class Host final : Timer {
   friend class World;
 
   /// Frames are scattered over the cores' queues by their source ports, as RSS would.
-  class Queue final : public engine::Port {
+  class Queue final : public net::PortQueue {
    public:
     explicit Queue(Host& host) : host_(host) {}
 
@@ -77,7 +77,7 @@ class Host final : Timer {
   World& world_;
   HostOptions options_;
   fabric::HostId id_;
-  std::deque<engine::EmulatedNetwork> networks_;  // by device
+  std::deque<net::EmulatedResolver> networks_;  // by device
   std::deque<Queue> queues_;
   std::unique_ptr<engine::Engine> engine_;
   Instant resumes_{};
@@ -85,7 +85,7 @@ class Host final : Timer {
   bool is_roused_ = false;
 };
 
-class World final : public engine::Clock {
+class World final : public net::Clock {
  public:
   World(const fabric::Conditions& conditions, std::uint64_t seed);
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "wire/packet.hpp"
 
 namespace spindrift::spray {
@@ -22,7 +22,7 @@ struct Budget {
 };
 
 /// One channel's part of a budget.
-class Share : Pinned {
+class Share : NonMovable {
  public:
   explicit Share(Budget& budget) : budget_(budget) {}
   ~Share() { budget_.used -= held_; }

@@ -7,11 +7,11 @@
 namespace spindrift::spray {
 namespace {
 
-constexpr Bytes flow_turn = 16 * congestion::charge_for(4096);
+constexpr Bytes flow_turn = 16 * sched::charge_for(4096);
 /// How long a channel outlives its last flow and its last packet.
 constexpr Duration idle_limit = 30s;
 /// A peer that was heard this lately has neither forgotten the channel nor had time to restart.
-constexpr Duration longest_certainty = 1s;
+constexpr Duration max_certainty = 1s;
 
 }  // namespace
 
@@ -29,7 +29,7 @@ Channel::Channel(Context& context, const ChannelKey& key, wire::ChannelId id, In
                     .takes_runs = context.settings.port_takes_runs,
                     .max_ack_delay = context.settings.max_ack_delay},
                    context.resources.random),
-      turns_(flow_turn),
+      scheduler_(flow_turn),
       last_used_(now) {
   touch();
 }
@@ -64,17 +64,17 @@ bool Channel::has_sent_lately(const Flow& flow) const {
 
 void Channel::detach(Flow& flow) {
   if (has_sent_lately(flow)) connection_->scoreboard().disown(flow);
-  congestion::Turns::withdraw(flow);
+  sched::TxScheduler::withdraw(flow);
   IntrusiveList<Flow, Flow>::remove(flow);
   touch();
 }
 
 void Channel::offer(Flow& flow) {
-  turns_.offer(flow);
+  scheduler_.offer(flow);
   touch();
 }
 
-bool Channel::begin_run(std::uint32_t mtu, bool is_data, congestion::Allowance allowance) {
+bool Channel::begin_run(std::uint32_t mtu, bool is_data, sched::Allowance allowance) {
   if (!(is_data ? allowance.permits_data() : allowance.permits_acknowledgement())) return false;
   open_run_ = context_.runs.acquire(context_.counters.allocation_failures);
   if (open_run_ == nullptr) return false;
@@ -91,7 +91,7 @@ bool Channel::make_room_for_stretch(std::size_t size) {
 }
 
 std::optional<std::uint32_t> Channel::reserve(std::uint32_t wanted, std::uint32_t mtu, bool is_data,
-                                              congestion::Allowance& allowance) {
+                                              sched::Allowance& allowance) {
   for (;; close_run(allowance)) {
     const bool is_new = open_run_ == nullptr;
     if (is_new && !begin_run(mtu, is_data, allowance)) return {};
@@ -101,8 +101,7 @@ std::optional<std::uint32_t> Channel::reserve(std::uint32_t wanted, std::uint32_
     if (is_data && !open_run_->shape().is_contiguous) {
       const Bytes left = allowance.bytes - open_run_->charge();
       if (left <= 0) return {};
-      if (size > mtu)
-        size = std::min<Bytes>(size, ((left - 1) / congestion::charge_for(mtu) + 1) * mtu);
+      if (size > mtu) size = std::min<Bytes>(size, ((left - 1) / sched::charge_for(mtu) + 1) * mtu);
     }
     size = open_run_->reserve(static_cast<std::size_t>(size));
     if (size >= 0 && !make_room_for_stretch(static_cast<std::size_t>(size))) return {};
@@ -122,7 +121,7 @@ Channel::Staged Channel::stage(const wire::Headers& headers, std::uint32_t size,
   return {run, start, run.add(headers, size, mtu_log, pieces)};
 }
 
-void Channel::close_run(congestion::Allowance& allowance) {
+void Channel::close_run(sched::Allowance& allowance) {
   Run* run = std::exchange(open_run_, nullptr);
   if (run == nullptr) return;
   if (run->copies == 0) return context_.runs.release(*run);
@@ -169,7 +168,7 @@ Sequence Channel::send_unordered(Flow* flow, wire::Qpn source, wire::Packet pack
 }
 
 void Channel::offer_when_sure(Flow& flow, Instant now) {
-  if (!connection_ || now - last_heard_ < longest_certainty) return offer(flow);
+  if (!connection_ || now - last_heard_ < max_certainty) return offer(flow);
   connection_->ask_for_an_answer(now);
   unsure_.push_back(flow);
   touch();
@@ -177,7 +176,7 @@ void Channel::offer_when_sure(Flow& flow, Instant now) {
 
 void Channel::on_heard(Instant now) {
   last_heard_ = now;
-  while (congestion::Source* flow = unsure_.pop_front()) turns_.offer(*flow);
+  while (sched::Source* flow = unsure_.pop_front()) scheduler_.offer(*flow);
 }
 
 void Channel::hurry(Instant now) {
@@ -211,26 +210,26 @@ bool Channel::was_live_after(Instant when) const {
   return connection_ && connection_->watchdog().was_live_after(when);
 }
 
-congestion::Demand Channel::demand() {
+sched::Demand Channel::demand() {
   if (!connection_) return {};
-  const congestion::Allowance open = connection_->allowance(promised_);
-  const congestion::Demand lost = connection_->resend_demand();
-  const congestion::Demand fresh = open.packets > 0 ? turns_.demand() : congestion::Demand{};
+  const sched::Allowance open = connection_->allowance(promised_);
+  const sched::Demand lost = connection_->resend_demand();
+  const sched::Demand fresh = open.packets > 0 ? scheduler_.demand() : sched::Demand{};
   return {.acknowledgement = lost.acknowledgement || fresh.acknowledgement,
           .data = open.bytes > 0 && (lost.data || fresh.data)};
 }
 
-void Channel::produce(congestion::Allowance& allowance, Instant now) {
+void Channel::produce(sched::Allowance& allowance, Instant now) {
   if (!connection_) return;
-  const congestion::Allowance open = connection_->allowance(promised_);
+  const sched::Allowance open = connection_->allowance(promised_);
   // A lost packet already has its number and its buffer, so only the port limits their count.
-  const congestion::Allowance granted{std::min(allowance.bytes, open.bytes), allowance.packets};
-  congestion::Allowance after_resends = granted;
+  const sched::Allowance granted{std::min(allowance.bytes, open.bytes), allowance.packets};
+  sched::Allowance after_resends = granted;
   connection_->resend(after_resends, now);
 
   const std::size_t fresh_limit = std::min(after_resends.packets, open.packets);
-  congestion::Allowance left{after_resends.bytes, fresh_limit};
-  turns_.serve(left, now);
+  sched::Allowance left{after_resends.bytes, fresh_limit};
+  scheduler_.serve(left, now);
   promised_.bytes += after_resends.bytes - left.bytes;
   promised_.packets += fresh_limit - left.packets;
 
@@ -338,7 +337,7 @@ void Channel::begin_sending(Instant now) {
 
 void Channel::end_burst(Instant now) {
   if (const auto greeting = negotiation_.poll(now)) send_greeting(*greeting);
-  if (connection_) connection_->end_burst(turns_.demand().data, now);
+  if (connection_) connection_->end_burst(scheduler_.demand().data, now);
   if (!flows_.empty()) last_used_ = now;
   wake_by(std::min(connection_ ? connection_->deadline() : negotiation_.deadline(), expiry()));
 }

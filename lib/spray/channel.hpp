@@ -18,7 +18,7 @@
 namespace spindrift::spray {
 
 struct ChannelKey {
-  wire::Ends ends;
+  wire::AddressPair ends;
   std::uint8_t traffic_class = 0;  // without the ECN bits
   wire::CoreIndex remote_core = 0;
 
@@ -38,7 +38,7 @@ struct ChannelStatus {
   std::vector<PathStatus> paths{};
 };
 
-class Channel final : public congestion::Source,
+class Channel final : public sched::Source,
                       public ListHook<Channel>,
                       private Timer,
                       private Reassembly::Sink {
@@ -63,7 +63,7 @@ class Channel final : public congestion::Source,
   /// Makes room for up to `wanted` bytes of a message, and returns how many fit: all, or whole
   /// PSNs. Gives nothing if the allowance is spent, or there is no buffer or memory.
   std::optional<std::uint32_t> reserve(std::uint32_t wanted, std::uint32_t mtu, bool is_data,
-                                       congestion::Allowance& allowance);
+                                       sched::Allowance& allowance);
   struct Staged {
     Run& run;
     wire::RunBuilder::Mark start;
@@ -72,7 +72,7 @@ class Channel final : public congestion::Source,
   Staged stage(const wire::Headers& headers, std::uint32_t size, unsigned mtu_log,
                wire::RunBuilder::Pieces& pieces);
   /// Spends what the run has taken.
-  void close_run(congestion::Allowance& allowance);
+  void close_run(sched::Allowance& allowance);
   /// Sends the run after its last stretch. Truncate it first if this one has failed.
   void on_copied(Flow& flow, wire::Qpn source, Run& run, Instant now);
   /// An ACK that needs no turn and no room. It must not overtake an earlier response of its flow.
@@ -102,8 +102,8 @@ class Channel final : public congestion::Source,
   bool was_live_after(Instant when) const;
 
   // For the port.
-  congestion::Demand demand() override;
-  void produce(congestion::Allowance& allowance, Instant now) override;
+  sched::Demand demand() override;
+  void produce(sched::Allowance& allowance, Instant now) override;
 
   // For the endpoint.
   [[gnu::cold]] void on_greeting(const wire::Greeting& greeting, Instant now);
@@ -121,7 +121,7 @@ class Channel final : public congestion::Source,
   void deliver(const wire::ChannelPacket& packet, const wire::Packet& frame) override;
   void touch() { context_.touched.push_back(*this); }
   void replace_connection(std::unique_ptr<Connection> next);
-  bool begin_run(std::uint32_t mtu, bool is_data, congestion::Allowance allowance);
+  bool begin_run(std::uint32_t mtu, bool is_data, sched::Allowance allowance);
   /// In the scoreboard, for the open run with so many more bytes.
   bool make_room_for_stretch(std::size_t size);
   bool has_room_for(const wire::ChannelPacket& packet);
@@ -137,9 +137,9 @@ class Channel final : public congestion::Source,
   std::unique_ptr<Connection> connection_;  // while it is open
 
   IntrusiveList<Flow, Flow> flows_;
-  congestion::Turns turns_;
-  IntrusiveList<congestion::Source, congestion::DataTurn> unsure_;
-  congestion::Allowance promised_;
+  sched::TxScheduler scheduler_;
+  IntrusiveList<sched::Source, sched::DataTurn> unsure_;
+  sched::Allowance promised_;
   std::size_t reserved_ = 0;  // packets that have room in the scoreboard, and are not sent yet
   std::optional<wire::SrdHeaders> dropped_srd_;  // the latest, while there is no memory for it
   Run* open_run_ = nullptr;                      // during a flow's turn

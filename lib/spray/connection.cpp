@@ -9,11 +9,11 @@ namespace spindrift::spray {
 namespace {
 
 /// One after the other, since the first may find either host still busy with its set-up.
-constexpr int most_opening_probes = 3;
+constexpr int max_opening_probes = 3;
 
 /// Enough to tell a path that is too narrow from one that is lossy.
 constexpr int max_sizing_probes = 8;
-constexpr std::size_t max_frame_in_a_buffer = 4096 + wire::largest_ip_overhead;
+constexpr std::size_t max_frame_in_a_buffer = 4096 + wire::max_ip_overhead;
 
 std::size_t max_stride_for(const Settings& settings, const net::Encapsulation& route,
                            const wire::Greeting& peer) {
@@ -46,14 +46,14 @@ Connection::Connection(Context& context, const net::Encapsulation& route,
   const congestion::Algorithm& algorithm = context.settings.algorithm;
   if (algorithm.keeps_to_one_path) paths_.set_policy(PathPolicy::single);
   if (!algorithm.needs_telemetry) return;
-  surveyor_ = std::make_unique<Surveyor>(context, *controller_, paths_);
+  prober_ = std::make_unique<TelemetryProber>(context, *controller_, paths_);
   if (!peer.returns_telemetry) fall_back();
 }
 
 void Connection::fall_back() {
   const Settings& settings = context_.settings;
   auto controller = congestion::default_for_channels().create(settings.link);
-  surveyor_.reset();
+  prober_.reset();
   controller_ = std::move(controller);
   scoreboard_.set_controller(*controller_);
   pacer_ = {*controller_, settings.link.lateness};
@@ -113,11 +113,11 @@ void Connection::on_probe_answer(wire::ChannelSerial number, const wire::SackVie
   sends_runs_ |= probe->purpose == Probe::Purpose::trial;
   if (probe->purpose == Probe::Purpose::opening)
     owes_opening_probe_ =
-        ++opening_probes_ < most_opening_probes && scoreboard_.next() == Sequence{};
-  if (!surveyor_) return;
+        ++opening_probes_ < max_opening_probes && scoreboard_.next() == Sequence{};
+  if (!prober_) return;
   // An algorithm that cannot remember a new link goes without the rest of this report.
   try_allocating(context_.counters.allocation_failures,
-                 [&] { surveyor_->on_answer(*probe, sack.hop_records(), now); });
+                 [&] { prober_->on_answer(*probe, sack.hop_records(), now); });
 }
 
 void Connection::send_sack(std::optional<wire::ChannelSerial> probe, wire::ByteView hop_records,
@@ -155,7 +155,7 @@ void Connection::send_probe(Probe probe, Instant now) {
   if (!probe.asks_for_telemetry()) {
     route_.send(std::move(packet), port);
   } else if (!route_.send_with_telemetry(std::move(packet), port,
-                                         surveyor_->claim_for(probe, epoch_))) {
+                                         prober_->claim_for(probe, epoch_))) {
     return;
   }
   ++context_.counters.probes_sent;
@@ -191,11 +191,11 @@ void Connection::probe_for_size(Instant now) {
 }
 
 void Connection::survey(bool has_data_waiting, Instant now) {
-  const Surveyor::Situation situation{
-      now, std::max(scoreboard_.round_trip().smoothed(), context_.settings.link.least_round_trip),
+  const TelemetryProber::Situation situation{
+      now, std::max(scoreboard_.round_trip().smoothed(), context_.settings.link.min_round_trip),
       scoreboard_.cumulative(), has_data_waiting || scoreboard_.bytes_in_flight() > 0};
-  while (const auto probe = surveyor_->poll(situation)) send_probe(*probe, now);
-  if (surveyor_->has_given_up())
+  while (const auto probe = prober_->poll(situation)) send_probe(*probe, now);
+  if (prober_->has_given_up())
     try_allocating(context_.counters.allocation_failures, [this] { fall_back(); });
 }
 
@@ -212,7 +212,7 @@ void Connection::end_burst(bool has_data_waiting, Instant now) {
   // The round trip is best measured before there is a queue of our own making.
   if (std::exchange(owes_opening_probe_, false))
     send_probe({paths_.for_probe(), Probe::Purpose::opening}, now);
-  if (surveyor_) survey(has_data_waiting, now);
+  if (prober_) survey(has_data_waiting, now);
   watchdog_.watch(scoreboard_.has_packets_in_flight(), now);
   if (now >= probe_deadline()) {
     if (watchdog_.is_eager()) {
@@ -237,7 +237,7 @@ Instant Connection::probe_deadline() const {
 
 Instant Connection::deadline() const {
   return std::min({scoreboard_.loss_deadline(), probe_deadline(), pacer_.deadline(), rc_acks_due_,
-                   reassembly_.sack_deadline(), surveyor_ ? surveyor_->deadline() : never});
+                   reassembly_.sack_deadline(), prober_ ? prober_->deadline() : never});
 }
 
 }  // namespace spindrift::spray

@@ -8,7 +8,7 @@
 #include "spray/flow.hpp"
 #include "spray/reassembly.hpp"
 #include "spray/scoreboard.hpp"
-#include "spray/surveyor.hpp"
+#include "spray/telemetry_prober.hpp"
 #include "spray/watchdog.hpp"
 #include "wire/greeting.hpp"
 
@@ -22,7 +22,7 @@ struct Arrival {
   wire::ByteView hop_records{};  // that were taken out of it
 };
 
-class Connection : Pinned {
+class Connection : NonMovable {
  public:
   /// `reserved` counts the packets for which room has been made, and that have yet to be sent.
   Connection(Context& context, const net::Encapsulation& route, const wire::Greeting& peer,
@@ -34,7 +34,7 @@ class Connection : Pinned {
   }
 
   /// What the window, the pacer and the budget allow, less what flows have already been promised.
-  congestion::Allowance allowance(congestion::Allowance promised) const;
+  sched::Allowance allowance(sched::Allowance promised) const;
   void on_spent(Bytes bytes) { pacer_.spend(bytes); }
 
   /// Of the next run of a flow with that RoCE MTU, in up to so many buffers.
@@ -51,8 +51,8 @@ class Connection : Pinned {
   /// Probes until the peer answers, or is given up.
   void ask_for_an_answer(Instant now);
   /// What the oldest loss needs in order to be resent.
-  congestion::Demand resend_demand();
-  void resend(congestion::Allowance& allowance, Instant now);
+  sched::Demand resend_demand();
+  void resend(sched::Allowance& allowance, Instant now);
 
   /// Returns whether the packet has a sequence number, and is new.
   bool on_packet(const wire::ChannelPacket& packet, const Arrival& arrival, Instant now);
@@ -106,7 +106,7 @@ class Connection : Pinned {
   Reassembly reassembly_;
   Watchdog watchdog_;
   congestion::Pacer pacer_;
-  std::unique_ptr<Surveyor> surveyor_;
+  std::unique_ptr<TelemetryProber> prober_;
   RingDeque<wire::RcAck> rc_acks_;
   Instant rc_acks_due_ = never;
   Instant reply_due_{};     // for the latest RC ACK, unless it has had one

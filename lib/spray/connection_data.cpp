@@ -15,7 +15,7 @@ constexpr int replies_before_holding_acks = 16;
 
 }  // namespace
 
-congestion::Allowance Connection::allowance(congestion::Allowance promised) const {
+sched::Allowance Connection::allowance(sched::Allowance promised) const {
   const Bytes bytes = controller_->window() - scoreboard_.bytes_in_flight() - promised.bytes;
   const std::size_t room = sends_runs_ ? scoreboard_.room(wire::run_room, wire::max_run_packets)
                                        : scoreboard_.room(wire::buffer_room, 1);
@@ -26,7 +26,7 @@ std::size_t Connection::stride_for(std::size_t mtu) const {
   // Without runs, each packet needs a buffer of its own.
   if (fills_link_mtu_) return sends_runs_ ? max_stride_ : std::min(max_stride_, wire::buffer_room);
   return std::min(max_stride_,
-                  mtu + wire::largest_ip_overhead - route_.ip_overhead() + wire::icrc_size);
+                  mtu + wire::max_ip_overhead - route_.ip_overhead() + wire::icrc_size);
 }
 
 Bytes Connection::max_run_size() const {
@@ -115,7 +115,7 @@ void Connection::transmit(Sequence sequence, wire::Packet packet, PathIndex path
   }
   packet.buffer().may_join_a_run = sends_runs_;
   scoreboard_.on_sent(sequence, path, now);
-  if (surveyor_ && run.charge > 0) surveyor_->on_data_sent(path, run.count);
+  if (prober_ && run.charge > 0) prober_->on_data_sent(path, run.count);
   route_.send(std::move(packet), paths_.port(path), sums);
 }
 
@@ -200,7 +200,7 @@ void Connection::send_rc_acks(Instant now) {
 
 // ---- Resending
 
-congestion::Demand Connection::resend_demand() {
+sched::Demand Connection::resend_demand() {
   const auto lost = scoreboard_.next_lost();
   if (!lost) return {};
   const bool exempt = scoreboard_.at(*lost).charge == 0;
@@ -229,13 +229,13 @@ wire::Packet Connection::copy_for_resend(Sequence sequence) {
     std::memcpy(bth, lost.body, wire::bth_size);
   } else {
     wire::write_bth({.opcode = wire::channel_opcode::tombstone}, bth);
-    lost.charge = std::min<std::uint32_t>(lost.charge, congestion::charge_for(0));
+    lost.charge = std::min<std::uint32_t>(lost.charge, sched::charge_for(0));
   }
   if (lost.rc_ack) wire::insert_rc_ack(copy, *lost.rc_ack);
   return copy;
 }
 
-void Connection::resend(congestion::Allowance& allowance, Instant now) {
+void Connection::resend(sched::Allowance& allowance, Instant now) {
   while (const auto sequence = scoreboard_.next_lost()) {
     const SentRun& lost = scoreboard_.at(*sequence);
     if (!(lost.charge == 0 ? allowance.permits_acknowledgement() : allowance.permits_data())) break;

@@ -6,8 +6,8 @@
 #include "base/random.hpp"
 #include "base/timer.hpp"
 #include "congestion/catalogue.hpp"
-#include "congestion/turns.hpp"
 #include "net/encapsulation.hpp"
+#include "sched/tx_scheduler.hpp"
 #include "spray/budget.hpp"
 #include "spray/counters.hpp"
 #include "spray/gatherer.hpp"
@@ -21,11 +21,12 @@
 namespace spindrift::spray {
 
 class Channel;
-class Sounding;
+class PathProbe;
 
 class Host : public net::FrameSink {
  public:
-  virtual net::Encapsulation route_to(const wire::Ends& ends, std::uint8_t traffic_class) = 0;
+  virtual net::Encapsulation route_to(const wire::AddressPair& ends,
+                                      std::uint8_t traffic_class) = 0;
   /// RC's packets, once and in their flow's order.
   virtual void deliver(Channel& channel, wire::Stretch& stretch, wire::Qpn source) = 0;
   virtual void deliver(Channel& channel, const wire::RcAck& ack) = 0;
@@ -49,7 +50,7 @@ struct Resources {
 
 struct Settings {
   std::uint16_t frame_limit = 0;  // the largest IP packet
-  congestion::Link link{};
+  congestion::LineProfile link{};
   congestion::Algorithm algorithm = congestion::default_for_channels();
   PathSettings paths{};
   bool port_takes_runs = false;
@@ -65,9 +66,9 @@ struct Context {
   Counters counters{};
   Gatherer gatherer{host};
   RunPool runs{};
-  std::size_t busy_surveyors = 0;
+  std::size_t busy_probers = 0;
   IntrusiveList<Channel, Channel> touched{};  // during this burst
-  IntrusiveList<Sounding, Sounding> soundings{};
+  IntrusiveList<PathProbe, PathProbe> path_probes{};
 };
 
 }  // namespace spindrift::spray

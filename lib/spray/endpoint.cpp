@@ -6,16 +6,16 @@ namespace spindrift::spray {
 namespace {
 
 /// Anyone can send a hello, so the state that hellos create has to be bounded.
-constexpr std::size_t most_channels = 16384;
+constexpr std::size_t max_channels = 16384;
 /// The rest are kept for the peers that our own applications name.
-constexpr std::size_t most_for_strangers = most_channels / 4 * 3;
+constexpr std::size_t max_for_strangers = max_channels / 4 * 3;
 
 }  // namespace
 
 Channel* Endpoint::channel_to(ChannelKey key, Instant now) {
   key.traffic_class &= static_cast<std::uint8_t>(~wire::ecn_mask);
   if (const auto known = by_key_.find(key); known != by_key_.end()) return known->second.get();
-  if (by_key_.size() == most_channels) return nullptr;
+  if (by_key_.size() == max_channels) return nullptr;
   while (by_id_.find(wire::ChannelId{next_id_}) != nullptr) ++next_id_;
   const wire::ChannelId id{next_id_++};
   by_id_.reserve(by_id_.size() + 1);
@@ -30,13 +30,13 @@ void Endpoint::set_settings(Settings settings) {
   for (const auto& [key, channel] : by_key_) channel->start_again();
 }
 
-void Endpoint::for_channels_between(const wire::Ends& ends, auto&& visit) {
+void Endpoint::for_channels_between(const wire::AddressPair& ends, auto&& visit) {
   for (auto at = by_key_.lower_bound({ends}); at != by_key_.end() && at->first.ends == ends; ++at) {
     visit(*at->second);
   }
 }
 
-void Endpoint::void_for(const wire::Ends& ends, wire::Qpn destination) {
+void Endpoint::void_for(const wire::AddressPair& ends, wire::Qpn destination) {
   for_channels_between(ends, [&](Channel& channel) { channel.void_for(destination); });
 }
 
@@ -44,7 +44,7 @@ void Endpoint::on_greeting(const wire::Envelope& from, const wire::Greeting& gre
                            Instant now) {
   const ChannelKey key{from.ends(), greeting.traffic_class, greeting.source_core};
   const bool may_be_new =
-      greeting.kind == wire::Greeting::Kind::hello && by_key_.size() < most_for_strangers;
+      greeting.kind == wire::Greeting::Kind::hello && by_key_.size() < max_for_strangers;
   const bool wanted =
       greeting.destination_core == context_.resources.core && (may_be_new || by_key_.contains(key));
   Channel* channel = nullptr;
@@ -69,8 +69,8 @@ void Endpoint::on_packet(const Arrival& arrival, Instant now) {
     // The peer no longer knows our name for the channel, so it quotes its own.
     for_channels_between(arrival.envelope.ends(),
                          [&](Channel& channel) { channel.on_reset(packet->header); });
-    context_.soundings.for_each([&](Sounding& sounding) {
-      sounding.on_reset(arrival.envelope.ends(), packet->header.epoch, now);
+    context_.path_probes.for_each([&](PathProbe& path_probe) {
+      path_probe.on_reset(arrival.envelope.ends(), packet->header.epoch, now);
     });
     return;
   }

@@ -11,27 +11,28 @@
 #include "base/flat_index.hpp"
 #include "spray/channel.hpp"
 #include "spray/context.hpp"
-#include "spray/sounding.hpp"
+#include "spray/path_probe.hpp"
 
 namespace spindrift::spray {
 
-class Endpoint : Pinned {
+class Endpoint : NonMovable {
  public:
   /// Channels that want to send are offered to `port`.
-  Endpoint(const Settings& settings, Resources& resources, Host& host, congestion::Turns& port)
+  Endpoint(const Settings& settings, Resources& resources, Host& host, sched::TxScheduler& port)
       : context_{settings, resources, host}, port_(port) {}
 
   /// Finds the channel, or makes one and starts greeting. Gives none if there are too many.
   /// Attach a flow to it before the burst ends. Throws, having made none, if there is no memory.
   Channel* channel_to(ChannelKey key, Instant now);
-  std::unique_ptr<Sounding> begin_sounding(const wire::Ends& ends, std::uint8_t traffic_class) {
-    return std::make_unique<Sounding>(context_, ends, traffic_class);
+  std::unique_ptr<PathProbe> begin_path_probe(const wire::AddressPair& ends,
+                                              std::uint8_t traffic_class) {
+    return std::make_unique<PathProbe>(context_, ends, traffic_class);
   }
   /// The link has changed. Channels start again if they have to.
   void set_settings(Settings settings);
 
   /// Forgets what has arrived early from a peer for one queue pair.
-  void void_for(const wire::Ends& ends, wire::Qpn destination);
+  void void_for(const wire::AddressPair& ends, wire::Qpn destination);
 
   [[gnu::cold]] void on_greeting(const wire::Envelope& from, const wire::Greeting& greeting,
                                  Instant now);
@@ -44,11 +45,11 @@ class Endpoint : Pinned {
   std::vector<ChannelStatus> status() const;
 
  private:
-  void for_channels_between(const wire::Ends& ends, auto&& visit);
+  void for_channels_between(const wire::AddressPair& ends, auto&& visit);
   void send_reset(const wire::Envelope& from, const wire::ChannelHeader& unknown);
 
   Context context_;
-  congestion::Turns& port_;
+  sched::TxScheduler& port_;
   std::map<ChannelKey, std::unique_ptr<Channel>> by_key_;
   FlatIndex<wire::ChannelId, Channel> by_id_;
   std::uint16_t next_id_ = 0;

@@ -1,13 +1,13 @@
 #pragma once
 
 #include "base/intrusive_list.hpp"
-#include "congestion/turns.hpp"
+#include "sched/tx_scheduler.hpp"
 #include "spray/sequence.hpp"
 
 namespace spindrift::spray {
 
 /// A stream of packets in a channel, such as one queue pair's requests, or its responses.
-class Flow : public congestion::Source, public ListHook<Flow> {
+class Flow : public sched::Source, public ListHook<Flow> {
  public:
   /// The channel has opened or closed, or both. If it `was_open`, what it held is gone.
   virtual void on_channel_change(bool was_open) = 0;

@@ -34,7 +34,7 @@ bool Gatherer::is_continued_by(const Channel& channel, const wire::ChannelPacket
   return channel_ == &channel && record.is_continuation && packet.header.sequence == next_ &&
          packet.bth.destination == stretch_.bth.destination && packet.header.source == source_ &&
          record.info().operation == stretch_.info.operation &&
-         record.info().rider == wire::Rider::none;
+         record.info().immediate_kind == wire::ImmediateKind::none;
 }
 
 void Gatherer::begin(const wire::ChannelPacket& packet, const wire::Record& record) {

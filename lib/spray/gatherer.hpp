@@ -12,7 +12,7 @@ namespace spindrift::spray {
 class Channel;
 class Host;
 
-class Gatherer : Pinned {
+class Gatherer : NonMovable {
  public:
   explicit Gatherer(Host& host) : host_(host) {}
 

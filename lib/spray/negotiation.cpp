@@ -7,7 +7,7 @@ namespace {
 
 constexpr Duration first_backoff = 500us;
 /// A peer that is not Spindrift never answers, and hears one MAD this often.
-constexpr Duration longest_backoff = 8s;
+constexpr Duration max_backoff = 8s;
 
 }  // namespace
 
@@ -19,7 +19,7 @@ Negotiation::Negotiation(const wire::Greeting& self, Random& random)
 bool Negotiation::is_compatible(const wire::Greeting& greeting) {
   return greeting.oldest_version <= wire::channel_version &&
          wire::channel_version <= greeting.newest_version &&
-         greeting.core_bits == wire::core_bits && greeting.source_core < wire::most_cores;
+         greeting.core_bits == wire::core_bits && greeting.source_core < wire::max_cores;
 }
 
 void Negotiation::restart() {
@@ -55,7 +55,7 @@ std::optional<wire::Greeting> Negotiation::poll(Instant now) {
   }
   if (now < hello_at_) return {};
   hello_at_ = now + backoff_;
-  backoff_ = std::min(2 * backoff_, longest_backoff);
+  backoff_ = std::min(2 * backoff_, max_backoff);
   return greeting;
 }
 

@@ -8,7 +8,7 @@
 namespace spindrift::spray {
 
 /// A channel has this many source ports, unless fewer are pinned.
-inline constexpr std::size_t most_paths = 64;
+inline constexpr std::size_t max_paths = 64;
 
 enum class PathPolicy : std::uint8_t {
   adaptive,

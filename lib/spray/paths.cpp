@@ -6,7 +6,7 @@
 namespace spindrift::spray {
 namespace {
 
-constexpr std::size_t ports_per_core = (0x10000 - wire::first_source_port) / wire::most_cores;
+constexpr std::size_t ports_per_core = (0x10000 - wire::first_source_port) / wire::max_cores;
 constexpr std::size_t clean_paths_kept = 8;
 /// Without this, a sender with one packet in flight would never leave its first path.
 constexpr unsigned explore_every = 4;
@@ -21,7 +21,7 @@ constexpr std::uint8_t packets_remembered = 128;
 constexpr float loss_gain = 1.0F / 512;
 
 constexpr int round_trips_before_revival = 8;
-constexpr std::uint8_t most_revival_doublings = 6;
+constexpr std::uint8_t max_revival_doublings = 6;
 
 }  // namespace
 
@@ -29,10 +29,10 @@ Paths::Paths(const PathSettings& settings, Random& random, wire::CoreIndex remot
              Counters& counters)
     : counters_(counters),
       policy_(settings.policy),
-      count_(static_cast<PathIndex>(settings.pinned_ports.empty() ? most_paths
+      count_(static_cast<PathIndex>(settings.pinned_ports.empty() ? max_paths
                                                                   : settings.pinned_ports.size())) {
   clean_.reserve(clean_paths_kept);
-  const std::uint32_t first = random.below(ports_per_core - most_paths);
+  const std::uint32_t first = random.below(ports_per_core - max_paths);
   for (PathIndex path = 0; path < count_; ++path) {
     paths_[path].status.port = settings.any_port(remote_core, first + path);
   }
@@ -98,7 +98,7 @@ std::optional<PathIndex> Paths::for_revival(Instant now, Duration round_trip) {
 /// get through, would be back at once.
 void Paths::schedule_probe(Path& path, Instant now, Duration round_trip) {
   path.probe_at = now + round_trip * (round_trips_before_revival << path.doublings);
-  path.doublings = std::min<std::uint8_t>(path.doublings + 1, most_revival_doublings);
+  path.doublings = std::min<std::uint8_t>(path.doublings + 1, max_revival_doublings);
 }
 
 void Paths::count(Path& path, bool is_lost) {

@@ -92,7 +92,7 @@ class Paths {
   Counters& counters_;
   PathPolicy policy_;
   PathIndex count_;
-  std::array<Path, most_paths> paths_{};
+  std::array<Path, max_paths> paths_{};
   RingDeque<PathIndex> clean_;
   Instant next_revival_ = never;
   std::size_t retired_ = 0;

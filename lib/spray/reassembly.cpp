@@ -9,8 +9,8 @@ namespace spindrift::spray {
 namespace {
 
 /// Long enough for an application's answer, and too short to set off the sender's probe.
-constexpr Duration longest_sack_delay = 3us;
-constexpr std::uint64_t most_unacknowledged = 16;
+constexpr Duration max_sack_delay = 3us;
+constexpr std::uint64_t max_unacknowledged = 16;
 
 }  // namespace
 
@@ -18,7 +18,7 @@ Reassembly::Reassembly(Sink& sink, Budget& early, Counters& counters, Duration m
     : sink_(sink),
       early_(early),
       counters_(counters),
-      sack_delay_(std::max(longest_sack_delay, max_ack_delay)) {
+      sack_delay_(std::max(max_sack_delay, max_ack_delay)) {
   slots_.reserve(1);  // so that the next packet is taken however short memory gets
 }
 
@@ -82,7 +82,7 @@ bool Reassembly::on_packet(const wire::ChannelPacket& packet, const wire::Packet
   }
   last_arrival_ = now;
   last_transmission_ = Serial<16>{header.transmission.value()};
-  if (marked && marks_.size() < wire::most_marks &&
+  if (marked && marks_.size() < wire::max_marks &&
       make_room(marks_, 1, counters_.allocation_failures))
     marks_.push_back(header.sequence);
   owes_detail_ = !slots_.empty() || !marks_.empty();
@@ -95,7 +95,7 @@ void Reassembly::on_next_packet(const wire::ChannelPacket& packet, const wire::P
   ++cumulative_;
   last_arrival_ = now;
   last_transmission_ = Serial<16>{packet.header.transmission.value()};
-  const bool can_wait = cumulative_ - reported_ < most_unacknowledged && !packet.header.resent;
+  const bool can_wait = cumulative_ - reported_ < max_unacknowledged && !packet.header.resent;
   cumulative_due_ = std::min(cumulative_due_, can_wait ? now + sack_delay_ : now);
   sink_.deliver(packet, frame);
 }

@@ -14,7 +14,7 @@
 
 namespace spindrift::spray {
 
-class Reassembly : Pinned {
+class Reassembly : NonMovable {
  public:
   class Sink : public Interface {
    public:

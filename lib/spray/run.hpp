@@ -4,7 +4,7 @@
 
 #include "base/allocation.hpp"
 #include "base/intrusive_list.hpp"
-#include "congestion/turns.hpp"
+#include "sched/tx_scheduler.hpp"
 #include "spray/sent_run.hpp"
 #include "wire/run_builder.hpp"
 
@@ -12,7 +12,7 @@ namespace spindrift::spray {
 
 /// A flow's run, from its first record until its payloads have been copied in and it is sent.
 struct Run : wire::RunBuilder, ListHook<> {
-  congestion::Allowance promised;
+  sched::Allowance promised;
   std::size_t reserved = 0;  // packets, in the scoreboard
   wire::Psn first_psn;
   wire::Psn last_psn;
@@ -29,7 +29,7 @@ struct Run : wire::RunBuilder, ListHook<> {
   }
 };
 
-class RunPool : Pinned {
+class RunPool : NonMovable {
  public:
   /// Gives none if there is no memory.
   Run* acquire(std::uint64_t& failures) {

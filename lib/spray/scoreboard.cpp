@@ -8,7 +8,7 @@ namespace {
 
 using State = SentRun::State;
 
-constexpr std::size_t most_probes_outstanding = 64;
+constexpr std::size_t max_probes_outstanding = 64;
 /// That is 100 MB at Ethernet's usual MTU, and no more than a receiver like us can hold behind a
 /// hole. A run may come out a few packets longer than was promised, and RC's ACKs come on top.
 constexpr std::size_t span_for_data = 75'000;
@@ -17,15 +17,15 @@ constexpr std::size_t span_for_rc_acks = wire::sequence_span - 4096;
 }  // namespace
 
 Scoreboard::Scoreboard(Paths& paths, congestion::Controller& controller,
-                       const congestion::Link& link, Duration peer_ack_delay, Budget& retained,
-                       Counters& counters)
+                       const congestion::LineProfile& link, Duration peer_ack_delay,
+                       Budget& retained, Counters& counters)
     : paths_(paths),
       controller_(&controller),
       retained_(retained),
       counters_(counters),
       peer_ack_delay_(peer_ack_delay),
-      round_trip_(2 * link.least_round_trip),
-      margin_(2 * link.least_round_trip + 16 * link.lateness) {
+      round_trip_(2 * link.min_round_trip),
+      margin_(2 * link.min_round_trip + 16 * link.lateness) {
   // With this much, a loss is repaired however short memory gets.
   flights_.reserve(1);
   overtaken_.reserve(1);
@@ -78,7 +78,7 @@ void Scoreboard::on_sent(Sequence sequence, PathIndex path, Instant now) {
 }
 
 void Scoreboard::on_probe_sent(Probe probe, Instant now) {
-  if (probes_.size() == most_probes_outstanding ||
+  if (probes_.size() == max_probes_outstanding ||
       !spindrift::make_room(probes_, 1, counters_.allocation_failures))
     probes_.pop_front();
   probes_.push_back({++last_transmission_, now, probe});

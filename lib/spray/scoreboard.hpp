@@ -26,10 +26,10 @@
 
 namespace spindrift::spray {
 
-class Scoreboard : Pinned {
+class Scoreboard : NonMovable {
  public:
   /// Until it has measured, it goes by the link.
-  Scoreboard(Paths& paths, congestion::Controller& controller, const congestion::Link& link,
+  Scoreboard(Paths& paths, congestion::Controller& controller, const congestion::LineProfile& link,
              Duration peer_ack_delay, Budget& retained, Counters& counters);
   void set_controller(congestion::Controller& controller) { controller_ = &controller; }
 
@@ -147,7 +147,7 @@ class Scoreboard : Pinned {
 
   Transmission last_transmission_;
   Transmission newest_answered_;
-  std::array<Transmission, most_paths> answered_by_path_{};
+  std::array<Transmission, max_paths> answered_by_path_{};
   RingDeque<SentProbe> probes_;
   Duration peer_ack_delay_;
   RoundTrip round_trip_;

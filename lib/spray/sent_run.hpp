@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "congestion/turns.hpp"
+#include "sched/tx_scheduler.hpp"
 #include "spray/paths.hpp"
 #include "spray/sequence.hpp"
 #include "wire/channel_header.hpp"
@@ -17,7 +17,7 @@ class Flow;
 /// its length on an Ethernet line.
 constexpr std::uint32_t charge_for_packet(std::size_t size) {
   constexpr std::size_t headers_in_any_charge = 28;
-  return static_cast<std::uint32_t>(congestion::charge_for(size - headers_in_any_charge));
+  return static_cast<std::uint32_t>(sched::charge_for(size - headers_in_any_charge));
 }
 
 /// Consecutive packets of one flow that left together, on one path, and have fared alike so far. On

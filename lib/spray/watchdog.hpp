@@ -22,9 +22,9 @@ class Watchdog {
 
   Instant probe_deadline(Duration answer_time) const {
     if (silent_since_ == never) return never;
-    const Duration first = std::max(answer_time, shortest_wait);
+    const Duration first = std::max(answer_time, min_wait);
     const Duration backed_off = first * (1 << std::clamp(unanswered_ - eager_rounds + 1, 0, 12));
-    return probed_at_ + std::min(backed_off, std::max(first, longest_wait));
+    return probed_at_ + std::min(backed_off, std::max(first, max_wait));
   }
 
   void on_probe(Instant now) {
@@ -44,8 +44,8 @@ class Watchdog {
 
  private:
   static constexpr int eager_rounds = 3;
-  static constexpr Duration shortest_wait = 10us;
-  static constexpr Duration longest_wait = 8ms;
+  static constexpr Duration min_wait = 10us;
+  static constexpr Duration max_wait = 8ms;
   static constexpr Duration silence_limit = 2s;
   static constexpr int probes_before_giving_up = 32;
 

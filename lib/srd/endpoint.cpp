@@ -7,13 +7,13 @@ namespace spindrift::srd {
 namespace {
 
 /// A peer can go on asking while it acknowledges nothing, so what it is owed has to be bounded.
-constexpr std::size_t most_debts = 1U << 19;
-constexpr std::size_t most_debts_to_one_peer = most_debts / 4;
+constexpr std::size_t max_pending_acks = 1U << 19;
+constexpr std::size_t max_pending_acks_per_peer = max_pending_acks / 4;
 
 }  // namespace
 
 Endpoint::~Endpoint() {
-  while (Answerer* answerer = all_answerers_.front()) destroy(*answerer);
+  while (AckFlow* ack_flow = all_ack_flows_.front()) destroy(*ack_flow);
 }
 
 bool Endpoint::make_room_for(const spray::Channel& channel, const wire::SrdHeaders& packet) {
@@ -27,9 +27,9 @@ bool Endpoint::make_room_for(const spray::Channel& channel, const wire::SrdHeade
   if (!packet.is_request()) return true;
   std::uint64_t& failures = services.counters.allocation_failures;
   // The second is for a block of a READ, or a pool full of READs could never be emptied.
-  return make_room(debts, 2, failures) &&
+  return make_room(pending_acks, 2, failures) &&
          (by_channel_.find(channel.id()) != nullptr ||
-          (make_room(answerers_, 1, failures) && make_room(by_channel_, 1, failures)));
+          (make_room(ack_flows_, 1, failures) && make_room(by_channel_, 1, failures)));
 }
 
 void Endpoint::on_packet(spray::Channel& channel, const wire::SrdPacket& packet,
@@ -47,34 +47,34 @@ void Endpoint::on_packet(spray::Channel& channel, const wire::SrdPacket& packet,
 
 void Endpoint::on_request(spray::Channel& channel, const wire::SrdPacket& request,
                           const wire::Packet& frame) {
-  Answerer* answerer = by_channel_.find(channel.id());
-  if (debts.size() >= most_debts ||
-      (answerer != nullptr && answerer->debt_count() >= most_debts_to_one_peer)) {
+  AckFlow* ack_flow = by_channel_.find(channel.id());
+  if (pending_acks.size() >= max_pending_acks ||
+      (ack_flow != nullptr && ack_flow->pending_count() >= max_pending_acks_per_peer)) {
     ++services.counters.srd_overloaded;
     return;
   }
-  if (answerer == nullptr) {
-    answerer = &answerers_.create(*this, channel);
-    by_channel_.insert(channel.id(), *answerer);
-    all_answerers_.push_back(*answerer);
+  if (ack_flow == nullptr) {
+    ack_flow = &ack_flows_.create(*this, channel);
+    by_channel_.insert(channel.id(), *ack_flow);
+    all_ack_flows_.push_back(*ack_flow);
   }
-  Debt& debt = answerer->incur(request);
+  PendingAck& pending = ack_flow->add_pending(request);
   if (QueuePair* target = services.host.find_srd(request.destination)) {
-    target->responder().on_request(request, frame, debt);
+    target->responder().on_request(request, frame, pending);
   } else {
-    answerer->answer(debt, wire::SrdStatus::no_queue_pair);
+    ack_flow->answer(pending, wire::SrdStatus::no_qp);
   }
 }
 
 void Endpoint::end_burst() {
-  while (Answerer* answerer = maybe_idle.pop_front()) {
-    if (answerer->debt_count() == 0) destroy(*answerer);
+  while (AckFlow* ack_flow = maybe_idle.pop_front()) {
+    if (ack_flow->pending_count() == 0) destroy(*ack_flow);
   }
 }
 
-void Endpoint::destroy(Answerer& answerer) {
-  by_channel_.erase(answerer.channel().id());
-  answerers_.destroy(answerer);
+void Endpoint::destroy(AckFlow& ack_flow) {
+  by_channel_.erase(ack_flow.channel().id());
+  ack_flows_.destroy(ack_flow);
 }
 
 ReadWindow& Endpoint::read_window_of(const spray::Channel& channel) {

@@ -6,12 +6,12 @@
 
 #include "base/flat_index.hpp"
 #include "base/pool.hpp"
-#include "srd/answerer.hpp"
+#include "srd/ack_flow.hpp"
 #include "srd/peer.hpp"
 
 namespace spindrift::srd {
 
-class Endpoint : Pinned {
+class Endpoint : NonMovable {
  public:
   explicit Endpoint(const Services& given) : services(given) {}
   /// Its queue pairs must have gone, and its channels not yet.
@@ -29,17 +29,17 @@ class Endpoint : Pinned {
   const Services services;
   Pool<Message> messages;
   Pool<Peer> peers;
-  Pool<Debt> debts;
-  IntrusiveList<Answerer, Answerer> maybe_idle;
+  Pool<PendingAck> pending_acks;
+  IntrusiveList<AckFlow, AckFlow> maybe_idle;
 
  private:
   void on_request(spray::Channel& channel, const wire::SrdPacket& request,
                   const wire::Packet& frame);
-  void destroy(Answerer& answerer);
+  void destroy(AckFlow& ack_flow);
 
-  Pool<Answerer> answerers_;
-  FlatIndex<wire::ChannelId, Answerer> by_channel_;
-  IntrusiveList<Answerer> all_answerers_;
+  Pool<AckFlow> ack_flows_;
+  FlatIndex<wire::ChannelId, AckFlow> by_channel_;
+  IntrusiveList<AckFlow> all_ack_flows_;
   std::deque<ReadWindow> read_windows_;  // by channel
 };
 

@@ -69,7 +69,7 @@ Message* Peer::next() const {
   return read != nullptr && (!was_last_a_read_ || others_.empty()) ? read : others_.front();
 }
 
-void Peer::produce(congestion::Allowance& allowance, Instant /*now*/) {
+void Peer::produce(sched::Allowance& allowance, Instant /*now*/) {
   const std::uint32_t block_size = requester_.services().block_size(channel_);
   while (allowance.permits_data()) {
     Message* message = next();

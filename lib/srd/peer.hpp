@@ -63,8 +63,8 @@ class Peer final : public spray::Flow,
   /// Also withdraws their packets.
   void give_up_all(ibv_wc_status status);
 
-  congestion::Demand demand() override { return {.data = next() != nullptr}; }
-  void produce(congestion::Allowance& allowance, Instant now) override;
+  sched::Demand demand() override { return {.data = next() != nullptr}; }
+  void produce(sched::Allowance& allowance, Instant now) override;
   void on_channel_change(bool was_open) override;
 
  private:

@@ -9,7 +9,7 @@
 
 namespace spindrift::srd {
 
-class QueuePair : Pinned {
+class QueuePair : NonMovable {
  public:
   QueuePair(transport::Context& context, Endpoint& endpoint, wire::MessageId first, bool wants_grh)
       : requester_(context, endpoint, first), responder_(context, wants_grh) {}
@@ -17,9 +17,9 @@ class QueuePair : Pinned {
   Requester& requester() { return requester_; }
   Responder& responder() { return responder_; }
 
-  void settle() {
-    responder_.settle();
-    requester_.settle();
+  void progress() {
+    responder_.progress();
+    requester_.progress();
   }
   void reset() {
     responder_.reset();

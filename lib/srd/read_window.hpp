@@ -21,8 +21,8 @@ class ReadWindow {
     messages_ = messages_ + (after > 0 ? 1 : 0) - (before > 0 ? 1 : 0);
     // It opens for a batch at a time, since every reader has to be told.
     const bool was_open = is_open_;
-    is_open_ = was_open ? bytes() < most_bytes && messages_ < most_messages
-                        : bytes() <= most_bytes / 4 * 3 && messages_ <= most_messages / 4 * 3;
+    is_open_ = was_open ? bytes() < max_bytes && messages_ < max_messages
+                        : bytes() <= max_bytes / 4 * 3 && messages_ <= max_messages / 4 * 3;
     return is_open_ && !was_open;
   }
 
@@ -34,8 +34,8 @@ class ReadWindow {
   IntrusiveList<Peer, ReadWindow> readers;  // the one that has read last is last
 
  private:
-  static constexpr std::uint64_t most_bytes = 8 << 20;  // as many as a channel holds
-  static constexpr std::uint32_t most_messages = 512;
+  static constexpr std::uint64_t max_bytes = 8 << 20;  // as many as a channel holds
+  static constexpr std::uint32_t max_messages = 512;
 
   std::uint64_t bytes() const { return asked_ - settled_; }
 

@@ -10,7 +10,7 @@ namespace spindrift::srd {
 using Stage = Message::Stage;
 using wire::SrdKind;
 
-void Requester::settle() {
+void Requester::progress() {
   while (Message* message = finished_.front()) {
     WorkRequest& request = message->request;
     forget(*message);
@@ -20,11 +20,11 @@ void Requester::settle() {
   for (std::uint32_t count = 0; count < limits::work_queue_depth; ++count) {
     const bool takes_any = context_.state() == IBV_QPS_RTS || context_.has_failed();
     if (!takes_any) return;
-    if (unadmitted_ == nullptr && context_.owner.has_send())
-      unadmitted_ = context_.take(&transport::Owner::take_send);
+    if (unadmitted_ == nullptr && context_.queues.has_send())
+      unadmitted_ = context_.take(&transport::WorkQueues::take_send);
     if (unadmitted_ == nullptr) return;
     if (!try_allocating(services().counters.allocation_failures, [this] { admit(*unadmitted_); }))
-      return context_.owner.put_off();
+      return context_.queues.put_off();
     unadmitted_ = nullptr;
   }
 }
@@ -59,7 +59,7 @@ Peer& Requester::peer_on(spray::Channel& channel) {
 
 wire::SrdHeaders Requester::headers_for(const Message& message, std::uint32_t block_size) const {
   const WorkRequest& request = message.request;
-  const bool has_immediate = request.rider == wire::Rider::immediate;
+  const bool has_immediate = request.immediate_kind == wire::ImmediateKind::immediate;
   wire::SrdHeaders headers{.kind = has_immediate ? SrdKind::send_with_immediate : SrdKind::send,
                            .destination = request.remote_qp,
                            .message = message.id,
@@ -81,8 +81,7 @@ wire::SrdHeaders Requester::headers_for(const Message& message, std::uint32_t bl
   return headers;
 }
 
-bool Requester::send_next(Message& message, std::uint32_t block_size,
-                          congestion::Allowance& allowance) {
+bool Requester::send_next(Message& message, std::uint32_t block_size, sched::Allowance& allowance) {
   WorkRequest& request = message.request;
   wire::Packet packet = services().host.pool().allocate();
   if (!packet || !context_.make_room_to_copy()) return false;
@@ -111,12 +110,13 @@ bool Requester::send_next(Message& message, std::uint32_t block_size,
   message.offset += covered;
   message.peer.set_unanswered(message, message.unanswered + wire::srd_amount(covered));
   if (message.offset == headers.length) {
-    const bool owes_immediate = request.rider == wire::Rider::immediate && !headers.has_immediate();
+    const bool owes_immediate =
+        request.immediate_kind == wire::ImmediateKind::immediate && !headers.has_immediate();
     message.stage = owes_immediate ? Stage::storing : Stage::sent;
     IntrusiveList<Message, Message>::remove(message);
   }
   wire::wrap_srd(packet, headers);
-  const Bytes charge = congestion::charge_for(size);
+  const Bytes charge = sched::charge_for(size);
   allowance.spend(charge);
   submit(message, std::move(packet), charge, list.copies());
   return true;
@@ -137,14 +137,14 @@ void Requester::on_copied(transport::CopyJob& job, transport::CopyOutcome outcom
   if (!is_done) fail(message, IBV_WC_LOC_PROT_ERR);
   if (!job.sends()) return advance(message);
   if (is_done && message.stage != Stage::given_up) {
-    message.latest = channel.send_unordered(&message.peer, context_.scope.user.queue_pair,
+    message.latest = channel.send_unordered(&message.peer, context_.scope.user.qp,
                                             std::move(job.packet), job.charge, services().now);
     ++services().counters.srd_sent;
     ++context_.traffic.tx_packets;
     return advance(message);
   }
   channel.abandon(job.charge);
-  count_off(message, wire::srd_amount(job.charge - congestion::charge_for(0)));
+  count_off(message, wire::srd_amount(job.charge - sched::charge_for(0)));
 }
 
 }  // namespace spindrift::srd

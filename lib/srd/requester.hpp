@@ -18,7 +18,7 @@ class Requester final : transport::CopyListener {
   void on_response(const spray::Channel& channel, const wire::SrdPacket& response,
                    const wire::Packet& frame);
   /// Completes what can be completed, and takes what has been posted.
-  void settle();
+  void progress();
   /// The queue pair has entered ERR.
   void on_failure();
   /// Forgets all messages. No copy may be pending.
@@ -28,7 +28,7 @@ class Requester final : transport::CopyListener {
   const Services& services() const { return endpoint_.services; }
   const transport::Attributes& attributes() const { return context_.attributes; }
   /// Returns false if there is no buffer, or no memory.
-  bool send_next(Message& message, std::uint32_t block_size, congestion::Allowance& allowance);
+  bool send_next(Message& message, std::uint32_t block_size, sched::Allowance& allowance);
   /// Fails it without waiting for its answers.
   void give_up(Message& message, ibv_wc_status status);
 

@@ -5,12 +5,12 @@ namespace spindrift::srd {
 namespace {
 
 /// The wait for a receive doubles this often, or a full queue of SENDs would keep a channel full.
-constexpr std::uint8_t most_rnr_doublings = 6;
+constexpr std::uint8_t max_rnr_doublings = 6;
 
 /// As EFA gives them.
 ibv_wc_status status_of(wire::SrdStatus refusal) {
   switch (refusal) {
-    case wire::SrdStatus::no_queue_pair: return IBV_WC_REM_INV_RD_REQ_ERR;
+    case wire::SrdStatus::no_qp: return IBV_WC_REM_INV_RD_REQ_ERR;
     case wire::SrdStatus::no_access: return IBV_WC_REM_ACCESS_ERR;
     case wire::SrdStatus::receive_too_short: return IBV_WC_REM_INV_REQ_ERR;
     case wire::SrdStatus::receive_unusable: return IBV_WC_REM_OP_ERR;
@@ -50,8 +50,8 @@ Message* Requester::find(const spray::Channel& channel, wire::Qpn source, wire::
 bool Requester::on_answer(Message& message, const wire::SrdAnswer& answer) {
   if (const auto rnr_timer = answer.rnr_timer()) {
     const WorkRequest& request = message.request;
-    const bool takes_a_receive =
-        request.operation == wire::Operation::send || request.rider == wire::Rider::immediate;
+    const bool takes_a_receive = request.operation == wire::Operation::send ||
+                                 request.immediate_kind == wire::ImmediateKind::immediate;
     if (!takes_a_receive || message.stage != Message::Stage::sent ||
         answer.amount != message.unanswered) {
       return false;
@@ -75,7 +75,7 @@ void Requester::rest(Message& message, std::uint8_t rnr_timer) const {
     return fail(message, IBV_WC_RNR_RETRY_EXC_ERR);
   const Duration first = transport::rnr_delay(rnr_timer);
   const Duration backed_off = first * (1 << message.rnr_retries);
-  message.rnr_retries = std::min<std::uint8_t>(message.rnr_retries + 1, most_rnr_doublings);
+  message.rnr_retries = std::min<std::uint8_t>(message.rnr_retries + 1, max_rnr_doublings);
   message.stage = Message::Stage::resting;
   message.wake_by(services().now + std::max(first, std::min<Duration>(backed_off, 10ms)));
 }
@@ -124,7 +124,7 @@ void Requester::advance(Message& message) {
     message.peer.queue(message);
   } else if (message.stage >= Message::Stage::sent) {
     finished_.push_back(message);
-    context_.owner.needs_attention();
+    context_.queues.needs_attention();
   }
 }
 

@@ -8,20 +8,22 @@ using transport::Copy;
 using wire::SrdKind;
 using wire::SrdStatus;
 
-void Responder::on_request(const wire::SrdPacket& request, const wire::Packet& frame, Debt& debt) {
+void Responder::on_request(const wire::SrdPacket& request, const wire::Packet& frame,
+                           PendingAck& pending) {
   ++context_.traffic.rx_packets;
-  if (const Refusal refusal = execute(request, frame, debt)) debt.answerer.answer(debt, *refusal);
+  if (const Refusal refusal = execute(request, frame, pending))
+    pending.ack_flow.answer(pending, *refusal);
 }
 
 Responder::Refusal Responder::execute(const wire::SrdPacket& request, const wire::Packet& frame,
-                                      Debt& debt) {
+                                      PendingAck& pending) {
   transport::Counters& counters = context_.services.counters;
-  if (!is_receiving()) return SrdStatus::no_queue_pair;
+  if (!is_receiving()) return SrdStatus::no_qp;
   if (request.qkey != context_.attributes.qkey) {
     ++counters.bad_qkey;
-    return SrdStatus::no_queue_pair;  // so that a guess learns nothing
+    return SrdStatus::no_qp;  // so that a guess learns nothing
   }
-  if (request.is_send()) return on_send(request, frame, debt);
+  if (request.is_send()) return on_send(request, frame, pending);
 
   // The whole message is checked each time, so one that would overrun moves nothing.
   const bool is_read = request.kind == SrdKind::read;
@@ -35,7 +37,7 @@ Responder::Refusal Responder::execute(const wire::SrdPacket& request, const wire
   const bool is_first = request.offset == 0 && request.payload.empty() == (request.length == 0);
   if (is_read) {
     if (request.offset == 0) ++counters.rx_read_requests;
-    debt.answerer.queue_read(debt);
+    pending.ack_flow.queue_read(pending);
     return {};
   }
   WorkRequest* receive = nullptr;
@@ -46,12 +48,13 @@ Responder::Refusal Responder::execute(const wire::SrdPacket& request, const wire
   }
   if (is_first) ++counters.rx_write_requests;
   const Copy store = Copy::store(start + request.offset, request.payload);
-  submit({this, frame, receive}, debt, context_.scope.memory, {&store, store.length > 0 ? 1U : 0U});
+  submit({this, frame, receive}, pending, context_.scope.memory,
+         {&store, store.length > 0 ? 1U : 0U});
   return {};
 }
 
 WorkRequest* Responder::take_receive(const wire::SrdPacket& request) {
-  WorkRequest* receive = context_.take(&transport::Owner::take_receive);
+  WorkRequest* receive = context_.take(&transport::WorkQueues::take_receive);
   if (receive == nullptr) {
     ++context_.services.counters.out_of_buffer;
     return nullptr;
@@ -60,14 +63,15 @@ WorkRequest* Responder::take_receive(const wire::SrdPacket& request) {
   receive->remote_qp = request.source;
   receive->received = request.length;
   receive->solicited = request.solicited;
-  receive->rider = request.has_immediate() ? wire::Rider::immediate : wire::Rider::none;
+  receive->immediate_kind =
+      request.has_immediate() ? wire::ImmediateKind::immediate : wire::ImmediateKind::none;
   receive->immediate = request.immediate;
-  context_.owner.needs_attention();
+  context_.queues.needs_attention();
   return receive;
 }
 
 Responder::Refusal Responder::on_send(const wire::SrdPacket& request, const wire::Packet& frame,
-                                      Debt& debt) {
+                                      PendingAck& pending) {
   WorkRequest* receive = take_receive(request);
   if (receive == nullptr) return not_ready();
   const auto refuse = [&](ibv_wc_status status) {
@@ -75,7 +79,7 @@ Responder::Refusal Responder::on_send(const wire::SrdPacket& request, const wire
     return receive->status == IBV_WC_LOC_LEN_ERR ? SrdStatus::receive_too_short
                                                  : SrdStatus::receive_unusable;
   };
-  const transport::Scope scope = context_.owner.receive_scope({});
+  const transport::Scope scope = context_.queues.receive_scope({});
   if (receive->status != IBV_WC_SUCCESS) return refuse(IBV_WC_LOC_PROT_ERR);
 
   std::array<wire::ByteView, 3> parts{{{}, {}, request.payload}};
@@ -93,48 +97,47 @@ Responder::Refusal Responder::on_send(const wire::SrdPacket& request, const wire
     offset += part.size();
   }
   ++context_.services.counters.rx_send_requests;
-  submit({this, frame, receive}, debt, scope.memory, list.copies());
+  submit({this, frame, receive}, pending, scope.memory, list.copies());
   return {};
 }
 
-void Responder::fetch(Debt& block, transport::MaybeAddress address, wire::Packet packet) {
+void Responder::fetch(PendingAck& block, transport::MaybeAddress address, wire::Packet packet) {
   ++context_.traffic.tx_packets;
   const Copy copy = Copy::fetch(address, packet, block.size);
   wire::wrap_srd(packet, block.reply);
-  submit(
-      {.listener = this, .packet = std::move(packet), .charge = congestion::charge_for(block.size)},
-      block, context_.scope.memory, {&copy, block.size > 0 ? 1U : 0U});
+  submit({.listener = this, .packet = std::move(packet), .charge = sched::charge_for(block.size)},
+         block, context_.scope.memory, {&copy, block.size > 0 ? 1U : 0U});
 }
 
-void Responder::submit(transport::CopyJob&& job, Debt& debt, transport::Memory* memory,
+void Responder::submit(transport::CopyJob&& job, PendingAck& pending, transport::Memory* memory,
                        std::span<const Copy> copies) {
   if (job.request != nullptr) ++job.request->jobs;
-  copying_.push_back(debt);
+  copying_.push_back(pending);
   context_.services.copies.submit(std::move(job), memory, copies);
 }
 
 void Responder::on_copied(transport::CopyJob& job, transport::CopyOutcome outcome) {
-  Debt& debt = *copying_.pop_front();
+  PendingAck& pending = *copying_.pop_front();
   const bool is_done = outcome == transport::CopyOutcome::done;
   if (job.sends()) {
-    return debt.answerer.send_data(debt, is_done ? std::move(job.packet) : wire::Packet{},
-                                   job.charge);
+    return pending.ack_flow.send_data(pending, is_done ? std::move(job.packet) : wire::Packet{},
+                                      job.charge);
   }
   SrdStatus status = is_done ? SrdStatus::done : SrdStatus::no_access;
   if (WorkRequest* receive = job.request) {
     --receive->jobs;
-    context_.owner.needs_attention();
+    context_.queues.needs_attention();
     if (!is_done) {
       const bool is_send = receive->operation == wire::Operation::send;
       receive->status = is_send ? IBV_WC_LOC_PROT_ERR : IBV_WC_LOC_ACCESS_ERR;
       if (is_send) status = SrdStatus::receive_unusable;
     }
   }
-  if (outcome == transport::CopyOutcome::gone) status = SrdStatus::no_queue_pair;
-  debt.answerer.answer(debt, status);
+  if (outcome == transport::CopyOutcome::gone) status = SrdStatus::no_qp;
+  pending.ack_flow.answer(pending, status);
 }
 
-void Responder::settle() {
+void Responder::progress() {
   while (!receives_.empty() && receives_.front()->jobs == 0)
     context_.complete_receive(*receives_.front());
   if (is_flushed()) context_.flush_receives(receives_);

@@ -2,7 +2,7 @@
 // place it, so nothing is remembered from one to the next, and none can fail the queue pair.
 #pragma once
 
-#include "srd/answerer.hpp"
+#include "srd/ack_flow.hpp"
 
 namespace spindrift::srd {
 
@@ -19,16 +19,16 @@ class Responder final : transport::CopyListener {
   bool make_room_to_copy() const { return context_.make_room_to_copy(); }
   bool make_room_to_take() const { return context_.make_room_to_take(); }
   /// The request lies in `frame`. Its debt is answered when the bytes have been stored.
-  void on_request(const wire::SrdPacket& request, const wire::Packet& frame, Debt& debt);
+  void on_request(const wire::SrdPacket& request, const wire::Packet& frame, PendingAck& pending);
 
   // For READs.
-  transport::MaybeAddress locate(const transport::Range& block) const {
+  transport::MaybeAddress locate(const transport::Sge& block) const {
     return context_.scope.translate(block, IBV_ACCESS_REMOTE_READ);
   }
-  void fetch(Debt& block, transport::MaybeAddress address, wire::Packet packet);
+  void fetch(PendingAck& block, transport::MaybeAddress address, wire::Packet packet);
 
   /// Completes the receives that can be completed.
-  void settle();
+  void progress();
   bool is_flushed() const { return context_.has_failed() && receives_.empty(); }
   void reset() { context_.services.requests.release_all(receives_); }
 
@@ -38,20 +38,20 @@ class Responder final : transport::CopyListener {
 
   /// These give a refusal, or nothing once they have taken the debt over.
   using Refusal = std::optional<wire::SrdStatus>;
-  Refusal execute(const wire::SrdPacket& request, const wire::Packet& frame, Debt& debt);
-  Refusal on_send(const wire::SrdPacket& request, const wire::Packet& frame, Debt& debt);
+  Refusal execute(const wire::SrdPacket& request, const wire::Packet& frame, PendingAck& pending);
+  Refusal on_send(const wire::SrdPacket& request, const wire::Packet& frame, PendingAck& pending);
 
   WorkRequest* take_receive(const wire::SrdPacket& request);
   wire::SrdStatus not_ready() const {
     return wire::SrdAnswer::not_ready(context_.attributes.min_rnr_timer);
   }
-  void submit(transport::CopyJob&& job, Debt& debt, transport::Memory* memory,
+  void submit(transport::CopyJob&& job, PendingAck& pending, transport::Memory* memory,
               std::span<const transport::Copy> copies);
 
   transport::Context& context_;
   bool wants_grh_;
   IntrusiveList<WorkRequest> receives_;
-  IntrusiveList<Debt> copying_;  // one for each job, in their order
+  IntrusiveList<PendingAck> copying_;  // one for each job, in their order
 };
 
 }  // namespace spindrift::srd

@@ -169,9 +169,9 @@ Duration rnr_delay(std::uint8_t code) {
 Instant ack_deadline(std::uint8_t timeout, Instant now) {
   // The specification lets an adapter have a least timeout. With this one, 8 ms, the usual seven
   // retries outlast a peer that has lost its core for a while.
-  constexpr std::uint8_t least_timeout = 11;
+  constexpr std::uint8_t min_timeout = 11;
   return timeout == 0 ? never
-                      : now + Duration{std::int64_t{4096} << std::max(timeout, least_timeout)};
+                      : now + Duration{std::int64_t{4096} << std::max(timeout, min_timeout)};
 }
 
 }  // namespace spindrift::transport

@@ -6,10 +6,10 @@
 #include <bit>
 #include <optional>
 
-#include "base/pinned.hpp"
-#include "congestion/turns.hpp"
+#include "base/non_movable.hpp"
+#include "sched/tx_scheduler.hpp"
 #include "transport/attributes.hpp"
-#include "transport/copy_line.hpp"
+#include "transport/copy_queue.hpp"
 #include "transport/counters.hpp"
 #include "transport/failure.hpp"
 #include "transport/memory.hpp"
@@ -19,7 +19,7 @@
 namespace spindrift::transport {
 
 /// The application's side.
-class Owner : public Interface {
+class WorkQueues : public Interface {
  public:
   /// These fill a fresh request from the queue, or return false if it is empty. For XRC, the
   /// request's `srq` says which queue.
@@ -35,7 +35,7 @@ class Owner : public Interface {
   virtual void raise(ibv_event_type event) = 0;
   /// The queue pair has entered ERR or SQE, and has flushed nothing yet.
   virtual void on_failure(Failure why) = 0;
-  /// Asks for a call of settle().
+  /// Asks for a call of progress().
   virtual void needs_attention() = 0;
   /// Asks for one in a while, since there is no memory for some work now.
   virtual void put_off() = 0;
@@ -43,15 +43,15 @@ class Owner : public Interface {
 
 /// The network's side, for one half. It takes a message in stretches: single packets when it sends
 /// plain RoCEv2, and otherwise as many PSNs as it has room for.
-class Outlet : public Interface {
+class PacketSink : public Interface {
  public:
   /// Makes room for the job's stretch, and returns how much of `wanted` it takes: all, or a whole
   /// number of PSNs. Gives nothing if there is no room now.
   virtual std::optional<std::uint32_t> reserve(CopyJob& job, std::uint32_t wanted, bool is_data,
-                                               congestion::Allowance& allowance) = 0;
+                                               sched::Allowance& allowance) = 0;
   /// Lays out the stretch that has just been reserved, and returns where its payload goes.
   virtual std::span<const wire::Piece> stage(CopyJob& job, wire::Headers& headers,
-                                             std::uint32_t size, congestion::Allowance& allowance,
+                                             std::uint32_t size, sched::Allowance& allowance,
                                              wire::RunBuilder::Pieces& pieces) = 0;
   // Every job that has been staged comes back, in order, through one of these three.
   virtual void transmit(CopyJob& job) = 0;
@@ -63,7 +63,7 @@ class Outlet : public Interface {
 };
 
 struct Services {
-  CopyLine& copies;
+  CopyQueue& copies;
   WorkRequestPool& requests;
   Counters& counters;
 };
@@ -76,7 +76,7 @@ struct Traffic {
 
 struct Context {
   Services services;
-  Owner& owner;
+  WorkQueues& queues;
   Scope scope;  // has no memory in an XRC receiver, which belongs to no application
   ibv_qp_type type;
   wire::Service service = service_of(type);
@@ -94,8 +94,8 @@ struct Context {
     return length == 0 ? 1 : static_cast<std::uint32_t>((length + mtu() - 1) >> mtu_log());
   }
   wire::Bth bth(wire::Psn psn, wire::Operation operation, wire::Position position = {},
-                wire::Rider rider = wire::Rider::none) const {
-    return {.opcode = wire::opcode_for(operation, position, rider, service),
+                wire::ImmediateKind immediate_kind = wire::ImmediateKind::none) const {
+    return {.opcode = wire::opcode_for(operation, position, immediate_kind, service),
             .destination = wire::Qpn{attributes.dest_qp_num},
             .psn = psn};
   }
@@ -113,26 +113,26 @@ struct Context {
       if (request.status == IBV_WC_RETRY_EXC_ERR) ++counters.req_transport_retries_exceeded;
       if (request.status == IBV_WC_RNR_RETRY_EXC_ERR) ++counters.req_rnr_retries_exceeded;
     }
-    owner.complete_send(request);
+    queues.complete_send(request);
     services.requests.release(request);
   }
 
   void complete_receive(WorkRequest& receive) {
     if (receive.status != IBV_WC_SUCCESS) ++services.counters.resp_cqe_error;
-    owner.complete_receive(receive);
+    queues.complete_receive(receive);
     services.requests.release(receive);
   }
 
   void fail(Failure why, ibv_qp_state to = IBV_QPS_ERR) {
     if (has_failed() || state() == to) return;
     attributes.qp_state = to;
-    owner.on_failure(why);
-    owner.needs_attention();
+    queues.on_failure(why);
+    queues.needs_attention();
   }
 
   /// Flushes the requests in hand, and then those still in one of the owner's queues. It stops
   /// after a queue's worth, or an application that kept posting could keep the engine here.
-  void flush(IntrusiveList<WorkRequest>& in_hand, bool (Owner::*from)(WorkRequest&),
+  void flush(IntrusiveList<WorkRequest>& in_hand, bool (WorkQueues::*from)(WorkRequest&),
              auto&& complete) {
     for (std::uint32_t count = 0; count < limits::work_queue_depth; ++count) {
       WorkRequest* request = in_hand.empty() ? take(from) : in_hand.front();
@@ -142,7 +142,7 @@ struct Context {
   }
 
   void flush_receives(IntrusiveList<WorkRequest>& in_hand) {
-    flush(in_hand, &Owner::take_receive, [this](WorkRequest& receive) {
+    flush(in_hand, &WorkQueues::take_receive, [this](WorkRequest& receive) {
       if (receive.status == IBV_WC_SUCCESS) receive.status = IBV_WC_WR_FLUSH_ERR;
       complete_receive(receive);
     });
@@ -164,15 +164,17 @@ struct Context {
     return services.requests.make_room(services.counters.allocation_failures);
   }
 
-  /// The next request of one of the owner's queues. Without memory it is left for a later settle().
-  [[gnu::always_inline]] WorkRequest* take(bool (Owner::*from)(WorkRequest&), wire::Srqn srq = {}) {
+  /// The next request of one of the owner's queues. Without memory it is left for a later
+  /// progress().
+  [[gnu::always_inline]] WorkRequest* take(bool (WorkQueues::*from)(WorkRequest&),
+                                           wire::Srqn srq = {}) {
     if (!make_room_to_take()) {
-      owner.put_off();
+      queues.put_off();
       return nullptr;
     }
     WorkRequest& request = services.requests.acquire();
     request.srq = srq;
-    if ((owner.*from)(request)) return &request;
+    if ((queues.*from)(request)) return &request;
     services.requests.release(request);
     return nullptr;
   }

@@ -5,15 +5,15 @@
 #include <cstdint>
 #include <span>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "wire/segment.hpp"
 
 namespace spindrift::transport {
 
-enum class DomainId : std::uint32_t {};
+enum class PdId : std::uint32_t {};
 
 /// Part of a region, in the addresses that the region was registered under.
-struct Range {
+struct Sge {
   std::uint64_t address = 0;
   std::uint32_t length = 0;
   std::uint32_t key = 0;
@@ -123,14 +123,14 @@ struct WindowBinding {
 
 /// Who uses a key.
 struct KeyUser {
-  DomainId domain{};
-  wire::Qpn queue_pair{};
+  PdId pd{};
+  wire::Qpn qp{};
 };
 
 class Memory : public Interface {
  public:
   /// The application's address of a range, if key, domain, bounds and `ibv_access_flags` allow.
-  virtual MaybeAddress translate(KeyUser user, const Range& range, unsigned access) const = 0;
+  virtual MaybeAddress translate(KeyUser user, const Sge& sge, unsigned access) const = 0;
   /// These two return whether it was allowed.
   virtual bool bind(KeyUser user, const WindowBinding& binding) = 0;
   virtual bool invalidate(KeyUser user, std::uint32_t key) = 0;
@@ -145,9 +145,9 @@ struct Scope {
   Memory* memory = nullptr;
   KeyUser user{};
 
-  MaybeAddress translate(const Range& range, unsigned access) const {
-    if (range.length == 0) return 0;  // touches nothing, so it needs no key
-    return memory != nullptr ? memory->translate(user, range, access) : MaybeAddress{};
+  MaybeAddress translate(const Sge& sge, unsigned access) const {
+    if (sge.length == 0) return 0;  // touches nothing, so it needs no key
+    return memory != nullptr ? memory->translate(user, sge, access) : MaybeAddress{};
   }
 };
 

@@ -6,14 +6,14 @@ namespace spindrift::transport {
 namespace {
 
 void renew(auto& half, Context& context) {
-  Outlet& outlet = half.outlet();
+  PacketSink& sink = half.sink();
   std::destroy_at(&half);
-  std::construct_at(&half, context, outlet);
+  std::construct_at(&half, context, sink);
 }
 
 }  // namespace
 
-QueuePair::QueuePair(const Context& context, Outlet& requests, Outlet& responses)
+QueuePair::QueuePair(const Context& context, PacketSink& requests, PacketSink& responses)
     : context_(context), requester_(context_, requests), responder_(context_, responses) {
   reset();
 }
@@ -46,12 +46,12 @@ void QueuePair::modify(const ibv_qp_attr& change, int mask) {
     if (from == IBV_QPS_RTR) requester().start();
     if (from == IBV_QPS_SQE) requester().recover();
   }
-  context_.owner.needs_attention();
+  context_.queues.needs_attention();
 }
 
 void QueuePair::on_stretch(wire::Stretch& stretch, Instant now) {
   if (!std::exchange(context_.has_heard_from_peer, true) && state() == IBV_QPS_RTR) {
-    context_.owner.raise(IBV_EVENT_COMM_EST);
+    context_.queues.raise(IBV_EVENT_COMM_EST);
   }
   context_.traffic.rx_packets += stretch.psns(mtu_log());
   if (stretch.info.is_response()) {
@@ -59,22 +59,22 @@ void QueuePair::on_stretch(wire::Stretch& stretch, Instant now) {
   } else {
     responder().on_request(stretch);
   }
-  context_.owner.needs_attention();
+  context_.queues.needs_attention();
 }
 
 void QueuePair::on_datagram(const wire::Segment& segment, wire::ByteView ip_header,
                             const wire::Packet& frame) {
   ++context_.traffic.rx_packets;
   responder().on_datagram(segment, ip_header, frame);
-  context_.owner.needs_attention();
+  context_.queues.needs_attention();
 }
 
-void QueuePair::settle(Instant now) {
-  responder().settle();
-  requester().settle(now);
+void QueuePair::progress(Instant now) {
+  responder().progress();
+  requester().progress(now);
   if (state() == IBV_QPS_SQD && requester().is_drained() &&
       std::exchange(context_.attributes.en_sqd_async_notify, 0) != 0) {
-    context_.owner.raise(IBV_EVENT_SQ_DRAINED);
+    context_.queues.raise(IBV_EVENT_SQ_DRAINED);
   }
 }
 

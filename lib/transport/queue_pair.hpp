@@ -1,7 +1,7 @@
 // A standard queue pair, complete by itself: RC, UC, UD, or either half of XRC.
 //
 // Packets, changes and finished copies go in at any time. Each asks the owner for attention, and
-// the owner answers, once for the whole burst, with settle(), and again at deadline().
+// the owner answers, once for the whole burst, with progress(), and again at deadline().
 #pragma once
 
 #include "transport/context.hpp"
@@ -10,9 +10,9 @@
 
 namespace spindrift::transport {
 
-class QueuePair : Pinned {
+class QueuePair : NonMovable {
  public:
-  QueuePair(const Context& context, Outlet& requests, Outlet& responses);
+  QueuePair(const Context& context, PacketSink& requests, PacketSink& responses);
 
   /// For SRD, which shares the states and has halves of its own.
   Context& context() { return context_; }
@@ -25,7 +25,7 @@ class QueuePair : Pinned {
   ibv_qp_state state() const { return context_.state(); }
   ibv_qp_attr attributes() const;
   const ibv_global_route& route() const { return context_.attributes.ah_attr.grh; }
-  Owner& owner() const { return context_.owner; }
+  WorkQueues& queues() const { return context_.queues; }
   std::uint32_t mtu() const { return context_.mtu(); }
   unsigned mtu_log() const { return context_.mtu_log(); }
   wire::Qpn peer_number() const { return wire::Qpn{context_.attributes.dest_qp_num}; }
@@ -39,7 +39,7 @@ class QueuePair : Pinned {
   void on_stretch(wire::Stretch& stretch, Instant now);
   void on_datagram(const wire::Segment& segment, wire::ByteView ip_header,
                    const wire::Packet& frame);
-  void settle(Instant now);
+  void progress(Instant now);
   Instant deadline() const { return requester_.deadline(); }
 
   Requester& requester() { return requester_; }

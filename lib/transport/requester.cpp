@@ -22,10 +22,10 @@ bool Requester::is_drained() const {
 }
 
 void Requester::admit() {
-  WorkRequest* request = context_.take(&Owner::take_send);
+  WorkRequest* request = context_.take(&WorkQueues::take_send);
   if (request == nullptr) return;
   if (request->status == IBV_WC_SUCCESS) request->status = check_locally(context_.scope, *request);
-  if (request->status != IBV_WC_SUCCESS) context_.owner.needs_attention();
+  if (request->status != IBV_WC_SUCCESS) context_.queues.needs_attention();
   if (request->is_atomic()) request->length = sizeof(std::uint64_t);
   request->first = request->end = end_;
   requests_.push_back(*request);
@@ -56,7 +56,7 @@ bool Requester::can_send() {
   if (halted_ || waiting_for_receiver_ || (state != IBV_QPS_RTS && state != IBV_QPS_SQD)) {
     return false;
   }
-  if (cursor_ == nullptr && local_ == nullptr && state == IBV_QPS_RTS && context_.owner.has_send())
+  if (cursor_ == nullptr && local_ == nullptr && state == IBV_QPS_RTS && context_.queues.has_send())
     admit();
   if (cursor_ == nullptr) {
     return local_ != nullptr && local_->status == IBV_WC_SUCCESS && may_begin(*local_);
@@ -67,7 +67,7 @@ bool Requester::can_send() {
   return next_ - acked_ < window_ && (next_ != cursor_->first || may_begin(*cursor_));
 }
 
-void Requester::produce(congestion::Allowance& allowance) {
+void Requester::produce(sched::Allowance& allowance) {
   while (allowance.permits_data() && can_send() && context_.make_room_to_copy()) {
     if (cursor_ == nullptr) {
       act_locally(*local_);
@@ -93,9 +93,9 @@ void Requester::act_locally(WorkRequest& request) {
 wire::Headers Requester::headers_for(const WorkRequest& request, wire::Position position) const {
   const std::uint64_t offset = (next_ - request.first) * context_.mtu();
   wire::Headers headers{
-      .bth = context_.bth(wire::Psn{next_}, request.operation, position, request.rider),
+      .bth = context_.bth(wire::Psn{next_}, request.operation, position, request.immediate_kind),
       .qkey = context_.qkey_for(request),
-      .source = context_.scope.user.queue_pair,
+      .source = context_.scope.user.qp,
       .srq = request.srq,
       .address = request.remote_address + offset,
       .rkey = request.rkey,
@@ -118,9 +118,9 @@ std::uint32_t Requester::bytes_to_send(const WorkRequest& request) const {
   return static_cast<std::uint32_t>(std::min(request.length - offset, psns << context_.mtu_log()));
 }
 
-bool Requester::send_next(WorkRequest& request, congestion::Allowance& allowance) {
+bool Requester::send_next(WorkRequest& request, sched::Allowance& allowance) {
   CopyJob job{.listener = this, .request = &request, .psn = wire::Psn{next_}};
-  const auto size = outlet_.reserve(job, bytes_to_send(request), true, allowance);
+  const auto size = sink_.reserve(job, bytes_to_send(request), true, allowance);
   if (!size) return false;
   const bool is_single = request.awaits_response();
   const std::uint32_t packets = context_.packets_for(*size);
@@ -134,7 +134,7 @@ bool Requester::send_next(WorkRequest& request, congestion::Allowance& allowance
       (position.last || after.value() % ack_interval == 0 || receiver_in_doubt_ || after == sent_ ||
        (after > sent_ && after - acked_ >= window_));
   wire::RunBuilder::Pieces room;
-  const auto pieces = outlet_.stage(job, headers, *size, allowance, room);
+  const auto pieces = sink_.stage(job, headers, *size, allowance, room);
   const std::uint64_t offset = (next_ - request.first) << context_.mtu_log();
   CopyList list;
   if (request.is_inline) {
@@ -174,7 +174,7 @@ void Requester::on_copied(CopyJob& job, CopyOutcome outcome) {
   WorkRequest& request = *job.request;
   --jobs_;
   --request.jobs;
-  context_.owner.needs_attention();
+  context_.queues.needs_attention();
   if (request.local != LocalAction::none) return;
 
   const bool went_well =
@@ -189,11 +189,11 @@ void Requester::on_copied(CopyJob& job, CopyOutcome outcome) {
   if (!job.sends()) {
     halted_ |= !went_well;
   } else if (!went_well || request.status != IBV_WC_SUCCESS) {
-    outlet_.abandon(job);
+    sink_.abandon(job);
   } else if (context_.type == IBV_QPT_UD) {
-    outlet_.transmit_to(request.destination, job);
+    sink_.transmit_to(request.destination, job);
   } else {
-    outlet_.transmit(job);
+    sink_.transmit(job);
   }
 }
 

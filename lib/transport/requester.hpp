@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/intrusive_list.hpp"
-#include "congestion/turns.hpp"
+#include "sched/tx_scheduler.hpp"
 #include "transport/context.hpp"
 
 namespace spindrift::transport {
@@ -16,10 +16,10 @@ class Requester final : CopyListener {
   /// The most that PSNs can tell apart.
   static constexpr std::uint32_t widest_window = wire::Psn::half;
 
-  Requester(Context& context, Outlet& outlet) : context_(context), outlet_(outlet) {}
+  Requester(Context& context, PacketSink& sink) : context_(context), sink_(sink) {}
   ~Requester() override;
 
-  Outlet& outlet() const { return outlet_; }
+  PacketSink& sink() const { return sink_; }
   /// On entering RTS from RTR.
   void start();
   /// On entering RTS from SQE.
@@ -37,14 +37,14 @@ class Requester final : CopyListener {
   /// Whether every request that was begun has completed.
   bool is_drained() const;
 
-  congestion::Demand demand() { return {.data = can_send()}; }
-  void produce(congestion::Allowance& allowance);
+  sched::Demand demand() { return {.data = can_send()}; }
+  void produce(sched::Allowance& allowance);
   void on_response(wire::Stretch& response, Instant now);
   /// Resends from the oldest unacknowledged packet, at no cost in retries.
   void go_back();
 
   /// Completes what can be completed, and acts on the time.
-  void settle(Instant now);
+  void progress(Instant now);
   Instant deadline() const { return deadline_; }
 
  private:
@@ -57,7 +57,7 @@ class Requester final : CopyListener {
   void act_locally(WorkRequest& request);
   wire::Headers headers_for(const WorkRequest& request, wire::Position position) const;
   std::uint32_t bytes_to_send(const WorkRequest& request) const;
-  bool send_next(WorkRequest& request, congestion::Allowance& allowance);
+  bool send_next(WorkRequest& request, sched::Allowance& allowance);
   void submit(CopyJob&& job, std::span<const Copy> copies);
 
   bool acknowledge_before(PacketNumber limit);
@@ -72,7 +72,7 @@ class Requester final : CopyListener {
   void flush();
 
   Context& context_;
-  Outlet& outlet_;
+  PacketSink& sink_;
 
   IntrusiveList<WorkRequest> requests_;
   WorkRequest* unacked_ = nullptr;  // holds acked_

@@ -163,7 +163,7 @@ void Requester::halt(ibv_wc_status status) {
 void Requester::on_timeout() {
   const bool is_waiting = next_ == acked_;
   const auto oldest = is_waiting ? std::nullopt : std::optional{wire::Psn{acked_}};
-  if (outlet_.is_at_work_on(oldest, timer_started_)) return;
+  if (sink_.is_at_work_on(oldest, timer_started_)) return;
   ++context_.services.counters.local_ack_timeout_err;
   if (retries_++ >= context_.attributes.retry_cnt) {
     halt(IBV_WC_RETRY_EXC_ERR);
@@ -172,7 +172,7 @@ void Requester::on_timeout() {
   }
 }
 
-void Requester::settle(Instant now) {
+void Requester::progress(Instant now) {
   if (now >= deadline_ && !halted_ && !context_.has_failed()) {
     if (!std::exchange(waiting_for_receiver_, false) && timer_started_ != never) on_timeout();
     timer_started_ = never;
@@ -214,7 +214,7 @@ void Requester::flush() {
   // Only the request that caused the failure keeps its own status.
   WorkRequest* first = requests_.front();
   if (first != nullptr && first->status != IBV_WC_SUCCESS) context_.complete_send(*first);
-  context_.flush(requests_, &Owner::take_send, [this](WorkRequest& request) {
+  context_.flush(requests_, &WorkQueues::take_send, [this](WorkRequest& request) {
     request.status = IBV_WC_WR_FLUSH_ERR;
     context_.complete_send(request);
   });

@@ -75,7 +75,7 @@ bool Responder::permits(unsigned access) {
 
 /// XRC's keys are those of the receive queue that the request names.
 Scope Responder::remote_scope(wire::Srqn srq) const {
-  if (context_.service == wire::Service::xrc) return context_.owner.receive_scope(srq);
+  if (context_.service == wire::Service::xrc) return context_.queues.receive_scope(srq);
   return context_.scope;
 }
 
@@ -95,14 +95,15 @@ void Responder::on_write(const wire::Stretch& request, const Scope& scope) {
   // All that is left is checked each time, so a WRITE that would overrun stores nothing.
   const auto address = scope.translate(write_left_, IBV_ACCESS_REMOTE_WRITE);
   if (!address) {
-    const bool fails_a_receive = info.rider == wire::Rider::immediate && context_.is_reliable();
+    const bool fails_a_receive =
+        info.immediate_kind == wire::ImmediateKind::immediate && context_.is_reliable();
     if (fails_a_receive && !context_.make_room_to_take()) return;
     refuse(NakCode::remote_access);
     if (fails_a_receive) fail_receive_of_write();
     return;
   }
   WorkRequest* receive = nullptr;
-  if (info.rider == wire::Rider::immediate) {
+  if (info.immediate_kind == wire::ImmediateKind::immediate) {
     receive = receiving_ = take_receive();
     if (receive == nullptr) return;
     receive->operation = Operation::write;
@@ -121,16 +122,15 @@ void Responder::on_write(const wire::Stretch& request, const Scope& scope) {
 }
 
 void Responder::on_read(const wire::Stretch& request, const Scope& scope) {
-  const Range range{request.address, request.length, request.rkey};
+  const Sge sge{request.address, request.length, request.rkey};
   if (!permits(IBV_ACCESS_REMOTE_READ)) return;
-  if (range.length > limits::message_size) {
+  if (sge.length > limits::message_size) {
     refuse(NakCode::invalid_request);
-  } else if (!scope.translate(range, IBV_ACCESS_REMOTE_READ)) {
+  } else if (!scope.translate(sge, IBV_ACCESS_REMOTE_READ)) {
     refuse(NakCode::remote_access);
-  } else if (const Response* response =
-                 remember(request, {.packets = context_.packets_for(range.length),
-                                    .range = range,
-                                    .stop = range.length})) {
+  } else if (const Response* response = remember(
+                 request,
+                 {.packets = context_.packets_for(sge.length), .sge = sge, .stop = sge.length})) {
     ++context_.services.counters.rx_read_requests;
     accept(request, response->packets);
   }
@@ -140,14 +140,14 @@ void Responder::on_atomic(const wire::Stretch& request, const Scope& scope) {
   const Operation operation = request.info.operation;
   const bool only_stores = operation == Operation::atomic_write;
   const unsigned access = only_stores ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC;
-  const Range range{request.address, sizeof(std::uint64_t), request.rkey};
+  const Sge sge{request.address, sizeof(std::uint64_t), request.rkey};
   if (!permits(access)) return;
-  if (range.address % range.length != 0 ||
-      (only_stores && (request.length != range.length || request.size != range.length))) {
+  if (sge.address % sge.length != 0 ||
+      (only_stores && (request.length != sge.length || request.size != sge.length))) {
     refuse(NakCode::invalid_request);
     return;
   }
-  const auto address = scope.translate(range, access);
+  const auto address = scope.translate(sge, access);
   if (!address) {
     refuse(NakCode::remote_access);
     return;
@@ -161,12 +161,12 @@ void Responder::on_atomic(const wire::Stretch& request, const Scope& scope) {
     std::array<std::uint8_t, sizeof(std::uint64_t)> word{};
     list.add(address, request.pieces, Copy::Kind::store);
     list.take_end(word);
-    list.add(Copy::store_word(address, std::bit_cast<std::uint64_t>(word), range.length,
+    list.add(Copy::store_word(address, std::bit_cast<std::uint64_t>(word), sge.length,
                               Copy::Kind::atomic_write));
     submit_store(nullptr, request.buffers, scope.memory, list);
   } else {
     const Copy execution{
-        address, &response->atomic, range.length,
+        address, &response->atomic, sge.length,
         operation == Operation::fetch_add ? Copy::Kind::fetch_add : Copy::Kind::compare_swap};
     submit({.listener = this, .psn = expected_}, scope.memory, {&execution, 1});
   }
@@ -214,11 +214,11 @@ void Responder::on_duplicate(const wire::Stretch& request) {
   Response* response = responses_ ? responses_->containing(request.bth.psn) : nullptr;
   if (response == nullptr || response->request != info.operation) return;
   if (info.operation == Operation::read) {
-    const Range& range = response->range;
+    const Sge& sge = response->sge;
     const std::uint32_t start = request.bth.psn.steps_from(response->psn) * context_.mtu();
     // A requester never asks again for less recent bytes, so such a copy is the network's.
-    if (start < response->start || request.address != range.address + start ||
-        request.rkey != range.key || request.length > range.length - start) {
+    if (start < response->start || request.address != sge.address + start ||
+        request.rkey != sge.key || request.length > sge.length - start) {
       return;
     }
     response->start = response->cursor = start;
@@ -261,7 +261,7 @@ void Responder::submit_store(WorkRequest* receive, std::span<const wire::Packet>
 
 void Responder::on_copied(CopyJob& job, CopyOutcome outcome) {
   --jobs_;
-  context_.owner.needs_attention();
+  context_.queues.needs_attention();
   if (job.request != nullptr) {
     --job.request->jobs;
     if (outcome != CopyOutcome::done && job.request->status == IBV_WC_SUCCESS) {
@@ -281,9 +281,9 @@ void Responder::on_copied(CopyJob& job, CopyOutcome outcome) {
 
   if (job.sends()) {
     if (outcome == CopyOutcome::done) {
-      outlet_.transmit(job);
+      sink_.transmit(job);
     } else {
-      outlet_.abandon(job);
+      sink_.abandon(job);
     }
   } else if (!job.packet && outcome == CopyOutcome::done) {
     responses_->containing(job.psn)->ready = true;  // an atomic has been executed

@@ -9,7 +9,7 @@
 #include <optional>
 
 #include "base/intrusive_list.hpp"
-#include "congestion/turns.hpp"
+#include "sched/tx_scheduler.hpp"
 #include "transport/context.hpp"
 #include "transport/response_queue.hpp"
 #include "transport/write_tail.hpp"
@@ -18,18 +18,18 @@ namespace spindrift::transport {
 
 class Responder final : CopyListener {
  public:
-  Responder(Context& context, Outlet& outlet) : context_(context), outlet_(outlet) {}
+  Responder(Context& context, PacketSink& sink) : context_(context), sink_(sink) {}
   ~Responder() override;
 
-  Outlet& outlet() const { return outlet_; }
+  PacketSink& sink() const { return sink_; }
   /// On entering RTR.
   void start() { expected_ = wire::Psn{context_.attributes.rq_psn}; }
 
   void on_request(wire::Stretch& request);
   void on_datagram(const wire::Segment& datagram, wire::ByteView ip_header,
                    const wire::Packet& frame);
-  congestion::Demand demand();
-  void produce(congestion::Allowance& allowance);
+  sched::Demand demand();
+  void produce(sched::Allowance& allowance);
   /// Whether all that it has to say is an ACK.
   bool owes_only_ack() const;
   /// Gives that ACK to the outlet as a job with no packet, behind the stores that it vouches for.
@@ -47,7 +47,7 @@ class Responder final : CopyListener {
   /// Before a reset or its end, so that a shared queue gets its receives back.
   void flush_receives_in_hand();
   /// Completes the receives that can be completed.
-  void settle();
+  void progress();
 
  private:
   /// A request that cannot be served. The queue pair fails once its NAK has gone.
@@ -102,18 +102,18 @@ class Responder final : CopyListener {
   Response* oldest_pending() const { return responses_ ? responses_->oldest_pending() : nullptr; }
   bool has_said_all() const;
   bool owes_acknowledgement() const { return refusal_ || owed_; }
-  bool send_response(Response& response, congestion::Allowance& allowance);
-  void send_acknowledgement(congestion::Allowance& allowance);
+  bool send_response(Response& response, sched::Allowance& allowance);
+  void send_acknowledgement(sched::Allowance& allowance);
 
   Context& context_;
-  Outlet& outlet_;
+  PacketSink& sink_;
 
   wire::Psn expected_;
   wire::Msn msn_;
   wire::Operation in_progress_ = wire::Operation::unknown;  // between a First and its Last
   std::uint16_t held_of_expected_ = 0;  // bytes of that PSN that have come already
   wire::Srqn srq_{};                    // of the present message
-  Range write_left_;
+  Sge write_left_;
   WriteTail write_tail_;
   std::uint32_t write_length_ = 0;
   std::uint32_t jobs_ = 0;

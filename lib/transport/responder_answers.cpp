@@ -11,14 +11,14 @@ bool Responder::has_said_all() const {
   return !context_.is_reliable() || context_.has_failed() || (refusal_ && refusal_->queued);
 }
 
-congestion::Demand Responder::demand() {
+sched::Demand Responder::demand() {
   if (has_said_all()) return {};
   // An acknowledgement that overtook a response would tell the requester that it was lost.
   if (const Response* response = oldest_pending()) return {.data = response->ready};
   return {.acknowledgement = owes_acknowledgement()};
 }
 
-void Responder::produce(congestion::Allowance& allowance) {
+void Responder::produce(sched::Allowance& allowance) {
   if (has_said_all()) return;
   while (Response* response = oldest_pending()) {
     if (!response->ready) return;
@@ -31,11 +31,11 @@ void Responder::produce(congestion::Allowance& allowance) {
   }
 }
 
-bool Responder::send_response(Response& response, congestion::Allowance& allowance) {
+bool Responder::send_response(Response& response, sched::Allowance& allowance) {
   const wire::Psn psn = response.psn + (response.cursor >> context_.mtu_log());
   const Scope scope = remote_scope(response.srq);
-  const Range rest{response.range.address + response.cursor, response.stop - response.cursor,
-                   response.range.key};
+  const Sge rest{response.sge.address + response.cursor, response.stop - response.cursor,
+                 response.sge.key};
   const auto address = scope.translate(rest, IBV_ACCESS_REMOTE_READ);
   if (!address) {
     // A late duplicate may well find the region gone, and is no reason to fail the queue pair.
@@ -45,7 +45,7 @@ bool Responder::send_response(Response& response, congestion::Allowance& allowan
   }
   CopyJob job{.listener = this, .psn = psn};
   if (!context_.make_room_to_copy()) return false;
-  const auto size = outlet_.reserve(job, rest.length, true, allowance);
+  const auto size = sink_.reserve(job, rest.length, true, allowance);
   if (!size) return false;
 
   const wire::Position position{response.cursor == response.start, *size == rest.length};
@@ -57,7 +57,7 @@ bool Responder::send_response(Response& response, congestion::Allowance& allowan
                         .atomic_result = response.atomic.original};
   wire::RunBuilder::Pieces room;
   CopyList list;
-  list.add(address, outlet_.stage(job, headers, *size, allowance, room), Copy::Kind::fetch);
+  list.add(address, sink_.stage(job, headers, *size, allowance, room), Copy::Kind::fetch);
   submit(std::move(job), scope.memory, list.copies());
 
   Counters& counters = context_.services.counters;
@@ -78,9 +78,9 @@ bool Responder::send_response(Response& response, congestion::Allowance& allowan
   return true;
 }
 
-void Responder::send_acknowledgement(congestion::Allowance& allowance) {
+void Responder::send_acknowledgement(sched::Allowance& allowance) {
   CopyJob job{.listener = this};
-  if (!context_.make_room_to_copy() || !outlet_.reserve(job, 0, false, allowance)) return;
+  if (!context_.make_room_to_copy() || !sink_.reserve(job, 0, false, allowance)) return;
   wire::Syndrome syndrome = std::exchange(owed_, {}).value_or(wire::Syndrome{});
   job.psn = syndrome.kind() == wire::Syndrome::Kind::ack ? expected_ - 1 : expected_;
   if (refusal_) {
@@ -91,7 +91,7 @@ void Responder::send_acknowledgement(congestion::Allowance& allowance) {
   wire::Headers headers{
       .bth = context_.bth(job.psn, Operation::acknowledge), .syndrome = syndrome, .msn = msn_};
   wire::RunBuilder::Pieces room;
-  outlet_.stage(job, headers, 0, allowance, room);
+  sink_.stage(job, headers, 0, allowance, room);
   ++context_.traffic.tx_packets;
   submit(std::move(job));
 }

@@ -14,7 +14,7 @@ WorkRequest* Responder::take_receive() {
   }
   // The packet counts as lost. An RNR NAK would fail a requester that allows none.
   if (!context_.make_room_to_take()) return nullptr;
-  WorkRequest* receive = context_.take(&Owner::take_receive, srq_);
+  WorkRequest* receive = context_.take(&WorkQueues::take_receive, srq_);
   if (receive != nullptr) {
     receives_.push_back(*receive);
   } else {
@@ -55,7 +55,7 @@ bool Responder::has_room_for(std::size_t size) {
 bool Responder::store(std::span<const wire::Piece> pieces, std::uint32_t size,
                       std::span<const wire::Packet> buffers) {
   WorkRequest& receive = *receiving_;
-  const Scope scope = context_.owner.receive_scope(srq_);
+  const Scope scope = context_.queues.receive_scope(srq_);
   CopyList list;
   if (!list.plan(scope, receive, receive.received, pieces, size, Copy::Kind::store)) {
     refuse_receive(receive, IBV_WC_LOC_PROT_ERR, expected_);
@@ -73,7 +73,7 @@ bool Responder::store(wire::ByteView bytes, const wire::Packet& frame) {
 
 void Responder::end_receive(const wire::Headers& last) {
   WorkRequest& receive = *std::exchange(receiving_, nullptr);
-  receive.rider = wire::describe(last.bth.opcode).rider;
+  receive.immediate_kind = wire::describe(last.bth.opcode).immediate_kind;
   receive.immediate = last.immediate;
   receive.solicited = last.bth.solicited;
   receive.responses = responses_ ? responses_->count() : 0;
@@ -82,7 +82,7 @@ void Responder::end_receive(const wire::Headers& last) {
 void Responder::on_send(const wire::Stretch& request) {
   const wire::OpcodeInfo& info = request.info;
   if ((info.position.first && !begin_receive()) || !has_room_for(request.size)) return;
-  if (info.rider == wire::Rider::invalidate) {
+  if (info.immediate_kind == wire::ImmediateKind::invalidate) {
     const Scope scope = remote_scope(srq_);
     if (scope.memory == nullptr || !scope.memory->invalidate(scope.user, request.immediate)) {
       refuse(NakCode::remote_access);
@@ -121,7 +121,7 @@ void Responder::refuse_receive(WorkRequest& receive, ibv_wc_status status, wire:
 }
 
 void Responder::fail_receive_of_write() {
-  WorkRequest* receive = context_.take(&Owner::take_receive, srq_);
+  WorkRequest* receive = context_.take(&WorkQueues::take_receive, srq_);
   if (receive == nullptr) return;
   receive->operation = wire::Operation::write;
   receive->status = IBV_WC_LOC_ACCESS_ERR;
@@ -145,7 +145,7 @@ bool Responder::can_complete(const WorkRequest& receive) const {
          (receive.status == IBV_WC_SUCCESS || was_too_short);
 }
 
-void Responder::settle() {
+void Responder::progress() {
   while (!receives_.empty() && can_complete(*receives_.front()))
     context_.complete_receive(*receives_.front());
   if (jobs_ > 0) return;  // the application's buffers are in use, or the NAK has not gone
@@ -153,8 +153,8 @@ void Responder::settle() {
   if (refusal_ && refusal_->queued && !context_.has_failed()) {
     context_.fail({refusal_->cause()});
     if (!refusal_->reported_by_completion) {
-      context_.owner.raise(refusal_->code == NakCode::remote_access ? IBV_EVENT_QP_ACCESS_ERR
-                                                                    : IBV_EVENT_QP_REQ_ERR);
+      context_.queues.raise(refusal_->code == NakCode::remote_access ? IBV_EVENT_QP_ACCESS_ERR
+                                                                     : IBV_EVENT_QP_REQ_ERR);
     }
   }
   if (!context_.has_failed()) return;

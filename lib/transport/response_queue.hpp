@@ -16,7 +16,7 @@ struct Response {
   std::uint32_t packets = 0;
   wire::Operation request = wire::Operation::read;
   wire::Srqn srq{};
-  Range range{};
+  Sge sge{};
   AtomicOperands atomic{};
 
   // The answer now being given, in bytes of the range.

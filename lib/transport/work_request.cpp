@@ -11,15 +11,15 @@ bool CopyList::plan(const Scope& scope, const WorkRequest& request, std::uint64_
   const unsigned access = kind == Copy::Kind::fetch ? 0 : IBV_ACCESS_LOCAL_WRITE;
   const wire::Piece* piece = pieces.data();
   std::uint32_t used = 0;  // of that piece
-  for (const Range& range : std::span{request.ranges}.first(request.range_count)) {
+  for (const Sge& sge : std::span{request.sg_list}.first(request.num_sge)) {
     if (size == 0) break;
-    if (offset >= range.length) {
-      offset -= range.length;
+    if (offset >= sge.length) {
+      offset -= sge.length;
       continue;
     }
-    const std::uint32_t length = std::min(size, range.length - static_cast<std::uint32_t>(offset));
+    const std::uint32_t length = std::min(size, sge.length - static_cast<std::uint32_t>(offset));
     // Keys are looked up afresh for each stretch, so a deregistration takes effect at once.
-    const auto address = scope.translate({range.address + offset, length, range.key}, access);
+    const auto address = scope.translate({sge.address + offset, length, sge.key}, access);
     if (!address) return false;
     for (std::uint32_t done = 0; done < length;) {
       const std::uint32_t part = std::min(length - done, piece->size - used);
@@ -63,8 +63,8 @@ ibv_wc_status check_locally(const Scope& scope, const WorkRequest& request) {
   }
   const unsigned access = request.awaits_response() ? IBV_ACCESS_LOCAL_WRITE : 0;
   const bool is_accessible =
-      std::ranges::all_of(std::span{request.ranges}.first(request.range_count),
-                          [&](const Range& range) { return bool{scope.translate(range, access)}; });
+      std::ranges::all_of(std::span{request.sg_list}.first(request.num_sge),
+                          [&](const Sge& sge) { return bool{scope.translate(sge, access)}; });
   return is_accessible ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
 }
 

@@ -41,12 +41,12 @@ struct WorkRequestHead {
   AtomicOperands atomic{};
   std::uint32_t rkey = 0;
   std::uint32_t immediate = 0;  // or the key to invalidate
-  std::uint32_t range_count = 0;
+  std::uint32_t num_sge = 0;
   wire::Srqn srq{};        // XRC
   wire::Qpn remote_qp{};   // UD and SRD
   std::uint32_t qkey = 0;  // UD and SRD
   wire::Operation operation = wire::Operation::send;
-  wire::Rider rider = wire::Rider::none;
+  wire::ImmediateKind immediate_kind = wire::ImmediateKind::none;
   LocalAction local = LocalAction::none;
   std::uint8_t ip_header_size = 0;  // in a receive that starts with a GRH
   bool signalled = false;
@@ -65,7 +65,7 @@ struct WorkRequestHead {
 
 /// The engine's own copy of a send or a receive, from when it is begun until it completes.
 struct WorkRequest : ListHook<>, WorkRequestHead {
-  std::array<Range, limits::scatter_entries> ranges;
+  std::array<Sge, limits::max_sge> sg_list;
   std::array<std::uint8_t, limits::inline_size> inline_data;
   Destination destination;
   WindowBinding binding;
@@ -77,7 +77,7 @@ struct WorkRequest : ListHook<>, WorkRequestHead {
 };
 
 /// Shared by all queue pairs, so that an idle one holds no requests.
-class WorkRequestPool : Pinned {
+class WorkRequestPool : NonMovable {
  public:
   /// Returns whether acquire() now needs no memory.
   [[gnu::always_inline]] bool make_room(std::uint64_t& failures) {
@@ -116,7 +116,7 @@ class WorkRequestPool : Pinned {
 class CopyList {
  public:
   /// The parts of a GRH, or those of a WRITE's tail, add a few.
-  static constexpr std::size_t capacity = limits::scatter_entries + wire::max_run_packets + 3;
+  static constexpr std::size_t capacity = limits::max_sge + wire::max_run_packets + 3;
 
   /// Maps the pieces onto the request from `offset` on. Fails if a key does not allow it.
   /// Further calls add what follows them.

@@ -54,13 +54,13 @@ struct LocalAddress {
 };
 
 /// The two ends of a conversation, as one of them sees it.
-struct Ends {
+struct AddressPair {
   LocalAddress local{};
   IpAddress peer{};
 
-  bool operator==(const Ends&) const = default;
+  bool operator==(const AddressPair&) const = default;
   // NOLINTNEXTLINE(modernize-use-nullptr): as above
-  std::strong_ordering operator<=>(const Ends&) const = default;
+  std::strong_ordering operator<=>(const AddressPair&) const = default;
 };
 
 using MacAddress = std::array<std::uint8_t, 6>;

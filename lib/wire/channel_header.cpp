@@ -103,7 +103,7 @@ void insert_rc_ack(Packet& packet, const RcAck& ack) {
   std::uint8_t* body = packet.prepend(RcAck::size);
   std::memcpy(body, body + RcAck::size, bth_size);
   Writer out{body + channel_headers_size};
-  out.u8(opcode_for(Operation::acknowledge, {}, Rider::none, ack.service));
+  out.u8(opcode_for(Operation::acknowledge, {}, ImmediateKind::none, ack.service));
   out.u24(static_cast<std::uint32_t>(ack.destination));
   out.u32(static_cast<std::uint32_t>(ack.source));
   out.u32(ack.psn.value());
@@ -116,7 +116,7 @@ std::optional<SackView> SackView::parse(ByteView rest) {
   const std::size_t words = in.u16();
   SackView view;
   view.start_ = in.u32();
-  if (marks > most_marks || words > sack_span / 64 || view.start_ >= sequence_span ||
+  if (marks > max_marks || words > sack_span / 64 || view.start_ >= sequence_span ||
       rest.size() < sack_counts_size + 4 * marks + 8 * words) {
     return {};
   }
@@ -129,7 +129,7 @@ std::optional<SackView> SackView::parse(ByteView rest) {
 ByteView SackView::hop_records() const {
   if (after_.size() < hop_count_size) return {};
   const std::size_t hops = Reader{after_.data()}.u16();
-  const bool fits = hops <= most_hops && hop_count_size + hops * hop_record_size <= after_.size();
+  const bool fits = hops <= max_hops && hop_count_size + hops * hop_record_size <= after_.size();
   return after_.subspan(hop_count_size, fits ? hops * hop_record_size : 0);
 }
 

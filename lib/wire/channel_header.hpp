@@ -45,7 +45,7 @@ inline constexpr std::size_t channel_headers_size = bth_size + channel_header_si
 inline constexpr std::size_t sequence_span = 1 << 17;
 /// How many packets one SACK's bitmap can cover.
 inline constexpr std::size_t sack_span = 4096;
-inline constexpr std::size_t most_marks = 64;
+inline constexpr std::size_t max_marks = 64;
 
 /// An RC or XRC ACK that rides behind the channel header of a sequenced packet.
 struct RcAck {

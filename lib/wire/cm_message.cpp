@@ -34,7 +34,7 @@ void for_each_field(auto& message, auto&& field) {
       field(message.service, At{8}, 64);
       field(message.guid, At{16}, 64);
       field(message.qkey, At{28}, 32);
-      field(message.queue_pair, At{32}, 24);
+      field(message.qp, At{32}, 24);
       field(message.responder_resources, At{35}, 8);
       field(message.initiator_depth, At{39}, 8);
       field(message.remote_response_timeout, At{43}, 5);
@@ -69,8 +69,8 @@ void for_each_field(auto& message, auto&& field) {
       break;
     case CmKind::reply:
       field(message.qkey, At{8}, 32);
-      field(message.queue_pair, At{12}, 24);
-      field(message.xrc_queue_pair, At{16}, 24);
+      field(message.qp, At{12}, 24);
+      field(message.xrc_qp, At{16}, 24);
       field(message.psn, At{20}, 24);
       field(message.responder_resources, At{24}, 8);
       field(message.initiator_depth, At{25}, 8);
@@ -80,14 +80,14 @@ void for_each_field(auto& message, auto&& field) {
       field(message.has_srq, At{27, 3}, 1);
       field(message.guid, At{28}, 64);
       break;
-    case CmKind::disconnect_request: field(message.queue_pair, At{8}, 24); break;
+    case CmKind::disconnect_request: field(message.qp, At{8}, 24); break;
     case CmKind::datagram_request:
       field(message.pkey, At{4}, 16);
       field(message.service, At{8}, 64);
       break;
     case CmKind::datagram_reply:
       field(message.status, At{4}, 8);
-      field(message.queue_pair, At{8}, 24);
+      field(message.qp, At{8}, 24);
       field(message.service, At{12}, 64);
       field(message.qkey, At{20}, 32);
       break;

@@ -34,8 +34,8 @@ struct CmMessage {
   std::uint64_t service = 0;
   std::uint64_t guid = 0;
   std::uint32_t qkey = 0;
-  std::uint32_t queue_pair = 0;  // in a DREQ, the receiver's
-  std::uint32_t xrc_queue_pair = 0;
+  std::uint32_t qp = 0;  // in a DREQ, the receiver's
+  std::uint32_t xrc_qp = 0;
   std::uint32_t psn = 0;  // what the sender expects to receive
   std::uint8_t responder_resources = 0;
   std::uint8_t initiator_depth = 0;

@@ -33,7 +33,7 @@ namespace {
 
 /// The wide loops take a multiple of this at a time.
 constexpr std::size_t granule = 128;
-constexpr std::size_t longest_summed = 9216;
+constexpr std::size_t max_summed = 9216;
 
 constexpr std::size_t stride_of(CrcWidth width) {
   return width == CrcWidth::bits_512 ? 2 * granule : granule;
@@ -64,7 +64,7 @@ constexpr std::array factors{power_of_x(8 * Distance + 32), power_of_x(8 * Dista
 constexpr auto factors_by_granules = []<std::size_t... Index>(std::index_sequence<Index...>) {
   return std::array{factors<(Index + 1) * granule - 16>...};
 }
-(std::make_index_sequence<longest_summed / granule>{});
+(std::make_index_sequence<max_summed / granule>{});
 
 // ---- 128 bits
 
@@ -250,7 +250,7 @@ std::uint32_t crc32(std::uint32_t before, const CrcMask& ones, ByteView bytes, c
 }
 
 void copy_and_sum(void* to, ByteView from, CopySum& sum, CrcWidth width) {
-  const bool suits = width >= CrcWidth::bits_256 && from.size() <= longest_summed;
+  const bool suits = width >= CrcWidth::bits_256 && from.size() <= max_summed;
   sum.size = suits ? static_cast<std::uint32_t>(from.size() & -stride_of(width)) : 0;
   auto* bytes = static_cast<std::uint8_t*>(to);
   const std::size_t head = from.size() - sum.size;

@@ -144,7 +144,7 @@ std::size_t body_offset(const std::uint8_t* frame) {
   return link_size + (frame[link_size] == ipv4_without_options ? ipv4_size : ipv6_size) + udp_size;
 }
 
-Ends ends_of(const std::uint8_t* frame) {
+AddressPair ends_of(const std::uint8_t* frame) {
   const std::size_t link_size = link_header_size(frame);
   const auto tag = link_size > ethernet_header_size ? Reader{frame + macs_size + 2}.u16() : 0;
   const std::uint8_t* ip = frame + link_size;

@@ -26,7 +26,7 @@ constexpr std::uint16_t source_port_from(std::uint64_t random_bits) {
 
 /// A link carries a RoCE MTU if its own is this much larger: by IPv6, UDP, the BTH, the channel
 /// header, that of an SRD SEND, and the ICRC. RC's headers fit too, or else it cuts its packets.
-inline constexpr std::size_t largest_ip_overhead = 112;
+inline constexpr std::size_t max_ip_overhead = 112;
 
 inline constexpr std::uint8_t ecn_mask = 0b11;
 inline constexpr std::uint8_t ecn_capable = 0b10;
@@ -45,7 +45,7 @@ struct Envelope {
   std::uint16_t source_port = 0;
 
   /// As the receiver sees them.
-  Ends ends() const { return {{destination, vlan}, source}; }
+  AddressPair ends() const { return {{destination, vlan}, source}; }
   bool is_marked() const { return (traffic_class & ecn_mask) == ecn_marked; }
 };
 
@@ -63,7 +63,7 @@ std::optional<Frame> parse_frame(ByteView bytes);
 
 /// What a switch hashes. The protocol and the destination port are the same in every RoCEv2 frame.
 struct FlowKey {
-  Ends ends;  // as the sender sees them
+  AddressPair ends;  // as the sender sees them
   std::uint16_t source_port;
 };
 /// Checks only that the frame is IP, and long enough.
@@ -76,7 +76,7 @@ std::size_t link_header_size(const std::uint8_t* frame);
 /// Where the UDP header ends.
 std::size_t body_offset(const std::uint8_t* frame);
 /// As the sender sees them.
-Ends ends_of(const std::uint8_t* frame);
+AddressPair ends_of(const std::uint8_t* frame);
 void set_macs(std::uint8_t* frame, const MacAddress& destination, const MacAddress& source);
 /// Whether it is IPv4 with a header checksum of zero, for the port to fill in.
 bool lacks_checksum(const std::uint8_t* frame);

@@ -10,12 +10,13 @@ constexpr std::uint8_t write_base = 0x06;
 constexpr std::uint8_t read_response_base = 0x0d;
 constexpr std::uint8_t send_last_with_invalidate = 0x16;
 
-constexpr int low_bits(Operation operation, Position position, Rider rider) {
+constexpr int low_bits(Operation operation, Position position, ImmediateKind immediate_kind) {
   const auto [first, last] = position;
-  if (last && rider == Rider::invalidate) return send_last_with_invalidate + (first ? 1 : 0);
+  if (last && immediate_kind == ImmediateKind::invalidate)
+    return send_last_with_invalidate + (first ? 1 : 0);
   // First, Middle, Last, Last with immediate, Only, Only with immediate.
   int step = first ? 0 : 1;
-  if (last) step = (first ? 4 : 2) + (rider == Rider::immediate ? 1 : 0);
+  if (last) step = (first ? 4 : 2) + (immediate_kind == ImmediateKind::immediate ? 1 : 0);
   switch (operation) {
     case Operation::send: return send_base + step;
     case Operation::write: return write_base + step;
@@ -36,8 +37,9 @@ constexpr bool exists(Service service, const OpcodeInfo& info) {
   const bool is_whole = info.position.first && info.position.last;
   const bool is_message = info.operation == send || info.operation == write;
   if (!is_whole && !is_message && info.operation != read_response) return false;
-  if (info.rider != Rider::none && !(is_message && info.position.last)) return false;
-  const bool invalidates = info.rider == Rider::invalidate;
+  if (info.immediate_kind != ImmediateKind::none && !(is_message && info.position.last))
+    return false;
+  const bool invalidates = info.immediate_kind == ImmediateKind::invalidate;
   if (invalidates && info.operation != send) return false;
   switch (service) {
     case Service::rc: return true;
@@ -51,13 +53,13 @@ constexpr bool exists(Service service, const OpcodeInfo& info) {
 constexpr int extended_size(const OpcodeInfo& info) {
   return (info.has_deth ? 8 : 0) + (info.has_xrceth ? 4 : 0) + (info.has_reth ? 16 : 0) +
          (info.has_atomic_eth ? 28 : 0) + (info.has_aeth ? 4 : 0) +
-         (info.has_atomic_result ? 8 : 0) + (info.rider != Rider::none ? 4 : 0);
+         (info.has_atomic_result ? 8 : 0) + (info.immediate_kind != ImmediateKind::none ? 4 : 0);
 }
 
 constexpr OpcodeInfo info_for(Service service, Operation operation, Position position,
-                              Rider rider) {
+                              ImmediateKind immediate_kind) {
   using enum Operation;
-  OpcodeInfo info{.operation = operation, .position = position, .rider = rider};
+  OpcodeInfo info{.operation = operation, .position = position, .immediate_kind = immediate_kind};
   info.has_payload = operation == send || operation == write || operation == read_response ||
                      operation == atomic_write;
   info.has_deth = service == Service::ud;
@@ -76,10 +78,11 @@ using Table = std::array<OpcodeInfo, 256>;
 
 constexpr void add(Table& table, Service service, Operation operation) {
   for (const Position position : {Position{true, false}, {false, false}, {false, true}, {}}) {
-    for (const Rider rider : {Rider::none, Rider::immediate, Rider::invalidate}) {
-      const OpcodeInfo info = info_for(service, operation, position, rider);
+    for (const ImmediateKind immediate_kind :
+         {ImmediateKind::none, ImmediateKind::immediate, ImmediateKind::invalidate}) {
+      const OpcodeInfo info = info_for(service, operation, position, immediate_kind);
       if (!exists(service, info)) continue;
-      table[static_cast<int>(service) + low_bits(operation, position, rider)] = info;
+      table[static_cast<int>(service) + low_bits(operation, position, immediate_kind)] = info;
     }
   }
 }
@@ -102,9 +105,10 @@ constexpr Table opcode_table = make_table();
 
 const OpcodeInfo& describe(std::uint8_t opcode) { return opcode_table[opcode]; }
 
-std::uint8_t opcode_for(Operation operation, Position position, Rider rider, Service service) {
+std::uint8_t opcode_for(Operation operation, Position position, ImmediateKind immediate_kind,
+                        Service service) {
   return static_cast<std::uint8_t>(static_cast<int>(service) +
-                                   low_bits(operation, position, rider));
+                                   low_bits(operation, position, immediate_kind));
 }
 
 }  // namespace spindrift::wire

@@ -28,7 +28,7 @@ constexpr bool awaits_response(Operation operation) {
 }
 
 /// What a message's last packet carries besides its payload.
-enum class Rider : std::uint8_t { none, immediate, invalidate };
+enum class ImmediateKind : std::uint8_t { none, immediate, invalidate };
 
 /// Where a packet stands in its message.
 struct Position {
@@ -47,7 +47,7 @@ struct OpcodeInfo {
   bool has_atomic_eth = false;
   bool has_aeth = false;
   bool has_atomic_result = false;
-  Rider rider = Rider::none;
+  ImmediateKind immediate_kind = ImmediateKind::none;
   std::uint8_t extended_size = 0;
 
   constexpr bool is_response() const {
@@ -61,7 +61,8 @@ const OpcodeInfo& describe(std::uint8_t opcode);
 constexpr Service service_of(std::uint8_t opcode) { return static_cast<Service>(opcode & 0xe0); }
 
 /// Only a last packet carries the rider.
-std::uint8_t opcode_for(Operation operation, Position position = {}, Rider rider = Rider::none,
+std::uint8_t opcode_for(Operation operation, Position position = {},
+                        ImmediateKind immediate_kind = ImmediateKind::none,
                         Service service = Service::rc);
 
 inline constexpr std::uint8_t ud_send_only = 0x64;

@@ -8,7 +8,7 @@
 #include <span>
 #include <utility>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "wire/crc.hpp"
 
 namespace spindrift::wire {

@@ -90,7 +90,7 @@ std::span<const Piece> RunBuilder::add(const Headers& headers, std::uint32_t siz
            describe(opcode).extended_size;
   };
   const auto opcode_at = [&](Position position) {
-    return opcode_for(whole.operation, position, whole.rider, service_of(bth.opcode));
+    return opcode_for(whole.operation, position, whole.immediate_kind, service_of(bth.opcode));
   };
 
   Record record{.opcode = bth.opcode, .psn = bth.psn};

@@ -13,7 +13,7 @@
 
 namespace spindrift::wire {
 
-class RunBuilder : Pinned {
+class RunBuilder : NonMovable {
  public:
   struct Shape {
     std::size_t stride = 0;  // a full packet, from its BTH through its ICRC; a multiple of 4
@@ -65,7 +65,7 @@ class RunBuilder : Pinned {
 
  private:
   /// A RETH and an immediate, and what is left over where those do not fit.
-  static constexpr std::size_t max_overhead = largest_payload_headers + 4;
+  static constexpr std::size_t max_overhead = max_payload_headers + 4;
 
   std::size_t left() const { return count() > 0 ? shape_.stride - icrc_size - end_.used : 0; }
   void begin_packet();

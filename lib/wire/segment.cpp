@@ -67,7 +67,7 @@ void read_extended_headers(Headers& headers, const OpcodeInfo& info, const std::
     headers.msn = Msn{in.u24()};
   }
   if (info.has_atomic_result) headers.atomic_result = in.u64();
-  if (info.rider != Rider::none) headers.immediate = in.u32();
+  if (info.immediate_kind != ImmediateKind::none) headers.immediate = in.u32();
 }
 
 std::optional<Segment> parse_segment(const Bth& bth, ByteView rest) {
@@ -98,7 +98,7 @@ void write_extended_headers(const Headers& headers, const OpcodeInfo& info, std:
     out.u24(headers.msn.value());
   }
   if (info.has_atomic_result) out.u64(headers.atomic_result);
-  if (info.rider != Rider::none) out.u32(headers.immediate);
+  if (info.immediate_kind != ImmediateKind::none) out.u32(headers.immediate);
 }
 
 void wrap_payload(Packet& packet, const Headers& headers) {

@@ -22,7 +22,7 @@ inline constexpr Qpn multicast_qp{0xffffff};
 
 inline constexpr std::size_t bth_size = 12;
 /// The most that extended headers add to a full payload: a RETH and an immediate.
-inline constexpr std::size_t largest_payload_headers = 20;
+inline constexpr std::size_t max_payload_headers = 20;
 inline constexpr std::size_t xrceth_size = 4;
 inline constexpr std::uint16_t default_pkey = 0xffff;
 

@@ -65,7 +65,7 @@ void wrap_srd(Packet& packet, const SrdHeaders& headers);
 
 enum class SrdStatus : std::uint8_t {
   done = 0,
-  no_queue_pair = 1,
+  no_qp = 1,
   no_access = 2,
   receive_too_short = 3,
   receive_unusable = 4,
@@ -75,7 +75,7 @@ enum class SrdStatus : std::uint8_t {
 struct SrdAnswer {
   static constexpr std::size_t size = 8;
   /// So many fit the smallest MTU.
-  static constexpr std::size_t most_in_a_packet = 32;
+  static constexpr std::size_t max_in_a_packet = 32;
 
   MessageId message{};
   SrdStatus status = SrdStatus::done;

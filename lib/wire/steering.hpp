@@ -14,14 +14,14 @@ using CoreIndex = std::uint8_t;
 /// The low bits of a queue pair's number, and of a channel packet's source port. It is the same
 /// for every engine, so that a peer need not ask how many cores there are.
 inline constexpr unsigned core_bits = 4;
-inline constexpr std::size_t most_cores = 1U << core_bits;
+inline constexpr std::size_t max_cores = 1U << core_bits;
 
 constexpr CoreIndex core_of(Qpn number) {
-  return static_cast<CoreIndex>(static_cast<std::uint32_t>(number) % most_cores);
+  return static_cast<CoreIndex>(static_cast<std::uint32_t>(number) % max_cores);
 }
 
 constexpr CoreIndex core_of_port(std::uint16_t source_port) {
-  return static_cast<CoreIndex>(source_port % most_cores);
+  return static_cast<CoreIndex>(source_port % max_cores);
 }
 
 constexpr std::uint16_t source_port_for(CoreIndex receiver, std::uint64_t entropy) {

@@ -61,7 +61,7 @@ struct Stretch : Headers {
 };
 
 /// A plain packet as a stretch.
-class PlainStretch : public Stretch, Pinned {
+class PlainStretch : public Stretch, NonMovable {
  public:
   /// The segment lies in `frame`.
   PlainStretch(const Segment& segment, const Packet& frame)

@@ -21,7 +21,7 @@ constexpr std::size_t hops_left_at = 15;
 constexpr std::size_t records_at = 24;
 constexpr std::size_t claim_size = 12;
 /// A probe is small, and a switch has to find room in its buffer for one more record.
-constexpr std::size_t longest_probe = 1024;
+constexpr std::size_t max_probe = 1024;
 
 constexpr std::uint32_t invalid_word = 0xffffffff;
 constexpr std::uint32_t invalid_queue = 0xffffff;
@@ -63,7 +63,7 @@ std::optional<Hop> read_hop(const std::uint8_t* record) {
 
 std::optional<Telemetry> find_telemetry(const Frame& frame) {
   const ByteView body = frame.body;
-  if (body.size() < records_at + claim_size || body.size() > longest_probe) return {};
+  if (body.size() < records_at + claim_size || body.size() > max_probe) return {};
   Reader in{body.data()};
   if (in.u64() != probe_marker || (in.u32() >> 24 & 0xf0) != shim_of_md) return {};
   const std::uint32_t header = in.u32();
@@ -74,7 +74,7 @@ std::optional<Telemetry> find_telemetry(const Frame& frame) {
   const std::size_t size = telemetry_size(body.data());
   if (size < records_at + claim_size || size > body.size()) return {};
   const ByteView records = body.subspan(records_at, size - records_at - claim_size);
-  if (records.size() % hop_record_size != 0 || records.size() > most_hops * hop_record_size)
+  if (records.size() % hop_record_size != 0 || records.size() > max_hops * hop_record_size)
     return {};
   Reader claim{&body[size - claim_size]};
   return Telemetry{{claim.u32(), from_kilobits(claim.u32()), claim.u32()}, records};
@@ -89,7 +89,7 @@ Packet with_telemetry(PacketPool& pool, ByteView bare_frame, const Claim& claim)
   out.u16(0);
   out.u8(md_version);
   out.u16(hop_record_size / 4);
-  out.u8(most_hops);
+  out.u8(max_hops);
   out.u64(md_instructions);
   out.u32(claim.id);
   out.u32(kilobits(claim.guarantee));

@@ -10,7 +10,7 @@
 
 namespace spindrift::wire {
 
-inline constexpr std::size_t most_hops = 8;
+inline constexpr std::size_t max_hops = 8;
 inline constexpr std::size_t hop_record_size = 36;
 
 /// What a sender tells the switches on its path. With no guarantee it withdraws.

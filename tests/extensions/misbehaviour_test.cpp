@@ -118,14 +118,14 @@ TEST_CASE("a client never reads its events", "[.misbehaviour]") {
 
 TEST_CASE("a client floods its socket, and reads no reply", "[.misbehaviour]") {
   in_a_child([](Pair& /*pair*/) {
-    const std::array<std::uint16_t, 4> create_domain{1, 3};
+    const std::array<std::uint16_t, 4> alloc_pd{1, 3};
     for (int descriptor = 3; descriptor < 64; ++descriptor) {
       int type = 0;
       socklen_t size = sizeof type;
       if (::getsockopt(descriptor, SOL_SOCKET, SO_TYPE, &type, &size) != 0 ||
           type != SOCK_SEQPACKET)
         continue;
-      while (::send(descriptor, create_domain.data(), sizeof create_domain, MSG_NOSIGNAL) > 0) {
+      while (::send(descriptor, alloc_pd.data(), sizeof alloc_pd, MSG_NOSIGNAL) > 0) {
       }
     }
   });

@@ -71,15 +71,15 @@ struct Connected {
     loop.await(RDMA_CM_EVENT_ADDR_RESOLVED);
     REQUIRE(rdma_resolve_route(active.get(), 2000) == 0);
     loop.await(RDMA_CM_EVENT_ROUTE_RESOLVED);
-    give_queue_pair(active);
+    give_qp(active);
     REQUIRE(rdma_connect(active.get(), nullptr) == 0);
     passive.reset(loop.await(RDMA_CM_EVENT_CONNECT_REQUEST));
-    give_queue_pair(passive);
+    give_qp(passive);
     REQUIRE(rdma_accept(passive.get(), nullptr) == 0);
     for (int end = 0; end < 2; ++end) loop.await(RDMA_CM_EVENT_ESTABLISHED);
   }
 
-  static void give_queue_pair(const CmId& id) {
+  static void give_qp(const CmId& id) {
     ibv_qp_init_attr wanted{};
     wanted.cap = {2, 2, 1, 1, 16};
     wanted.qp_type = IBV_QPT_RC;

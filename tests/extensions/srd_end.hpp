@@ -1,7 +1,7 @@
 #pragma once
 
+#include "provider/verbs/spindrift_dv.h"
 #include "verbs/fixture.hpp"
-#include "verbs/spindrift_dv.h"
 
 namespace verbs_test {
 

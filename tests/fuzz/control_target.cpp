@@ -13,7 +13,7 @@ std::uint32_t word_from(Script& script, const Words& handles) {
   if (value < 0xc0) return value;
   if (value < 0xe0) return 1U << (value & 31);
   if (value < 0xf0) return handles[script.below(handles.size())];
-  return value < 0xf8 ? queue::no_handle : script.number(4);
+  return value < 0xf8 ? abi::no_handle : script.number(4);
 }
 
 Words body_from(Script& script, const Words& handles) {
@@ -27,8 +27,8 @@ Words body_from(Script& script, const Words& handles) {
 
 /// Names and addresses cannot be guessed either.
 void address_probes(Words& words) {
-  const queue::Sound start{queue::device_name("served"), wire::IpAddress::v4(0x7f000002).bytes};
-  std::memcpy(words.data(), &start, std::min(offsetof(queue::Sound, scope), 4 * words.size()));
+  const abi::SendProbes start{abi::device_name("served"), wire::IpAddress::v4(0x7f000002).bytes};
+  std::memcpy(words.data(), &start, std::min(offsetof(abi::SendProbes, scope), 4 * words.size()));
 }
 
 }  // namespace
@@ -40,15 +40,15 @@ void control_socket(Input input) {
   if (script.byte() != 0xff) engine.open_device();
   Words handles{0};
   for (int step = 0; step < 100 && script.has_more(); ++step) {
-    const auto operation = static_cast<queue::Operation>(script.below(40));
+    const auto operation = static_cast<abi::Operation>(script.below(40));
     Words words = body_from(script, handles);
-    if (operation == queue::Operation::sound && !words.empty()) address_probes(words);
+    if (operation == abi::Operation::sound && !words.empty()) address_probes(words);
     std::vector<int> descriptors(script.below(3));
     for (int& each : descriptors) each = engine.files[script.below(engine.files.size())].get();
     const ServedEngine::Answer answer =
         engine.ask(operation, std::as_bytes(std::span{words}), descriptors);
     if (answer.error != 0) continue;
-    for (const std::uint32_t word : queue::decode<std::array<std::uint32_t, 2>>(answer.body)) {
+    for (const std::uint32_t word : abi::decode<std::array<std::uint32_t, 2>>(answer.body)) {
       if (word != 0) handles.push_back(word);
     }
   }

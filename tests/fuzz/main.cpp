@@ -15,11 +15,11 @@ void configuration(Input input) {
   if (text.find(".so") != std::string::npos) return;  // a plug-in would be run
   const os::Descriptor file{::memfd_create("configuration", 0)};
   os::write_all(file.get(), text);
-  app::DaemonOptions options;
+  node::DaemonOptions options;
   options.file = os::path_of(file.get());
   try {
-    app::load_config(options);
-  } catch (const app::UsageError& error) {
+    node::load_config(options);
+  } catch (const config::UsageError& error) {
     if (std::string_view{error.what()}.find('\n') != std::string_view::npos)
       throw std::logic_error("a complaint is more than one line");
   }

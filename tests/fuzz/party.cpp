@@ -3,8 +3,8 @@
 namespace spindrift::fuzz {
 namespace {
 
-constexpr std::array kinds{IBV_QPT_RC,      IBV_QPT_UC,       IBV_QPT_UD,
-                           queue::srd_type, IBV_QPT_XRC_SEND, IBV_QPT_XRC_RECV};
+constexpr std::array kinds{IBV_QPT_RC,    IBV_QPT_UC,       IBV_QPT_UD,
+                           abi::srd_type, IBV_QPT_XRC_SEND, IBV_QPT_XRC_RECV};
 constexpr std::uint32_t depth = 8;
 
 std::size_t opposite_of(std::size_t kind) {
@@ -22,15 +22,14 @@ Party::Party(sim::World& world, sim::Host& host)
     return !has_strayed_;
   };
   for (const ibv_qp_type kind : kinds) {
-    const bool is_offered = kind != queue::srd_type || host.device().config().spray;
-    queue_pairs_.emplace_back(application,
-                              sim::QueuePairOptions{is_offered ? kind : IBV_QPT_UD, depth});
+    const bool is_offered = kind != abi::srd_type || host.device().config().spray;
+    qps_.emplace_back(application, sim::QueuePairOptions{is_offered ? kind : IBV_QPT_UD, depth});
   }
 }
 
 void Party::connect(Party& peer) {
   for (std::size_t kind = 0; kind < kinds.size(); ++kind)
-    sim::connect(queue_pairs_[kind], peer.queue_pairs_[opposite_of(kind)], {.mtu = IBV_MTU_1024});
+    sim::connect(qps_[kind], peer.qps_[opposite_of(kind)], {.mtu = IBV_MTU_1024});
 }
 
 void Party::post(Party& peer, Script& script) {
@@ -50,9 +49,9 @@ void Party::post(Party& peer, Script& script) {
   } else {
     request.wr.rdma = {peer.address(), peer.key_};
   }
-  sim::Application::QueuePair& target = peer.queue_pairs_[kind];
-  queue::is_addressed(kinds[kind]) ? queue_pairs_[kind].post_to(target.as_destination(), request)
-                                   : queue_pairs_[kind].post(request);
+  sim::Application::QueuePair& target = peer.qps_[kind];
+  abi::is_addressed(kinds[kind]) ? qps_[kind].post_to(target.as_destination(), request)
+                                 : qps_[kind].post(request);
   ibv_sge room{peer.address(), size, peer.key_};
   const ibv_recv_wr receive{0, nullptr, &room, 1};
   if (script.below(8) != 7)
@@ -60,15 +59,15 @@ void Party::post(Party& peer, Script& script) {
 }
 
 void Party::poll() {
-  for (sim::Application::QueuePair& each : queue_pairs_) {
+  for (sim::Application::QueuePair& each : qps_) {
     while (each.poll_send() || each.poll_receive() || shared_.poll()) {
     }
   }
 }
 
 void Party::check_that_it_reaches(Party& peer, sim::World& world) {
-  sim::Application::QueuePair& sender = queue_pairs_.front();
-  sim::connect(sender, peer.queue_pairs_.front());
+  sim::Application::QueuePair& sender = qps_.front();
+  sim::connect(sender, peer.qps_.front());
   std::ranges::fill(bytes_, 0x5a);
   ibv_sge range{address(), size, key_};
   ibv_send_wr request{};

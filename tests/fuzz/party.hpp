@@ -10,7 +10,7 @@ namespace spindrift::fuzz {
 
 /// An application with a queue pair of each kind and one region, outside which the engine must not
 /// reach.
-class Party : Pinned {
+class Party : NonMovable {
  public:
   static constexpr std::uint32_t size = 16384;
 
@@ -33,7 +33,7 @@ class Party : Pinned {
   bool has_strayed_ = false;
   std::uint32_t key_;
   sim::Application::XrcQueue shared_;
-  std::deque<sim::Application::QueuePair> queue_pairs_;
+  std::deque<sim::Application::QueuePair> qps_;
 };
 
 }  // namespace spindrift::fuzz

@@ -7,8 +7,8 @@ namespace {
 /// Mostly a header's three words, or the start of an entry.
 std::size_t offset_from(Script& script, std::size_t choice) {
   if (choice == 5) return script.number(2);
-  if (choice != 4) return sizeof(queue::RingHeader) + script.below(96);
-  const std::size_t word = script.below(3) * queue::cache_line;
+  if (choice != 4) return sizeof(abi::RingHeader) + script.below(96);
+  const std::size_t word = script.below(3) * abi::cache_line;
   return word + script.below(4);
 }
 
@@ -32,7 +32,7 @@ void shared_rings(Input input) {
         parties[1].poll();
         world.run_for(Duration{1us} * (1 << script.below(12)));
       } else if (choice == 3) {
-        reinterpret_cast<queue::Doorbell*>(arenas[0].data())[script.below(options.cores)].ring(
+        reinterpret_cast<abi::Doorbell*>(arenas[0].data())[script.below(options.cores)].ring(
             script.byte());
       } else {
         const std::span<std::byte> arena = arenas[script.below(arenas.size())];

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "control/statistics.hpp"
+#include "host/process/address_space.hpp"
 #include "os/alarm.hpp"
 #include "property/draws.hpp"
 
@@ -15,24 +16,25 @@ const wire::IpAddress own_address = wire::IpAddress::v4(0x7f000001);
 
 ServedEngine::ServedEngine()
     : network_(own_address, [](const wire::IpAddress& /*any*/) { return true; }),
-      server_(crew_, {directory_.path(),
-                      control::Lifetime::until_stopped,
-                      {},
-                      os::create_alarm(),
-                      [this](const control::Server& server, const control::Viewer& viewer,
-                             const queue::ReadStatistics& wanted) {
-                        return control::statistics_json(crew_.engine(), server, viewer, wanted,
-                                                        nullptr);
-                      }}) {
-  for (const auto& core : crew_.engine().cores())
+      server_(runtime_, {directory_.path(),
+                         control::Lifetime::until_stopped,
+                         {},
+                         os::create_alarm(),
+                         [this](const control::Server& server, const control::Viewer& viewer,
+                                const abi::ReadStatistics& wanted) {
+                           return control::statistics_json(runtime_.engine(), server, viewer,
+                                                           wanted, nullptr);
+                         },
+                         host::open_address_space}) {
+  for (const auto& core : runtime_.engine().cores())
     core->random = Random{1};  // so that an input repeats
-  const std::array<engine::Port*, 2> ports{this, this};
-  device_ = &crew_.engine().add_device(
-      {.name = "served", .attachment = engine::Attachment::emulated(own_address)}, network_, ports);
+  const std::array<net::PortQueue*, 2> ports{this, this};
+  device_ = &runtime_.engine().add_device(
+      {.name = "served", .link_state = net::LinkState::emulated(own_address)}, network_, ports);
 }
 
 void ServedEngine::connect() {
-  socket_ = os::connect_in(directory_.path(), queue::socket_name);
+  socket_ = os::connect_in(directory_.path(), abi::socket_name);
   files.push_back(os::create_shared_memory("rings", arena_size));
   around_serving([this] { server_.serve(Duration{}); });
 }
@@ -43,30 +45,30 @@ void ServedEngine::hang_up() {
   around_serving([this] { server_.serve(Duration{}); });
 }
 
-ServedEngine::Answer ServedEngine::ask(queue::Operation operation, std::span<const std::byte> body,
+ServedEngine::Answer ServedEngine::ask(abi::Operation operation, std::span<const std::byte> body,
                                        std::span<const int> descriptors) {
   if (os::has_hung_up(socket_.get())) return {EIO};
-  const queue::RequestHeader header{.operation = operation};
+  const abi::RequestHeader header{.operation = operation};
   std::vector<std::byte> message(sizeof header + body.size());
   std::memcpy(message.data(), &header, sizeof header);
   std::ranges::copy(body, message.begin() + sizeof header);
   os::send_message(socket_, message, descriptors);
   // The second is for an engine that had no memory to read the request with.
   for (int turn = 0; turn < 2; ++turn) around_serving([this] { server_.serve(Duration{}); });
-  message.resize(queue::largest_message);
+  message.resize(abi::max_message);
   os::Received received = os::receive_message(socket_, message);
   if (received.size == 0) return {EIO};
   std::ranges::move(received.descriptors, std::back_inserter(files));
   message.resize(received.size);
-  return {queue::decode<queue::ReplyHeader>(message).error,
-          {message.begin() + sizeof(queue::ReplyHeader), message.end()}};
+  return {abi::decode<abi::ReplyHeader>(message).error,
+          {message.begin() + sizeof(abi::ReplyHeader), message.end()}};
 }
 
 ServedEngine::Answer ServedEngine::open_device() {
   static const char guard = 0;
-  const queue::Open request{{"served"}, reinterpret_cast<std::uintptr_t>(&guard)};
+  const abi::Open request{{"served"}, reinterpret_cast<std::uintptr_t>(&guard)};
   const os::Descriptor memory{::open("/proc/self/mem", O_RDWR | O_CLOEXEC)};
-  return ask(queue::Operation::open, std::as_bytes(std::span{&request, 1}),
+  return ask(abi::Operation::open, std::as_bytes(std::span{&request, 1}),
              std::array{files.front().get(), memory.get()});
 }
 
@@ -77,7 +79,7 @@ void ServedEngine::check_that_nothing_is_left() {
   device_->quotas().for_each(
       [](const char* name, const Quota& quota) { expect(quota.used() == 0, name); });
   for (const auto& slice : device_->slices())
-    expect(slice->users() + slice->queue_pair_count() == 0, "a queue pair is left");
+    expect(slice->users() + slice->qp_count() == 0, "a queue pair is left");
   expect(device_->groups().size() == 0, "a group is left");
 }
 

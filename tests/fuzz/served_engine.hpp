@@ -1,14 +1,14 @@
 #pragma once
 
-#include "control/run_directory.hpp"
 #include "control/server.hpp"
 #include "os/mapping.hpp"
+#include "os/scratch_directory.hpp"
 #include "sim/heap_pool.hpp"
 
 namespace spindrift::fuzz {
 
 /// An engine's real control socket, and one client of it, on one thread. No frame goes anywhere.
-class ServedEngine final : engine::Port {
+class ServedEngine final : net::PortQueue {
  public:
   struct Answer {
     int error = 0;
@@ -18,12 +18,11 @@ class ServedEngine final : engine::Port {
   static constexpr std::size_t arena_size = 1 << 20;
 
   ServedEngine();
-  ~ServedEngine() override { directory_.remove(); }
 
   void connect();
   void hang_up();
   /// Gives EIO if the engine hangs up.
-  Answer ask(queue::Operation operation, std::span<const std::byte> body,
+  Answer ask(abi::Operation operation, std::span<const std::byte> body,
              std::span<const int> descriptors = {});
   Answer open_device();
   /// Throws std::logic_error if anything outlasts the client.
@@ -42,9 +41,9 @@ class ServedEngine final : engine::Port {
   std::size_t transmit(std::span<const wire::Packet> frames) override { return frames.size(); }
 
   sim::HeapPool pool_;
-  engine::EmulatedNetwork network_;
-  control::Crew crew_{2, control::Idle::sleep};
-  control::RunDirectory directory_ = control::RunDirectory::create_private();
+  net::EmulatedResolver network_;
+  runtime::CoreRuntime runtime_{2, runtime::Idle::sleep};
+  os::ScratchDirectory directory_;
   control::Server server_;
   engine::Device* device_ = nullptr;
   os::Descriptor socket_;

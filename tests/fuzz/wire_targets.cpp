@@ -5,12 +5,12 @@
 namespace spindrift::fuzz {
 namespace {
 
-class Meddler : Pinned {
+class Meddler : NonMovable {
  public:
   Meddler(sim::World& world, Script& script) : world_(world), script_(script) {
     world.set_tap([this](const wire::Frame& frame) {
       ++frames_;
-      if (heard_.size() == most_heard) heard_.pop_front();
+      if (heard_.size() == max_heard) heard_.pop_front();
       heard_.push_back({frame.envelope, {frame.body.begin(), frame.body.end()}});
       return (std::exchange(drops_, drops_ >> 1) & 1) == 0;
     });
@@ -32,8 +32,8 @@ class Meddler : Pinned {
   }
 
  private:
-  static constexpr std::size_t most_heard = 32;
-  static constexpr std::uint64_t most_frames_in_a_wait = 256;
+  static constexpr std::size_t max_heard = 32;
+  static constexpr std::uint64_t max_frames_in_a_wait = 256;
 
   struct Heard {
     wire::Envelope envelope;
@@ -42,7 +42,7 @@ class Meddler : Pinned {
 
   /// A SEND that finds no receive is rightly retried for ever, which would take all the time.
   void wait(Duration length) {
-    const std::uint64_t enough = frames_ + most_frames_in_a_wait;
+    const std::uint64_t enough = frames_ + max_frames_in_a_wait;
     world_.run_until([&] { return frames_ >= enough; }, length);
   }
 
@@ -78,7 +78,7 @@ void with_meddled_hosts(Input input, bool spray, auto&& meddle) {
   const std::size_t kind = script.below(8);
   // Hosts that take runs also merge what arrives, forged frames included.
   sim::HostOptions options{.cores = 1 + kind % 2, .takes_runs = (kind & 2) != 0};
-  if (spray && (kind & 4) != 0) options.device.attachment.frame_limit = 1500;
+  if (spray && (kind & 4) != 0) options.device.link_state.frame_limit = 1500;
   options.device.spray = spray;
   const std::vector<std::string> names = congestion::algorithm_names();
   options.device.channel_controller =

@@ -32,7 +32,7 @@ struct Attempt {
   bool was_disturbed = false;
 };
 
-class CmTrial : Pinned {
+class CmTrial : NonMovable {
  public:
   explicit CmTrial(std::uint64_t seed)
       : random_(seed),
@@ -72,7 +72,7 @@ class CmTrial : Pinned {
   }
 
   static cm::Parameters parameters_for(std::uint32_t index) {
-    return {.queue_pair = index, .private_data = {static_cast<std::uint8_t>(index)}};
+    return {.qp = index, .private_data = {static_cast<std::uint8_t>(index)}};
   }
 
   void begin() {

@@ -74,7 +74,7 @@ inline void draw_control(Random& random, engine::DeviceConfig& device) {
 inline void draw_port(Random& random, sim::HostOptions& options) {
   options.takes_runs = random.chance(0.5);
   options.device.outlives_applications = random.chance(0.5);
-  if (options.takes_runs && random.chance(0.3)) options.device.attachment.frame_limit = 9000;
+  if (options.takes_runs && random.chance(0.3)) options.device.link_state.frame_limit = 9000;
 }
 
 }  // namespace spindrift::property

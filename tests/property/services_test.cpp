@@ -16,7 +16,7 @@ constexpr std::uint32_t slot_size = 2000;
 constexpr std::uint32_t messages = 100;
 
 /// An application with a registered slot for each message.
-struct Slotted : Pinned {
+struct Slotted : NonMovable {
   Slotted(sim::World& world, sim::Host& host)
       : application(world, host, {.lateness = one_of(world.random(), {0.0, 0.7})}),
         bytes(std::size_t{slot_size} * messages),
@@ -103,7 +103,7 @@ TEST_CASE("UC delivers a message whole and in order, or not at all", "[property]
 
 /// One sender and one XRC receiver, in front of several applications whose copies finish at
 /// different times.
-class XrcTrial : Pinned {
+class XrcTrial : NonMovable {
  public:
   explicit XrcTrial(std::uint64_t seed)
       : random_(seed),

@@ -13,7 +13,7 @@ namespace {
 
 using SrdEvents = std::map<std::string, std::uint64_t>;
 
-class SrdTrial : Pinned {
+class SrdTrial : NonMovable {
  public:
   SrdTrial(std::uint64_t seed, SrdEvents& events)
       : events_(events),
@@ -22,7 +22,7 @@ class SrdTrial : Pinned {
         is_eventful_(random_.chance(0.4)) {
     for (std::uint32_t count = 2 + random_.below(3); count > 0; --count) {
       sim::HostOptions options{.cores = 1 + random_.below(2)};
-      options.device.attachment.mtu = one_of(random_, {IBV_MTU_256, IBV_MTU_1024, IBV_MTU_4096});
+      options.device.link_state.mtu = one_of(random_, {IBV_MTU_256, IBV_MTU_1024, IBV_MTU_4096});
       if (random_.chance(0.3)) options.limits.retained = spray::Budget::of_buffers(32, 16);
       draw_port(random_, options);
       draw_control(random_, options.device);
@@ -79,7 +79,7 @@ class SrdTrial : Pinned {
     sim::Host& host;
     Buffer receives = Buffer(std::size_t{receive_size} * message_count);
     std::optional<sim::Application> application;
-    std::optional<sim::Application::QueuePair> queue_pair;
+    std::optional<sim::Application::QueuePair> qp;
     std::uint32_t receive_key = 0;
     std::uint32_t receives_posted = 0;
     std::uint32_t life = 0;
@@ -99,7 +99,7 @@ class SrdTrial : Pinned {
                                sim::MemoryBehaviour{.lateness = one_of(random_, {0.0, 0.7})});
       node.receive_key = node.application->register_memory(node.receives);
     }
-    node.queue_pair.emplace(*node.application, sim::QueuePairOptions{queue::srd_type, 64})
+    node.qp.emplace(*node.application, sim::QueuePairOptions{abi::srd_type, 64})
         .make_ready({.timeout = 16});
     node.receives_posted = 0;
     node.receive_chance = one_of(random_, {1.0, 1.0, 0.002});
@@ -142,8 +142,7 @@ class SrdTrial : Pinned {
     request.wr.rdma = {address_of(message.remote),
                        to.application->register_memory(address_of(message.remote),
                                                        overruns ? size - 1 : size + 1)};
-    expect(from.queue_pair->post_to(to.queue_pair->as_destination(), request) == 0,
-           "a request was refused");
+    expect(from.qp->post_to(to.qp->as_destination(), request) == 0, "a request was refused");
   }
 
   void disturb() {
@@ -160,7 +159,7 @@ class SrdTrial : Pinned {
       run_until([] { return false; }, one_of<Duration>(random_, {20ms, 3s, 31s}));
       return world_.fabric().set_loss(0.01);
     }
-    if (kind == "flush") node.queue_pair->move_to(IBV_QPS_ERR);
+    if (kind == "flush") node.qp->move_to(IBV_QPS_ERR);
     collect(node);
     for (Message& message : messages_) {
       if (message.from != index || message.fate != Fate::open) continue;
@@ -168,7 +167,7 @@ class SrdTrial : Pinned {
       message.fate = Fate::forgotten;
     }
     ++node.life;
-    node.queue_pair.reset();
+    node.qp.reset();
     if (kind == "restart") {
       node.application.reset();
       count(node.host);
@@ -194,15 +193,14 @@ class SrdTrial : Pinned {
     const std::uint32_t slot = node.receives_posted++;
     ibv_sge into{address_of(node.receives) + std::size_t{slot} * receive_size, receive_size,
                  node.receive_key};
-    expect(node.queue_pair->post(ibv_recv_wr{slot, nullptr, &into, 1}) == 0,
-           "a receive was refused");
+    expect(node.qp->post(ibv_recv_wr{slot, nullptr, &into, 1}) == 0, "a receive was refused");
   }
 
   void collect(Node& node) {
-    while (const auto received = node.queue_pair->poll_receive()) {
+    while (const auto received = node.qp->poll_receive()) {
       if (received->status != IBV_WC_WR_FLUSH_ERR) on_received(node, *received);
     }
-    while (const auto sent = node.queue_pair->poll_send()) on_sent(*sent);
+    while (const auto sent = node.qp->poll_send()) on_sent(*sent);
   }
 
   static bool holds(const Buffer& memory, const Buffer& data) {

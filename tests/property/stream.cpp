@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::size_t target_size = 48 << 10;
 constexpr std::size_t scratch_size = 384 << 10;
-constexpr std::size_t most_outstanding = 100;
+constexpr std::size_t max_outstanding = 100;
 constexpr std::uint8_t untouched = 0xee;
 
 std::span<std::uint8_t> bytes_of(const ibv_sge& range) {
@@ -69,8 +69,8 @@ bool Ledger::covers(std::uint64_t address, std::uint64_t length) const {
 }
 
 AlignedBuffer::AlignedBuffer(const Buffer& contents)
-    : storage_(contents.size() + queue::PageMap::page_size),
-      bytes_(std::span{storage_}.subspan(-range_of(storage_, 0).addr % queue::PageMap::page_size,
+    : storage_(contents.size() + abi::PageMap::page_size),
+      bytes_(std::span{storage_}.subspan(-range_of(storage_, 0).addr % abi::PageMap::page_size,
                                          contents.size())) {
   std::ranges::copy(contents, bytes_.begin());
 }
@@ -165,7 +165,7 @@ bool Stream::overtakes_a_read(const Request& request) const {
 
 void Stream::post_request(Flaw flaw) {
   if (source_.used + target_size + 64 > scratch_size ||
-      requests_.size() - completed_ >= most_outstanding) {
+      requests_.size() - completed_ >= max_outstanding) {
     return;
   }
   post(draw_request(flaw), flaw);
@@ -208,7 +208,7 @@ void Stream::post(Request request, Flaw flaw) {
   } else {
     work.wr.rdma = {address, key};
   }
-  expect(requester_.queue_pair->post(work) == 0, "a request was refused");
+  expect(requester_.qp->post(work) == 0, "a request was refused");
   if (is_inline) retire(request);  // the buffer is ours again at once
 
   execute(request, model_, &request.data);
@@ -218,7 +218,7 @@ void Stream::post(Request request, Flaw flaw) {
 
 void Stream::post_receives(std::size_t most) {
   for (; most > 0 && !needing_receive_.empty() && !responder_.discarded &&
-         receives_.size() - receives_completed_ < most_outstanding;
+         receives_.size() - receives_completed_ < max_outstanding;
        --most) {
     const Request& request = requests_[needing_receive_.front()];
     const std::size_t size = is_send(request.opcode) ? request.data.size() : 0;
@@ -227,7 +227,7 @@ void Stream::post_receives(std::size_t most) {
     for (const ibv_sge& range : receive.ranges) ledger_.lend(range);
     const ibv_recv_wr work{receives_.size(), nullptr, receive.ranges.data(),
                            static_cast<int>(receive.ranges.size())};
-    expect(responder_.queue_pair->post(work) == 0, "a receive was refused");
+    expect(responder_.qp->post(work) == 0, "a receive was refused");
     receives_.push_back(std::move(receive));
   }
 }
@@ -254,12 +254,12 @@ void Stream::execute(const Request& request, Buffer& target, Buffer* result) {
 void Stream::poll() {
   go_on_unmapping();
   if (!requester_.discarded) {
-    while (const auto completion = requester_.queue_pair->poll_send()) {
+    while (const auto completion = requester_.qp->poll_send()) {
       on_send_completion(*completion);
     }
   }
   if (!responder_.discarded) {
-    while (const auto completion = responder_.queue_pair->poll_receive()) {
+    while (const auto completion = responder_.qp->poll_receive()) {
       on_receive_completion(*completion);
     }
   }
@@ -284,7 +284,7 @@ void Stream::check_failure(ibv_wc_status status, bool& has_failed) const {
 void Stream::on_send_completion(const ibv_wc& completion) {
   expect(completion.wr_id >= completed_ && completion.wr_id < requests_.size(),
          "a request completed twice, or out of order");
-  expect(completion.qp_num == requester_.queue_pair->number(), "wrong queue pair in a completion");
+  expect(completion.qp_num == requester_.qp->number(), "wrong queue pair in a completion");
   for (; completed_ <= completion.wr_id; ++completed_) {
     const Request& request = requests_[completed_];
     const bool is_reported = completed_ == completion.wr_id;
@@ -388,7 +388,7 @@ void Stream::deregister_target() {
 }
 
 void Stream::unmap_a_page(bool of_target, bool succeeds) {
-  constexpr std::uint64_t page = queue::PageMap::page_size;
+  constexpr std::uint64_t page = abi::PageMap::page_size;
   const std::uint64_t start = range_of(of_target ? target_ : source_.bytes, 0).addr;
   const std::uint64_t near = random_.below(of_target ? target_size : source_.used + 1);
   const std::uint64_t first = (start + near) / page * page;

@@ -34,7 +34,7 @@ class Ledger {
 };
 
 /// Starts on a page, so that a seed unmaps the same bytes in every run.
-class AlignedBuffer : Pinned {
+class AlignedBuffer : NonMovable {
  public:
   explicit AlignedBuffer(const Buffer& contents);
 
@@ -47,12 +47,12 @@ class AlignedBuffer : Pinned {
 
 struct End {
   sim::Application* application = nullptr;
-  std::unique_ptr<sim::Application::QueuePair> queue_pair;
+  std::unique_ptr<sim::Application::QueuePair> qp;
   bool discarded = false;      // reset or destroyed, so no more completions come
   bool has_forgotten = false;  // reset or restarted, so it acknowledges nothing again
 };
 
-class Stream : Pinned {
+class Stream : NonMovable {
  public:
   enum class Flaw { none, local_key, remote_key, remote_bounds };
 

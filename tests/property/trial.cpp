@@ -30,9 +30,9 @@ struct Connection {
   void discard(std::size_t side, bool destroy) {
     End& end = ends[side];
     if (destroy) {
-      end.queue_pair.reset();
-    } else if (end.queue_pair) {
-      end.queue_pair->move_to(IBV_QPS_RESET);
+      end.qp.reset();
+    } else if (end.qp) {
+      end.qp->move_to(IBV_QPS_RESET);
       for (const auto& stream : streams) stream->poll();
     }
     end.discarded = true;
@@ -102,7 +102,7 @@ Trial::Trial(std::uint64_t seed, Tally& tally, std::optional<double> lateness)
     if (random_.chance(0.1))
       std::swap(options.device.channel_controller, options.device.plain_controller);
     if (random_.chance(0.4)) draw_control(random_, options.device);
-    engine::Attachment& link = options.device.attachment;
+    net::LinkState& link = options.device.link_state;
     link.rate = conditions_.rate.value_or(link.rate);
     if (v6) link.frame_limit = 4208;
     draw_port(random_, options);
@@ -152,11 +152,10 @@ void Trial::open(Connection& connection) {
   for (std::size_t side = 0; side < 2; ++side) {
     End& end = connection.ends[side];
     end.application = applications_[connection.hosts[side]].get();
-    if (!end.queue_pair)
-      end.queue_pair = std::make_unique<Application::QueuePair>(*end.application);
+    if (!end.qp) end.qp = std::make_unique<Application::QueuePair>(*end.application);
     end.discarded = end.has_forgotten = false;
   }
-  sim::connect(*near.queue_pair, *far.queue_pair, options);
+  sim::connect(*near.qp, *far.qp, options);
   const std::uint32_t mtu = transport::mtu_bytes(options.mtu);
   connection.streams[0] = std::make_unique<Stream>(near, far, ledger_, random_, mtu);
   connection.streams[1] = std::make_unique<Stream>(far, near, ledger_, random_, mtu);
@@ -175,7 +174,7 @@ void Trial::finish(Connection& connection) {
   };
   expect(world_.run_until(has_ended, 60s), "requests never completed");
   for (End& end : connection.ends) {
-    if (!end.discarded && connection.disturbed) end.queue_pair->move_to(IBV_QPS_ERR);
+    if (!end.discarded && connection.disturbed) end.qp->move_to(IBV_QPS_ERR);
   }
   poll();
   for (const auto& stream : connection.streams) {
@@ -202,7 +201,7 @@ void Trial::disturb(Connection& connection) {
       return stream.unmap_a_page(true, random_.chance(0.8));
     case 0: ++tally_["resets"]; return connection.discard(side, false);
     case 1: ++tally_["destructions"]; return connection.discard(side, true);
-    case 2: return connection.ends[side].queue_pair->move_to(IBV_QPS_ERR);
+    case 2: return connection.ends[side].qp->move_to(IBV_QPS_ERR);
     case 3:
       ++tally_["deregistrations"];
       stream.allow({IBV_WC_LOC_PROT_ERR});

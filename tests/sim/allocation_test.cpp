@@ -2,8 +2,8 @@
 #include <cstdlib>
 #include <new>
 
+#include "abi/cm_abi.hpp"
 #include "fuzz/served_engine.hpp"
-#include "queue/cm_abi.hpp"
 #include "sim/fuse.hpp"
 #include "sim/pair.hpp"
 
@@ -55,53 +55,50 @@ class ControlTour {
   void run() {
     engine_.connect();
     succeed([&] { return engine_.open_device(); });
-    call(queue::AddArena{}, std::array{engine_.files.front().get()});
-    const queue::Handle domain = call(queue::CreateDomain{}).handle;
-    const queue::Handle key = call(queue::RegisterRegion{domain, 1, 4096, 4096, 4096}).handle;
-    const queue::Handle window = call(queue::CreateWindow{domain, IBV_MW_TYPE_1}).handle;
-    const queue::Handle channel = call(queue::CreateEventChannel{}).handle;
-    const queue::Handle completions =
-        call(queue::CreateCompletionQueue{place(), 1, 4, channel}).handle;
-    call(queue::ResizeCompletionQueue{place(), completions, 8});
-    const queue::Handle xrc =
-        call(queue::OpenXrcDomain{1}, std::array{engine_.files.front().get()}).handle;
-    const queue::Handle shared =
-        call(queue::CreateSharedQueue{place(), 2, domain, 4, 1, xrc, completions}).handle;
-    for (const ibv_qp_type type : {IBV_QPT_RC, IBV_QPT_UD, queue::srd_type, IBV_QPT_XRC_RECV}) {
-      const queue::Handle made = call(queue::CreateQueuePair{place(),
-                                                             place(),
-                                                             3,
-                                                             domain,
-                                                             completions,
-                                                             completions,
-                                                             type,
-                                                             0,
-                                                             {4, 4, 1, 1, 0},
-                                                             queue::no_handle,
-                                                             xrc})
-                                     .handle;
+    call(abi::AddArena{}, std::array{engine_.files.front().get()});
+    const abi::Handle pd = call(abi::AllocPd{}).handle;
+    const abi::Handle key = call(abi::RegisterRegion{pd, 1, 4096, 4096, 4096}).handle;
+    const abi::Handle window = call(abi::CreateWindow{pd, IBV_MW_TYPE_1}).handle;
+    const abi::Handle channel = call(abi::CreateEventChannel{}).handle;
+    const abi::Handle completions = call(abi::CreateCompletionQueue{place(), 1, 4, channel}).handle;
+    call(abi::ResizeCompletionQueue{place(), completions, 8});
+    const abi::Handle xrc = call(abi::OpenXrcd{1}, std::array{engine_.files.front().get()}).handle;
+    const abi::Handle shared = call(abi::CreateSrq{place(), 2, pd, 4, 1, xrc, completions}).handle;
+    for (const ibv_qp_type type : {IBV_QPT_RC, IBV_QPT_UD, abi::srd_type, IBV_QPT_XRC_RECV}) {
+      const abi::Handle made = call(abi::CreateQueuePair{place(),
+                                                         place(),
+                                                         3,
+                                                         pd,
+                                                         completions,
+                                                         completions,
+                                                         type,
+                                                         0,
+                                                         {4, 4, 1, 1, 0},
+                                                         abi::no_handle,
+                                                         xrc})
+                                   .handle;
       if (type == IBV_QPT_RC) connect(made);
       for (const std::uint32_t is_member : {1U, 0U}) {
         if (type == IBV_QPT_UD)
-          call(queue::ChangeMembership{wire::IpAddress::v4(0xef000001).bytes, made, is_member});
+          call(abi::ChangeMembership{wire::IpAddress::v4(0xef000001).bytes, made, is_member});
       }
-      call(queue::DestroyQueuePair{made});
+      call(abi::DestroyQueuePair{made});
     }
-    call(queue::OpenCmChannel{});
+    call(abi::OpenCmChannel{});
     const int cm_channel = engine_.files.back().get();
     const rdma_ucm_create_id id{
         .uid = 1, .response = 0, .ps = RDMA_PS_TCP, .qp_type = IBV_QPT_RC, .reserved = {}};
-    queue::CmCommand command;
-    std::ranges::copy(queue::encode(rdma_ucm_cmd_hdr{RDMA_USER_CM_CMD_CREATE_ID, sizeof id, 4}, id),
+    abi::CmCommand command;
+    std::ranges::copy(abi::encode(rdma_ucm_cmd_hdr{RDMA_USER_CM_CMD_CREATE_ID, sizeof id, 4}, id),
                       command.bytes.begin());
     call(command, std::array{cm_channel});
-    call(queue::DestroySharedQueue{shared});
-    call(queue::CloseXrcDomain{xrc});
-    call(queue::DestroyCompletionQueue{completions});
-    call(queue::DestroyEventChannel{channel});
-    call(queue::DestroyWindow{window});
-    call(queue::DeregisterRegion{key});
-    call(queue::DestroyDomain{domain});
+    call(abi::DestroySrq{shared});
+    call(abi::CloseXrcd{xrc});
+    call(abi::DestroyCompletionQueue{completions});
+    call(abi::DestroyEventChannel{channel});
+    call(abi::DestroyWindow{window});
+    call(abi::DeregisterRegion{key});
+    call(abi::DeallocPd{pd});
   }
 
  private:
@@ -115,28 +112,27 @@ class ControlTour {
   template <class Request>
   typename Request::Reply call(const Request& request, std::span<const int> descriptors = {}) {
     INFO("request " << static_cast<int>(Request::operation));
-    return queue::decode<typename Request::Reply>(succeed([&] {
+    return abi::decode<typename Request::Reply>(succeed([&] {
       return engine_.ask(Request::operation, std::as_bytes(std::span{&request, 1}), descriptors);
     }));
   }
 
-  queue::Place place() { return {0, used_ += 8192}; }
+  abi::Place place() { return {0, used_ += 8192}; }
 
-  void connect(queue::Handle queue_pair) {
+  void connect(abi::Handle qp) {
     ibv_qp_attr to{};
     to.port_num = to.ah_attr.port_num = to.ah_attr.is_global = 1;
     to.qp_state = IBV_QPS_INIT;
-    call(queue::ModifyQueuePair{
-        queue_pair, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, to});
+    call(abi::ModifyQueuePair{
+        qp, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, to});
     to.qp_state = IBV_QPS_RTR;
     to.path_mtu = IBV_MTU_1024;
     to.dest_qp_num = 16;
     std::ranges::copy(wire::IpAddress::v4(0x7f000002).bytes, to.ah_attr.grh.dgid.raw);
-    call(queue::ModifyQueuePair{queue_pair,
-                                IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-                                    IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
-                                    IBV_QP_MIN_RNR_TIMER,
-                                to});
+    call(abi::ModifyQueuePair{qp,
+                              IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+                                  IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+                              to});
   }
 
   fuzz::ServedEngine& engine_;

@@ -82,7 +82,7 @@ TEST_CASE("a hole delays its own queue pair only", "[channel]") {
   Application::QueuePair other{pair.a.application};
   Application::QueuePair peer{pair.b.application};
   connect(other, peer);
-  const wire::Qpn held_up{pair.b.queue_pair.number()};
+  const wire::Qpn held_up{pair.b.qp.number()};
   pair.world.set_tap([&](const wire::Frame& frame) {
     const wire::Bth bth = wire::read_bth(frame.body.data());
     return bth.destination != held_up || bth.psn != wire::Psn{0};
@@ -153,8 +153,8 @@ TEST_CASE("an idle channel with retired paths falls silent", "[channel]") {
   REQUIRE(pair.a.channel().paths_retired > 0);
   pair.world.run_for(10ms);
   const std::uint64_t frames = pair.world.fabric().counters().frames;
-  pair.a.queue_pair.move_to(IBV_QPS_RESET);
-  pair.b.queue_pair.move_to(IBV_QPS_RESET);
+  pair.a.qp.move_to(IBV_QPS_RESET);
+  pair.b.qp.move_to(IBV_QPS_RESET);
   pair.world.run_for(31s);
   CHECK(pair.world.fabric().counters().frames == frames);
   CHECK(pair.a.host.slice().endpoint().status().empty());
@@ -170,9 +170,9 @@ TEST_CASE("a queue pair goes plain until the greeting is answered, then drains",
   world.set_tap([&](const wire::Frame& frame) {
     return frame.body[0] != wire::ud_send_only || world.now() >= greetings_pass;
   });
-  connect(a.queue_pair, b.queue_pair);
+  connect(a.qp, b.qp);
   a.post(IBV_WR_RDMA_WRITE, b, 8 << 20);
-  REQUIRE(world.run_until([&] { return a.queue_pair.poll_send().has_value(); }, 10ms));
+  REQUIRE(world.run_until([&] { return a.qp.poll_send().has_value(); }, 10ms));
   CHECK(a.bytes == b.bytes);
   CHECK(a.spray().sent > 1000);
   CHECK(a.rc().rc_sent - a.spray().sent > 100);
@@ -189,9 +189,9 @@ TEST_CASE("plain packets on a dead path do not keep a queue pair out of its chan
     Side a{world, options.device(), options.size};
     Side b{world, options.device(), options.size};
     a.fill(world.random());
-    connect(a.queue_pair, b.queue_pair);
+    connect(a.qp, b.qp);
     a.post(opcode, b, 64 << 10);
-    CHECK(await(world, a.queue_pair) == IBV_WC_SUCCESS);
+    CHECK(await(world, a.qp) == IBV_WC_SUCCESS);
     CHECK(a.bytes == b.bytes);
     timeouts += a.rc().local_ack_timeout_err;
   }
@@ -202,7 +202,7 @@ TEST_CASE("a peer that does not spray is spoken to plainly, and seldom greeted",
   World world{{.delay = 10us}, 1};
   Side a{world, PairOptions{}.device(), 4096};
   const Side b{world, PairOptions{.spray = false}.device(), 4096};
-  a.queue_pair.connect(b.host.address(), b.queue_pair.number(), {});
+  a.qp.connect(b.host.address(), b.qp.number(), {});
   world.run_for(60s);
   CHECK(a.spray().greetings_sent < 25);
   CHECK_FALSE(a.channel().open);
@@ -229,7 +229,7 @@ TEST_CASE("packets that a full receiver keeps dropping are not given up", "[chan
   World world{{.delay = 10us, .jitter = 500us}, 1};
   Side a{world, options, 8 << 20};
   Side b{world, options, 8 << 20};
-  connect(a.queue_pair, b.queue_pair, {.timeout = 20});
+  connect(a.qp, b.qp, {.timeout = 20});
   world.run_for(20ms);
   std::map<std::uint32_t, int> sends;
   world.set_tap([&](const wire::Frame& frame) {
@@ -237,7 +237,7 @@ TEST_CASE("packets that a full receiver keeps dropping are not given up", "[chan
     return true;
   });
   a.post(IBV_WR_RDMA_WRITE, b, 8 << 20);
-  CHECK(await(world, a.queue_pair) == IBV_WC_SUCCESS);
+  CHECK(await(world, a.qp) == IBV_WC_SUCCESS);
   CHECK(sends.rbegin()->second > 32);
   CHECK(a.spray().tombstones == 0);
 }
@@ -246,7 +246,7 @@ TEST_CASE("a restarted peer resets the channel, and a new one opens", "[channel]
   World world{{.delay = 10us}, 1};
   Side a{world, PairOptions{}.device(), 4096};
   Host& other = world.add_host();
-  a.queue_pair.connect(other.address(), 0x20, {});
+  a.qp.connect(other.address(), 0x20, {});
   world.run_for(1ms);
   REQUIRE(a.channel().open);
   other.restart();
@@ -276,7 +276,7 @@ TEST_CASE("queue pairs share a channel in fair turns", "[channel]") {
   pair.world.run_for(500us);
   pair.a.post(small, IBV_WR_RDMA_WRITE, pair.b, 8);
   CHECK(pair.await(small, 400us) == IBV_WC_SUCCESS);
-  CHECK_FALSE(pair.a.queue_pair.poll_send().has_value());
+  CHECK_FALSE(pair.a.qp.poll_send().has_value());
 }
 
 TEST_CASE("an incast of more senders than the path holds packets finishes", "[channel]") {
@@ -289,7 +289,7 @@ TEST_CASE("an incast of more senders than the path holds packets finishes", "[ch
   std::list<Side> senders;
   std::list<Application::QueuePair> peers;
   for (int index = 0; index < count; ++index) {
-    connect(senders.emplace_back(world, options.device(), size).queue_pair,
+    connect(senders.emplace_back(world, options.device(), size).qp,
             peers.emplace_back(server.application), {.timeout = 16});
   }
   world.run_for(20ms);
@@ -301,8 +301,7 @@ TEST_CASE("an incast of more senders than the path holds packets finishes", "[ch
           return sender.channel().window < 4096;
         }) > count / 2);
   world.run_for(least);
-  for (Side& sender : senders)
-    CHECK(sender.queue_pair.poll_send().value().status == IBV_WC_SUCCESS);
+  for (Side& sender : senders) CHECK(sender.qp.poll_send().value().status == IBV_WC_SUCCESS);
   CHECK(world.fabric().counters().marked > 0);
 }
 
@@ -310,7 +309,7 @@ TEST_CASE("packets too large for the path fail their queue pair soon, and no oth
   Pair pair{{.size = 1 << 20}};
   pair.world.set_tap([](const wire::Frame& frame) { return frame.ip_packet.size() <= 1500; });
   pair.a.post(GENERATE(IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE), pair.b, 1 << 20);
-  CHECK(pair.await(pair.a.queue_pair, 5s) == IBV_WC_RETRY_EXC_ERR);
+  CHECK(pair.await(pair.a.qp, 5s) == IBV_WC_RETRY_EXC_ERR);
 
   Application::QueuePair sender{pair.b.application};
   Application::QueuePair receiver{pair.a.application};
@@ -323,7 +322,7 @@ TEST_CASE("packets too large for the path fail their queue pair soon, and no oth
 
 TEST_CASE("a link that changes its MTU renegotiates its channels", "[channel]") {
   Pair pair{{.connection = {.mtu = IBV_MTU_1024}}};
-  engine::Attachment link = pair.b.host.device().attachment();
+  net::LinkState link = pair.b.host.device().link_state();
   link.frame_limit = 1090;
   CHECK(pair.b.host.device().update(link).empty());
   pair.stream(IBV_WR_RDMA_WRITE, 4);
@@ -350,7 +349,7 @@ TEST_CASE("the channel's acknowledgement rides on an answer, but does not wait l
   const auto send = [&](Side& from, Side& to) {
     to.post_receive(64);
     from.post(IBV_WR_SEND, to, 64);
-    REQUIRE(pair.world.run_until([&] { return to.queue_pair.poll_receive().has_value(); }, 1s));
+    REQUIRE(pair.world.run_until([&] { return to.qp.poll_receive().has_value(); }, 1s));
   };
   for (int trip = 0; trip < 100; ++trip) {
     send(pair.a, pair.b);

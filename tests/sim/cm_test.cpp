@@ -8,7 +8,7 @@ namespace {
 using cm::EventType;
 using wire::CmKind;
 
-struct Hosts : Pinned {
+struct Hosts : NonMovable {
   Hosts() {
     world.set_tap([this](const wire::Frame& frame) {
       const auto segment = wire::parse_segment(wire::read_bth(frame.body.data()),

@@ -25,9 +25,9 @@ TEST_CASE("traffic to one peer uses all cores at both ends, whichever queue it a
         mix_bits(frame.envelope.source_port) % 3 != wire::receiver_of(frame))
       ++on_another_queue;
     const wire::Bth bth = wire::read_bth(frame.body.data());
-    const bool names_a_queue_pair =
+    const bool names_a_qp =
         bth.opcode < wire::channel_opcode::tombstone && bth.opcode != wire::ud_send_only;
-    if (names_a_queue_pair &&
+    if (names_a_qp &&
         wire::core_of_port(frame.envelope.source_port) != wire::core_of(bth.destination))
       ++misdirected;
     return true;

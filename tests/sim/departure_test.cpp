@@ -66,10 +66,10 @@ TEST_CASE("a delivered send has succeeded when its sender hears of the disconnec
   CmApplication client{pair.a.host};
   CmApplication server{pair.b.host};
   server.listen();
-  cm::Identifier& active = client.connect(server.address, {.queue_pair = pair.sender.number()});
+  cm::Identifier& active = client.connect(server.address, {.qp = pair.sender.number()});
   cm::Identifier& passive =
       *await_event(pair.world, server, cm::EventType::connect_request).subject;
-  passive.accept({.queue_pair = pair.receiver->number()}, 2);
+  passive.accept({.qp = pair.receiver->number()}, 2);
   await_event(pair.world, client, cm::EventType::connect_response);
   active.establish();
   await_event(pair.world, server, cm::EventType::established);

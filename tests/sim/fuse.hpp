@@ -36,7 +36,7 @@ struct Fuse {
 };
 
 /// Times without memory for a world's engines and its fabric. Its applications have enough.
-class Shortages : Pinned {
+class Shortages : NonMovable {
  public:
   struct Shortage {
     std::size_t begins_with;  // counting allocations from 1, and from the end of the last

@@ -19,7 +19,7 @@ class Forger {
 
   wire::Headers write(wire::Position position, std::uint32_t length, std::uint32_t psn = 0) const {
     return {.bth = {.opcode = wire::opcode_for(Operation::write, position),
-                    .destination = wire::Qpn{pair_.b.queue_pair.number()},
+                    .destination = wire::Qpn{pair_.b.qp.number()},
                     .psn = wire::Psn{psn}},
             .address = pair_.b.address(),
             .rkey = pair_.b.key,
@@ -64,7 +64,7 @@ class Forger {
 TEST_CASE("a forged WRITE is taken only if every check passes", "[hostile]") {
   Pair pair{{.spray = false}};
   Forger forger{pair};
-  const engine::PortCounters& counters = pair.b.host.slice().port_counters();
+  const net::PortCounters& counters = pair.b.host.slice().port_counters();
   wire::Headers write = forger.write({}, 64);
 
   wire::Packet damaged = forger.seal(forger.body(write, 64));
@@ -78,7 +78,7 @@ TEST_CASE("a forged WRITE is taken only if every check passes", "[hostile]") {
   write.bth.version = 1;
   forger.send(write, 64);
   write = forger.write({}, 64);
-  write.bth.destination = wire::Qpn{pair.b.queue_pair.number() ^ 1};
+  write.bth.destination = wire::Qpn{pair.b.qp.number() ^ 1};
   forger.send(write, 64);
   write = forger.write({}, 64);
   Forger stranger{pair};
@@ -108,10 +108,10 @@ TEST_CASE("only its peer can slow a queue pair down", "[hostile]") {
     wire::write_congestion_notice(notice, wire::Qpn{number});
     forger.send(forger.seal(notice));
   };
-  notify(pair.b.queue_pair.number());
-  notify(pair.b.queue_pair.number() ^ 0x10);
+  notify(pair.b.qp.number());
+  notify(pair.b.qp.number() ^ 0x10);
   forger.envelope.source = wire::IpAddress::v4(0xc0000263);
-  notify(pair.b.queue_pair.number());
+  notify(pair.b.qp.number());
   CHECK(pair.b.rc().rp_cnp_handled == 1);
   CHECK(pair.b.rc().rp_cnp_ignored == 2);
 }
@@ -128,7 +128,7 @@ TEST_CASE("a request that contradicts itself fails the queue pair and stores not
   SECTION("a Middle with no First") { forger.send(forger.write({false, false}, 0), 1024); }
   SECTION("a Last with no First") { forger.send(forger.write({false, true}, 0), 8); }
   CHECK(pair.b.is_blank());
-  CHECK(pair.b.queue_pair.state() == IBV_QPS_ERR);
+  CHECK(pair.b.qp.state() == IBV_QPS_ERR);
   CHECK(pair.b.application.events() == std::vector{IBV_EVENT_QP_REQ_ERR});
 }
 
@@ -153,11 +153,11 @@ TEST_CASE("responses to what was never asked complete and store nothing", "[host
     response.bth.opcode = wire::opcode_for(operation);
     forger.send(response, operation == Operation::acknowledge ? 0 : 64);
   }
-  CHECK_FALSE(pair.b.queue_pair.poll_send().has_value());
+  CHECK_FALSE(pair.b.qp.poll_send().has_value());
 
   response.bth.psn = {};
   forger.send(response, 128);  // the right PSN, and twice the bytes
-  CHECK(pair.await(pair.b.queue_pair) == IBV_WC_BAD_RESP_ERR);
+  CHECK(pair.await(pair.b.qp) == IBV_WC_BAD_RESP_ERR);
   CHECK(pair.b.is_blank());
 }
 
@@ -237,10 +237,10 @@ TEST_CASE("a flood of hellos takes bounded room, and not that of our own peers",
   CHECK(endpoint.status().size() == 12'288);
   CHECK(pair.b.spray().invalid == strangers - 12'287);
 
-  Side late{pair.world, HostOptions{}, 64, queue::srd_type};
-  Side own{pair.world, pair.b.host, 0, 64, queue::srd_type};
+  Side late{pair.world, HostOptions{}, 64, abi::srd_type};
+  Side own{pair.world, pair.b.host, 0, 64, abi::srd_type};
   own.post(IBV_WR_RDMA_WRITE, late, 64);
-  CHECK(pair.await(own.queue_pair) == IBV_WC_SUCCESS);
+  CHECK(pair.await(own.qp) == IBV_WC_SUCCESS);
   pair.world.run_for(100s);
   CHECK(endpoint.status().size() == 1);
 }
@@ -251,7 +251,7 @@ TEST_CASE("keys, queue pair numbers and nonces do not follow from an engine's se
     Host& host = world.add_host();
     host.slice().core().random.set_entropy([] { return std::uint64_t{std::random_device{}()}; });
     Side side{world, host, 0, 64};
-    std::array<std::uint64_t, 3> drawn{side.key, side.queue_pair.number()};
+    std::array<std::uint64_t, 3> drawn{side.key, side.qp.number()};
     drawn[1] = drawn[1] << 24 | Application::QueuePair{side.application}.number();
     world.set_tap([&](const wire::Frame& frame) {
       const auto segment = wire::parse_segment(wire::read_bth(frame.body.data()),
@@ -259,7 +259,7 @@ TEST_CASE("keys, queue pair numbers and nonces do not follow from an engine's se
       drawn[2] = wire::parse_greeting(segment.value()).value().nonce;
       return false;
     });
-    side.queue_pair.connect(wire::IpAddress::v4(0xc6120000), 16, {});
+    side.qp.connect(wire::IpAddress::v4(0xc6120000), 16, {});
     world.run_for(10us);
     return drawn;
   };

@@ -9,7 +9,7 @@
 
 namespace spindrift::sim {
 
-struct Side : Pinned {
+struct Side : NonMovable {
   Side(World& world, const HostOptions& options, std::size_t size, ibv_qp_type type = IBV_QPT_RC)
       : Side(world, world.add_host(options), 0, size, type) {}
   Side(World& world, Host& its_host, std::size_t device, std::size_t size,
@@ -18,8 +18,8 @@ struct Side : Pinned {
         application(world, host.device(device)),
         bytes(size),
         key(application.register_memory(bytes)),
-        queue_pair(application, {type}) {
-    if (type == queue::srd_type) queue_pair.make_ready();
+        qp(application, {type}) {
+    if (type == abi::srd_type) qp.make_ready();
   }
 
   std::uint64_t address(std::size_t offset = 0) const {
@@ -45,7 +45,7 @@ struct Side : Pinned {
 
   /// A signalled request between the same offset of both buffers. An atomic adds one.
   void post(ibv_wr_opcode opcode, const Side& peer, std::uint32_t length, std::size_t offset = 0) {
-    post(queue_pair, opcode, peer, length, offset);
+    post(qp, opcode, peer, length, offset);
   }
   void post(Application::QueuePair& on, ibv_wr_opcode opcode, const Side& peer,
             std::uint32_t length, std::size_t offset = 0) const {
@@ -60,19 +60,18 @@ struct Side : Pinned {
     } else {
       request.wr.rdma = {peer.address(offset), peer.key};
     }
-    REQUIRE((on.is_srd() ? on.post_to(peer.queue_pair.as_destination(), request)
-                         : on.post(request)) == 0);
+    REQUIRE((on.is_srd() ? on.post_to(peer.qp.as_destination(), request) : on.post(request)) == 0);
   }
   void post_receive(std::uint32_t length) {
     ibv_sge range{address(), length, key};
-    REQUIRE(queue_pair.post(ibv_recv_wr{0, nullptr, &range, 1}) == 0);
+    REQUIRE(qp.post(ibv_recv_wr{0, nullptr, &range, 1}) == 0);
   }
 
   Host& host;
   Application application;
   std::vector<std::uint8_t> bytes;
   std::uint32_t key;
-  Application::QueuePair queue_pair;
+  Application::QueuePair qp;
 };
 
 struct PairOptions {
@@ -92,16 +91,15 @@ struct PairOptions {
     host.device.spray = spray;
     host.device.channel_controller = algorithm;
     host.device.paths = paths;
-    host.device.attachment.frame_limit = frame_limit;
-    host.device.attachment.rate = fabric.rate.value_or(host.device.attachment.rate);
+    host.device.link_state.frame_limit = frame_limit;
+    host.device.link_state.rate = fabric.rate.value_or(host.device.link_state.rate);
     return host;
   }
 };
 
-inline ibv_wc_status await(World& world, Application::QueuePair& queue_pair, Duration limit = 60s) {
+inline ibv_wc_status await(World& world, Application::QueuePair& qp, Duration limit = 60s) {
   std::optional<ibv_wc> completion;
-  REQUIRE(
-      world.run_until([&] { return (completion = queue_pair.poll_send()).has_value(); }, limit));
+  REQUIRE(world.run_until([&] { return (completion = qp.poll_send()).has_value(); }, limit));
   return completion.value().status;
 }
 
@@ -112,14 +110,14 @@ struct Pair {
         a(world, options.device(), options.size),
         b(world, options.device(), options.size) {
     a.fill(world.random());
-    connect(a.queue_pair, b.queue_pair, options.connection);
+    connect(a.qp, b.qp, options.connection);
     world.run_for(20ms);
   }
 
-  ibv_wc_status await(Application::QueuePair& queue_pair, Duration limit = 60s) {
-    return sim::await(world, queue_pair, limit);
+  ibv_wc_status await(Application::QueuePair& qp, Duration limit = 60s) {
+    return sim::await(world, qp, limit);
   }
-  ibv_wc_status await() { return await(a.queue_pair); }
+  ibv_wc_status await() { return await(a.qp); }
 
   /// Keeps `a`'s queue full until this many messages of its whole buffer have succeeded.
   Duration stream(ibv_wr_opcode opcode, int messages) {

@@ -160,12 +160,12 @@ TEST_CASE("ufab moves a tenant off a link that cannot keep its guarantee", "[pat
     World world{spines(4, 2), seed};
     std::deque<Side> sides;
     while (sides.size() < 4) sides.emplace_back(world, host, 16 << 20);
-    for (const int at : {0, 1}) connect(sides[at].queue_pair, sides[at + 2].queue_pair);
+    for (const int at : {0, 1}) connect(sides[at].qp, sides[at + 2].qp);
     world.run_for(1ms);
     const Instant start = world.now();
     for (const int at : {0, 1}) sides[at].post(IBV_WR_RDMA_WRITE, sides[at + 2], 16 << 20);
     for (const int at : {0, 1}) {
-      CHECK(await(world, sides[at].queue_pair) == IBV_WC_SUCCESS);
+      CHECK(await(world, sides[at].qp) == IBV_WC_SUCCESS);
       moves += sides[at].spray().path_moves;
     }
     CHECK(world.now() - start < scaled(host_rate.time_for(16 << 20), 1 / 0.6));

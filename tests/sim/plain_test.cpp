@@ -18,7 +18,7 @@ TEST_CASE("a plain queue pair keeps to one source port, and is ECN-capable", "[p
   });
   pair.stream(IBV_WR_RDMA_WRITE, 10);
   pair.b.post(IBV_WR_RDMA_READ, pair.a, 64 << 10);
-  CHECK(pair.await(pair.b.queue_pair) == IBV_WC_SUCCESS);
+  CHECK(pair.await(pair.b.qp) == IBV_WC_SUCCESS);
   REQUIRE(seen.size() == 1);
   CHECK(seen.begin()->second == (26 << 2 | wire::ecn_capable));
 }
@@ -34,18 +34,17 @@ TEST_CASE("in an incast, CNPs share the link out and keep its queue from overflo
   std::deque<Side> clients;
   std::deque<Application::QueuePair> served;
   std::map<wire::IpAddress, Instant> last_notice;
-  Duration least_gap = Duration::max();
+  Duration min_gap = Duration::max();
   world.set_tap([&](const wire::Frame& frame) {
     if (frame.body[0] != wire::congestion_notice) return true;
-    least_gap =
-        std::min(least_gap,
-                 world.now() - std::exchange(last_notice[frame.envelope.destination], world.now()));
+    min_gap = std::min(
+        min_gap, world.now() - std::exchange(last_notice[frame.envelope.destination], world.now()));
     return frame.envelope.traffic_class == 48 << 2;
   });
   const Instant start = world.now();
   while (clients.size() < count) {
     Side& client = clients.emplace_back(world, options.device(), size);
-    connect(client.queue_pair, served.emplace_back(server.application));
+    connect(client.qp, served.emplace_back(server.application));
     if (is_read) {
       server.post(served.back(), IBV_WR_RDMA_READ, client, size);
     } else {
@@ -56,7 +55,7 @@ TEST_CASE("in an incast, CNPs share the link out and keep its queue from overflo
   REQUIRE(world.run_until(
       [&] {
         for (std::size_t index = 0; index < count; ++index) {
-          if (const auto done = (is_read ? served[index] : clients[index].queue_pair).poll_send()) {
+          if (const auto done = (is_read ? served[index] : clients[index].qp).poll_send()) {
             CHECK(done->status == IBV_WC_SUCCESS);
             times.push_back(world.now() - start);
           }
@@ -74,7 +73,7 @@ TEST_CASE("in an incast, CNPs share the link out and keep its queue from overflo
   CHECK(world.fabric().counters().overflowed <= (is_read ? count * size / 4096 / 20 : 0));
   // With windows alone, the queue would stand and nearly every frame be marked.
   CHECK(10 * world.fabric().counters().marked < world.fabric().counters().frames);
-  CHECK(least_gap >= 50us);
+  CHECK(min_gap >= 50us);
   for (const Side& client : clients) CHECK(client.rc().rp_cnp_handled > 0);
 }
 

@@ -34,8 +34,8 @@ TEST_CASE("a lost acknowledgement costs a timeout and delivers nothing twice", "
   pair.a.post(IBV_WR_SEND, pair.b, 100);
   CHECK(pair.await() == IBV_WC_SUCCESS);
   CHECK(pair.a.rc().local_ack_timeout_err == 1);
-  CHECK(pair.b.queue_pair.poll_receive().has_value());
-  CHECK_FALSE(pair.b.queue_pair.poll_receive().has_value());
+  CHECK(pair.b.qp.poll_receive().has_value());
+  CHECK_FALSE(pair.b.qp.poll_receive().has_value());
 }
 
 TEST_CASE("a READ resumes at the first response that is missing", "[rc]") {
@@ -74,7 +74,7 @@ TEST_CASE("a silent peer or a vanished queue pair exhausts the retries on time",
   if (GENERATE(false, true)) {
     pair.world.fabric().set_loss(1);
   } else {
-    pair.b.queue_pair.move_to(IBV_QPS_RESET);
+    pair.b.qp.move_to(IBV_QPS_RESET);
   }
   const Instant start = pair.world.now();
   pair.a.post(IBV_WR_RDMA_WRITE, pair.b, 4 << 20);
@@ -196,7 +196,7 @@ TEST_CASE("a request does not complete before the responder's copy has finished"
   pair.b.application.memory().lateness = 1;
   pair.a.post(IBV_WR_RDMA_WRITE, pair.b, 64 << 10);
   pair.world.run_for(5ms);
-  CHECK_FALSE(pair.a.queue_pair.poll_send().has_value());
+  CHECK_FALSE(pair.a.qp.poll_send().has_value());
   pair.b.application.memory().lateness = 0;
   CHECK(pair.await() == IBV_WC_SUCCESS);
   CHECK(pair.a.bytes == pair.b.bytes);

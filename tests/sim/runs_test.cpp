@@ -62,14 +62,14 @@ TEST_CASE("a port that sends frames and one that takes runs understand each othe
   Side a{world, frames.device(), frames.size};
   Side b{world, on_ethernet(true).device(), frames.size};
   a.fill(world.random());
-  connect(a.queue_pair, b.queue_pair, frames.connection);
+  connect(a.qp, b.qp, frames.connection);
   world.run_for(20ms);
   a.post(IBV_WR_RDMA_WRITE, b, 1 << 20);
-  REQUIRE(await(world, a.queue_pair) == IBV_WC_SUCCESS);
+  REQUIRE(await(world, a.qp) == IBV_WC_SUCCESS);
   CHECK(a.bytes == b.bytes);
   b.fill(world.random());
   b.post(IBV_WR_RDMA_WRITE, a, 1 << 20);
-  REQUIRE(await(world, b.queue_pair) == IBV_WC_SUCCESS);
+  REQUIRE(await(world, b.qp) == IBV_WC_SUCCESS);
   CHECK(a.bytes == b.bytes);
   CHECK(a.total("rx_icrc_errors") + b.total("rx_icrc_errors") == 0);
 }
@@ -138,12 +138,12 @@ TEST_CASE("a path that is narrower than its links gets packets that fit", "[runs
   a.fill(world.random());
   const auto is_short = [](const wire::Frame& frame) { return frame.ip_packet.size() <= 1136; };
   if (is_narrow_at_first) world.set_tap(is_short);
-  connect(a.queue_pair, b.queue_pair, options.connection);
+  connect(a.qp, b.qp, options.connection);
   world.run_for(20ms);
   world.set_tap(is_short);
   for (int count = 0; count < 20; ++count) {
     a.post(IBV_WR_RDMA_WRITE, b, 64 << 10);
-    REQUIRE(await(world, a.queue_pair) == IBV_WC_SUCCESS);
+    REQUIRE(await(world, a.qp) == IBV_WC_SUCCESS);
   }
   CHECK(a.bytes == b.bytes);
   CHECK(a.rc().local_ack_timeout_err <= (is_narrow_at_first ? 0 : 1));
@@ -156,7 +156,7 @@ TEST_CASE("packets grow to the link's size even if the opening probe is lost", "
   Side b{world, options.device(), options.size};
   world.set_tap(
       [](const wire::Frame& frame) { return frame.body[0] != wire::channel_opcode::probe; });
-  connect(a.queue_pair, b.queue_pair, options.connection);
+  connect(a.qp, b.qp, options.connection);
   world.run_for(20ms);
   std::size_t largest = 0;
   world.set_tap([&](const wire::Frame& frame) {
@@ -165,7 +165,7 @@ TEST_CASE("packets grow to the link's size even if the opening probe is lost", "
   });
   for (int count = 0; count < 4; ++count) {
     a.post(IBV_WR_RDMA_WRITE, b, 64 << 10);
-    REQUIRE(await(world, a.queue_pair) == IBV_WC_SUCCESS);
+    REQUIRE(await(world, a.qp) == IBV_WC_SUCCESS);
     if (count == 0) CHECK(largest == 1136);
   }
   CHECK(largest == 1500);
@@ -178,12 +178,12 @@ TEST_CASE("RC's ACK rides on a prompt reply, unless its engine could die first",
   World world{{.delay = 10us}, 1};
   Side a{world, options, 64};
   Side b{world, options, 64};
-  connect(a.queue_pair, b.queue_pair, {.mtu = IBV_MTU_1024});
+  connect(a.qp, b.qp, {.mtu = IBV_MTU_1024});
   world.run_for(20ms);
   const auto send = [&](Side& from, Side& to) {
     to.post_receive(64);
     from.post(IBV_WR_SEND, to, 64);
-    REQUIRE(world.run_until([&] { return to.queue_pair.poll_receive().has_value(); }, 1s));
+    REQUIRE(world.run_until([&] { return to.qp.poll_receive().has_value(); }, 1s));
   };
   const auto frames_in = [&](int trips) {
     const std::uint64_t before = world.fabric().counters().frames;
@@ -197,8 +197,8 @@ TEST_CASE("RC's ACK rides on a prompt reply, unless its engine could die first",
   CHECK(frames_in(30) == (outlives_applications ? 60 : 120));
 
   // No reply comes to the last one, and its receiver leaves.
-  a.queue_pair.move_to(IBV_QPS_ERR);
-  for (int trip = 0; trip < 50; ++trip) CHECK(await(world, b.queue_pair, 250us) == IBV_WC_SUCCESS);
+  a.qp.move_to(IBV_QPS_ERR);
+  for (int trip = 0; trip < 50; ++trip) CHECK(await(world, b.qp, 250us) == IBV_WC_SUCCESS);
 }
 
 TEST_CASE("an ACK that the peer waits for is not held for a reply", "[runs]") {
@@ -207,18 +207,18 @@ TEST_CASE("an ACK that the peer waits for is not held for a reply", "[runs]") {
   World world{{.delay = 10us}, 1};
   Side a{world, options, 64};
   Side b{world, options, 64};
-  connect(a.queue_pair, b.queue_pair, {.mtu = IBV_MTU_1024});
+  connect(a.qp, b.qp, {.mtu = IBV_MTU_1024});
   world.run_for(20ms);
   // A call that writes its arguments, waits until they are there, and only then asks.
   for (int call = 0; call < 50; ++call) {
     a.post(IBV_WR_RDMA_WRITE, b, 64);
-    CHECK(await(world, a.queue_pair, 25us) == IBV_WC_SUCCESS);
+    CHECK(await(world, a.qp, 25us) == IBV_WC_SUCCESS);
     b.post_receive(64);
     a.post(IBV_WR_SEND, b, 64);
-    CHECK(await(world, a.queue_pair, 25us) == IBV_WC_SUCCESS);
+    CHECK(await(world, a.qp, 25us) == IBV_WC_SUCCESS);
     a.post_receive(64);
     b.post(IBV_WR_SEND, a, 64);
-    REQUIRE(world.run_until([&] { return a.queue_pair.poll_receive().has_value(); }, 25us));
+    REQUIRE(world.run_until([&] { return a.qp.poll_receive().has_value(); }, 25us));
   }
 }
 
@@ -229,21 +229,21 @@ TEST_CASE("an ACK that is held for a reply leaves when its queue pair stops", "[
   World world{{.delay = 10us}, 1};
   Side a{world, options, 64};
   Side b{world, options, 64};
-  connect(a.queue_pair, b.queue_pair, {.mtu = IBV_MTU_1024});
+  connect(a.qp, b.qp, {.mtu = IBV_MTU_1024});
   world.run_for(20ms);
   const auto deliver = [&](Side& from, Side& to) {
     to.post_receive(64);
     from.post(IBV_WR_SEND, to, 64);
-    REQUIRE(world.run_until([&] { return to.queue_pair.poll_receive().has_value(); }, 25us));
+    REQUIRE(world.run_until([&] { return to.qp.poll_receive().has_value(); }, 25us));
   };
   for (int trip = 0; trip < 30; ++trip) {
     deliver(a, b);
     deliver(b, a);
-    REQUIRE(await(world, a.queue_pair, 25us) == IBV_WC_SUCCESS);
+    REQUIRE(await(world, a.qp, 25us) == IBV_WC_SUCCESS);
   }
   deliver(a, b);
-  b.queue_pair.move_to(state);
-  CHECK(await(world, a.queue_pair, 25us) == IBV_WC_SUCCESS);
+  b.qp.move_to(state);
+  CHECK(await(world, a.qp, 25us) == IBV_WC_SUCCESS);
 }
 
 TEST_CASE("RC's ACK needs no room, and outlives its queue pair", "[runs]") {
@@ -252,7 +252,7 @@ TEST_CASE("RC's ACK needs no room, and outlives its queue pair", "[runs]") {
   World world{{.delay = 1ms}, 1};
   Side a{world, options, 1 << 20};
   Side b{world, options, 1 << 20};
-  connect(a.queue_pair, b.queue_pair);
+  connect(a.qp, b.qp);
   Application::QueuePair sender{a.application};
   {
     Application::QueuePair receiver{b.application};
@@ -274,7 +274,7 @@ TEST_CASE("the ACKs of a queue pair that has been reset are not sent again", "[r
   pair.a.post(IBV_WR_RDMA_WRITE, pair.b, 8);
   pair.world.run_for(15us);
   REQUIRE(pair.a.bytes == pair.b.bytes);
-  pair.b.queue_pair.move_to(IBV_QPS_RESET);
+  pair.b.qp.move_to(IBV_QPS_RESET);
   pair.world.set_tap({});
   CHECK(pair.await() == IBV_WC_RETRY_EXC_ERR);
 }
@@ -293,7 +293,7 @@ TEST_CASE("a window reaches 100 MB, and its losses are repaired one by one", "[r
     side->application.memory().is_backed = false;
     side->key = side->application.register_memory({side->bytes.data(), size});
   }
-  connect(a.queue_pair, b.queue_pair, {.mtu = IBV_MTU_1024, .timeout = 18});
+  connect(a.qp, b.qp, {.mtu = IBV_MTU_1024, .timeout = 18});
   world.run_for(200ms);
   std::uint64_t frames = 0;
   std::uint64_t dropped = 0;
@@ -305,7 +305,7 @@ TEST_CASE("a window reaches 100 MB, and its losses are repaired one by one", "[r
   a.post(IBV_WR_RDMA_WRITE, b, size);
   world.run_for(30ms);
   CHECK(a.channel().in_flight > 100'000'000);
-  CHECK(await(world, a.queue_pair, 2s) == IBV_WC_SUCCESS);
+  CHECK(await(world, a.qp, 2s) == IBV_WC_SUCCESS);
   CHECK(a.spray().resent == dropped);
 }
 

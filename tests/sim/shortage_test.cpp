@@ -36,10 +36,10 @@ TEST_CASE("any allocation in a burst may fail, and every request still succeeds"
   for_each_allocation(GENERATE(0ms, 20ms), [&](const Shortages::Shortage& shortage) {
     World world{options.fabric, 1};
     const Shortages shortages{world, {shortage}};
-    const ibv_qp_type type = kind == srd ? queue::srd_type : IBV_QPT_RC;
+    const ibv_qp_type type = kind == srd ? abi::srd_type : IBV_QPT_RC;
     Side a{world, options.device(), std::size_t{4} * size, type};
     Side b{world, options.device(), std::size_t{4} * size, type};
-    if (kind != srd) connect(a.queue_pair, b.queue_pair, {.mtu = IBV_MTU_1024});
+    if (kind != srd) connect(a.qp, b.qp, {.mtu = IBV_MTU_1024});
     std::ranges::generate(std::span{a.bytes}.first(2 * std::size_t{size}),
                           [&] { return world.random().next(); });
     std::ranges::fill(std::span{b.bytes}.subspan(2 * std::size_t{size}, size), 7);
@@ -55,14 +55,14 @@ TEST_CASE("any allocation in a burst may fail, and every request still succeeds"
     a.post(IBV_WR_RDMA_READ, b, size, 2 * std::size_t{size});
     if (kind != srd) a.post(IBV_WR_ATOMIC_FETCH_AND_ADD, b, 8, 3 * std::size_t{size});
     for (int left = kind == srd ? 3 : 4; left > 0; --left)
-      REQUIRE(await(world, a.queue_pair) == IBV_WC_SUCCESS);
+      REQUIRE(await(world, a.qp) == IBV_WC_SUCCESS);
     world.run_for(10s);
 
     CHECK((a.bytes == expected));
     expected[3 * std::size_t{size}] = kind == srd ? 0 : 1;
     CHECK((b.bytes == expected));
-    CHECK(b.queue_pair.poll_receive().value().status == IBV_WC_SUCCESS);
-    CHECK_FALSE(b.queue_pair.poll_receive());
+    CHECK(b.qp.poll_receive().value().status == IBV_WC_SUCCESS);
+    CHECK_FALSE(b.qp.poll_receive());
     CHECK(a.spray().channel_restarts + b.spray().channel_restarts == 0);
     CHECK(world.pool().in_use() == 0);
     return shortages.failures();
@@ -76,7 +76,7 @@ TEST_CASE("without memory a datagram is lost whole, and the next one arrives", "
     const Shortages shortages{world, {shortage}};
     Side a{world, {}, size, IBV_QPT_UD};
     Side b{world, {}, transport::grh_size + size, IBV_QPT_UD};
-    for (Side* side : {&a, &b}) side->queue_pair.make_ready();
+    for (Side* side : {&a, &b}) side->qp.make_ready();
     int arrived = 0;
     for (int round = 0; round < 2; ++round) {
       a.fill(world.random());
@@ -87,13 +87,13 @@ TEST_CASE("without memory a datagram is lost whole, and the next one arrives", "
       request.num_sge = 1;
       request.opcode = IBV_WR_SEND;
       request.send_flags = IBV_SEND_SIGNALED;
-      const auto [route, number, qkey] = b.queue_pair.as_destination();
-      queue::AddressHandle handle{{}, route};
+      const auto [route, number, qkey] = b.qp.as_destination();
+      client::AddressHandle handle{{}, route};
       request.wr.ud = {&handle.fields, number, qkey};
-      REQUIRE(a.queue_pair.post(request) == 0);
-      REQUIRE(await(world, a.queue_pair) == IBV_WC_SUCCESS);
+      REQUIRE(a.qp.post(request) == 0);
+      REQUIRE(await(world, a.qp) == IBV_WC_SUCCESS);
       world.run_for(50ms);
-      if (const auto received = b.queue_pair.poll_receive()) {
+      if (const auto received = b.qp.poll_receive()) {
         ++arrived;
         CHECK(received->status == IBV_WC_SUCCESS);
         CHECK(std::ranges::equal(std::span{b.bytes}.last(size), a.bytes));
@@ -157,7 +157,7 @@ TEST_CASE("an engine without memory counts that, waits between its tries, and re
   CHECK((fuse.failures >= 100 && fuse.failures < 2000));
   CHECK(bursts < 1000);  // of two engines and the fabric
   fuse.stays_blown = false;
-  CHECK(pair.await(pair.a.queue_pair, 2ms) == IBV_WC_SUCCESS);
+  CHECK(pair.await(pair.a.qp, 2ms) == IBV_WC_SUCCESS);
   CHECK((pair.a.bytes == pair.b.bytes));
 }
 
@@ -172,7 +172,7 @@ TEST_CASE("a sender whose copies find no memory waits between its tries too", "[
   pair.world.run_for(100ms);
   CHECK((fuse.failures >= 100 && fuse.failures < 500));
   fuse.stays_blown = false;
-  CHECK(pair.await(pair.a.queue_pair, 2ms) == IBV_WC_SUCCESS);
+  CHECK(pair.await(pair.a.qp, 2ms) == IBV_WC_SUCCESS);
 }
 
 TEST_CASE("an asynchronous event that finds no memory comes later, and once", "[engine]") {
@@ -190,20 +190,18 @@ TEST_CASE("an asynchronous event that finds no memory comes later, and once", "[
 
 TEST_CASE("a completion event that finds no memory comes later, and once", "[engine]") {
   struct Sink final : engine::EventSink {
-    void on_completion_event(queue::Handle /*channel*/, std::uint64_t cookie) override {
+    void on_completion_event(abi::Handle /*channel*/, std::uint64_t cookie) override {
       cookies.push_back(cookie);
     }
     void on_async_event(ibv_event_type /*type*/, std::uint64_t /*cookie*/) override {}
-    queue::Destroyed recall(queue::Handle /*channel*/, std::uint64_t /*cookie*/) override {
-      return {};
-    }
+    abi::Destroyed recall(abi::Handle /*channel*/, std::uint64_t /*cookie*/) override { return {}; }
     std::vector<std::uint64_t> cookies;
   } sink;
   World world{{}, 1};
   Host& host = world.add_host();
   const Shortages shortages{world, {{1, 5ms}}};
-  alignas(queue::cache_line) std::array<std::byte, 4096> memory{};
-  queue::RingProducer{memory.data(), queue::completion_ring_shape(4)}.notice() = queue::for_any;
+  alignas(abi::cache_line) std::array<std::byte, 4096> memory{};
+  abi::RingProducer{memory.data(), abi::completion_ring_shape(4)}.notice() = abi::for_any;
   engine::CompletionQueue completions{host.device(), sink, {{}, 7, 4, 0}, memory.data()};
   REQUIRE(completions.on(host.slice().core()).push({}, false, {}));
   world.run_for(4ms);

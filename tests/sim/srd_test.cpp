@@ -11,13 +11,13 @@ constexpr std::uint32_t block = 4096;
 /// `a` starts with random bytes and `b` with zeros.
 struct SrdPair {
   explicit SrdPair(std::uint32_t size = 16 * block, const HostOptions& of_b = {})
-      : a(world, HostOptions{}, size, queue::srd_type), b(world, of_b, size, queue::srd_type) {
+      : a(world, HostOptions{}, size, abi::srd_type), b(world, of_b, size, abi::srd_type) {
     a.fill(world.random());
   }
 
   ibv_wc_status perform(ibv_wr_opcode opcode, std::uint32_t length) {
     a.post(opcode, b, length);
-    return await(world, a.queue_pair);
+    return await(world, a.qp);
   }
 
   /// Shows each SRD packet with its channel's, and drops it unless `keep` says otherwise.
@@ -55,13 +55,13 @@ TEST_CASE("each SRD block has its own address, and is stored though the first is
   pair.world.run_for(100us);
   CHECK(pair.b.bytes.front() == 0);
   CHECK(pair.b.host.slice().core().spray.early.used == 0);
-  CHECK(!pair.b.queue_pair.poll_receive());
-  CHECK(!requester.queue_pair.poll_send());
+  CHECK(!pair.b.qp.poll_receive());
+  CHECK(!requester.qp.poll_send());
 
   pair.world.set_tap({});
-  CHECK(await(pair.world, requester.queue_pair) == IBV_WC_SUCCESS);
+  CHECK(await(pair.world, requester.qp) == IBV_WC_SUCCESS);
   CHECK(pair.a.bytes == pair.b.bytes);
-  CHECK(pair.b.queue_pair.poll_receive().has_value() != is_read);
+  CHECK(pair.b.qp.poll_receive().has_value() != is_read);
 }
 
 TEST_CASE("a channel's acknowledgement completes no SRD request", "[srd]") {
@@ -71,9 +71,9 @@ TEST_CASE("a channel's acknowledgement completes no SRD request", "[srd]") {
   pair.world.run_for(10ms);
   CHECK(pair.b.rc().rx_write_requests == 1);
   CHECK(pair.a.host.slice().core().spray.retained.used == 0);
-  CHECK(!pair.a.queue_pair.poll_send());
+  CHECK(!pair.a.qp.poll_send());
   pair.b.application.memory().lateness = 0;
-  CHECK(await(pair.world, pair.a.queue_pair) == IBV_WC_SUCCESS);
+  CHECK(await(pair.world, pair.a.qp) == IBV_WC_SUCCESS);
 }
 
 TEST_CASE("an SRD peer that has gone, or is foreign, fails its own requests only", "[srd]") {
@@ -82,10 +82,10 @@ TEST_CASE("an SRD peer that has gone, or is foreign, fails its own requests only
   Side other{pair.world,
              {.device = {.name = "other", .spray = !is_foreign}},
              block,
-             is_foreign ? IBV_QPT_RC : queue::srd_type};
+             is_foreign ? IBV_QPT_RC : abi::srd_type};
   if (!is_foreign) {
     pair.a.post(IBV_WR_RDMA_WRITE, other, block);
-    REQUIRE(await(pair.world, pair.a.queue_pair) == IBV_WC_SUCCESS);
+    REQUIRE(await(pair.world, pair.a.qp) == IBV_WC_SUCCESS);
     other.host.pause(1h);
   }
   const Instant start = pair.world.now();
@@ -95,11 +95,11 @@ TEST_CASE("an SRD peer that has gone, or is foreign, fails its own requests only
     REQUIRE(pair.perform(IBV_WR_RDMA_WRITE, block) == IBV_WC_SUCCESS);
   CHECK(pair.world.now() - start < 20ms);
   for (int count = 0; count < 100; ++count) {
-    REQUIRE(await(pair.world, pair.a.queue_pair) ==
+    REQUIRE(await(pair.world, pair.a.qp) ==
             (is_foreign ? IBV_WC_RESP_TIMEOUT_ERR : IBV_WC_RETRY_EXC_ERR));
   }
   CHECK(pair.world.now() - start < 1s);
-  CHECK(pair.a.queue_pair.state() == IBV_QPS_RTS);
+  CHECK(pair.a.qp.state() == IBV_QPS_RTS);
   CHECK(pair.perform(IBV_WR_RDMA_READ, block) == IBV_WC_SUCCESS);
 }
 
@@ -120,7 +120,7 @@ TEST_CASE("an engine from before SRD fails it at once, and is sent none", "[srd]
   });
   for (int count = 0; count < 2; ++count) {
     pair.a.post(IBV_WR_RDMA_WRITE, pair.b, block);
-    CHECK(await(pair.world, pair.a.queue_pair, 1ms) == IBV_WC_RESP_TIMEOUT_ERR);
+    CHECK(await(pair.world, pair.a.qp, 1ms) == IBV_WC_RESP_TIMEOUT_ERR);
   }
 }
 
@@ -128,7 +128,7 @@ TEST_CASE("an SRD request does not fail for a channel that the peer has forgotte
   SrdPair pair;
   // A connected queue pair keeps this end's.
   Application::QueuePair connected{pair.a.application};
-  connected.connect(pair.b.host.address(), pair.b.queue_pair.number(), {});
+  connected.connect(pair.b.host.address(), pair.b.qp.number(), {});
   REQUIRE(pair.perform(IBV_WR_RDMA_WRITE, block) == IBV_WC_SUCCESS);
   pair.world.run_for(40s);
   REQUIRE(pair.b.host.slice().endpoint().status().empty());
@@ -138,8 +138,8 @@ TEST_CASE("an SRD request does not fail for a channel that the peer has forgotte
 
 TEST_CASE("SRD keeps to the lesser MTU, and gives up on a path that drops large frames", "[srd]") {
   HostOptions small;
-  small.device.attachment.mtu = IBV_MTU_1024;
-  small.device.attachment.frame_limit = 1500;
+  small.device.link_state.mtu = IBV_MTU_1024;
+  small.device.link_state.frame_limit = 1500;
   SrdPair pair{16 * block, small};
   CHECK(pair.perform(IBV_WR_SEND, 1025) == IBV_WC_LOC_LEN_ERR);
   CHECK(pair.perform(IBV_WR_RDMA_WRITE, 16 * block) == IBV_WC_SUCCESS);
@@ -154,11 +154,11 @@ TEST_CASE("SRD keeps to the lesser MTU, and gives up on a path that drops large 
 TEST_CASE("an SRD READ whose data is lost fails, though others keep coming", "[srd]") {
   SrdPair pair;
   pair.world.set_tap([](const wire::Frame& frame) { return frame.ip_packet.size() < 2000; });
-  Application::QueuePair other{pair.a.application, {queue::srd_type}};
+  Application::QueuePair other{pair.a.application, {abi::srd_type}};
   other.make_ready();
   pair.a.post(IBV_WR_RDMA_READ, pair.b, block);
   std::optional<ibv_wc> lost;
-  for (int count = 0; count < 100 && !lost; ++count, lost = pair.a.queue_pair.poll_send()) {
+  for (int count = 0; count < 100 && !lost; ++count, lost = pair.a.qp.poll_send()) {
     pair.a.post(other, IBV_WR_RDMA_READ, pair.b, 1000);
     pair.world.run_for(20ms);
   }
@@ -167,14 +167,14 @@ TEST_CASE("an SRD READ whose data is lost fails, though others keep coming", "[s
 
 TEST_CASE("many SRD queue pairs read from one peer in turn, and do not overload it", "[srd]") {
   World world{{.rate = BitRate::gigabits(1), .delay = 10us}, 1};
-  Side a{world, HostOptions{}, block, queue::srd_type};
-  const Side b{world, HostOptions{}, block, queue::srd_type};
+  Side a{world, HostOptions{}, block, abi::srd_type};
+  const Side b{world, HostOptions{}, block, abi::srd_type};
   Completions completions{a.application, 1 << 18};
   std::deque<Application::QueuePair> readers;
   while (readers.size() < 300) {
     Application::QueuePair& reader = readers.emplace_back(
         a.application,
-        QueuePairOptions{.type = queue::srd_type, .depth = 512, .completions = &completions});
+        QueuePairOptions{.type = abi::srd_type, .depth = 512, .completions = &completions});
     reader.make_ready();
     for (int count = 0; count < 512; ++count) a.post(reader, IBV_WR_RDMA_READ, b, block);
   }
@@ -196,10 +196,10 @@ TEST_CASE("many SRD queue pairs read from one peer in turn, and do not overload 
 
 TEST_CASE("an SRD request with the wrong Q_Key is refused, and counted", "[srd]") {
   SrdPair pair;
-  queue::SendEntry::Datagram to = pair.b.queue_pair.as_destination();
+  abi::SendEntry::Datagram to = pair.b.qp.as_destination();
   ++to.qkey;
-  REQUIRE(pair.a.queue_pair.post_to(to, {}) == 0);
-  CHECK(await(pair.world, pair.a.queue_pair) == IBV_WC_REM_INV_RD_REQ_ERR);
+  REQUIRE(pair.a.qp.post_to(to, {}) == 0);
+  CHECK(await(pair.world, pair.a.qp) == IBV_WC_REM_INV_RD_REQ_ERR);
   CHECK(pair.b.rc().bad_qkey == 1);
 }
 
@@ -208,7 +208,7 @@ TEST_CASE("SRD refuses a fence, which it could not honour", "[srd]") {
   ibv_send_wr request{};
   request.opcode = IBV_WR_RDMA_WRITE;
   request.send_flags = IBV_SEND_FENCE;
-  CHECK(pair.a.queue_pair.post_to(pair.b.queue_pair.as_destination(), request) == EINVAL);
+  CHECK(pair.a.qp.post_to(pair.b.qp.as_destination(), request) == EINVAL);
 }
 
 TEST_CASE("a fault in one SRD message leaves the others in its burst alone", "[srd]") {
@@ -221,7 +221,7 @@ TEST_CASE("a fault in one SRD message leaves the others in its burst alone", "[s
   };
   for (std::size_t at = 0; at < 4; ++at) pair.a.post(opcode, pair.b, block, at * block);
   std::map<ibv_wc_status, int> counts;
-  for (int count = 0; count < 4; ++count) ++counts[await(pair.world, pair.a.queue_pair, 1ms)];
+  for (int count = 0; count < 4; ++count) ++counts[await(pair.world, pair.a.qp, 1ms)];
   CHECK(counts[IBV_WC_SUCCESS] == 3);
   CHECK(counts[is_local ? IBV_WC_LOC_PROT_ERR : IBV_WC_REM_ACCESS_ERR] == 1);
 }
@@ -234,7 +234,7 @@ TEST_CASE("an SRD SEND waits for a receive without filling the channel", "[srd]"
   CHECK(pair.b.rc().out_of_buffer < 2000);
   CHECK(pair.perform(IBV_WR_RDMA_WRITE, 1) == IBV_WC_SUCCESS);
   pair.b.post_receive(block);
-  CHECK(await(pair.world, pair.a.queue_pair, 10ms) == IBV_WC_SUCCESS);
+  CHECK(await(pair.world, pair.a.qp, 10ms) == IBV_WC_SUCCESS);
   CHECK(pair.b.rc().rx_send_requests == 1);
 }
 

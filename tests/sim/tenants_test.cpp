@@ -13,12 +13,12 @@ constexpr BitRate link_rate = BitRate::gigabits(10);
 
 struct Lease {
   double weight = 1;
-  std::size_t queue_pairs = 1;
+  std::size_t qps = 1;
   engine::Tenancy tenancy{};
 };
 
 /// Tenants of one host, each of which keeps its queue pairs full of WRITEs to another host.
-class Tenement : Pinned {
+class Tenement : NonMovable {
  public:
   explicit Tenement(const std::vector<Lease>& leases, const PairOptions& options = {})
       : world({.rate = link_rate, .delay = 5us}, 1),
@@ -26,7 +26,7 @@ class Tenement : Pinned {
         host(world.add_host(with_tenants(device_of(options), leases))) {
     for (const Lease& lease : leases) {
       Tenant& tenant = tenants.emplace_back(world, host, tenants.size() + 1);
-      while (tenant.senders.size() < lease.queue_pairs) {
+      while (tenant.senders.size() < lease.qps) {
         Application::QueuePair& sender = tenant.senders.emplace_back(
             tenant.side.application,
             QueuePairOptions{.depth = 16, .completions = &tenant.completions});
@@ -141,17 +141,17 @@ TEST_CASE("a tenant keeps to its rate limit, and the others share the rest", "[t
 TEST_CASE("a queue pair does not time out while it waits for its tenant's share", "[tenants]") {
   Tenement building{{{1, 0, {.rate_limit = BitRate{1e5}}}}, {.spray = false}};
   Side& side = building.tenants[0].side;
-  connect(side.queue_pair, building.far.queue_pair, {.timeout = 8, .retries = 1});
+  connect(side.qp, building.far.qp, {.timeout = 8, .retries = 1});
   for (int count = 0; count < 3; ++count) {
     side.post(IBV_WR_RDMA_WRITE, building.far, 4096);
-    CHECK(await(building.world, side.queue_pair) == IBV_WC_SUCCESS);
+    CHECK(await(building.world, side.qp) == IBV_WC_SUCCESS);
   }
   CHECK(side.rc().local_ack_timeout_err == 0);
 }
 
 TEST_CASE("tenants are not held to a rate that is only assumed", "[tenants]") {
   Tenement building{{{1, 1}}, {.algorithm = congestion::find_algorithm("none").value()}};
-  engine::Attachment link = building.host.device().attachment();
+  net::LinkState link = building.host.device().link_state();
   link.rate = BitRate::gigabits(1);
   link.is_rate_assumed = GENERATE(false, true);
   building.host.device().update(link);
@@ -165,7 +165,7 @@ TEST_CASE("a tenant has short cuts only to its own port and VLAN", "[tenants]") 
   engine::Device& other = building.host.device(2);
   const auto reaches = [&](engine::Device& device, const char* text, wire::Vlan vlan) {
     const wire::IpAddress address = wire::IpAddress::parse(text).value();
-    engine::Attachment link = device.attachment();
+    net::LinkState link = device.link_state();
     link.addresses = {{{address, vlan}, "lo"}};
     device.update(link);
     return own.has_short_cut_to(device, {own.addresses().front(), address});
@@ -179,21 +179,21 @@ TEST_CASE("a tenant has short cuts only to its own port and VLAN", "[tenants]") 
 }
 
 TEST_CASE("a tenant's multicast groups and named XRC domains count as sockets", "[tenants]") {
-  Tenement building{{{1, 0, {.most_sockets = 2}}}};
+  Tenement building{{{1, 0, {.max_sockets = 2}}}};
   engine::Device& device = building.host.device(1);
   const auto open_domain = [&](const char* path) {
     os::Descriptor file{::open(path, O_PATH | O_CLOEXEC)};
-    return device.xrc_domains().open({.may_create = 1},
-                                     engine::DomainFile{os::id_of(file), std::move(file)});
+    return device.xrcds().open({.may_create = 1},
+                               engine::XrcdFile{os::id_of(file), std::move(file)});
   };
   const Side& side = building.tenants[0].side;
-  engine::QueuePair& member = *device.slices()[0]->find(wire::Qpn{side.queue_pair.number()});
+  engine::QueuePair& member = *device.slices()[0]->find(wire::Qpn{side.qp.number()});
   const auto group = [](std::uint32_t number) { return wire::IpAddress::v4(0xef000000 + number); };
-  auto domain = open_domain("/");
+  auto pd = open_domain("/");
   device.join(group(1), member);
   CHECK_THROWS(device.join(group(2), member));
   CHECK_THROWS(open_domain("/dev/null"));
-  domain.reset();
+  pd.reset();
   device.leave(group(1), member);
   CHECK(device.quotas().sockets.used() == 0);
 }
@@ -205,7 +205,7 @@ TEST_CASE("a tenant's silent peers take no buffers from another", "[tenants]") {
   std::deque<Application::QueuePair> senders;
   while (silent.size() < 4) {
     Side& peer = silent.emplace_back(building.world, HostOptions{}, message_size);
-    connect(senders.emplace_back(hog.application), peer.queue_pair);
+    connect(senders.emplace_back(hog.application), peer.qp);
     building.shares_over(1ms);
     peer.host.pause(1h);
   }
@@ -216,8 +216,7 @@ TEST_CASE("a tenant's silent peers take no buffers from another", "[tenants]") {
 }
 
 TEST_CASE("a tenant at its quota gets ENOMEM, and the other notices nothing", "[tenants]") {
-  Tenement building{
-      {{1, 1, {.most_queue_pairs = 3, .most_regions = 2, .most_ring_bytes = 1 << 20}}, {1, 1}}};
+  Tenement building{{{1, 1, {.max_qps = 3, .max_regions = 2, .max_ring_bytes = 1 << 20}}, {1, 1}}};
   const auto error_of = [](auto&& action) {
     try {
       action();
@@ -241,7 +240,7 @@ TEST_CASE("a tenant at its quota gets ENOMEM, and the other notices nothing", "[
     second.deregister(key);
     CHECK(error_of([&] { second.register_memory(0, 1); }) == 0);
   }
-  CHECK(quotas.queue_pairs.used() == 2);
+  CHECK(quotas.qps.used() == 2);
   CHECK(quotas.regions.used() == 1);
   CHECK(quotas.ring_bytes.used() == ring_bytes);
   CHECK(is_near(building.shares_over(10ms)[1], 0.5));
@@ -250,10 +249,10 @@ TEST_CASE("a tenant at its quota gets ENOMEM, and the other notices nothing", "[
 TEST_CASE("a tenant cannot use another's keys or queue pairs", "[tenants]") {
   Tenement building{{{1, 0}, {1, 0}}};
   World& world = building.world;
-  Side victim{world, building.host, 1, message_size, queue::srd_type};
-  Side thief{world, building.host, 2, message_size, queue::srd_type};
+  Side victim{world, building.host, 1, message_size, abi::srd_type};
+  Side thief{world, building.host, 2, message_size, abi::srd_type};
   victim.fill(world.random());
-  const auto read = [&](const queue::SendEntry::Datagram& through, std::uint32_t own_key) {
+  const auto read = [&](const abi::SendEntry::Datagram& through, std::uint32_t own_key) {
     ibv_sge into{thief.address(), 100, own_key};
     ibv_send_wr request{};
     request.sg_list = &into;
@@ -261,15 +260,15 @@ TEST_CASE("a tenant cannot use another's keys or queue pairs", "[tenants]") {
     request.opcode = IBV_WR_RDMA_READ;
     request.send_flags = IBV_SEND_SIGNALED;
     request.wr.rdma = {victim.address(), victim.key};
-    REQUIRE(thief.queue_pair.post_to(through, request) == 0);
-    return await(world, thief.queue_pair);
+    REQUIRE(thief.qp.post_to(through, request) == 0);
+    return await(world, thief.qp);
   };
-  queue::SendEntry::Datagram own = thief.queue_pair.as_destination();
+  abi::SendEntry::Datagram own = thief.qp.as_destination();
   CHECK(read(own, victim.key) == IBV_WC_LOC_PROT_ERR);
   CHECK(read(own, thief.key) == IBV_WC_REM_ACCESS_ERR);
-  own.queue_pair = victim.queue_pair.number();
+  own.qp = victim.qp.number();
   CHECK(read(own, thief.key) == IBV_WC_REM_INV_RD_REQ_ERR);
-  queue::SendEntry::Datagram proper = victim.queue_pair.as_destination();
+  abi::SendEntry::Datagram proper = victim.qp.as_destination();
   for (proper.route.gid_index = 1; proper.route.gid_index != 0; ++proper.route.gid_index)
     REQUIRE(read(proper, thief.key) ==
             IBV_WC_LOC_QP_OP_ERR);  // there is no other address to send from

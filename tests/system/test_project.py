@@ -10,10 +10,6 @@ import sys
 import pytest
 from harness import BUILD, ROOT, TIMEOUT, assert_passed
 
-# Lowest first. A library includes only those before it.
-LAYERS = ["base", "os", "wire", "net", "fabric", "congestion", "spray", "transport", "srd", "cm",
-          "queue", "memory", "engine", "control", "monitor", "kernel", "sim"]
-
 
 def output_of(*command):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True,
@@ -25,19 +21,38 @@ def symbols(path, *options):
             for line in output_of("nm", *options, path).splitlines() if " " in line}
 
 
-def test_includes_point_down():
-    assert sorted(LAYERS) == sorted(path.name for path in (ROOT / "lib").iterdir() if path.is_dir())
-    for path in (ROOT / "lib").glob("*/*pp"):
-        allowed = LAYERS[:LAYERS.index(path.parent.name) + 1]
-        assert set(re.findall(r'#include "(\w+)/', path.read_text())) <= set(allowed), path
+def allowed_includes():
+    """For each folder in dependencies.txt: itself, and all that it is built on."""
+    allowed = {}
+    for folder, lower in re.findall(r"(?m)^([\w/]+):(.*)", (ROOT / "dependencies.txt").read_text()):
+        allowed[ROOT / folder] = {ROOT / folder}.union(*(allowed[ROOT / one] for one in lower.split()))
+    return allowed
 
 
-@pytest.mark.parametrize("library", ["wire", "net", "congestion", "spray", "transport", "srd",
-                                     "cm"])
+def test_includes_follow_the_table_of_dependencies():
+    allowed = allowed_includes()
+    roots = [ROOT / "lib", ROOT / "drivers", ROOT / "apps/spindrift"]
+
+    def folder_of(path):
+        return next((parent for parent in path.parents if parent in allowed), None)
+
+    files = [path for root in roots for path in root.rglob("*.[ch]*") if path.is_file()]
+    assert {folder_of(path) for path in files} == set(allowed)
+    for path in files:
+        for name in re.findall(r'#include "(.+)"', path.read_text()):
+            [header] = [root / name for root in roots if (root / name).exists()]
+            assert folder_of(header) in allowed[folder_of(path)], f"{path} includes {name}"
+    # RC is complete without the channel, and what runs in applications knows no engine.
+    assert ROOT / "lib/spray" not in allowed[ROOT / "lib/transport"]
+    assert ROOT / "lib/engine" not in allowed[ROOT / "drivers/provider/verbs"]
+
+
+@pytest.mark.parametrize("library", ["wire", "net", "sched", "congestion", "spray", "transport",
+                                     "srd", "cm"])
 def test_the_protocol_does_no_io(tmp_path, library):
     # What is left to be compiled at link time does not yet list printf and its like.
     output_of("g++", "-r", "-flinker-output=nolto-rel", "-o", tmp_path / "code",
-              "-Wl,--whole-archive", BUILD / f"lib/lib{library}.a")
+              "-Wl,--whole-archive", BUILD / f"liblib-{library}.a")
     needed = symbols(tmp_path / "code", "--undefined-only")
     pure = (r"_Z|__|_GLOBAL_OFFSET_TABLE_|_Unwind_Resume|"
             r"(mem\w+|crc32_gzip_refl|inet_ntop|inet_pton|strcmp|strlen|log|pow|sqrt)$")
@@ -47,18 +62,18 @@ def test_the_protocol_does_no_io(tmp_path, library):
 
 
 def test_what_loads_into_applications_exports_only_its_entry_points():
-    provider = BUILD / "drivers/verbs/libspindrift-rdmav34.so"
-    shim = BUILD / "drivers/shim/libspindrift-shim.so"
+    provider = BUILD / "drivers/provider/verbs/libspindrift-rdmav34.so"
+    shim = BUILD / "drivers/provider/shim/libspindrift-shim.so"
     assert symbols(provider, "--dynamic", "--defined-only") == set()
     libc = re.search(r"libc\.so\.6 => (\S+)", output_of("ldd", shim))[1]
     assert symbols(shim, "--dynamic", "--defined-only") - symbols(libc, "--dynamic") == {
         "spindrift_shim_set_hooks"}
-    efa = BUILD / "drivers/efa/libspindrift-efa.so"
+    efa = BUILD / "drivers/provider/efa/libspindrift-efa.so"
     assert symbols(efa, "--dynamic", "--defined-only") == {
         "efadv_create_driver_qp", "efadv_create_qp_ex", "efadv_query_device", "ibv_query_device",
         "spindrift_efa_is_preloaded"}
     assert not re.search(r"librte|libstdc", output_of("ldd", provider, shim, efa))
-    engine = BUILD / "drivers/node/libspindrift-engine.so"
+    engine = BUILD / "drivers/node/in_process/libspindrift-engine.so"
     assert symbols(engine, "--dynamic", "--defined-only", "--extern-only") == {
         "spindrift_start_engine"}
     assert "librte" not in output_of("ldd", engine)

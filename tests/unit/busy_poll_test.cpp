@@ -1,4 +1,4 @@
-#include "control/busy_poll.hpp"
+#include "runtime/busy_poll.hpp"
 
 #include "support/catch.hpp"
 
@@ -35,12 +35,12 @@ class Core {
   }
 
  private:
-  BusyPoll policy_;
+  runtime::BusyPoll policy_;
   Instant now_{1s};
 };
 
 TEST_CASE("a core that has had no work does not poll", "[busy-poll]") {
-  BusyPoll policy;
+  runtime::BusyPoll policy;
   policy.on_idle(Instant{1s});
   CHECK(!policy.is_polling());
 }
@@ -51,7 +51,7 @@ TEST_CASE("a core stays awake through a quick exchange and its odd pause", "[bus
     CHECK(core.run(100, 20us).sleeps == 0);
     const Core::Tally pause = core.run(1, 1s);
     CHECK(pause.sleeps == 1);
-    CHECK(pause.polled == BusyPoll::window);
+    CHECK(pause.polled == runtime::BusyPoll::window);
   }
 }
 
@@ -74,7 +74,7 @@ TEST_CASE("a thread that never yields costs little, and polling resumes once it 
 TEST_CASE("a lone stall suspends polling only briefly", "[busy-poll]") {
   Core core;
   for (int round = 0; round < 10; ++round) {
-    core.run(1, 50us, BusyPoll::min_stall);
+    core.run(1, 50us, runtime::BusyPoll::min_stall);
     const int sleeps = core.run(1000, 50us).sleeps;
     CHECK(sleeps > 0);
     CHECK(sleeps <= 100);

@@ -11,7 +11,7 @@ namespace spindrift::congestion {
 namespace {
 
 constexpr Instant start{1s};
-constexpr Link link{.rate = BitRate::gigabits(40)};
+constexpr LineProfile link{.rate = BitRate::gigabits(40)};
 
 bool sends_at(const Dcqcn& dcqcn, double gigabits) {
   const double actual = dcqcn.pacing_rate().value_or(link.rate).bits_per_second() / 1e9;

@@ -5,7 +5,7 @@
 #include <csignal>
 #include <thread>
 
-#include "memory/process_space.hpp"
+#include "host/process/process_space.hpp"
 #include "os/mapping.hpp"
 #include "support/catch.hpp"
 
@@ -19,14 +19,14 @@ std::uint64_t address_of(const os::Mapping& mapping, std::size_t offset = 0) {
   return reinterpret_cast<std::uintptr_t>(mapping.bytes().data()) + offset;
 }
 
-ProcessFiles memory_of(pid_t process) {
+host::ProcessFiles memory_of(pid_t process) {
   const std::string directory = "/proc/" + std::to_string(process);
-  return ProcessFiles::given(os::Descriptor{::open((directory + "/mem").c_str(), O_RDWR)},
-                             os::Descriptor{::open((directory + "/maps").c_str(), O_RDONLY)});
+  return host::ProcessFiles::given(os::Descriptor{::open((directory + "/mem").c_str(), O_RDWR)},
+                                   os::Descriptor{::open((directory + "/maps").c_str(), O_RDONLY)});
 }
 
 /// A copy of this process that does nothing until it is killed.
-class Forked : Pinned {
+class Forked : NonMovable {
  public:
   Forked() : process_(::fork()) {
     while (process_ == 0) ::pause();
@@ -50,8 +50,9 @@ TEST_CASE("another process's memory is reached either way, in order, up to a fau
   const os::Mapping data = os::Mapping::anonymous(page);
   Forked child;
   const bool by_pid = GENERATE(true, false);
-  const ProcessSpace::ByPid target{child.process(), address_of(guard)};
-  ProcessSpace space{by_pid ? std::optional{target} : std::nullopt, memory_of(child.process())};
+  const host::ProcessSpace::ByPid target{child.process(), address_of(guard)};
+  host::ProcessSpace space{by_pid ? std::optional{target} : std::nullopt,
+                           memory_of(child.process())};
   const bool has_the_call =
       ::process_vm_readv(0, nullptr, 0, nullptr, 0, 0) == 0 || errno != ENOSYS;
   CHECK(space.method() == (by_pid && has_the_call ? "process_vm" : "descriptor"));
@@ -98,7 +99,7 @@ TEST_CASE("a process that dies in the middle of a batch is gone, not at fault", 
     batch.emplace_back(address_of(data, at), &byte, 1, Kind::store);
   for (int round = 0; round < 20; ++round) {
     const Forked child;
-    ProcessSpace space{{}, memory_of(child.process())};
+    host::ProcessSpace space{{}, memory_of(child.process())};
     ::kill(child.process(), SIGKILL);
     Stop stop = Stop::none;
     while (stop == Stop::none) stop = space.copy(batch).stop;
@@ -109,7 +110,7 @@ TEST_CASE("a process that dies in the middle of a batch is gone, not at fault", 
 TEST_CASE("a pid that no longer has the guard is not written to", "[memory][process_vm]") {
   // To the engine this is what an exec, or a reused pid, looks like.
   os::Mapping guard = os::Mapping::anonymous(1);
-  ProcessSpace space{ProcessSpace::ByPid{::getpid(), address_of(guard)}, {}};
+  host::ProcessSpace space{host::ProcessSpace::ByPid{::getpid(), address_of(guard)}, {}};
   std::uint8_t target = 0;
   std::uint8_t value = 1;
   const std::array store{Copy{reinterpret_cast<std::uintptr_t>(&target), &value, 1, Kind::store}};
@@ -122,7 +123,8 @@ TEST_CASE("a pid that no longer has the guard is not written to", "[memory][proc
 
 TEST_CASE("a call by pid that fails once is tried again", "[memory][process_vm]") {
   const os::Mapping guard = os::Mapping::anonymous(1);
-  ProcessSpace space{ProcessSpace::ByPid{::getpid(), address_of(guard)}, memory_of(::getpid())};
+  host::ProcessSpace space{host::ProcessSpace::ByPid{::getpid(), address_of(guard)},
+                           memory_of(::getpid())};
   std::uint8_t target = 0;
   std::uint8_t value = 1;
   const std::array store{Copy{reinterpret_cast<std::uintptr_t>(&target), &value, 1, Kind::store}};
@@ -137,7 +139,7 @@ TEST_CASE("a call by pid that fails once is tried again", "[memory][process_vm]"
 TEST_CASE("an atomic write is never undone by another core's fetch-add", "[memory]") {
   alignas(8) std::atomic<std::uint64_t> word = 0;
   const auto address = reinterpret_cast<std::uintptr_t>(&word);
-  ProcessSpace space{{}, memory_of(::getpid())};
+  host::ProcessSpace space{{}, memory_of(::getpid())};
   std::atomic<std::uint64_t> additions = 0;
   const std::jthread adder{[&](const std::stop_token& stop) {
     transport::AtomicOperands add{.swap_or_add = 1};
@@ -163,7 +165,7 @@ TEST_CASE("a query, a scan and a probe agree on a mapping", "[memory][process_vm
   REQUIRE(::mmap(&around.bytes()[page], range.size(), rights, sharing | MAP_ANONYMOUS | MAP_FIXED,
                  -1, 0) != MAP_FAILED);
   REQUIRE(::munmap(&around.bytes()[(pages + 1) * page], page) == 0);
-  const ProcessFiles files = memory_of(::getpid());
+  const host::ProcessFiles files = memory_of(::getpid());
   const auto look_up = [&](std::uint64_t address) {
     return std::array{files.map.find(address), files.map.scan(address),
                       os::probe_own_mapping(address)};
@@ -183,22 +185,23 @@ TEST_CASE("the engine opens only an address space that has the client's arena", 
   const os::Descriptor arena = os::create_shared_memory("arena", 4096);
   const os::Descriptor other = os::create_shared_memory("arena", 4096);
   const os::Mapping mapping = os::Mapping::shared(arena);
-  CHECK(ProcessFiles::open(::getpid(), arena, address_of(mapping)).memory);
-  CHECK_FALSE(ProcessFiles::open(::getpid(), other, address_of(mapping)).memory);
+  CHECK(host::ProcessFiles::open(::getpid(), arena, address_of(mapping)).memory);
+  CHECK_FALSE(host::ProcessFiles::open(::getpid(), other, address_of(mapping)).memory);
 }
 
 TEST_CASE("only a process's memory is accepted as a memory descriptor", "[memory]") {
   os::Descriptor file{::open(GENERATE("/dev/zero", "/proc/self/comm"), O_RDWR)};
   REQUIRE(file);
-  CHECK_THROWS_AS(ProcessFiles::given(os::duplicate(file.get()), {}), std::system_error);
-  CHECK_THROWS_AS(ProcessFiles::given({}, std::move(file)), std::system_error);
-  CHECK_THROWS_AS(ProcessSpace({}, {}), std::system_error);
+  CHECK_THROWS_AS(host::ProcessFiles::given(os::duplicate(file.get()), {}), std::system_error);
+  CHECK_THROWS_AS(host::ProcessFiles::given({}, std::move(file)), std::system_error);
+  CHECK_THROWS_AS(host::ProcessSpace({}, {}), std::system_error);
 }
 
 TEST_CASE("copies go by pid only to a process of our own user", "[memory]") {
-  CHECK(is_as_privileged_as_us(::getpid(), ::geteuid(), ::getegid()));
-  CHECK_FALSE(is_as_privileged_as_us(::getpid(), ::geteuid() + 1, ::getegid()));
-  CHECK_FALSE(is_as_privileged_as_us(0, ::geteuid(), ::getegid()));  // in another pid namespace
+  CHECK(host::is_as_privileged_as_us(::getpid(), ::geteuid(), ::getegid()));
+  CHECK_FALSE(host::is_as_privileged_as_us(::getpid(), ::geteuid() + 1, ::getegid()));
+  CHECK_FALSE(
+      host::is_as_privileged_as_us(0, ::geteuid(), ::getegid()));  // in another pid namespace
 }
 
 }  // namespace

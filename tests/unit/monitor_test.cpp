@@ -1,5 +1,5 @@
 #include "base/text.hpp"
-#include "kernel/pause_frames.hpp"
+#include "netlink/pause_frames.hpp"
 #include "os/mapping.hpp"
 #include "support/catch.hpp"
 
@@ -33,14 +33,14 @@ TEST_CASE("pause frames are found among an adapter's statistics", "[monitor]") {
                                        "rx_prio3_pause_duration",
                                        "tx_xon_packets"};
   std::vector<std::uint64_t> values{1, 2, 4, 8, 16, 32};
-  const kernel::PauseReader read = kernel::pause_reader(names, [&] { return values; });
-  engine::LinkCounters counters;
+  const netlink::PauseReader read = netlink::pause_reader(names, [&] { return values; });
+  net::LinkCounters counters;
   read(counters);
   values = {99};  // as after a change in the number of queues
   read(counters);
   CHECK(counters.rx_pause_frames == 2);
   CHECK(counters.tx_pause_frames == 8);
-  CHECK_FALSE(kernel::pause_reader(std::span{names}.first(1), {}));
+  CHECK_FALSE(netlink::pause_reader(std::span{names}.first(1), {}));
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 
 #include "base/inbox.hpp"
 #include "engine/gid_table.hpp"
-#include "engine/next_hops.hpp"
+#include "net/next_hops.hpp"
 #include "sim/heap_pool.hpp"
 #include "support/catch.hpp"
 #include "wire/frame.hpp"
@@ -11,7 +11,9 @@
 namespace spindrift::engine {
 namespace {
 
-Gid gid(const std::string& address) { return {{wire::IpAddress::parse(address).value()}, "eth0"}; }
+net::Gid gid(const std::string& address) {
+  return {{wire::IpAddress::parse(address).value()}, "eth0"};
+}
 
 std::string at(const GidTable& table, std::size_t index) {
   return table.at(index) != nullptr ? table.at(index)->address.ip.to_string() : "";
@@ -32,41 +34,41 @@ TEST_CASE("GIDs keep their numbers, and the first is IPv4 if any is", "[network]
   CHECK(at(table, 1).empty());
   CHECK(table.index_of(gid("192.0.2.2").address) == 3);
 
-  std::vector<Gid> many;
+  std::vector<net::Gid> many;
   for (int host = 1; host < 100; ++host) many.push_back(gid("192.0.2." + std::to_string(host)));
   CHECK(table.update(many));
-  CHECK(table.addresses().size() == queue::gid_table_size);
+  CHECK(table.addresses().size() == abi::gid_table_size);
   CHECK_FALSE(table.update(many));
 }
 
 TEST_CASE("the active MTU leaves room for the largest headers", "[network]") {
-  CHECK(largest_mtu_within(1500) == IBV_MTU_1024);
-  CHECK(largest_mtu_within(4207) == IBV_MTU_2048);
-  CHECK(largest_mtu_within(4208) == IBV_MTU_4096);
-  CHECK_FALSE(largest_mtu_within(367));
+  CHECK(net::max_mtu_within(1500) == IBV_MTU_1024);
+  CHECK(net::max_mtu_within(4207) == IBV_MTU_2048);
+  CHECK(net::max_mtu_within(4208) == IBV_MTU_4096);
+  CHECK_FALSE(net::max_mtu_within(367));
 }
 
-class SlowNetwork final : public Network {
+class SlowResolver final : public net::RouteResolver {
  public:
   std::optional<wire::LocalAddress> source_for(const wire::IpAddress& /*peer*/,
                                                std::uint32_t /*scope*/) override {
     return {};
   }
-  bool has_route(const wire::Ends& /*ends*/) override { return true; }
-  std::optional<NextHop> find_next_hop(const wire::Ends& ends) override {
+  bool has_route(const wire::AddressPair& /*ends*/) override { return true; }
+  std::optional<net::NextHop> find_next_hop(const wire::AddressPair& ends) override {
     questions.push_back(ends);
     return {};
   }
 
-  std::vector<wire::Ends> questions;
+  std::vector<wire::AddressPair> questions;
 };
 
 TEST_CASE("frames wait for their next hop, within bounds", "[network]") {
   sim::HeapPool pool;
-  SlowNetwork network;
+  SlowResolver network;
   std::uint64_t dropped = 0;
-  NextHops hops{network, dropped};
-  const wire::Ends ends{{wire::IpAddress::v4(1), wire::Vlan{9}}, wire::IpAddress::v4(2)};
+  net::NextHops hops{network, dropped};
+  const wire::AddressPair ends{{wire::IpAddress::v4(1), wire::Vlan{9}}, wire::IpAddress::v4(2)};
   const auto find = [&] {
     wire::Packet frame = pool.allocate();
     wire::write_congestion_notice(frame, {});
@@ -77,7 +79,7 @@ TEST_CASE("frames wait for their next hop, within bounds", "[network]") {
   };
   for (int count = 0; count < 300; ++count) REQUIRE(find() == nullptr);
   CHECK(network.questions == std::vector{ends});
-  CHECK(hops.learn(ends, NextHop{{1}}).size() + dropped == 300);
+  CHECK(hops.learn(ends, net::NextHop{{1}}).size() + dropped == 300);
   CHECK(dropped > 0);
   REQUIRE(find() != nullptr);
   CHECK(find()->mac[0] == 1);
@@ -86,7 +88,7 @@ TEST_CASE("frames wait for their next hop, within bounds", "[network]") {
   CHECK(find() == nullptr);
   CHECK(network.questions.size() == 2);
   for (int second = 0; second <= 60; ++second) {
-    NextHops::Census census;
+    net::NextHops::Census census;
     hops.review(census);
     CHECK(census.used.size() == (second == 0 ? 1 : 0));
     CHECK(census.known.size() == (second < 59 ? 1 : 0));

@@ -3,22 +3,22 @@
 #include <cstring>
 #include <thread>
 
+#include "abi/doorbell.hpp"
+#include "client/connection.hpp"
+#include "client/queues.hpp"
 #include "engine/work_rings.hpp"
 #include "os/mapping.hpp"
-#include "queue/client_queues.hpp"
-#include "queue/connection.hpp"
-#include "queue/doorbell.hpp"
 #include "support/catch.hpp"
 
 namespace spindrift::queue {
 namespace {
 
 TEST_CASE("a ring hands every entry across threads, in order", "[queue]") {
-  constexpr RingShape shape{8, 16};
+  constexpr abi::RingShape shape{8, 16};
   constexpr std::uint64_t count = 100'000;
   const os::Mapping memory = os::Mapping::anonymous(shape.bytes());
   const std::jthread producer{[&] {
-    RingProducer ring{memory.bytes().data(), shape};
+    abi::RingProducer ring{memory.bytes().data(), shape};
     for (std::uint64_t value = 0; value < count; std::this_thread::yield()) {
       for (std::byte* slot = nullptr; value < count && (slot = ring.claim()) != nullptr; ++value) {
         std::memcpy(slot, &value, sizeof value);
@@ -26,7 +26,7 @@ TEST_CASE("a ring hands every entry across threads, in order", "[queue]") {
       ring.publish();
     }
   }};
-  RingConsumer ring{memory.bytes().data(), shape};
+  abi::RingConsumer ring{memory.bytes().data(), shape};
   std::uint64_t wrong = 0;
   for (std::uint64_t value = 0; value < count; std::this_thread::yield()) {
     for (const std::byte* slot = nullptr; (slot = ring.take()) != nullptr; ++value) {
@@ -38,17 +38,17 @@ TEST_CASE("a ring hands every entry across threads, in order", "[queue]") {
 }
 
 TEST_CASE("an impossible index from the other side yields no entry and no slot", "[queue]") {
-  constexpr RingShape shape{8, 16};
+  constexpr abi::RingShape shape{8, 16};
   const os::Mapping memory = os::Mapping::anonymous(shape.bytes());
-  auto& header = *reinterpret_cast<RingHeader*>(memory.bytes().data());
-  RingConsumer consumer{memory.bytes().data(), shape};
+  auto& header = *reinterpret_cast<abi::RingHeader*>(memory.bytes().data());
+  abi::RingConsumer consumer{memory.bytes().data(), shape};
   header.produced = 2;
   CHECK((consumer.take() != nullptr && consumer.take() != nullptr));
   for (const std::uint32_t claimed : {1U, 9U, ~0U}) {
     header.produced = claimed;
     CHECK(consumer.take() == nullptr);
   }
-  RingProducer producer{memory.bytes().data(), shape};
+  abi::RingProducer producer{memory.bytes().data(), shape};
   header.consumed = 1000;
   int slots = 0;
   while (slots < 100 && producer.claim() != nullptr) ++slots;
@@ -56,15 +56,15 @@ TEST_CASE("an impossible index from the other side yields no entry and no slot",
 }
 
 TEST_CASE("a malformed entry becomes a request that has failed", "[queue]") {
-  const CreateQueuePair created{.capacity = {1, 1, 2, 2, 32}};
+  const abi::CreateQueuePair created{.capacity = {1, 1, 2, 2, 32}};
   const os::Mapping sends =
-      os::Mapping::anonymous(send_ring_shape(created.capacity, IBV_QPT_RC).bytes());
-  const SendEntry entry =
-      GENERATE(SendEntry{.opcode = 200}, SendEntry{.count = 3},
-               SendEntry{.flags = IBV_SEND_INLINE, .count = 33},
-               SendEntry{.opcode = IBV_WR_ATOMIC_WRITE, .count = 1},
-               SendEntry{.opcode = IBV_WR_RDMA_READ, .flags = IBV_SEND_INLINE, .count = 8});
-  RingProducer ring{sends.bytes().data(), send_ring_shape(created.capacity, IBV_QPT_RC)};
+      os::Mapping::anonymous(abi::send_ring_shape(created.capacity, IBV_QPT_RC).bytes());
+  const abi::SendEntry entry =
+      GENERATE(abi::SendEntry{.opcode = 200}, abi::SendEntry{.count = 3},
+               abi::SendEntry{.flags = IBV_SEND_INLINE, .count = 33},
+               abi::SendEntry{.opcode = IBV_WR_ATOMIC_WRITE, .count = 1},
+               abi::SendEntry{.opcode = IBV_WR_RDMA_READ, .flags = IBV_SEND_INLINE, .count = 8});
+  abi::RingProducer ring{sends.bytes().data(), abi::send_ring_shape(created.capacity, IBV_QPT_RC)};
   std::memcpy(ring.claim(), &entry, sizeof entry);
   ring.publish();
 
@@ -77,10 +77,10 @@ TEST_CASE("a malformed entry becomes a request that has failed", "[queue]") {
 }
 
 TEST_CASE("the doorbell names each rung queue pair once, and wakes a sleeper once", "[queue]") {
-  const auto doorbell = std::make_unique<Doorbell>();
+  const auto doorbell = std::make_unique<abi::Doorbell>();
   REQUIRE(doorbell->fall_asleep());
   CHECK(doorbell->ring(4097));
-  for (const std::uint32_t handle : {0U, 4097U, limits::queue_pairs - 1}) {
+  for (const std::uint32_t handle : {0U, 4097U, limits::max_qp - 1}) {
     CHECK_FALSE(doorbell->ring(handle));
   }
   CHECK_FALSE(doorbell->fall_asleep());
@@ -88,23 +88,23 @@ TEST_CASE("the doorbell names each rung queue pair once, and wakes a sleeper onc
   const auto note = [&](std::uint32_t handle) { rung.push_back(handle); };
   CHECK(doorbell->collect(note));
   CHECK_FALSE(doorbell->collect(note));
-  CHECK(rung == std::vector{0U, 4097U, limits::queue_pairs - 1});
+  CHECK(rung == std::vector{0U, 4097U, limits::max_qp - 1});
 }
 
 TEST_CASE("version 1 of the client protocol keeps its layout", "[queue]") {
-  CHECK(sizeof(RingHeader) == 192);
-  CHECK(sizeof(Doorbell) == 33'344);
-  CHECK(static_cast<int>(Operation::read_statistics) == 17);
-  CHECK(static_cast<int>(Operation::read_usage) == 33);
-  CHECK(offsetof(Open, guard) == 64);
-  CHECK(offsetof(RegisterRegion, length) == 24);
-  CHECK(offsetof(CreateCompletionQueue, channel) == 28);
-  CHECK(offsetof(CreateQueuePair, capacity) == 60);
-  CHECK(offsetof(ModifyQueuePair, attributes) == 8);
+  CHECK(sizeof(abi::RingHeader) == 192);
+  CHECK(sizeof(abi::Doorbell) == 33'344);
+  CHECK(static_cast<int>(abi::Operation::read_statistics) == 17);
+  CHECK(static_cast<int>(abi::Operation::read_usage) == 33);
+  CHECK(offsetof(abi::Open, guard) == 64);
+  CHECK(offsetof(abi::RegisterRegion, length) == 24);
+  CHECK(offsetof(abi::CreateCompletionQueue, channel) == 28);
+  CHECK(offsetof(abi::CreateQueuePair, capacity) == 60);
+  CHECK(offsetof(abi::ModifyQueuePair, attributes) == 8);
 
-  const auto message = encode(RegisterRegion{1, 2, 3, 4, 5}, std::uint64_t{6});
-  CHECK(decode<RegisterRegion>(message).length == 5);
-  CHECK(decode<RegisterRegion>(std::span{message}.first(24)).length == 0);
+  const auto message = abi::encode(abi::RegisterRegion{1, 2, 3, 4, 5}, std::uint64_t{6});
+  CHECK(abi::decode<abi::RegisterRegion>(message).length == 5);
+  CHECK(abi::decode<abi::RegisterRegion>(std::span{message}.first(24)).length == 0);
 }
 
 TEST_CASE("shared memory that its owner could shrink is refused", "[queue]") {
@@ -118,10 +118,10 @@ TEST_CASE("shared memory that its owner could shrink is refused", "[queue]") {
 
 TEST_CASE("a send queue tells how many megabytes wait before its latest request", "[queue]") {
   constexpr ibv_qp_cap capacity{8, 0, 1, 0, 0};
-  constexpr RingShape shape = send_ring_shape(capacity, IBV_QPT_RC);
-  alignas(cache_line) std::array<std::byte, shape.bytes()> memory{};
-  SendQueue sends{memory.data(), capacity, IBV_QPT_RC};
-  RingConsumer engine{memory.data(), shape};
+  constexpr abi::RingShape shape = abi::send_ring_shape(capacity, IBV_QPT_RC);
+  alignas(abi::cache_line) std::array<std::byte, shape.bytes()> memory{};
+  client::SendQueue sends{memory.data(), capacity, IBV_QPT_RC};
+  abi::RingConsumer engine{memory.data(), shape};
   engine.notice() = IBV_QPS_RTS;
   const auto backlog_after = [&](std::uint32_t length) {
     ibv_sge range{0, length, 0};

@@ -72,13 +72,14 @@ std::vector<Message> fill(RunBuilder& run, unsigned mtu_log, Random& random) {
     const Operation operation =
         std::array{Operation::send, Operation::write, Operation::fetch_add}[random.below(3)];
     const bool is_atomic = operation == Operation::fetch_add;
-    const Rider rider = !is_atomic && random.chance(0.5) ? Rider::immediate : Rider::none;
+    const ImmediateKind immediate_kind =
+        !is_atomic && random.chance(0.5) ? ImmediateKind::immediate : ImmediateKind::none;
     const std::uint32_t size = is_atomic ? 0 : random.below(1U << random.below(14));
     if (run.reserve(size) != size) return messages;
     Message& message = messages.emplace_back(
-        Headers{.bth = {.opcode = opcode_for(operation, {}, rider, service), .psn = psn},
+        Headers{.bth = {.opcode = opcode_for(operation, {}, immediate_kind, service), .psn = psn},
                 .srq = Srqn{service == Service::xrc ? 5U : 0U},
-                .immediate = rider == Rider::immediate ? random.next32() : 0},
+                .immediate = immediate_kind == ImmediateKind::immediate ? random.next32() : 0},
         Bytes(size));
     for (std::uint8_t& byte : message.payload) byte = static_cast<std::uint8_t>(random.next());
     RunBuilder::Pieces pieces;

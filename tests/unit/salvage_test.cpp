@@ -1,16 +1,16 @@
-#include "queue/salvage.hpp"
+#include "abi/salvage.hpp"
 
 #include <set>
 
 #include "base/random.hpp"
+#include "client/queues.hpp"
 #include "engine/work_rings.hpp"
-#include "queue/client_queues.hpp"
 #include "support/catch.hpp"
 
 namespace spindrift::queue {
 namespace {
 
-struct alignas(cache_line) RingMemory {
+struct alignas(abi::cache_line) RingMemory {
   std::array<std::byte, 4096> bytes{};
 };
 
@@ -38,12 +38,12 @@ class MortalEngine {
   }
 
   Ids salvage() {
-    AbandonedRing sends{sends_.bytes.data(),
-                        send_ring_shape(wanted_.capacity, wanted_.queue_pair_type())};
-    AbandonedRing results{completions_.bytes.data(), results_.shape()};
-    if (const CompletionEntry* last = results.publish_remains()) sends.retire(last->origin);
+    abi::AbandonedRing sends{sends_.bytes.data(),
+                             abi::send_ring_shape(wanted_.capacity, wanted_.qp_type())};
+    abi::AbandonedRing results{completions_.bytes.data(), results_.shape()};
+    if (const abi::CompletionEntry* last = results.publish_remains()) sends.retire(last->origin);
     sends.finish_standing_in();
-    CompletionPoller poller{completions_.bytes.data(), results_.shape().capacity, 1};
+    client::CompletionPoller poller{completions_.bytes.data(), results_.shape().capacity, 1};
     Ids seen;
     for (ibv_wc done{}; sends.flush_into(results, {}), poller.poll(1, &done) == 1;)
       seen.insert(done.wr_id);
@@ -56,22 +56,22 @@ class MortalEngine {
   bool lives() { return steps_to_live_ > 0 && --steps_to_live_ > 0; }
 
   void complete_one() {
-    const auto done = taken_.begin() + (wanted_.type == srd_type ? random_.below(depth) : 0);
-    const Origin origin = ring_.origin_of(**done);
+    const auto done = taken_.begin() + (wanted_.type == abi::srd_type ? random_.below(depth) : 0);
+    const abi::Origin origin = ring_.origin_of(**done);
     if (random_.chance(0.7)) {
-      CompletionEntry entry{{}, 0, origin, 0};
+      abi::CompletionEntry entry{{}, 0, origin, 0};
       entry.completion.wr_id = (*done)->id;
       entry.completion.qp_num = 16;
       std::memcpy(results_.claim(), &entry, sizeof entry);
       if (!lives()) return;
-      set_serial(results_, results_.position() - 1);
+      abi::set_serial(results_, results_.position() - 1);
       if (!lives()) return;
     } else {
       expected_.erase((*done)->id);
     }
     if (origin.slot != origin.oldest) {
-      stand_in({sends_.bytes.data(), send_ring_shape(wanted_.capacity, srd_type)}, origin.slot,
-               origin.oldest);
+      abi::stand_in({sends_.bytes.data(), abi::send_ring_shape(wanted_.capacity, abi::srd_type)},
+                    origin.slot, origin.oldest);
       if (!lives()) return;
     }
     ring_.retire(**done);
@@ -83,16 +83,16 @@ class MortalEngine {
   RingMemory completions_;
   Random random_;
   std::uint32_t steps_to_live_ = random_.below(60);
-  CreateQueuePair wanted_;
-  SendQueue application_{sends_.bytes.data(), wanted_.capacity, wanted_.queue_pair_type()};
+  abi::CreateQueuePair wanted_;
+  client::SendQueue application_{sends_.bytes.data(), wanted_.capacity, wanted_.qp_type()};
   engine::SendRing ring_{sends_.bytes.data(), wanted_};
-  RingProducer results_{completions_.bytes.data(), completion_ring_shape(32)};
+  abi::RingProducer results_{completions_.bytes.data(), abi::completion_ring_shape(32)};
   std::vector<std::unique_ptr<transport::WorkRequest>> taken_;
   Ids expected_;
 };
 
 TEST_CASE("wherever the engine is killed, each request completes once", "[queue]") {
-  const ibv_qp_type type = GENERATE(IBV_QPT_RC, srd_type);
+  const ibv_qp_type type = GENERATE(IBV_QPT_RC, abi::srd_type);
   for (std::uint64_t seed = 0; seed < 2000; ++seed) {
     CAPTURE(type, seed);
     MortalEngine engine{type, seed};

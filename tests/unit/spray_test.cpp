@@ -13,10 +13,10 @@ class Receiver final : Reassembly::Sink {
   explicit Receiver(Budget& budget) : reassembly(*this, budget, counters) {}
 
   /// Returns the packets that this one's arrival delivers.
-  Numbers arrive(std::uint32_t sequence, std::uint32_t order, std::uint32_t queue_pair = 2) {
+  Numbers arrive(std::uint32_t sequence, std::uint32_t order, std::uint32_t qp = 2) {
     wire::Packet frame = pool.allocate();
     wire::prepend_channel_headers(
-        frame, {.opcode = wire::channel_opcode::rc, .destination = wire::Qpn{queue_pair}},
+        frame, {.opcode = wire::channel_opcode::rc, .destination = wire::Qpn{qp}},
         {.sequence = wire::ChannelSerial{sequence}, .order = order});
     reassembly.on_packet(wire::parse_channel_packet(frame.bytes()).value(), frame, false, {});
     return std::exchange(delivered_, {});

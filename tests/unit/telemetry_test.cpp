@@ -40,7 +40,7 @@ TEST_CASE("eight hops fit, and stripping them gives the frame that was sealed", 
   for (Hop hop = sample_hop; hop.link.port < 13; ++hop.link.port)
     frame = with_hop(pool, frame.bytes(), hop);
   const ByteView records = find_telemetry(parse_frame(frame.bytes()).value()).value().records;
-  REQUIRE(records.size() == most_hops * hop_record_size);
+  REQUIRE(records.size() == max_hops * hop_record_size);
   const Hop latest = read_hop(records.data()).value();
   CHECK((latest.link.port == 10 && latest.queue == sample_hop.queue &&
          latest.rate == sample_hop.rate));

@@ -5,7 +5,7 @@ namespace spindrift::transport {
 namespace {
 
 /// An application that posts as fast as the engine takes, on a network that takes nothing.
-class EndlessQueues final : public Owner, public Outlet {
+class EndlessQueues final : public WorkQueues, public PacketSink {
  public:
   bool take_send(WorkRequest& /*request*/) override { return true; }
   bool take_receive(WorkRequest& /*request*/) override { return true; }
@@ -19,11 +19,11 @@ class EndlessQueues final : public Owner, public Outlet {
 
   bool has_send() override { return true; }
   std::optional<std::uint32_t> reserve(CopyJob& /*job*/, std::uint32_t /*wanted*/, bool /*is_data*/,
-                                       congestion::Allowance& /*allowance*/) override {
+                                       sched::Allowance& /*allowance*/) override {
     return {};
   }
   std::span<const wire::Piece> stage(CopyJob& /*job*/, wire::Headers& /*headers*/,
-                                     std::uint32_t /*size*/, congestion::Allowance& /*allowance*/,
+                                     std::uint32_t /*size*/, sched::Allowance& /*allowance*/,
                                      wire::RunBuilder::Pieces& /*pieces*/) override {
     return {};
   }
@@ -43,13 +43,13 @@ class EndlessQueues final : public Owner, public Outlet {
 };
 
 TEST_CASE("a flush ends though the application keeps posting", "[transport]") {
-  CopyLine copies;
+  CopyQueue copies;
   WorkRequestPool requests;
   Counters counters;
   EndlessQueues queues;
-  QueuePair queue_pair{{{copies, requests, counters}, queues, {}, IBV_QPT_RC}, queues, queues};
-  queue_pair.fail({Failure::Cause::asked});
-  queue_pair.settle({});
+  QueuePair qp{{{copies, requests, counters}, queues, {}, IBV_QPT_RC}, queues, queues};
+  qp.fail({Failure::Cause::asked});
+  qp.progress({});
   CHECK(queues.flushed == 2 * limits::work_queue_depth);
 }
 

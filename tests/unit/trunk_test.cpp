@@ -24,7 +24,7 @@ std::vector<std::uint8_t> frame_numbered(std::uint64_t number) {
 }
 
 /// Locks are the process's, so here any end can claim any host.
-class Ends : Pinned {
+class Ends : NonMovable {
  public:
   Ends() {
     restart_sender();

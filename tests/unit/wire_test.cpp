@@ -64,7 +64,7 @@ TEST_CASE("captured fields have the values that their programs gave", "[wire]") 
   CHECK(first.bth.psn == Psn{0xfffffe});
   CHECK(first.length == 2501);
   const Segment last = segment_of(immediates.at(2));
-  CHECK(last.bth.opcode == opcode_for(Operation::write, {false, true}, Rider::immediate));
+  CHECK(last.bth.opcode == opcode_for(Operation::write, {false, true}, ImmediateKind::immediate));
   CHECK(last.bth.psn == Psn{0});
   CHECK(last.immediate == 0x11223344);
   CHECK(last.payload.size() == 2501 - 2048);
@@ -106,7 +106,7 @@ TEST_CASE("the connection manager's messages from Linux parse, and are rebuilt e
   CHECK((rping[1].kind == CmKind::reply && rping[1].remote_id == request.local_id));
   // The first request after the RTU goes where the reply said, and starts where it said.
   const Bth first = segment_of(read_capture("cm_rping.pcap").at(3)).bth;
-  CHECK((first.destination == Qpn{rping[1].queue_pair} && first.psn == Psn{rping[1].psn}));
+  CHECK((first.destination == Qpn{rping[1].qp} && first.psn == Psn{rping[1].psn}));
 
   CHECK(cm_messages_of("cm_reject.pcap").at(1).status == 8);
   CHECK(cm_messages_of("cm_sidr_udaddy.pcap").at(1).qkey == 0x01234567);
@@ -115,9 +115,10 @@ TEST_CASE("the connection manager's messages from Linux parse, and are rebuilt e
 TEST_CASE("XRC's headers, an invalidation and an atomic write have their places", "[wire]") {
   sim::HeapPool pool;
   Packet packet = pool.allocate();
-  wrap_payload(packet, {.bth = {opcode_for(Operation::send, {}, Rider::invalidate, Service::xrc)},
-                        .srq = Srqn{0x010203},
-                        .immediate = 0x0a0b0c0d});
+  wrap_payload(packet,
+               {.bth = {opcode_for(Operation::send, {}, ImmediateKind::invalidate, Service::xrc)},
+                .srq = Srqn{0x010203},
+                .immediate = 0x0a0b0c0d});
   CHECK(packet.bytes()[0] == 0xb7);
   CHECK(copy_of(packet.bytes().subspan(bth_size)) == Buffer{0, 1, 2, 3, 10, 11, 12, 13});
   CHECK(
@@ -266,8 +267,9 @@ TEST_CASE("the CRC agrees with its definition at every length and width", "[wire
 TEST_CASE("a VLAN tag, and a checksum left to the port, do not disturb the ICRC", "[wire]") {
   sim::HeapPool pool;
   const bool is_v4 = GENERATE(true, false);
-  const Ends ends{{IpAddress::parse(is_v4 ? "192.0.2.1" : "2001:db8::1").value(), Vlan{0x123}},
-                  IpAddress::parse(is_v4 ? "192.0.2.2" : "2001:db8::2").value()};
+  const AddressPair ends{
+      {IpAddress::parse(is_v4 ? "192.0.2.1" : "2001:db8::1").value(), Vlan{0x123}},
+      IpAddress::parse(is_v4 ? "192.0.2.2" : "2001:db8::2").value()};
   Packet packet = pool.allocate();
   write_congestion_notice(packet, {});
   FrameTemplate{{.vlan = ends.local.vlan,
@@ -286,7 +288,7 @@ TEST_CASE("a VLAN tag, and a checksum left to the port, do not disturb the ICRC"
     const Frame frame = parse_frame(arrived.bytes()).value();
     CHECK(frame.has_valid_icrc());
     CHECK(frame.envelope.is_marked());
-    CHECK(frame.envelope.ends() == Ends{{ends.peer, vlan}, ends.local.ip});
+    CHECK(frame.envelope.ends() == AddressPair{{ends.peer, vlan}, ends.local.ip});
   }
 }
 

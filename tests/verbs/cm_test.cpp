@@ -89,7 +89,7 @@ class Events {
       made(rdma_create_event_channel())};
 };
 
-void add_queue_pair(const Id& id) {
+void add_qp(const Id& id) {
   ibv_qp_init_attr wanted{};
   wanted.cap = {2, 2, 1, 1, 16};
   wanted.qp_type = id->qp_type;
@@ -103,14 +103,14 @@ rdma_conn_param saying(const Bytes& data) {
 
 Id connect(const Events& events, std::uint16_t port) {
   Id id = events.route_to(port);
-  add_queue_pair(id);
+  add_qp(id);
   REQUIRE(rdma_connect(id.get(), nullptr) == 0);
   return id;
 }
 
 Id accept(const Events& events) {
   Id id{events.await(RDMA_CM_EVENT_CONNECT_REQUEST).id};
-  add_queue_pair(id);
+  add_qp(id);
   REQUIRE(rdma_accept(id.get(), nullptr) == 0);
   return id;
 }
@@ -150,7 +150,7 @@ TEST_CASE("a connection carries its private data, depths and addresses both ways
   const Events server;
   const Id listener = server.listen(GENERATE(own_address(), static_cast<const char*>("0.0.0.0")));
   const Id active = client.route_to(rdma_get_src_port(listener.get()));
-  add_queue_pair(active);
+  add_qp(active);
   const Bytes question = pattern(56);
   const Bytes answer = pattern(196);
   rdma_conn_param wanted = saying(answer);
@@ -167,7 +167,7 @@ TEST_CASE("a connection carries its private data, depths and addresses both ways
                     sizeof(sockaddr_in)) == 0);
   CHECK(std::memcmp(rdma_get_local_addr(passive.get()), rdma_get_peer_addr(active.get()),
                     sizeof(sockaddr_in)) == 0);
-  add_queue_pair(passive);
+  add_qp(passive);
   wanted = saying(answer);
   wanted.responder_resources = 2;
   REQUIRE(rdma_accept(passive.get(), &wanted) == 0);
@@ -320,7 +320,7 @@ TEST_CASE("a datagram service is found by its port, or is unreachable", "[cm]") 
   const Event request = server.await(RDMA_CM_EVENT_CONNECT_REQUEST);
   const Id passive{request.id};
   CHECK(request.data == pattern(180));
-  add_queue_pair(passive);
+  add_qp(passive);
   REQUIRE(rdma_accept(passive.get(), nullptr) == 0);
   const Event found = client.await(RDMA_CM_EVENT_ESTABLISHED);
   CHECK((found.param.ud.qp_num == passive->qp->qp_num && found.param.ud.qkey == RDMA_UDP_QKEY));

@@ -7,10 +7,10 @@
 #include "inspect/commands.hpp"
 #include "inspect/engine.hpp"
 #include "inspect/vigil.hpp"
+#include "launch/output_file.hpp"
 #include "os/log.hpp"
 #include "os/mapping.hpp"
 #include "os/socket.hpp"
-#include "output_file.hpp"
 
 namespace spindrift::app::inspect {
 namespace {
@@ -18,8 +18,8 @@ namespace {
 /// The rings into which a device's cores copy its frames.
 class Rings {
  public:
-  Rings(queue::Connection& engine, const queue::StartCapture& request, std::size_t cores) {
-    const queue::RingShape shape = request.shape();
+  Rings(client::Connection& engine, const abi::StartCapture& request, std::size_t cores) {
+    const abi::RingShape shape = request.shape();
     const os::Descriptor file =
         os::create_shared_memory("spindrift-capture", cores * shape.bytes());
     memory_ = os::Mapping::shared(file);
@@ -35,17 +35,17 @@ class Rings {
 
   /// Writes up to `most` of those that wait, oldest first. Returns how many.
   std::uint64_t move_to(fabric::PcapWriter& pcap, std::uint64_t most) {
-    std::vector<const queue::CapturedFrame*> frames;
+    std::vector<const abi::CapturedFrame*> frames;
     std::vector<std::uint32_t> taken(rings_.size());
     for (std::size_t core = 0; core < rings_.size(); ++core) {
       taken[core] = rings_[core].waiting();
       std::generate_n(std::back_inserter(frames), taken[core], [&] {
-        return reinterpret_cast<const queue::CapturedFrame*>(rings_[core].take());
+        return reinterpret_cast<const abi::CapturedFrame*>(rings_[core].take());
       });
     }
     std::ranges::stable_sort(frames, {}, [](const auto* frame) { return frame->nanoseconds; });
     frames.resize(std::min<std::uint64_t>(frames.size(), most));
-    for (const queue::CapturedFrame* frame : frames) {
+    for (const abi::CapturedFrame* frame : frames) {
       pcap.write({reinterpret_cast<const std::uint8_t*>(frame + 1), frame->kept},
                  std::chrono::system_clock::time_point{Duration{frame->nanoseconds}},
                  frame->size - frame->kept);
@@ -56,13 +56,13 @@ class Rings {
 
   std::uint64_t missed() const {
     std::uint64_t sum = 0;
-    for (const queue::RingConsumer& ring : rings_) sum += ring.notice().load();
+    for (const abi::RingConsumer& ring : rings_) sum += ring.notice().load();
     return sum;
   }
 
  private:
   os::Mapping memory_;
-  std::vector<queue::RingConsumer> rings_;
+  std::vector<abi::RingConsumer> rings_;
 };
 
 }  // namespace
@@ -70,18 +70,20 @@ class Rings {
 void capture(const Request& request) {
   const std::string output = request.output == "-" ? "" : request.output;
   if (output.empty() && ::isatty(STDOUT_FILENO) != 0)
-    throw UsageError{"capture: standard output is a terminal; expected --output FILE or a pipe"};
-  check_output("--output", output);
-  queue::Connection engine = connect_to_engine("capture");
+    throw config::UsageError{
+        "capture: standard output is a terminal; expected --output FILE or a pipe"};
+  launch::check_output("--output", output);
+  client::Connection engine = connect_to_engine("capture");
   const Json device = statistics(engine, request.device).at("devices").at(0);
   const std::string name = device.at("name");
-  Rings rings{engine, {queue::device_name(name), request.snap_length}, device.at("cores").size()};
+  Rings rings{engine, {abi::device_name(name), request.snap_length}, device.at("cores").size()};
   std::signal(SIGPIPE, SIG_IGN);
-  fabric::PcapWriter pcap{output.empty() ? os::duplicate(STDOUT_FILENO) : open_output(output)};
+  fabric::PcapWriter pcap{output.empty() ? os::duplicate(STDOUT_FILENO)
+                                         : launch::open_output(output)};
   Vigil vigil{engine, request.duration};
   os::log("capturing on " + name);
 
-  const std::uint64_t most = request.most_frames != 0 ? request.most_frames : UINT64_MAX;
+  const std::uint64_t most = request.max_frames != 0 ? request.max_frames : UINT64_MAX;
   std::uint64_t written = 0;
   for (Duration rest{};
        written < most && !pcap.flush() && vigil.wait_until(Vigil::Clock::now() + rest);) {

@@ -2,16 +2,16 @@
 #include <dlfcn.h>
 #include <link.h>
 
-#include "control/run_directory.hpp"
-#include "engine/network.hpp"
-#include "ethdev/eal.hpp"
 #include "inspect/commands.hpp"
 #include "inspect/peer_check.hpp"
+#include "net/dpdk/eal.hpp"
+#include "net/route_resolver.hpp"
 #include "net/socket/listener.hpp"
 #include "node/config/config.hpp"
-#include "node/in_process/hosted_directory.hpp"
+#include "node/in_process_directory.hpp"
+#include "node/run_directory.hpp"
 #include "os/scheduling.hpp"
-#include "verbs/known_versions.hpp"
+#include "provider/verbs/known_versions.hpp"
 
 namespace spindrift::app::inspect {
 namespace fs = std::filesystem;
@@ -22,7 +22,7 @@ std::string release_of(void* libibverbs) {
   const link_map* loaded = nullptr;
   ::dlinfo(libibverbs, RTLD_DI_LINKMAP, static_cast<void*>(&loaded));
   const fs::path path = fs::canonical(loaded->l_name);
-  const std::vector<std::string> parts = items_of(path.filename().string(), '.');
+  const std::vector<std::string> parts = config::items_of(path.filename().string(), '.');
   return parts.size() == 6 ? fmt::format("release {}.{}", parts[4], parts[5]) : path.string();
 }
 
@@ -42,17 +42,17 @@ void check_rdma_core(Findings& findings) {
   Findings::ok("rdma-core", release_of(libibverbs));
 }
 
-fs::path expected_directory(const std::optional<Config>& config) {
-  if (const auto named = control::named_run_directory()) return *named;
+fs::path expected_directory(const std::optional<node::Config>& config) {
+  if (const auto named = node::named_run_directory()) return *named;
   if (config && config->run_directory) return *config->run_directory;
-  const fs::path socket = fs::path{control::system_directory} / queue::socket_name;
+  const fs::path socket = fs::path{node::system_directory} / abi::socket_name;
   const bool is_barred = ::access(socket.c_str(), W_OK) != 0 && errno == EACCES;
-  return is_barred ? control::system_directory : control::run_directory();
+  return is_barred ? node::system_directory : node::run_directory();
 }
 
-std::optional<queue::Connection> reach_engine(Findings& findings, const std::string& directory) {
+std::optional<client::Connection> reach_engine(Findings& findings, const std::string& directory) {
   try {
-    queue::Connection engine{directory};
+    client::Connection engine{directory};
     Findings::ok("daemon", "it answers in " + directory);
     Findings::ok("permission", fmt::format("user {} may use it", ::geteuid()));
     return engine;
@@ -62,24 +62,24 @@ std::optional<queue::Connection> reach_engine(Findings& findings, const std::str
                        fmt::format("user {} has no permission to use {}", ::geteuid(), directory),
                        fmt::format("join the group that `sudo ls -ld {0} {0}/{1}` shows, or have "
                                    "their owner open them to you",
-                                   directory, queue::socket_name));
+                                   directory, abi::socket_name));
     } else {
       findings.problem("daemon", "no daemon answers in " + directory,
                        fmt::format("`spindrift run --iface NAME -- spindrift doctor`, or start "
                                    "`spindrift daemon --iface NAME`; or set {}",
-                                   queue::run_directory_variable));
+                                   abi::run_directory_variable));
     }
     return {};
   }
 }
 
 /// The daemon's own checks say what they expected.
-void check_config(Findings& findings, const char* topic, void (*check)(const Config&),
-                  const Config& config) {
+void check_config(Findings& findings, const char* topic, void (*check)(const node::Config&),
+                  const node::Config& config) {
   try {
     check(config);
     Findings::ok(topic, "as the configuration needs");
-  } catch (const UsageError& error) {
+  } catch (const config::UsageError& error) {
     constexpr std::string_view joint = "; expected ";
     const std::string message = error.what();
     const std::size_t at = message.find(joint);
@@ -88,7 +88,7 @@ void check_config(Findings& findings, const char* topic, void (*check)(const Con
 }
 
 void check_memory(const Json& devices) {
-  const std::size_t free = ethdev::free_hugepage_megabytes();
+  const std::size_t free = dpdk::free_hugepage_megabytes();
   const auto lacks_them = [](const Json& device) {
     const std::string driver = device.value("driver", "socket");
     const bool is_owned = !is_emulated(device) && driver != "socket" && !driver.starts_with("af_");
@@ -130,7 +130,7 @@ void check_link(Findings& findings, const Json& device) {
       "MTU", finding,
       fmt::format("for {}, which is faster, set an MTU of {} or more on {} and all along "
                   "the path (not with af_xdp)",
-                  best, best + engine::largest_ip_overhead, interface));
+                  best, best + wire::max_ip_overhead, interface));
 }
 
 void check_other_stacks(Findings& findings, const Json& device) {
@@ -177,18 +177,19 @@ void check_counters(const Json& device) {
 
 bool doctor(const Request& request) {
   const auto config =
-      request.config ? std::optional{load_config({.file = request.config})} : std::nullopt;
+      request.config ? std::optional{node::load_config({.file = request.config})} : std::nullopt;
   const auto peer = request.peer ? std::optional{Peer::named(*request.peer)} : std::nullopt;
   Findings findings;
   check_rdma_core(findings);
   const fs::path directory = expected_directory(config);
-  if (HostedDirectory{directory}.is_in_use()) connect_to_engine("doctor");  // which says why not
+  if (node::InProcessDirectory{directory}.is_in_use())
+    connect_to_engine("doctor");  // which says why not
   auto engine = reach_engine(findings, directory);
   const Json devices = engine ? statistics(*engine, request.device).at("devices") : Json::array();
   if (config && !engine) {  // a running daemon has passed these, and now holds what they look for
-    check_config(findings, "hugepages", check_hugepages, *config);
-    check_config(findings, "cores", check_cpus, *config);
-    check_config(findings, "binding", check_ports, *config);
+    check_config(findings, "hugepages", node::check_hugepages, *config);
+    check_config(findings, "cores", node::check_cpus, *config);
+    check_config(findings, "binding", node::check_ports, *config);
   } else {
     check_memory(devices);
     check_cores(devices);

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include "base/text.hpp"
-#include "control/run_directory.hpp"
-#include "node/config/values.hpp"
-#include "statistics.hpp"
+#include "config/values.hpp"
+#include "node/run_directory.hpp"
+#include "node/statistics.hpp"
 
 namespace spindrift::app::inspect {
 namespace {
@@ -15,8 +15,8 @@ Json narrowed(Json all, const std::string& device) {
   std::vector<std::string> names;
   for (const Json& each : all.at("devices")) names.push_back(each.at("name"));
   if (std::ranges::count(names, device) == 0) {
-    throw UsageError{
-        fmt::format("--device: there is no {}; expected {}", quote(device), one_of(names))};
+    throw config::UsageError{
+        fmt::format("--device: there is no {}; expected {}", quote(device), config::one_of(names))};
   }
   for (const auto& [list, key] : {std::pair{"devices", "name"}, {"clients", "device"}}) {
     std::erase_if(all.at(list).get_ref<Json::array_t&>(),
@@ -27,33 +27,33 @@ Json narrowed(Json all, const std::string& device) {
 
 }  // namespace
 
-queue::Connection connect_to_engine(const char* command) {
-  const std::string directory = control::run_directory();
-  if (HostedDirectory{directory}.is_in_use()) {
+client::Connection connect_to_engine(const char* command) {
+  const std::string directory = node::run_directory();
+  if (node::InProcessDirectory{directory}.is_in_use()) {
     throw std::runtime_error(
         fmt::format("{} needs an engine in a process of its own; leave out --in-process", command));
   }
   try {
-    return queue::Connection{directory};
+    return client::Connection{directory};
   } catch (const std::system_error& error) {
-    if (control::is_reserved(directory) && error.code() != std::errc::permission_denied)
-      throw std::runtime_error(control::explain_daemon_down(directory));
+    if (node::is_reserved(directory) && error.code() != std::errc::permission_denied)
+      throw std::runtime_error(node::explain_daemon_down(directory));
     throw std::runtime_error(
         fmt::format("no engine answers in {} ({}); start `spindrift daemon`, use {} under "
                     "`spindrift run` or `spindrift lab`, or set {}",
-                    directory, error.code().message(), command, queue::run_directory_variable));
+                    directory, error.code().message(), command, abi::run_directory_variable));
   }
 }
 
-Json statistics(queue::Connection& engine, const std::string& device,
-                const queue::ReadStatistics& wanted) {
-  return narrowed(Json::parse(read_statistics(engine, wanted)), device);
+Json statistics(client::Connection& engine, const std::string& device,
+                const abi::ReadStatistics& wanted) {
+  return narrowed(Json::parse(node::read_statistics(engine, wanted)), device);
 }
 
-Json statistics(const std::string& device, const queue::ReadStatistics& wanted) {
-  if (const HostedDirectory lab{control::run_directory()}; lab.is_in_use())
-    return narrowed(Json::parse(read_statistics(lab, wanted)), device);
-  queue::Connection engine = connect_to_engine("stat");
+Json statistics(const std::string& device, const abi::ReadStatistics& wanted) {
+  if (const node::InProcessDirectory lab{node::run_directory()}; lab.is_in_use())
+    return narrowed(Json::parse(node::read_statistics(lab, wanted)), device);
+  client::Connection engine = connect_to_engine("stat");
   return statistics(engine, device, wanted);
 }
 

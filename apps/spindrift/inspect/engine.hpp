@@ -4,20 +4,20 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
-#include "queue/connection.hpp"
-#include "queue/inspection.hpp"
+#include "abi/inspection.hpp"
+#include "client/connection.hpp"
 
 namespace spindrift::app::inspect {
 
 using Json = nlohmann::ordered_json;
 
 /// For what engines inside programs cannot do. `command` is named if there are only those.
-queue::Connection connect_to_engine(const char* command);
+client::Connection connect_to_engine(const char* command);
 /// With only that device and its clients, if one is named. Throws UsageError if there is none such.
-Json statistics(queue::Connection& engine, const std::string& device,
-                const queue::ReadStatistics& wanted = {});
+Json statistics(client::Connection& engine, const std::string& device,
+                const abi::ReadStatistics& wanted = {});
 /// The same, of whatever serves the run directory.
-Json statistics(const std::string& device, const queue::ReadStatistics& wanted);
+Json statistics(const std::string& device, const abi::ReadStatistics& wanted);
 
 /// Fit for a terminal, and "-" for null.
 std::string text(const Json& value);

@@ -6,15 +6,15 @@
 #include <memory>
 #include <thread>
 
-#include "node/config/usage_error.hpp"
-#include "queue/inspection.hpp"
+#include "abi/inspection.hpp"
+#include "config/usage_error.hpp"
 
 namespace spindrift::app::inspect {
 namespace {
 
-using Probe = queue::Sound::Probe;
+using Probe = abi::SendProbes::Probe;
 
-constexpr std::size_t batch = queue::Sound::most_probes;
+constexpr std::size_t batch = abi::SendProbes::max_probes;
 constexpr std::uint16_t smallest = 88;  // what the headers take over IPv6
 constexpr std::size_t size_step = 4;
 constexpr std::size_t sizes_in_a_round = 11;  // three rounds tell any two sizes apart
@@ -29,8 +29,8 @@ class Prober {
     Duration round_trip{};  // zero without an answer
   };
 
-  Prober(queue::Connection& engine, const std::string& device, const Peer& peer)
-      : engine_(engine), request_{queue::device_name(device), peer.address.bytes, peer.scope} {}
+  Prober(client::Connection& engine, const std::string& device, const Peer& peer)
+      : engine_(engine), request_{abi::device_name(device), peer.address.bytes, peer.scope} {}
 
   /// Waits until all are answered, or for long enough.
   std::vector<Echo> sound(std::span<const Probe> probes) {
@@ -39,7 +39,7 @@ class Prober {
       request_.is_first = first == 0 ? 1 : 0;
       request_.count = static_cast<std::uint16_t>(std::min(batch, probes.size() - first));
       std::ranges::copy(probes.subspan(first, request_.count), request_.probes.begin());
-      const queue::Sound::Reply reply = engine_.call(request_);
+      const abi::SendProbes::Reply reply = engine_.call(request_);
       for (std::size_t index = 0; index < request_.count; ++index)
         echoes[first + index].source_port = reply.source_ports[index];
       std::this_thread::sleep_for(between_batches);
@@ -54,15 +54,15 @@ class Prober {
   /// Returns whether all are answered.
   bool collect(std::span<Echo> echoes) {
     for (std::uint32_t first = 0; first < echoes.size(); first += batch) {
-      const auto times = engine_.call(queue::ReadEchoes{first});
+      const auto times = engine_.call(abi::ReadEchoes{first});
       for (std::size_t index = 0; index < std::min(batch, echoes.size() - first); ++index)
         echoes[first + index].round_trip = Duration{times[index]};
     }
     return std::ranges::count(echoes, Duration{}, &Echo::round_trip) == 0;
   }
 
-  queue::Connection& engine_;
-  queue::Sound request_;
+  client::Connection& engine_;
+  abi::SendProbes request_;
 };
 
 std::vector<Probe> small_probes(std::size_t paths, std::size_t each) {
@@ -89,7 +89,7 @@ void measure_round_trips(Prober& prober, std::vector<SurveyedPath>& paths) {
     if (echoes[index].round_trip == Duration{}) continue;
     SurveyedPath& path = paths[index % paths.size()];
     path.round_trips.push_back(echoes[index].round_trip);
-    path.largest_packet = smallest;
+    path.max_packet = smallest;
   }
   for (SurveyedPath& path : paths) std::ranges::sort(path.round_trips);
 }
@@ -100,7 +100,7 @@ void try_sizes(Prober& prober, std::vector<SurveyedPath>& paths, std::size_t ste
   std::vector<Probe> probes;
   for (int copy = 0; copy < copies; ++copy) {
     for (std::size_t index = 0; index < paths.size(); ++index) {
-      std::size_t size = paths[index].largest_packet;
+      std::size_t size = paths[index].max_packet;
       for (std::size_t count = 0; size != 0 && size < largest && count < sizes_in_a_round;
            ++count) {
         size = std::min(size + step, largest);
@@ -110,7 +110,7 @@ void try_sizes(Prober& prober, std::vector<SurveyedPath>& paths, std::size_t ste
   }
   const auto echoes = prober.sound(probes);
   for (std::size_t index = 0; index < probes.size(); ++index) {
-    std::size_t& best = paths[probes[index].path].largest_packet;
+    std::size_t& best = paths[probes[index].path].max_packet;
     if (echoes[index].round_trip != Duration{})
       best = std::max<std::size_t>(best, probes[index].size);
   }
@@ -121,7 +121,7 @@ void try_sizes(Prober& prober, std::vector<SurveyedPath>& paths, std::size_t ste
 Peer Peer::named(const std::string& name) {
   addrinfo* found = nullptr;
   if (const int error = ::getaddrinfo(name.c_str(), nullptr, nullptr, &found)) {
-    throw UsageError{
+    throw config::UsageError{
         fmt::format("doctor: cannot find {:?} ({}); expected an address or a host's name", name,
                     ::gai_strerror(error))};
   }
@@ -133,7 +133,7 @@ Peer Peer::named(const std::string& name) {
   return {wire::IpAddress::from_wire(v6.sin6_addr.s6_addr), v6.sin6_scope_id};
 }
 
-std::vector<SurveyedPath> survey_paths(queue::Connection& engine, const std::string& device,
+std::vector<SurveyedPath> survey_paths(client::Connection& engine, const std::string& device,
                                        const Peer& peer, std::size_t largest) {
   Prober prober{engine, device, peer};
   std::vector<SurveyedPath> paths = list_paths(prober);

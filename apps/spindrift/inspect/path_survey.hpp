@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/units.hpp"
-#include "queue/connection.hpp"
+#include "client/connection.hpp"
 #include "wire/address.hpp"
 
 namespace spindrift::app::inspect {
@@ -24,13 +24,13 @@ struct SurveyedPath {
 
   std::uint16_t source_port = 0;
   std::vector<Duration> round_trips{};  // of the small probes that were answered, in rising order
-  std::size_t largest_packet = 0;       // that was answered
+  std::size_t max_packet = 0;           // that was answered
 
   bool is_dead() const { return round_trips.empty(); }
 };
 
 /// Tries IP packets of up to `largest` bytes. Throws std::system_error if the engine refuses.
-std::vector<SurveyedPath> survey_paths(queue::Connection& engine, const std::string& device,
+std::vector<SurveyedPath> survey_paths(client::Connection& engine, const std::string& device,
                                        const Peer& peer, std::size_t largest);
 
 }  // namespace spindrift::app::inspect

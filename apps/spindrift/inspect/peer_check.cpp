@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "engine/network.hpp"
-#include "kernel/sockets.hpp"
+#include "net/route_resolver.hpp"
+#include "netlink/sockets.hpp"
 #include "table.hpp"
 #include "wire/frame.hpp"
 
@@ -31,16 +31,16 @@ void print_paths(const Paths& paths) {
     if (path.is_dead()) continue;
     row[1] = time_of(path.round_trips.front());
     row[2] = time_of(path.round_trips[path.round_trips.size() / 2]);
-    row[4] = std::to_string(path.largest_packet);
+    row[4] = std::to_string(path.max_packet);
   }
   os::write_all(STDOUT_FILENO, "\n" + aligned(std::move(table), 0) + "\n");
 }
 
 void explain_silence(Findings& findings, const Json& device, const Peer& peer) {
-  using kernel::Knock;
+  using netlink::Knock;
   const std::string name = peer.address.to_string();
   const auto knock = [&](std::uint16_t port) {
-    return is_emulated(device) ? Knock::unanswered : kernel::knock(peer.address, port, peer.scope);
+    return is_emulated(device) ? Knock::unanswered : netlink::knock(peer.address, port, peer.scope);
   };
   const auto port = device.value("udp_port", wire::roce_port);
   if (knock(port) == Knock::port_closed) {
@@ -90,7 +90,7 @@ void judge_loss(Findings& findings, const Paths& paths) {
 void judge_sizes(Findings& findings, const Json& device, const Paths& paths, std::size_t needed) {
   std::size_t least = needed;
   for (const SurveyedPath& path : paths) {
-    if (!path.is_dead()) least = std::min(least, path.largest_packet);
+    if (!path.is_dead()) least = std::min(least, path.max_packet);
   }
   if (least == needed)
     return Findings::ok("path MTU", fmt::format("packets of {} bytes get through", needed));
@@ -107,11 +107,11 @@ bool can_probe(const Json& device) {
   return device.value("tenant", Json{}).is_null() && device.at("transport") != "plain";
 }
 
-void probe_from(Findings& findings, queue::Connection& engine, const Json& device,
+void probe_from(Findings& findings, client::Connection& engine, const Json& device,
                 const Peer& peer) {
   const auto needed =
-      static_cast<std::size_t>(std::min(number(device, "mtu") + engine::largest_ip_overhead,
-                                        number(device, "frame_limit"))) /
+      static_cast<std::size_t>(
+          std::min(number(device, "mtu") + wire::max_ip_overhead, number(device, "frame_limit"))) /
       4 * 4;
   const Paths paths = survey_paths(engine, device.at("name"), peer, needed);
   if (std::ranges::all_of(paths, &SurveyedPath::is_dead))
@@ -125,7 +125,7 @@ void probe_from(Findings& findings, queue::Connection& engine, const Json& devic
 
 }  // namespace
 
-void check_peer(Findings& findings, queue::Connection& engine, const Json& devices,
+void check_peer(Findings& findings, client::Connection& engine, const Json& devices,
                 const Peer& peer) {
   for (const Json& device : devices) {
     if (!can_probe(device)) continue;

@@ -7,7 +7,7 @@
 namespace spindrift::app::inspect {
 
 /// Probes the peer from the first of the devices that has a route, and says what that shows.
-void check_peer(Findings& findings, queue::Connection& engine, const Json& devices,
+void check_peer(Findings& findings, client::Connection& engine, const Json& devices,
                 const Peer& peer);
 
 }  // namespace spindrift::app::inspect

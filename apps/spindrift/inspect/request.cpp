@@ -1,19 +1,19 @@
 #include "inspect/request.hpp"
 
-#include "node/config/values.hpp"
-#include "queue/inspection.hpp"
+#include "abi/inspection.hpp"
+#include "config/values.hpp"
 
 namespace spindrift::app::inspect {
 namespace {
 
-const Choices<View> views{{"device", View::device},
-                          {"tenant", View::tenant},
-                          {"qp", View::queue_pair},
-                          {"peer", View::peer},
-                          {"path", View::path}};
+const config::Choices<View> views{{"device", View::device},
+                                  {"tenant", View::tenant},
+                                  {"qp", View::qp},
+                                  {"peer", View::peer},
+                                  {"path", View::path}};
 
-Option<Request> time_option(const char* name, const char* meaning, const char* least,
-                            std::optional<Duration> Request::*field) {
+config::Option<Request> time_option(const char* name, const char* meaning, const char* least,
+                                    std::optional<Duration> Request::*field) {
   return {name, "TIME", meaning,
           fmt::format("a time from {} to 86400s with its unit (us, ms, s), such as 2s", least),
           [=](Request& request, const std::string& text) {
@@ -22,19 +22,19 @@ Option<Request> time_option(const char* name, const char* meaning, const char* l
           }};
 }
 
-Option<Request> name_option(const char* name, const char* placeholder, const char* meaning,
-                            const char* accepted, auto field) {
+config::Option<Request> name_option(const char* name, const char* placeholder, const char* meaning,
+                                    const char* accepted, auto field) {
   return {name, placeholder, meaning, accepted, [field](Request& request, const std::string& text) {
             request.*field = text;
             return !text.empty() && !text.starts_with("--");
           }};
 }
 
-Option<Request> device_option(const char* meaning) {
+config::Option<Request> device_option(const char* meaning) {
   return name_option("--device", "NAME", meaning, "a device's name", &Request::device);
 }
 
-Option<Request> duration_option() {
+config::Option<Request> duration_option() {
   return time_option("--duration", "End after this long", "1ms", &Request::duration);
 }
 
@@ -44,9 +44,9 @@ const std::string& name_of(View view) { return views.at(static_cast<std::size_t>
 
 const Options& stat_options() {
   static const Options all{
-      {"--by", "device|tenant|qp|peer|path", "A row for each", names_of(views),
+      {"--by", "device|tenant|qp|peer|path", "A row for each", config::names_of(views),
        [](Request& request, const std::string& text) {
-         return read_choice(request.view.emplace(), views, text);
+         return config::read_choice(request.view.emplace(), views, text);
        }},
       device_option("Only this device or tenant"),
       time_option("--interval", "Go on, and print what has changed in each interval", "100us",
@@ -67,11 +67,11 @@ const Options& capture_options() {
       device_option("The device or tenant (the first)"),
       name_option("--output", "FILE", "Where to write (standard output)",
                   "the name of a file to write", &Request::output),
-      count_option<Request>("--count", "End after this many frames", 1, UINT32_MAX,
-                            &Request::most_frames),
+      config::count_option<Request>("--count", "End after this many frames", 1, UINT32_MAX,
+                                    &Request::max_frames),
       duration_option(),
-      count_option<Request>("--snap", "Keep only this many bytes of each frame", 64,
-                            queue::StartCapture::most_kept, &Request::snap_length)};
+      config::count_option<Request>("--snap", "Keep only this many bytes of each frame", 64,
+                                    abi::StartCapture::max_kept, &Request::snap_length)};
   return all;
 }
 

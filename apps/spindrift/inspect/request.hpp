@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "base/units.hpp"
-#include "node/config/option.hpp"
+#include "config/option.hpp"
 
 namespace spindrift::app::inspect {
 
-enum class View : std::uint8_t { device, tenant, queue_pair, peer, path };
+enum class View : std::uint8_t { device, tenant, qp, peer, path };
 
 struct Request {
   bool as_json = false;
@@ -20,15 +20,15 @@ struct Request {
   std::string device{};
   // For a capture.
   std::string output{};  // none for standard output
-  std::uint32_t most_frames = 0;
+  std::uint32_t max_frames = 0;
   std::uint32_t snap_length = 4400;
   // For the doctor.
   std::optional<std::string> peer{};
   std::optional<std::string> config{};
-  Typed typed{};
+  config::Typed typed{};
 };
 
-using Options = std::vector<Option<Request>>;
+using Options = std::vector<config::Option<Request>>;
 
 const Options& stat_options();
 const Options& top_options();

@@ -1,10 +1,10 @@
 // `stat --interval`. It reads the counters in shared memory, and asks the engine nothing meanwhile.
 #include <fmt/format.h>
 
-#include "control/counter_board.hpp"
 #include "inspect/commands.hpp"
 #include "inspect/views.hpp"
 #include "inspect/vigil.hpp"
+#include "monitor/counter_board.hpp"
 
 namespace spindrift::app::inspect {
 namespace {
@@ -28,17 +28,17 @@ class Sampled {
 
  private:
   std::string name_;
-  control::CounterView view_;
+  monitor::CounterView view_;
   std::vector<std::uint64_t> values_ = view_.read();
 };
 
-std::vector<Sampled> map_counters(queue::Connection& engine, const Request& request) {
+std::vector<Sampled> map_counters(client::Connection& engine, const Request& request) {
   std::vector<Sampled> devices;
   for (const Json& row :
        rows_of(statistics(engine, request.device), request.view.value_or(View::device))) {
     const std::string name = row.at("device");
     try {
-      engine.call(queue::MapCounters{queue::device_name(name)});
+      engine.call(abi::MapCounters{abi::device_name(name)});
     } catch (const std::system_error& refusal) {
       explain_refusal(refusal, "--interval");
     }
@@ -78,11 +78,11 @@ std::string json_line(const std::string& device, const Json& changes, Duration t
 
 void sample(const Request& request) {
   if (request.view > View::tenant) {
-    throw UsageError{
+    throw config::UsageError{
         "--by: --interval has only the counters of devices; expected device or tenant"};
   }
   const Duration interval = request.interval.value_or(1s);
-  queue::Connection engine = connect_to_engine("stat --interval");
+  client::Connection engine = connect_to_engine("stat --interval");
   std::vector<Sampled> devices = map_counters(engine, request);
   Vigil vigil{engine, request.duration};
   const Duration since_1970 = std::chrono::system_clock::now().time_since_epoch();

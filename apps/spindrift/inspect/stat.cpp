@@ -68,9 +68,8 @@ std::string summary_of(const Json& all) {
 }
 
 std::string report(const Request& request) {
-  const Json all =
-      statistics(request.device, {.with_queue_pairs = request.view == View::queue_pair ? 1U : 0U,
-                                  .with_paths = request.view == View::path ? 1U : 0U});
+  const Json all = statistics(request.device, {.with_qps = request.view == View::qp ? 1U : 0U,
+                                               .with_paths = request.view == View::path ? 1U : 0U});
   const auto as_json = [](const Json& value) { return value.dump(2, ' ', true) + "\n"; };
   if (!request.view) return request.as_json ? as_json(all) : summary_of(all);
   const View view = *request.view;
@@ -84,7 +83,7 @@ std::string report(const Request& request) {
 void stat(const Request& request) {
   if (request.interval) return sample(request);
   if (request.duration)
-    throw UsageError{"--duration: there is one report; expected --interval too"};
+    throw config::UsageError{"--duration: there is one report; expected --interval too"};
   os::write_all(STDOUT_FILENO, report(request));
 }
 

@@ -5,14 +5,14 @@
 #include <csignal>
 #include <string>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "base/units.hpp"
 #include "os/descriptor.hpp"
 
 namespace spindrift::app::inspect {
 
 /// Takes over the whole terminal, and leaves it as it was.
-class Terminal : Pinned {
+class Terminal : NonMovable {
  public:
   enum class Event : std::uint8_t { timeout, redraw, quit };
 

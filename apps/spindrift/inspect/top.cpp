@@ -14,7 +14,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 /// With more, the engine would take long to list their paths.
-constexpr std::size_t most_channels_with_paths = 64;
+constexpr std::size_t max_channels_with_paths = 64;
 
 /// Turns counts into rates, by remembering those of the last picture.
 class Rates {
@@ -109,13 +109,14 @@ std::string peers_of(const Json& channels, Rates& rates) {
 
 void top(const Request& request) {
   if (::isatty(STDIN_FILENO) == 0 || ::isatty(STDOUT_FILENO) == 0)
-    throw UsageError{"top: this is no terminal; expected one, or `spindrift stat --interval 1s`"};
+    throw config::UsageError{
+        "top: this is no terminal; expected one, or `spindrift stat --interval 1s`"};
   std::size_t channel_count = rows_of(statistics(request.device, {}), View::peer).size();
   Terminal terminal;
   Rates rates;
   for (auto event = Terminal::Event::timeout; event != Terminal::Event::quit;) {
-    const Json all = statistics(
-        request.device, {.with_paths = channel_count <= most_channels_with_paths ? 1U : 0U});
+    const Json all = statistics(request.device,
+                                {.with_paths = channel_count <= max_channels_with_paths ? 1U : 0U});
     const Json channels = rows_of(all, View::peer);
     channel_count = channels.size();
     rates.begin_picture();

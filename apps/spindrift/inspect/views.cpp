@@ -71,7 +71,7 @@ Layout layout_of(View view) {
                                column("LIMIT", "tenant/rate_limit_bits_per_s", as_rate),
                                column("QPS", "tenant/quotas/queue_pairs", as_quota),
                                column("REGIONS", "tenant/quotas/regions", as_quota)})};
-    case View::queue_pair:
+    case View::qp:
       return {7,
               {device, column("QPN", "number", as_hex), column("TYPE", "type"), state, peer,
                column("PEER-QPN", "peer_number", as_hex), column("COMMAND", "command"),
@@ -143,13 +143,13 @@ std::span<const Signal> signals() {
 
 Json rows_of(const Json& statistics, View view) {
   Json rows = Json::array();
-  if (view != View::queue_pair) {
+  if (view != View::qp) {
     for (const Json& device : statistics.at("devices")) add_rows(rows, device, view);
     return rows;
   }
   for (const Json& client : statistics.at("clients")) {
-    for (const Json& queue_pair : client.value("queue_pair_list", Json::array()))
-      rows.push_back(joined(some_of(client, {"device", "pid", "command"}), queue_pair));
+    for (const Json& qp : client.value("queue_pair_list", Json::array()))
+      rows.push_back(joined(some_of(client, {"device", "pid", "command"}), qp));
   }
   return rows;
 }

@@ -7,8 +7,8 @@
 #include <chrono>
 #include <optional>
 
-#include "queue/connection.hpp"
-#include "stop_signals.hpp"
+#include "client/connection.hpp"
+#include "node/stop_signals.hpp"
 
 namespace spindrift::app::inspect {
 
@@ -16,7 +16,7 @@ class Vigil {
  public:
   using Clock = std::chrono::steady_clock;
 
-  Vigil(const queue::Connection& engine, std::optional<Duration> duration)
+  Vigil(const client::Connection& engine, std::optional<Duration> duration)
       : engine_(engine.socket().get()),
         end_(duration ? start_ + *duration : Clock::time_point::max()) {}
 
@@ -38,7 +38,7 @@ class Vigil {
   }
 
  private:
-  os::Descriptor signals_ = watch_stop_signals();
+  os::Descriptor signals_ = node::watch_stop_signals();
   int engine_;
   Clock::time_point start_ = Clock::now();
   Clock::time_point end_;

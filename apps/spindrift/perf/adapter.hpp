@@ -6,13 +6,13 @@
 
 namespace spindrift::app::perf {
 
-class Adapter final : engine::Network {
+class Adapter final : net::RouteResolver {
  public:
   /// Devices after the first are tenants on its port, with the addresses of further targets.
-  Adapter(const Plan& plan, std::span<engine::Clock* const> clocks, std::uint32_t devices = 1);
+  Adapter(const Plan& plan, std::span<net::Clock* const> clocks, std::uint32_t devices = 1);
 
   engine::Device& device(std::size_t index) const { return *engine_.devices()[index]; }
-  void meet(const Card& peer) { next_hop_.mac = plan_.link.next_hop.value_or(peer.mac); }
+  void meet(const PeerInfo& peer) { next_hop_.mac = plan_.backend.next_hop.value_or(peer.mac); }
 
   // For a core.
   engine::Core& core(CoreIndex index) const { return *engine_.cores()[index]; }
@@ -22,15 +22,15 @@ class Adapter final : engine::Network {
  private:
   std::optional<wire::LocalAddress> source_for(const wire::IpAddress& /*peer*/,
                                                std::uint32_t /*scope*/) override {
-    return wire::LocalAddress{plan_.link.address};
+    return wire::LocalAddress{plan_.backend.address};
   }
-  bool has_route(const wire::Ends& /*ends*/) override { return true; }
-  std::optional<engine::NextHop> find_next_hop(const wire::Ends& /*ends*/) override {
+  bool has_route(const wire::AddressPair& /*ends*/) override { return true; }
+  std::optional<net::NextHop> find_next_hop(const wire::AddressPair& /*ends*/) override {
     return next_hop_;
   }
 
   const Plan& plan_;
-  engine::NextHop next_hop_;
+  net::NextHop next_hop_;
   engine::Engine engine_;
 };
 

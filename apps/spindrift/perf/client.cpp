@@ -9,11 +9,11 @@ namespace spindrift::app::perf {
 namespace {
 
 /// A failure at either end is noticed within this time.
-constexpr Duration longest_silence = 1s;
+constexpr Duration max_silence = 1s;
 
 Server::Prepared connect(Run& run, Server& server) {
-  Server::Prepared prepared = server.prepare(run.plan(), run.card());
-  run.connect(prepared.card);
+  Server::Prepared prepared = server.prepare(run.plan(), run.peer_info());
+  run.connect(prepared.peer_info);
   return prepared;
 }
 
@@ -27,11 +27,11 @@ void print(const std::string& text) {
   }
 }
 
-Client::Current::Current(Link& link, Server& server, const Settings& settings, bool as_json)
-    : run(link, settings, os::random_bits(), Side::client),
+Client::Current::Current(Backend& backend, Server& server, const Settings& settings, bool as_json)
+    : run(backend, settings, os::random_bits(), Side::client),
       prepared(connect(run, server)),
-      report(run.plan(), run.setup_cost(), prepared.cost, prepared.card.cores, as_json),
-      next_line(settings.interval.value_or(longest_silence)) {
+      report(run.plan(), run.setup_cost(), prepared.cost, prepared.peer_info.cores, as_json),
+      next_line(settings.interval.value_or(max_silence)) {
   print(report.heading());
   server.start();
   run.start();
@@ -41,7 +41,7 @@ Client::Current::Current(Link& link, Server& server, const Settings& settings, b
 }
 
 void Client::start(const Settings& settings) {
-  current_ = std::make_unique<Current>(link_, server_, settings, as_json_);
+  current_ = std::make_unique<Current>(backend_, server_, settings, as_json_);
 }
 
 Reading Client::read() {
@@ -68,7 +68,7 @@ Duration Client::attend() {
   if (const Duration left = due - current.age(); left > Duration{}) return left;
 
   const Reading now = read();
-  const Duration step = settings.interval.value_or(longest_silence);
+  const Duration step = settings.interval.value_or(max_silence);
   // After a pause, one line covers several intervals, and has the time of the last.
   const Duration reached = current.age() / step * step;
   if (settings.interval)

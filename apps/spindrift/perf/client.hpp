@@ -12,13 +12,13 @@ struct OutputError : std::runtime_error {
 /// To standard output. Throws OutputError.
 void print(const std::string& text);
 
-class Client : Pinned {
+class Client : NonMovable {
  public:
-  Client(Link& link, Server& server, bool as_json)
-      : link_(link), server_(server), as_json_(as_json) {}
+  Client(Backend& backend, Server& server, bool as_json)
+      : backend_(backend), server_(server), as_json_(as_json) {}
 
   /// Throws UsageError if no run could have these.
-  void check(const Settings& settings) const { check_together(settings, link_.is_emulated()); }
+  void check(const Settings& settings) const { check_together(settings, backend_.is_emulated()); }
   /// Without a duration it goes on until stopped, and without an interval it is silent meanwhile.
   void start(const Settings& settings);
   bool is_running() const { return current_ != nullptr; }
@@ -37,7 +37,7 @@ class Client : Pinned {
 
  private:
   struct Current {
-    Current(Link& link, Server& server, const Settings& settings, bool as_json);
+    Current(Backend& backend, Server& server, const Settings& settings, bool as_json);
     Duration age() const { return RealClock::now() - started; }
 
     Run run;
@@ -52,7 +52,7 @@ class Client : Pinned {
   Reading read();
   void finish(const Reading& last);
 
-  Link& link_;
+  Backend& backend_;
   Server& server_;
   bool as_json_;
   std::unique_ptr<Current> current_;

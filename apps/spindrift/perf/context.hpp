@@ -4,9 +4,9 @@
 
 #include <deque>
 
+#include "client/queues.hpp"
 #include "engine/connecting.hpp"
 #include "perf/traffic.hpp"
-#include "queue/client_queues.hpp"
 
 namespace spindrift::app::perf {
 
@@ -21,15 +21,15 @@ class Context final : engine::EventSink {
 
   /// The application's end of a busy one.
   struct QueuePair {
-    QueuePair(queue::CreateQueuePair::Reply reply, std::byte* send_ring, std::byte* receive_ring,
-              const queue::CreateQueuePair& request)
+    QueuePair(abi::CreateQueuePair::Reply reply, std::byte* send_ring, std::byte* receive_ring,
+              const abi::CreateQueuePair& request)
         : created(reply),
-          sends(send_ring, request.capacity, request.queue_pair_type()),
+          sends(send_ring, request.capacity, request.qp_type()),
           receives(receive_ring, request.capacity.max_recv_wr, 1) {}
 
-    queue::CreateQueuePair::Reply created;
-    queue::SendQueue sends;
-    queue::ReceiveQueue receives;
+    abi::CreateQueuePair::Reply created;
+    client::SendQueue sends;
+    client::ReceiveQueue receives;
   };
 
   /// Makes all queue pairs, with the busy ones spread evenly among the idle.
@@ -47,25 +47,22 @@ class Context final : engine::EventSink {
 
   // For a core.
   /// Those of its own queue pairs.
-  queue::CompletionPoller completions(CoreIndex index) const;
+  client::CompletionPoller completions(CoreIndex index) const;
   /// RC has no use for the destination.
-  void post(QueuePair& queue_pair, const queue::SendEntry::Datagram& destination,
-            ibv_send_wr* list);
-  static void post(QueuePair& queue_pair, ibv_recv_wr* list);
+  void post(QueuePair& qp, const abi::SendEntry::Datagram& destination, ibv_send_wr* list);
+  static void post(QueuePair& qp, ibv_recv_wr* list);
 
  private:
   // Whatever goes wrong also fails a request.
-  void on_completion_event(queue::Handle /*channel*/, std::uint64_t /*cookie*/) override {}
+  void on_completion_event(abi::Handle /*channel*/, std::uint64_t /*cookie*/) override {}
   void on_async_event(ibv_event_type /*type*/, std::uint64_t /*cookie*/) override {}
-  queue::Destroyed recall(queue::Handle /*channel*/, std::uint64_t /*cookie*/) override {
-    return {};
-  }
+  abi::Destroyed recall(abi::Handle /*channel*/, std::uint64_t /*cookie*/) override { return {}; }
 
   std::size_t arena_size(const Shape& shape) const;
-  queue::Place carve(std::size_t size);
-  std::byte* memory_at(queue::Place place) const { return &arena_.bytes()[place.offset]; }
-  void create_queue_pair(queue::CreateQueuePair request, bool is_busy);
-  void for_each_queue_pair(auto&& visit) const;
+  abi::Place carve(std::size_t size);
+  std::byte* memory_at(abi::Place place) const { return &arena_.bytes()[place.offset]; }
+  void create_qp(abi::CreateQueuePair request, bool is_busy);
+  void for_each_qp(auto&& visit) const;
 
   const Plan& plan_;
   ibv_qp_type type_;
@@ -75,19 +72,19 @@ class Context final : engine::EventSink {
   os::Mapping arena_;
   std::size_t carved_ = 0;
   engine::Session session_;
-  queue::Place completion_rings_;
+  abi::Place completion_rings_;
   std::uint32_t key_ = 0;
   std::deque<QueuePair> busy_;
-  std::vector<queue::CreateQueuePair::Reply> idle_;
+  std::vector<abi::CreateQueuePair::Reply> idle_;
 };
 
 /// Throws unless it succeeded.
 void require_success(const ibv_wc& completion);
 /// In the order of its queue pairs.
-std::vector<engine::RemoteQueuePair> queue_pairs_of(const Target& target);
+std::vector<engine::RemoteQueuePair> qps_of(const Target& target);
 
 constexpr std::size_t in_whole_lines(std::size_t size) {
-  return (size + queue::cache_line - 1) / queue::cache_line * queue::cache_line;
+  return (size + abi::cache_line - 1) / abi::cache_line * abi::cache_line;
 }
 
 }  // namespace spindrift::app::perf

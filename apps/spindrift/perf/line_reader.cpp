@@ -10,7 +10,7 @@ namespace spindrift::app::perf {
 namespace {
 
 /// Room for the numbers of all queue pairs.
-constexpr std::size_t longest_line = 4 << 20;
+constexpr std::size_t max_line = 4 << 20;
 
 }  // namespace
 
@@ -27,7 +27,7 @@ std::optional<std::string> LineReader::read(std::optional<Duration> limit) {
     const ssize_t size = ::read(descriptor_, piece.data(), piece.size());
     has_ended_ = size <= 0;
     pending_.append(piece.data(), std::max<ssize_t>(size, 0));
-    if (pending_.size() > longest_line) {
+    if (pending_.size() > max_line) {
       pending_.clear();
       has_ended_ = true;
       throw std::runtime_error("a line is too long; expected at most 4 MiB");

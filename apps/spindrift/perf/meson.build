@@ -1,5 +1,5 @@
 perf_sources = files(
-  'adapter.cpp', 'client.cpp', 'context.cpp', 'fabric_link.cpp', 'line_reader.cpp', 'perf.cpp', 'port_link.cpp',
-  'prompt.cpp', 'protocol.cpp', 'raw_traffic.cpp', 'report.cpp', 'run.cpp', 'settings.cpp',
-  'storage_traffic.cpp', 'traffic.cpp', 'verbs_traffic.cpp',
+  'adapter.cpp', 'client.cpp', 'context.cpp', 'ethdev_backend.cpp', 'fabric_backend.cpp',
+  'line_reader.cpp', 'perf.cpp', 'prompt.cpp', 'protocol.cpp', 'raw_traffic.cpp', 'report.cpp',
+  'run.cpp', 'settings.cpp', 'storage_traffic.cpp', 'traffic.cpp', 'verbs_traffic.cpp',
 )

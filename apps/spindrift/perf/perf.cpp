@@ -5,29 +5,30 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "node/service.hpp"
+#include "node/stop_signals.hpp"
 #include "os/error.hpp"
 #include "os/log.hpp"
 #include "os/poller.hpp"
 #include "os/scheduling.hpp"
 #include "os/tcp.hpp"
 #include "perf/prompt.hpp"
-#include "service.hpp"
-#include "stop_signals.hpp"
 
 namespace spindrift::app::perf {
 namespace {
 
 /// Signals must be blocked before DPDK starts its threads.
 os::Descriptor take_signals() {
-  prepare_process();
+  node::prepare_process();
   os::ask_for_precise_timers();
   os::ask_for_prompt_wakeups();  // this thread shares a CPU with a polling one
-  return watch_stop_signals();
+  return node::watch_stop_signals();
 }
 
-bool direct(Link& link, os::Descriptor socket, Request& request, const os::Descriptor& signals) {
+bool direct(Backend& backend, os::Descriptor socket, Request& request,
+            const os::Descriptor& signals) {
   Server server{std::move(socket)};
-  Client client{link, server, request.as_json};
+  Client client{backend, server, request.as_json};
   if (request.is_interactive) return obey_commands(client, request, signals);
   Settings& settings = request.settings;
   settings.duration = settings.duration.value_or(5s);
@@ -50,14 +51,14 @@ os::Descriptor next_client(const os::Descriptor& listener, const os::Descriptor&
 
 void run_server(const Placement& placement) {
   const os::Descriptor signals = take_signals();
-  const auto link = open_port(placement);
+  const auto backend = open_port(placement);
   // Only now, because some virtual ports cannot start before their peer has.
   const os::Descriptor listener =
       os::listen_on(placement.listen_address, static_cast<std::uint16_t>(placement.tcp_port));
   os::log(fmt::format("waiting for clients on TCP port {}", os::port_of(listener)));
   while (const os::Descriptor client = next_client(listener, signals)) {
     try {
-      serve(client, *link, signals);
+      serve(client, *backend, signals);
     } catch (const Interrupted&) {
       return;
     } catch (const std::runtime_error& error) {
@@ -76,7 +77,7 @@ bool run_client(Request& request) {
 }
 
 /// The local pair's, in a process of its own. It ends when its socket closes, however that comes.
-class LocalServer : Pinned {
+class LocalServer : NonMovable {
  public:
   explicit LocalServer(Trunks& trunks) {
     std::array<int, 2> ends{};
@@ -109,8 +110,8 @@ bool run_local_pair(Request& request) {
   const os::Descriptor signals = take_signals();
   Trunks trunks = create_trunks(request.placement.cores.value_or(1));
   LocalServer server{trunks};
-  const auto link = join_fabric(trunks, Side::client);
-  return direct(*link, server.take_socket(), request, signals);
+  const auto backend = join_fabric(trunks, Side::client);
+  return direct(*backend, server.take_socket(), request, signals);
 }
 
 }  // namespace

@@ -60,7 +60,8 @@ class Prompt {
     if (command == "set") return set(words);
     if (command.empty() || command.starts_with('#')) return;
     if (words >> rest)
-      throw UsageError{fmt::format("{:?}: unexpected {:?}; expected one word", command, rest)};
+      throw config::UsageError{
+          fmt::format("{:?}: unexpected {:?}; expected one word", command, rest)};
 
     if (command == "start") {
       expect_running(false, command);
@@ -74,14 +75,14 @@ class Prompt {
       command == "stop" ? client_.stop() : client_.clear();
     } else if (command == "wait") {
       if (client_.is_running() && !client_.will_end())
-        throw UsageError{"wait: the run has no duration; expected stop"};
+        throw config::UsageError{"wait: the run has no duration; expected stop"};
       client_.wait(stop_);
     } else if (command == "help") {
       print(help);
     } else if (command == "quit" || command == "exit") {
       is_leaving_ = true;
     } else {
-      throw UsageError{fmt::format(
+      throw config::UsageError{fmt::format(
           "unknown command {:?}; expected start, stop, wait, show, clear, set, help or quit",
           command)};
     }
@@ -94,15 +95,16 @@ class Prompt {
     std::getline(words >> name >> std::ws, value);
     value.erase(value.find_last_not_of(" \t\r") + 1);
     Settings changed = settings_;
-    apply_named(setting_options(), changed, name.starts_with("--") ? name : "--" + name, value);
+    config::apply_named(setting_options(), changed, name.starts_with("--") ? name : "--" + name,
+                        value);
     client_.check(changed);
     settings_ = std::move(changed);
   }
 
   void expect_running(bool wanted, const std::string& command) const {
     if (client_.is_running() == wanted) return;
-    throw UsageError{command + (wanted ? ": nothing is running; expected start first"
-                                       : ": a run is going; expected stop first")};
+    throw config::UsageError{command + (wanted ? ": nothing is running; expected start first"
+                                               : ": a run is going; expected stop first")};
   }
 
   Client& client_;

@@ -10,7 +10,7 @@ namespace {
 using Message = nlohmann::json;
 
 constexpr int version = 1;
-constexpr Duration longest_wait = 120s;
+constexpr Duration max_wait = 120s;
 constexpr const char* gone = "the server has gone";
 
 /// Twice what any message has.
@@ -40,15 +40,15 @@ void send(const os::Descriptor& socket, const Message& message) {
 
 Message encode(const Target& target) {
   return {{"address", target.address.bytes},
-          {"queue_pairs", target.queue_pairs},
+          {"queue_pairs", target.qps},
           {"buffers", target.buffers},
           {"key", target.key}};
 }
 
-Message encode(const Card& card) {
-  Message json = encode(card.targets.front());
-  json.update({{"mac", card.mac}, {"cores", card.cores}});
-  for (const Target& target : std::span{card.targets}.subspan(1))
+Message encode(const PeerInfo& peer_info) {
+  Message json = encode(peer_info.targets.front());
+  json.update({{"mac", peer_info.mac}, {"cores", peer_info.cores}});
+  for (const Target& target : std::span{peer_info.targets}.subspan(1))
     json["further_targets"].push_back(encode(target));
   return json;
 }
@@ -56,27 +56,27 @@ Message encode(const Card& card) {
 Target decode_target(const Message& json) {
   Target target;
   json.at("address").get_to(target.address.bytes);
-  json.at("queue_pairs").get_to(target.queue_pairs);
+  json.at("queue_pairs").get_to(target.qps);
   json.at("buffers").get_to(target.buffers);
   json.at("key").get_to(target.key);
   return target;
 }
 
-Card decode_card(const Message& json) {
-  Card card{.targets = {decode_target(json)}};
-  json.at("mac").get_to(card.mac);
-  json.at("cores").get_to(card.cores);
+PeerInfo decode_peer_info(const Message& json) {
+  PeerInfo peer_info{.targets = {decode_target(json)}};
+  json.at("mac").get_to(peer_info.mac);
+  json.at("cores").get_to(peer_info.cores);
   for (const Message& target : json.value("further_targets", Message::array()))
-    card.targets.push_back(decode_target(target));
-  if (card.cores == 0 || card.cores > limits::cores)
+    peer_info.targets.push_back(decode_target(target));
+  if (peer_info.cores == 0 || peer_info.cores > limits::cores)
     throw std::runtime_error("no such number of cores");
-  return card;
+  return peer_info;
 }
 
 /// The server's end.
 class Steward {
  public:
-  explicit Steward(Link& link) : link_(link) {}
+  explicit Steward(Backend& backend) : backend_(backend) {}
 
   Message answer(const Message& request) {
     const std::string what = request.at("request");
@@ -109,19 +109,20 @@ class Steward {
       throw std::runtime_error(fmt::format("it speaks version {} of this protocol", version));
     }
     Settings settings;
-    const auto typed = request.at("settings").get<Typed>();
-    if (!link_.is_emulated()) refuse_plugins(typed);  // before reading one would load it
-    for (const auto& [name, value] : typed) apply_named(setting_options(), settings, name, value);
-    check_together(settings, link_.is_emulated());
-    const Card client = decode_card(request.at("card"));
-    run_.emplace(link_, settings, request.at("seed").get<std::uint64_t>(), Side::server);
+    const auto typed = request.at("settings").get<config::Typed>();
+    if (!backend_.is_emulated()) refuse_plugins(typed);  // before reading one would load it
+    for (const auto& [name, value] : typed)
+      config::apply_named(setting_options(), settings, name, value);
+    check_together(settings, backend_.is_emulated());
+    const PeerInfo client = decode_peer_info(request.at("card"));
+    run_.emplace(backend_, settings, request.at("seed").get<std::uint64_t>(), Side::server);
     run_->connect(client);
-    return {{"card", encode(run_->card())},
+    return {{"card", encode(run_->peer_info())},
             {"setup_ns", run_->setup_cost().time.count()},
             {"heap_bytes", run_->setup_cost().heap_bytes}};
   }
 
-  Link& link_;
+  Backend& backend_;
   std::optional<Run> run_;
   bool is_started_ = false;
 };
@@ -134,7 +135,7 @@ auto Server::call(const auto& request) {
   } catch (const std::system_error&) {
     throw std::runtime_error(gone);
   }
-  const auto line = replies_.read(longest_wait);
+  const auto line = replies_.read(max_wait);
   if (!line) throw std::runtime_error(replies_.has_ended() ? gone : "the server does not answer");
   Message reply = if_shallow(Message::parse(*line, nullptr, false));
   if (!reply.is_object()) throw std::runtime_error("the server is not `spindrift perf`");
@@ -143,14 +144,14 @@ auto Server::call(const auto& request) {
   return reply;
 }
 
-Server::Prepared Server::prepare(const Plan& plan, const Card& own) {
+Server::Prepared Server::prepare(const Plan& plan, const PeerInfo& own) {
   const Message reply = call(Message{
       {"request", "prepare"},
       {"version", version},
       {"settings", Message::array_t(plan.settings.typed.begin(), plan.settings.typed.end())},
       {"seed", plan.seed},
       {"card", encode(own)}});
-  return {decode_card(reply.at("card")),
+  return {decode_peer_info(reply.at("card")),
           {Duration{reply.at("setup_ns").get<std::int64_t>()}, reply.at("heap_bytes")}};
 }
 
@@ -164,8 +165,8 @@ Tally Server::tally() {
   return tally;
 }
 
-void serve(const os::Descriptor& client, Link& link, const os::Descriptor& stop) {
-  Steward steward{link};
+void serve(const os::Descriptor& client, Backend& backend, const os::Descriptor& stop) {
+  Steward steward{backend};
   LineReader requests{client.get(), stop};
   while (const auto line = requests.read({})) {
     Message reply;

@@ -12,11 +12,11 @@ class Server {
   explicit Server(os::Descriptor socket) : socket_(std::move(socket)) {}
 
   struct Prepared {
-    Card card;
+    PeerInfo peer_info;
     SetupCost cost;
   };
   /// Ends the last run, if it is still going.
-  Prepared prepare(const Plan& plan, const Card& own);
+  Prepared prepare(const Plan& plan, const PeerInfo& own);
   void start();
   Tally tally();
   void finish();
@@ -30,6 +30,6 @@ class Server {
 };
 
 /// Until the client has gone.
-void serve(const os::Descriptor& client, Link& link, const os::Descriptor& stop);
+void serve(const os::Descriptor& client, Backend& backend, const os::Descriptor& stop);
 
 }  // namespace spindrift::app::perf

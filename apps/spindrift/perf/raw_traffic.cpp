@@ -17,14 +17,14 @@ using transport::Copy;
 /// when it has many.
 constexpr std::size_t direct_burst = 16 << 10;
 constexpr std::size_t burst_by_system_call = 256 << 10;
-constexpr std::size_t longest_burst = 64;  // in frames
+constexpr std::size_t max_burst = 64;  // in frames
 constexpr std::size_t paths = 64;
 
-class RawCore : Pinned {
+class RawCore : NonMovable {
  public:
-  RawCore(const Plan& plan, CoreIndex index, const Card& peer)
+  RawCore(const Plan& plan, CoreIndex index, const PeerInfo& peer)
       : plan_(plan),
-        port_(*plan.link.ports[index]),
+        port_(*plan.backend.ports[index]),
         memory_(plan.reach_memory()),
         size_(plan.settings.size()),
         mtu_(transport::mtu_bytes(plan.settings.lab.mtu)),
@@ -32,9 +32,9 @@ class RawCore : Pinned {
         burst_(plan.settings.copies_by_system_call ? burst_by_system_call : direct_burst),
         peer_core_(static_cast<CoreIndex>(index % peer.cores)),
         epoch_{static_cast<std::uint32_t>(plan.seed)},
-        route_({.destination_mac = plan.link.next_hop.value_or(peer.mac),
-                .source_mac = plan.link.mac,
-                .source = plan.link.address,
+        route_({.destination_mac = plan.backend.next_hop.value_or(peer.mac),
+                .source_mac = plan.backend.mac,
+                .source = plan.backend.address,
                 .destination = peer.address(),
                 .traffic_class = wire::ecn_capable},
                port_.checksum()) {
@@ -43,7 +43,7 @@ class RawCore : Pinned {
 
   bool send() {
     if (outgoing_.empty()) {
-      while (outgoing_.size() < longest_burst / 4 && build()) {
+      while (outgoing_.size() < max_burst / 4 && build()) {
       }
     }
     const std::size_t taken = port_.transmit(outgoing_);
@@ -65,7 +65,7 @@ class RawCore : Pinned {
  private:
   /// Returns false if there is no buffer.
   bool build() {
-    const std::size_t stride = mtu_ + wire::largest_ip_overhead - route_.ip_overhead();
+    const std::size_t stride = mtu_ + wire::max_ip_overhead - route_.ip_overhead();
     run_.open(port_.pool(), {stride + wire::icrc_size, wire::max_run_packets});
     for (std::size_t built = 0; built < burst_;) {
       const std::size_t wanted = std::min<std::size_t>(size_ - offset_, burst_);
@@ -146,7 +146,7 @@ class RawCore : Pinned {
   }
 
   const Plan& plan_;
-  engine::Port& port_;
+  net::PortQueue& port_;
   std::unique_ptr<memory::AddressSpace> memory_;
   std::uint32_t size_;
   std::uint32_t mtu_;
@@ -163,15 +163,15 @@ class RawCore : Pinned {
   std::vector<Copy> copies_;
   std::size_t unstored_ = 0;
   std::vector<wire::Packet> outgoing_;
-  std::array<wire::Packet, longest_burst> incoming_;
+  std::array<wire::Packet, max_burst> incoming_;
 };
 
 class RawTraffic final : public Traffic {
  public:
-  RawTraffic(const Plan& plan, std::span<engine::Clock* const> clocks, const Link& link)
-      : plan_(plan), clocks_(clocks), link_(link) {}
+  RawTraffic(const Plan& plan, std::span<net::Clock* const> clocks, const Backend& backend)
+      : plan_(plan), clocks_(clocks), backend_(backend) {}
 
-  void connect(const Card& peer) override {
+  void connect(const PeerInfo& peer) override {
     for (std::size_t index = 0; index < clocks_.size(); ++index) {
       cores_.push_back(std::make_unique<RawCore>(plan_, static_cast<CoreIndex>(index), peer));
     }
@@ -179,23 +179,22 @@ class RawTraffic final : public Traffic {
 
   Burst burst(CoreIndex core, Tally& tally) override {
     bool worked = cores_[core]->receive(tally);
-    if (plan_.initiates() && !link_.is_backed_up(core)) worked |= cores_[core]->send();
+    if (plan_.initiates() && !backend_.is_backed_up(core)) worked |= cores_[core]->send();
     return {worked, clocks_[core]->now()};
   }
 
  private:
   const Plan& plan_;
-  std::span<engine::Clock* const> clocks_;
-  const Link& link_;
+  std::span<net::Clock* const> clocks_;
+  const Backend& backend_;
   std::vector<std::unique_ptr<RawCore>> cores_;
 };
 
 }  // namespace
 
-std::unique_ptr<Traffic> create_raw_traffic(const Plan& plan,
-                                            std::span<engine::Clock* const> clocks,
-                                            const Link& link) {
-  return std::make_unique<RawTraffic>(plan, clocks, link);
+std::unique_ptr<Traffic> create_raw_traffic(const Plan& plan, std::span<net::Clock* const> clocks,
+                                            const Backend& backend) {
+  return std::make_unique<RawTraffic>(plan, clocks, backend);
 }
 
 }  // namespace spindrift::app::perf

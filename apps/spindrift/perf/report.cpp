@@ -4,7 +4,7 @@
 #include <functional>
 #include <nlohmann/json.hpp>
 
-#include "ethdev/eal.hpp"
+#include "net/dpdk/eal.hpp"
 #include "transport/attributes.hpp"
 
 namespace spindrift::app::perf {
@@ -62,8 +62,8 @@ Json to_object(const Settings& settings) {
   Json all{{"mode", name_of(settings.mode)},
            {"size", settings.size()},
            {"depth", settings.mode == Mode::latency ? 1 : settings.depth()},
-           {"qps", settings.queue_pairs},
-           {"idle-qps", settings.idle_queue_pairs},
+           {"qps", settings.qps},
+           {"idle-qps", settings.idle_qps},
            {"bidirectional", settings.is_bidirectional},
            {"check", settings.is_checked()},
            {"mtu", transport::mtu_bytes(settings.lab.mtu)},
@@ -123,12 +123,12 @@ Figures::Figures(const Reading& span, std::optional<BitRate> line_rate)
 
 std::string Report::heading() const {
   if (as_json_) return {};
-  const std::size_t cores = plan_.link.ports.size();
+  const std::size_t cores = plan_.backend.ports.size();
   std::string text =
       fmt::format("{}{}, {} core{} here and {} at the server", describe(plan_.settings, false),
-                  plan_.link.description, cores, cores == 1 ? "" : "s", server_cores_);
-  if (const std::uint32_t all = plan_.settings.queue_pairs + plan_.settings.idle_queue_pairs;
-      plan_.settings.idle_queue_pairs > 0 && plan_.settings.mode != Mode::raw) {
+                  plan_.backend.description, cores, cores == 1 ? "" : "s", server_cores_);
+  if (const std::uint32_t all = plan_.settings.qps + plan_.settings.idle_qps;
+      plan_.settings.idle_qps > 0 && plan_.settings.mode != Mode::raw) {
     text += fmt::format("; set up in {:.3f} s, with {} B of heap for each queue pair",
                         to_seconds(client_.time), client_.heap_bytes / all);
   }
@@ -142,7 +142,7 @@ std::string Report::columns() const {
 }
 
 std::string Report::add_interval(const Reading& span, Duration end) {
-  const Figures figures{span, plan_.link.rate};
+  const Figures figures{span, plan_.backend.rate};
   if (as_json_) {
     intervals_.push_back(figures);
     return {};
@@ -154,7 +154,7 @@ std::string Report::add_interval(const Reading& span, Duration end) {
 
 std::string Report::summary(const Reading& span) const {
   if (as_json_) return json(span);
-  std::string text = columns() + row_of("total", {span, plan_.link.rate});
+  std::string text = columns() + row_of("total", {span, plan_.backend.rate});
   if (const Json latency = microseconds_of(span.client.latency); !latency.is_null()) {
     text += fmt::format(
         "{}, us: {}",
@@ -178,18 +178,18 @@ std::string Report::json(const Reading& span) const {
   };
   Json intervals = Json::array();
   for (const Figures& figures : intervals_) intervals.push_back(to_object(figures));
-  Json total = to_object(Figures{span, plan_.link.rate});
+  Json total = to_object(Figures{span, plan_.backend.rate});
   total["messages"] = span.client.messages + span.server.messages;
   if (plan_.settings.mode == Mode::storage) total["iops"] = per_second(span, &Tally::messages);
   total["bytes"] = span.client.bytes + span.server.bytes;
   total["checked_bytes"] = span.client.checked_bytes + span.server.checked_bytes;
   const Json all{{"version", 1},
                  {"settings", to_object(plan_.settings)},
-                 {"port", plan_.link.description},
+                 {"port", plan_.backend.description},
                  {"line_gbit_per_s",
-                  plan_.link.rate ? Json(plan_.link.rate->bits_per_second() / 1e9) : Json{}},
-                 {"cycles_per_second", ethdev::Eal::cycles_per_second()},
-                 {"client", end(plan_.link.ports.size(), client_)},
+                  plan_.backend.rate ? Json(plan_.backend.rate->bits_per_second() / 1e9) : Json{}},
+                 {"cycles_per_second", dpdk::Eal::cycles_per_second()},
+                 {"client", end(plan_.backend.ports.size(), client_)},
                  {"server", end(server_cores_, server_)},
                  {"intervals", std::move(intervals)},
                  {"total", std::move(total)},

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "ethdev/eal.hpp"
+#include "net/dpdk/eal.hpp"
 #include "os/process.hpp"
 #include "os/scheduling.hpp"
 
@@ -16,14 +16,14 @@ void Run::at_a_cost(auto&& step) {
   setup_cost_.heap_bytes += static_cast<std::int64_t>(os::heap_in_use() - heap);
 }
 
-Run::Run(Link& link, const Settings& settings, std::uint64_t seed, Side side)
-    : link_(link),
-      plan_{settings, seed, side, link.prepare(settings)},
-      workers_(plan_.link.ports.size()) {
+Run::Run(Backend& backend, const Settings& settings, std::uint64_t seed, Side side)
+    : backend_(backend),
+      plan_{settings, seed, side, backend.prepare(settings)},
+      workers_(plan_.backend.ports.size()) {
   for (Worker& worker : workers_) clocks_.push_back(&worker.clock);
   at_a_cost([&] {
     switch (settings.mode) {
-      case Mode::raw: traffic_ = create_raw_traffic(plan_, clocks_, link); break;
+      case Mode::raw: traffic_ = create_raw_traffic(plan_, clocks_, backend); break;
       case Mode::storage: traffic_ = create_storage_traffic(plan_, clocks_); break;
       default: traffic_ = create_verbs_traffic(plan_, clocks_);
     }
@@ -39,19 +39,21 @@ Run::~Run() {
   }
 }
 
-Card Run::card() const {
-  Card own{plan_.link.mac, static_cast<std::uint32_t>(workers_.size()), {{plan_.link.address}}};
+PeerInfo Run::peer_info() const {
+  PeerInfo own{
+      plan_.backend.mac, static_cast<std::uint32_t>(workers_.size()), {{plan_.backend.address}}};
   traffic_->describe(own);
   return own;
 }
 
-void Run::connect(const Card& peer) {
+void Run::connect(const PeerInfo& peer) {
   for (const Target& target : peer.targets) {
-    if (target.address != plan_.link.address &&
-        target.address.is_v4() == plan_.link.address.is_v4())
+    if (target.address != plan_.backend.address &&
+        target.address.is_v4() == plan_.backend.address.is_v4())
       continue;
-    throw UsageError{fmt::format("--address: the ends have {} and {}; expected two of one family",
-                                 plan_.link.address.to_string(), target.address.to_string())};
+    throw config::UsageError{
+        fmt::format("--address: the ends have {} and {}; expected two of one family",
+                    plan_.backend.address.to_string(), target.address.to_string())};
   }
   at_a_cost([&] { traffic_->connect(peer); });
 }
@@ -85,8 +87,8 @@ void Run::work(CoreIndex core) {
     worker.is_asked.notify_all();
   };
   try {
-    ethdev::Eal::adopt_thread();
-    if (!plan_.link.cpus.empty()) os::run_only_on({plan_.link.cpus[core]});
+    dpdk::Eal::adopt_thread();
+    if (!plan_.backend.cpus.empty()) os::run_only_on({plan_.backend.cpus[core]});
     for (Tally tally; !is_over_; answer()) {
       poll_until_asked(core, tally);
       traffic_->complete(core, tally);
@@ -108,18 +110,18 @@ void Run::poll_until_asked(CoreIndex core, Tally& tally) {
   Instant last = worker.clock.now();
   RealTime last_real = worker.clock.last_read();
   for (unsigned idle = 0; !worker.is_asked.load(std::memory_order_acquire);) {
-    const bool moved = link_.pump(core, last);
+    const bool moved = backend_.pump(core, last);
     const auto [worked, now] = traffic_->burst(core, tally);
     // The end of a burst comes after its last look at the clock, and so shows in the next.
     if (worked || moved || idle == 0) busy += worker.clock.last_read() - last_real;
     last_real = worker.clock.last_read();
     last = now;
     idle = worked || moved ? 0 : idle + 1;
-    if (plan_.link.cpus.empty() && (idle + 1) % idle_bursts_before_yield == 0)
+    if (plan_.backend.cpus.empty() && (idle + 1) % idle_bursts_before_yield == 0)
       std::this_thread::yield();
   }
   tally.busy_cycles +=
-      static_cast<std::uint64_t>(to_seconds(busy) * ethdev::Eal::cycles_per_second());
+      static_cast<std::uint64_t>(to_seconds(busy) * dpdk::Eal::cycles_per_second());
 }
 
 }  // namespace spindrift::app::perf

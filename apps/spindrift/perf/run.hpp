@@ -6,8 +6,8 @@
 #include <exception>
 #include <thread>
 
-#include "control/paused_clock.hpp"
 #include "perf/traffic.hpp"
+#include "runtime/paused_clock.hpp"
 
 namespace spindrift::app::perf {
 
@@ -16,14 +16,14 @@ struct SetupCost {
   std::int64_t heap_bytes = 0;
 };
 
-class Run : Pinned {
+class Run : NonMovable {
  public:
-  Run(Link& link, const Settings& settings, std::uint64_t seed, Side side);
+  Run(Backend& backend, const Settings& settings, std::uint64_t seed, Side side);
   ~Run();
 
   const Plan& plan() const { return plan_; }
-  Card card() const;
-  void connect(const Card& peer);
+  PeerInfo peer_info() const;
+  void connect(const PeerInfo& peer);
   /// Of making and connecting the queue pairs, and their engine.
   const SetupCost& setup_cost() const { return setup_cost_; }
 
@@ -33,7 +33,7 @@ class Run : Pinned {
 
  private:
   struct alignas(64) Worker {
-    control::PausedClock clock;
+    runtime::PausedClock clock;
     std::atomic<bool> is_asked = false;  // for the two below, which it then leaves alone
     Tally answer;
     std::exception_ptr failure;
@@ -44,10 +44,10 @@ class Run : Pinned {
   void work(CoreIndex core);
   void poll_until_asked(CoreIndex core, Tally& tally);
 
-  Link& link_;
+  Backend& backend_;
   Plan plan_;
   std::deque<Worker> workers_;
-  std::vector<engine::Clock*> clocks_;
+  std::vector<net::Clock*> clocks_;
   std::unique_ptr<Traffic> traffic_;
   SetupCost setup_cost_;
   RealTime started_;

@@ -6,8 +6,8 @@
 #include <array>
 
 #include "base/limits.hpp"
+#include "config/values.hpp"
 #include "node/config/algorithm_choice.hpp"
-#include "node/config/values.hpp"
 #include "transport/attributes.hpp"
 
 namespace spindrift::app::perf {
@@ -19,9 +19,9 @@ constexpr std::array fabric_options{"--paths",     "--delay",   "--jitter",    "
 constexpr std::array device_options{"--rate", "--mtu",         "--transport",
                                     "--cc",   "--path-policy", "--source-ports"};
 constexpr std::uint32_t usual_depth = 128;
-constexpr std::uint32_t most_targets = 16;
-constexpr std::uint64_t most_requests = limits::completion_queue_depth / 4;
-constexpr std::uint64_t most_buffer_bytes = std::uint64_t{4} << 30;
+constexpr std::uint32_t max_targets = 16;
+constexpr std::uint64_t max_requests = limits::completion_queue_depth / 4;
+constexpr std::uint64_t max_buffer_bytes = std::uint64_t{4} << 30;
 
 bool is_among(const auto& names, const std::string& name) {
   return std::ranges::count(names, name) > 0;
@@ -39,16 +39,17 @@ bool read_size(Settings& settings, const std::string& text) {
   return size > 0 && size <= limits::message_size;
 }
 
-Option<Settings> switch_option(const char* name, const char* meaning, bool Settings::*field) {
-  return {name, switch_placeholder, meaning, "on or off",
+config::Option<Settings> switch_option(const char* name, const char* meaning,
+                                       bool Settings::*field) {
+  return {name, config::switch_placeholder, meaning, "on or off",
           [field](Settings& settings, const std::string& text) {
             settings.*field = text == "on";
             return settings.*field || text == "off";
           }};
 }
 
-Option<Settings> time_option(const char* name, const char* meaning,
-                             std::optional<Duration> Settings::*field) {
+config::Option<Settings> time_option(const char* name, const char* meaning,
+                                     std::optional<Duration> Settings::*field) {
   return {name, "TIME", meaning, "a time of 1ms or more, such as 500ms or 10s",
           [field](Settings& settings, const std::string& text) {
             // A bare number is seconds, as it is to iperf3 and perftest.
@@ -57,26 +58,28 @@ Option<Settings> time_option(const char* name, const char* meaning,
           }};
 }
 
-std::vector<Option<Settings>> own_options() {
+std::vector<config::Option<Settings>> own_options() {
   return {
       {"--mode", "MODE",
        "write, read, send, atomic, latency, storage, or raw: no transport (write)",
-       one_of({mode_names.begin(), mode_names.end()}), read_mode},
+       config::one_of({mode_names.begin(), mode_names.end()}), read_mode},
       {"--service", "rc|srd", "The kind of queue pair (rc; srd for storage)", "rc or srd",
        [](Settings& settings, const std::string& text) {
          settings.has_chosen_srd = text == "srd";
          return text == "srd" || text == "rc";
        }},
-      count_option<Settings>("--targets", "Of storage, each with an address at the server (4)", 1,
-                             most_targets, &Settings::chosen_targets),
+      config::count_option<Settings>("--targets",
+                                     "Of storage, each with an address at the server (4)", 1,
+                                     max_targets, &Settings::chosen_targets),
       {"--size", "BYTES", "Of a message (64K; 64 for latency; up to 128K for storage)",
        "a size from 1 to 2G, such as 4096 or 64K", read_size},
-      count_option<Settings>("--depth", "Messages under way on each queue pair (128 in all)", 1,
-                             limits::work_queue_depth, &Settings::chosen_depth),
-      count_option<Settings>("--qps", "Busy queue pairs (1)", 1, limits::queue_pairs,
-                             &Settings::queue_pairs),
-      count_option<Settings>("--idle-qps", "Further ones, connected and silent (0)", 0,
-                             limits::queue_pairs - 1, &Settings::idle_queue_pairs),
+      config::count_option<Settings>("--depth",
+                                     "Messages under way on each queue pair (128 in all)", 1,
+                                     limits::work_queue_depth, &Settings::chosen_depth),
+      config::count_option<Settings>("--qps", "Busy queue pairs (1)", 1, limits::max_qp,
+                                     &Settings::qps),
+      config::count_option<Settings>("--idle-qps", "Further ones, connected and silent (0)", 0,
+                                     limits::max_qp - 1, &Settings::idle_qps),
       time_option("--duration", "Of the run (5s)", &Settings::duration),
       time_option("--interval", "Between two lines (1s)", &Settings::interval),
       switch_option("--bidirectional", "Both ends send", &Settings::is_bidirectional),
@@ -88,8 +91,8 @@ std::vector<Option<Settings>> own_options() {
        }}};
 }
 
-Option<Placement> host_option(const char* name, const char* meaning,
-                              std::string Placement::*field) {
+config::Option<Placement> host_option(const char* name, const char* meaning,
+                                      std::string Placement::*field) {
   return {name, "HOST", meaning, "a host's name or address",
           [field](Placement& placement, const std::string& text) {
             placement.*field = text;
@@ -105,7 +108,7 @@ bool read_next_hop(Placement& placement, const std::string& text) {
 }
 
 void refuse_if(bool is_wrong, const std::string& option, const char* reason) {
-  if (is_wrong) throw UsageError{fmt::format("{}: {}", option, reason)};
+  if (is_wrong) throw config::UsageError{fmt::format("{}: {}", option, reason)};
 }
 
 void check_service(const Settings& settings) {
@@ -126,8 +129,8 @@ void check_storage(const Settings& settings) {
             "storage moves whole blocks; expected a multiple of 4K");
   refuse_if(settings.is_bidirectional, "--bidirectional",
             "only the server has targets; expected another mode");
-  refuse_if(settings.idle_queue_pairs > 0, "--idle-qps", "storage has none; expected another mode");
-  refuse_if(std::uint64_t{settings.queue_pairs} * settings.targets() > limits::queue_pairs, "--qps",
+  refuse_if(settings.idle_qps > 0, "--idle-qps", "storage has none; expected another mode");
+  refuse_if(std::uint64_t{settings.qps} * settings.targets() > limits::max_qp, "--qps",
             "too many with --targets; expected at most 262144 in all");
 }
 
@@ -147,13 +150,13 @@ std::uint32_t Settings::depth() const {
   if (mode == Mode::raw) return 1;
   // An answer can overtake the acknowledgement of its question.
   if (mode == Mode::latency) return 4;
-  return chosen_depth.value_or(std::max(usual_depth / queue_pairs, 2U));
+  return chosen_depth.value_or(std::max(usual_depth / qps, 2U));
 }
 
-const std::vector<Option<Settings>>& setting_options() {
-  static const std::vector<Option<Settings>> all = [] {
-    std::vector<Option<Settings>> options = own_options();
-    for (const LabOption& lab : lab_options()) {
+const std::vector<config::Option<Settings>>& setting_options() {
+  static const std::vector<config::Option<Settings>> all = [] {
+    std::vector<config::Option<Settings>> options = own_options();
+    for (const node::LabOption& lab : node::lab_options()) {
       if (!is_among(fabric_options, lab.name) && !is_among(device_options, lab.name)) continue;
       options.push_back({lab.name, lab.placeholder, lab.meaning, lab.accepted,
                          [&lab](Settings& settings, const std::string& text) {
@@ -166,15 +169,15 @@ const std::vector<Option<Settings>>& setting_options() {
   return all;
 }
 
-void refuse_plugins(const Typed& settings) {
+void refuse_plugins(const config::Typed& settings) {
   for (const auto& [name, value] : settings) {
-    refuse_if(name == "--cc" && names_plugin(value), name,
+    refuse_if(name == "--cc" && node::names_plugin(value), name,
               "a server loads no code on a client's word; expected a plug-in only in a local pair");
   }
 }
 
 void check_together(const Settings& settings, bool has_emulated_fabric) {
-  app::check_together(settings.lab);
+  check_together(settings.lab);
   if (!has_emulated_fabric) refuse_plugins(settings.typed);
   for (const auto& [name, value] : settings.typed) {
     refuse_if(!has_emulated_fabric && is_among(fabric_options, name), name,
@@ -182,27 +185,27 @@ void check_together(const Settings& settings, bool has_emulated_fabric) {
   }
   check_service(settings);
   check_storage(settings);
-  const std::uint64_t busy = settings.queue_pairs;
+  const std::uint64_t busy = settings.qps;
   refuse_if(settings.mode == Mode::latency && settings.is_bidirectional, "--bidirectional",
             "latency goes both ways already; expected another mode");
-  refuse_if(busy + settings.idle_queue_pairs > limits::queue_pairs, "--idle-qps",
+  refuse_if(busy + settings.idle_qps > limits::max_qp, "--idle-qps",
             "too many with --qps; expected at most 262144 in all");
-  refuse_if(busy * settings.depth() > most_requests, "--depth",
+  refuse_if(busy * settings.depth() > max_requests, "--depth",
             "too deep for --qps; expected at most 1048576 messages in all");
   refuse_if(
-      busy * settings.buffers_each_way() * settings.targets() * settings.size() > most_buffer_bytes,
+      busy * settings.buffers_each_way() * settings.targets() * settings.size() > max_buffer_bytes,
       "--size", "too large for --qps and, with --check, --depth; expected at most 4G in all");
 }
 
-const std::vector<Option<Placement>>& placement_options() {
-  static const std::vector<Option<Placement>> all{
+const std::vector<config::Option<Placement>>& placement_options() {
+  static const std::vector<config::Option<Placement>> all{
       host_option("--client", "Be the client of the server there", &Placement::server),
       host_option("--listen", "The server's address for its clients' TCP (all)",
                   &Placement::listen_address),
-      count_option<Placement>("--port", "The server's TCP port (18516)", 0, 65535,
-                              &Placement::tcp_port),
-      count_option<Placement>("--cores", "Polling cores at this end (1)", 1, limits::cores,
-                              &Placement::cores),
+      config::count_option<Placement>("--port", "The server's TCP port (18516)", 0, 65535,
+                                      &Placement::tcp_port),
+      config::count_option<Placement>("--cores", "Polling cores at this end (1)", 1, limits::cores,
+                                      &Placement::cores),
       {"--address", "IP", "On the DPDK port (198.18.0.1 for the server, and .2)",
        "a unicast IPv4 or IPv6 address",
        [](Placement& placement, const std::string& text) {

@@ -22,15 +22,15 @@ struct Settings {
   std::optional<std::uint32_t> chosen_depth{};
   std::optional<std::uint32_t> chosen_targets{};
   std::optional<bool> has_chosen_srd{};
-  std::uint32_t queue_pairs = 1;
-  std::uint32_t idle_queue_pairs = 0;
+  std::uint32_t qps = 1;
+  std::uint32_t idle_qps = 0;
   bool is_bidirectional = false;
   bool checks_data = false;
   bool copies_by_system_call = false;
   std::optional<Duration> duration{};
   std::optional<Duration> interval{};
-  LabOptions lab{};
-  Typed typed{};
+  node::LabOptions lab{};
+  config::Typed typed{};
 
   std::uint32_t size() const;
   std::uint32_t depth() const;
@@ -41,8 +41,8 @@ struct Settings {
   std::uint32_t buffers_each_way() const { return is_checked() ? depth() : 1; }
 };
 
-const std::vector<Option<Settings>>& setting_options();
-void refuse_plugins(const Typed& settings);
+const std::vector<config::Option<Settings>>& setting_options();
+void refuse_plugins(const config::Typed& settings);
 /// Throws UsageError if settings contradict each other, or need a fabric that is not there.
 void check_together(const Settings& settings, bool has_emulated_fabric);
 
@@ -57,12 +57,12 @@ struct Placement {
   std::optional<wire::IpAddress> address{};
   std::optional<wire::MacAddress> next_hop{};
   std::vector<std::string> eal_arguments{};
-  Typed typed{};
+  config::Typed typed{};
 
   bool is_local_pair() const { return !is_server && server.empty(); }
 };
 
-const std::vector<Option<Placement>>& placement_options();
+const std::vector<config::Option<Placement>>& placement_options();
 
 struct Request {
   Settings settings;

@@ -10,31 +10,31 @@ namespace spindrift::app::perf {
 namespace {
 
 std::size_t slot_count(const Settings& settings) {
-  return std::size_t{settings.queue_pairs} * settings.depth();
+  return std::size_t{settings.qps} * settings.depth();
 }
 
 /// Each has an extent of the largest size for each slot, so no two requests under way overlap.
 class StorageTargets final : public Traffic {
  public:
-  StorageTargets(const Plan& plan, std::span<engine::Clock* const> clocks)
+  StorageTargets(const Plan& plan, std::span<net::Clock* const> clocks)
       : settings_(plan.settings), adapter_(plan, clocks, settings_.targets()) {
     while (targets_.size() < settings_.targets()) {
       targets_.emplace_back(
           plan, adapter_.device(targets_.size()),
-          Context::Shape{.busy = settings_.queue_pairs,
+          Context::Shape{.busy = settings_.qps,
                          .buffer_size = slot_count(settings_) * settings_.size()});
     }
   }
 
-  void describe(Card& own) const override {
+  void describe(PeerInfo& own) const override {
     own.targets.clear();
     for (const Context& target : targets_) own.targets.push_back(target.describe());
   }
 
-  void connect(const Card& peer) override {
+  void connect(const PeerInfo& peer) override {
     adapter_.meet(peer);
-    const auto all = queue_pairs_of(peer.targets.front());
-    const std::size_t each = settings_.queue_pairs;
+    const auto all = qps_of(peer.targets.front());
+    const std::size_t each = settings_.qps;
     if (all.size() != each * (settings_.is_srd() ? 1 : targets_.size()))
       throw std::runtime_error("the peer has another number of queue pairs");
     for (std::size_t index = 0; index < targets_.size(); ++index)
@@ -56,29 +56,29 @@ class StorageTargets final : public Traffic {
 
 class StorageClient final : public Traffic {
  public:
-  StorageClient(const Plan& plan, std::span<engine::Clock* const> clocks)
+  StorageClient(const Plan& plan, std::span<net::Clock* const> clocks)
       : plan_(plan),
         settings_(plan.settings),
         adapter_(plan, clocks),
         context_(plan, adapter_.device(0),
-                 {.busy = settings_.queue_pairs * (settings_.is_srd() ? 1 : settings_.targets()),
+                 {.busy = settings_.qps * (settings_.is_srd() ? 1 : settings_.targets()),
                   .buffer_size = 2 * slot_count(settings_) * settings_.size()}) {
     for (std::size_t core = 0; core < clocks.size(); ++core)
       workers_.push_back(
           {context_.completions(static_cast<CoreIndex>(core)), Random{plan.seed + core}});
   }
 
-  void describe(Card& own) const override { own.targets = {context_.describe()}; }
+  void describe(PeerInfo& own) const override { own.targets = {context_.describe()}; }
 
-  void connect(const Card& peer) override {
+  void connect(const PeerInfo& peer) override {
     adapter_.meet(peer);
     targets_ = peer.targets;
     std::vector<engine::RemoteQueuePair> all;
     for (const Target& target : targets_)
-      std::ranges::copy(queue_pairs_of(target), std::back_inserter(all));
+      std::ranges::copy(qps_of(target), std::back_inserter(all));
     if (targets_.size() != settings_.targets() ||
         std::ranges::any_of(targets_, [this](const Target& target) {
-          return target.queue_pairs.size() != settings_.queue_pairs;
+          return target.qps.size() != settings_.qps;
         })) {
       throw std::runtime_error("the peer has another number of targets");
     }
@@ -114,9 +114,9 @@ class StorageClient final : public Traffic {
  private:
   /// A queue pair, and a target that it reaches.
   struct Way {
-    Context::QueuePair* queue_pair;
+    Context::QueuePair* qp;
     const Target* target;
-    queue::SendEntry::Datagram destination;
+    abi::SendEntry::Datagram destination;
   };
   struct Slot {
     std::size_t index;
@@ -127,8 +127,8 @@ class StorageClient final : public Traffic {
     std::uint32_t size = 0;
     RealTime posted_at{};
   };
-  struct alignas(queue::cache_line) Worker {
-    queue::CompletionPoller completions;
+  struct alignas(abi::cache_line) Worker {
+    client::CompletionPoller completions;
     Random random;
     std::vector<Slot> slots{};
     std::size_t started = 0;
@@ -136,14 +136,14 @@ class StorageClient final : public Traffic {
 
   /// A slot keeps to the queue pairs of one core. With RC, those may not reach every target.
   void share_out() {
-    for (std::size_t lane = 0; lane < settings_.queue_pairs; ++lane) {
+    for (std::size_t lane = 0; lane < settings_.qps; ++lane) {
       std::map<std::uint32_t, std::vector<Way>> by_core;
       for (std::size_t at = 0; at < targets_.size(); ++at) {
         const Target& target = targets_[at];
         Context::QueuePair& own =
-            context_.busy()[(settings_.is_srd() ? 0 : at * settings_.queue_pairs) + lane];
+            context_.busy()[(settings_.is_srd() ? 0 : at * settings_.qps) + lane];
         by_core[own.created.core].push_back(
-            {&own, &target, engine::destination_of({target.address, target.queue_pairs[lane]})});
+            {&own, &target, engine::destination_of({target.address, target.qps[lane]})});
       }
       auto core = by_core.begin();
       for (std::size_t count = 0; count < settings_.depth(); ++count) {
@@ -176,7 +176,7 @@ class StorageClient final : public Traffic {
   }
 
   void post(Slot& slot, std::uint64_t id, ibv_wr_opcode opcode, RealTime now) {
-    const auto& [queue_pair, target, destination] = *slot.way;
+    const auto& [qp, target, destination] = *slot.way;
     ibv_sge own = context_.range(place_of(slot, opcode), slot.size);
     ibv_send_wr request{};
     request.wr_id = id;
@@ -186,7 +186,7 @@ class StorageClient final : public Traffic {
     request.send_flags = IBV_SEND_SIGNALED;
     request.wr.rdma = {target->buffers + slot.index * settings_.size() + slot.offset, target->key};
     slot.posted_at = now;
-    context_.post(*queue_pair, destination, &request);
+    context_.post(*qp, destination, &request);
   }
 
   void check(const Slot& slot) const {
@@ -207,7 +207,7 @@ class StorageClient final : public Traffic {
 }  // namespace
 
 std::unique_ptr<Traffic> create_storage_traffic(const Plan& plan,
-                                                std::span<engine::Clock* const> clocks) {
+                                                std::span<net::Clock* const> clocks) {
   if (plan.side == Side::server) return std::make_unique<StorageTargets>(plan, clocks);
   return std::make_unique<StorageClient>(plan, clocks);
 }

@@ -7,7 +7,7 @@
 
 #include "memory/address_space.hpp"
 #include "os/mapping.hpp"
-#include "perf/link.hpp"
+#include "perf/backend.hpp"
 #include "perf/tally.hpp"
 
 namespace spindrift::app::perf {
@@ -15,13 +15,13 @@ namespace spindrift::app::perf {
 /// What requests need to know of one device.
 struct Target {
   wire::IpAddress address{};
-  std::vector<std::uint32_t> queue_pairs{};
+  std::vector<std::uint32_t> qps{};
   std::uint64_t buffers = 0;
   std::uint32_t key = 0;
 };
 
 /// What the other end has to know of this one.
-struct Card {
+struct PeerInfo {
   wire::MacAddress mac{};
   std::uint32_t cores = 0;
   std::vector<Target> targets{};  // only a server of storage has more than one
@@ -33,7 +33,7 @@ struct Plan {
   Settings settings;
   std::uint64_t seed;  // the same at both ends, and new for each run
   Side side;
-  LinkState link;
+  PortInfo backend;
 
   bool initiates() const { return side == Side::client || settings.is_bidirectional; }
   bool answers() const { return side == Side::server || settings.is_bidirectional; }
@@ -70,8 +70,8 @@ class BurstTime {
 class Traffic : public Interface {
  public:
   /// Replaces the target, which has only the link's address.
-  virtual void describe(Card& /*own*/) const {}
-  virtual void connect(const Card& peer) = 0;
+  virtual void describe(PeerInfo& /*own*/) const {}
+  virtual void connect(const PeerInfo& peer) = 0;
 
   // For a core.
   struct Burst {
@@ -86,11 +86,10 @@ class Traffic : public Interface {
 
 /// The plan, the link and the clocks, one for each core, must outlive these.
 std::unique_ptr<Traffic> create_verbs_traffic(const Plan& plan,
-                                              std::span<engine::Clock* const> clocks);
+                                              std::span<net::Clock* const> clocks);
 std::unique_ptr<Traffic> create_storage_traffic(const Plan& plan,
-                                                std::span<engine::Clock* const> clocks);
-std::unique_ptr<Traffic> create_raw_traffic(const Plan& plan,
-                                            std::span<engine::Clock* const> clocks,
-                                            const Link& link);
+                                                std::span<net::Clock* const> clocks);
+std::unique_ptr<Traffic> create_raw_traffic(const Plan& plan, std::span<net::Clock* const> clocks,
+                                            const Backend& backend);
 
 }  // namespace spindrift::app::perf

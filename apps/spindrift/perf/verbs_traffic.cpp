@@ -11,8 +11,8 @@
 namespace spindrift::app::perf {
 namespace {
 
-constexpr std::size_t longest_list = 32;
-constexpr std::uint32_t most_inline = 256;
+constexpr std::size_t max_list = 32;
+constexpr std::uint32_t max_inline = 256;
 
 /// Has one message at a time, with a buffer at both ends. Its messages' numbers are a depth apart,
 /// so with RC, which completes in order, they simply count up.
@@ -23,10 +23,10 @@ struct Slot {
 };
 
 /// One busy queue pair.
-struct alignas(queue::cache_line) Stream {
-  Context::QueuePair* queue_pair;
+struct alignas(abi::cache_line) Stream {
+  Context::QueuePair* qp;
   std::uint64_t index;
-  queue::SendEntry::Datagram destination{};
+  abi::SendEntry::Datagram destination{};
   std::vector<Slot> slots{};
   RingDeque<std::uint32_t> free_slots{};
   std::uint64_t posted = 0;
@@ -40,8 +40,8 @@ constexpr std::uint64_t request_id(const Stream& stream, std::uint32_t slot) {
   return stream.index << 32 | slot;
 }
 
-struct alignas(queue::cache_line) Worker {
-  queue::CompletionPoller completions;
+struct alignas(abi::cache_line) Worker {
+  client::CompletionPoller completions;
   std::vector<Stream*> due{};  // to have their queues filled up
 };
 
@@ -61,30 +61,30 @@ ibv_wr_opcode opcode_for(const Settings& settings) {
 
 class VerbsTraffic final : public Traffic {
  public:
-  VerbsTraffic(const Plan& plan, std::span<engine::Clock* const> clocks)
+  VerbsTraffic(const Plan& plan, std::span<net::Clock* const> clocks)
       : plan_(plan),
         settings_(plan.settings),
         opcode_(opcode_for(settings_)),
         size_(settings_.size()),
         depth_(settings_.depth()),
         stride_(in_whole_lines(size_)),
-        is_inline_(size_ <= most_inline && carries_data()),
+        is_inline_(size_ <= max_inline && carries_data()),
         adapter_(plan, clocks),
         context_(plan, adapter_.device(0),
-                 {settings_.queue_pairs, settings_.idle_queue_pairs, is_inline_ ? size_ : 0,
-                  2 * stride_ * settings_.buffers_each_way() * settings_.queue_pairs}) {
+                 {settings_.qps, settings_.idle_qps, is_inline_ ? size_ : 0,
+                  2 * stride_ * settings_.buffers_each_way() * settings_.qps}) {
     for (std::size_t core = 0; core < clocks.size(); ++core) {
       workers_.push_back({context_.completions(static_cast<CoreIndex>(core))});
     }
-    for (Context::QueuePair& queue_pair : context_.busy()) {
-      Stream& stream = streams_.emplace_back(Stream{&queue_pair, streams_.size()});
+    for (Context::QueuePair& qp : context_.busy()) {
+      Stream& stream = streams_.emplace_back(Stream{&qp, streams_.size()});
       for (std::uint32_t slot = 0; slot < depth_; ++slot) {
         stream.slots.push_back({slot, slot});
         stream.free_slots.push_back(slot);
       }
     }
     for (Stream& stream : streams_) {
-      workers_[stream.queue_pair->created.core].due.push_back(&stream);
+      workers_[stream.qp->created.core].due.push_back(&stream);
       for (std::uint32_t slot = 0;
            settings_.mode == Mode::read && slot < settings_.buffers_each_way(); ++slot) {
         pattern(stream, slot).fill(buffer(stream, Use::target, slot));
@@ -92,17 +92,17 @@ class VerbsTraffic final : public Traffic {
     }
   }
 
-  void describe(Card& own) const override { own.targets = {context_.describe()}; }
+  void describe(PeerInfo& own) const override { own.targets = {context_.describe()}; }
 
-  void connect(const Card& peer) override {
+  void connect(const PeerInfo& peer) override {
     const Target& target = peer.targets.front();
-    const auto queue_pairs = queue_pairs_of(target);
+    const auto qps = qps_of(target);
     adapter_.meet(peer);
-    context_.connect(queue_pairs);
+    context_.connect(qps);
     peer_buffers_ = target.buffers;
     peer_key_ = target.key;
     for (Stream& stream : streams_) {
-      stream.destination = engine::destination_of(queue_pairs[stream.index]);
+      stream.destination = engine::destination_of(qps[stream.index]);
       post_receives(stream);
     }
   }
@@ -112,7 +112,7 @@ class VerbsTraffic final : public Traffic {
     Worker& worker = workers_[index];
     const bool worked = core.poll();
     BurstTime now;
-    std::array<ibv_wc, longest_list> completions;
+    std::array<ibv_wc, max_list> completions;
     while (const int count = worker.completions.poll(completions.size(), completions.data())) {
       for (const ibv_wc& completion : std::span{completions}.first(count)) {
         Stream& stream = streams_[completion.wr_id >> 32];
@@ -157,9 +157,9 @@ class VerbsTraffic final : public Traffic {
   }
 
   void post_requests(Stream& stream, RealTime now) {
-    std::array<ibv_send_wr, longest_list> list;
-    std::array<ibv_sge, longest_list> ranges;
-    while (const std::size_t count = std::min(allowed(stream) - stream.posted, longest_list)) {
+    std::array<ibv_send_wr, max_list> list;
+    std::array<ibv_sge, max_list> ranges;
+    while (const std::size_t count = std::min(allowed(stream) - stream.posted, max_list)) {
       for (std::size_t at = 0; at < count; ++at, ++stream.posted) {
         const std::uint32_t slot = stream.free_slots.pop_front();
         ranges[at] = range(stream, Use::own, slot);
@@ -170,7 +170,7 @@ class VerbsTraffic final : public Traffic {
           pattern(stream, stream.slots[slot].next_sent).fill(buffer(stream, Use::own, slot));
         }
       }
-      context_.post(*stream.queue_pair, stream.destination, list.data());
+      context_.post(*stream.qp, stream.destination, list.data());
     }
   }
 
@@ -191,16 +191,16 @@ class VerbsTraffic final : public Traffic {
 
   void post_receives(Stream& stream) {
     if (!carries_data() || opcode_ == IBV_WR_RDMA_WRITE) return;
-    std::array<ibv_recv_wr, longest_list> list;
-    std::array<ibv_sge, longest_list> ranges;
+    std::array<ibv_recv_wr, max_list> list;
+    std::array<ibv_sge, max_list> ranges;
     while (const std::size_t count =
-               std::min(stream.received + depth_ - stream.receives_posted, longest_list)) {
+               std::min(stream.received + depth_ - stream.receives_posted, max_list)) {
       for (std::size_t at = 0; at < count; ++at) {
         ranges[at] = range(stream, Use::target, stream.receives_posted++);
         list[at] = {request_id(stream, 0), at + 1 < count ? &list[at + 1] : nullptr, &ranges[at],
                     1};
       }
-      Context::post(*stream.queue_pair, list.data());
+      Context::post(*stream.qp, list.data());
     }
   }
 
@@ -268,7 +268,7 @@ class VerbsTraffic final : public Traffic {
 }  // namespace
 
 std::unique_ptr<Traffic> create_verbs_traffic(const Plan& plan,
-                                              std::span<engine::Clock* const> clocks) {
+                                              std::span<net::Clock* const> clocks) {
   return std::make_unique<VerbsTraffic>(plan, clocks);
 }
 

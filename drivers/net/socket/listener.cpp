@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <array>
 
-#include "kernel/sockets.hpp"
 #include "net/socket/linux.hpp"
+#include "netlink/sockets.hpp"
 #include "os/error.hpp"
 #include "wire/channel_header.hpp"
 #include "wire/steering.hpp"
@@ -32,7 +32,7 @@ constexpr std::uint32_t end_of_qpn_at = 7;  // in the BTH
 constexpr std::uint32_t whole_packet = ~0U;
 
 void set_option(const os::Descriptor& socket, int level, int name, const auto& value) {
-  if (!kernel::try_option(socket, level, name, value)) os::check(-1, "cannot set up a socket");
+  if (!netlink::try_option(socket, level, name, value)) os::check(-1, "cannot set up a socket");
 }
 
 void attach(const os::Descriptor& socket, int option, std::span<sock_filter> program) {
@@ -64,7 +64,7 @@ void filter_foreign(const os::Descriptor& socket, std::uint16_t udp_port, bool i
 void steer(const os::Descriptor& socket, bool is_v4, std::uint32_t cores, std::uint32_t per_core) {
   const auto source_port =
       static_cast<std::uint32_t>(SKF_NET_OFF) + (is_v4 ? ipv4_header_size : ipv6_header_size);
-  constexpr std::uint32_t core_mask = wire::most_cores - 1;
+  constexpr std::uint32_t core_mask = wire::max_cores - 1;
   std::array program = std::to_array<sock_filter>({
       BPF_STMT(BPF_LD | BPF_B | BPF_ABS, 0),
       BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, first_channel_opcode, 4, 0),
@@ -90,9 +90,9 @@ void steer(const os::Descriptor& socket, bool is_v4, std::uint32_t cores, std::u
 /// Returns the size of the buffer that it got.
 int prepare(const os::Descriptor& socket, const ListenPlan& plan) {
   os::check(socket.get(), "cannot open a socket");
-  if (!kernel::try_option(socket, SOL_SOCKET, SO_BINDTOIFINDEX, static_cast<int>(plan.interface)))
+  if (!netlink::try_option(socket, SOL_SOCKET, SO_BINDTOIFINDEX, static_cast<int>(plan.interface)))
     os::check(-1, "cannot bind a socket to it, which before Linux 5.7 takes CAP_NET_RAW");
-  return kernel::ask_for_buffer(socket, SO_RCVBUFFORCE, SO_RCVBUF, receive_buffer_bytes);
+  return netlink::ask_for_buffer(socket, SO_RCVBUFFORCE, SO_RCVBUF, receive_buffer_bytes);
 }
 
 void set_udp_options(const os::Descriptor& socket, const ListenPlan& plan, bool is_v4) {
@@ -118,7 +118,7 @@ std::vector<os::Descriptor> open_udp_listeners(const ListenPlan& plan, bool is_v
   std::vector<os::Descriptor> sockets;
   std::uint32_t per_core = 1;
   while (sockets.size() < std::size_t{per_core} * plan.cores) {
-    os::Descriptor socket = kernel::open_udp_socket(is_v4);
+    os::Descriptor socket = netlink::open_udp_socket(is_v4);
     if (!socket && errno == EAFNOSUPPORT) return {};
     const int granted = prepare(socket, plan);
     set_udp_options(socket, plan, is_v4);
@@ -132,7 +132,7 @@ std::vector<os::Descriptor> open_udp_listeners(const ListenPlan& plan, bool is_v
       set_option(socket, is_v4 ? int{IPPROTO_IP} : int{IPPROTO_IPV6},
                  is_v4 ? IP_MULTICAST_ALL : IPV6_MULTICAST_ALL, 0);
     }
-    if (!kernel::bind_to_port(socket, is_v4, plan.udp_port)) os::check(-1, "cannot bind a socket");
+    if (!netlink::bind_to_port(socket, is_v4, plan.udp_port)) os::check(-1, "cannot bind a socket");
     sockets.push_back(std::move(socket));
   }
   if (sockets.size() > 1) steer(sockets.front(), is_v4, plan.cores, per_core);

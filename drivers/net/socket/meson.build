@@ -1,6 +1,4 @@
-socket_port_archive = static_library('socket-port',
-  'listener.cpp', 'receiver.cpp', 'sender.cpp', 'socket_link.cpp', 'source_ports.cpp',
-  cpp_args: packet_path_args,
-  dependencies: ethdev_alone,
+sources = files(
+  'listener.cpp', 'receiver.cpp', 'sender.cpp', 'socket_port.cpp', 'source_ports.cpp',
 )
-socket_port = declare_dependency(link_with: socket_port_archive, dependencies: ethdev_alone)
+args = packet_path_args

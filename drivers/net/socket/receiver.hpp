@@ -17,7 +17,7 @@
 
 namespace spindrift::net {
 
-class Receiver : Pinned {
+class Receiver : NonMovable {
  public:
   enum class Kind : std::uint8_t { udp, raw };
 

@@ -10,21 +10,21 @@
 #include <span>
 #include <string>
 
-#include "kernel/interfaces.hpp"
 #include "net/socket/source_ports.hpp"
+#include "netlink/interfaces.hpp"
 
 namespace spindrift::net {
 
 /// Tells the operator something.
 using Notify = std::function<void(const std::string&)>;
 
-class Sender : Pinned {
+class Sender : NonMovable {
  public:
   Sender(std::vector<std::uint16_t> source_ports, std::uint16_t udp_port, Notify notify)
       : ports_(std::move(source_ports)), udp_port_(udp_port), notify_(std::move(notify)) {}
 
-  void follow(kernel::VlanInterfaces interfaces) { interfaces_ = std::move(interfaces); }
-  /// See engine::Port for these two.
+  void follow(netlink::VlanInterfaces interfaces) { interfaces_ = std::move(interfaces); }
+  /// See Port for these two.
   std::uint16_t source_port_for(std::uint16_t wanted, bool is_v4, bool names_core);
   std::size_t transmit(std::span<const wire::Packet> frames);
 
@@ -52,7 +52,7 @@ class Sender : Pinned {
   SourcePorts ports_;
   std::uint16_t udp_port_;
   Notify notify_;
-  kernel::VlanInterfaces interfaces_;
+  netlink::VlanInterfaces interfaces_;
   std::array<Message, max_batch> messages_{};
   std::array<mmsghdr, max_batch> headers_{};
   std::array<iovec, max_batch> payloads_{};

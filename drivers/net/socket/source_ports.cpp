@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "base/allocation.hpp"
-#include "kernel/sockets.hpp"
+#include "netlink/sockets.hpp"
 
 namespace spindrift::net {
 namespace {
@@ -16,21 +16,21 @@ constexpr int send_buffer_bytes = 1 << 20;
 
 /// Gives none and an errno if it cannot.
 os::Descriptor open_send_socket(std::uint16_t port, bool is_v4) {
-  using kernel::try_option;
-  os::Descriptor socket = kernel::open_udp_socket(is_v4);
+  using netlink::try_option;
+  os::Descriptor socket = netlink::open_udp_socket(is_v4);
   if (!socket) return {};
   const int level = is_v4 ? int{IPPROTO_IP} : int{IPPROTO_IPV6};
-  kernel::ask_for_buffer(socket, SO_SNDBUFFORCE, SO_SNDBUF, send_buffer_bytes);
+  netlink::ask_for_buffer(socket, SO_SNDBUFFORCE, SO_SNDBUF, send_buffer_bytes);
   if (!is_v4) try_option(socket, level, IPV6_AUTOFLOWLABEL, 0);
   const bool is_ready =
       // Other cores and other engines send from the same ports.
-      try_option(socket, SOL_SOCKET, SO_REUSEADDR, 1) && kernel::discard_arrivals(socket) &&
+      try_option(socket, SOL_SOCKET, SO_REUSEADDR, 1) && netlink::discard_arrivals(socket) &&
       // With DF set, an unconnected socket starts the IPv4 identification at 0.
       try_option(socket, level, is_v4 ? IP_MTU_DISCOVER : IPV6_MTU_DISCOVER, IP_PMTUDISC_PROBE) &&
       try_option(socket, level, is_v4 ? IP_TTL : IPV6_UNICAST_HOPS, int{default_hop_limit}) &&
       // The engine gives its own members their copy.
       try_option(socket, level, is_v4 ? IP_MULTICAST_LOOP : IPV6_MULTICAST_LOOP, 0) &&
-      kernel::bind_to_port(socket, is_v4, port);
+      netlink::bind_to_port(socket, is_v4, port);
   return is_ready ? std::move(socket) : os::Descriptor{};
 }
 
@@ -47,7 +47,7 @@ bool is_beyond_our_share(const os::Descriptor& socket) {
 std::vector<std::uint16_t> SourcePorts::default_bases() {
   std::vector<std::uint16_t> bases;
   for (std::size_t left = max_bases; left > 0; --left)
-    bases.push_back(static_cast<std::uint16_t>(UINT16_MAX + 1 - left * wire::most_cores));
+    bases.push_back(static_cast<std::uint16_t>(UINT16_MAX + 1 - left * wire::max_cores));
   return bases;
 }
 
@@ -56,11 +56,11 @@ SourcePorts::SourcePorts(std::vector<std::uint16_t> bases) : bases_(std::move(ba
   for (std::size_t multiple = 0; multiple < base_index_.size(); ++multiple)
     base_index_[multiple] = static_cast<std::uint8_t>(multiple % bases_.size());
   for (std::size_t index = 0; index < bases_.size(); ++index)
-    base_index_[bases_[index] / wire::most_cores] = static_cast<std::uint8_t>(index);
+    base_index_[bases_[index] / wire::max_cores] = static_cast<std::uint8_t>(index);
 }
 
 SendSocket* SourcePorts::socket_for(std::uint16_t wanted, bool is_v4, bool names_core) {
-  std::size_t base = base_index_[wanted / wire::most_cores];
+  std::size_t base = base_index_[wanted / wire::max_cores];
   wire::CoreIndex core = wire::core_of_port(wanted);
   if (!names_core && (bases_[base] | core) != wanted) {
     // The low bits pick a path too, without needing sixteen times the sockets.

@@ -9,7 +9,7 @@
 #include <optional>
 #include <vector>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "os/descriptor.hpp"
 #include "wire/steering.hpp"
 
@@ -24,7 +24,7 @@ struct SendSocket {
   std::optional<std::chrono::steady_clock::time_point> full_since{};
 };
 
-class SourcePorts : Pinned {
+class SourcePorts : NonMovable {
  public:
   /// The last 64 multiples of 16, which are above Linux's range of ephemeral ports.
   static std::vector<std::uint16_t> default_bases();
@@ -46,8 +46,8 @@ class SourcePorts : Pinned {
 
   std::vector<std::uint16_t> bases_;
   /// For each multiple of 16, the index of the base that stands for it.
-  std::array<std::uint8_t, (UINT16_MAX + 1) / wire::most_cores> base_index_{};
-  std::array<std::array<Row, wire::most_cores>, 2> rows_{};
+  std::array<std::uint8_t, (UINT16_MAX + 1) / wire::max_cores> base_index_{};
+  std::array<std::array<Row, wire::max_cores>, 2> rows_{};
   std::deque<SendSocket> sockets_;
 };
 

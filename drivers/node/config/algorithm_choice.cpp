@@ -3,18 +3,18 @@
 #include <dlfcn.h>
 
 #include "base/bad_value.hpp"
+#include "config/values.hpp"
 #include "congestion/catalogue.hpp"
 #include "congestion/plugin.hpp"
-#include "node/config/values.hpp"
 
-namespace spindrift::app {
+namespace spindrift::node {
 namespace {
 
 /// The name, and then each parameter. A plug-in's directory may have commas of its own.
 std::vector<std::string> parts_of(const std::string& choice) {
   const std::size_t slash = choice.rfind('/', choice.find('='));
   const std::size_t start = slash == std::string::npos ? 0 : slash;
-  std::vector<std::string> parts = items_of(choice.substr(start));
+  std::vector<std::string> parts = config::items_of(choice.substr(start));
   parts.front().insert(0, choice, 0, start);
   return parts;
 }
@@ -41,7 +41,7 @@ congestion::Algorithm load_plugin(const std::string& path,
 std::string accepted_algorithms() {
   std::vector<std::string> names = congestion::algorithm_names();
   names.emplace_back("a plug-in's path");
-  return one_of(names);
+  return config::one_of(names);
 }
 
 bool names_plugin(const std::string& choice) {
@@ -60,15 +60,16 @@ congestion::Algorithm choose_algorithm(const std::string& choice) {
   const std::vector<std::string> items = parts_of(choice);
   congestion::Arguments::List arguments;
   for (const std::string& item : std::span{items}.subspan(1)) {
-    const std::vector<std::string> sides = items_of(item, '=');
+    const std::vector<std::string> sides = config::items_of(item, '=');
     if (sides.size() != 2)
       throw BadValue{fmt::format("bad parameter {:?}", item),
                      "NAME=VALUE, as in swift,target=25us"};
     arguments.emplace_back(sides.front(), sides.back());
   }
   if (names_plugin(choice)) return load_plugin(items.front(), arguments);
-  if (auto found = congestion::find_algorithm(lower_case(items.front()), arguments)) return *found;
+  if (auto found = congestion::find_algorithm(config::lower_case(items.front()), arguments))
+    return *found;
   throw BadValue{fmt::format("bad value {:?}", items.front()), accepted_algorithms()};
 }
 
-}  // namespace spindrift::app
+}  // namespace spindrift::node

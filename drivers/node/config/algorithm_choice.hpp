@@ -6,7 +6,7 @@
 
 #include "congestion/controller.hpp"
 
-namespace spindrift::app {
+namespace spindrift::node {
 
 std::string accepted_algorithms();
 bool names_plugin(const std::string& choice);
@@ -15,4 +15,4 @@ std::string anchored(const std::string& choice, const std::filesystem::path& dir
 /// A plug-in's path must be absolute, and it stays loaded. Throws BadValue.
 congestion::Algorithm choose_algorithm(const std::string& choice);
 
-}  // namespace spindrift::app
+}  // namespace spindrift::node

@@ -1,40 +1,42 @@
 // Reading a configuration from TOML or from options.
 #include "node/config/config.hpp"
 
+#include "config/toml_file.hpp"
 #include "node/config/config_keys.hpp"
-#include "node/config/toml_file.hpp"
 
-namespace spindrift::app {
+namespace spindrift::node {
 namespace {
 
 template <class Table>
-void apply_option(const Keys<Table>& keys, Table& table, const char* key, const char* option,
-                  const std::string& text) {
+void apply_option(const config::Keys<Table>& keys, Table& table, const char* key,
+                  const char* option, const std::string& text) {
   table.origins.add(key, option);
-  std::ranges::find(keys, key, &Key<Table>::name)->apply(table, text);
+  std::ranges::find(keys, key, &config::Key<Table>::name)->apply(table, text);
 }
 
 template <class Table>
-std::string hint_if_among(const Keys<Table>& keys, const toml::key& name, const char* hint) {
-  return std::ranges::count(keys, name.str(), &Key<Table>::name) > 0 ? hint : "";
+std::string hint_if_among(const config::Keys<Table>& keys, const toml::key& name,
+                          const char* hint) {
+  return std::ranges::count(keys, name.str(), &config::Key<Table>::name) > 0 ? hint : "";
 }
 
 /// `hint` is for a key that is one of `others`.
 template <class Table, class Other>
-Table read_table(const TomlFile& file, const toml::node& node, const Keys<Table>& keys,
-                 const Keys<Other>& others, const char* hint) {
-  Table table{Origins{file.origin(node.source())}};
+Table read_table(const config::TomlFile& file, const toml::node& node,
+                 const config::Keys<Table>& keys, const config::Keys<Other>& others,
+                 const char* hint) {
+  Table table{config::Origins{file.origin(node.source())}};
   for (const auto& [name, value] : *node.as_table()) {
-    read_key(keys, table, std::string{name.str()}, value, file.origin(name.source()),
-             {hint_if_among(others, name, hint)});
+    config::read_key(keys, table, std::string{name.str()}, value, file.origin(name.source()),
+                     {hint_if_among(others, name, hint)});
   }
   return table;
 }
 
 Config read_config(const std::string& path) {
-  const TomlFile file{path, "--config"};
+  const config::TomlFile file{path, "--config"};
   file.require_version(config_version);
-  Config config{.origins = Origins{path + ":1"}, .text = file.text()};
+  Config config{.origins = config::Origins{path + ":1"}, .text = file.text()};
   for (const auto& [name, value] : file.top()) {
     if (name == "device") {
       config.origins.add("device", file.origin(name.source()) + ": device");
@@ -48,9 +50,10 @@ Config read_config(const std::string& path) {
             read_table(file, table, tenant_keys(), device_keys(), " (a tenant has its device's)"));
       }
     } else {
-      read_key(daemon_keys(), config, std::string{name.str()}, value, file.origin(name.source()),
-               {hint_if_among(device_keys(), name, " (it belongs under a [[device]])"),
-                {"[[device]]", "[[tenant]]"}});
+      config::read_key(daemon_keys(), config, std::string{name.str()}, value,
+                       file.origin(name.source()),
+                       {hint_if_among(device_keys(), name, " (it belongs under a [[device]])"),
+                        {"[[device]]", "[[tenant]]"}});
     }
   }
   return config;
@@ -58,18 +61,18 @@ Config read_config(const std::string& path) {
 
 Config config_from(const DaemonOptions& options) {
   if (options.file.has_value() != options.interfaces.empty()) {
-    throw UsageError{fmt::format("daemon: {}; expected --iface NAME or --config FILE",
-                                 options.file ? "both are given" : "nothing to serve")};
+    throw config::UsageError{fmt::format("daemon: {}; expected --iface NAME or --config FILE",
+                                         options.file ? "both are given" : "nothing to serve")};
   }
   if (options.file) {
     if (options.driver || options.cores) {
-      throw UsageError{
+      throw config::UsageError{
           fmt::format("{}: the configuration decides this; expected it only with --iface",
                       options.driver ? "--driver" : "--cores")};
     }
     return read_config(*options.file);
   }
-  Config config{.origins = Origins{"--iface"},
+  Config config{.origins = config::Origins{"--iface"},
                 .text = fmt::format("version = {}\n", config_version)};
   if (options.cores) apply_option(daemon_keys(), config, "cores", "--cores", *options.cores);
   for (const std::string& interface : options.interfaces) {
@@ -102,4 +105,4 @@ Config load_config(const DaemonOptions& options) {
   return config;
 }
 
-}  // namespace spindrift::app
+}  // namespace spindrift::node

@@ -6,18 +6,18 @@
 #include <string>
 #include <vector>
 
-#include "control/crew.hpp"
+#include "config/keys.hpp"
 #include "engine/device.hpp"
-#include "kernel/interfaces.hpp"
-#include "node/config/keys.hpp"
+#include "netlink/interfaces.hpp"
 #include "node/config/options.hpp"
+#include "runtime/core_runtime.hpp"
 
-namespace spindrift::app {
+namespace spindrift::node {
 
 inline constexpr int config_version = 1;
 
 struct TenantSettings {
-  Origins origins{};
+  config::Origins origins{};
   std::string name{};
   std::string device{};
   engine::Tenancy tenancy{};
@@ -31,7 +31,7 @@ enum class Driver : std::uint8_t { socket, af_packet, af_xdp, dpdk };
 std::string name_of(Driver driver);
 
 struct DeviceSettings {
-  Origins origins{};
+  config::Origins origins{};
   engine::DeviceConfig device{};
   std::string interface {};
   Driver driver = Driver::socket;
@@ -41,7 +41,7 @@ struct DeviceSettings {
   // For a port that DPDK owns.
   std::string dpdk{};
   std::uint16_t mtu = 1500;
-  std::vector<kernel::Prefix> addresses{};
+  std::vector<netlink::Prefix> addresses{};
 };
 
 enum class Hugepages : std::uint8_t { where_present, always, none };
@@ -52,11 +52,11 @@ struct Endpoint {
 };
 
 struct Config {
-  Origins origins{};
+  config::Origins origins{};
   std::optional<std::filesystem::path> run_directory{};
   std::uint16_t cores = 1;
   std::vector<unsigned> cpus{};  // one for each core, or none
-  control::Idle idle = control::Idle::sleep;
+  runtime::Idle idle = runtime::Idle::sleep;
   Hugepages hugepages = Hugepages::where_present;
   std::optional<Endpoint> metrics{};
   std::vector<DeviceSettings> devices{};
@@ -75,4 +75,4 @@ void check_hugepages(const Config& config);
 /// All three.
 void check_against_host(const Config& config);
 
-}  // namespace spindrift::app
+}  // namespace spindrift::node

@@ -2,32 +2,33 @@
 #include <fstream>
 #include <set>
 
-#include "ethdev/eal.hpp"
+#include "config/values.hpp"
+#include "net/dpdk/eal.hpp"
 #include "node/config/config.hpp"
-#include "node/config/values.hpp"
-#include "node/links.hpp"
+#include "node/ports.hpp"
 #include "os/scheduling.hpp"
 
-namespace spindrift::app {
+namespace spindrift::node {
 namespace fs = std::filesystem;
 namespace {
 
 /// The socket port takes any. The others send Ethernet frames.
-bool suits(const kernel::NetworkInterface& interface, Driver driver) {
+bool suits(const netlink::NetworkInterface& interface, Driver driver) {
   return driver == Driver::socket || interface.is_ethernet;
 }
 
 std::string interfaces_for(Driver driver) {
-  kernel::Netlink netlink;
+  netlink::Netlink netlink;
   std::vector<std::string> names;
-  for (const auto& each : kernel::read_interfaces(netlink)) {
+  for (const auto& each : netlink::read_interfaces(netlink)) {
     if (suits(each, driver)) names.push_back(each.name);
   }
-  return names.empty() ? "an Ethernet interface, of which this host has none" : one_of(names);
+  return names.empty() ? "an Ethernet interface, of which this host has none"
+                       : config::one_of(names);
 }
 
 void check_shared(const DeviceSettings& settings, const Config& config) {
-  const auto found = kernel::find_interface(settings.interface);
+  const auto found = netlink::find_interface(settings.interface);
   if (!found || !suits(*found, settings.driver)) {
     settings.origins.refuse(
         "interface",
@@ -36,7 +37,7 @@ void check_shared(const DeviceSettings& settings, const Config& config) {
         interfaces_for(settings.driver));
   }
   for (const DeviceSettings& other : config.devices) {
-    const auto lower = kernel::find_interface(other.interface);
+    const auto lower = netlink::find_interface(other.interface);
     if (!lower || lower->index != found->parent) continue;
     settings.origins.refuse("interface",
                             fmt::format("{} is a VLAN of {}", found->name, lower->name),
@@ -53,12 +54,12 @@ std::string network_adapters() {
     if (kind.starts_with("0x02")) names.insert(device.path().filename());
   }
   return names.empty() ? "a PCI network adapter, of which this host has none"
-                       : one_of({names.begin(), names.end()});
+                       : config::one_of({names.begin(), names.end()});
 }
 
 void check_pci(const DeviceSettings& settings, std::string address) {
   if (std::ranges::count(address, ':') == 1) address = "0000:" + address;
-  const fs::path device = fs::path{"/sys/bus/pci/devices"} / lower_case(address);
+  const fs::path device = fs::path{"/sys/bus/pci/devices"} / config::lower_case(address);
   if (!fs::exists(device))
     settings.origins.refuse("dpdk", "no PCI device " + address, network_adapters());
   std::error_code unbound;
@@ -75,14 +76,14 @@ void check_pci(const DeviceSettings& settings, std::string address) {
 
 void check_owned(const DeviceSettings& settings) {
   const std::string name = settings.dpdk.substr(0, settings.dpdk.find(','));
-  const ethdev::Bus bus = ethdev::bus_of(name);
-  if (bus == ethdev::Bus::pci) check_pci(settings, name);
-  if (bus == ethdev::Bus::auxiliary &&
+  const dpdk::Bus bus = dpdk::bus_of(name);
+  if (bus == dpdk::Bus::pci) check_pci(settings, name);
+  if (bus == dpdk::Bus::auxiliary &&
       !fs::exists("/sys/bus/auxiliary/devices/" + name.substr(name.find(':') + 1))) {
     settings.origins.refuse("dpdk", "no device " + name,
                             "one of those in /sys/bus/auxiliary/devices");
   }
-  if (const auto found = kernel::find_interface(settings.interface);
+  if (const auto found = netlink::find_interface(settings.interface);
       found && found->kind != "tun") {
     settings.origins.refuse("interface", found->name + " exists",
                             "a new name, or that of a TAP, for the kernel's side of the port");
@@ -93,10 +94,10 @@ void check_owned(const DeviceSettings& settings) {
 void check_addresses(const TenantSettings& tenant, const DeviceSettings& settings) {
   std::vector<wire::IpAddress> present;
   present.reserve(settings.addresses.size());
-  for (const kernel::Prefix& prefix : settings.addresses) present.push_back(prefix.address);
-  kernel::Netlink netlink;
-  const auto base = kernel::find_interface(settings.interface);
-  for (const auto& each : kernel::read_interfaces(netlink)) {
+  for (const netlink::Prefix& prefix : settings.addresses) present.push_back(prefix.address);
+  netlink::Netlink netlink;
+  const auto base = netlink::find_interface(settings.interface);
+  for (const auto& each : netlink::read_interfaces(netlink)) {
     if (base && (each.index == base->index || each.parent == base->index))
       present.insert(present.end(), each.addresses.begin(), each.addresses.end());
   }
@@ -134,7 +135,7 @@ void check_ports(const Config& config) {
 }
 
 void check_hugepages(const Config& config) {
-  const std::size_t free = ethdev::free_hugepage_megabytes();
+  const std::size_t free = dpdk::free_hugepage_megabytes();
   if (config.hugepages == Hugepages::always && free < hugepage_megabytes_for(config)) {
     config.origins.refuse(
         "hugepages", fmt::format("{} MiB of them are free", free),
@@ -148,4 +149,4 @@ void check_against_host(const Config& config) {
   check_hugepages(config);
 }
 
-}  // namespace spindrift::app
+}  // namespace spindrift::node

@@ -5,17 +5,17 @@
 #include <cctype>
 #include <set>
 
-#include "ethdev/eal.hpp"
+#include "net/dpdk/eal.hpp"
 #include "net/socket/source_ports.hpp"
 #include "node/config/transport_keys.hpp"
 
-namespace spindrift::app {
+namespace spindrift::node {
 namespace {
 
-constexpr std::size_t most_devices = 32;
-constexpr std::size_t longest_device_name = 63;
+constexpr std::size_t max_devices = 32;
+constexpr std::size_t max_device_name = 63;
 
-Choices<Driver> interface_drivers() {
+config::Choices<Driver> interface_drivers() {
   return {{"socket", Driver::socket}, {"af_packet", Driver::af_packet}, {"af_xdp", Driver::af_xdp}};
 }
 
@@ -46,7 +46,7 @@ bool read_cpu(Config& config, const std::string& text) {
       std::min<std::uint64_t>(parse_count(text).value_or(CPU_SETSIZE), CPU_SETSIZE));
   const bool is_new = std::ranges::count(config.cpus, cpu) == 0;
   config.cpus.push_back(cpu);
-  return cpu < CPU_SETSIZE && is_new && config.cpus.size() <= wire::most_cores;
+  return cpu < CPU_SETSIZE && is_new && config.cpus.size() <= wire::max_cores;
 }
 
 std::optional<Endpoint> parse_endpoint(const std::string& text) {
@@ -62,7 +62,7 @@ std::optional<Endpoint> parse_endpoint(const std::string& text) {
 }
 
 void complete(DeviceSettings& settings, std::size_t index) {
-  const Origins& origins = settings.origins;
+  const config::Origins& origins = settings.origins;
   check_transport_keys(settings);
   if (!origins.has("name")) settings.device.name = fmt::format("spindrift{}", index);
   if (!settings.dpdk.empty()) settings.driver = Driver::dpdk;
@@ -106,13 +106,13 @@ std::optional<std::string> parse_device_name(const std::string& text) {
     return std::isalnum(letter) != 0 || letter == '_' || letter == '-';
   };
   const bool is_name =
-      !text.empty() && text.size() <= longest_device_name && std::ranges::all_of(text, is_allowed);
+      !text.empty() && text.size() <= max_device_name && std::ranges::all_of(text, is_allowed);
   return is_name ? std::optional{text} : std::nullopt;
 }
 
-const Keys<Config>& daemon_keys() {
-  using control::Idle;
-  static const Keys<Config> all{
+const config::Keys<Config>& daemon_keys() {
+  using runtime::Idle;
+  static const config::Keys<Config> all{
       {"version", std::to_string(config_version),
        [](Config& /*config*/, const std::string& text) {
          return parse_count(text) == config_version;
@@ -121,54 +121,57 @@ const Keys<Config>& daemon_keys() {
        [](Config& config, const std::string& text) {
          return config.run_directory.emplace(text).is_absolute();
        }},
-      number_key<Config>("cores", &Config::cores, 1, wire::most_cores),
+      config::number_key<Config>("cores", &Config::cores, 1, wire::max_cores),
       {"cpus",
-       fmt::format("a list of up to {} different CPU numbers, such as [2, 3]", wire::most_cores),
-       read_cpu, Form::list},
-      choice_key<Config, Idle>("idle", &Config::idle,
-                               {{"sleep", Idle::sleep}, {"spin", Idle::spin}}),
-      choice_key<Config, Hugepages>("hugepages", &Config::hugepages,
-                                    {{"auto", Hugepages::where_present},
-                                     {"true", Hugepages::always},
-                                     {"false", Hugepages::none}}),
-      parsed_key<Config>("metrics", &Config::metrics,
-                         "a TCP port on loopback, such as 9479, or 192.0.2.1:9479 or [::]:9479",
-                         parse_endpoint),
+       fmt::format("a list of up to {} different CPU numbers, such as [2, 3]", wire::max_cores),
+       read_cpu, config::Form::list},
+      config::choice_key<Config, Idle>("idle", &Config::idle,
+                                       {{"sleep", Idle::sleep}, {"spin", Idle::spin}}),
+      config::choice_key<Config, Hugepages>("hugepages", &Config::hugepages,
+                                            {{"auto", Hugepages::where_present},
+                                             {"true", Hugepages::always},
+                                             {"false", Hugepages::none}}),
+      config::parsed_key<Config>(
+          "metrics", &Config::metrics,
+          "a TCP port on loopback, such as 9479, or 192.0.2.1:9479 or [::]:9479", parse_endpoint),
   };
   return all;
 }
 
-const Keys<DeviceSettings>& device_keys() {
+const config::Keys<DeviceSettings>& device_keys() {
   using Device = engine::DeviceConfig;
   using Settings = DeviceSettings;
-  static const Keys<Settings> all = with_transport_keys<Settings>({
-      parsed_key<Settings>("name", of_device<&Device::name>, device_names, parse_device_name),
+  static const config::Keys<Settings> all = with_transport_keys<Settings>({
+      config::parsed_key<Settings>("name", of_device<&Device::name>, device_names,
+                                   parse_device_name),
       {"interface", "the name of a network interface", read_interface},
-      choice_key<Settings>("driver", &Settings::driver, interface_drivers()),
+      config::choice_key<Settings>("driver", &Settings::driver, interface_drivers()),
       // The ports above are those that packets are sent from.
-      number_key<Settings>("udp_port", of_device<&Device::udp_port>, 1,
-                           wire::first_source_port - 1),
+      config::number_key<Settings>("udp_port", of_device<&Device::udp_port>, 1,
+                                   wire::first_source_port - 1),
       {"dpdk", "a PCI address such as 0000:03:00.0, auxiliary:NAME, or a virtual device net_NAME",
        [](Settings& settings, const std::string& text) {
          settings.dpdk = text;
-         return ethdev::bus_of(text) != ethdev::Bus::none;
+         return dpdk::bus_of(text) != dpdk::Bus::none;
        }},
-      number_key<Settings>("mtu", &Settings::mtu, 576, 9600),
+      config::number_key<Settings>("mtu", &Settings::mtu, 576, 9600),
       {"addresses", "a list of addresses with their prefix lengths, such as [\"192.0.2.1/24\"]",
-       read_address, Form::list},
-      parsed_key<Settings>("rate", &Settings::rate, link_rates, parse_link_rate),
-      time_key<Settings>("round_trip", of_device<&Device::least_round_trip>, "1us", "1s"),
-      parsed_key<Settings>("weight", of_device<&Device::weight>, weights, parse_weight),
-      number_key<Settings>("dscp", of_device<&Device::dscp>, 0, 63),
-      number_key<Settings>("cnp_dscp", of_device<&Device::cnp_dscp>, 0, 63),
+       read_address, config::Form::list},
+      config::parsed_key<Settings>("rate", &Settings::rate, config::link_rates,
+                                   config::parse_link_rate),
+      config::time_key<Settings>("round_trip", of_device<&Device::min_round_trip>, "1us", "1s"),
+      config::parsed_key<Settings>("weight", of_device<&Device::weight>, config::weights,
+                                   config::parse_weight),
+      config::number_key<Settings>("dscp", of_device<&Device::dscp>, 0, 63),
+      config::number_key<Settings>("cnp_dscp", of_device<&Device::cnp_dscp>, 0, 63),
   });
   return all;
 }
 
 void complete(Config& config) {
-  if (config.devices.empty() || config.devices.size() > most_devices) {
+  if (config.devices.empty() || config.devices.size() > max_devices) {
     config.origins.refuse("device", fmt::format("{} devices", config.devices.size()),
-                          fmt::format("1 to {} [[device]] tables", most_devices));
+                          fmt::format("1 to {} [[device]] tables", max_devices));
   }
   if (!config.cpus.empty()) {
     if (config.origins.has("cores") && config.cores != config.cpus.size()) {
@@ -193,4 +196,4 @@ void complete(Config& config) {
   }
 }
 
-}  // namespace spindrift::app
+}  // namespace spindrift::node

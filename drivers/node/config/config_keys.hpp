@@ -3,11 +3,11 @@
 
 #include "node/config/config.hpp"
 
-namespace spindrift::app {
+namespace spindrift::node {
 
-const Keys<Config>& daemon_keys();
-const Keys<DeviceSettings>& device_keys();
-const Keys<TenantSettings>& tenant_keys();
+const config::Keys<Config>& daemon_keys();
+const config::Keys<DeviceSettings>& device_keys();
+const config::Keys<TenantSettings>& tenant_keys();
 
 inline constexpr const char* device_names = "up to 63 letters, digits, - and _";
 std::optional<std::string> parse_device_name(const std::string& text);
@@ -17,4 +17,4 @@ void complete(Config& config);
 /// The same, afterwards.
 void complete_tenants(Config& config);
 
-}  // namespace spindrift::app
+}  // namespace spindrift::node

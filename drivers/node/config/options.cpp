@@ -4,29 +4,30 @@
 
 #include <algorithm>
 
+#include "config/values.hpp"
 #include "fabric/trunk.hpp"
 #include "node/config/algorithm_choice.hpp"
-#include "node/config/values.hpp"
 #include "transport/attributes.hpp"
 
-namespace spindrift::app {
+namespace spindrift::node {
 namespace {
 
 using fabric::Conditions;
 
-constexpr std::uint32_t most_paths = 4096;
-constexpr Duration longest_delay = 10s;
+constexpr std::uint32_t max_paths = 4096;
+constexpr Duration max_delay = 10s;
 
 LabOption time_option(const char* name, const char* meaning, Duration Conditions::*field) {
   return {name, "TIME", meaning, "a time from 0 to 10s with its unit (ns, us, ms, s), such as 20us",
           [field](LabOptions& options, const std::string& text) {
             options.conditions.*field = parse_duration(text).value_or(Duration::max());
-            return options.conditions.*field <= longest_delay;
+            return options.conditions.*field <= max_delay;
           }};
 }
 
 LabOption chance_option(const char* name, const char* meaning, double Conditions::*field) {
-  return {name, "P%", meaning, percentages, [field](LabOptions& options, const std::string& text) {
+  return {name, "P%", meaning, config::percentages,
+          [field](LabOptions& options, const std::string& text) {
             const auto chance = parse_percentage(text);
             options.conditions.*field = chance.value_or(0);
             return chance.has_value();
@@ -42,7 +43,7 @@ LabOption file_option(const char* name, const char* meaning, std::string LabOpti
 }
 
 bool read_rate(LabOptions& options, const std::string& text) {
-  options.conditions.rate = parse_link_rate(text);
+  options.conditions.rate = config::parse_link_rate(text);
   return options.conditions.rate.has_value();
 }
 
@@ -51,18 +52,18 @@ bool read_failure(LabOptions& options, const std::string& text) {
   if (at == std::string::npos) return false;
   const auto path = parse_count(text.substr(0, at));
   const auto time = parse_duration(text.substr(at + 1));
-  if (!path || !time || *path >= most_paths) return false;
+  if (!path || !time || *path >= max_paths) return false;
   options.conditions.failures.push_back({static_cast<std::uint32_t>(*path), *time});
   return true;
 }
 
 /// "LINK@TIME" for a dead link, or with "=RATE" for a slow one.
 bool read_link_fault(LabOptions& options, const std::string& text, bool is_slow) {
-  const std::vector<std::string> sides = items_of(text, '=');
-  const std::vector<std::string> parts = items_of(sides.front(), '@');
+  const std::vector<std::string> sides = config::items_of(text, '=');
+  const std::vector<std::string> parts = config::items_of(sides.front(), '@');
   const auto cable = fabric::Cable::parse(parts.front());
   const auto time = parse_duration(parts.back());
-  const auto rate = parse_link_rate(sides.back());
+  const auto rate = config::parse_link_rate(sides.back());
   if (sides.size() != (is_slow ? 2 : 1) || parts.size() != 2 || !cable || !time ||
       rate.has_value() != is_slow) {
     return false;
@@ -74,8 +75,8 @@ bool read_link_fault(LabOptions& options, const std::string& text, bool is_slow)
 
 bool read_weights(LabOptions& options, const std::string& text) {
   options.weights.clear();
-  for (const std::string& item : items_of(text))
-    options.weights.push_back(parse_weight(item).value_or(0));
+  for (const std::string& item : config::items_of(text))
+    options.weights.push_back(config::parse_weight(item).value_or(0));
   return std::ranges::count(options.weights, 0) == 0;
 }
 
@@ -84,14 +85,15 @@ void check_switches(const LabOptions& options) {
     const bool needs_rate =
         name == "--topology" || name == "--pfc" || name == "--fail-link" || name == "--slow-link";
     if (needs_rate && !options.conditions.rate)
-      throw UsageError{name + ": without a rate there are no switches; expected --rate too"};
+      throw config::UsageError{name +
+                               ": without a rate there are no switches; expected --rate too"};
   }
   const fabric::Topology topology = options.fabric().topology.completed();
   for (const fabric::LinkFault& fault : options.conditions.faults) {
     if (topology.has(fault.cable)) continue;
-    throw UsageError{fmt::format(
+    throw config::UsageError{fmt::format(
         "{}: there is no link {}-{}; expected {}", fault.rate ? "--slow-link" : "--fail-link",
-        name_of(fault.cable.lower), name_of(fault.cable.upper), links_of(topology))};
+        name_of(fault.cable.lower), name_of(fault.cable.upper), config::links_of(topology))};
   }
 }
 
@@ -99,12 +101,12 @@ void check_switches(const LabOptions& options) {
 
 const std::vector<LabOption>& lab_options() {
   static const std::vector<LabOption> all{
-      count_option<LabOptions>("--hosts", "Number of devices (2)", 1, fabric::Trunk::most_hosts,
-                               &LabOptions::hosts),
-      count_option<LabOptions>(
-          "--paths", "Paths between any two hosts (16)", 1, most_paths,
+      config::count_option<LabOptions>("--hosts", "Number of devices (2)", 1,
+                                       fabric::Trunk::max_hosts, &LabOptions::hosts),
+      config::count_option<LabOptions>(
+          "--paths", "Paths between any two hosts (16)", 1, max_paths,
           [](LabOptions & options) -> auto& { return options.conditions.paths; }),
-      {"--rate", "RATE", "Speed of each host's link (unlimited)", link_rates, read_rate},
+      {"--rate", "RATE", "Speed of each host's link (unlimited)", config::link_rates, read_rate},
       time_option("--delay", "One-way delay", &Conditions::delay),
       time_option("--jitter", "Up to this much more delay, which reorders across paths",
                   &Conditions::jitter),
@@ -114,11 +116,12 @@ const std::vector<LabOption>& lab_options() {
       {"--fail-path", "N@TIME", "Path N drops everything from TIME on; may be repeated",
        "a path number and a time, such as 3@2s", read_failure},
       {"--topology", "NAME", "Switches between the hosts; --delay is then of each link",
-       names_of(topologies()),
+       config::names_of(config::topologies()),
        [](LabOptions& options, const std::string& text) {
-         return read_choice(options.conditions.topology.kind, topologies(), text);
+         return config::read_choice(options.conditions.topology.kind, config::topologies(), text);
        }},
-      {"--pfc", switch_placeholder, "Switches pause their neighbours, and drop nothing", "no value",
+      {"--pfc", config::switch_placeholder, "Switches pause their neighbours, and drop nothing",
+       "no value",
        [](LabOptions& options, const std::string& /*on*/) {
          options.conditions.switching.pfc = true;
          return true;
@@ -138,9 +141,9 @@ const std::vector<LabOption>& lab_options() {
          options.seed = parse_count(text);
          return options.seed.has_value();
        }},
-      {"--mtu", "N", "RoCE MTU (4096)", names_of(mtus()),
+      {"--mtu", "N", "RoCE MTU (4096)", config::names_of(config::mtus()),
        [](LabOptions& options, const std::string& text) {
-         return read_choice(options.mtu, mtus(), text);
+         return config::read_choice(options.mtu, config::mtus(), text);
        }},
       {"--transport", "auto|plain", "Spray where the peer can, or only standard RoCEv2 (auto)",
        "auto or plain",
@@ -160,16 +163,16 @@ const std::vector<LabOption>& lab_options() {
          return names_plugin(text) ? anchored(text, std::filesystem::current_path()) : text;
        }},
       {"--weights", "W0,W1,...", "Each host's weight under ufab (1)",
-       fmt::format("for each host {}, such as 1,3", weights), read_weights},
+       fmt::format("for each host {}, such as 1,3", config::weights), read_weights},
       {"--path-policy", "NAME", "How packets are spread over paths (adaptive)",
-       names_of(path_policies()),
+       config::names_of(config::path_policies()),
        [](LabOptions& options, const std::string& text) {
-         return read_choice(options.paths.policy, path_policies(), text);
+         return config::read_choice(options.paths.policy, config::path_policies(), text);
        }},
-      {"--source-ports", "P0,P1,...", "The only UDP source ports to use", source_ports,
+      {"--source-ports", "P0,P1,...", "The only UDP source ports to use", config::source_ports,
        [](LabOptions& options, const std::string& text) {
          options.paths.pinned_ports =
-             parse_source_ports(text).value_or(std::vector<std::uint16_t>{});
+             config::parse_source_ports(text).value_or(std::vector<std::uint16_t>{});
          return !options.paths.pinned_ports.empty();
        }},
       file_option("--pcap", "Record every frame, as sent", &LabOptions::pcap_file),
@@ -193,21 +196,21 @@ fabric::Conditions LabOptions::fabric() const {
 void check_together(const LabOptions& options) {
   check_switches(options);
   if (options.paths.lacks_ports())
-    throw UsageError{"--path-policy: no ports to pin; expected --source-ports too"};
+    throw config::UsageError{"--path-policy: no ports to pin; expected --source-ports too"};
   if (!options.weights.empty() && options.weights.size() != options.hosts) {
-    throw UsageError{fmt::format("--weights: {} for {} hosts; expected one for each",
-                                 options.weights.size(), options.hosts)};
+    throw config::UsageError{fmt::format("--weights: {} for {} hosts; expected one for each",
+                                         options.weights.size(), options.hosts)};
   }
   const Conditions& conditions = options.conditions;
   for (const fabric::PathFailure& failure : conditions.failures) {
     if (failure.path >= conditions.paths) {
-      throw UsageError{fmt::format("--fail-path: there is no path {}; expected 0 to {}",
-                                   failure.path, conditions.paths - 1)};
+      throw config::UsageError{fmt::format("--fail-path: there is no path {}; expected 0 to {}",
+                                           failure.path, conditions.paths - 1)};
     }
   }
   if (!options.pcap_file.empty() && options.pcap_file == options.stats_file) {
-    throw UsageError{"--stats: it names the same file as --pcap; expected another file"};
+    throw config::UsageError{"--stats: it names the same file as --pcap; expected another file"};
   }
 }
 
-}  // namespace spindrift::app
+}  // namespace spindrift::node

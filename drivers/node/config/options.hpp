@@ -7,12 +7,12 @@
 #include <string>
 #include <vector>
 
+#include "config/option.hpp"
 #include "congestion/controller.hpp"
 #include "fabric/fabric.hpp"
-#include "node/config/option.hpp"
 #include "spray/path_settings.hpp"
 
-namespace spindrift::app {
+namespace spindrift::node {
 
 struct LabOptions {
   std::uint32_t hosts = 2;
@@ -26,7 +26,7 @@ struct LabOptions {
   std::string pcap_file{};
   std::string stats_file{};
   bool in_process = false;
-  Typed typed{};
+  config::Typed typed{};
 
   /// With the topology's number of hosts, and room for what the links hold in flight.
   fabric::Conditions fabric() const;
@@ -49,10 +49,10 @@ struct DaemonOptions {
   bool names_devices() const { return file || !interfaces.empty(); }
 };
 
-using LabOption = Option<LabOptions>;
+using LabOption = config::Option<LabOptions>;
 
 const std::vector<LabOption>& lab_options();
 /// Throws UsageError if options contradict each other.
 void check_together(const LabOptions& options);
 
-}  // namespace spindrift::app
+}  // namespace spindrift::node

@@ -6,12 +6,12 @@
 
 #include "node/config/config_keys.hpp"
 
-namespace spindrift::app {
+namespace spindrift::node {
 namespace {
 
 using engine::Tenancy;
 
-constexpr std::uint64_t largest_count = 1U << 30;
+constexpr std::uint64_t max_count = 1U << 30;
 
 template <auto Member>
 auto& of_tenancy(TenantSettings& settings) {
@@ -22,7 +22,7 @@ bool read_tenant_address(TenantSettings& settings, const std::string& text) {
   const auto address = wire::IpAddress::parse(text);
   if (!address || address->is_multicast()) return false;
   settings.tenancy.addresses.push_back(*address);
-  return settings.tenancy.addresses.size() <= queue::gid_table_size;
+  return settings.tenancy.addresses.size() <= abi::gid_table_size;
 }
 
 /// -1 means nobody to chown.
@@ -64,29 +64,31 @@ void find_device(TenantSettings& tenant, const Config& config) {
   tenant.origins.refuse("device",
                         tenant.device.empty() ? "a tenant with no `device`"
                                               : fmt::format("no device {:?}", tenant.device),
-                        one_of(names));
+                        config::one_of(names));
 }
 
 }  // namespace
 
-const Keys<TenantSettings>& tenant_keys() {
+const config::Keys<TenantSettings>& tenant_keys() {
   using T = TenantSettings;
-  static const Keys<T> all{
-      parsed_key<T>("name", &T::name, device_names, parse_device_name),
-      parsed_key<T>("device", &T::device, "the name of a [[device]]", parse_device_name),
+  static const config::Keys<T> all{
+      config::parsed_key<T>("name", &T::name, device_names, parse_device_name),
+      config::parsed_key<T>("device", &T::device, "the name of a [[device]]", parse_device_name),
       {"addresses", "a list of up to 32 of its device's addresses, such as [\"192.0.2.11\"]",
-       read_tenant_address, Form::list},
-      parsed_key<T>("directory", &T::directory, "an absolute path", parse_directory),
-      parsed_key<T>("user", &T::user, "a number, or the name of a user of this host", parse_user),
-      parsed_key<T>("group", &T::group, "a number, or the name of a group of this host",
-                    parse_group),
-      parsed_key<T>("weight", &T::weight, weights, parse_weight),
-      parsed_key<T>("rate_limit", of_tenancy<&Tenancy::rate_limit>, link_rates, parse_link_rate),
-      number_key<T>("max_queue_pairs", of_tenancy<&Tenancy::most_queue_pairs>, 1, largest_count),
-      number_key<T>("max_regions", of_tenancy<&Tenancy::most_regions>, 1, largest_count),
-      parsed_key<T>("max_ring_memory", of_tenancy<&Tenancy::most_ring_bytes>,
-                    "a size of 4K or more, such as 64M", parse_ring_memory),
-      number_key<T>("max_sockets", of_tenancy<&Tenancy::most_sockets>, 4, largest_count),
+       read_tenant_address, config::Form::list},
+      config::parsed_key<T>("directory", &T::directory, "an absolute path", parse_directory),
+      config::parsed_key<T>("user", &T::user, "a number, or the name of a user of this host",
+                            parse_user),
+      config::parsed_key<T>("group", &T::group, "a number, or the name of a group of this host",
+                            parse_group),
+      config::parsed_key<T>("weight", &T::weight, config::weights, config::parse_weight),
+      config::parsed_key<T>("rate_limit", of_tenancy<&Tenancy::rate_limit>, config::link_rates,
+                            config::parse_link_rate),
+      config::number_key<T>("max_queue_pairs", of_tenancy<&Tenancy::max_qps>, 1, max_count),
+      config::number_key<T>("max_regions", of_tenancy<&Tenancy::max_regions>, 1, max_count),
+      config::parsed_key<T>("max_ring_memory", of_tenancy<&Tenancy::max_ring_bytes>,
+                            "a size of 4K or more, such as 64M", parse_ring_memory),
+      config::number_key<T>("max_sockets", of_tenancy<&Tenancy::max_sockets>, 4, max_count),
   };
   return all;
 }
@@ -96,14 +98,14 @@ void complete_tenants(Config& config) {
   std::map<std::string, std::size_t> count_by_device;
   for (const DeviceSettings& each : config.devices) taken.emplace("name", each.device.name);
   for (TenantSettings& tenant : config.tenants) {
-    const Origins& origins = tenant.origins;
+    const config::Origins& origins = tenant.origins;
     if (tenant.name.empty()) origins.refuse("name", "a tenant with no name", "`name`");
     if (tenant.tenancy.addresses.empty())
       origins.refuse("addresses", "a tenant with no address", "at least one in `addresses`");
     find_device(tenant, config);
-    if (++count_by_device[tenant.device] > Tenancy::most_on_a_port) {
+    if (++count_by_device[tenant.device] > Tenancy::max_on_a_port) {
       origins.refuse("device", "too many tenants on " + tenant.device,
-                     fmt::format("at most {}", Tenancy::most_on_a_port));
+                     fmt::format("at most {}", Tenancy::max_on_a_port));
     }
     const auto take = [&](const char* key, const std::string& value) {
       if (!taken.emplace(key, value).second)
@@ -116,4 +118,4 @@ void complete_tenants(Config& config) {
   }
 }
 
-}  // namespace spindrift::app
+}  // namespace spindrift::node

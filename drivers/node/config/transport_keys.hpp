@@ -1,41 +1,41 @@
 // The keys that a configuration's device and a scenario's hosts both have.
 #pragma once
 
+#include "config/keys.hpp"
 #include "engine/device.hpp"
 #include "node/config/algorithm_choice.hpp"
-#include "node/config/keys.hpp"
 
-namespace spindrift::app {
+namespace spindrift::node {
 
 /// The table has a `device`, and the `directory` from which a plug-in's path is taken.
 template <class Table>
-Keys<Table> with_transport_keys(Keys<Table> keys) {
+config::Keys<Table> with_transport_keys(config::Keys<Table> keys) {
   const auto algorithm = [](const Table& table, const std::string& text) {
     return choose_algorithm(anchored(text, table.directory));
   };
-  const Keys<Table> shared{
-      choice_key<Table, bool>("transport",
-                              [](Table & table) -> auto& { return table.device.spray; },
-                              {{"auto", true}, {"plain", false}}),
+  const config::Keys<Table> shared{
+      config::choice_key<Table, bool>("transport",
+                                      [](Table & table) -> auto& { return table.device.spray; },
+                                      {{"auto", true}, {"plain", false}}),
       {"cc", accepted_algorithms(),
        [=](Table& table, const std::string& text) {
          table.device.channel_controller = algorithm(table, text);
          return true;
        },
-       Form::joined},
+       config::Form::joined},
       {"plain_cc", "an algorithm that needs no telemetry, which plain RoCEv2 cannot carry",
        [=](Table& table, const std::string& text) {
          table.device.plain_controller = algorithm(table, text);
          return !table.device.plain_controller.needs_telemetry;
        },
-       Form::joined},
-      choice_key<Table>(
+       config::Form::joined},
+      config::choice_key<Table>(
           "path_policy", [](Table & table) -> auto& { return table.device.paths.policy; },
-          path_policies()),
-      parsed_key<Table>(
+          config::path_policies()),
+      config::parsed_key<Table>(
           "source_ports", [](Table & table) -> auto& { return table.device.paths.pinned_ports; },
-          source_ports, parse_source_ports, Form::joined),
-      time_key<Table>(
+          config::source_ports, config::parse_source_ports, config::Form::joined),
+      config::time_key<Table>(
           "cnp_interval", [](Table & table) -> auto& { return table.device.cnp_interval; }, "1us",
           "1s"),
   };
@@ -49,4 +49,4 @@ void check_transport_keys(const Table& table) {
     table.origins.refuse("path_policy", "no ports to pin", "`source_ports` too");
 }
 
-}  // namespace spindrift::app
+}  // namespace spindrift::node

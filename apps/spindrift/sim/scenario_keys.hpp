@@ -1,0 +1,55 @@
+// The tables of a scenario file, and their keys.
+#pragma once
+
+#include <filesystem>
+
+#include "config/keys.hpp"
+#include "sim/scenario.hpp"
+
+namespace spindrift::app::simulator {
+
+inline constexpr int scenario_version = 1;
+
+struct TopTable : sim::Scenario {
+  config::Origins origins{};
+  std::string description{};
+};
+
+struct FabricTable : fabric::Conditions {
+  config::Origins origins{};
+};
+
+struct HostsTable {
+  config::Origins origins{};
+  std::filesystem::path directory{};
+  engine::DeviceConfig device{};
+  std::optional<Duration> round_trip{};
+};
+
+struct TrafficTable : sim::Traffic {
+  config::Origins origins{};
+  std::filesystem::path directory{};
+};
+
+struct FaultTable : fabric::LinkFault {
+  config::Origins origins{};
+};
+
+const config::Keys<TopTable>& top_keys();
+const config::Keys<FabricTable>& fabric_keys();
+const config::Keys<HostsTable>& hosts_keys();
+const config::Keys<TrafficTable>& traffic_keys();
+const config::Keys<FaultTable>& fault_keys();
+
+struct Tables {
+  TopTable top;
+  FabricTable fabric;
+  HostsTable hosts;
+  std::vector<TrafficTable> traffic{};
+  std::vector<FaultTable> faults{};
+};
+
+/// Fills in what follows from the rest. Throws UsageError if keys contradict each other.
+sim::Scenario assemble(Tables tables);
+
+}  // namespace spindrift::app::simulator

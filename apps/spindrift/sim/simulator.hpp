@@ -1,0 +1,29 @@
+// `spindrift sim`. See doc/simulator.md.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "config/option.hpp"
+
+namespace spindrift::app::simulator {
+
+/// A value from the command line, for a key of the scenario such as "hosts.cc".
+struct Setting {
+  std::string option;
+  std::string key;
+  std::string value;
+};
+
+struct Request {
+  std::string file{};
+  std::vector<Setting> settings{};
+  bool as_json = false;
+  std::string report_file{};
+  config::Typed typed{};
+};
+
+const std::vector<config::Option<Request>>& options();
+void run(const Request& request);
+
+}  // namespace spindrift::app::simulator

@@ -1,1 +1,0 @@
-efa = shared_module('spindrift-efa', 'efadv.cpp', kwargs: preloaded, dependencies: [dl, verbs_headers])

@@ -1,0 +1,2 @@
+sources = files('address_space.cpp', 'process_files.cpp', 'process_space.cpp')
+args = packet_path_args

@@ -1,0 +1,110 @@
+#include "launch/daemon.hpp"
+
+#include <fmt/format.h>
+
+#include "launch/environment.hpp"
+#include "node/handover.hpp"
+#include "node/node.hpp"
+#include "node/run_directory.hpp"
+#include "os/log.hpp"
+#include "os/scheduling.hpp"
+#include "os/socket.hpp"
+#include "os/tcp.hpp"
+
+namespace spindrift::launch {
+namespace {
+
+std::vector<unsigned> spare_cpus(const node::Config& config) {
+  std::vector<unsigned> cpus = os::allowed_cpus();
+  std::erase_if(cpus, [&](unsigned cpu) { return std::ranges::count(config.cpus, cpu) > 0; });
+  return cpus;
+}
+
+void print_summary(const node::Config& config) {
+  std::string text;
+  for (const node::DeviceSettings& settings : config.devices) {
+    text += fmt::format(
+        "{} on {} ({}): transport {}, rate {}, round trip {:g} us\n", settings.device.name,
+        settings.interface,
+        settings.driver == node::Driver::dpdk ? settings.dpdk : node::name_of(settings.driver),
+        settings.device.spray ? "auto" : "plain",
+        settings.rate ? fmt::format("{:g} Gbit/s", settings.rate->bits_per_second() / 1e9)
+                      : "from the link",
+        to_seconds(settings.device.min_round_trip) * 1e6);
+  }
+  for (const node::TenantSettings& tenant : config.tenants)
+    text += fmt::format("{} on {}: weight {:g}\n", tenant.name, tenant.device, tenant.weight);
+  os::write_all(STDOUT_FILENO, fmt::format("{}ok: {}\n", text, node::cores_text(config.cores)));
+}
+
+using InterfaceClaim = decltype(node::Node::Setup::claim_interface);
+
+void serve_node(const node::Config& config, node::Service service, InterfaceClaim claim,
+                const std::function<void(control::Server&)>& on_ready) {
+  node::Node node{config,
+                  {.run_directory = service.directory,
+                   .scratch = service.make_sysfs_root(),
+                   .find_xdp_program = xdp_program,
+                   .claim_interface = claim}};
+  // Whoever had the interfaces may have had this port too.
+  if (config.metrics) service.metrics = os::listen_on(config.metrics->host, config.metrics->port);
+  // Standard error is a command's, unless this is a daemon.
+  node.log_ports(service.lifetime != control::Lifetime::until_stopped);
+
+  // These are chosen now, because serving first moves this thread to the spare CPUs.
+  std::vector<std::vector<unsigned>> cpus(config.cores);
+  for (std::size_t core = 0; core < cpus.size(); ++core) cpus[core] = node.cpus_for(core);
+  runtime::CoreRuntime::Duties duties{.pollers = node.pollers()};
+  duties.prepare = [&](wire::CoreIndex core) {
+    os::run_only_on(cpus[core]);
+    if (core != 0) dpdk::Eal::adopt_thread();
+  };
+  service.spare_cpus = spare_cpus(config);
+  service.complete = std::bind_front(&node::Node::complete, &node);
+  std::move(service).serve(node.runtime(), duties, nullptr, [&](control::Server& server) {
+    node.attach(server);
+    on_ready(server);
+  });
+}
+
+}  // namespace
+
+std::optional<std::filesystem::path> run_directory_of(const node::Config& config) {
+  const auto named = node::named_run_directory();
+  return named ? named : config.run_directory;
+}
+
+void serve_links(const node::Config& config, node::Service service) {
+  serve_node(config, std::move(service), netlink::claim_interface,
+             [&](control::Server& server) { node::offer_interfaces(server, config); });
+}
+
+void run_daemon(const node::DaemonOptions& options) {
+  const node::Config config = node::load_config(options);
+  node::check_against_host(config);
+  if (options.only_check) return print_summary(config);
+
+  node::prepare_process();
+  const auto path = run_directory_of(config).value_or(node::default_daemon_directory());
+  const bool is_restart = node::is_reserved(path);
+  const node::RunDirectory directory = node::take_directory(path);
+  bool has_served = is_restart;
+  try {
+    directory.reserve();
+    // A daemon that is new here has no better right to an interface than the job that is on it.
+    serve_node(config, {path, control::Lifetime::until_stopped},
+               is_restart ? node::take_interface : netlink::claim_interface,
+               [&](control::Server& /*server*/) {
+                 has_served = true;
+                 os::log("ready in " + path.string());
+                 os::tell_service_manager("READY=1");
+               });
+  } catch (...) {
+    if (!has_served) directory.cancel_reservation();
+    has_served ? directory.clear() : directory.remove();
+    throw;
+  }
+  directory.clear();
+}
+
+}  // namespace spindrift::launch

@@ -1,0 +1,24 @@
+// Which engine `run --iface` uses, and whether one that is running gives what was asked for.
+#pragma once
+
+#include <filesystem>
+
+#include "client/connection.hpp"
+#include "node/config/config.hpp"
+#include "node/in_process_directory.hpp"
+
+namespace spindrift::launch {
+
+/// SPINDRIFT_RUN_DIR's, or else that of a daemon which serves the interfaces, or else the one that
+/// this user has for the first of them.
+std::filesystem::path directory_for_interfaces(const node::Config& wanted);
+
+// These throw if the engine lacks an interface, or has another driver on it than was named.
+void require_interfaces(client::Connection& engine, const std::filesystem::path& directory,
+                        const node::Config& wanted);
+void require_interfaces(const node::InProcessDirectory& engines, const node::Config& wanted);
+
+/// An engine that `run` starts has no log, so this says at the end what it would have said.
+void report_unverified_packets(client::Connection& engine);
+
+}  // namespace spindrift::launch

@@ -1,0 +1,3 @@
+sources = files('packet_port.cpp')
+internal = [dpdk_headers]
+args = dpdk_args

@@ -1,0 +1,184 @@
+#include "net/dpdk/eal.hpp"
+
+#include <fmt/format.h>
+#include <rte_bus.h>
+#include <rte_cycles.h>
+#include <rte_eal.h>
+#include <rte_errno.h>
+#include <rte_lcore.h>
+#include <rte_log.h>
+#include <sched.h>
+#include <sys/un.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cstdlib>
+#include <fstream>
+#include <optional>
+#include <stdexcept>
+#include <utility>
+
+#include "net/dpdk/interrupt_thread.hpp"
+#include "os/error.hpp"
+#include "os/scheduling.hpp"
+
+namespace spindrift::dpdk {
+namespace {
+
+constexpr std::size_t own_megabytes = 32;
+
+/// The environment may be an application's.
+class TemporaryVariable : NonMovable {
+ public:
+  TemporaryVariable(const char* name, const std::string& value) : name_(name) {
+    if (const char* old = std::getenv(name)) old_ = old;
+    ::setenv(name, value.c_str(), 1);
+  }
+  ~TemporaryVariable() { old_ ? ::setenv(name_, old_->c_str(), 1) : ::unsetenv(name_); }
+
+ private:
+  const char* name_;
+  std::optional<std::string> old_;
+};
+
+bool gives(const Eal::Options& options, std::initializer_list<std::string_view> names) {
+  return std::ranges::any_of(names, [&](std::string_view name) {
+    return std::ranges::any_of(options.arguments,
+                               [&](const std::string& word) { return word.starts_with(name); });
+  });
+}
+
+bool names_cpus(const Eal::Options& options) { return gives(options, {"-l", "-c", "--lcores"}); }
+
+std::vector<std::string> memory_arguments(const Eal::Options& options) {
+  if (!gives(options, {"--no-huge"})) {
+    if (gives(options, {"--in-memory", "--socket-", "--huge-", "--file-prefix"})) return {};
+    if (options.hugepages) return {"--in-memory"};
+  }
+  // A pool sets whole small pages aside for each buffer, though it does not touch them all.
+  return {"--no-huge", "--no-shconf", "--iova-mode=va",
+          fmt::format("-m{}", 2 * options.megabytes + own_megabytes)};
+}
+
+std::vector<std::string> arguments_for(const Eal::Options& options) {
+  std::vector<std::string> words{"spindrift", "--log-level=*:error"};
+  const std::filesystem::path socket = options.scratch / "dpdk/rte/dpdk_telemetry.v2";
+  if (!options.telemetry || socket.native().size() >= sizeof(sockaddr_un::sun_path))
+    words.emplace_back("--no-telemetry");
+  if (!names_cpus(options))
+    words.push_back(fmt::format("--lcores=0@{}", std::max(::sched_getcpu(), 0)));
+  std::ranges::move(memory_arguments(options), std::back_inserter(words));
+  std::vector<std::string> named = devices_allowed_by(options.arguments);
+  for (const std::string& device : options.devices) {
+    words.push_back((bus_of(device) == Bus::virtual_device ? "--vdev=" : "--allow=") + device);
+    named.push_back(device);
+  }
+  // A bus with no device named on it would offer all of its own.
+  if (std::ranges::count(named, Bus::pci, bus_of) == 0) words.emplace_back("--no-pci");
+  if (std::ranges::count(named, Bus::auxiliary, bus_of) == 0 &&
+      rte_bus_find_by_name("auxiliary") != nullptr) {
+    words.emplace_back("--allow=auxiliary:");
+  }
+  words.insert(words.end(), options.arguments.begin(), options.arguments.end());
+  return words;
+}
+
+std::vector<unsigned> cpus_of_lcores() {
+  std::vector<unsigned> cpus;
+  unsigned lcore = 0;
+  RTE_LCORE_FOREACH(lcore) {
+    const rte_cpuset_t set = rte_lcore_cpuset(lcore);
+    unsigned first = 0;
+    while (first < CPU_SETSIZE && !CPU_ISSET(first, &set)) ++first;
+    cpus.push_back(first);
+  }
+  return cpus;
+}
+
+}  // namespace
+
+Bus bus_of(const std::string& device) {
+  const std::string name = device.substr(0, device.find(','));
+  std::string shape = name;
+  std::ranges::replace_if(
+      shape, [](unsigned char letter) { return std::isxdigit(letter) != 0; }, '0');
+  if (shape == "0000:00:00.0" || shape == "00:00.0") return Bus::pci;
+  if (name.starts_with("auxiliary:") && !name.ends_with(':')) return Bus::auxiliary;
+  return name.starts_with("net_") ? Bus::virtual_device : Bus::none;
+}
+
+std::vector<std::string> devices_allowed_by(const std::vector<std::string>& arguments) {
+  std::vector<std::string> devices;
+  bool follows = false;
+  for (const std::string& word : arguments) {
+    if (word == "--") break;  // DPDK reads no further
+    if (std::exchange(follows, word == "-a" || word == "--allow")) devices.push_back(word);
+    for (const std::string_view joined : {"-a", "--allow="}) {
+      if (!follows && word.starts_with(joined)) devices.push_back(word.substr(joined.size()));
+    }
+  }
+  return devices;
+}
+
+std::size_t free_hugepage_megabytes() {
+  constexpr std::string_view prefix = "hugepages-";  // and their size in kB
+  std::size_t kilobytes = 0;
+  std::error_code none;
+  for (const auto& size : std::filesystem::directory_iterator{"/sys/kernel/mm/hugepages", none}) {
+    std::size_t free = 0;
+    std::ifstream{size.path() / "free_hugepages"} >> free;
+    kilobytes += free * std::stoul(size.path().filename().string().substr(prefix.size()));
+  }
+  return kilobytes / 1024;
+}
+
+Eal::Eal(const Options& options) {
+  // DPDK would say only that it cannot set up VFIO, even where no adapter is wanted.
+  if (!std::filesystem::exists("/sys/module")) {
+    throw std::runtime_error(
+        "DPDK cannot start without /sys/module; mount sysfs, or give systemd-nspawn "
+        "--bind-ro=/sys/module");
+  }
+  const std::vector<unsigned> allowed = os::allowed_cpus();
+  std::vector<std::string> words = arguments_for(options);
+  std::vector<char*> arguments;
+  arguments.reserve(words.size());
+  for (std::string& word : words) arguments.push_back(word.data());
+
+  const TemporaryVariable scratch{"RUNTIME_DIRECTORY", options.scratch};
+  rte_openlog_stream(stderr);
+  if (rte_eal_init(static_cast<int>(arguments.size()), arguments.data()) < 0) {
+    fail("cannot start DPDK");
+  }
+  if (names_cpus(options)) named_cpus_ = cpus_of_lcores();
+  os::run_only_on(allowed);  // an engine that shares its cores has to be free to move
+}
+
+Eal::~Eal() {
+  retire_interrupt_thread();
+  rte_eal_cleanup();
+}
+
+double Eal::cycles_per_second() { return static_cast<double>(rte_get_tsc_hz()); }
+
+void Eal::adopt_thread() {
+  struct Registration : NonMovable {
+    Registration() {
+      if (rte_thread_register() != 0) fail("cannot register a thread");
+    }
+    ~Registration() { rte_thread_unregister(); }
+  };
+  thread_local const Registration registration;
+}
+
+void Eal::stand_in_for_first_thread() { RTE_PER_LCORE(_lcore_id) = 0; }
+
+void fail(const std::string& what) {
+  throw std::runtime_error(fmt::format("{}: {}", what, rte_strerror(rte_errno)));
+}
+
+void check(int result, const std::string& what) {
+  if (result < 0) spindrift::fail(-result, what);
+}
+
+}  // namespace spindrift::dpdk

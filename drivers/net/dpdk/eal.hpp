@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "base/non_movable.hpp"
+
+namespace spindrift::dpdk {
+
+enum class Bus { none, pci, auxiliary, virtual_device };
+
+/// Of DPDK's name for a device, which may be followed by a comma and its driver's arguments.
+Bus bus_of(const std::string& device);
+/// Those that EAL arguments allow by name.
+std::vector<std::string> devices_allowed_by(const std::vector<std::string>& arguments);
+/// How much memory the hugepages that nobody uses would give.
+std::size_t free_hugepage_megabytes();
+
+/// DPDK's environment, with no files shared with other processes. It takes no device that is not
+/// named. A process can have one, once. The calling thread keeps its affinity.
+class Eal : NonMovable {
+ public:
+  struct Options {
+    std::size_t megabytes;          // for packet buffers
+    std::filesystem::path scratch;  // DPDK insists on making a directory, and makes it here
+    bool hugepages = false;
+    bool telemetry = false;  // with its socket in that directory
+    std::vector<std::string> devices{};
+    /// The user's own. They replace our choice of CPUs, or of memory, where they make one.
+    std::vector<std::string> arguments{};
+  };
+
+  explicit Eal(const Options& options);
+  ~Eal();
+
+  /// Those that the user's arguments name, in order.
+  const std::vector<unsigned>& named_cpus() const { return named_cpus_; }
+  static double cycles_per_second();
+
+  /// Gives the calling thread its own cache in each pool, until it ends.
+  static void adopt_thread();
+  /// Lets the calling thread use the first thread's caches instead. Such threads must take turns.
+  static void stand_in_for_first_thread();
+
+ private:
+  std::vector<unsigned> named_cpus_;
+};
+
+/// Throws with DPDK's own errno.
+[[noreturn]] void fail(const std::string& what);
+/// Throws if the result is a negative errno.
+void check(int result, const std::string& what);
+
+}  // namespace spindrift::dpdk

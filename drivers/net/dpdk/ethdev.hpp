@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/units.hpp"
+#include "net/dpdk/mbuf_pool.hpp"
+#include "wire/frame.hpp"
+
+namespace spindrift::dpdk {
+
+/// A DPDK port, which is stopped and closed with this.
+class Ethdev : NonMovable {
+ public:
+  static constexpr std::uint16_t usual_descriptors = 1024;
+
+  struct Setup {
+    std::uint16_t queues = 1;  // each way
+    std::uint16_t descriptors = usual_descriptors;
+    std::optional<std::uint16_t> mtu{};  // without it, the interface's is left alone
+    bool is_promiscuous = false;
+  };
+
+  /// The port of a device that DPDK has been given. Throws if its driver did not take it.
+  static std::uint16_t find(const std::string& device);
+  static std::vector<std::uint16_t> all();
+  /// Makes a virtual device, and returns its port.
+  static std::uint16_t create(const std::string& driver, const std::string& arguments);
+
+  /// What a port's driver says of it.
+  struct Offer {
+    std::string driver;
+    std::uint16_t queues;  // each way
+    std::uint16_t mtu;     // some carry more than they say
+    std::optional<int> numa_node;
+    bool is_virtual;
+    MbufPool::Layout layout;  // that suits it
+  };
+  static Offer offer_of(std::uint16_t id);
+
+  /// Uses RSS and the IPv4 checksum offload where they are offered. The pool must outlive it.
+  Ethdev(std::uint16_t id, MbufPool& pool, const Setup& setup);
+
+  void start() const;
+  wire::MacAddress mac() const;
+  bool has_carrier() const;
+  std::optional<BitRate> rate() const;
+  std::vector<std::string> names_of_statistics() const;
+  std::vector<std::uint64_t> statistics() const;
+
+  std::uint16_t id() const { return handle_.id; }
+  MbufPool& pool() const { return pool_; }
+  std::uint16_t queues() const { return queues_; }
+  wire::Checksum checksum() const { return checksum_; }
+  bool is_memif() const { return handle_.is_memif; }
+
+ private:
+  /// Closes the port even if it never started.
+  struct Handle : NonMovable {
+    explicit Handle(std::uint16_t port);
+    ~Handle();
+
+    std::uint16_t id;
+    bool is_memif;
+  };
+
+  Handle handle_;
+  MbufPool& pool_;
+  std::uint16_t queues_;
+  wire::Checksum checksum_ = wire::Checksum::computed;
+};
+
+}  // namespace spindrift::dpdk

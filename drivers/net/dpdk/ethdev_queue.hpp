@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "net/dpdk/ethdev.hpp"
+#include "net/dpdk/memif_gate.hpp"
+#include "net/port_queue.hpp"
+
+namespace spindrift::dpdk {
+
+/// One core's share of a port's queues: every so many for receiving, and the first for sending.
+class EthdevQueue : public net::PortQueue {
+ public:
+  EthdevQueue(Ethdev& port, std::uint16_t first, std::uint16_t step);
+
+  wire::PacketPool& pool() override { return port_.pool(); }
+  wire::Checksum checksum() const override { return port_.checksum(); }
+  std::size_t receive(std::span<wire::Packet> frames) override;
+  std::size_t transmit(std::span<const wire::Packet> frames) override;
+
+  const std::vector<std::uint16_t>& numbers() const { return numbers_; }
+  // Whether it has happened since the last call.
+  bool has_sent() { return std::exchange(has_sent_, false); }
+  bool has_received() { return std::exchange(has_received_, false); }
+
+ private:
+  std::size_t guarded(auto&& burst) { return gate_ ? gate_->pass(burst) : burst(); }
+  rte_mbuf* prepare(const wire::Packet& frame) const;
+
+  Ethdev& port_;
+  std::vector<std::uint16_t> numbers_;
+  std::size_t turn_ = 0;
+  std::optional<MemifGate> gate_;
+  bool has_sent_ = false;
+  bool has_received_ = false;
+};
+
+}  // namespace spindrift::dpdk

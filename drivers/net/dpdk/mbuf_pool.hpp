@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "net/dpdk/growing_mempool.hpp"
+#include "wire/packet.hpp"
+
+struct rte_mbuf;
+struct rte_mempool;
+struct rte_memzone;
+
+namespace spindrift::dpdk {
+
+/// Packets in mbufs. A packet's wire::Buffer lies in its mbuf's private area, and all the engine's
+/// references to it together hold one of the mbuf's. Ports hold their own. Any core may use
+/// the pool.
+class MbufPool final : public wire::PacketPool {
+ public:
+  enum class Layout : std::uint8_t {
+    for_any_port,
+    dense,          // grows on demand, for a port that only this process's cores reach into
+    one_page_each,  // as AF_XDP wants them, which leaves no room for MTU 4096
+  };
+  struct Shape {
+    std::size_t buffers = 0;
+    std::size_t max_frame = 0;  // if it is more than any RoCE frame
+    Layout layout = Layout::for_any_port;
+
+    /// Of DPDK's memory.
+    std::size_t megabytes() const;
+  };
+
+  /// On the NUMA node, if one is given and has the memory.
+  explicit MbufPool(const Shape& shape, std::optional<int> node = {});
+  ~MbufPool() override;
+
+  rte_mempool* mempool() const { return mempool_; }
+  bool grows() const { return growing_.has_value(); }
+  wire::Packet allocate() override;
+  std::uint64_t allocation_failures() const override {
+    return growing_ ? growing_->allocation_failures() : 0;
+  }
+  /// Takes over a reference to a received mbuf of this pool.
+  wire::Packet adopt(rte_mbuf* mbuf);
+  /// A new reference to a packet's mbuf, for a port.
+  static rte_mbuf* lend(const wire::Packet& packet);
+
+ private:
+  void create_in_pages(const char* name, std::size_t buffers);
+  void create_densely(const Shape& shape);
+  void describe_mbufs();
+  void recycle(wire::Buffer& buffer) override;
+
+  rte_mempool* mempool_ = nullptr;
+  const rte_memzone* pages_ = nullptr;
+  std::optional<GrowingMempool> growing_;
+};
+
+}  // namespace spindrift::dpdk

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/device_slice.hpp"
+#include "engine/tenancy.hpp"
+#include "net/dpdk/mbuf_pool.hpp"
+#include "netlink/interfaces.hpp"
+#include "netlink/pause_frames.hpp"
+
+namespace spindrift::dpdk {
+
+/// A way onto a real network: a port, and whatever joins it to the kernel.
+class Port : public net::PortPoller {
+ public:
+  /// One for each core that it can serve, which may be fewer than were asked for.
+  virtual std::vector<net::PortQueue*> ports() = 0;
+  /// The largest IP packet that it can take, whatever its interface's MTU.
+  virtual std::uint16_t frame_limit() const = 0;
+  virtual std::optional<BitRate> rate() const = 0;
+  virtual std::optional<int> numa_node() const { return {}; }
+  virtual netlink::PauseReader pause_reader() const = 0;
+  /// Its driver, and what of the adapter is in use.
+  virtual std::string description() const = 0;
+  /// Whether its pool takes memory on demand, up to what BufferLimits::growing() needs.
+  virtual bool has_growing_pool() const = 0;
+  /// Without it, the plain IPv4 packets of other RoCE stacks cannot be checked.
+  virtual bool sees_ipv4_identification() const { return true; }
+
+  /// Takes the interfaces that there now are, while the cores stand still.
+  virtual void follow(const netlink::VlanInterfaces& /*interfaces*/) {}
+  /// The last call in the child of a fork.
+  virtual void forsake() noexcept {}
+};
+
+std::vector<net::PortQueue*> pointers_to(auto& ports) {
+  std::vector<net::PortQueue*> each;
+  each.reserve(ports.size());
+  for (net::PortQueue& port : ports) each.push_back(&port);
+  return each;
+}
+
+constexpr engine::BufferLimits buffer_limits(bool pools_grow) {
+  return pools_grow ? engine::BufferLimits::growing() : engine::BufferLimits{};
+}
+
+/// Enough that its cores and its queues never starve each other.
+inline std::size_t buffers_for(const engine::BufferLimits& limits, std::size_t cores,
+                               std::size_t queues, std::size_t held_by_a_queue,
+                               std::size_t tenants = 0) {
+  constexpr std::size_t cached = 768;  // by the pool, for each thread
+  // The third part waits for next hops. What else a slice holds, it soon gives up.
+  const std::size_t for_tenants = tenants * 3 * engine::Tenancy::buffers.buffers();
+  return cores * (for_tenants + limits.retained.buffers() + limits.early.buffers() +
+                  engine::DeviceSlice::max_frames + cached) +
+         queues * held_by_a_queue;
+}
+
+}  // namespace spindrift::dpdk

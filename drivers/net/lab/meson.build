@@ -1,0 +1,3 @@
+sources = files('lab_ports.cpp')
+internal = [dpdk_headers]
+args = dpdk_args

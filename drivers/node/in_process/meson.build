@@ -1,0 +1,8 @@
+shared_module('spindrift-engine', 'engine.cpp', 'interfaces.cpp', 'lab.cpp',
+  link_args: [private_dpdk, '-Wl,--no-undefined,-z,nodelete,--wrap=openlog',
+              '-Wl,--version-script=' + meson.current_source_dir() / 'engine-exports.map'],
+  link_depends: 'engine-exports.map',
+  dependencies: needs,
+  install: true,
+  install_dir: private_libdir,
+)

@@ -1,0 +1,83 @@
+// The directory where an engine and its clients meet: a socket, and a tree that looks like sysfs.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "os/descriptor.hpp"
+
+namespace spindrift::node {
+
+inline constexpr const char* system_directory = "/run/spindrift";
+/// Where an engine that `run` has started hears that a daemon wants its directory.
+inline constexpr const char* handover_socket_name = "spindrift-handover";
+
+/// Throws if a stranger has made any step of the path in a directory that is open to all.
+void refuse_if_planted(const std::filesystem::path& path);
+/// The one that SPINDRIFT_RUN_DIR names, if it is set.
+std::optional<std::filesystem::path> named_run_directory();
+/// For a client: the named one, or else the system's if a daemon answers there, or else the first
+/// of the user's that is served, or else user_directory(). A daemon that is down comes before a
+/// loopback engine. Throws if another has taken the user's name.
+std::filesystem::path run_directory();
+/// The user's own, for a loopback engine or a daemon that is not root's.
+std::filesystem::path user_directory();
+/// The user's own for `run --iface`, which is another in each network namespace. Throws if someone
+/// else has taken its name.
+std::filesystem::path interface_directory(unsigned interface);
+/// For a daemon that is given none: the system's, if it may write there.
+std::filesystem::path default_daemon_directory();
+std::filesystem::path sysfs_root(const std::filesystem::path& run_directory);
+
+/// Whether a daemon has made it its own. That lasts while the daemon is down.
+bool is_reserved(const std::filesystem::path& directory);
+/// Says so, and how to go on.
+std::string explain_daemon_down(const std::filesystem::path& directory);
+/// Whether an engine has it, which may be starting or ending.
+bool is_claimed(const std::filesystem::path& directory);
+
+/// The sole right to serve in a run directory. It is a lock that a forked engine inherits, and
+/// that the kernel drops however the engine ends.
+class RunDirectory {
+ public:
+  enum class Access : std::uint8_t { owner, everyone };
+
+  /// Makes the directory if need be. Gives nothing while another engine has it.
+  static std::optional<RunDirectory> claim(const std::filesystem::path& path,
+                                           Access access = Access::owner);
+  /// The same for a tenant. It stays when the engine ends, since containers have it mounted.
+  static std::optional<RunDirectory> claim_lasting(const std::filesystem::path& path);
+  /// A fresh one that no other user can find, but any who is told its name can use. So a command
+  /// may drop its privileges and keep its devices.
+  static RunDirectory create_private();
+  /// One that an engine serves, with no right to it but to remove_if_abandoned().
+  static RunDirectory served(const std::filesystem::path& path);
+
+  const std::filesystem::path& path() const { return path_; }
+  /// Whether it is Spindrift's own, and not one that the user has made.
+  bool was_made() const { return levels_made_ > 0; }
+  /// Whether create_private() has made it.
+  bool is_secret() const { return levels_made_ == 2; }
+  const os::Descriptor& lock() const { return lock_; }
+  /// For a daemon: see is_reserved().
+  void reserve() const;
+  void cancel_reservation() const;
+  /// Removes what an engine puts there.
+  void clear() const;
+  /// The same, and the directories that were made for it.
+  void remove() const;
+  /// Leaves the lock to the forked engine alone.
+  void hand_over() { lock_ = {}; }
+  /// After that: as remove(), if the engine was killed and no other has come.
+  void remove_if_abandoned() const;
+
+ private:
+  RunDirectory(std::filesystem::path path, os::Descriptor lock, int levels_made)
+      : path_(std::move(path)), lock_(std::move(lock)), levels_made_(levels_made) {}
+
+  std::filesystem::path path_;
+  os::Descriptor lock_;
+  int levels_made_;
+};
+
+}  // namespace spindrift::node

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "os/descriptor.hpp"
+
+namespace spindrift::node {
+
+/// Keeps SIGHUP, SIGINT and SIGTERM from ending the process. Call it before any thread starts.
+void block_stop_signals();
+/// Does that too, and is readable once one of them has come.
+os::Descriptor watch_stop_signals();
+
+}  // namespace spindrift::node

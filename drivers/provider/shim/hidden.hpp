@@ -1,0 +1,71 @@
+// The shim is preloaded into every process of a command, so it allocates nothing, needs only libc,
+// and passes on whatever is not about RDMA.
+#pragma once
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdint>
+#include <cstring>
+
+#include "provider/shim/shim.hpp"
+
+namespace spindrift::shim {
+
+/// Null until the provider has been loaded.
+const Hooks* hooks();
+
+inline PageWatcher* page_watcher() {
+  const Hooks* provider = hooks();
+  return provider != nullptr ? provider->page_watcher->load(std::memory_order_acquire) : nullptr;
+}
+
+inline std::uint64_t round_up_to_page(std::uint64_t bytes) {
+  const auto page = static_cast<std::uint64_t>(::getpagesize());
+  return (bytes + page - 1) & -page;
+}
+
+inline bool is_in_libfabric(const void* code) {
+  Dl_info library{};
+  return ::dladdr(code, &library) != 0 && std::strstr(library.dli_fname, "libfabric") != nullptr;
+}
+
+/// The function that a hook hides. Constant-initialised, as hooks can run before constructors do.
+template <class Function>
+class Hidden {
+ public:
+  constexpr explicit Hidden(const char* name) noexcept : name_(name) {}
+
+  Function* get() {
+    Function* function = function_.load(std::memory_order_relaxed);
+    if (function == nullptr) {
+      function = reinterpret_cast<Function*>(::dlsym(RTLD_NEXT, name_));
+      function_.store(function, std::memory_order_relaxed);
+    }
+    return function;
+  }
+
+ private:
+  const char* name_;
+  std::atomic<Function*> function_{nullptr};
+};
+
+}  // namespace spindrift::shim
+
+// Begins the definition of a hook. It has a name of its own here, because libc's headers rename and
+// wrap the real ones.
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and parameter lists
+#define SPINDRIFT_EXPORT(Result, name, parameters)                                        \
+  extern "C" [[gnu::visibility("default")]] Result hook_##name parameters __asm__(#name); \
+  Result hook_##name parameters
+
+// The same, with `real_NAME` for the function that it hides. That is looked up at the start, since
+// signal handlers call these and may not call dlsym.
+#define SPINDRIFT_HOOK(Result, name, parameters)                           \
+  namespace {                                                              \
+  constinit spindrift::shim::Hidden<Result parameters> real_##name{#name}; \
+  [[gnu::constructor]] void find_##name() { real_##name.get(); }           \
+  }                                                                        \
+  SPINDRIFT_EXPORT(Result, name, parameters)
+// NOLINTEND(bugprone-macro-parentheses)

@@ -1,0 +1,194 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <sys/types.h>
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <tuple>
+#include <unordered_map>
+
+#include "abi/doorbell.hpp"
+#include "client/connection.hpp"
+#include "provider/verbs/arenas.hpp"
+#include "provider/verbs/dead_engine_flusher.hpp"
+#include "provider/verbs/dependents.hpp"
+#include "provider/verbs/errors.hpp"
+#include "provider/verbs/page_watch.hpp"
+#include "provider/verbs/private_abi.hpp"
+#include "provider/verbs/process.hpp"
+
+namespace spindrift::verbs {
+
+/// An open device: the connection to the engine, and the memory shared with it.
+class Context : NonMovable {
+ public:
+  /// Whether the environment names an engine.
+  static bool is_configured();
+
+  /// Fills in the provider's part of `exposed`. The process must be locked.
+  explicit Context(ibv_context& exposed);
+  /// Returns once the engine has let go of the application's memory.
+  ~Context();
+
+  /// Keeps the context of an engine that has gone, to which the old objects still belong.
+  void succeed(std::unique_ptr<Context> predecessor);
+  /// If so, what has been posted is flushed.
+  bool has_lost_engine(std::chrono::milliseconds wait);
+
+  const abi::Open::Reply& device() const { return device_; }
+  /// A forked child gets what its parent last saw.
+  abi::QueryPort::Reply port();
+  const Dependents& address_handles() const { return address_handles_; }
+  std::unique_ptr<Arenas::Block> new_block(std::size_t size);
+  std::unique_ptr<Arenas::Block> new_ring(abi::RingShape shape, std::size_t count = 1) {
+    return new_block(count * shape.bytes());
+  }
+  PageWatch::Subscriber& page_watch();
+  static abi::Place gate_place();
+
+  // The objects that the application has, by the addresses of their public structures.
+  void add_object(const void* exposed, abi::Handle handle);
+  void remove_object(const void* exposed);
+  /// Throws ENOENT unless it is one of this context's, or of a predecessor's.
+  void require_object(const void* exposed, abi::Handle handle);
+
+  /// Whether this is a forked child, whose requests would act on its parent's objects.
+  bool is_inherited() const { return generation_ != fork_generation(); }
+  /// Throws EPERM if it is.
+  void require_opener() const;
+
+  template <class Request>
+  typename Request::Reply call(const Request& request, std::span<const int> descriptors = {}) {
+    require_opener();
+    const std::lock_guard lock{mutex_};
+    return connection_.call(request, descriptors);
+  }
+
+  /// As call(), for a request to end something. An engine that has gone has ended it already.
+  template <class Request>
+  typename Request::Reply call_to_end(const Request& request) {
+    try {
+      return call(request);
+    } catch (const std::system_error& error) {
+      if (error.code().value() != EIO || !has_lost_engine(engines_last_moments)) throw;
+      return {};
+    }
+  }
+
+  DeadEngineFlusher& flusher() { return flusher_; }
+  /// Once the engine has gone, nothing recalls the events of an object that is being destroyed.
+  void discard_events(int channel = -1) const;
+  /// Gives the next event of a descriptor that the engine has closed, or throws EIO. Returns false
+  /// if the descriptor is not this context's.
+  bool read_last_event(int descriptor, std::span<std::byte> event);
+
+  void ring_doorbell(std::uint32_t core, abi::Handle qp) {
+    streamed_.store(0, std::memory_order_relaxed);
+    const bool must_wake = doorbells_[core].ring(qp);
+    if (in_process_ != nullptr) {
+      // The first post goes at once, and those that follow it go together. A lost count does no
+      // harm.
+      const unsigned earlier = posts_.load(std::memory_order_relaxed);
+      posts_.store(earlier + 1, std::memory_order_relaxed);
+      if (earlier % posts_in_a_burst == 0) in_process_->drive();
+    }
+    if (must_wake) wake_engine();
+  }
+
+  /// With enough for the engine to do, and few CPUs, pollers nap until one finds something.
+  void note_backlog(unsigned mebibytes) {
+    if (mebibytes < min_backlog || has_spare_cpus_) return;
+    backlog_.store(mebibytes, std::memory_order_relaxed);
+    patient_polls_.store(max_naps + polls_before_napping, std::memory_order_relaxed);
+  }
+
+  /// A stream of large messages that the application does not answer keeps the engine as busy.
+  void note_polled(const ibv_wc& completion) {
+    if (completion.byte_len < min_streamed_message || (completion.opcode & IBV_WC_RECV) == 0)
+      return;
+    const std::uint64_t bytes = streamed_.load(std::memory_order_relaxed) + completion.byte_len;
+    streamed_.store(bytes, std::memory_order_relaxed);
+    if (bytes >> 20 >= min_backlog) note_backlog(min_backlog);
+  }
+
+  /// Polls with `look`, which returns whether it found anything. If not, it lets the engine work.
+  bool poll(auto&& look) {
+    if (in_process_ == nullptr) {
+      if (!look()) {
+        give_way();
+        std::ignore = has_lost_engine_lately();  // which flushes
+        // "Empty" must not be a time slice old. A program that next hears of a disconnection
+        // destroys its queue pair, and with it what has completed meanwhile.
+        if (!look()) return false;
+      }
+      patient_polls_.store(0, std::memory_order_relaxed);
+      return true;
+    }
+    posts_.store(0, std::memory_order_relaxed);
+    if (look()) return true;
+    in_process_->drive();
+    return look();
+  }
+
+  void expect_to_block() {
+    if (in_process_ != nullptr) in_process_->expect_absence();
+  }
+
+  /// Returns the application's descriptor.
+  os::Descriptor create_channel();
+  abi::Handle channel_handle(const ibv_comp_channel& channel);
+
+ private:
+  /// Few enough for the peer to be at work on one burst while the next is being posted.
+  static constexpr unsigned posts_in_a_burst = 32;
+  static constexpr unsigned polls_before_napping = 3;
+  static constexpr unsigned max_naps = 50;
+  static constexpr unsigned min_backlog = 2;  // MiB
+  static constexpr std::uint32_t min_streamed_message = 16 << 10;
+  /// The engine's descriptors do not all close at once.
+  static constexpr std::chrono::milliseconds engines_last_moments{1000};
+
+  struct Channel {
+    abi::Handle handle;
+    ino_t socket;
+  };
+
+  void wake_engine() const;
+  void give_way();
+  bool read_own_last_event(int descriptor, std::span<std::byte> event);
+  /// As has_lost_engine(), but it seldom makes a system call.
+  bool has_lost_engine_lately();
+  void forget_closed_channels();
+
+  int command_fd_;
+  std::atomic<int> async_events_ = -1;
+  pid_t opener_;
+  unsigned generation_ = fork_generation();
+  Dependents address_handles_;
+  std::mutex mutex_;
+  client::Connection connection_;
+  abi::InProcessEngine* in_process_;
+  std::atomic<unsigned> posts_ = 0;  // since the last poll
+  bool has_spare_cpus_ = ::sysconf(_SC_NPROCESSORS_ONLN) > 4;
+  std::atomic<unsigned> patient_polls_ = 0;
+  std::atomic<unsigned> backlog_ = 0;
+  std::atomic<std::uint64_t> streamed_ = 0;  // bytes received since the last post
+  Arenas arenas_;
+  os::Mapping guard_;
+  abi::Open::Reply device_;
+  abi::QueryPort::Reply port_;
+  abi::Doorbell* doorbells_ = nullptr;  // one for each core
+  os::Descriptor wake_;
+  DeadEngineFlusher flusher_;
+  std::atomic<std::int64_t> tick_of_last_check_ = 0;
+  std::map<int, Channel> channels_;  // by the application's descriptor
+  std::size_t channels_found_open_ = 0;
+  std::mutex objects_mutex_;
+  std::unordered_map<const void*, abi::Handle> objects_;
+  std::optional<PageWatch::Subscriber> page_watch_;
+  std::unique_ptr<Context> predecessor_;
+};
+
+}  // namespace spindrift::verbs

@@ -1,0 +1,72 @@
+#include "provider/verbs/domains.hpp"
+
+#include <fcntl.h>
+
+#include "provider/verbs/context.hpp"
+#include "provider/verbs/operations.hpp"
+
+namespace spindrift::verbs {
+
+Domain::Domain(ibv_context* context) : Object(context) {
+  exposed() = {context, context_.call(abi::AllocPd{}).handle};
+}
+
+Domain::Domain(Domain& inner, const ThreadDomain* thread)
+    : Object(inner.exposed().context),
+      inner_(inner.hold()),
+      thread_(thread != nullptr ? thread->dependents.hold() : nullptr) {
+  exposed() = inner.exposed();
+}
+
+void Domain::close() {
+  require(dependents_.count() == 0, EBUSY);
+  if (!is_parent()) context_.call_to_end(abi::DeallocPd{exposed().handle});
+}
+
+Xrcd::Xrcd(ibv_context* context, const ibv_xrcd_init_attr& wanted) : Object(context) {
+  const bool may_create = (wanted.oflags & O_CREAT) != 0;
+  const bool must_create = may_create && (wanted.oflags & O_EXCL) != 0;
+  const abi::OpenXrcd request{may_create ? 1U : 0U, must_create ? 1U : 0U};
+  handle = context_.call(request, {&wanted.fd, wanted.fd == -1 ? 0U : 1U}).handle;
+  exposed().context = context;
+}
+
+void Xrcd::close() { context_.call_to_end(abi::CloseXrcd{handle}); }
+
+ibv_pd* alloc_pd(ibv_context* context) {
+  return pointer_from([&] { return Domain::create(context); });
+}
+
+// Its allocator is never called: rings have to lie in memory that is shared with the engine.
+ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* wanted) {
+  return pointer_from([&] {
+    constexpr unsigned known =
+        IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+    require((wanted->comp_mask & ~known) == 0, EINVAL);
+    return Domain::create(
+        Domain::within(context, wanted->pd),
+        wanted->td != nullptr ? &ThreadDomain::within(context, wanted->td) : nullptr);
+  });
+}
+
+int dealloc_pd(ibv_pd* pd) { return Domain::destroy(pd); }
+
+ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* wanted) {
+  return pointer_from([&] {
+    require(wanted->comp_mask == 0, EINVAL);
+    return ThreadDomain::create(context);
+  });
+}
+
+int dealloc_td(ibv_td* td) { return ThreadDomain::destroy(td); }
+
+ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* wanted) {
+  return pointer_from([&] {
+    require(wanted->comp_mask == (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS), EINVAL);
+    return Xrcd::create(context, *wanted);
+  });
+}
+
+int close_xrcd(ibv_xrcd* xrcd) { return Xrcd::destroy(xrcd); }
+
+}  // namespace spindrift::verbs

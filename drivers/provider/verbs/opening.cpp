@@ -1,0 +1,68 @@
+#include "provider/verbs/opening.hpp"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+
+#include <string>
+
+#include "os/log.hpp"
+
+namespace spindrift::verbs {
+namespace {
+
+/// Both, or neither.
+struct OwnFiles {
+  os::Descriptor memory;
+  os::Descriptor maps;
+};
+
+OwnFiles open_own_files(std::uint64_t guard) {
+  // A thread's map goes with the thread, and the process's files are empty once its first has gone.
+  for (const std::string directory : {"/proc/self/", "/proc/thread-self/"}) {
+    OwnFiles files{os::Descriptor{::open((directory + "mem").c_str(), O_RDWR | O_CLOEXEC)},
+                   os::Descriptor{::open((directory + "maps").c_str(), O_RDONLY | O_CLOEXEC)}};
+    char byte = 0;
+    if (files.maps && ::pread(files.memory.get(), &byte, 1, static_cast<off_t>(guard)) == 1)
+      return files;
+  }
+  return {};
+}
+
+/// Linux gives the files of a process that is not dumpable to root.
+OwnFiles open_as_if_dumpable(std::uint64_t guard) {
+  struct Restorer {
+    ~Restorer() { ::prctl(PR_SET_DUMPABLE, 0); }
+  } const restorer;
+  ::prctl(PR_SET_DUMPABLE, 1);
+  return open_own_files(guard);
+}
+
+}  // namespace
+
+abi::Open::Reply open_device(client::Connection& engine, const abi::Open& request,
+                             const os::Descriptor& arena) {
+  const auto ask = [&](const OwnFiles& files) {
+    const std::array descriptors{arena.get(), files.memory.get(), files.maps.get()};
+    return engine.call(request, std::span{descriptors}.first(files.memory ? 3 : 1));
+  };
+  try {
+    try {
+      return ask(open_own_files(request.guard));
+    } catch (const std::system_error& error) {
+      // That opens the process to its own user for a moment, so it is the last resort.
+      if (error.code().value() != EPERM || ::prctl(PR_GET_DUMPABLE) == 1) throw;
+      return ask(open_as_if_dumpable(request.guard));
+    }
+  } catch (const std::system_error& error) {
+    if (error.code().value() == EPROTONOSUPPORT)
+      os::log("the engine is of another release than this provider; restart it");
+    if (error.code().value() == EPERM) {
+      os::log(
+          "the engine cannot reach this process's memory; mount /proc here, or run the engine as "
+          "this user or as root");
+    }
+    throw;
+  }
+}
+
+}  // namespace spindrift::verbs

@@ -1,0 +1,2 @@
+sources = files('quantity.cpp', 'text.cpp', 'timer.cpp')
+args = packet_path_args

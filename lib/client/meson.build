@@ -1,0 +1,2 @@
+sources = files('connection.cpp', 'queues.cpp')
+args = packet_path_args

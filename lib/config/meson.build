@@ -1,0 +1,2 @@
+sources = files('toml_file.cpp', 'toml_nesting.cpp', 'values.cpp')
+external = [fmt, toml]

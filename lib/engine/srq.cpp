@@ -1,0 +1,42 @@
+#include "engine/srq.hpp"
+
+namespace spindrift::engine {
+
+Srq::Srq(const Parts& parts, const abi::CreateSrq& request)
+    : device_(parts.device),
+      memory_(parts.memory),
+      pd_(transport::PdId{request.pd}),
+      xrc_(parts.xrc),
+      completions_(parts.completions),
+      uses_{Use{&parts.pd}, Use{xrc_}, Use{completions_}, Use{&device_}},
+      events_(parts.events, request.cookie),
+      ring_(parts.ring, request.entries, request.max_sge),
+      number_(xrc_ != nullptr ? xrc_->xrcd->add(*this, device_.core().random) : wire::Srqn{}) {
+  ring_.publish_state(IBV_QPS_RTS);
+}
+
+Srq::~Srq() {
+  if (xrc_ != nullptr) xrc_->xrcd->remove(number_);
+}
+
+bool Srq::take(transport::WorkRequest& request) {
+  if (!ring_.take(request)) return false;
+  ring_.release();
+  if (limit_ > 0 && ring_.waiting() < limit_) {
+    if (events_.raise(IBV_EVENT_SRQ_LIMIT_REACHED)) {
+      limit_ = 0;
+    } else {
+      ++device_.core().allocation_failures;  // it stays armed for the next receive
+    }
+  }
+  return true;
+}
+
+void Srq::modify(const abi::ModifySrq& request, std::byte* ring) {
+  const std::uint32_t limit = (request.mask & IBV_SRQ_LIMIT) != 0 ? request.limit : limit_;
+  require(limit <= (ring != nullptr ? request.entries : ring_.capacity()), EINVAL);
+  require(ring == nullptr || ring_.move_to(ring, request.entries), EINVAL);
+  limit_ = limit;
+}
+
+}  // namespace spindrift::engine

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "engine/completion_queue.hpp"
+#include "engine/work_rings.hpp"
+#include "engine/xrcd.hpp"
+
+namespace spindrift::engine {
+
+/// A shared receive queue. Its receives complete in any order, so a slot is free once it is taken.
+/// The queue pairs that use it are all on its core.
+class Srq : public UseCounted {
+ public:
+  struct Parts {
+    DeviceSlice& device;
+    transport::Memory& memory;
+    UseCounted& pd;
+    EventSink& events;
+    std::byte* ring;
+    // Only for XRC.
+    OpenXrcd* xrc;
+    CompletionQueue* completions;
+  };
+
+  Srq(const Parts& parts, const abi::CreateSrq& request);
+  ~Srq();
+
+  DeviceSlice& device() const { return device_; }
+  wire::Srqn number() const { return number_; }
+  transport::Scope scope_for(wire::Qpn user) const { return {&memory_, {pd_, user}}; }
+  CompletionQueue* completions() const { return completions_; }
+  std::size_t ring_bytes() const { return ring_.bytes(); }
+  ibv_srq_attr attributes() const { return {ring_.capacity(), ring_.max_sge(), limit_}; }
+  abi::Destroyed recall_events() const { return events_.recall(); }
+
+  bool take(transport::WorkRequest& request);
+  /// `ring` is the new one, if the size is to change.
+  void modify(const abi::ModifySrq& request, std::byte* ring);
+
+ private:
+  DeviceSlice& device_;
+  transport::Memory& memory_;
+  transport::PdId pd_;
+  OpenXrcd* xrc_;
+  CompletionQueue* completions_;
+  std::array<UseCounted::Use, 4> uses_;
+  EventSource events_;
+  ReceiveRing ring_;
+  std::uint32_t limit_ = 0;
+  wire::Srqn number_;
+};
+
+}  // namespace spindrift::engine

@@ -1,0 +1,72 @@
+// Counters in shared memory. Each core copies its own there between bursts, so any number of
+// readers can look as often as they like, and no core stops for them.
+//
+// A device's file has a header, the names, and a row of values for each core and for the link.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "engine/engine.hpp"
+#include "os/alarm.hpp"
+#include "os/mapping.hpp"
+
+namespace spindrift::monitor {
+
+/// Reads one device's file.
+class CounterView {
+ public:
+  explicit CounterView(const os::Descriptor& file);
+
+  const std::vector<std::string>& names() const { return names_; }
+  /// In the order of the names, summed over the rows.
+  std::vector<std::uint64_t> read() const;
+
+ private:
+  os::Mapping mapping_;
+  std::vector<std::string> names_;
+};
+
+class CounterBoard : NonMovable {
+ public:
+  /// While one lives, the links' counters are wanted every millisecond.
+  class Sampler : NonMovable {
+   public:
+    explicit Sampler(CounterBoard& board) : board_(board) {
+      ++board.samplers_;
+      os::ring(board.on_sampler_);
+    }
+    ~Sampler() { --board_.samplers_; }
+
+   private:
+    CounterBoard& board_;
+  };
+
+  explicit CounterBoard(const engine::Engine& engine);
+
+  /// On that core's thread.
+  void publish(engine::CoreIndex core);
+  /// On any one thread.
+  void publish_links();
+
+  const os::Descriptor& file_of(const engine::Device& device) const;
+  bool is_sampled() const { return samplers_ > 0; }
+  /// An alarm that rings for each new sampler.
+  const os::Descriptor& on_sampler() const { return on_sampler_; }
+
+ private:
+  struct Sheet {
+    const engine::Device& device;
+    os::Mapping mapping;
+    os::Descriptor file;
+    std::size_t first_of_link;
+  };
+
+  std::deque<Sheet> sheets_;
+  std::atomic<int> samplers_ = 0;
+  os::Descriptor on_sampler_ = os::create_alarm();
+};
+
+}  // namespace spindrift::monitor

@@ -1,0 +1,50 @@
+#include "monitor/failure_log.hpp"
+
+#include <fmt/format.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include "os/log.hpp"
+
+namespace spindrift::monitor {
+namespace {
+
+constexpr Duration time_for_a_line = 100ms;
+constexpr int max_lines_at_once = 1000;
+
+bool log_has_room() {
+  pollfd log{STDERR_FILENO, POLLOUT, 0};
+  return ::poll(&log, 1, 0) > 0 && log.revents == POLLOUT;
+}
+
+}  // namespace
+
+bool FailureLog::Ration::take() {
+  const auto now = std::chrono::steady_clock::now();
+  if (used_until + time_for_a_line > now + max_lines_at_once * time_for_a_line) return false;
+  used_until = std::max(used_until, now) + time_for_a_line;
+  return true;
+}
+
+void FailureLog::add(std::string_view device, std::string_view holder,
+                     const engine::QueuePairStatus& failed) {
+  const bool was_asked = failed.failure.cause == transport::Failure::Cause::asked;
+  if (was_asked && scope_ == Scope::unasked) return;
+  const std::lock_guard lock{mutex_};
+  Ration& ration = rations_[was_asked ? 1 : 0];
+  if (!ration.take() || !log_has_room()) {
+    ++ration.left_out;
+    return;
+  }
+  const std::string peer =
+      failed.peer ? fmt::format(" to {:#x} at {}", static_cast<std::uint32_t>(failed.peer->number),
+                                failed.peer->address.to_string())
+                  : "";
+  const std::uint64_t left_out = std::exchange(ration.left_out, 0);
+  os::log(fmt::format("{}: queue pair {:#x} ({}{}) of {} is in {}: {}{}", device,
+                      static_cast<std::uint32_t>(failed.number), failed.type_name(), peer, holder,
+                      failed.state_name(), failed.failure.explanation(),
+                      left_out > 0 ? fmt::format(" ({} earlier lines left out)", left_out) : ""));
+}
+
+}  // namespace spindrift::monitor

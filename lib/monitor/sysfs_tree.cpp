@@ -1,0 +1,135 @@
+#include "monitor/sysfs_tree.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <fstream>
+
+#include "abi/capabilities.hpp"
+#include "base/link_speed.hpp"
+#include "os/descriptor.hpp"
+#include "os/error.hpp"
+
+namespace spindrift::monitor {
+namespace fs = std::filesystem;
+namespace {
+
+void write_file(const fs::path& path, std::string_view text) {
+  const os::Descriptor file{
+      os::check(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0644),
+                path.c_str())};
+  os::write_all(file.get(), fmt::format("{}\n", text));
+}
+
+void write_line(const fs::path& path, std::string_view text) {
+  fs::create_directories(path.parent_path());
+  write_file(path, text);
+}
+
+/// "fe80:0000:..."
+std::string in_groups(wire::ByteView bytes) {
+  std::string text;
+  for (std::size_t at = 0; at < bytes.size(); at += 2) {
+    text += fmt::format("{}{:02x}{:02x}", at == 0 ? "" : ":", bytes[at], bytes[at + 1]);
+  }
+  return text;
+}
+
+/// Programs look the interface up, and a container has only this one for certain.
+std::string as_seen(const engine::Device& device, const std::string& interface) {
+  return device.is_tenant() ? "lo" : interface;
+}
+
+fs::path port_directory(const fs::path& root, const std::string& device) {
+  return root / "class/infiniband" / device / "ports/1";
+}
+
+void write_port(const fs::path& port) {
+  write_line(port / "link_layer", "Ethernet");
+  write_line(port / "cap_mask", fmt::format("{:#010x}", abi::port_capabilities));
+  for (const char* name : {"lid", "sm_lid"}) write_line(port / name, "0x0");
+  for (const char* name : {"lid_mask_count", "sm_sl"}) write_line(port / name, "0");
+  write_line(port / "pkeys/0", "0xffff");
+  for (int index = 0; index < abi::gid_table_size; ++index) {
+    write_line(port / "gid_attrs/types" / std::to_string(index), "RoCE v2");
+  }
+  for (const char* name : {"gids", "gid_attrs/ndevs", "counters", "hw_counters"})
+    fs::create_directory(port / name);
+}
+
+void write_device(const fs::path& device, const engine::Device& described) {
+  std::array<std::uint8_t, 8> guid{};
+  wire::Writer{guid.data()}.u64(described.guid());
+  write_line(device / "node_type", "1: CA");
+  write_line(device / "node_desc", described.config().name);
+  write_line(device / "node_guid", in_groups(guid));
+  write_line(device / "sys_image_guid", in_groups(guid));
+  write_line(device / "fw_ver", SPINDRIFT_VERSION);
+  write_line(device / "hw_rev", "0");
+  write_line(device / "hca_type", "Spindrift");
+  write_line(device / "board_id", "spindrift");
+  write_line(device / "device/numa_node", "-1");
+  write_line(
+      device / "device/net" / as_seen(described, described.link_state().interface) / "dev_port",
+      "0");
+  write_port(device / "ports/1");
+}
+
+}  // namespace
+
+void replace_port_file(const fs::path& root, const std::string& device, const fs::path& file,
+                       std::string_view text) {
+  const fs::path draft = root / fmt::format("draft{}", ::gettid());
+  write_file(draft, text);
+  fs::rename(draft, port_directory(root, device) / file);
+}
+
+void update_sysfs_port(const fs::path& root, const engine::Device& device) {
+  const auto replace = [&](const fs::path& file, std::string_view text) {
+    // An engine in a process that has given up root can start, as long as nothing has changed.
+    std::string present;
+    std::getline(std::ifstream{port_directory(root, device.config().name) / file}, present);
+    if (present != text) replace_port_file(root, device.config().name, file, text);
+  };
+  for (int index = 0; index < abi::gid_table_size; ++index) {
+    const std::string name = std::to_string(index);
+    const net::Gid* gid = device.gids().at(index);
+    if (gid != nullptr) replace("gid_attrs/ndevs/" + name, as_seen(device, gid->interface));
+    replace("gids/" + name,
+            in_groups((gid != nullptr ? gid->address.ip : wire::IpAddress{}).bytes));
+    if (gid == nullptr)
+      fs::remove(port_directory(root, device.config().name) / "gid_attrs/ndevs" / name);
+  }
+  const net::LinkState& link = device.link_state();
+  const LinkSpeed speed = LinkSpeed::of(link.rate);
+  replace("rate", fmt::format("{} Gb/sec ({})", speed.gigabits, speed.name));
+  replace("phys_state", link.is_up ? "5: LinkUp" : "3: Disabled");
+  replace("state", link.is_up ? "4: ACTIVE" : "1: DOWN");
+}
+
+void write_sysfs_tree(const fs::path& root, const engine::Engine& engine) {
+  std::vector<const engine::Device*> devices;
+  for (const auto& device : engine.devices()) {
+    if (!device->is_tenant()) devices.push_back(device.get());
+  }
+  write_sysfs_tree(root, devices);
+}
+
+void write_sysfs_tree(const fs::path& root, std::span<const engine::Device* const> devices) {
+  const fs::path verbs = root / "class/infiniband_verbs";
+  write_line(verbs / "abi_version", "6");
+  write_line(root / "class/misc/rdma_cm/abi_version", "4");
+  std::size_t index = 0;
+  for (const engine::Device* each : devices) {
+    const engine::DeviceConfig& config = each->config();
+    const std::string node = fmt::format("uverbs{}", index++);
+    write_line(verbs / node / "ibdev", config.name);
+    write_line(verbs / node / "dev", "1:3");  // the shim opens /dev/null in its place
+    const fs::path device = root / "class/infiniband" / config.name;
+    write_device(device, *each);
+    update_sysfs_port(root, *each);
+    write_line(device / "device/infiniband_verbs" / node / "ibdev", config.name);
+  }
+}
+
+}  // namespace spindrift::monitor

@@ -1,0 +1,3 @@
+sources = files('encapsulation.cpp', 'next_hops.cpp', 'route_resolver.cpp', 'run_view.cpp')
+external = [verbs_headers]
+args = packet_path_args

@@ -1,0 +1,80 @@
+#include "net/next_hops.hpp"
+
+#include "wire/frame.hpp"
+
+namespace spindrift::net {
+namespace {
+
+/// Anyone can make us answer, so both are bounded.
+constexpr std::size_t max_entries = 65536;
+constexpr std::size_t max_waiting = 1024;
+/// So that one absent peer leaves room for the others.
+constexpr std::size_t max_waiting_for_one = 256;
+constexpr int reviews_to_forget = 60;
+constexpr int reviews_to_wait = 4;
+
+}  // namespace
+
+NextHops::Entry* NextHops::entry_for(const wire::AddressPair& ends) {
+  if (latest_ != nullptr && latest_->first == ends) return &latest_->second;
+  auto found = entries_.find(ends);
+  if (found == entries_.end()) {
+    if (entries_.size() == max_entries) return nullptr;
+    found = entries_.emplace(ends, Entry{}).first;
+  }
+  latest_ = &*found;
+  return &found->second;
+}
+
+const NextHop* NextHops::find(const wire::Packet& frame) {
+  const wire::AddressPair ends = wire::ends_of(frame.bytes().data());
+  Entry* entry = entry_for(ends);
+  if (entry != nullptr) {
+    entry->idle_reviews = 0;
+    if (!entry->has_asked) {
+      entry->hop = resolver_.find_next_hop(ends);
+      entry->has_asked = true;
+    }
+    if (entry->hop) return &*entry->hop;
+    if (waiting_ < max_waiting && entry->waiting.size() < max_waiting_for_one) {
+      entry->waiting.push_back(frame);
+      ++waiting_;
+      return nullptr;
+    }
+  }
+  ++dropped_;
+  return nullptr;
+}
+
+std::vector<wire::Packet> NextHops::take_waiting(Entry& entry) {
+  waiting_ -= entry.waiting.size();
+  entry.waiting_reviews = 0;
+  return std::exchange(entry.waiting, {});
+}
+
+std::vector<wire::Packet> NextHops::learn(const wire::AddressPair& ends,
+                                          const std::optional<NextHop>& hop) {
+  const auto found = entries_.find(ends);
+  if (found == entries_.end()) return {};
+  found->second.hop = hop;
+  found->second.has_asked = hop.has_value();
+  return hop ? take_waiting(found->second) : std::vector<wire::Packet>{};
+}
+
+void NextHops::review(Census& census) {
+  latest_ = nullptr;
+  for (auto at = entries_.begin(); at != entries_.end();) {
+    auto& [ends, entry] = *at;
+    if (!entry.waiting.empty() && ++entry.waiting_reviews == reviews_to_wait) {
+      dropped_ += take_waiting(entry).size();
+    }
+    if (entry.idle_reviews == 0) census.used.insert(ends);
+    if (++entry.idle_reviews == reviews_to_forget) {
+      at = entries_.erase(at);
+    } else {
+      census.known.insert(at++->first);
+    }
+  }
+}
+
+}  // namespace spindrift::net

@@ -1,0 +1,53 @@
+// One core's copy of what the network has said about next hops, and the frames that wait for it.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "net/route_resolver.hpp"
+#include "wire/packet.hpp"
+
+namespace spindrift::net {
+
+class NextHops {
+ public:
+  /// What a review has found.
+  struct Census {
+    std::set<wire::AddressPair> known;
+    std::set<wire::AddressPair> used;  // since the last one
+  };
+
+  NextHops(RouteResolver& resolver, std::uint64_t& dropped)
+      : resolver_(resolver), dropped_(dropped) {}
+
+  /// The way for a frame. Until that is known it gives none, and keeps the frame or drops it.
+  /// Throws if there is no memory, and then asks again for the next frame.
+  const NextHop* find(const wire::Packet& frame);
+  /// Returns the frames that have waited for it. With no hop, the next frame asks again.
+  std::vector<wire::Packet> learn(const wire::AddressPair& ends, const std::optional<NextHop>& hop);
+  /// Call about once a second. Forgets peers that have long been idle.
+  void review(Census& census);
+
+ private:
+  struct Entry {
+    std::optional<NextHop> hop{};
+    std::vector<wire::Packet> waiting{};
+    bool has_asked = false;
+    int idle_reviews = 0;
+    int waiting_reviews = 0;
+  };
+  using Table = std::map<wire::AddressPair, Entry>;
+
+  Entry* entry_for(const wire::AddressPair& ends);
+  std::vector<wire::Packet> take_waiting(Entry& entry);
+
+  RouteResolver& resolver_;
+  std::uint64_t& dropped_;
+  Table entries_;
+  Table::value_type* latest_ = nullptr;
+  std::size_t waiting_ = 0;
+};
+
+}  // namespace spindrift::net

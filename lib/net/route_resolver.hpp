@@ -1,0 +1,98 @@
+// What a device needs to know of the network that it is on. On a real one the kernel knows.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/non_movable.hpp"
+#include "base/units.hpp"
+#include "wire/address.hpp"
+#include "wire/frame.hpp"
+#include "wire/segment.hpp"
+
+namespace spindrift::engine {
+class Device;
+}
+
+namespace spindrift::net {
+
+struct Gid {
+  wire::LocalAddress address;
+  std::string interface;
+
+  bool operator==(const Gid&) const = default;
+};
+
+/// The state of a device's link.
+struct LinkState {
+  std::string interface = "lo";
+  bool is_up = true;
+  wire::MacAddress mac{};
+  std::uint16_t frame_limit = 4200;  // the largest IP packet
+  ibv_mtu mtu = IBV_MTU_4096;
+  BitRate rate = BitRate::gigabits(100);
+  bool is_rate_assumed = false;  // the link does not say
+  std::vector<Gid> addresses{};
+
+  bool operator==(const LinkState&) const = default;
+
+  static LinkState emulated(const wire::IpAddress& address) {
+    return {.mac = wire::emulated_mac(address), .addresses = {{{address}, "lo"}}};
+  }
+};
+
+/// None if not even the smallest fits.
+std::optional<ibv_mtu> max_mtu_within(std::size_t frame_limit);
+
+struct NextHop {
+  wire::MacAddress mac{};
+  engine::Device* local = nullptr;  // the device of this engine that has the address, if one has
+
+  bool operator==(const NextHop&) const = default;
+};
+
+/// A queue pair that has run out of retries.
+struct Silence {
+  wire::AddressPair ends;
+  ibv_mtu mtu = IBV_MTU_256;
+};
+
+class RouteResolver : public Interface {
+ public:
+  // For control requests.
+  /// Of the device's addresses, the one that the routes to a peer lead from. `scope` is the
+  /// interface of a link-local peer, or 0.
+  virtual std::optional<wire::LocalAddress> source_for(const wire::IpAddress& peer,
+                                                       std::uint32_t scope) = 0;
+  virtual bool has_route(const wire::AddressPair& ends) = 0;
+  virtual void set_membership(const wire::IpAddress& /*group*/, bool /*is_member*/) {}
+
+  // For any core. These do not wait.
+  /// Gives nothing if the answer is to come later, through Device::learn().
+  virtual std::optional<NextHop> find_next_hop(const wire::AddressPair& ends) = 0;
+  virtual void diagnose(const Silence& /*silence*/) {}
+};
+
+/// Of the lab and the simulator, where a host has one address and its MAC address follows from it.
+class EmulatedResolver final : public RouteResolver {
+ public:
+  using HasHost = std::function<bool(const wire::IpAddress&)>;
+
+  EmulatedResolver(const wire::IpAddress& address, HasHost has_host)
+      : address_{address}, has_host_(std::move(has_host)) {}
+
+  std::optional<wire::LocalAddress> source_for(const wire::IpAddress& peer,
+                                               std::uint32_t scope) override;
+  bool has_route(const wire::AddressPair& ends) override;
+  std::optional<NextHop> find_next_hop(const wire::AddressPair& ends) override;
+
+ private:
+  wire::LocalAddress address_;
+  HasHost has_host_;
+};
+
+}  // namespace spindrift::net

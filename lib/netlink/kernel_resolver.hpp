@@ -1,0 +1,93 @@
+// A device's network as the kernel sees it: one interface, the VLANs on it, and the ways out of
+// them. Except where it says otherwise, all of this runs on the first core's thread.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <mutex>
+#include <set>
+#include <vector>
+
+#include "netlink/diagnoser.hpp"
+#include "netlink/interfaces.hpp"
+#include "netlink/routes.hpp"
+#include "runtime/core_runtime.hpp"
+
+namespace spindrift::netlink {
+
+/// What is known of a link besides what its interface says.
+struct PortFacts {
+  std::uint32_t interface = 0;
+  std::uint16_t frame_limit = 0;  // the largest IP packet that the port can take
+  std::function<std::optional<BitRate>()> rate;
+  /// Which of the interface's addresses are this device's, where tenants have some.
+  std::function<bool(const wire::IpAddress&)> has_address = [](const auto& /*any*/) {
+    return true;
+  };
+  BitRate assumed_rate = BitRate::gigabits(10);  // for a link that does not say
+  /// Whether the port's packets go through the kernel, which then finds their next hop.
+  bool kernel_routes = false;
+  /// Called, with the cores standing still, when the interface or one of its VLANs comes or goes.
+  std::function<void(const VlanInterfaces&)> on_interfaces{};
+};
+
+class KernelResolver final : public net::RouteResolver {
+ public:
+  struct Services {
+    runtime::CoreRuntime& runtime;
+    Netlink& netlink;
+    Diagnoser& diagnoser;
+    const os::Descriptor& alarm;  // brings a call of answer_questions()
+  };
+
+  KernelResolver(const Services& services, PortFacts facts)
+      : services_(services), facts_(std::move(facts)) {}
+
+  /// Picks its own out of all interfaces.
+  net::LinkState follow(const std::vector<NetworkInterface>& all);
+  bool has_lost_interface() const { return interfaces_.empty(); }
+  void attach(engine::Device& device) { device_ = &device; }
+  const PortFacts& facts() const { return facts_; }
+  engine::Device& device() const { return *device_; }
+
+  void answer_questions();
+  void on_neighbour(const NeighbourEntry& entry);
+  void on_routes_changed();
+  /// Keeps the kernel's entries alive for the peers in use. Call it once a second while there are
+  /// any peers.
+  void review();
+  bool has_peers() const { return !peers_.empty(); }
+
+  std::optional<wire::LocalAddress> source_for(const wire::IpAddress& peer,
+                                               std::uint32_t scope) override;
+  bool has_route(const wire::AddressPair& ends) override;
+  void set_membership(const wire::IpAddress& group, bool is_member) override;
+  // On any core.
+  std::optional<net::NextHop> find_next_hop(const wire::AddressPair& ends) override;
+  void diagnose(const net::Silence& silence) override;
+
+ private:
+  struct Peer {
+    Neighbour via{};
+    std::optional<net::NextHop> hop{};
+    bool is_fresh = false;
+  };
+
+  void tell_port_of_interfaces();
+  engine::Device* local_device(const wire::AddressPair& ends) const;
+  std::optional<Route> route_for(const wire::AddressPair& ends) const;
+  Peer resolve(const wire::AddressPair& ends) const;
+  void change(const wire::AddressPair& ends, const Peer& peer);
+
+  Services services_;
+  PortFacts facts_;
+  engine::Device* device_ = nullptr;
+  std::map<wire::Vlan, NetworkInterface> interfaces_;
+  VlanInterfaces told_to_port_;
+  std::map<wire::AddressPair, Peer> peers_;
+  std::multimap<wire::IpAddress, os::Descriptor> groups_;
+  std::mutex questions_mutex_;
+  std::set<wire::AddressPair> questions_;
+};
+
+}  // namespace spindrift::netlink

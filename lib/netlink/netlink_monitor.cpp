@@ -1,0 +1,171 @@
+#include "netlink/netlink_monitor.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/allocation.hpp"
+#include "monitor/sysfs_tree.hpp"
+#include "os/alarm.hpp"
+#include "os/log.hpp"
+#include "transport/attributes.hpp"
+
+namespace spindrift::netlink {
+namespace {
+
+using Trigger = os::Poller::Trigger;
+
+constexpr Duration catch_up_delay = 20ms;
+
+enum Source : std::uint8_t { news, questions, timer };
+
+constexpr unsigned subjects = RTMGRP_LINK | RTMGRP_NEIGH | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR |
+                              RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE | RTMGRP_IPV4_RULE;
+
+}  // namespace
+
+std::string describe_link(const engine::Device& device) {
+  std::vector<std::string> addresses;
+  for (const auto& [ip, vlan] : device.addresses()) {
+    addresses.push_back(ip.to_string());
+    if (vlan != wire::Vlan::none)
+      addresses.back() += fmt::format(" on VLAN {}", static_cast<int>(vlan));
+  }
+  if (addresses.empty()) addresses.emplace_back("no address");
+  return fmt::format("{}, RoCE MTU {}, {}", device.link_state().is_up ? "up" : "down",
+                     transport::mtu_bytes(device.mtu()), fmt::join(addresses, ", "));
+}
+
+NetlinkMonitor::NetlinkMonitor(runtime::CoreRuntime& runtime, std::filesystem::path sysfs_root)
+    : runtime_(runtime),
+      sysfs_root_(std::move(sysfs_root)),
+      notifications_(subjects),
+      news_(poller_, os::duplicate(notifications_.descriptor()), news),
+      questions_(poller_, os::create_alarm(), questions, Trigger::edge),
+      timer_(poller_, os::create_timer(), timer, Trigger::edge) {}
+
+KernelResolver& NetlinkMonitor::add_resolver(PortFacts facts, engine::DeviceConfig& config) {
+  KernelResolver& resolver = resolvers_.emplace_back(
+      KernelResolver::Services{runtime_, requests_, diagnoser_, questions_.descriptor()},
+      std::move(facts));
+  config.link_state = resolver.follow(read_interfaces(requests_));
+  return resolver;
+}
+
+engine::Device& NetlinkMonitor::add_device(engine::DeviceConfig config, PortFacts facts,
+                                           std::span<net::PortQueue* const> ports) {
+  KernelResolver& resolver = add_resolver(std::move(facts), config);
+  resolver.attach(runtime_.engine().add_device(std::move(config), resolver, ports));
+  return resolver.device();
+}
+
+engine::Device& NetlinkMonitor::add_tenant(engine::DeviceConfig config, engine::Device& parent,
+                                           std::filesystem::path sysfs_root) {
+  PortFacts facts = static_cast<const KernelResolver&>(parent.resolver()).facts();
+  facts.on_interfaces = {};  // the port hears from its owner
+  facts.has_address = [own = config.tenancy.value().addresses](const wire::IpAddress& address) {
+    return std::ranges::count(own, address) > 0;
+  };
+  KernelResolver& resolver = add_resolver(std::move(facts), config);
+  resolver.attach(runtime_.engine().add_tenant(std::move(config), resolver, parent));
+  tenants_roots_[&resolver.device()] = std::move(sysfs_root);
+  return resolver.device();
+}
+
+void NetlinkMonitor::serve() {
+  std::uint64_t& failures = runtime_.engine().cores().front()->allocation_failures;
+  for (const epoll_event& event : poller_.wait(Duration{})) {
+    const std::uint64_t source = event.data.u64;
+    if (try_allocating(failures, [&] { on_event(source); })) continue;
+    // The rest of the news would keep the core awake, and catching up makes up for it.
+    if (source == news) notifications_.read_notifications([](const nlmsghdr& /*any*/) {});
+    // Further failures must not put off a timer that is running.
+    if (std::exchange(is_behind_, true) && is_timing_) continue;
+    os::set_timer(timer_.descriptor(), catch_up_delay);
+    is_timing_ = true;
+  }
+  if (!is_timing_ && std::ranges::any_of(resolvers_, &KernelResolver::has_peers)) {
+    os::set_timer(timer_.descriptor(), 1s);
+    is_timing_ = true;
+  }
+}
+
+void NetlinkMonitor::on_event(std::uint64_t source) {
+  if (source == news) read_notifications();
+  if (source == timer) {
+    is_timing_ = false;
+    if (is_behind_) return catch_up();
+  }
+  for (KernelResolver& resolver : resolvers_) {
+    if (source == questions) resolver.answer_questions();
+    if (source == timer && resolver.has_peers()) resolver.review();
+  }
+}
+
+void NetlinkMonitor::catch_up() {
+  follow_interfaces();
+  for (KernelResolver& resolver : resolvers_) {
+    resolver.on_routes_changed();
+    resolver.answer_questions();
+  }
+  is_behind_ = false;
+}
+
+void NetlinkMonitor::read_notifications() {
+  bool interfaces_changed = false;
+  bool routes_changed = false;
+  const bool is_complete = notifications_.read_notifications([&](const nlmsghdr& message) {
+    const std::uint16_t type = message.nlmsg_type;
+    if (type == RTM_NEWNEIGH || type == RTM_DELNEIGH) {
+      for (KernelResolver& resolver : resolvers_)
+        resolver.on_neighbour(NeighbourEntry::of(message));
+    } else {
+      routes_changed = true;  // those that go with a link or an address go unannounced
+      interfaces_changed |= type < RTM_NEWROUTE;
+    }
+  });
+  if (interfaces_changed || !is_complete) follow_interfaces();
+  if (routes_changed || !is_complete) {
+    for (KernelResolver& resolver : resolvers_) resolver.on_routes_changed();
+  }
+}
+
+void NetlinkMonitor::announce() {
+  if (changed_ == nullptr) return;
+  // The files first, because an application reads them when it gets the event.
+  try {
+    monitor::update_sysfs_port(sysfs_root_of(*changed_), *changed_);
+  } catch (const std::system_error& error) {
+    os::log(fmt::format("{}: applications will see old addresses: {}", changed_->config().name,
+                        error.what()));
+  }
+  for (const ibv_event_type event : events_) changed_->raise(event);
+  changed_ = nullptr;
+}
+
+void NetlinkMonitor::follow_interfaces() {
+  announce();
+  const std::vector<NetworkInterface> all = read_interfaces(requests_);
+  for (KernelResolver& resolver : resolvers_) {
+    engine::Device& device = resolver.device();
+    const bool had_interface = !resolver.has_lost_interface();
+    net::LinkState link = resolver.follow(all);
+    if (had_interface && resolver.has_lost_interface()) {
+      os::log(fmt::format("{}: {} has gone; start the daemon again when it is back",
+                          device.config().name, link.interface));
+    }
+    if (link == device.link_state()) continue;
+
+    const std::string before = describe_link(device);
+    {
+      const runtime::CoreRuntime::Pause pause{runtime_};
+      events_ = device.update(std::move(link));
+    }
+    changed_ = &device;
+    announce();
+    const std::string after = describe_link(device);
+    if (after != before) os::log(fmt::format("{}: {}", device.config().name, after));
+  }
+}
+
+}  // namespace spindrift::netlink

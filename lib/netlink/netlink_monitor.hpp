@@ -1,0 +1,61 @@
+// Keeps an engine's devices in step with the kernel's links, addresses, routes and neighbours.
+#pragma once
+
+#include <deque>
+#include <filesystem>
+
+#include "netlink/kernel_resolver.hpp"
+#include "os/poller.hpp"
+
+namespace spindrift::netlink {
+
+class NetlinkMonitor : NonMovable {
+ public:
+  NetlinkMonitor(runtime::CoreRuntime& runtime, std::filesystem::path sysfs_root);
+
+  /// Adds a device to the engine. Its sessions must be destroyed before this follower.
+  engine::Device& add_device(engine::DeviceConfig config, PortFacts facts,
+                             std::span<net::PortQueue* const> ports);
+  /// With a sysfs tree of its own, and the addresses that its tenancy names.
+  engine::Device& add_tenant(engine::DeviceConfig config, engine::Device& parent,
+                             std::filesystem::path sysfs_root);
+
+  const std::filesystem::path& sysfs_root_of(const engine::Device& device) const {
+    return device.is_tenant() ? tenants_roots_.at(&device) : sysfs_root_;
+  }
+
+  /// Readable when serve() has work.
+  const os::Descriptor& descriptor() const { return poller_.descriptor(); }
+  /// On the first core's thread. After a want of memory it reads everything again, a little later.
+  void serve();
+
+ private:
+  KernelResolver& add_resolver(PortFacts facts, engine::DeviceConfig& config);
+  void on_event(std::uint64_t source);
+  void catch_up();
+  void read_notifications();
+  void follow_interfaces();
+  void announce();
+
+  runtime::CoreRuntime& runtime_;
+  std::filesystem::path sysfs_root_;
+  std::map<const engine::Device*, std::filesystem::path> tenants_roots_;
+  Netlink notifications_;
+  Netlink requests_;
+  Diagnoser diagnoser_;
+  os::Poller poller_;
+  os::Poller::Watch news_;
+  os::Poller::Watch questions_;
+  os::Poller::Watch timer_;
+  bool is_timing_ = false;
+  bool is_behind_ = false;
+  // A device whose change its applications have yet to hear of.
+  engine::Device* changed_ = nullptr;
+  std::vector<ibv_event_type> events_;
+  std::deque<KernelResolver> resolvers_;
+};
+
+/// "up, RoCE MTU 1024, 192.0.2.1"
+std::string describe_link(const engine::Device& device);
+
+}  // namespace spindrift::netlink

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "wire/address.hpp"
+
+namespace spindrift::netlink {
+
+/// Pings take CAP_NET_RAW.
+bool may_ping();
+
+/// The largest IP packet, up to `limit`, that gets to the peer unfragmented as a ping and is
+/// answered. None if no ping is. Takes up to two seconds.
+std::optional<std::size_t> measure_path_mtu(const wire::AddressPair& ends,
+                                            const std::string& interface, std::size_t limit);
+
+}  // namespace spindrift::netlink

@@ -1,0 +1,41 @@
+// The kernel's routes and neighbours.
+#pragma once
+
+#include <optional>
+
+#include "netlink/netlink.hpp"
+
+namespace spindrift::netlink {
+
+/// An address on a link.
+struct Neighbour {
+  std::uint32_t interface = 0;
+  wire::IpAddress address{};
+
+  bool operator==(const Neighbour&) const = default;
+};
+
+struct Route {
+  Neighbour via;  // the gateway, or the destination itself
+  std::optional<wire::IpAddress> source;
+};
+
+/// Out of the given interface unless that is 0. None if there is no route that leaves this host.
+std::optional<Route> find_route(Netlink& netlink, const wire::IpAddress& destination,
+                                const std::optional<wire::IpAddress>& source,
+                                std::uint32_t interface);
+
+struct NeighbourEntry {
+  Neighbour neighbour;
+  std::optional<wire::MacAddress> mac{};
+  bool is_fresh = false;  // or else it wants confirming if it is used
+
+  /// From an RTM_NEWNEIGH or an RTM_DELNEIGH.
+  static NeighbourEntry of(const nlmsghdr& message);
+};
+
+/// What the kernel knows now. Unless that is fresh, it is also made to find out, as if it had a
+/// packet to send.
+NeighbourEntry use_neighbour(Netlink& netlink, const Neighbour& neighbour);
+
+}  // namespace spindrift::netlink

@@ -1,0 +1,1 @@
+sources = files('core_runtime.cpp')

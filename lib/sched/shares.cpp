@@ -1,0 +1,110 @@
+#include "sched/shares.hpp"
+
+namespace spindrift::sched {
+namespace {
+
+constexpr double used_of_link = 0.99;
+/// A tenant whose core or application was away for a moment can catch up by this much.
+constexpr Bytes max_credit = 256 << 10;
+/// No turn is so long, so such a lead is an idle tenant's, left from before the time wrapped.
+constexpr Bytes max_lead = 64 << 20;
+/// Bursts are no harm here, and a limit should not be missed for a late wake-up.
+constexpr Duration depth_of_limits = 2ms;
+
+BitRate usable(BitRate link) { return BitRate{used_of_link * link.bits_per_second()}; }
+
+/// A core that is late for half of this loses its tenant's turn to other cores. On a slow link a
+/// burst of that length is small, so it can be longer than a scheduler's usual delay.
+Duration depth_for(BitRate link, Duration lateness) {
+  constexpr Bytes small_burst = 32 << 10;
+  return lateness == Duration{} ? 1us : std::max(4 * lateness, link.time_for(small_burst));
+}
+
+}  // namespace
+
+Shares::Tenant::Tenant(double its_weight, std::optional<BitRate> rate) : weight(its_weight) {
+  if (rate) limit.emplace(*rate, depth_of_limits);
+}
+
+std::int64_t Shares::Tenant::cost_of(Bytes size) const {
+  return static_cast<std::int64_t>(static_cast<double>(size) * 65536 / weight);
+}
+
+Shares::Shares(BitRate link, Duration lateness)
+    : link_(usable(link), depth_for(link, lateness)), lateness_(lateness) {}
+
+void Shares::add(double weight, std::optional<BitRate> limit) {
+  tenants_.emplace_back(weight, limit);
+}
+
+void Shares::set_rate(BitRate link) { link_.set(usable(link), depth_for(link, lateness_)); }
+
+std::int64_t Shares::lead_of(const Tenant& tenant) const {
+  const auto lead = static_cast<std::int64_t>(tenant.finish.load(std::memory_order_relaxed) -
+                                              virtual_time_.load(std::memory_order_relaxed));
+  const std::int64_t least = -tenant.cost_of(max_credit);
+  return lead > tenant.cost_of(max_lead) ? least : std::max(lead, least);
+}
+
+/// Two cores that do this at once may lose one's turn, which the tenant then has for nothing.
+void Shares::charge(Tenant& tenant, Bytes size, Instant time) {
+  const std::int64_t lead = lead_of(tenant);
+  const std::uint64_t start = virtual_time_.load(std::memory_order_relaxed) + lead;
+  if (lead > 0) virtual_time_.store(start, std::memory_order_relaxed);
+  tenant.finish.store(start + tenant.cost_of(size), std::memory_order_relaxed);
+  if (tenant.limit) tenant.limit->spend(size, time);
+}
+
+/// One that is ahead of a tenant on another core takes only what that leaves unused.
+Instant Shares::Scheduler::opening_for(std::size_t tenant) const {
+  const std::int64_t lead = shares_.lead_of(shares_.tenants_[tenant]);
+  const bool must_yield = std::ranges::any_of(shares_.tenants_, [&](const Tenant& other) {
+    return (other.waiting_cores.load(std::memory_order_relaxed) & ~core_bit_) != 0 &&
+           shares_.lead_of(other) < lead;
+  });
+  return shares_.link_.paid_until() + (must_yield ? shares_.link_.depth() / 2 : Duration{});
+}
+
+void Shares::Scheduler::serve(Allowance& allowance, Instant time, Instant now) {
+  queue_.clear();
+  for (std::size_t index = 0; index < scheduler_.size(); ++index) {
+    Allowance exempt{0, allowance.packets};
+    scheduler_[index]->serve(exempt, now);
+    allowance.packets = exempt.packets;
+    if (scheduler_[index]->demand().data)
+      queue_.emplace_back(shares_.lead_of(shares_.tenants_[index]), index);
+  }
+  std::ranges::sort(queue_);
+  allowance.bytes = std::min(allowance.bytes, shares_.link_.credit(time));
+  for (const auto& [lead, index] : queue_) {
+    if (!allowance.permits_data() || time < opening_for(index)) break;
+    Tenant& tenant = shares_.tenants_[index];
+    const Bytes granted =
+        std::min(allowance.bytes, tenant.limit ? tenant.limit->credit(time) : allowance.bytes);
+    Allowance turn{granted, allowance.packets};
+    scheduler_[index]->serve(turn, now);
+    allowance = {allowance.bytes - (granted - turn.bytes), turn.packets};
+    if (turn.bytes != granted) shares_.charge(tenant, granted - turn.bytes, time);
+  }
+  note_demand(time);
+}
+
+void Shares::Scheduler::note_demand(Instant time) {
+  for (std::size_t index = 0; index < scheduler_.size(); ++index) {
+    Tenant& tenant = shares_.tenants_[index];
+    const bool is_waiting = scheduler_[index]->demand().data && time >= tenant.allowed_from();
+    if (is_waiting != ((tenant.waiting_cores.load(std::memory_order_relaxed) & core_bit_) != 0))
+      tenant.waiting_cores.fetch_xor(core_bit_, std::memory_order_relaxed);
+  }
+}
+
+std::optional<Duration> Shares::Scheduler::wait(Instant time) const {
+  Instant first = never;
+  for (std::size_t index = 0; index < scheduler_.size(); ++index) {
+    if (!scheduler_[index]->demand().data) continue;
+    first = std::min(first, std::max(opening_for(index), shares_.tenants_[index].allowed_from()));
+  }
+  return first != never ? std::optional{first - time} : std::nullopt;
+}
+
+}  // namespace spindrift::sched

@@ -1,0 +1,97 @@
+// The transport asks for copies, and is told later that they are done. It sends and completes
+// nothing that depends on a copy before then.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "base/allocation.hpp"
+#include "base/ring_deque.hpp"
+#include "base/units.hpp"
+#include "transport/memory.hpp"
+#include "wire/run_builder.hpp"
+
+namespace spindrift::transport {
+
+struct WorkRequest;
+class CopyListener;
+
+/// Says what a group of copies was for. A job may have none, and then only keeps its place in line.
+struct CopyJob {
+  CopyListener* listener = nullptr;
+  wire::Packet packet{};  // being filled, or being stored from
+  WorkRequest* request = nullptr;
+  wire::Psn psn{};
+  Bytes charge = not_for_sending;
+  // In place of a packet to be sent: the run that is being filled, and where this part begins.
+  wire::RunBuilder* run = nullptr;
+  wire::RunBuilder::Mark start{};
+
+  static constexpr Bytes not_for_sending = -1;
+  /// Whether the packet is to be sent afterwards.
+  bool sends() const { return charge != not_for_sending; }
+};
+
+enum class CopyOutcome : std::uint8_t {
+  done,
+  faulted,    // the application has unmapped or protected the memory
+  gone,       // the application has ended
+  cancelled,  // an earlier job of this listener met one of those
+};
+
+class CopyListener : public Interface {
+ public:
+  /// Must not submit.
+  virtual void on_copied(CopyJob& job, CopyOutcome outcome) = 0;
+  /// Whether one of its jobs can fail without cancelling the later ones.
+  virtual bool has_independent_jobs() const { return false; }
+};
+
+/// Jobs take effect, and are reported, in the order in which they were submitted.
+class CopyQueue : NonMovable {
+ public:
+  /// Returns whether so many calls of submit(), with so many copies in all, now need no allocation.
+  [[gnu::always_inline]] bool make_room(std::size_t jobs, std::size_t copies,
+                                        std::uint64_t& failures) {
+    return spindrift::make_room(jobs_, jobs, failures) &&
+           spindrift::make_room(copies_, copies, failures);
+  }
+  /// The same for keep().
+  bool make_room_to_keep(std::size_t buffers, std::uint64_t& failures) {
+    return spindrift::make_room(kept_, buffers, failures);
+  }
+  /// A job without copies needs no memory.
+  void submit(CopyJob&& job, Memory* memory = nullptr, std::span<const Copy> copies = {});
+  /// Keeps further buffers that the latest job stores from, until it has been reported.
+  void keep(std::span<const wire::Packet> buffers);
+
+  /// Hands the copies over in batches as long as possible, and reports the jobs that finish.
+  /// Returns how many did.
+  std::size_t run(Urgency urgency = Urgency::may_wait);
+  /// Runs until no copy refers to any application's memory.
+  void drain();
+  bool is_idle() const { return jobs_.empty(); }
+
+ private:
+  struct Entry {
+    CopyJob job;
+    Memory* memory = nullptr;
+    std::size_t copies = 0;  // that have not finished
+    CopyOutcome outcome = CopyOutcome::done;
+    std::uint8_t kept = 0;
+  };
+  struct Batch {
+    Memory* memory = nullptr;
+    std::size_t copies = 0;
+  };
+
+  Batch next_batch() const;
+  std::size_t report(std::size_t finished_copies);
+  void cancel(const CopyListener& listener);
+
+  std::vector<Entry> jobs_;
+  std::vector<Copy> copies_;
+  RingDeque<wire::Packet> kept_;
+};
+
+}  // namespace spindrift::transport
