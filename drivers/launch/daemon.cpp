@@ -4,7 +4,7 @@
 
 #include "launch/environment.hpp"
 #include "node/handover.hpp"
-#include "node/node.hpp"
+#include "node/interface_backend.hpp"
 #include "node/run_directory.hpp"
 #include "os/log.hpp"
 #include "os/scheduling.hpp"
@@ -37,34 +37,24 @@ void print_summary(const node::Config& config) {
   os::write_all(STDOUT_FILENO, fmt::format("{}ok: {}\n", text, node::cores_text(config.cores)));
 }
 
-using InterfaceClaim = decltype(node::Node::Setup::claim_interface);
+using InterfaceClaim = decltype(node::InterfaceBackend::Setup::claim_interface);
 
 void serve_node(const node::Config& config, node::Service service, InterfaceClaim claim,
-                const std::function<void(control::Server&)>& on_ready) {
-  node::Node node{config,
-                  {.run_directory = service.directory,
-                   .scratch = service.make_sysfs_root(),
-                   .find_xdp_program = xdp_program,
-                   .claim_interface = claim}};
+                const std::function<void()>& on_ready = {}) {
+  const bool is_daemon = service.lifetime == control::Lifetime::until_stopped;
+  node::InterfaceBackend backend{config,
+                                 {.run_directory = service.directory,
+                                  .scratch = service.make_sysfs_root(),
+                                  .is_daemon = is_daemon,
+                                  .find_xdp_program = xdp_program,
+                                  .claim_interface = claim}};
+  node::Node node{backend};
   // Whoever had the interfaces may have had this port too.
   if (config.metrics) service.metrics = os::listen_on(config.metrics->host, config.metrics->port);
   // Standard error is a command's, unless this is a daemon.
-  node.log_ports(service.lifetime != control::Lifetime::until_stopped);
-
-  // These are chosen now, because serving first moves this thread to the spare CPUs.
-  std::vector<std::vector<unsigned>> cpus(config.cores);
-  for (std::size_t core = 0; core < cpus.size(); ++core) cpus[core] = node.cpus_for(core);
-  runtime::CoreRuntime::Duties duties{.pollers = node.pollers()};
-  duties.prepare = [&](wire::CoreIndex core) {
-    os::run_only_on(cpus[core]);
-    if (core != 0) dpdk::Eal::adopt_thread();
-  };
+  backend.log_ports(!is_daemon);
   service.spare_cpus = spare_cpus(config);
-  service.complete = std::bind_front(&node::Node::complete, &node);
-  std::move(service).serve(node.runtime(), duties, nullptr, [&](control::Server& server) {
-    node.attach(server);
-    on_ready(server);
-  });
+  std::move(service).serve(node, on_ready);
 }
 
 }  // namespace
@@ -74,9 +64,8 @@ std::optional<std::filesystem::path> run_directory_of(const node::Config& config
   return named ? named : config.run_directory;
 }
 
-void serve_links(const node::Config& config, node::Service service) {
-  serve_node(config, std::move(service), netlink::claim_interface,
-             [&](control::Server& server) { node::offer_interfaces(server, config); });
+void serve_interfaces(const node::Config& config, node::Service service) {
+  serve_node(config, std::move(service), netlink::claim_interface);
 }
 
 void run_daemon(const node::DaemonOptions& options) {
@@ -93,8 +82,7 @@ void run_daemon(const node::DaemonOptions& options) {
     directory.reserve();
     // A daemon that is new here has no better right to an interface than the job that is on it.
     serve_node(config, {path, control::Lifetime::until_stopped},
-               is_restart ? node::take_interface : netlink::claim_interface,
-               [&](control::Server& /*server*/) {
+               is_restart ? node::take_interface : netlink::claim_interface, [&] {
                  has_served = true;
                  os::log("ready in " + path.string());
                  os::tell_service_manager("READY=1");

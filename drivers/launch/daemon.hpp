@@ -12,6 +12,6 @@ void run_daemon(const node::DaemonOptions& options);
 /// SPINDRIFT_RUN_DIR's, or else the configuration's, or else none.
 std::optional<std::filesystem::path> run_directory_of(const node::Config& config);
 /// For an engine that `run` has started.
-void serve_links(const node::Config& config, node::Service service);
+void serve_interfaces(const node::Config& config, node::Service service);
 
 }  // namespace spindrift::launch

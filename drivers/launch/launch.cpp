@@ -15,8 +15,8 @@
 #include "launch/private_engine.hpp"
 #include "node/handover.hpp"
 #include "node/in_process_directory.hpp"
+#include "node/interface_backend.hpp"
 #include "node/lab.hpp"
-#include "node/node.hpp"
 #include "node/statistics.hpp"
 #include "os/alarm.hpp"
 #include "os/error.hpp"
@@ -50,10 +50,11 @@ Variables lab_variables(const node::LabOptions& options, const fs::path& directo
 void serve_lab(const node::LabOptions& options, node::Service service, os::Descriptor pcap) {
   std::optional<fabric::PcapWriter> capture;
   if (pcap) capture.emplace(std::move(pcap));
-  node::Lab lab{options, {service.make_sysfs_root(), capture ? &*capture : nullptr}};
+  node::LabBackend lab{options, {service.make_sysfs_root(), capture ? &*capture : nullptr}};
+  node::Node node{lab};
   // A failure stays with the writer, for the last flush to find.
   if (capture) service.on_parting = [&] { std::ignore = capture->flush(); };
-  std::move(service).serve(lab.runtime(), {.pollers = {&lab.pollers()}}, &lab.fabric().counters());
+  std::move(service).serve(node);
   if (const auto failure = capture ? capture->flush() : std::error_code{}) {
     throw std::system_error(failure, "--pcap");
   }
@@ -115,7 +116,7 @@ LeasedEngine start_shared_engine(const RunDirectory& directory,
   }
   return start_private_engine(control::Lifetime::with_last_user, directory,
                               [&](node::Service service) {
-                                if (config) return serve_links(*config, std::move(service));
+                                if (config) return serve_interfaces(*config, std::move(service));
                                 serve_lab({.hosts = 1}, std::move(service), {});
                               });
 }

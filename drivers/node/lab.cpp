@@ -46,34 +46,36 @@ engine::DeviceConfig lab_device(const LabOptions& options, std::uint32_t host) {
 }
 
 void write_lab_sysfs(const LabOptions& options, const std::filesystem::path& root) {
-  net::EmulatedResolver nowhere{{}, {}};
-  runtime::CoreRuntime runtime{1, runtime::Idle::sleep};
-  for (std::uint32_t host = 0; host < options.hosts; ++host) {
-    runtime.engine().add_device(lab_device(options, host), nowhere, {});
-  }
-  monitor::write_sysfs_tree(root, runtime.engine());
+  std::vector<monitor::SysfsDevice> devices;
+  for (std::uint32_t host = 0; host < options.hosts; ++host)
+    devices.emplace_back(lab_device(options, host));
+  monitor::write_sysfs_tree(root, devices);
 }
 
-Lab::Lab(const LabOptions& options, const Setup& setup)
-    : eal_({.megabytes = pool_for(options).megabytes(),
+LabBackend::LabBackend(LabOptions options, const Setup& setup)
+    : options_(std::move(options)),
+      has_trunk_(setup.trunk != nullptr),
+      eal_({.megabytes = pool_for(options_).megabytes(),
             .scratch = setup.scratch,
-            .telemetry = setup.trunk == nullptr}),
-      pool_(pool_for(options)),
+            .telemetry = !has_trunk_}),
+      pool_(pool_for(options_)),
       fabric_(
-          options.fabric(), pool_, options.seed.value_or(os::random_bits()),
+          options_.fabric(), pool_, options_.seed.value_or(os::random_bits()),
           runtime::PausedClock::start - (setup.trunk != nullptr ? setup.trunk->age() : Duration{})),
-      cables_(pool_, fabric_, setup.capture, setup.trunk) {
+      cables_(pool_, fabric_, setup.capture, setup.trunk) {}
+
+void LabBackend::add_devices(runtime::CoreRuntime& runtime) {
+  engine::Engine& engine = runtime.engine();
   const auto has_host = [this](const wire::IpAddress& peer) { return fabric_.has_host(peer); };
-  for (std::uint32_t host = 0; host < options.hosts; ++host) {
-    engine::DeviceConfig config = lab_device(options, host);
-    if (setup.trunk != nullptr) config.send_burst = engine::burst_for_direct_copies;
-    if (setup.claim_on) config.claim = setup.claim_on(host);
-    runtime_.engine().add_device(std::move(config),
-                                 networks_.emplace_back(lab_address(host), has_host),
-                                 std::array{&cables_.add_host(lab_address(host))});
+  for (std::uint32_t host = 0; host < options_.hosts; ++host) {
+    engine::DeviceConfig config = lab_device(options_, host);
+    if (has_trunk_) config.send_burst = engine::burst_for_direct_copies;
+    config.claim = claim_on(host, runtime.loop(0));
+    engine.add_device(std::move(config), resolvers_.emplace_back(lab_address(host), has_host),
+                      std::array{&cables_.add_host(lab_address(host))});
   }
-  fabric_.set_pause_watcher([this](fabric::HostId host) {
-    ++runtime_.engine().devices()[static_cast<std::size_t>(host)]->link_counters().rx_pause_frames;
+  fabric_.set_pause_watcher([&engine](fabric::HostId host) {
+    ++engine.devices()[static_cast<std::size_t>(host)]->link_counters().rx_pause_frames;
   });
 }
 

@@ -1,4 +1,4 @@
-// An engine on an emulated fabric.
+// Devices on an emulated fabric.
 #pragma once
 
 #include <deque>
@@ -6,8 +6,8 @@
 
 #include "net/dpdk/eal.hpp"
 #include "net/lab/lab_ports.hpp"
+#include "node/backend.hpp"
 #include "node/config/options.hpp"
-#include "runtime/core_runtime.hpp"
 
 namespace spindrift::node {
 
@@ -16,32 +16,37 @@ wire::IpAddress lab_address(std::uint32_t host);
 std::string lab_device_name(std::uint32_t host);
 engine::DeviceConfig lab_device(const LabOptions& options, std::uint32_t host);
 
-/// For a lab whose engines are yet to come.
+/// Describes the devices of a lab whose engines are yet to come.
 void write_lab_sysfs(const LabOptions& options, const std::filesystem::path& root);
 
-class Lab : NonMovable {
+class LabBackend : public Backend {
  public:
   struct Setup {
     std::filesystem::path scratch;
     fabric::PcapWriter* capture = nullptr;
-    // If its hosts are shared with other processes.
-    fabric::Trunk* trunk = nullptr;
-    std::function<engine::Claim*(std::uint32_t host)> claim_on{};
+    fabric::Trunk* trunk = nullptr;  // if its hosts are shared with other processes
   };
 
-  Lab(const LabOptions& options, const Setup& setup);
+  LabBackend(LabOptions options, const Setup& setup);
 
-  runtime::CoreRuntime& runtime() { return runtime_; }
-  net::PortPoller& pollers() { return cables_; }
-  const fabric::Fabric& fabric() const { return fabric_; }
+  void add_devices(runtime::CoreRuntime& runtime) final;
+  std::vector<net::PortPoller*> pollers() final { return {&cables_}; }
+  const fabric::Fabric* fabric() const final { return &fabric_; }
+  Duration delay() const final { return options_.conditions.delay + options_.conditions.jitter; }
 
  private:
+  /// Returns the right to a host that other processes may hold too, or null.
+  virtual engine::Claim* claim_on(std::uint32_t /*host*/, runtime::PollLoop& /*loop*/) {
+    return nullptr;
+  }
+
+  LabOptions options_;
+  bool has_trunk_;
   dpdk::Eal eal_;
   dpdk::MbufPool pool_;
   fabric::Fabric fabric_;
   dpdk::LabPorts cables_;
-  std::deque<net::EmulatedResolver> networks_;
-  runtime::CoreRuntime runtime_{1, runtime::Idle::sleep, engine::BufferLimits::growing()};
+  std::deque<net::EmulatedResolver> resolvers_;
 };
 
 }  // namespace spindrift::node

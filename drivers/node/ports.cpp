@@ -114,7 +114,7 @@ std::unique_ptr<dpdk::Port> open_port(const DeviceSettings& settings, const Conf
 
 netlink::PortFacts facts_of(const DeviceSettings& settings, dpdk::Port& port) {
   netlink::PortFacts facts = facts_with(settings, port.frame_limit(), [&] { return port.rate(); });
-  facts.on_interfaces = [&](const netlink::VlanInterfaces& interfaces) { port.follow(interfaces); };
+  facts.on_interfaces = std::bind_front(&dpdk::Port::follow, &port);
   return facts;
 }
 

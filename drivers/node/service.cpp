@@ -6,7 +6,6 @@
 #include <csignal>
 #include <thread>
 
-#include "control/statistics.hpp"
 #include "host/process/address_space.hpp"
 #include "monitor/http_endpoint.hpp"
 #include "monitor/metrics.hpp"
@@ -25,30 +24,11 @@ namespace spindrift::node {
 
 namespace {
 
-/// Turns the clients away, and keeps the cores at work until the peers have their last ACKs.
-class Linger {
- public:
-  Linger(runtime::CoreRuntime& runtime, control::Server& server) : runtime_(runtime) {
-    const runtime::CoreRuntime::Pause pause{runtime};
-    server.close();
-    end_ = std::chrono::steady_clock::now() + runtime::linger_time(runtime.engine());
-  }
-
-  bool goes_on(std::optional<Duration> limit) const {
-    {
-      const runtime::CoreRuntime::Pause pause{runtime_};
-      for (const auto& core : runtime_.engine().cores()) core->poll();
-      if (runtime::has_nothing_in_flight(runtime_.engine())) return false;
-    }
-    // The poller would not wait at all, since the reason to stop is still readable.
-    std::this_thread::sleep_for(std::min<Duration>(limit.value_or(1ms), 1ms));
-    return std::chrono::steady_clock::now() < end_;
-  }
-
- private:
-  runtime::CoreRuntime& runtime_;
-  std::chrono::steady_clock::time_point end_;
-};
+/// Keeps the cores at work until the peers have their last ACKs.
+void linger(runtime::CoreRuntime& runtime) {
+  for (const runtime::Linger linger{runtime}; !linger.is_drained() && !linger.has_expired();)
+    std::this_thread::sleep_for(1ms);
+}
 
 }  // namespace
 
@@ -68,21 +48,17 @@ std::filesystem::path Service::make_sysfs_root() const {
   return root;
 }
 
-void Service::serve(runtime::CoreRuntime& runtime, runtime::CoreRuntime::Duties duties,
-                    const fabric::Counters* fabric,
-                    const std::function<void(control::Server&)>& on_ready) && {
-  monitor::write_sysfs_tree(sysfs_root(directory), runtime.engine());
-  const auto statistics = [&](const control::Server& server, const control::Viewer& viewer,
-                              const abi::ReadStatistics& wanted) {
-    return control::statistics_json(runtime.engine(), server, viewer, wanted, fabric);
-  };
-  monitor::CounterBoard board{runtime.engine()};
-  duties.board = &board;
+void Service::serve(Node& node, const std::function<void()>& on_ready) && {
+  engine::Engine& engine = node.engine();
+  monitor::write_sysfs_tree(sysfs_root(directory), engine);
+  monitor::CounterBoard board{engine};
+  for (const auto& core : engine.cores())
+    node.runtime().loop(core->index).set_publisher([&board, index = core->index] {
+      board.publish(index);
+    });
   monitor::Subjects subjects;
-  for (const auto& device : runtime.engine().devices()) {
-    subjects.emplace_back(*device, board, sysfs_root(directory));
-    if (complete) complete(subjects.size() - 1, subjects.back());
-  }
+  for (const auto& device : engine.devices())
+    node.backend().complete(*device, subjects.emplace_back(*device, board, sysfs_root(directory)));
   // Threads inherit this, and each core then picks its own.
   if (!spare_cpus.empty()) os::run_only_on(spare_cpus);
   const monitor::Recorder recorder{subjects, board};
@@ -101,35 +77,34 @@ void Service::serve(runtime::CoreRuntime& runtime, runtime::CoreRuntime::Duties 
   const bool opens =
       admits != nullptr && ::geteuid() == 0 &&
       std::filesystem::status(directory).permissions() == std::filesystem::perms::owner_all;
-  control::Server server{runtime,
-                         {directory, lifetime, std::move(founder), watch_stop_signals(), statistics,
-                          host::open_address_space, &board, logged, opens ? admits : nullptr}};
+  control::Server server{
+      node.runtime(),
+      {directory, lifetime, std::move(founder), watch_stop_signals(), host::open_address_space,
+       node.fabric_counters(), &board, logged, opens ? admits : nullptr}};
   ::umask(mask);
   // A default ACL would have overruled the mask.
   std::filesystem::permissions(directory / abi::socket_name, std::filesystem::perms{0666});
   if (opens) std::filesystem::permissions(directory, std::filesystem::perms{0711});
   if (lifetime == control::Lifetime::with_last_user) offer_directory(server, directory);
   if (parting) {
-    server.watch(parting, [this](const os::Descriptor& alarm) {
+    server.watch(parting, [&](const os::Descriptor& alarm) {
       eventfd_t rings = 0;
       ::eventfd_read(alarm.get(), &rings);
       silence(STDERR_FILENO);
-      on_parting();
+      engine.control().call(0, on_parting);
     });
   }
-  if (on_ready) on_ready(server);
+  node.backend().attach(server);
+  const runtime::CoreRuntime::Threads cores = node.start();
+  if (on_ready) on_ready();
   // A shared engine may outlive the command whose standard error this is.
   if (lifetime == control::Lifetime::with_last_user) silence(STDERR_FILENO);
-  std::optional<Linger> linger;
-  duties.serve = [&](std::optional<Duration> limit) {
-    if (linger) return linger->goes_on(limit);
-    server.serve(limit);
-    if (server.is_wanted()) return true;
-    // A lab's peers end with it.
-    if (fabric == nullptr) linger.emplace(runtime, server);
-    return linger.has_value();
-  };
-  runtime.run(duties);
+  os::ask_for_precise_timers();
+  os::ask_for_prompt_wakeups();
+  while (server.is_wanted()) server.serve({});
+  server.close();
+  // A lab's peers end with it.
+  if (node.backend().fabric() == nullptr) linger(node.runtime());
 }
 
 }  // namespace spindrift::node

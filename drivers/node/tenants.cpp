@@ -99,7 +99,7 @@ void Tenants::add_devices(engine::Engine& engine, netlink::NetlinkMonitor& netli
     config.tenancy = settings.tenancy;
     const fs::path root = sysfs_root(tenant.directory.path());
     tenant.device = &netlink_monitor.add_tenant(std::move(config), parent, root);
-    monitor::write_sysfs_tree(root, std::array<const engine::Device*, 1>{tenant.device});
+    monitor::write_sysfs_tree(root, std::vector<monitor::SysfsDevice>{*tenant.device});
     os::log(fmt::format("{} on {}, in {}: {}", settings.name, settings.device,
                         tenant.directory.path().string(), netlink::describe_link(*tenant.device)));
   }

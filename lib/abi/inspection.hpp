@@ -20,7 +20,7 @@ struct ReadStatistics {
   static constexpr Operation operation = Operation::read_statistics;
   using Reply = Done;
 
-  // These lists can be long, and the cores stand still while they are made.
+  // These lists can be long.
   std::uint32_t with_qps = 0;
   std::uint32_t with_paths = 0;
 };

@@ -12,11 +12,22 @@ namespace spindrift {
 template <class Key, class T>
 class FlatIndex {
  public:
+  FlatIndex() = default;
+
   std::size_t size() const { return size_; }
   std::size_t capacity() const { return 4 * (mask_ + 1) / 5; }
   void reserve(std::size_t count) {
-    while (count > capacity()) grow();
+    while (count > capacity()) *this = doubled();
   }
+  /// Returns a copy with twice the room.
+  [[gnu::cold, gnu::noinline]] FlatIndex doubled() const {
+    FlatIndex larger{2 * mask_ + 1, size_};
+    for (const Slot& slot : std::span{slots_.get(), mask_ + 1}) {
+      if (slot.item != nullptr) larger.place(slot);
+    }
+    return larger;
+  }
+
   T* find(Key key) const { return slots_[position_of(key)].item; }
 
   /// Returns false if the key is taken.
@@ -46,6 +57,8 @@ class FlatIndex {
   // NOLINTNEXTLINE(modernize-avoid-c-arrays): a vector would add to each idle queue pair of SRD
   using Slots = Slot[];
 
+  FlatIndex(std::size_t mask, std::size_t size) : mask_(mask), size_(size) {}
+
   std::size_t following(std::size_t at) const { return (at + 1) & mask_; }
   void place(Slot slot) { slots_[position_of(slot.key)] = slot; }
 
@@ -54,15 +67,6 @@ class FlatIndex {
     std::size_t at = (static_cast<std::uint64_t>(key) * 0x9e3779b97f4a7c15 >> 32) & mask_;
     while (slots_[at].item != nullptr && slots_[at].key != key) at = following(at);
     return at;
-  }
-
-  [[gnu::cold, gnu::noinline]] void grow() {
-    const std::size_t count = mask_ + 1;
-    const auto old = std::exchange(slots_, std::make_unique<Slots>(2 * count));
-    mask_ = 2 * count - 1;
-    for (const Slot& slot : std::span{old.get(), count}) {
-      if (slot.item != nullptr) place(slot);
-    }
   }
 
   std::size_t mask_ = 7;

@@ -21,6 +21,8 @@ class HandleTable {
 
   std::size_t size() const { return slots_.size() - free_.size(); }
 
+  /// No handle has been this large.
+  Handle end() const { return first_ + static_cast<Handle>(slots_.size()); }
   bool is_full() const { return size() == limit_; }
 
   template <class... Arguments>

@@ -22,7 +22,6 @@ Client::Client(const EventStream::OnBacklog& on_backlog, OpenAddressSpace open_s
       async_events_(sizeof(ib_uverbs_async_event_desc), on_backlog),
       socket_quota_(opening.device.quotas().sockets),
       mapping_quota_(opening.device.quotas().mapped_bytes),
-      channels_(max_channels),
       session_(opening.device, open_space(opening), *this, map_arena(opening.first_arena)) {}
 
 std::span<std::byte> Client::map_arena(const os::Descriptor& file) {
@@ -38,16 +37,26 @@ std::span<std::byte> Client::map_arena(const os::Descriptor& file) {
 void Client::add_arena(const os::Descriptor& file) { session_.add_arena(map_arena(file)); }
 
 abi::Handle Client::create_channel() {
-  return socket_quota_.pay_for(
-      1, [this] { return channels_.create(sizeof(ib_uverbs_comp_event_desc), on_backlog_); });
+  require(channels_.size() < max_channels, ENOMEM);
+  do {
+    ++last_channel_;
+  } while (last_channel_ == 0 || last_channel_ == abi::no_handle ||
+           channels_.find(last_channel_) != nullptr);
+  return socket_quota_.pay_for(1, [this] {
+    channels_.insert(last_channel_,
+                     std::make_unique<EventStream>(sizeof(ib_uverbs_comp_event_desc), on_backlog_),
+                     [this] { session_.synchronize(); });
+    return last_channel_;
+  });
 }
 
 const os::Descriptor& Client::channel_events(abi::Handle channel) const {
-  return channels_.at(channel).application_end();
+  return channels_.find(channel)->application_end();
 }
 
 void Client::destroy_channel(abi::Handle channel) {
-  channels_.destroy(channel);
+  require(channels_.find(channel) != nullptr, ENOENT);
+  channels_.replace(channel, nullptr, [this] { session_.synchronize(); });
   socket_quota_.give_back(1);
 }
 
@@ -66,10 +75,12 @@ void Client::on_async_event(ibv_event_type type, std::uint64_t cookie) {
 
 void Client::on_failure(const engine::QueuePairStatus& failed) noexcept {
   try {
-    failures_.add(session_.device().config().name,
-                  fmt::format("process {} ({})", process_, command_), failed);
+    const engine::Device& device = session_.device();
+    if (failures_.add(device.config().name, fmt::format("process {} ({})", process_, command_),
+                      failed))
+      device.control().wake();
   } catch (const std::exception&) {
-    return;  // a line is not worth the engine
+    return;  // A line is not worth the engine.
   }
 }
 

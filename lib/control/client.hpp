@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/rcu.hpp"
 #include "control/event_stream.hpp"
 #include "engine/session.hpp"
 #include "monitor/failure_log.hpp"
@@ -58,7 +59,8 @@ class Client final : engine::EventSink {
   EventStream async_events_;
   Quota::Claim socket_quota_;
   Quota::Claim mapping_quota_;
-  HandleTable<EventStream> channels_;
+  RcuIndex<EventStream> channels_;  // by their handles
+  abi::Handle last_channel_ = 0;
   std::vector<os::Mapping> arenas_;
   engine::Session session_;
 };

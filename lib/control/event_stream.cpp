@@ -3,6 +3,8 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
+#include <thread>
+
 #include "base/limits.hpp"
 #include "os/error.hpp"
 #include "os/socket.hpp"
@@ -29,37 +31,55 @@ bool EventStream::try_send(const Event& event) const {
 }
 
 void EventStream::push(const Event& event) {
-  const std::lock_guard lock{mutex_};
-  if ((backlog_.empty() && try_send(event)) || backlog_.size() >= max_backlog) return;
-  backlog_.push_back(event);
+  ++senders_;
+  const bool is_sent = ahead_ == 0 && try_send(event);
+  --senders_;
+  if (is_sent || ahead_ >= max_backlog) return;
+  ++ahead_;
+  try {
+    newer_.push(event);
+  } catch (...) {
+    --ahead_;
+    throw;
+  }
   on_backlog_();
 }
 
 void EventStream::flush() {
-  const std::lock_guard lock{mutex_};
-  send_backlog();
+  for (; !backlog_.empty() && try_send(backlog_.front()); --ahead_) backlog_.pop_front();
+  for (; backlog_.empty() && newer_.front() != nullptr && try_send(*newer_.front()); --ahead_)
+    newer_.pop();
+  if (ahead_ > 0) on_backlog_();
 }
 
-void EventStream::send_backlog() {
-  while (!backlog_.empty() && try_send(backlog_.front())) backlog_.pop_front();
-  if (!backlog_.empty()) on_backlog_();
-}
-
-std::uint32_t EventStream::recall(std::uint64_t cookie) {
-  const std::lock_guard lock{mutex_};
+void EventStream::recall_unread() {
+  while (senders_ > 0) std::this_thread::yield();
+  for (; newer_.front() != nullptr; newer_.pop()) backlog_.push_back(*newer_.front());
   // The room is made first, since an event that has been read exists nowhere else.
   int bytes = 0;
   os::check(::ioctl(application_end_.get(), FIONREAD, &bytes), "ioctl");
   const auto unread = static_cast<std::ptrdiff_t>(bytes / event_size_);
-  auto next = backlog_.insert(backlog_.begin(), unread, Event{});
-  const auto end = next + unread;
-  // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): it does not wait
-  while (next != end && ::recv(application_end_.get(), &*next, event_size_, MSG_DONTWAIT) > 0)
+  const auto first = backlog_.insert(backlog_.begin(), unread, Event{});
+  auto next = first;
+  while (next != first + unread &&
+         ::recv(application_end_.get(), &*next, event_size_, MSG_DONTWAIT) > 0)
     ++next;
-  backlog_.erase(next, end);  // the application may have read some meanwhile
+  ahead_ += next - first;
+  backlog_.erase(next, first + unread);  // The application may have read some meanwhile.
+}
+
+std::uint32_t EventStream::recall(std::uint64_t cookie) {
+  ++ahead_;
+  try {
+    recall_unread();
+  } catch (...) {
+    --ahead_;
+    throw;
+  }
   const std::size_t recalled =
       std::erase_if(backlog_, [cookie](const Event& event) { return event.element == cookie; });
-  send_backlog();
+  ahead_ -= recalled + 1;
+  flush();
   return static_cast<std::uint32_t>(recalled);
 }
 

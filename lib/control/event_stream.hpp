@@ -2,19 +2,20 @@
 
 #include <rdma/ib_user_verbs.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <functional>
-#include <mutex>
 
-#include "base/non_movable.hpp"
+#include "base/mpsc_queue.hpp"
 #include "os/descriptor.hpp"
 
 namespace spindrift::control {
 
 /// A socket that libibverbs reads events from, as it would from the kernel's. Writing never
-/// blocks: what the application has no room for waits here. Any core may push.
+/// blocks: what the application has no room for waits here. Any core may push, and
+/// never waits for the control thread, which does the rest.
 class EventStream : NonMovable {
  public:
   /// A completion event is this structure's first eight bytes.
@@ -34,14 +35,17 @@ class EventStream : NonMovable {
 
  private:
   bool try_send(const Event& event) const;
-  void send_backlog();
+  void recall_unread();
 
   std::size_t event_size_;
   const OnBacklog& on_backlog_;
-  std::mutex mutex_;
   os::Descriptor our_end_;
   os::Descriptor application_end_;
   std::deque<Event> backlog_;
+  MpscQueue<Event> newer_;  // than those in the backlog
+  /// This counts the events in both, and a recall. While there are any, the cores add to `newer_`.
+  std::atomic<std::size_t> ahead_ = 0;
+  std::atomic<std::uint32_t> senders_ = 0;  // cores that may be writing to the socket
 };
 
 }  // namespace spindrift::control

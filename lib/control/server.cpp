@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "control/snapshot.hpp"
 #include "os/alarm.hpp"
 #include "os/error.hpp"
 #include "os/process.hpp"
@@ -15,7 +16,7 @@ using Trigger = os::Poller::Trigger;
 
 /// The low bits of a poller's tag. The rest name the peer, the watcher or the entrance.
 enum class Source : std::uint8_t {
-  wake = runtime::CoreRuntime::wake_tag,
+  wake = runtime::PollLoop::wake_tag,
   watcher,
   listener,
   stop,
@@ -30,13 +31,10 @@ constexpr std::uint64_t tag(Source source, std::uint64_t peer = 0) {
 }
 
 constexpr Duration backlog_retry = 1ms;
+/// A teardown keeps other requests waiting for about this long at a time.
+constexpr Duration max_teardown_time = 1ms;
 
 os::Descriptor open_spare() { return os::Descriptor{::open("/", O_PATH | O_CLOEXEC)}; }
-
-void send_refusal(const os::Descriptor& socket, int error) {
-  const abi::ReplyHeader refusal{error};
-  os::send_message(socket, std::as_bytes(std::span{&refusal, 1}));
-}
 
 std::uint32_t as_advertised(const Quota& quota) {
   return quota.limit() <= UINT32_MAX ? static_cast<std::uint32_t>(quota.limit()) : 0;
@@ -47,6 +45,7 @@ std::uint32_t as_advertised(const Quota& quota) {
 Server::Peer::~Peer() {
   client.reset();
   capture.reset();
+  if (path_probe) control.call(0, [this] { path_probe.reset(); });
   // Closing would not do in an application whose forked child has a copy.
   if (socket) ::shutdown(socket->descriptor().get(), SHUT_RDWR);
 }
@@ -54,21 +53,26 @@ Server::Peer::~Peer() {
 Server::Server(runtime::CoreRuntime& runtime, Setup setup)
     : runtime_(runtime),
       lifetime_(setup.lifetime),
-      statistics_(std::move(setup.statistics)),
+      fabric_(setup.fabric),
       open_address_space_(setup.open_address_space),
       board_(setup.board),
       logged_(setup.logged),
       admits_(std::move(setup.admits)),
-      poller_(runtime.poller(0)),
+      poller_(runtime.control_poller()),
       stop_(poller_, std::move(setup.stop), tag(Source::stop)),
       spare_(open_spare()),
       on_backlog_([this] {
-        if (!has_backlog_.exchange(true)) runtime_.call_first();
+        if (!has_backlog_.exchange(true)) runtime_.wake_control_thread();
       }) {
   listen(nullptr, setup.run_directory);
   if (!setup.founder) return;
   founder_ = add_peer(listeners_.front(), std::move(setup.founder));
   peers_.at(*founder_).has_lease = true;
+}
+
+void Server::send_refusal(const os::Descriptor& socket, int error) {
+  const abi::ReplyHeader refusal{error};
+  os::send_message(socket, std::as_bytes(std::span{&refusal, 1}));
 }
 
 void Server::add_listener(engine::Device& tenant, const std::string& directory) {
@@ -92,7 +96,7 @@ std::uint64_t Server::add_peer(ControlListener& listener, os::Descriptor socket)
   os::check(::fcntl(socket.get(), F_SETFL, O_NONBLOCK), "fcntl");
   const std::uint64_t id = next_id_++;
   try {
-    Peer& peer = peers_.try_emplace(id, listener).first->second;
+    Peer& peer = peers_.try_emplace(id, listener, runtime_.engine().control()).first->second;
     peer.socket.emplace(poller_, std::move(socket), tag(Source::socket, id));
   } catch (...) {
     if (socket) send_refusal(socket, ENOMEM);
@@ -120,8 +124,9 @@ void Server::accept_peer(ControlListener& listener) {
 
 void Server::serve(std::optional<Duration> timeout) {
   if (has_backlog_) timeout = std::min(timeout.value_or(backlog_retry), backlog_retry);
-  const auto events = poller_.wait(timeout);
-  runtime_.engine().cores().front()->read_clock();
+  if (has_closing_peers_) timeout = Duration{};
+  const auto events = runtime_.wait_for_events(timeout);
+  for (ControlListener& listener : listeners_) listener.failures().flush();
   note_usage();
   for (const epoll_event& event : events) on_event(event.data.u64);
   sweep();
@@ -132,41 +137,51 @@ void Server::on_event(std::uint64_t tagged) {
   const auto source = static_cast<Source>(tagged & ((1U << source_bits) - 1));
   if (source == Source::wake) return;
   if (source == Source::watcher) return watchers_[id].on_readable(watchers_[id].watch.descriptor());
-  const runtime::CoreRuntime::Pause pause{runtime_};
+  runtime_.read_control_clock();
   try {
     switch (source) {
       case Source::listener: accept_peer(listeners_[id]); break;
       case Source::socket: on_readable(id); break;
-      case Source::process: peers_.erase(id); break;  // a child may be keeping its socket open
+      case Source::process: drop(id); break;  // A child may be keeping its socket open.
       case Source::cm_closure: listeners_[id].cm_channels().reap(); break;
       default: stopped_ = true;
     }
   } catch (const std::exception&) {
-    if (source == Source::socket) peers_.erase(id);
+    if (source == Source::socket) drop(id);
   }
 }
 
+void Server::drop(std::uint64_t id) {
+  const auto found = peers_.find(id);
+  if (found == peers_.end()) return;
+  Peer& peer = found->second;
+  const auto pause_at = std::chrono::steady_clock::now() + max_teardown_time;
+  while (peer.client && !peer.client->session().tear_down()) {
+    if (std::chrono::steady_clock::now() < pause_at) continue;
+    peer.is_closing = has_closing_peers_ = true;
+    return;
+  }
+  peers_.erase(found);
+}
+
 void Server::sweep() {
-  const Instant now = runtime_.engine().cores().front()->now;
+  const Instant now = runtime_.engine().control().context().now;
   if (now >= next_flush_ && has_backlog_.exchange(false)) {
     next_flush_ = now + backlog_retry;
     for (auto& [id, peer] : peers_) {
       if (peer.client) peer.client->flush_events();
     }
   }
-  const auto is_gone = [](const auto& entry) {
-    const std::optional<Client>& client = entry.second.client;
-    return client && client->session().memory().is_gone();
-  };
-  if (std::ranges::any_of(peers_, is_gone)) {
-    const runtime::CoreRuntime::Pause pause{runtime_};
-    std::erase_if(peers_, is_gone);
+  has_closing_peers_ = false;
+  for (auto next = peers_.begin(); next != peers_.end();) {
+    const auto& [id, peer] = *next++;
+    if (peer.is_closing || (peer.client && peer.client->session().memory().is_gone())) drop(id);
   }
 }
 
 void Server::on_readable(std::uint64_t id) {
   const auto found = peers_.find(id);
-  if (found == peers_.end() || stopped_) return;
+  if (found == peers_.end() || found->second.is_closing || stopped_) return;
   const os::Descriptor& socket = found->second.socket->descriptor();
   std::array<std::byte, abi::max_message> buffer{};
   os::Received received;
@@ -175,10 +190,7 @@ void Server::on_readable(std::uint64_t id) {
   } catch (const std::bad_alloc&) {
     return;  // the request is still in the socket
   }
-  if (received.size < sizeof(abi::RequestHeader)) {
-    peers_.erase(found);
-    return;
-  }
+  if (received.size < sizeof(abi::RequestHeader)) return drop(id);
   const auto message = std::span{buffer}.first(received.size);
   const auto header = abi::decode<abi::RequestHeader>(message);
   try {
@@ -239,9 +251,9 @@ void Server::create_qp(const Call& call) {
   const auto core = static_cast<wire::CoreIndex>(created.core);
   try {
     if (!call.peer.doorbell_watches.contains(core)) {
-      call.peer.doorbell_watches.try_emplace(core, runtime_.poller(core),
+      call.peer.doorbell_watches.try_emplace(core, runtime_.loop(core).wakers(),
                                              os::duplicate(call.peer.doorbell.get()),
-                                             runtime::CoreRuntime::wake_tag, Trigger::edge);
+                                             runtime::PollLoop::wake_tag, Trigger::edge);
     }
   } catch (...) {
     session.handle(abi::DestroyQueuePair{created.handle});
@@ -300,6 +312,7 @@ bool Server::is_wanted() const {
 
 void Server::close() {
   peers_.clear();
+  for (ControlListener& listener : listeners_) listener.failures().flush();
   listeners_.clear();
   watchers_.clear();
 }
@@ -324,13 +337,13 @@ Server::Usage Server::usage() const {
   return most;
 }
 
-std::map<std::string, std::uint64_t> Server::opened(const Viewer& viewer) const {
-  std::map<std::string, std::uint64_t> counts;
+monitor::Snapshot Server::snapshot(const Viewer& viewer, const abi::ReadStatistics& wanted) const {
+  monitor::Snapshot taken = take_snapshot(runtime_, clients(), fabric_, viewer, wanted);
   for (const auto& [kind, count] : opened_) {
     const auto& [device, user, method] = kind;
-    if (viewer.sees(*device, user)) counts[method] += count;
+    if (viewer.sees(*device, user)) taken.opened[method] += count;
   }
-  return counts;
+  return taken;
 }
 
 std::vector<const Client*> Server::clients() const {

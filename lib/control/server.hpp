@@ -1,9 +1,10 @@
-// The engine's control socket. It runs on the first core's thread, between bursts.
+// The engine's control socket. It runs on the control thread, and reaches the cores by messages.
 #pragma once
 
 #include <atomic>
 #include <deque>
 #include <functional>
+#include <future>
 #include <map>
 #include <optional>
 #include <span>
@@ -15,6 +16,8 @@
 #include "control/control_listener.hpp"
 #include "control/viewer.hpp"
 #include "monitor/capture.hpp"
+#include "monitor/counter_board.hpp"
+#include "monitor/snapshot.hpp"
 #include "os/poller.hpp"
 #include "os/socket.hpp"
 #include "runtime/core_runtime.hpp"
@@ -31,9 +34,6 @@ class Server : NonMovable {
  public:
   using Usage = abi::ReadUsage::Reply;
 
-  using Statistics =
-      std::function<std::string(const Server&, const Viewer&, const abi::ReadStatistics&)>;
-
   using OnReadable = std::function<void(const os::Descriptor&)>;
 
   struct Setup {
@@ -41,8 +41,8 @@ class Server : NonMovable {
     Lifetime lifetime;
     os::Descriptor founder;  // a connection that holds the first lease, or none
     os::Descriptor stop;     // the server stops when this becomes readable
-    Statistics statistics;
     Client::OpenAddressSpace open_address_space;
+    const fabric::Counters* fabric = nullptr;  // of a lab
     monitor::CounterBoard* board = nullptr;
     monitor::FailureLog::Scope logged = monitor::FailureLog::Scope::unasked;
     /// Asked of each ordinary user that connects, if the directory lets in more than it should.
@@ -53,11 +53,11 @@ class Server : NonMovable {
 
   /// Listens for a tenant's applications.
   void add_listener(engine::Device& tenant, const std::string& directory);
-  /// Calls back whenever the descriptor is readable, with its own copy of that and with the other
-  /// cores running.
+  /// Calls back whenever the descriptor is readable, with its own copy of that.
   void watch(const os::Descriptor& descriptor, OnReadable on_readable);
 
-  /// Waits for requests or a doorbell, up to the timeout if there is one, and answers them.
+  /// Waits for requests and for what the cores post, up to the timeout if there is one, and deals
+  /// with them.
   void serve(std::optional<Duration> timeout);
   bool is_wanted() const;
   void stop() { stopped_ = true; }
@@ -71,16 +71,17 @@ class Server : NonMovable {
   Usage usage() const;
   std::vector<const Client*> clients() const;
   std::size_t cm_channel_count() const;
-  /// How many contexts that it sees have been opened, by the way in which their memory was reached.
-  std::map<std::string, std::uint64_t> opened(const Viewer& viewer) const;
+  monitor::Snapshot snapshot(const Viewer& viewer, const abi::ReadStatistics& wanted) const;
 
  private:
   /// The session goes first, so a client that sees its socket close knows that copies are over.
   struct Peer : NonMovable {
-    explicit Peer(ControlListener& through) : listener(through), claim(through.sockets(), 1) {}
+    Peer(ControlListener& through, engine::ControlPlane& plane)
+        : listener(through), control(plane), claim(through.sockets(), 1) {}
     ~Peer();
 
     ControlListener& listener;
+    engine::ControlPlane& control;
     Quota::Claim claim;
     std::optional<os::Poller::Watch> socket;
     std::optional<os::Poller::Watch> process;
@@ -89,7 +90,8 @@ class Server : NonMovable {
     std::optional<Client> client;
     std::optional<monitor::CounterBoard::Sampler> sampler;
     std::optional<monitor::Capture> capture;
-    std::unique_ptr<spray::PathProbe> path_probe;
+    std::unique_ptr<spray::PathProbe> path_probe;  // which belongs to the first core
+    bool is_closing = false;                       // its session is being torn down
     bool has_lease = false;
     Usage usage = Usage::nothing;        // under its lease
     std::vector<std::uint64_t> lessees;  // the peers under whose leases its client runs
@@ -117,6 +119,8 @@ class Server : NonMovable {
     void forward() const;
   };
 
+  static void send_refusal(const os::Descriptor& socket, int error);
+
   void listen(engine::Device* tenant, const std::string& directory);
   std::uint64_t add_peer(ControlListener& listener, os::Descriptor socket);
   void accept_peer(ControlListener& listener);
@@ -133,16 +137,18 @@ class Server : NonMovable {
   void read_statistics(const Call& call);
   void map_counters(const Call& call);
   void start_capture(const Call& call);
-  void sound(const Call& call);
+  void send_probes(const Call& call);
   static void read_echoes(const Call& call);
 
   std::vector<std::uint64_t> lessees_of(pid_t process) const;
   void note_usage();
+  /// A client with many objects goes over several calls of serve(), between other requests.
+  void drop(std::uint64_t id);
   void sweep();
 
   runtime::CoreRuntime& runtime_;
   Lifetime lifetime_;
-  Statistics statistics_;
+  const fabric::Counters* fabric_;
   Client::OpenAddressSpace open_address_space_;
   monitor::CounterBoard* board_;
   monitor::FailureLog::Scope logged_;
@@ -160,6 +166,8 @@ class Server : NonMovable {
   std::uint64_t next_id_ = 0;
   std::optional<std::uint64_t> founder_;
   bool stopped_ = false;
+  bool has_closing_peers_ = false;
+  std::future<void> listing_;  // the latest that was too long to format on this thread
 };
 
 }  // namespace spindrift::control

@@ -2,15 +2,42 @@
 #include <sys/mman.h>
 
 #include "control/server.hpp"
+#include "monitor/statistics.hpp"
 #include "os/error.hpp"
 
 namespace spindrift::control {
 
-void Server::read_statistics(const Call& call) {
+namespace {
+
+/// So few take about a millisecond to format.
+constexpr std::size_t max_rows_for_control_thread = 256;
+
+void send_statistics(const os::Descriptor& socket, const monitor::Snapshot& snapshot) {
   const os::Descriptor file{os::check(::memfd_create("stat", MFD_CLOEXEC), "memfd_create")};
-  os::write_all(file.get(),
-                statistics_(*this, call.viewer(), abi::decode<abi::ReadStatistics>(call.body)));
-  call.reply(abi::Done{}, {file.get()});
+  os::write_all(file.get(), monitor::to_json(snapshot));
+  os::send_message(socket, abi::encode(abi::ReplyHeader{}, abi::Done{}), std::array{file.get()});
+}
+
+}  // namespace
+
+void Server::read_statistics(const Call& call) {
+  monitor::Snapshot taken = snapshot(call.viewer(), abi::decode<abi::ReadStatistics>(call.body));
+  const os::Descriptor& socket = call.peer.socket->descriptor();
+  if (taken.rows() <= max_rows_for_control_thread) return send_statistics(socket, taken);
+  // Formatting takes much memory, so only one listing is formatted at a time.
+  if (listing_.valid()) listing_.wait();
+  // It takes both by value, since the future would otherwise keep them until the next listing.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param)
+  const auto format = [](os::Descriptor to, monitor::Snapshot listed) {
+    try {
+      send_statistics(to, listed);
+    } catch (const std::system_error& error) {
+      send_refusal(to, error.code().value());
+    } catch (const std::bad_alloc&) {
+      send_refusal(to, ENOMEM);
+    }
+  };
+  listing_ = std::async(std::launch::async, format, os::duplicate(socket.get()), std::move(taken));
 }
 
 void Server::map_counters(const Call& call) {
@@ -30,7 +57,7 @@ void Server::start_capture(const Call& call) {
   call.reply(abi::Done{});
 }
 
-void Server::sound(const Call& call) {
+void Server::send_probes(const Call& call) {
   const auto request = abi::decode<abi::SendProbes>(call.body);
   const engine::Device& device = find_device(call, request.device);
   require(!device.is_tenant(), EPERM);  // probes take no turns, and so would pass its limit
@@ -40,18 +67,19 @@ void Server::sound(const Call& call) {
   if (!source || !device.has_route({*source, peer})) fail(ENETUNREACH, "no route");
 
   engine::DeviceSlice& first = *device.slices().front();
-  auto& path_probe = call.peer.path_probe;
-  if (request.is_first != 0)
-    path_probe = first.endpoint().begin_path_probe({*source, peer}, device.traffic_class_for(0));
-  if (!path_probe || request.count > request.probes.size() ||
-      path_probe->count() + request.count > spray::PathProbe::max_probes) {
-    fail(EINVAL, "too many probes");
-  }
+  std::unique_ptr<spray::PathProbe>& probe = call.peer.path_probe;
   abi::SendProbes::Reply reply{.source = source->ip.bytes};
-  for (std::size_t index = 0; index < request.count; ++index) {
-    const auto [path, size] = request.probes[index];
-    reply.source_ports[index] = path_probe->send(path, size, first.now());
-  }
+  device.control().call(0, [&] {
+    if (request.is_first != 0)
+      probe = first.endpoint().begin_path_probe({*source, peer}, device.traffic_class_for(0));
+    if (!probe || request.count > request.probes.size() ||
+        probe->count() + request.count > spray::PathProbe::max_probes)
+      fail(EINVAL, "too many probes");
+    for (std::size_t index = 0; index < request.count; ++index) {
+      const auto [path, size] = request.probes[index];
+      reply.source_ports[index] = probe->send(path, size, first.now());
+    }
+  });
   call.reply(reply);
 }
 
@@ -59,10 +87,12 @@ void Server::read_echoes(const Call& call) {
   if (!call.peer.path_probe) fail(EINVAL, "nothing was sent");
   std::size_t index = abi::decode<abi::ReadEchoes>(call.body).first;
   abi::ReadEchoes::Reply echoes{};
-  for (std::uint32_t& echo : echoes) {
-    echo = static_cast<std::uint32_t>(
-        std::min<Duration::rep>(call.peer.path_probe->round_trip(index++).count(), UINT32_MAX));
-  }
+  call.peer.control.call(0, [&] {
+    for (std::uint32_t& echo : echoes) {
+      echo = static_cast<std::uint32_t>(
+          std::min<Duration::rep>(call.peer.path_probe->round_trip(index++).count(), UINT32_MAX));
+    }
+  });
   call.reply(echoes);
 }
 

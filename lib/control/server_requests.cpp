@@ -81,7 +81,7 @@ void Server::dispatch(Operation operation, const Call& call) {
     case Operation::read_statistics: return read_statistics(call);
     case Operation::map_counters: return map_counters(call);
     case Operation::start_capture: return start_capture(call);
-    case Operation::sound: return sound(call);
+    case Operation::sound: return send_probes(call);
     case Operation::read_echoes: return read_echoes(call);
   }
   fail(EOPNOTSUPP, "unknown request");

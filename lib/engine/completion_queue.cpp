@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "abi/salvage.hpp"
+#include "engine/session_slice.hpp"
 
 namespace spindrift::engine {
 
@@ -33,20 +34,37 @@ bool CompletionRing::report_overrun() {
 }
 
 bool CompletionRing::publish() {
+  if (session_ != nullptr && !session_->may_publish()) return false;
   ring_.publish();
+  if (arming_ == nullptr) return false;
   const std::uint32_t satisfied = std::exchange(satisfies_, 0);
   // Of several cores, only the one that takes the arming away sends the event.
-  if (whole_.channel_ != abi::no_handle && (whole_.arming_->load() & satisfied) != 0) {
-    const std::uint32_t arming = whole_.arming_->exchange(0);
+  if (whole_.channel_ != abi::no_handle && (arming_->load() & satisfied) != 0) {
+    const std::uint32_t arming = arming_->exchange(0);
     if (arming != 0 && !whole_.events_.notify(whole_.channel_)) {
       ++core_.allocation_failures;
-      whole_.arming_->fetch_or(arming);
+      arming_->fetch_or(arming);
       satisfies_ = satisfied;
       return false;
     }
   }
   return !owes_overrun_ || report_overrun();
 }
+
+std::uint32_t CompletionRing::begin_resize() {
+  arming_ = nullptr;
+  return ring_.unconsumed();
+}
+
+void CompletionRing::move_to(std::byte* memory, abi::RingShape shape) {
+  if (!ring_.move_to(shape.for_core(memory, core_.index), shape)) {
+    ring_ = {shape.for_core(memory, core_.index), shape};
+    on_overrun();
+  }
+  for (std::uint32_t index = 0; index < ring_.position(); ++index) abi::set_serial(ring_, index);
+}
+
+void CompletionRing::end_resize() { arming_ = &whole_.rings_.front().ring_.notice(); }
 
 CompletionQueue::CompletionQueue(const Device& device, EventSink& events,
                                  const abi::CreateCompletionQueue& request, std::byte* memory)
@@ -57,22 +75,7 @@ CompletionQueue::CompletionQueue(const Device& device, EventSink& events,
   for (const auto& slice : device.slices()) {
     rings_.emplace_back(*this, slice->core(), shape.for_core(memory, rings_.size()), shape);
   }
-  arming_ = &rings_.front().ring_.notice();
-}
-
-bool CompletionQueue::move_to(std::byte* memory, std::uint32_t entries) {
-  const abi::RingShape shape = abi::completion_ring_shape(entries);
-  std::uint64_t waiting = 0;
-  for (const CompletionRing& each : rings_) waiting += each.ring_.unconsumed();
-  // After this, only an application that scribbles on its rings can make a move fail.
-  bool moved = waiting <= shape.capacity;
-  for (CompletionRing& each : rings_) {
-    moved = moved && each.ring_.move_to(shape.for_core(memory, each.core_.index), shape);
-    for (std::uint32_t index = 0; moved && index < each.ring_.position(); ++index)
-      abi::set_serial(each.ring_, index);
-  }
-  arming_ = &rings_.front().ring_.notice();
-  return moved;
+  for (CompletionRing& ring : rings_) ring.end_resize();
 }
 
 }  // namespace spindrift::engine

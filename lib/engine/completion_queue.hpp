@@ -12,6 +12,7 @@
 namespace spindrift::engine {
 
 class CompletionQueue;
+class SessionSlice;
 
 /// One core's part of a completion queue.
 class CompletionRing : public ListHook<> {
@@ -19,11 +20,24 @@ class CompletionRing : public ListHook<> {
   CompletionRing(CompletionQueue& whole, Core& core, std::byte* memory, abi::RingShape shape)
       : whole_(whole), core_(core), ring_(memory, shape) {}
 
+  /// The session may hold the ring's completions back.
+  void set_session(SessionSlice& session) { session_ = &session; }
+  const SessionSlice* session() const { return session_; }
+
   /// Returns false if the queue has overrun, which it never recovers from.
   bool push(const ibv_wc& completion, bool solicited, abi::Origin origin);
-  /// Lets the application see the burst's completions. Returns false if an event has found no
-  /// memory, and needs another call.
+  /// Lets the application see the burst's completions. Returns false if that needs another call,
+  /// since they are held back or an event has found no memory.
   bool publish();
+
+  // A queue is resized in two rounds of messages, while its cores go on completing. All rings share
+  // one word for arming, which moves with the first, so no ring raises events in between.
+
+  /// Returns how many completions wait.
+  std::uint32_t begin_resize();
+  /// If more have come meanwhile than fit, the queue has overrun.
+  void move_to(std::byte* memory, abi::RingShape shape);
+  void end_resize();
 
  private:
   friend class CompletionQueue;
@@ -33,7 +47,9 @@ class CompletionRing : public ListHook<> {
 
   CompletionQueue& whole_;
   Core& core_;
+  SessionSlice* session_ = nullptr;
   abi::RingProducer ring_;
+  std::atomic<std::uint32_t>* arming_ = nullptr;  // null during a resize
   std::uint32_t satisfies_ = 0;  // the kinds of arming that the unpublished completions answer
   bool owes_overrun_ = false;
 };
@@ -46,15 +62,12 @@ class CompletionQueue : public UseCounted {
 
   CompletionRing& on(const Core& core) { return rings_[core.index]; }
   std::size_t ring_bytes() const { return rings_.size() * rings_.front().ring_.shape().bytes(); }
-  /// Returns false if the waiting completions do not fit.
-  bool move_to(std::byte* memory, std::uint32_t entries);
-  abi::Destroyed recall_events() const { return events_.recall(channel_); }
+  abi::Destroyed recall_events() { return events_.recall(channel_); }
 
  private:
   friend class CompletionRing;
 
   std::deque<CompletionRing> rings_;
-  std::atomic<std::uint32_t>* arming_;
   EventSource events_;
   abi::Handle channel_;
   bool wants_timestamps_;

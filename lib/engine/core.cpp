@@ -1,7 +1,7 @@
 #include "engine/core.hpp"
 
 #include <algorithm>
-#include <thread>
+#include <cassert>
 
 #include "base/allocation.hpp"
 #include "engine/queue_pair.hpp"
@@ -18,12 +18,11 @@ constexpr std::size_t max_untimed_copies = 4;
 
 }  // namespace
 
-Core::Core(const All& all, net::Clock& time, const BufferLimits& limits, std::uint64_t seed)
-    : index(static_cast<CoreIndex>(all.size())),
+Core::Core(CoreIndex its_index, net::Clock& time, const BufferLimits& limits, std::uint64_t seed)
+    : index(its_index),
       clock(time),
       random(seed),
-      spray{index, timers, random, limits.retained, limits.early},
-      all_(all) {}
+      spray{index, timers, random, limits.retained, limits.early} {}
 
 bool Core::for_sessions(auto&& step) {
   bool any = false;
@@ -41,6 +40,7 @@ bool Core::for_devices(bool (DeviceSlice::*step)()) {
 }
 
 bool Core::poll() {
+  assert(is_current() && phase() % 2 == 0);
   read_clock();
   advance_phase();
   // Frames come before timers, so that an answer which has arrived is never taken to be late.
@@ -58,7 +58,6 @@ bool Core::poll() {
   for_sessions([&](SessionSlice& session) { return (copied += session.run_copies()) > 0; });
   copied += xrc_copies.run();
   advance_phase();
-  if (std::exchange(awaits_others_, false)) outlast_other_bursts();
   if (copied > 0) {
     worked = true;
     if (copied > max_untimed_copies) read_clock();
@@ -72,16 +71,6 @@ bool Core::poll() {
 
 void Core::advance_phase() {
   phase_.store(phase_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
-}
-
-/// Its own phase is even here, so two cores never wait for each other.
-void Core::outlast_other_bursts() const {
-  for (const auto& other : all_) {
-    const std::uint64_t phase = other->phase_.load(std::memory_order_acquire);
-    while (phase % 2 == 1 && other->phase_.load(std::memory_order_acquire) == phase) {
-      std::this_thread::yield();
-    }
-  }
 }
 
 bool Core::progress() {
@@ -100,7 +89,7 @@ void Core::resume_put_off() {
 
 // NOLINTNEXTLINE(readability-make-member-function-const): it takes rings off the list
 void Core::publish() {
-  // One whose event has found no memory stays on the list.
+  // One that is held back, or whose event has found no memory, stays on the list.
   for (CompletionRing* next = unpublished.front(); next != nullptr;) {
     CompletionRing& completions = *std::exchange(next, unpublished.after(*next));
     if (completions.publish()) IntrusiveList<CompletionRing>::remove(completions);

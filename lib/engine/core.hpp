@@ -1,8 +1,8 @@
 // One polling core. It makes no system call itself: ports, time, memory and events all come
-// through interfaces, so the daemon and the simulator run the very same loop.
+// through interfaces, so the daemon and the simulator run the very same bursts.
 //
-// Call poll() until it returns false, and after every control request. Then sleep until
-// next_deadline(), a frame, a doorbell or its alarm, between fall_asleep() and wake_up().
+// Call poll() until it returns false, and after every message. Then sleep until next_deadline(), a
+// frame, a doorbell or its alarm, between fall_asleep() and wake_up().
 #pragma once
 
 #include <atomic>
@@ -47,7 +47,7 @@ class Core : NonMovable {
  public:
   using All = std::vector<std::unique_ptr<Core>>;
 
-  Core(const All& all, net::Clock& time, const BufferLimits& limits, std::uint64_t seed);
+  Core(CoreIndex its_index, net::Clock& time, const BufferLimits& limits, std::uint64_t seed);
 
   /// One burst. Returns whether it did anything.
   bool poll();
@@ -65,13 +65,15 @@ class Core : NonMovable {
     return owner_ == std::thread::id{} || owner_ == std::this_thread::get_id();
   }
 
+  void set_owner(std::thread::id owner) { owner_.store(owner, std::memory_order_relaxed); }
+
   void read_clock() { now = clock.now(); }
   bool progress();
   void publish();
   /// Its own, its timers' and its devices'.
   std::uint64_t all_allocation_failures() const;
-  /// Holds this burst's completions back until the copies that other cores have begun are over.
-  void await_other_cores() { awaits_others_ = true; }
+  /// The phase is odd from a burst's start until its copies are over. Any thread may read it.
+  std::uint64_t phase() const { return phase_.load(std::memory_order_acquire); }
 
   // What everything on this core shares.
   const CoreIndex index;
@@ -90,7 +92,7 @@ class Core : NonMovable {
 
   // Work is noted here as it arises, and done once for the whole burst.
   IntrusiveList<QueuePair, QueuePair> runnable;
-  IntrusiveList<QueuePair, QueuePair> put_off;  // to be settled when there is memory
+  IntrusiveList<QueuePair, QueuePair> put_off;  // to make progress when there is memory
   IntrusiveList<CompletionRing> unpublished;
 
  private:
@@ -99,17 +101,14 @@ class Core : NonMovable {
   [[gnu::cold]] void resume_put_off();
   Instant retry_time();
   void advance_phase();
-  void outlast_other_bursts() const;
 
-  const All& all_;
   std::function<void()> alarm_;
   std::atomic<std::thread::id> owner_;  // none while one thread runs the whole engine
-  bool awaits_others_ = false;
   bool was_idle_ = true;
   std::uint64_t failures_seen_ = 0;
   Instant short_of_memory_until_{};
   Instant resume_at_{};
-  std::atomic<std::uint64_t> phase_ = 0;  // odd from a burst's start until its copies are over
+  std::atomic<std::uint64_t> phase_ = 0;
   alignas(64) std::atomic<bool> asleep_ = false;
 };
 

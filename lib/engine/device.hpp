@@ -1,5 +1,5 @@
-// One verbs device: addresses on a port. Its traffic is handled by a slice on each of its cores,
-// which only read what is here.
+// One verbs device: addresses on a port. Its traffic is handled by a slice on each of its cores.
+// The cores read its configuration and its link, and the rest belongs to the control thread.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -11,7 +11,9 @@
 #include <string>
 #include <vector>
 
+#include "base/rcu.hpp"
 #include "cm/manager.hpp"
+#include "engine/control_plane.hpp"
 #include "engine/device_slice.hpp"
 #include "engine/events.hpp"
 #include "engine/gid_table.hpp"
@@ -22,7 +24,7 @@
 
 namespace spindrift::engine {
 
-/// The right to use a device that other engines know too.
+/// The right to use a device that other engines know too. It is asked on the first core.
 class Claim : public Interface {
  public:
   virtual cm::Tenure tenure() const = 0;
@@ -37,7 +39,7 @@ inline constexpr sched::Allowance burst_for_direct_copies{32 * sched::charge_for
 
 struct DeviceConfig {
   std::string name;
-  net::LinkState link_state{};
+  net::LinkState link_state{};  // at the start
   // These four are only for the operator.
   std::string driver = "emulated";
   bool has_hugepages = false;
@@ -63,62 +65,82 @@ struct DeviceConfig {
   std::function<void(const std::string&)> notify = [](const std::string& /*unheard*/) {};
 };
 
+/// A device's link at one time. A change publishes a new one.
+struct DeviceLink {
+  static DeviceLink of(const net::LinkState& state);
+
+  net::LinkState state;
+  GidTable gids;
+};
+
+/// Returns the modified EUI-64.
+std::uint64_t guid_of(const wire::MacAddress& mac);
+
 class Device final : public cm::Adapter {
  public:
   Device(DeviceConfig config, net::RouteResolver& resolver, cm::Manager& manager,
-         const Core::All& cores, std::span<net::PortQueue* const> ports);
-
-  const DeviceConfig& config() const { return config_; }
-  bool is_tenant() const { return config_.tenancy.has_value(); }
-  /// Of a tenant: the device whose port it is on.
-  const Device& parent() const { return *parent_; }
-  /// Whether the peer is `other`, and frames may go to it without leaving the engine.
-  bool has_short_cut_to(const Device& other, const wire::AddressPair& ends) const;
-  Quotas& quotas() { return quotas_; }
-  const Quotas& quotas() const { return quotas_; }
-  net::LinkCounters& link_counters() { return link_counters_; }
-  const net::LinkCounters& link_counters() const { return link_counters_; }
-  const net::LinkState& link_state() const { return config_.link_state; }
-  const GidTable& gids() const { return gids_; }
-  congestion::LineProfile link() const;
-  spray::Settings channel_settings(const net::PortQueue& port) const;
-  net::RouteResolver& resolver() const { return resolver_; }
-  cm::Manager& manager() const { return manager_; }
-  std::span<const std::unique_ptr<DeviceSlice>> slices() const { return slices_; }
+         ControlPlane& control, const Core::All& cores, std::span<net::PortQueue* const> ports);
 
   /// Lets a device that was made with this one's ports share them.
   void take_in(Device& tenant);
-  /// Takes the link's new state, and returns the events that tell of it.
-  [[gnu::cold]] std::vector<ibv_event_type> update(net::LinkState link_state);
-  void raise(ibv_event_type event);
-  /// From any core.
-  [[gnu::cold]] void on_missing_telemetry();
-  void add_listener(EventSource& events) { listeners_.push_back(events); }
-  /// As NextHops', for all cores.
-  void learn(const wire::AddressPair& ends, const std::optional<net::NextHop>& hop);
-  net::NextHops::Census review_next_hops();
 
-  // For sessions.
-  DeviceSlice& least_loaded() const;
-  const Groups& groups() const { return groups_; }
-  void set_membership(const wire::IpAddress& group, QueuePair& member, bool is_member);
-  void join(const wire::IpAddress& group, QueuePair& member);
-  void leave(const wire::IpAddress& group, QueuePair& member);
-  Xrcds& xrcds() { return xrcds_; }
-  /// The address at an index, if there is one and it can talk to the peer.
+  // Any thread may call these. What they return of the link lasts until a core's burst ends.
+
+  const DeviceConfig& config() const { return config_; }
+  bool is_tenant() const { return config_.tenancy.has_value(); }
+  /// Returns the device whose port a tenant is on.
+  const Device& parent() const { return *parent_; }
+  std::uint64_t guid() const override { return guid_; }
+  ControlPlane& control() const { return control_; }
+  net::RouteResolver& resolver() const { return resolver_; }
+  std::span<const std::unique_ptr<DeviceSlice>> slices() const { return slices_; }
+  net::LinkCounters& link_counters() { return link_counters_; }
+  const net::LinkCounters& link_counters() const { return link_counters_; }
+
+  const net::LinkState& link_state() const { return link_->state; }
+  const GidTable& gids() const { return link_->gids; }
+  std::span<const wire::LocalAddress> addresses() const override { return gids().addresses(); }
+  ibv_mtu mtu() const override { return link_state().mtu; }
+  congestion::LineProfile link() const { return profile_of(link_state()); }
+  spray::Settings channel_settings(const net::LinkState& link, const net::PortQueue& port) const;
+  /// Returns the address at an index with the peer's, if there is one and they are of one family.
   std::optional<wire::AddressPair> ends_for(std::size_t gid_index,
                                             const wire::IpAddress& peer) const;
-  /// What goes on the wire for an application's choice, without the ECN bits.
+  /// Returns what goes on the wire for an application's choice, without the ECN bits.
   std::uint8_t traffic_class_for(std::uint8_t asked) const;
+  /// Returns whether the peer is `other`, and frames may go to it without leaving the engine.
+  bool has_short_cut_to(const Device& other, const wire::AddressPair& ends) const;
+  [[gnu::cold]] void on_missing_telemetry();
+  /// Posts the message to the connection manager. Returns false if it had to be dropped.
+  [[gnu::cold]] bool on_cm_message(const wire::AddressPair& ends, const wire::CmMessage& message);
 
-  cm::Tenure tenure() const override {
-    return config_.claim != nullptr ? config_.claim->tenure() : cm::Tenure::ours;
-  }
-  bool claim() override { return config_.claim == nullptr || config_.claim->take(); }
-  std::span<const wire::LocalAddress> addresses() const override { return gids_.addresses(); }
+  // The rest is for the control thread, and in device_control.cpp.
+
+  cm::Manager& manager() const { return manager_; }
+  Quotas& quotas() { return quotas_; }
+  const Quotas& quotas() const { return quotas_; }
+  Xrcds& xrcds() { return xrcds_; }
+  DeviceSlice& least_loaded() const;
+  std::vector<spray::ChannelStatus> list_channels(CoreIndex core) const;
+
+  /// Publishes the link's new state, and returns the events that tell of it.
+  [[gnu::cold]] std::vector<ibv_event_type> update(net::LinkState link_state);
+  void raise(ibv_event_type event);
+  void add_listener(EventSource& events) { listeners_.push_back(events); }
+
+  /// Tells every core the next hop to a peer, and has it send the frames that have waited for that.
+  void learn(const wire::AddressPair& ends, const std::optional<net::NextHop>& hop);
+  /// Has every core age its next hops, and returns those that are left.
+  net::NextHops::Census review_next_hops();
+
+  const Groups& groups() const { return groups_; }
+  /// Throws, having changed nothing, if that is not allowed.
+  void set_membership(const wire::IpAddress& group, wire::Qpn member, bool is_member);
+  void leave_all_groups(wire::Qpn member);
+
+  cm::Tenure tenure() const override;
+  bool claim() override;
   std::uint8_t gid_index(const wire::LocalAddress& address) const override;
-  std::uint64_t guid() const override { return guid_; }
-  ibv_mtu mtu() const override { return link_state().mtu; }
   std::optional<wire::LocalAddress> source_for(const wire::IpAddress& peer,
                                                std::uint32_t scope) const override;
   bool has_route(const wire::AddressPair& ends) const override;
@@ -128,21 +150,26 @@ class Device final : public cm::Adapter {
                            const wire::CmMessage& message) override;
 
  private:
-  /// Each try of a message takes another path, in case the last was dead.
-  std::uint16_t draw_management_port() const;
-  void send_from(std::uint16_t port, const wire::AddressPair& ends, std::uint8_t traffic_class,
-                 const wire::CmMessage& message);
+  congestion::LineProfile profile_of(const net::LinkState& link) const;
+  void on_each_slice(auto&& message) const;
+  void join(const wire::IpAddress& group, wire::Qpn member);
+  void leave(const wire::IpAddress& group, wire::Qpn member);
+  void send_cm_message(CoreIndex core, std::optional<wire::Qpn> after_ack_of,
+                       const wire::AddressPair& ends, std::uint8_t traffic_class,
+                       const wire::CmMessage& message);
 
   DeviceConfig config_;
   net::RouteResolver& resolver_;
   cm::Manager& manager_;
+  ControlPlane& control_;
+  Published<const DeviceLink> link_;
   std::uint64_t guid_;
   const Device* parent_ = nullptr;
   std::optional<SharedPort> shared_port_;
   Quotas quotas_ = config_.tenancy ? Quotas{*config_.tenancy} : Quotas{};
   net::LinkCounters link_counters_;
-  GidTable gids_;
-  Groups groups_{quotas_.sockets};
+  Groups groups_;
+  Quota::Claim group_sockets_{quotas_.sockets};
   Xrcds xrcds_{quotas_.sockets};
   IntrusiveList<EventSource> listeners_;
   std::vector<std::unique_ptr<DeviceSlice>> slices_;

@@ -45,13 +45,20 @@ DeviceSlice::DeviceSlice(Device& device, Core& core, net::PortQueue& port)
       takes_runs_(port.takes_runs()),
       scheduler_(port_turn),
       own_resources_(resources_for(device, core)),
-      endpoint_(device.channel_settings(port), own_resources_ ? *own_resources_ : core.spray, *this,
-                scheduler_),
+      endpoint_(device.channel_settings(device.link_state(), port),
+                own_resources_ ? *own_resources_ : core.spray, *this, scheduler_),
       srd_({*this, core.now, core.timers, transport_counters_}),
       next_hops_(device.resolver(), counters_.tx_unresolved),
       incoming_(receive_burst) {
   outgoing_.reserve(max_outgoing);
   core.devices.push_back(this);
+}
+
+void DeviceSlice::make_room_for_qp() {
+  // Only messages change the table, so the control thread may read it.
+  if (qps_.size() < qps_.capacity()) return;
+  auto larger = qps_.doubled();
+  device_.control().call(core_.index, [&] { std::swap(qps_, larger); });
 }
 
 wire::Qpn DeviceSlice::add(QueuePair& qp) {
@@ -67,9 +74,11 @@ wire::Qpn DeviceSlice::add(QueuePair& qp) {
 }
 
 std::uint64_t DeviceSlice::allocation_failures() const {
-  // All cores have one pool, and their counters are added up.
+  // The cores' counters are added up, so the first one answers for the pool and the control thread.
   return own_allocation_failures() + core_.allocation_failures +
-         core_.timers.allocation_failures() + (core_.index == 0 ? pool_.allocation_failures() : 0);
+         core_.timers.allocation_failures() +
+         (core_.index == 0 ? pool_.allocation_failures() + device_.control().allocation_failures()
+                           : 0);
 }
 
 sched::TxScheduler& DeviceSlice::share_port(SharedPort& port) {

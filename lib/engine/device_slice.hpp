@@ -10,6 +10,7 @@
 #include "base/handle_table.hpp"
 #include "base/inbox.hpp"
 #include "engine/core.hpp"
+#include "engine/groups.hpp"
 #include "engine/time_wait.hpp"
 #include "net/next_hops.hpp"
 #include "net/port_counters.hpp"
@@ -40,6 +41,7 @@ class DeviceSlice final : public spray::Host, public srd::Host, public UseCounte
   spray::Endpoint& endpoint() { return endpoint_; }
   srd::Endpoint& srd_endpoint() { return srd_; }
   net::NextHops& next_hops() { return next_hops_; }
+  Groups& groups() { return groups_; }
   std::size_t qp_count() const { return qps_.size(); }
   void for_each_counter(auto&& visit) const {
     counters_.for_each(visit);
@@ -69,6 +71,9 @@ class DeviceSlice final : public spray::Host, public srd::Host, public UseCounte
   sched::TxScheduler& share_port(SharedPort& port);
   void on_arrival(wire::Packet buffer);
   bool is_port_full() const { return port_is_full_; }
+
+  /// The control thread calls this before add(), so that the core never has a table to rebuild.
+  void make_room_for_qp();
 
   // For queue pairs.
   wire::Qpn add(QueuePair& qp);
@@ -148,6 +153,7 @@ class DeviceSlice final : public spray::Host, public srd::Host, public UseCounte
   srd::Endpoint srd_;
   net::NextHops next_hops_;
   FlatIndex<wire::Qpn, QueuePair> qps_;
+  Groups groups_;
   TimeWait time_wait_;
   std::vector<wire::Packet> incoming_;
   std::vector<wire::Packet> outgoing_;

@@ -101,8 +101,8 @@ void DeviceSlice::share_multicast(wire::ByteView frame, const wire::Envelope& en
                                   bool with_this_core) {
   std::bitset<wire::max_cores> served;
   served[core_.index] = !with_this_core;
-  for (const QueuePair* member : device_.groups().members(envelope.destination)) {
-    const CoreIndex core = wire::core_of(member->number());
+  for (const wire::Qpn member : groups_.members(envelope.destination)) {
+    const CoreIndex core = wire::core_of(member);
     if (served[core]) continue;
     served[core] = true;
     hand_over(wire::copy_onto_link(pool_, frame, wire::multicast_mac(envelope.destination),
@@ -214,7 +214,7 @@ void DeviceSlice::on_plain(const wire::Frame& frame, const wire::Bth& bth,
 
 bool DeviceSlice::on_management(const wire::Frame& frame, const wire::Segment& segment) {
   if (const auto message = wire::parse_cm_message(segment)) {
-    device_.manager().on_message(device_, frame.envelope.ends(), *message);
+    if (!device_.on_cm_message(frame.envelope.ends(), *message)) ++counters_.handover_dropped;
     return true;
   }
   const auto greeting = device_.config().spray ? wire::parse_greeting(segment) : std::nullopt;
@@ -226,9 +226,9 @@ bool DeviceSlice::on_multicast(const wire::Frame& frame, const wire::Segment& se
                                const wire::Packet& buffer) {
   if (!segment.info().has_deth || segment.bth.destination != wire::multicast_qp) return false;
   bool wanted = false;
-  for (QueuePair* member : device_.groups().members(frame.envelope.destination)) {
-    wanted |= wire::core_of(member->number()) != core_.index ||
-              member->receive_datagram(frame, segment, buffer);
+  for (const wire::Qpn member : groups_.members(frame.envelope.destination)) {
+    wanted |= wire::core_of(member) != core_.index ||
+              find(member)->receive_datagram(frame, segment, buffer);
   }
   return wanted;
 }

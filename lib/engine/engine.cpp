@@ -7,35 +7,35 @@ namespace {
 
 static_assert(limits::cores == wire::max_cores);
 
-cm::Context cm_context_on(Core& core) {
-  return {core.now, core.timers, core.random, core.allocation_failures};
-}
-
-cm::Context start_cores(Core::All& cores, std::span<net::Clock* const> clocks, std::uint64_t seed,
-                        const BufferLimits& limits) {
-  for (net::Clock* clock : clocks) {
-    cores.push_back(std::make_unique<Core>(cores, *clock, limits, seed++));
-  }
-  return cm_context_on(*cores.front());
+Core::All create_cores(std::span<net::Clock* const> clocks, std::uint64_t seed,
+                       const BufferLimits& limits) {
+  Core::All cores;
+  for (net::Clock* clock : clocks)
+    cores.push_back(
+        std::make_unique<Core>(static_cast<CoreIndex>(cores.size()), *clock, limits, seed++));
+  return cores;
 }
 
 }  // namespace
 
-Engine::Engine(std::span<net::Clock* const> clocks, std::uint64_t seed, const BufferLimits& limits)
-    : cm_(start_cores(cores_, clocks, seed, limits)) {}
+Engine::Engine(std::span<net::Clock* const> clocks, std::uint64_t seed, const BufferLimits& limits,
+               Messenger* messenger)
+    : cores_(create_cores(clocks, seed, limits)),
+      control_(cores_, messenger, seed + clocks.size()),
+      cm_(control_.context()) {}
 
 Device& Engine::add_device(DeviceConfig config, net::RouteResolver& resolver,
                            std::span<net::PortQueue* const> ports) {
   return *devices_.emplace_back(
-      std::make_unique<Device>(std::move(config), resolver, cm_, cores_, ports));
+      std::make_unique<Device>(std::move(config), resolver, cm_, control_, cores_, ports));
 }
 
 Device& Engine::add_tenant(DeviceConfig config, net::RouteResolver& resolver, Device& parent) {
   std::vector<net::PortQueue*> ports;
   for (const auto& slice : parent.slices()) ports.push_back(&slice->port());
-  cm::Manager& manager = tenants_cms_.emplace_back(cm_context_on(*cores_.front()));
+  cm::Manager& manager = tenants_cms_.emplace_back(control_.context());
   Device& tenant = *devices_.emplace_back(
-      std::make_unique<Device>(std::move(config), resolver, manager, cores_, ports));
+      std::make_unique<Device>(std::move(config), resolver, manager, control_, cores_, ports));
   parent.take_in(tenant);
   return tenant;
 }

@@ -1,7 +1,7 @@
-// Cores, the devices that they serve, and the connection manager, which runs on the first core.
+// Cores, the devices that they serve, and the connection manager.
 //
-// Each core may poll on a thread of its own. Everything else here, and in devices and sessions, is
-// for a moment at which all of them stand still between bursts.
+// Each core may poll on a thread of its own. Everything else here, and the public calls of devices
+// and sessions, belong to the control thread: see control_plane.hpp.
 #pragma once
 
 #include <deque>
@@ -17,8 +17,11 @@ namespace spindrift::engine {
 
 class Engine : NonMovable {
  public:
-  /// Has a core for each clock. Sessions must be destroyed before their engine.
-  Engine(std::span<net::Clock* const> clocks, std::uint64_t seed, const BufferLimits& limits = {});
+  /// It has a core for each clock. Sessions must be destroyed before their engine.
+  Engine(std::span<net::Clock* const> clocks, std::uint64_t seed, const BufferLimits& limits = {},
+         Messenger* messenger = nullptr);
+
+  // Devices are added before any core polls.
 
   /// The device is served by as many cores, from the first on, as it has ports.
   Device& add_device(DeviceConfig config, net::RouteResolver& resolver,
@@ -28,16 +31,19 @@ class Engine : NonMovable {
 
   const std::vector<std::unique_ptr<Device>>& devices() const { return devices_; }
   const Core::All& cores() const { return cores_; }
+  ControlPlane& control() { return control_; }
   cm::Manager& cm() { return cm_; }
   const cm::Manager& cm() const { return cm_; }
 
-  /// One burst of each core, on this thread. Returns whether any did anything.
+  /// These three are for an engine on one thread. This runs a burst of each core, and returns
+  /// whether any did anything.
   bool poll();
   Instant next_deadline();
   bool has_lacked_memory() const;
 
  private:
   Core::All cores_;
+  ControlPlane control_;
   cm::Manager cm_;
   std::deque<cm::Manager> tenants_cms_;
   std::vector<std::unique_ptr<Device>> devices_;

@@ -19,7 +19,8 @@ class EventSink : public Interface {
  public:
   virtual void on_completion_event(abi::Handle channel, std::uint64_t cookie) = 0;
   virtual void on_async_event(ibv_event_type type, std::uint64_t cookie) = 0;
-  /// Removes the unread events of an object, and says how many there were.
+  /// Removes the unread events of an object, and says how many there were. Only the control thread
+  /// calls it.
   virtual abi::Destroyed recall(abi::Handle channel, std::uint64_t cookie) = 0;
   /// For the operator.
   virtual void on_failure(const QueuePairStatus& /*failed*/) noexcept {}
@@ -43,11 +44,19 @@ class EventSource : public ListHook<> {
     return true;
   }
 
-  /// Takes back those that the application has not read, and counts those that it has.
-  abi::Destroyed recall(abi::Handle channel = abi::no_handle) const {
-    if (completion_events_ == 0 && async_events_ == 0) return {};
+  /// Counts the events that have been delivered and not recalled.
+  abi::Destroyed counts() const { return {completion_events_, async_events_}; }
+
+  /// Takes back the events that the application has not read. Returns what counts() will be if no
+  /// more are raised.
+  abi::Destroyed recall(abi::Handle channel = abi::no_handle) {
+    const abi::Destroyed before = counts();
+    if (before.completion_events == 0 && before.async_events == 0) return {};
     const abi::Destroyed unread = sink_.recall(channel, cookie_);
-    return {completion_events_ - unread.completion_events, async_events_ - unread.async_events};
+    completion_events_ -= unread.completion_events;
+    async_events_ -= unread.async_events;
+    return {before.completion_events - unread.completion_events,
+            before.async_events - unread.async_events};
   }
 
  private:

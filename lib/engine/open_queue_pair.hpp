@@ -1,24 +1,60 @@
 #pragma once
 
+#include <memory>
+#include <new>
+
 #include "engine/queue_pair.hpp"
 
 namespace spindrift::engine {
 
 /// An application's hold on a queue pair. Only an XRC receiver has more than one.
+///
+/// A queue pair is constructed and destroyed on its core, but the control thread allocates and
+/// frees its storage. One call of free() can take milliseconds when it shrinks the heap.
 class OpenQueuePair : NonMovable {
  public:
-  OpenQueuePair(std::shared_ptr<QueuePair> held, OpenXrcd* xrc, EventSink& events,
-                std::uint64_t cookie)
-      : held_(std::move(held)), xrc_(xrc), events_(events, cookie) {
-    held_->add_listener(events_);
+  struct Free {
+    void operator()(void* storage) const { ::operator delete(storage); }
+  };
+  using Storage = std::unique_ptr<void, Free>;
+
+  static Storage allocate() {
+    static_assert(alignof(QueuePair) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__);
+    return Storage{::operator new(sizeof(QueuePair))};
   }
 
+  OpenQueuePair(OpenXrcd* xrcd, EventSink& events, std::uint64_t cookie)
+      : xrcd_(xrcd), events_(events, cookie) {}
+
   QueuePair& get() const { return *held_; }
-  abi::Destroyed recall_events() const { return events_.recall(); }
+  CoreIndex core() const { return wire::core_of(held_->number()); }
+  EventSource& events() { return events_; }
+
+  // These run on the queue pair's core.
+
+  void create(Storage& storage, const QueuePair::Parts& parts,
+              const abi::CreateQueuePair& request) {
+    hold(*new (storage.get()) QueuePair{parts, request});
+    std::ignore = storage.release();
+  }
+
+  void hold(QueuePair& qp) {
+    held_ = &qp;
+    qp.add_listener(events_);
+  }
+
+  /// The last holder destroys the queue pair, and gets its storage.
+  Storage close() {
+    IntrusiveList<EventSource>::remove(events_);
+    QueuePair* qp = std::exchange(held_, nullptr);
+    if (qp->has_listeners()) return {};
+    std::destroy_at(qp);
+    return Storage{qp};
+  }
 
  private:
-  std::shared_ptr<QueuePair> held_;
-  UseCounted::Use xrc_;
+  QueuePair* held_ = nullptr;
+  UseCounted::Use xrcd_;
   EventSource events_;
 };
 

@@ -9,22 +9,19 @@ Session::Session(Device& device, std::unique_ptr<memory::AddressSpace> space, Ev
     : device_(device),
       events_(events),
       arenas_{first_arena},
-      memory_(std::move(space)),
-      port_events_(events, 1) {  // they name the port by its number
+      memory_(std::move(space), {.synchronize = [this] { synchronize(); },
+                                 .on_change = [this] { control().wake(); }}),
+      port_events_(events, 1) {  // These events name the port by its number.
   auto* doorbells =
       reinterpret_cast<abi::Doorbell*>(locate({}, device.slices().size() * sizeof(abi::Doorbell)));
-  for (const auto& slice : device.slices()) {
-    slices_.emplace_back(slice->core(), doorbells[slices_.size()], qps_, memory_);
-  }
+  for (const auto& slice : device.slices())
+    slices_.emplace_back(slices_, slice->core(), control(), doorbells[slices_.size()], memory_);
   device.add_listener(port_events_);
 }
 
 Session::~Session() {
-  finish_copies();
-  qps_.for_each([&](const OpenQueuePair& open) {
-    while (const auto group = device_.groups().any_of(open.get()))
-      device_.leave(*group, open.get());
-  });
+  while (!tear_down()) {
+  }
 }
 
 std::byte* Session::locate(const abi::Place& place, std::size_t size) const {
@@ -36,21 +33,105 @@ std::byte* Session::locate(const abi::Place& place, std::size_t size) const {
   return arena.data() + place.offset;
 }
 
-void Session::finish_copies() {
-  for (SessionSlice& slice : slices_) {
-    slice.copies().drain();
-    slice.core().xrc_copies.drain();
+void Session::while_quiet(SessionSlice& slice, FunctionRef step) {
+  if (!slice.is_active()) return step();
+  bool has_run = false;
+  bool is_held = false;
+  const auto message = [&] {
+    if (!slice.quiesce()) return;
+    step();
+    has_run = true;
+    slice.quiesce();  // A flush is visible by the time that the request is answered.
+    is_held = !slice.may_publish();
+  };
+  while (!has_run) control().call(slice.core().index, message);
+  if (!is_held) return;
+  // The bursts that a bind waits for are over once their cores have taken a message.
+  for (const SessionSlice& other : slices_) {
+    if (other.is_active()) control().call(other.core().index, [] {});
   }
+  control().call(slice.core().index, [&] { slice.core().publish(); });
 }
 
-/// Finishes the copies under way and makes their completions visible.
-void Session::quiesce() {
-  for (const SessionSlice& slice : slices_) slice.core().read_clock();
-  finish_copies();
-  for (const SessionSlice& slice : slices_) {
-    slice.core().progress();
-    slice.core().publish();
+void Session::synchronize() {
+  for (SessionSlice& slice : slices_) while_quiet(slice, [] {});
+}
+
+void Session::tear_down_qps() {
+  // An object's end costs more where a channel holds many packets, so time limits a slice too.
+  constexpr Duration max_time = 100us;
+  const Handle first = teardown_.next_qp;
+  const Handle end = std::min<Handle>(first + ControlPlane::max_slice, qps_.end());
+  std::array<OpenQueuePair::Storage, ControlPlane::max_slice> storage;
+  std::array<OpenQueuePair*, ControlPlane::max_slice> batch{};
+  for (SessionSlice& slice : slices_) {
+    std::size_t count = 0;
+    std::array<Handle, ControlPlane::max_slice> handles{};
+    for (Handle handle = first; handle < end; ++handle) {
+      OpenQueuePair* open = qps_.find(handle);
+      if (open == nullptr || open->core() != slice.core().index) continue;
+      device_.leave_all_groups(open->get().number());
+      batch[count] = open;
+      handles[count++] = handle;
+    }
+    for (std::size_t done = 0; done < count;) {
+      while_quiet(slice, [&] {
+        const Duration deadline = slice.core().clock.timestamp() + max_time;
+        do {
+          slice.attach(handles[done], nullptr);
+          storage[handles[done] - first] = batch[done]->close();
+        } while (++done < count && slice.core().clock.timestamp() < deadline);
+      });
+    }
+    for (const Handle handle : std::span{handles}.first(count)) qps_.destroy(handle);
   }
+  teardown_.next_qp = end;
+}
+
+/// XRC receivers of other sessions can reach these, on the first core.
+void Session::tear_down_srqs() {
+  const Handle end = std::min<Handle>(teardown_.next_srq + ControlPlane::max_slice, srqs_.end());
+  while_quiet(slices_.front(), [&] {
+    for (Handle handle = teardown_.next_srq; handle < end; ++handle) {
+      if (Srq* srq = srqs_.find(handle)) srq->withdraw();
+    }
+  });
+  teardown_.next_srq = end;
+}
+
+bool Session::tear_down() {
+  if (teardown_.next_qp < qps_.end()) {
+    tear_down_qps();
+  } else if (teardown_.next_srq < srqs_.end()) {
+    tear_down_srqs();
+  } else {
+    for (SessionSlice& slice : slices_) {
+      if (slice.is_active()) while_quiet(slice, [&] { slice.deactivate(); });
+    }
+    return true;
+  }
+  return false;
+}
+
+std::vector<QueuePairStatus> Session::list_qps() const {
+  std::vector<const QueuePair*> all;
+  all.reserve(qps_.size());
+  qps_.for_each([&](const OpenQueuePair& open) { all.push_back(&open.get()); });
+  std::vector<QueuePairStatus> statuses(all.size());
+  std::vector<std::size_t> batch;
+  for (const SessionSlice& slice : slices_) {
+    const CoreIndex core = slice.core().index;
+    for (std::size_t next = 0; next < all.size(); batch.clear()) {
+      for (; next < all.size() && batch.size() < ControlPlane::max_slice; ++next) {
+        if (wire::core_of(all[next]->number()) == core) batch.push_back(next);
+      }
+      if (batch.empty()) break;
+      control().call(core, [&] {
+        for (const std::size_t index : batch) statuses[index] = all[index]->status();
+      });
+    }
+  }
+  return statuses;
 }
 
 abi::QueryPort::Reply Session::handle(const abi::QueryPort& /*request*/) const {

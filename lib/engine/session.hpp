@@ -1,6 +1,7 @@
 // One open verbs context: an application's objects on one device. Destroying it destroys them.
 //
-// handle() carries out a control request, or throws std::system_error having changed nothing.
+// It belongs to the control thread. handle() carries out a request, with messages to the cores that
+// it concerns, or throws std::system_error having changed nothing.
 #pragma once
 
 #include <deque>
@@ -47,6 +48,7 @@ class Session : NonMovable {
   abi::Done handle(const abi::ModifySrq& request);
   ibv_srq_attr handle(const abi::QuerySrq& request) const;
   abi::Destroyed handle(const abi::DestroySrq& request);
+  // session_qps.cpp
   abi::CreateQueuePair::Reply handle(const abi::CreateQueuePair& request);
   abi::CreateQueuePair::Reply handle(const abi::OpenQueuePair& request);
   abi::Done handle(const abi::ModifyQueuePair& request);
@@ -55,30 +57,45 @@ class Session : NonMovable {
   abi::Destroyed handle(const abi::DestroyQueuePair& request);
 
   const Device& device() const { return device_; }
-  const HandleTable<OpenQueuePair>& qps() const { return qps_; }
   const memory::ClientMemory& memory() const { return memory_; }
-  /// May be called while the cores run.
   abi::ReadUsage::Reply usage() const;
+  std::vector<QueuePairStatus> list_qps() const;
+
+  /// Waits for a grace period: afterwards no core uses what the session had unpublished before, and
+  /// no copy is left that began before.
+  void synchronize();
+  /// Takes a slice of its objects away from the cores, and returns whether none is left there. No
+  /// request may follow. The destructor does what remains.
+  bool tear_down();
 
  private:
   std::byte* locate(const abi::Place& place, std::size_t size) const;
   memory::Region region_of(const abi::RegisterRegion& request);
   std::size_t completion_rings_size(std::uint32_t entries) const;
-  Random& random() const { return slices_.front().core().random; }
-  void finish_copies();
-  void quiesce();
+  ControlPlane& control() const { return device_.control(); }
+  Random& random() const { return control().context().random; }
+  /// Runs the step on the slice's core, at a moment when none of the session's copies is pending.
+  void while_quiet(SessionSlice& slice, FunctionRef step);
+  /// Recalls an object's unread events and has its core end it, with no event in between.
+  abi::Destroyed retire(EventSource& events, SessionSlice& slice, FunctionRef end);
   QueuePair::Parts parts_for(const abi::CreateQueuePair& request);
-  abi::CreateQueuePair::Reply hold(std::shared_ptr<QueuePair> qp, OpenXrcd* xrc,
-                                   std::uint64_t cookie);
+  abi::CreateQueuePair::Reply add_qp(SessionSlice& slice, OpenXrcd* xrcd, std::uint64_t cookie,
+                                     std::size_t ring_bytes, auto&& take_hold);
+  void tear_down_qps();
+  void tear_down_srqs();
   UseCounted& pd(transport::PdId id) const { return pds_.at(static_cast<Handle>(id)); }
 
   Device& device_;
   EventSink& events_;
   std::vector<std::span<std::byte>> arenas_;
   memory::ClientMemory memory_;
-  std::deque<SessionSlice> slices_;
+  SessionSlice::All slices_;
   EventSource port_events_;
   bool has_made_a_pd_ = false;
+  struct {
+    Handle next_qp = 0;
+    Handle next_srq = 0;
+  } teardown_;
   Quota::Claim qp_quota_{device_.quotas().qps};
   Quota::Claim region_quota_{device_.quotas().regions};
   Quota::Claim ring_quota_{device_.quotas().ring_bytes};

@@ -1,4 +1,5 @@
-// Requests about protection domains, regions and windows.
+// Requests about protection domains, regions and windows. The cores read the keys without a lock,
+// so a registration sends them no message, and the end of one waits for a grace period.
 #include "engine/session.hpp"
 
 namespace spindrift::engine {
@@ -36,7 +37,6 @@ abi::Created Session::handle(const abi::RegisterRegion& request) {
 
 abi::Done Session::handle(const abi::ReregisterRegion& request) {
   UseCounted& owner = pds_.at(request.region.pd);
-  quiesce();
   pd(memory_.keys().replace_region(request.key, region_of(request.region)).pd).release();
   owner.acquire();
   return {};
@@ -54,7 +54,6 @@ abi::LocateRange::Reply Session::handle(const abi::LocateRange& request) const {
 }
 
 abi::Done Session::handle(const abi::DeregisterRegion& request) {
-  quiesce();
   pd(memory_.keys().remove_region(request.handle).pd).release();
   region_quota_.give_back(1);
   return {};
@@ -72,7 +71,6 @@ abi::Created Session::handle(const abi::CreateWindow& request) {
 }
 
 abi::Done Session::handle(const abi::DestroyWindow& request) {
-  quiesce();
   pd(memory_.keys().remove_window(request.handle)).release();
   region_quota_.give_back(1);
   return {};

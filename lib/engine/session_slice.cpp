@@ -1,26 +1,74 @@
 #include "engine/session_slice.hpp"
 
-#include "engine/open_queue_pair.hpp"
+#include <cassert>
+
+#include "engine/queue_pair.hpp"
 
 namespace spindrift::engine {
 
+void SessionSlice::activate() {
+  assert(core_.is_current());
+  is_active_ = true;
+  core_.sessions.push_back(*this);
+}
+
+void SessionSlice::deactivate() {
+  assert(core_.is_current() && copies_.is_idle());
+  IntrusiveList<SessionSlice>::remove(*this);
+  for (CompletionRing* next = core_.unpublished.front(); next != nullptr;) {
+    CompletionRing& ring = *std::exchange(next, core_.unpublished.after(*next));
+    if (ring.session() == this) IntrusiveList<CompletionRing>::remove(ring);
+  }
+  is_active_ = false;
+}
+
+void SessionSlice::reserve(abi::Handle handle) {
+  if (handle >= qps_.size()) qps_.resize(handle + 1);
+}
+
+bool SessionSlice::quiesce() {
+  assert(core_.is_current());
+  core_.read_clock();
+  run_copies(transport::Urgency::now);
+  core_.xrc_copies.run(transport::Urgency::now);
+  const bool is_idle = copies_.is_idle() && core_.xrc_copies.is_idle();
+  core_.progress();
+  core_.publish();
+  return is_idle;
+}
+
 bool SessionSlice::answer_doorbell() {
   return doorbell_.collect([this](abi::Handle handle) {
-    const OpenQueuePair* open = qps_.find(handle);
     // The application can ring any bit, also for another core's queue pair.
-    if (open != nullptr && wire::core_of(open->get().number()) == core_.index) {
-      open->get().needs_attention();
-    }
+    if (QueuePair* qp = handle < qps_.size() ? qps_[handle] : nullptr) qp->needs_attention();
   });
 }
 
-std::size_t SessionSlice::run_copies() {
+std::size_t SessionSlice::run_copies(transport::Urgency urgency) {
   if (!has_copies()) return 0;
-  has_run_copies_.store(true, std::memory_order_relaxed);
-  // A window's old key may have let another core begin a copy, which a bind must outlast.
-  const std::uint32_t bindings = memory_.keys().bindings();
-  if (std::exchange(bindings_seen_, bindings) != bindings) core_.await_other_cores();
-  return copies_.run();
+  if (!has_run_copies()) [[unlikely]] {
+    has_run_copies_ = true;
+    control_.wake();  // The launcher is told whether its command has moved data.
+  }
+  const std::uint32_t binds = memory_.keys().binds_by(core_.index);
+  if (std::exchange(binds_seen_, binds) != binds) await_other_cores();
+  return copies_.run(urgency);
+}
+
+void SessionSlice::await_other_cores() {
+  for (const SessionSlice& other : all_) {
+    const bool may_copy = &other != this && other.is_active();
+    awaited_phases_[other.core_.index] = may_copy ? other.core_.phase() : 0;
+  }
+  awaits_other_cores_ = true;
+}
+
+bool SessionSlice::have_other_bursts_ended() {
+  awaits_other_cores_ = std::ranges::any_of(all_, [this](const SessionSlice& other) {
+    const std::uint64_t phase = awaited_phases_[other.core_.index];
+    return phase % 2 == 1 && other.core_.phase() == phase;
+  });
+  return !awaits_other_cores_;
 }
 
 }  // namespace spindrift::engine

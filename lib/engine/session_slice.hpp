@@ -1,44 +1,71 @@
 #pragma once
 
+#include <array>
 #include <atomic>
+#include <deque>
 
 #include "abi/doorbell.hpp"
-#include "base/handle_table.hpp"
-#include "engine/core.hpp"
+#include "abi/requests.hpp"
+#include "engine/control_plane.hpp"
 #include "memory/client_memory.hpp"
 
 namespace spindrift::engine {
 
-class OpenQueuePair;
-
 /// One core's part of a session: its doorbell, and its copies to and from the application.
 class SessionSlice : public ListHook<> {
  public:
-  SessionSlice(Core& core, abi::Doorbell& doorbell, const HandleTable<OpenQueuePair>& qps,
+  using All = std::deque<SessionSlice>;
+
+  SessionSlice(const All& all, Core& core, ControlPlane& control, abi::Doorbell& doorbell,
                const memory::ClientMemory& memory)
-      : core_(core), doorbell_(doorbell), qps_(qps), memory_(memory) {}
+      : all_(all), core_(core), control_(control), doorbell_(doorbell), memory_(memory) {}
 
-  /// From now on its core polls it.
-  void activate() { core_.sessions.push_back(*this); }
+  // Any thread may call these.
+
   Core& core() const { return core_; }
-  transport::CopyQueue& copies() { return copies_; }
-  /// From any thread.
+  /// A core knows nothing of a session until it is given one of its queues.
+  bool is_active() const { return is_active_; }
   bool has_run_copies() const { return has_run_copies_.load(std::memory_order_relaxed); }
+  transport::CopyQueue& copies() { return copies_; }
 
-  // For its core.
+  // Messages call these.
+
+  void activate();
+  void deactivate();
+  /// Makes sure that attach() needs no memory for this handle.
+  void reserve(abi::Handle handle);
+  /// Says which queue pair a bit of the doorbell stands for, if any.
+  void attach(abi::Handle handle, QueuePair* qp) { qps_[handle] = qp; }
+  /// Finishes the copies under way, and makes their completions visible. Returns false if a copy
+  /// has to wait, so that the core can go on with its other work.
+  bool quiesce();
+
+  // Bursts call these.
+
   abi::Doorbell& doorbell() { return doorbell_; }
   bool answer_doorbell();
   bool has_copies() const { return !copies_.is_idle(); }
-  std::size_t run_copies();
+  std::size_t run_copies(transport::Urgency urgency = transport::Urgency::may_wait);
+  /// A window's old key may have let another core begin a copy. So after a bind, the session's
+  /// completions on this core stay unpublished until the other cores' bursts are over.
+  bool may_publish() { return !awaits_other_cores_ || have_other_bursts_ended(); }
 
  private:
+  [[gnu::cold]] void await_other_cores();
+  [[gnu::cold]] bool have_other_bursts_ended();
+
+  const All& all_;
   Core& core_;
+  ControlPlane& control_;
   abi::Doorbell& doorbell_;
-  const HandleTable<OpenQueuePair>& qps_;
   const memory::ClientMemory& memory_;
+  std::deque<QueuePair*> qps_;  // by handle, and null for other cores'
   transport::CopyQueue copies_;
-  std::uint32_t bindings_seen_ = 0;
+  std::uint32_t binds_seen_ = 0;
+  bool awaits_other_cores_ = false;
+  std::atomic<bool> is_active_ = false;
   std::atomic<bool> has_run_copies_ = false;
+  std::array<std::uint64_t, wire::max_cores> awaited_phases_{};
 };
 
 }  // namespace spindrift::engine

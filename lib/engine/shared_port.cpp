@@ -37,7 +37,7 @@ void SharedPort::on_arrival(CoreIndex core, wire::Packet frame) {
   Device* addressee = devices_.front();
   if (const auto flow = wire::flow_of(frame.bytes()); flow && flow->ends.peer.is_multicast()) {
     for (Device* tenant : std::span{devices_}.subspan(1)) {
-      if (!tenant->groups().members(flow->ends.peer).empty())
+      if (!tenant->slices()[core]->groups().members(flow->ends.peer).empty())
         tenant->slices()[core]->on_arrival(frame);
     }
   } else if (const auto found = flow ? tenants_.find(flow->ends.peer) : tenants_.end();

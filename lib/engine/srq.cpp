@@ -10,12 +10,15 @@ Srq::Srq(const Parts& parts, const abi::CreateSrq& request)
       completions_(parts.completions),
       uses_{Use{&parts.pd}, Use{xrc_}, Use{completions_}, Use{&device_}},
       events_(parts.events, request.cookie),
-      ring_(parts.ring, request.entries, request.max_sge),
-      number_(xrc_ != nullptr ? xrc_->xrcd->add(*this, device_.core().random) : wire::Srqn{}) {
+      ring_(parts.ring, request.entries, request.max_sge) {
   ring_.publish_state(IBV_QPS_RTS);
 }
 
-Srq::~Srq() {
+void Srq::offer() {
+  if (xrc_ != nullptr) number_ = xrc_->xrcd->add(*this, device_.core().random);
+}
+
+void Srq::withdraw() {
   if (xrc_ != nullptr) xrc_->xrcd->remove(number_);
 }
 

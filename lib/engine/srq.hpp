@@ -22,15 +22,22 @@ class Srq : public UseCounted {
   };
 
   Srq(const Parts& parts, const abi::CreateSrq& request);
-  ~Srq();
 
   DeviceSlice& device() const { return device_; }
   wire::Srqn number() const { return number_; }
   transport::Scope scope_for(wire::Qpn user) const { return {&memory_, {pd_, user}}; }
   CompletionQueue* completions() const { return completions_; }
   std::size_t ring_bytes() const { return ring_.bytes(); }
+  std::uint32_t max_sge() const { return ring_.max_sge(); }
   ibv_srq_attr attributes() const { return {ring_.capacity(), ring_.max_sge(), limit_}; }
-  abi::Destroyed recall_events() const { return events_.recall(); }
+  EventSource& events() { return events_; }
+
+  // These run on its core.
+
+  /// Gives an XRC queue its number, by which receivers find it from now on.
+  void offer();
+  /// This must come between offer() and its destruction.
+  void withdraw();
 
   bool take(transport::WorkRequest& request);
   /// `ring` is the new one, if the size is to change.
@@ -46,7 +53,7 @@ class Srq : public UseCounted {
   EventSource events_;
   ReceiveRing ring_;
   std::uint32_t limit_ = 0;
-  wire::Srqn number_;
+  wire::Srqn number_{};
 };
 
 }  // namespace spindrift::engine

@@ -33,7 +33,7 @@ class Xrcd : NonMovable {
   void remove(wire::Srqn number) { queues_.erase(number); }
   Srq* find(wire::Srqn number) const;
 
-  std::unordered_map<wire::Qpn, std::weak_ptr<QueuePair>> receivers;
+  std::unordered_map<wire::Qpn, QueuePair*> receivers;
 
  private:
   Quota::Claim claim_;

@@ -31,12 +31,16 @@ CopyProgress ClientMemory::copy_with_care(std::span<const Copy> batch, abi::Copy
 
 CopyProgress ClientMemory::copy(std::span<const Copy> batch, Urgency urgency) {
   if (gone_) return {0, CopyProgress::Stop::gone};
-  const abi::CopyGate::View view = gate_ != nullptr ? gate_->enter() : abi::CopyGate::View{0};
+  abi::CopyGate* const gate = gate_;
+  const abi::CopyGate::View view = gate != nullptr ? gate->enter() : abi::CopyGate::View{0};
   const CopyProgress progress =
       view.is_plain() ? space_->copy(batch) : copy_with_care(batch, view, urgency);
-  if (gate_ != nullptr) gate_->leave();
-  if (progress.stop == CopyProgress::Stop::gone) gone_ = true;
-  if (!touched_) touched_ = true;
+  if (gate != nullptr) gate->leave();
+  if (progress.stop == CopyProgress::Stop::gone || !touched_) [[unlikely]] {
+    if (progress.stop == CopyProgress::Stop::gone) gone_ = true;
+    touched_ = true;
+    on_change_();
+  }
   return progress;
 }
 

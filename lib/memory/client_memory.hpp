@@ -12,7 +12,16 @@ namespace spindrift::memory {
 /// One application's keys, and its address space. Several cores may use it at once.
 class ClientMemory final : public transport::Memory {
  public:
-  explicit ClientMemory(std::unique_ptr<AddressSpace> space) : space_(std::move(space)) {}
+  struct Hooks {
+    std::function<void()> synchronize;  // see Keys
+    /// A core calls this after the first copy, and when it finds the application gone.
+    std::function<void()> on_change;
+  };
+
+  ClientMemory(std::unique_ptr<AddressSpace> space, Hooks hooks)
+      : keys_(std::move(hooks.synchronize)),
+        space_(std::move(space)),
+        on_change_(std::move(hooks.on_change)) {}
 
   Keys& keys() { return keys_; }
   const Keys& keys() const { return keys_; }
@@ -43,7 +52,8 @@ class ClientMemory final : public transport::Memory {
 
   Keys keys_;
   std::unique_ptr<AddressSpace> space_;
-  abi::CopyGate* gate_ = nullptr;
+  std::function<void()> on_change_;
+  std::atomic<abi::CopyGate*> gate_ = nullptr;
   std::atomic<bool> gone_ = false;
   std::atomic<bool> touched_ = false;
 };

@@ -29,11 +29,6 @@ void check(const Region& region) {
           EINVAL);
 }
 
-auto* find(auto& entries, std::uint32_t key) {
-  const auto found = entries.find(index_of(key));
-  return found != entries.end() ? &found->second : nullptr;
-}
-
 }  // namespace
 
 std::optional<std::uint64_t> Region::locate(std::uint64_t start, std::uint64_t size) const {
@@ -42,66 +37,72 @@ std::optional<std::uint64_t> Region::locate(std::uint64_t start, std::uint64_t s
   return address + offset;
 }
 
-std::uint32_t Keys::add(Entry entry, Random& random) {
+Keys::Entry* Keys::find(std::uint32_t key) const { return entries_.find(index_of(key)); }
+
+std::uint32_t Keys::add(const Region& extent, Kind kind, Random& random) {
   for (;;) {
-    entry.key = static_cast<std::uint32_t>(random.secret());
-    const std::uint32_t index = index_of(entry.key);
-    if (index != 0 && index != index_of(~0U) && entries_.try_emplace(index, entry).second) {
-      return entry.key;
-    }
+    const auto key = static_cast<std::uint32_t>(random.secret());
+    if (index_of(key) == 0 || index_of(key) == index_of(~0U) || find(key) != nullptr) continue;
+    entries_.insert(index_of(key), std::unique_ptr<Entry>{new Entry{extent, key, kind}},
+                    synchronize_);
+    return key;
   }
 }
 
 std::uint32_t Keys::add_region(const Region& region, Random& random) {
   check(region);
   require(region_count() < limits::max_mr, ENOMEM);
-  return add({region}, random);
+  return add(region, Kind::region, random);
 }
 
 const Region& Keys::region(std::uint32_t key) const {
-  const Entry* entry = find(entries_, key);
-  if (entry == nullptr || entry->key != key || entry->kind != Kind::region) {
+  const Entry* entry = find(key);
+  if (entry == nullptr || entry->kind != Kind::region || entry->key != key) {
     fail(ENOENT, "no such region");
   }
   return entry->extent;
 }
 
-Region Keys::replace_region(std::uint32_t key, const Region& region) {
-  const Region before = this->region(key);
-  check(region);
-  Entry& entry = entries_.at(index_of(key));
-  require(entry.windows == 0, EBUSY);
-  entry.extent = region;
+Region Keys::retire_region(std::uint32_t key, std::unique_ptr<Entry> successor) {
+  const Region before = region(key);
+  std::uint32_t none = 0;
+  require(find(key)->windows.compare_exchange_strong(none, retired), EBUSY);
+  entries_.replace(index_of(key), std::move(successor), synchronize_);
   return before;
 }
 
-Region Keys::remove_region(std::uint32_t key) {
-  const Region before = replace_region(key, {});
-  entries_.erase(index_of(key));
-  return before;
+Region Keys::replace_region(std::uint32_t key, const Region& region) {
+  this->region(key);
+  check(region);
+  return retire_region(key, std::unique_ptr<Entry>{new Entry{region, key}});
 }
+
+Region Keys::remove_region(std::uint32_t key) { return retire_region(key, nullptr); }
 
 std::uint32_t Keys::add_window(transport::PdId pd, ibv_mw_type type, Random& random) {
   require(window_count_ < limits::max_mw, ENOMEM);
-  const std::uint32_t key = add(
-      {.extent = {pd}, .kind = type == IBV_MW_TYPE_1 ? Kind::window_1 : Kind::window_2}, random);
+  const std::uint32_t key =
+      add({pd}, type == IBV_MW_TYPE_1 ? Kind::window_1 : Kind::window_2, random);
   ++window_count_;
   return key;
 }
 
 transport::PdId Keys::remove_window(std::uint32_t key) {
-  Entry* window = find(entries_, key);
+  Entry* window = find(key);
   if (window == nullptr || window->kind == Kind::region) fail(ENOENT, "no such window");
-  const transport::PdId pd = window->extent.pd;
-  unbind(*window);
-  entries_.erase(index_of(key));
+  transport::PdId pd{};
+  entries_.replace(index_of(key), nullptr, [&] {
+    synchronize_();
+    pd = window->extent.pd;  // No core can reach the window any more.
+    unbind(*window);
+  });
   --window_count_;
   return pd;
 }
 
 transport::MaybeAddress Keys::translate(KeyUser user, const transport::Sge& sge,
                                         unsigned access) const {
-  const Entry* entry = find(entries_, sge.key);
+  const Entry* entry = find(sge.key);
   if (entry == nullptr) return {};
   return entry->kind == Kind::region ? entry->translate(user, sge, access)
                                      : through_window(*entry, user, sge, access);
@@ -125,6 +126,13 @@ transport::MaybeAddress Keys::Entry::translate(KeyUser user, const transport::Sg
   return {*address, pages ? &*pages : nullptr};
 }
 
+bool Keys::add_window_to(Entry& region) {
+  for (std::uint32_t count = region.windows; count != retired;) {
+    if (region.windows.compare_exchange_weak(count, count + 1)) return true;
+  }
+  return false;
+}
+
 void Keys::unbind(Entry& window) {
   if (window.bound_to != nullptr) --std::exchange(window.bound_to, nullptr)->windows;
   window.extent = {window.extent.pd};
@@ -132,7 +140,7 @@ void Keys::unbind(Entry& window) {
 
 bool Keys::bind(KeyUser user, const transport::WindowBinding& binding) {
   const std::lock_guard lock{windows_mutex_};
-  Entry* window = find(entries_, binding.window);
+  Entry* window = find(binding.window);
   if (window == nullptr || window->kind == Kind::region || window->extent.pd != user.pd) {
     return false;
   }
@@ -144,14 +152,14 @@ bool Keys::bind(KeyUser user, const transport::WindowBinding& binding) {
   if (binding.length == 0) {
     unbind(*window);
   } else {
-    Entry* region = find(entries_, binding.region);
+    Entry* region = find(binding.region);
     if (region == nullptr || region->key != binding.region || region->kind != Kind::region) {
       return false;
     }
     const Region& whole = region->extent;
     const auto address = whole.locate(binding.address, binding.length);
     if (!address || whole.pd != user.pd || (whole.access & IBV_ACCESS_MW_BIND) == 0 ||
-        !may_grant(whole.access, binding.access)) {
+        !may_grant(whole.access, binding.access) || !add_window_to(*region)) {
       return false;
     }
     unbind(*window);
@@ -159,16 +167,15 @@ bool Keys::bind(KeyUser user, const transport::WindowBinding& binding) {
                       binding.access & remote_access};
     window->bound_to = region;
     window->qp = user.qp;
-    ++region->windows;
   }
   window->key = index_of(window->key) | (binding.key & tag_mask);
-  bindings_.fetch_add(1, std::memory_order_relaxed);
+  ++binds_[wire::core_of(user.qp)];
   return true;
 }
 
 bool Keys::invalidate(KeyUser user, std::uint32_t key) {
   const std::lock_guard lock{windows_mutex_};
-  Entry* window = find(entries_, key);
+  Entry* window = find(key);
   if (window == nullptr || window->key != key || window->kind != Kind::window_2 ||
       window->extent.pd != user.pd || (window->bound_to != nullptr && window->qp != user.qp)) {
     return false;

@@ -3,21 +3,24 @@
 // A key's top 24 bits find its entry, and the whole key must match. They are drawn at random, so
 // that a stale or mistaken key finds nothing. The low byte is a window's to change at each binding.
 //
-// Several cores read the table, and control requests change it while they stand still. Only windows
-// change under way, so only their use takes a lock.
+// The control thread changes the table, and the cores read it without a lock. Only windows change
+// on the cores, so their use takes a lock, which the control thread never holds.
 #pragma once
 
 #include <infiniband/verbs.h>
 
+#include <array>
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <optional>
-#include <unordered_map>
 
 #include "abi/page_map.hpp"
 #include "base/random.hpp"
+#include "base/rcu.hpp"
 #include "transport/memory.hpp"
+#include "wire/steering.hpp"
 
 namespace spindrift::memory {
 
@@ -38,6 +41,9 @@ struct Region {
 /// Control requests throw std::system_error, having changed nothing.
 class Keys {
  public:
+  /// `synchronize` waits until no core uses, and no copy refers to, what has been unpublished.
+  explicit Keys(std::function<void()> synchronize) : synchronize_(std::move(synchronize)) {}
+
   /// Returns the key, which is both lkey and rkey.
   std::uint32_t add_region(const Region& region, Random& random);
   const Region& region(std::uint32_t key) const;
@@ -54,34 +60,42 @@ class Keys {
   transport::MaybeAddress translate(KeyUser user, const transport::Sge& sge, unsigned access) const;
   bool bind(KeyUser user, const transport::WindowBinding& binding);
   bool invalidate(KeyUser user, std::uint32_t key);
-  /// Changes with each binding.
-  std::uint32_t bindings() const { return bindings_.load(std::memory_order_relaxed); }
+  /// Counts the binds of that core, which alone may ask.
+  std::uint32_t binds_by(wire::CoreIndex core) const { return binds_[core]; }
 
  private:
   enum class Kind : std::uint8_t { region, window_1, window_2 };
+
+  /// This stands in a region's count of windows once it is on its way out.
+  static constexpr std::uint32_t retired = UINT32_MAX;
 
   struct Entry {
     Region extent;  // an unbound window's has no access
     std::uint32_t key = 0;
     Kind kind = Kind::region;
-    std::uint32_t windows = 0;  // bound to this region
-    Entry* bound_to = nullptr;  // this window's region
-    wire::Qpn qp{};             // that bound this window
+    std::atomic<std::uint32_t> windows = 0;  // bound to this region
+    Entry* bound_to = nullptr;               // this window's region
+    wire::Qpn qp{};                          // that bound this window
 
     transport::MaybeAddress translate(KeyUser user, const transport::Sge& sge,
                                       unsigned access) const;
   };
 
-  std::uint32_t add(Entry entry, Random& random);
+  Entry* find(std::uint32_t key) const;
+  std::uint32_t add(const Region& extent, Kind kind, Random& random);
+  Region retire_region(std::uint32_t key, std::unique_ptr<Entry> successor);
+  /// Returns false if the region is on its way out.
+  static bool add_window_to(Entry& region);
   [[gnu::noinline]] transport::MaybeAddress through_window(const Entry& window, KeyUser user,
                                                            const transport::Sge& sge,
                                                            unsigned access) const;
   static void unbind(Entry& window);
 
-  std::unordered_map<std::uint32_t, Entry> entries_;
+  std::function<void()> synchronize_;
+  RcuIndex<Entry> entries_;
   std::size_t window_count_ = 0;
   mutable std::mutex windows_mutex_;
-  std::atomic<std::uint32_t> bindings_ = 0;
+  std::array<std::uint32_t, wire::max_cores> binds_{};
 };
 
 }  // namespace spindrift::memory

@@ -1,6 +1,7 @@
 // The memory of the process that the engine itself runs in.
 #pragma once
 
+#include <atomic>
 #include <memory>
 
 #include "memory/address_space.hpp"
@@ -21,7 +22,7 @@ class OwnSpace final : public AddressSpace {
 
  private:
   std::unique_ptr<AddressSpace> careful_;
-  bool is_direct_ = true;
+  std::atomic<bool> is_direct_ = true;
 };
 
 }  // namespace spindrift::memory

@@ -15,11 +15,15 @@ Capture::Capture(engine::Device& device, const abi::StartCapture& request,
   for (std::size_t core = 0; core < slices.size(); ++core)
     taps_.emplace_back(abi::RingProducer{shape.for_core(rings_.bytes().data(), core), shape},
                        request.kept);
-  for (std::size_t core = 0; core < slices.size(); ++core) slices[core]->set_tap(&taps_[core]);
+  for (const auto& slice : slices) {
+    const engine::CoreIndex core = slice->core().index;
+    device.control().call(core, [&] { slice->set_tap(&taps_[core]); });
+  }
 }
 
 Capture::~Capture() {
-  for (const auto& slice : device_.slices()) slice->set_tap(nullptr);
+  for (const auto& slice : device_.slices())
+    device_.control().call(slice->core().index, [&] { slice->set_tap(nullptr); });
 }
 
 void Capture::Tap::note_time() {

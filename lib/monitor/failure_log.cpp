@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include "base/allocation.hpp"
 #include "os/log.hpp"
 
 namespace spindrift::monitor {
@@ -26,25 +27,39 @@ bool FailureLog::Ration::take() {
   return true;
 }
 
-void FailureLog::add(std::string_view device, std::string_view holder,
+bool FailureLog::add(std::string_view device, std::string_view holder,
                      const engine::QueuePairStatus& failed) {
   const bool was_asked = failed.failure.cause == transport::Failure::Cause::asked;
-  if (was_asked && scope_ == Scope::unasked) return;
-  const std::lock_guard lock{mutex_};
+  if (was_asked && scope_ == Scope::unasked) return false;
   Ration& ration = rations_[was_asked ? 1 : 0];
-  if (!ration.take() || !log_has_room()) {
+  if (ration.waiting.size() >= max_lines_at_once) {
     ++ration.left_out;
-    return;
+    return false;
   }
+  ration.waiting.push({std::string{device}, std::string{holder}, failed});
+  return true;
+}
+
+void FailureLog::flush() {
+  for (Ration& ration : rations_) {
+    for (; ration.waiting.front() != nullptr; ration.waiting.pop()) {
+      const auto write = [&] { ration.write(*ration.waiting.front()); };
+      if (!ration.take() || !log_has_room() || !try_allocating(write)) ++ration.left_out;
+    }
+  }
+}
+
+void FailureLog::Ration::write(const Line& line) {
+  const auto& [device, holder, failed] = line;
   const std::string peer =
       failed.peer ? fmt::format(" to {:#x} at {}", static_cast<std::uint32_t>(failed.peer->number),
                                 failed.peer->address.to_string())
                   : "";
-  const std::uint64_t left_out = std::exchange(ration.left_out, 0);
+  const std::uint64_t missing = left_out.exchange(0);
   os::log(fmt::format("{}: queue pair {:#x} ({}{}) of {} is in {}: {}{}", device,
                       static_cast<std::uint32_t>(failed.number), failed.type_name(), peer, holder,
                       failed.state_name(), failed.failure.explanation(),
-                      left_out > 0 ? fmt::format(" ({} earlier lines left out)", left_out) : ""));
+                      missing > 0 ? fmt::format(" ({} earlier lines left out)", missing) : ""));
 }
 
 }  // namespace spindrift::monitor

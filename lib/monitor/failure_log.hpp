@@ -1,11 +1,13 @@
-// One line for each queue pair that fails. Cores write it, so it never waits for the log's reader.
+// One line for each queue pair that fails. The cores queue the lines, and the control thread writes
+// them without ever waiting for the log's reader.
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <chrono>
-#include <mutex>
 #include <string_view>
 
+#include "base/mpsc_queue.hpp"
 #include "engine/queue_pair_status.hpp"
 
 namespace spindrift::monitor {
@@ -17,18 +19,27 @@ class FailureLog {
 
   explicit FailureLog(Scope scope) : scope_(scope) {}
 
-  void add(std::string_view device, std::string_view holder, const engine::QueuePairStatus& failed);
+  /// Any core may call this. Returns whether flush() now has work.
+  bool add(std::string_view device, std::string_view holder, const engine::QueuePairStatus& failed);
+  void flush();
 
  private:
+  struct Line {
+    std::string device;
+    std::string holder;
+    engine::QueuePairStatus failed;
+  };
+
   struct Ration {
+    MpscQueue<Line> waiting;
     std::chrono::steady_clock::time_point used_until{};
-    std::uint64_t left_out = 0;
+    std::atomic<std::uint64_t> left_out = 0;
 
     bool take();
+    void write(const Line& line);
   };
 
   Scope scope_;
-  std::mutex mutex_;
   std::array<Ration, 2> rations_;  // so that those asked for cannot crowd the others out
 };
 

@@ -36,8 +36,8 @@ std::string in_groups(wire::ByteView bytes) {
 }
 
 /// Programs look the interface up, and a container has only this one for certain.
-std::string as_seen(const engine::Device& device, const std::string& interface) {
-  return device.is_tenant() ? "lo" : interface;
+std::string as_seen(const SysfsDevice& device, const std::string& interface) {
+  return device.is_tenant ? "lo" : interface;
 }
 
 fs::path port_directory(const fs::path& root, const std::string& device) {
@@ -57,11 +57,11 @@ void write_port(const fs::path& port) {
     fs::create_directory(port / name);
 }
 
-void write_device(const fs::path& device, const engine::Device& described) {
+void write_device(const fs::path& device, const SysfsDevice& described) {
   std::array<std::uint8_t, 8> guid{};
-  wire::Writer{guid.data()}.u64(described.guid());
+  wire::Writer{guid.data()}.u64(described.guid);
   write_line(device / "node_type", "1: CA");
-  write_line(device / "node_desc", described.config().name);
+  write_line(device / "node_desc", described.name);
   write_line(device / "node_guid", in_groups(guid));
   write_line(device / "sys_image_guid", in_groups(guid));
   write_line(device / "fw_ver", SPINDRIFT_VERSION);
@@ -70,12 +70,23 @@ void write_device(const fs::path& device, const engine::Device& described) {
   write_line(device / "board_id", "spindrift");
   write_line(device / "device/numa_node", "-1");
   write_line(
-      device / "device/net" / as_seen(described, described.link_state().interface) / "dev_port",
-      "0");
+      device / "device/net" / as_seen(described, described.link.state.interface) / "dev_port", "0");
   write_port(device / "ports/1");
 }
 
 }  // namespace
+
+SysfsDevice::SysfsDevice(const engine::Device& device)
+    : name(device.config().name),
+      guid(device.guid()),
+      is_tenant(device.is_tenant()),
+      link{device.link_state(), device.gids()} {}
+
+SysfsDevice::SysfsDevice(const engine::DeviceConfig& config)
+    : name(config.name),
+      guid(engine::guid_of(config.link_state.mac)),
+      is_tenant(false),
+      link(engine::DeviceLink::of(config.link_state)) {}
 
 void replace_port_file(const fs::path& root, const std::string& device, const fs::path& file,
                        std::string_view text) {
@@ -84,23 +95,22 @@ void replace_port_file(const fs::path& root, const std::string& device, const fs
   fs::rename(draft, port_directory(root, device) / file);
 }
 
-void update_sysfs_port(const fs::path& root, const engine::Device& device) {
+void update_sysfs_port(const fs::path& root, const SysfsDevice& device) {
   const auto replace = [&](const fs::path& file, std::string_view text) {
     // An engine in a process that has given up root can start, as long as nothing has changed.
     std::string present;
-    std::getline(std::ifstream{port_directory(root, device.config().name) / file}, present);
-    if (present != text) replace_port_file(root, device.config().name, file, text);
+    std::getline(std::ifstream{port_directory(root, device.name) / file}, present);
+    if (present != text) replace_port_file(root, device.name, file, text);
   };
   for (int index = 0; index < abi::gid_table_size; ++index) {
     const std::string name = std::to_string(index);
-    const net::Gid* gid = device.gids().at(index);
+    const net::Gid* gid = device.link.gids.at(index);
     if (gid != nullptr) replace("gid_attrs/ndevs/" + name, as_seen(device, gid->interface));
     replace("gids/" + name,
             in_groups((gid != nullptr ? gid->address.ip : wire::IpAddress{}).bytes));
-    if (gid == nullptr)
-      fs::remove(port_directory(root, device.config().name) / "gid_attrs/ndevs" / name);
+    if (gid == nullptr) fs::remove(port_directory(root, device.name) / "gid_attrs/ndevs" / name);
   }
-  const net::LinkState& link = device.link_state();
+  const net::LinkState& link = device.link.state;
   const LinkSpeed speed = LinkSpeed::of(link.rate);
   replace("rate", fmt::format("{} Gb/sec ({})", speed.gigabits, speed.name));
   replace("phys_state", link.is_up ? "5: LinkUp" : "3: Disabled");
@@ -108,27 +118,26 @@ void update_sysfs_port(const fs::path& root, const engine::Device& device) {
 }
 
 void write_sysfs_tree(const fs::path& root, const engine::Engine& engine) {
-  std::vector<const engine::Device*> devices;
+  std::vector<SysfsDevice> devices;
   for (const auto& device : engine.devices()) {
-    if (!device->is_tenant()) devices.push_back(device.get());
+    if (!device->is_tenant()) devices.emplace_back(*device);
   }
   write_sysfs_tree(root, devices);
 }
 
-void write_sysfs_tree(const fs::path& root, std::span<const engine::Device* const> devices) {
+void write_sysfs_tree(const fs::path& root, const std::vector<SysfsDevice>& devices) {
   const fs::path verbs = root / "class/infiniband_verbs";
   write_line(verbs / "abi_version", "6");
   write_line(root / "class/misc/rdma_cm/abi_version", "4");
   std::size_t index = 0;
-  for (const engine::Device* each : devices) {
-    const engine::DeviceConfig& config = each->config();
+  for (const SysfsDevice& each : devices) {
     const std::string node = fmt::format("uverbs{}", index++);
-    write_line(verbs / node / "ibdev", config.name);
+    write_line(verbs / node / "ibdev", each.name);
     write_line(verbs / node / "dev", "1:3");  // the shim opens /dev/null in its place
-    const fs::path device = root / "class/infiniband" / config.name;
-    write_device(device, *each);
-    update_sysfs_port(root, *each);
-    write_line(device / "device/infiniband_verbs" / node / "ibdev", config.name);
+    const fs::path device = root / "class/infiniband" / each.name;
+    write_device(device, each);
+    update_sysfs_port(root, each);
+    write_line(device / "device/infiniband_verbs" / node / "ibdev", each.name);
   }
 }
 

@@ -61,9 +61,10 @@ std::vector<wire::Packet> NextHops::learn(const wire::AddressPair& ends,
   return hop ? take_waiting(found->second) : std::vector<wire::Packet>{};
 }
 
-void NextHops::review(Census& census) {
+void NextHops::review(Census& census, std::size_t max_count) {
   latest_ = nullptr;
-  for (auto at = entries_.begin(); at != entries_.end();) {
+  auto at = census.next ? entries_.lower_bound(*census.next) : entries_.begin();
+  for (; at != entries_.end() && max_count > 0; --max_count) {
     auto& [ends, entry] = *at;
     if (!entry.waiting.empty() && ++entry.waiting_reviews == reviews_to_wait) {
       dropped_ += take_waiting(entry).size();
@@ -75,6 +76,7 @@ void NextHops::review(Census& census) {
       census.known.insert(at++->first);
     }
   }
+  census.next = at != entries_.end() ? std::optional{at->first} : std::nullopt;
 }
 
 }  // namespace spindrift::net

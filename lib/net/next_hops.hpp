@@ -16,7 +16,8 @@ class NextHops {
   /// What a review has found.
   struct Census {
     std::set<wire::AddressPair> known;
-    std::set<wire::AddressPair> used;  // since the last one
+    std::set<wire::AddressPair> used;       // since the last one
+    std::optional<wire::AddressPair> next;  // where an unfinished review goes on
   };
 
   NextHops(RouteResolver& resolver, std::uint64_t& dropped)
@@ -27,8 +28,8 @@ class NextHops {
   const NextHop* find(const wire::Packet& frame);
   /// Returns the frames that have waited for it. With no hop, the next frame asks again.
   std::vector<wire::Packet> learn(const wire::AddressPair& ends, const std::optional<NextHop>& hop);
-  /// Call about once a second. Forgets peers that have long been idle.
-  void review(Census& census);
+  /// Ages some entries, and forgets peers that have long been idle. Review all about once a second.
+  void review(Census& census, std::size_t max_count);
 
  private:
   struct Entry {

@@ -9,9 +9,7 @@
 namespace spindrift::netlink {
 namespace {
 
-using runtime::CoreRuntime;
-
-/// Each takes system calls, during which the first core serves nobody.
+/// Each takes system calls, during which the control thread serves nobody.
 constexpr std::size_t questions_at_once = 16;
 
 /// A tunnel has no MAC address, and a device's GUID comes from one. This makes up a locally
@@ -27,62 +25,71 @@ wire::MacAddress stand_in_mac(const NetworkInterface& interface) {
   return mac;
 }
 
-}  // namespace
-
-net::LinkState KernelResolver::follow(const std::vector<NetworkInterface>& all) {
-  decltype(interfaces_) own;
+std::map<wire::Vlan, NetworkInterface> own_interfaces(const PortFacts& facts,
+                                                      const std::vector<NetworkInterface>& all) {
+  std::map<wire::Vlan, NetworkInterface> own;
   for (const NetworkInterface& each : all) {
-    if (each.index == facts_.interface) {
+    if (each.index == facts.interface) {
       own[wire::Vlan::none] = each;
-    } else if (each.parent == facts_.interface && each.vlan != wire::Vlan::none) {
+    } else if (each.parent == facts.interface && each.vlan != wire::Vlan::none) {
       own[each.vlan] = each;
     }
   }
-  interfaces_ = std::move(own);
-  tell_port_of_interfaces();
-  net::LinkState link = device_ != nullptr ? device_->link_state() : net::LinkState{};
+  return own;
+}
+
+}  // namespace
+
+net::LinkState link_state_of(const PortFacts& facts, const std::vector<NetworkInterface>& all,
+                             net::LinkState link) {
+  const auto interfaces = own_interfaces(facts, all);
   link.is_up = false;
   link.addresses.clear();
-  const auto base = interfaces_.find(wire::Vlan::none);
-  if (base == interfaces_.end()) return link;
+  const auto base = interfaces.find(wire::Vlan::none);
+  if (base == interfaces.end()) return link;
 
   link.interface = base->second.name;
   if (base->second.mac != wire::MacAddress{}) {
     link.mac = base->second.mac;
-  } else if (device_ == nullptr) {
+  } else if (link.mac == wire::MacAddress{}) {
     link.mac = stand_in_mac(base->second);
   }
   link.frame_limit =
-      static_cast<std::uint16_t>(std::min<std::uint32_t>(base->second.mtu, facts_.frame_limit));
+      static_cast<std::uint16_t>(std::min<std::uint32_t>(base->second.mtu, facts.frame_limit));
   const auto mtu = net::max_mtu_within(link.frame_limit);
   link.mtu = mtu.value_or(IBV_MTU_256);
   link.is_up = base->second.is_running && mtu;
-  const std::optional<BitRate> rate = facts_.rate();
-  link.rate = rate.value_or(facts_.assumed_rate);
+  const std::optional<BitRate> rate = facts.rate();
+  link.rate = rate.value_or(facts.assumed_rate);
   link.is_rate_assumed = !rate;
-  for (const auto& [vlan, interface] : interfaces_) {
+  for (const auto& [vlan, interface] : interfaces) {
     // A port that takes frames would not take those for another MAC address.
-    if (!facts_.kernel_routes && interface.mac != link.mac) continue;
+    if (!facts.kernel_routes && interface.mac != link.mac) continue;
     for (const wire::IpAddress& address : interface.addresses) {
-      if (facts_.has_address(address)) link.addresses.push_back({{address, vlan}, interface.name});
+      if (facts.has_address(address)) link.addresses.push_back({{address, vlan}, interface.name});
     }
   }
   return link;
+}
+
+net::LinkState KernelResolver::follow(const std::vector<NetworkInterface>& all) {
+  interfaces_ = own_interfaces(facts_, all);
+  tell_port_of_interfaces();
+  return link_state_of(facts_, all, device_ != nullptr ? device_->link_state() : net::LinkState{});
 }
 
 void KernelResolver::tell_port_of_interfaces() {
   VlanInterfaces indices;
   for (const auto& [vlan, interface] : interfaces_) indices[vlan] = interface.index;
   if (!facts_.on_interfaces || indices == told_to_port_) return;
-  const CoreRuntime::Pause pause{services_.runtime};
-  facts_.on_interfaces(indices);
+  facts_.on_interfaces(indices, services_.engine.control());
   told_to_port_ = std::move(indices);
 }
 
 // ---- Next hops
 
 engine::Device* KernelResolver::local_device(const wire::AddressPair& ends) const {
-  for (const auto& device : services_.runtime.engine().devices()) {
+  for (const auto& device : services_.engine.devices()) {
     if (device_->has_short_cut_to(*device, ends)) return device.get();
   }
   return nullptr;
@@ -108,34 +115,22 @@ KernelResolver::Peer KernelResolver::resolve(const wire::AddressPair& ends) cons
 
 void KernelResolver::change(const wire::AddressPair& ends, const Peer& peer) {
   if (std::exchange(peers_[ends], peer).hop == peer.hop) return;
-  const CoreRuntime::Pause pause{services_.runtime};
   device_->learn(ends, peer.hop);
 }
 
 std::optional<net::NextHop> KernelResolver::find_next_hop(const wire::AddressPair& ends) {
-  const std::lock_guard lock{questions_mutex_};
-  questions_.insert(ends);
+  questions_.push(ends);
   os::ring(services_.alarm);
   return {};
 }
 
 void KernelResolver::answer_questions() {
-  std::unique_lock lock{questions_mutex_};
-  std::set<wire::AddressPair> asked;
-  while (!questions_.empty() && asked.size() < questions_at_once)
-    asked.insert(questions_.extract(questions_.begin()));
-  if (!questions_.empty()) os::ring(services_.alarm);
-  lock.unlock();
-  try {
-    for (; !asked.empty(); asked.erase(asked.begin())) {
-      const wire::AddressPair& ends = *asked.begin();
-      peers_.erase(ends);  // another core may know the answer, but this one does not
-      change(ends, resolve(ends));
-    }
-  } catch (...) {
-    lock.lock();
-    questions_.merge(asked);  // no core asks twice
-    throw;
+  // No core asks twice, so a question stays in the queue until it has been answered.
+  for (std::size_t count = 0; questions_.front() != nullptr; ++count, questions_.pop()) {
+    if (count == questions_at_once) return os::ring(services_.alarm);
+    const wire::AddressPair& ends = *questions_.front();
+    peers_.erase(ends);  // Another core may know the answer, but this one does not.
+    change(ends, resolve(ends));
   }
 }
 
@@ -151,10 +146,7 @@ void KernelResolver::on_routes_changed() {
 }
 
 void KernelResolver::review() {
-  const net::NextHops::Census census = [&] {
-    const CoreRuntime::Pause pause{services_.runtime};
-    return device_->review_next_hops();
-  }();
+  const net::NextHops::Census census = device_->review_next_hops();
   std::erase_if(peers_, [&](const auto& entry) { return !census.known.contains(entry.first); });
   for (const wire::AddressPair& ends : census.used) {
     if (!peers_[ends].is_fresh) change(ends, resolve(ends));
@@ -205,10 +197,12 @@ void KernelResolver::set_membership(const wire::IpAddress& group, bool is_member
 }
 
 void KernelResolver::diagnose(const net::Silence& silence) {
-  const auto index = device_->gids().index_of(silence.ends.local);
-  const net::Gid* gid = index ? device_->gids().at(*index) : nullptr;
-  services_.diagnoser.submit({silence, device_->config().name,
-                              gid != nullptr ? gid->interface : device_->link_state().interface});
+  services_.engine.control().post([this, silence] {
+    const auto index = device_->gids().index_of(silence.ends.local);
+    const net::Gid* gid = index ? device_->gids().at(*index) : nullptr;
+    services_.diagnoser.submit({silence, device_->config().name,
+                                gid != nullptr ? gid->interface : device_->link_state().interface});
+  });
 }
 
 }  // namespace spindrift::netlink

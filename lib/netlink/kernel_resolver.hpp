@@ -1,17 +1,16 @@
 // A device's network as the kernel sees it: one interface, the VLANs on it, and the ways out of
-// them. Except where it says otherwise, all of this runs on the first core's thread.
+// them. Except where it says otherwise, all of this runs on the control thread.
 #pragma once
 
 #include <functional>
 #include <map>
-#include <mutex>
-#include <set>
 #include <vector>
 
+#include "base/mpsc_queue.hpp"
+#include "engine/engine.hpp"
 #include "netlink/diagnoser.hpp"
 #include "netlink/interfaces.hpp"
 #include "netlink/routes.hpp"
-#include "runtime/core_runtime.hpp"
 
 namespace spindrift::netlink {
 
@@ -27,14 +26,19 @@ struct PortFacts {
   BitRate assumed_rate = BitRate::gigabits(10);  // for a link that does not say
   /// Whether the port's packets go through the kernel, which then finds their next hop.
   bool kernel_routes = false;
-  /// Called, with the cores standing still, when the interface or one of its VLANs comes or goes.
-  std::function<void(const VlanInterfaces&)> on_interfaces{};
+  /// This is called when the interface or one of its VLANs comes or goes.
+  std::function<void(const VlanInterfaces&, engine::ControlPlane&)> on_interfaces{};
 };
+
+/// Returns the state of the port's link, given all interfaces. What a missing one cannot say stays
+/// as it was.
+net::LinkState link_state_of(const PortFacts& facts, const std::vector<NetworkInterface>& all,
+                             net::LinkState link = {});
 
 class KernelResolver final : public net::RouteResolver {
  public:
   struct Services {
-    runtime::CoreRuntime& runtime;
+    engine::Engine& engine;
     Netlink& netlink;
     Diagnoser& diagnoser;
     const os::Descriptor& alarm;  // brings a call of answer_questions()
@@ -86,8 +90,7 @@ class KernelResolver final : public net::RouteResolver {
   VlanInterfaces told_to_port_;
   std::map<wire::AddressPair, Peer> peers_;
   std::multimap<wire::IpAddress, os::Descriptor> groups_;
-  std::mutex questions_mutex_;
-  std::set<wire::AddressPair> questions_;
+  MpscQueue<wire::AddressPair> questions_;
 };
 
 }  // namespace spindrift::netlink

@@ -36,8 +36,8 @@ std::string describe_link(const engine::Device& device) {
                      transport::mtu_bytes(device.mtu()), fmt::join(addresses, ", "));
 }
 
-NetlinkMonitor::NetlinkMonitor(runtime::CoreRuntime& runtime, std::filesystem::path sysfs_root)
-    : runtime_(runtime),
+NetlinkMonitor::NetlinkMonitor(engine::Engine& engine, std::filesystem::path sysfs_root)
+    : engine_(engine),
       sysfs_root_(std::move(sysfs_root)),
       notifications_(subjects),
       news_(poller_, os::duplicate(notifications_.descriptor()), news),
@@ -46,7 +46,7 @@ NetlinkMonitor::NetlinkMonitor(runtime::CoreRuntime& runtime, std::filesystem::p
 
 KernelResolver& NetlinkMonitor::add_resolver(PortFacts facts, engine::DeviceConfig& config) {
   KernelResolver& resolver = resolvers_.emplace_back(
-      KernelResolver::Services{runtime_, requests_, diagnoser_, questions_.descriptor()},
+      KernelResolver::Services{engine_, requests_, diagnoser_, questions_.descriptor()},
       std::move(facts));
   config.link_state = resolver.follow(read_interfaces(requests_));
   return resolver;
@@ -55,7 +55,7 @@ KernelResolver& NetlinkMonitor::add_resolver(PortFacts facts, engine::DeviceConf
 engine::Device& NetlinkMonitor::add_device(engine::DeviceConfig config, PortFacts facts,
                                            std::span<net::PortQueue* const> ports) {
   KernelResolver& resolver = add_resolver(std::move(facts), config);
-  resolver.attach(runtime_.engine().add_device(std::move(config), resolver, ports));
+  resolver.attach(engine_.add_device(std::move(config), resolver, ports));
   return resolver.device();
 }
 
@@ -67,17 +67,17 @@ engine::Device& NetlinkMonitor::add_tenant(engine::DeviceConfig config, engine::
     return std::ranges::count(own, address) > 0;
   };
   KernelResolver& resolver = add_resolver(std::move(facts), config);
-  resolver.attach(runtime_.engine().add_tenant(std::move(config), resolver, parent));
+  resolver.attach(engine_.add_tenant(std::move(config), resolver, parent));
   tenants_roots_[&resolver.device()] = std::move(sysfs_root);
   return resolver.device();
 }
 
 void NetlinkMonitor::serve() {
-  std::uint64_t& failures = runtime_.engine().cores().front()->allocation_failures;
+  std::uint64_t& failures = engine_.control().context().allocation_failures;
   for (const epoll_event& event : poller_.wait(Duration{})) {
     const std::uint64_t source = event.data.u64;
     if (try_allocating(failures, [&] { on_event(source); })) continue;
-    // The rest of the news would keep the core awake, and catching up makes up for it.
+    // The rest of the news would keep the thread awake, and catching up makes up for it.
     if (source == news) notifications_.read_notifications([](const nlmsghdr& /*any*/) {});
     // Further failures must not put off a timer that is running.
     if (std::exchange(is_behind_, true) && is_timing_) continue;
@@ -157,10 +157,7 @@ void NetlinkMonitor::follow_interfaces() {
     if (link == device.link_state()) continue;
 
     const std::string before = describe_link(device);
-    {
-      const runtime::CoreRuntime::Pause pause{runtime_};
-      events_ = device.update(std::move(link));
-    }
+    events_ = device.update(std::move(link));
     changed_ = &device;
     announce();
     const std::string after = describe_link(device);

@@ -11,7 +11,7 @@ namespace spindrift::netlink {
 
 class NetlinkMonitor : NonMovable {
  public:
-  NetlinkMonitor(runtime::CoreRuntime& runtime, std::filesystem::path sysfs_root);
+  NetlinkMonitor(engine::Engine& engine, std::filesystem::path sysfs_root);
 
   /// Adds a device to the engine. Its sessions must be destroyed before this follower.
   engine::Device& add_device(engine::DeviceConfig config, PortFacts facts,
@@ -26,7 +26,7 @@ class NetlinkMonitor : NonMovable {
 
   /// Readable when serve() has work.
   const os::Descriptor& descriptor() const { return poller_.descriptor(); }
-  /// On the first core's thread. After a want of memory it reads everything again, a little later.
+  /// The control thread calls it. After a want of memory it reads everything again, a little later.
   void serve();
 
  private:
@@ -37,7 +37,7 @@ class NetlinkMonitor : NonMovable {
   void follow_interfaces();
   void announce();
 
-  runtime::CoreRuntime& runtime_;
+  engine::Engine& engine_;
   std::filesystem::path sysfs_root_;
   std::map<const engine::Device*, std::filesystem::path> tenants_roots_;
   Netlink notifications_;

@@ -10,7 +10,6 @@
 #include <string>
 #include <utility>
 
-#include "base/units.hpp"
 #include "os/error.hpp"
 
 namespace spindrift::os {
@@ -64,6 +63,12 @@ void run_only_on(const std::vector<unsigned>& cpus) {
   CPU_ZERO(&set);
   for (const unsigned cpu : cpus) CPU_SET(cpu, &set);
   check(::sched_setaffinity(0, sizeof set, &set), "sched_setaffinity");
+}
+
+Duration thread_cpu_time() {
+  timespec time{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds{time.tv_sec} + Duration{time.tv_nsec};
 }
 
 void ask_for_precise_timers() { ::prctl(PR_SET_TIMERSLACK, 1000); }

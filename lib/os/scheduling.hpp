@@ -3,12 +3,17 @@
 
 #include <vector>
 
+#include "base/units.hpp"
+
 namespace spindrift::os {
 
 std::vector<unsigned> allowed_cpus();
 /// Those of the allowed ones that are on a NUMA node.
 std::vector<unsigned> allowed_cpus_on(int node);
 void run_only_on(const std::vector<unsigned>& cpus);
+
+/// Returns how long the thread has run.
+Duration thread_cpu_time();
 
 /// Linux otherwise lets a timeout run 50 µs over.
 void ask_for_precise_timers();

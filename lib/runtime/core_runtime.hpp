@@ -1,94 +1,61 @@
-// The threads that poll an engine's cores. The first core runs on the caller's thread and also
-// serves the control socket, for which it stops the others between their bursts.
+// An engine with its threads: a poll loop for each core, and a control thread, which is the caller.
 #pragma once
 
-#include <atomic>
 #include <deque>
-#include <exception>
 #include <functional>
-#include <mutex>
-#include <vector>
+#include <thread>
 
 #include "engine/engine.hpp"
-#include "monitor/counter_board.hpp"
-#include "os/poller.hpp"
-#include "runtime/paused_clock.hpp"
+#include "runtime/idle_policies.hpp"
 
 namespace spindrift::runtime {
 
-using engine::CoreIndex;
-
-enum class Idle : std::uint8_t { sleep, spin };
-
-/// A sleep costs about this much, so a core spins through a shorter one.
-inline constexpr Duration min_sleep = 15us;
-
-/// For a core that has nothing to do. Returns when it must look again.
-Instant before_sleep(engine::Core& core, std::span<net::PortPoller* const> pollers, Instant now);
-
-inline os::Poller::Trigger trigger_for(const net::PortPoller& pollers) {
-  return pollers.is_level_triggered() ? os::Poller::Trigger::level : os::Poller::Trigger::edge;
-}
-
-class CoreRuntime : NonMovable {
+class CoreRuntime final : engine::Messenger {
  public:
-  /// The tag of a descriptor whose only purpose is to end a core's sleep.
-  static constexpr std::uint64_t wake_tag = 0;
-
-  /// While it lives, the first core's thread may touch anything in the engine. Pauses may nest.
-  class Pause : NonMovable {
+  /// While this lives, each core polls on a thread of its own. At other times a message runs on the
+  /// thread that sends it.
+  class Threads : NonMovable {
    public:
-    explicit Pause(CoreRuntime& runtime);
-    ~Pause();
+    /// `prepare` runs first on each thread.
+    Threads(CoreRuntime& runtime, Idle idle, const std::function<void(CoreIndex)>& prepare);
+    ~Threads() { stop(); }
 
    private:
+    void stop();
+
     CoreRuntime& runtime_;
+    std::vector<std::jthread> threads_;
   };
 
-  struct Duties {
-    std::vector<net::PortPoller*> pollers;
-    /// Waits on the first core's poller, up to the timeout if there is one. Returns whether to go
-    /// on.
-    std::function<bool(std::optional<Duration>)> serve{};
-    /// Runs first on each core's thread.
-    std::function<void(wire::CoreIndex)> prepare{};
-    monitor::CounterBoard* board = nullptr;
-  };
-
-  CoreRuntime(std::size_t cores, Idle idle, const engine::BufferLimits& limits = {});
+  explicit CoreRuntime(std::size_t cores, const engine::BufferLimits& limits = {});
 
   engine::Engine& engine() { return engine_; }
-  os::Poller& poller(wire::CoreIndex core) { return workers_[core].poller; }
-  PausedClock& clock(wire::CoreIndex core) { return workers_[core].clock; }
-  /// Makes the first core serve, from any thread.
-  void call_first() const;
+  PollLoop& loop(CoreIndex core) { return loops_[core]; }
+  /// Says whether other threads run the loops, for an owner that starts them itself.
+  void set_running(bool is_running);
 
-  /// Returns when `serve` says so, with the other threads ended.
-  void run(const Duties& duties);
+  void wake_control_thread() override;
+
+  // These are for the control thread.
+
+  /// Its alarm is there with the tag PollLoop::wake_tag.
+  os::Poller& control_poller() { return control_poller_; }
+  /// Waits on that poller, up to the timeout if there is one, and runs what the cores have posted
+  /// and the timers that are due. Throws what a core has failed with.
+  std::span<const epoll_event> wait_for_events(std::optional<Duration> timeout);
+  void read_control_clock() { engine_.control().set_time(control_clock_.now()); }
 
  private:
-  struct Worker {
-    Worker();
-
-    PausedClock clock;
-    os::Poller poller;
-    os::Poller::Watch alarm;
-    std::mutex turn;  // held while it is not asleep or paused
-  };
-
+  void deliver(CoreIndex core, FunctionRef message) override;
   std::vector<net::Clock*> clocks();
-  void work(wire::CoreIndex index, const Duties& duties, const auto& wait);
-  void assist(wire::CoreIndex index, const Duties& duties);
-  void dismiss();
+  void run_core(CoreIndex core, Idle idle, const std::function<void(CoreIndex)>& prepare);
 
-  Idle idle_;
-  std::deque<Worker> workers_;
+  std::deque<PollLoop> loops_;
+  PausedClock control_clock_;
+  os::Poller control_poller_;
+  os::Poller::Watch control_alarm_;
+  bool is_running_ = false;
   engine::Engine engine_;
-  int pauses_ = 0;
-  std::atomic<bool> paused_ = false;
-  std::atomic<bool> ending_ = false;
-  std::mutex failure_mutex_;
-  std::exception_ptr failure_;
 };
 
 }  // namespace spindrift::runtime

@@ -1,32 +1,30 @@
-// An engine that is about to end still owes its peers the ACKs of what its applications received.
 #pragma once
 
-#include <algorithm>
+#include <chrono>
 
-#include "engine/engine.hpp"
+#include "runtime/core_runtime.hpp"
 
 namespace spindrift::runtime {
 
-inline constexpr Duration min_linger = 250ms;
+/// An engine that is about to end still owes its peers the ACKs of what its applications received.
+/// This tells the control thread how long to keep the cores at work for those.
+class Linger {
+ public:
+  static constexpr Duration min_time = 250ms;
 
-// The cores must stand still for these.
+  /// It allows for a few resends on the longest path, and for `more`.
+  explicit Linger(CoreRuntime& runtime, Duration more = {});
 
-/// Whether its peers have acknowledged all that it has sent.
-inline bool has_nothing_in_flight(const engine::Engine& engine) {
-  return std::ranges::all_of(engine.cores(),
-                             [](const auto& core) { return core->spray.retained.used == 0; });
-}
+  Duration limit() const { return limit_; }
+  bool has_expired() const { return std::chrono::steady_clock::now() - start_ >= limit_; }
+  /// Returns whether every core is idle, and its peers have acknowledged all that it has sent.
+  /// Each core also asks `is_port_empty`.
+  bool is_drained(const std::function<bool()>& is_port_empty = [] { return true; }) const;
 
-/// How long it is worth waiting for that: time for a few resends on its longest path.
-inline Duration linger_time(const engine::Engine& engine) {
-  Duration longest{};
-  for (const auto& device : engine.devices()) {
-    for (const auto& slice : device->slices()) {
-      for (const spray::ChannelStatus& channel : slice->endpoint().status())
-        longest = std::max(longest, channel.round_trip);
-    }
-  }
-  return min_linger + std::min<Duration>(8 * longest, 2s);
-}
+ private:
+  CoreRuntime& runtime_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  Duration limit_;
+};
 
 }  // namespace spindrift::runtime

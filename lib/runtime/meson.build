@@ -1,1 +1,3 @@
-sources = files('core_runtime.cpp')
+sources = files('core_runtime.cpp', 'idle_policies.cpp', 'linger.cpp', 'mailbox.cpp', 'poll_loop.cpp')
+external = [threads]
+args = packet_path_args

@@ -112,10 +112,12 @@ void Endpoint::end_burst(Instant now) {
   }
 }
 
-std::vector<ChannelStatus> Endpoint::status() const {
+std::vector<ChannelStatus> Endpoint::status(const std::optional<ChannelKey>& after,
+                                            std::size_t max_count) const {
   std::vector<ChannelStatus> channels;
-  channels.reserve(by_key_.size());
-  for (const auto& [key, channel] : by_key_) channels.push_back(channel->status());
+  for (auto at = after ? by_key_.upper_bound(*after) : by_key_.begin();
+       at != by_key_.end() && channels.size() < max_count; ++at)
+    channels.push_back(at->second->status());
   return channels;
 }
 

@@ -42,7 +42,9 @@ class Endpoint : NonMovable {
   void end_burst(Instant now);
 
   const Counters& counters() const { return context_.counters; }
-  std::vector<ChannelStatus> status() const;
+  /// Lists the channels in the order of their keys, from the first or after a given one.
+  std::vector<ChannelStatus> status(const std::optional<ChannelKey>& after = {},
+                                    std::size_t max_count = SIZE_MAX) const;
 
  private:
   void for_channels_between(const wire::AddressPair& ends, auto&& visit);

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 
-#include "control/statistics.hpp"
 #include "host/process/address_space.hpp"
 #include "os/alarm.hpp"
 #include "property/draws.hpp"
@@ -20,14 +19,10 @@ ServedEngine::ServedEngine()
                          control::Lifetime::until_stopped,
                          {},
                          os::create_alarm(),
-                         [this](const control::Server& server, const control::Viewer& viewer,
-                                const abi::ReadStatistics& wanted) {
-                           return control::statistics_json(runtime_.engine(), server, viewer,
-                                                           wanted, nullptr);
-                         },
                          host::open_address_space}) {
   for (const auto& core : runtime_.engine().cores())
     core->random = Random{1};  // so that an input repeats
+  runtime_.engine().control().context().random = Random{2};
   const std::array<net::PortQueue*, 2> ports{this, this};
   device_ = &runtime_.engine().add_device(
       {.name = "served", .link_state = net::LinkState::emulated(own_address)}, network_, ports);

@@ -42,7 +42,7 @@ class ServedEngine final : net::PortQueue {
 
   sim::HeapPool pool_;
   net::EmulatedResolver network_;
-  runtime::CoreRuntime runtime_{2, runtime::Idle::sleep};
+  runtime::CoreRuntime runtime_{2};
   os::ScratchDirectory directory_;
   control::Server server_;
   engine::Device* device_ = nullptr;

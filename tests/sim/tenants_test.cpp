@@ -187,14 +187,14 @@ TEST_CASE("a tenant's multicast groups and named XRC domains count as sockets", 
                                engine::XrcdFile{os::id_of(file), std::move(file)});
   };
   const Side& side = building.tenants[0].side;
-  engine::QueuePair& member = *device.slices()[0]->find(wire::Qpn{side.qp.number()});
+  const wire::Qpn member{side.qp.number()};
   const auto group = [](std::uint32_t number) { return wire::IpAddress::v4(0xef000000 + number); };
-  auto pd = open_domain("/");
-  device.join(group(1), member);
-  CHECK_THROWS(device.join(group(2), member));
+  auto xrcd = open_domain("/");
+  device.set_membership(group(1), member, true);
+  CHECK_THROWS(device.set_membership(group(2), member, true));
   CHECK_THROWS(open_domain("/dev/null"));
-  pd.reset();
-  device.leave(group(1), member);
+  xrcd.reset();
+  device.set_membership(group(1), member, false);
   CHECK(device.quotas().sockets.used() == 0);
 }
 

@@ -89,7 +89,7 @@ TEST_CASE("frames wait for their next hop, within bounds", "[network]") {
   CHECK(network.questions.size() == 2);
   for (int second = 0; second <= 60; ++second) {
     net::NextHops::Census census;
-    hops.review(census);
+    hops.review(census, 1);
     CHECK(census.used.size() == (second == 0 ? 1 : 0));
     CHECK(census.known.size() == (second < 59 ? 1 : 0));
     CHECK(pool.in_use() == (second < 3 ? 1 : 0));

@@ -1,72 +1,72 @@
-// A core inside an application. The application's own calls run its bursts, and a thread of its own
-// serves the control socket and stands in while the application is away.
-//
-// That thread is either *watchful*, and woken by every frame and doorbell as a daemon's core is, or
-// *resting*: nothing but the socket wakes it, and it looks now and then whether the calls have
-// stopped.
+// The idle policy of a core inside an application. The application's own calls run its bursts, and
+// a thread of its own stands in while the application is away. Whoever holds the mutex has the
+// core.
 #pragma once
 
 #include <atomic>
-#include <functional>
 #include <list>
 #include <mutex>
 
-#include "runtime/core_runtime.hpp"
+#include "runtime/idle_policies.hpp"
 
 namespace spindrift::host {
 
-class InProcessCore : NonMovable {
+class InProcessCore final : runtime::IdlePolicy {
  public:
-  /// The crew has one core. `begin_turn` runs on whichever thread is about to work on it.
-  InProcessCore(runtime::CoreRuntime& runtime, std::vector<net::PortPoller*> pollers,
-                void (*begin_turn)());
+  /// `on_acquired` runs on whichever thread is about to work on the core.
+  InProcessCore(runtime::PollLoop& loop, void (*on_acquired)());
 
-  /// The core's own thread. `serve` answers the socket, without waiting.
-  [[noreturn]] void run(const std::function<void()>& serve);
+  /// The stand-in thread calls this. It returns when the loop has been stopped, and keeps the core.
+  void run();
 
-  // For the application's threads. These never wait for one another.
-  /// One burst, unless another thread is at work. Gives the CPU away if there is long nothing to
-  /// do.
+  // These are for the application's threads, which never wait for one another.
+
+  /// Runs one burst, unless another thread is at work. Gives the CPU away if there has long been
+  /// nothing to do.
   void drive();
-  /// The application may be about to block.
+  /// Says that the application may be about to block.
   void expect_absence();
-  /// Runs bursts until `is_done` or the limit, and then `finish`, if it got a turn at all.
-  void linger(Duration limit, const std::function<bool()>& is_done,
-              const std::function<void()>& finish);
 
  private:
-  class Turn;
+  class Visit;
+  using RealClock = std::chrono::steady_clock;
 
-  bool pump();
-  bool burst();
-  /// Returns whether there is more to do.
-  bool work_a_while();
+  /// This is the stand-in thread's state.
+  enum class State : std::uint8_t {
+    watchful,  // Every frame and doorbell wakes it, as they wake a daemon's core.
+    resting,   // Only a message wakes it, and it looks now and then whether the calls have stopped.
+  };
+
+  void after_burst(bool worked) override;
+  void acquire();
   /// Returns how long the thread may sleep, or nothing if it is to rest.
-  std::optional<Duration> stand_in(const std::function<void()>& serve);
+  std::optional<Duration> plan_absence(bool is_busy);
   void rest();
 
-  runtime::CoreRuntime& runtime_;
+  runtime::PollLoop& loop_;
   engine::Core& core_;
-  runtime::PausedClock& clock_;
-  std::vector<net::PortPoller*> pollers_;
-  void (*begin_turn_)();
+  void (*on_acquired_)();
 
-  std::mutex turn_;
-  Duration sleep_{};  // that the thread has set out on
+  std::mutex mutex_;
+  Duration sleep_{};  // that the stand-in has set out on
   unsigned idle_bursts_ = 0;
-  std::atomic<bool> thread_wants_turn_ = false;
+
+  std::atomic<bool> is_wanted_by_stand_in_ = false;
   std::atomic<bool> was_called_ = false;
   std::atomic<bool> may_block_ = false;
-  std::atomic<bool> is_resting_ = false;
+  std::atomic<State> state_ = State::watchful;
 
-  // The thread's own.
-  os::Poller everything_;  // the crew's poller, and the ports that only a watchful thread hears
+  // These are the stand-in's own.
+  os::Poller everything_;  // the loop's wakers, and the ports that only a watchful thread hears
   std::list<os::Poller::Watch> watches_;
-  std::chrono::steady_clock::time_point last_call_;  // roughly
-  std::chrono::steady_clock::time_point rested_from_;
-  std::chrono::steady_clock::time_point watch_until_;
-  Duration watch_{};
+  bool has_seen_call_ = false;  // since it last gave the core up
+  Duration spin_{};
+  Instant acquired_at_{};
   Instant busy_at_{};
+  RealClock::time_point last_call_;  // roughly
+  RealClock::time_point rested_from_;
+  RealClock::time_point watch_until_;
+  Duration watch_{};
 };
 
 }  // namespace spindrift::host

@@ -138,9 +138,12 @@ ProcessSpace::Progress ProcessSpace::copy(std::span<const Copy> batch) {
 
 /// Atomic among this engine's operations, which is what IBV_ATOMIC_HCA promises.
 ProcessSpace::Progress ProcessSpace::execute_atomic(const Copy& atomic) {
-  // One for all applications, because they may share the memory.
-  static std::mutex among_cores;
-  const std::lock_guard lock{among_cores};
+  // Applications may share memory, at different addresses but at one place in a page. A holder of
+  // the lock may be stalled on its client's memory, so a core that finds it taken tries later.
+  constexpr std::size_t line = 64;
+  static std::array<std::mutex, 4096 / line> locks;
+  const std::unique_lock lock{locks[atomic.address / line % locks.size()], std::try_to_lock};
+  if (!lock) return {};
   if (atomic.kind == Copy::Kind::atomic_write) return transfer({&atomic, 1});
   auto& original = static_cast<transport::AtomicOperands*>(atomic.local)->original;
   const Progress read =

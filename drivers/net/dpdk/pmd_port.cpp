@@ -14,7 +14,6 @@ namespace {
 constexpr std::size_t link_overhead = RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN + RTE_ETHER_CRC_LEN;
 constexpr int kernel_burst = 32;
 constexpr Duration tap_interval = 50us;
-constexpr Duration carrier_interval = 100ms;
 /// A nap is this part of the time for which the port has been idle.
 constexpr int nap_divisor = 8;
 constexpr Duration max_nap = 1ms;
@@ -48,7 +47,7 @@ PmdPort::PmdPort(const Plan& plan, std::uint16_t id)
   for (std::uint16_t core = 0; core < port_.queues(); ++core)
     cores_.emplace_back(port_, core, tap_);
   netlink::bring_up(plan.interface, port_.mac(), plan.mtu, plan.addresses);
-  follow_carrier();
+  PmdPort::check_carrier();
 }
 
 std::vector<net::PortQueue*> PmdPort::ports() { return pointers_to(cores_); }
@@ -88,10 +87,6 @@ bool PmdPort::pump(wire::CoreIndex core, Instant now) {
     next_tap_read_ = now + tap_interval;
     worked |= send_for_kernel();
   }
-  if (now >= next_carrier_check_) {
-    next_carrier_check_ = now + carrier_interval;
-    follow_carrier();
-  }
   return worked;
 }
 
@@ -114,7 +109,7 @@ bool PmdPort::send_for_kernel() {
   return true;
 }
 
-void PmdPort::follow_carrier() {
+void PmdPort::check_carrier() {
   const bool has_carrier = port_.has_carrier();
   if (std::exchange(has_carrier_, has_carrier) != has_carrier) tap_.set_carrier(has_carrier);
 }

@@ -36,6 +36,9 @@ class PmdPort final : public Port {
   }
   std::string description() const override;
   bool has_growing_pool() const override { return pool_.grows(); }
+  bool needs_carrier_checks() const override { return true; }
+  void check_carrier() override;
+
   std::vector<int> descriptors(wire::CoreIndex core) const override;
   bool pump(wire::CoreIndex core, Instant now) override;
   Instant before_sleep(wire::CoreIndex core, Instant now) override;
@@ -56,7 +59,6 @@ class PmdPort final : public Port {
 
   PmdPort(const Plan& plan, std::uint16_t id);
   bool send_for_kernel();
-  void follow_carrier();
 
   std::uint16_t mtu_;
   std::optional<int> node_;
@@ -66,7 +68,6 @@ class PmdPort final : public Port {
   bool is_steered_ = false;
   std::deque<SortingQueue> cores_;
   Instant next_tap_read_{};
-  Instant next_carrier_check_{};
   bool has_carrier_ = false;
 };
 

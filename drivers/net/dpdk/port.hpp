@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/control_plane.hpp"
 #include "engine/device_slice.hpp"
 #include "engine/tenancy.hpp"
 #include "net/dpdk/mbuf_pool.hpp"
@@ -29,8 +30,13 @@ class Port : public net::PortPoller {
   /// Without it, the plain IPv4 packets of other RoCE stacks cannot be checked.
   virtual bool sees_ipv4_identification() const { return true; }
 
-  /// Takes the interfaces that there now are, while the cores stand still.
-  virtual void follow(const netlink::VlanInterfaces& /*interfaces*/) {}
+  /// The control thread calls this with the interfaces that there now are.
+  virtual void follow(const netlink::VlanInterfaces& /*interfaces*/,
+                      engine::ControlPlane& /*control*/) {}
+  /// The kernel cannot see the carrier of some ports. An adapter may be slow to tell it, so the
+  /// control thread asks, by check_carrier().
+  virtual bool needs_carrier_checks() const { return false; }
+  virtual void check_carrier() {}
   /// The last call in the child of a fork.
   virtual void forsake() noexcept {}
 };

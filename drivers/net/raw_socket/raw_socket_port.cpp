@@ -90,7 +90,8 @@ std::string RawSocketPort::description() const {
   return driver_ == SocketDriver::af_xdp ? "af_xdp" : "af_packet";
 }
 
-void RawSocketPort::follow(const netlink::VlanInterfaces& interfaces) {
+void RawSocketPort::follow(const netlink::VlanInterfaces& interfaces,
+                           engine::ControlPlane& /*control*/) {
   std::vector<os::Descriptor> held;
   try {
     for (const auto& [vlan, index] : interfaces)

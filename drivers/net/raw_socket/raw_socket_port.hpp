@@ -33,7 +33,7 @@ class RawSocketPort final : public Port {
   netlink::PauseReader pause_reader() const override;
   std::string description() const override;
   bool has_growing_pool() const override { return pool_.grows(); }
-  void follow(const netlink::VlanInterfaces& interfaces) override;
+  void follow(const netlink::VlanInterfaces& interfaces, engine::ControlPlane& control) override;
   void forsake() noexcept override { roce_port_.clear(); }
   std::vector<int> descriptors(wire::CoreIndex core) const override;
   Instant before_sleep(wire::CoreIndex core, Instant now) override;

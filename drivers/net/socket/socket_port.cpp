@@ -25,25 +25,18 @@ std::optional<BitRate> SocketPort::rate_of(const netlink::NetworkInterface& inte
                                 : std::nullopt;
 }
 
-SocketPort::SocketPort(Plan plan)
-    : plan_(std::move(plan)),
-      has_raw_socket_(may_open_raw_listener()),
-      pool_(max_packets_for(plan_), max_runs_for(plan_)),
-      interfaces_{{wire::Vlan::none, plan_.interface.index}} {
-  while (cores_.size() < plan_.cores) cores_.emplace_back(*this).sender.follow(interfaces_);
-  listen_on(wire::Vlan::none, plan_.interface.index);
-}
-
-void SocketPort::listen_on(wire::Vlan vlan, std::uint32_t interface) {
+void SocketPort::listen_on(wire::Vlan vlan, std::uint32_t interface, auto&& on_core) {
   const ListenPlan plan{interface, plan_.udp_port, plan_.cores, has_raw_socket_};
+  const auto add = [&](std::size_t core, os::Descriptor socket, Receiver::Kind kind) {
+    on_core(core, [&] { cores_[core].receiver.add(std::move(socket), vlan, kind); });
+  };
   try {
     for (const bool is_v4 : {true, false}) {
       std::size_t number = 0;
       for (os::Descriptor& socket : open_udp_listeners(plan, is_v4))
-        cores_[number++ % cores_.size()].receiver.add(std::move(socket), vlan, Receiver::Kind::udp);
+        add(number++ % cores_.size(), std::move(socket), Receiver::Kind::udp);
     }
-    if (has_raw_socket_)
-      cores_.front().receiver.add(open_raw_listener(plan), vlan, Receiver::Kind::raw);
+    if (has_raw_socket_) add(0, open_raw_listener(plan), Receiver::Kind::raw);
   } catch (const std::system_error& error) {
     const std::string name = netlink::name_of(interface);
     if (error.code() != std::errc::address_in_use)
@@ -55,22 +48,39 @@ void SocketPort::listen_on(wire::Vlan vlan, std::uint32_t interface) {
   }
 }
 
-void SocketPort::follow(const netlink::VlanInterfaces& interfaces) {
+SocketPort::SocketPort(Plan plan)
+    : plan_(std::move(plan)),
+      has_raw_socket_(may_open_raw_listener()),
+      pool_(max_packets_for(plan_), max_runs_for(plan_)),
+      interfaces_{{wire::Vlan::none, plan_.interface.index}} {
+  while (cores_.size() < plan_.cores) cores_.emplace_back(*this).sender.follow(interfaces_);
+  listen_on(wire::Vlan::none, plan_.interface.index,
+            [](std::size_t /*core*/, FunctionRef step) { step(); });
+}
+
+void SocketPort::follow(const netlink::VlanInterfaces& interfaces, engine::ControlPlane& control) {
   const auto is_in = [](const netlink::VlanInterfaces& all, const auto& entry) {
     return std::ranges::find(all, entry) != all.end();
   };
-  for (Queue& core : cores_) {
-    core.sender.follow(interfaces);
+  const auto on_core = [&](std::size_t core, FunctionRef step) {
+    control.call(static_cast<wire::CoreIndex>(core), step);
+  };
+  const auto on_each_core = [&](auto&& step) {
+    for (std::size_t core = 0; core < cores_.size(); ++core)
+      on_core(core, [&] { step(cores_[core]); });
+  };
+  on_each_core([&](Queue& queue) {
+    queue.sender.follow(interfaces);
     for (const auto& old : interfaces_) {
-      if (!is_in(interfaces, old)) core.receiver.remove(old.first);
+      if (!is_in(interfaces, old)) queue.receiver.remove(old.first);
     }
-  }
+  });
   for (const auto& entry : interfaces) {
     if (is_in(interfaces_, entry)) continue;
     // An earlier call may have run out of memory halfway.
-    for (Queue& core : cores_) core.receiver.remove(entry.first);
+    on_each_core([&](Queue& queue) { queue.receiver.remove(entry.first); });
     try {
-      listen_on(entry.first, entry.second);
+      listen_on(entry.first, entry.second, on_core);
     } catch (const std::runtime_error& error) {
       plan_.notify(error.what());  // the other VLANs go on
     }

@@ -41,7 +41,7 @@ class SocketPort final : public dpdk::Port {
   std::string description() const override { return "socket"; }
   bool has_growing_pool() const override { return true; }
   bool sees_ipv4_identification() const override { return has_raw_socket_; }
-  void follow(const netlink::VlanInterfaces& interfaces) override;
+  void follow(const netlink::VlanInterfaces& interfaces, engine::ControlPlane& control) override;
   void forsake() noexcept override;
   std::vector<int> descriptors(wire::CoreIndex core) const override;
   bool is_level_triggered() const override { return true; }
@@ -76,7 +76,8 @@ class SocketPort final : public dpdk::Port {
     SocketPort& port_;
   };
 
-  void listen_on(wire::Vlan vlan, std::uint32_t interface);
+  /// `on_core` runs a step on the core with that index.
+  void listen_on(wire::Vlan vlan, std::uint32_t interface, auto&& on_core);
   void explain_drop(const wire::IpAddress& source);
 
   Plan plan_;

@@ -6,124 +6,125 @@
 #include <future>
 
 #include "abi/in_process_engine.hpp"
-#include "control/server.hpp"
-#include "control/statistics.hpp"
 #include "host/in_process/in_process_core.hpp"
 #include "host/process/address_space.hpp"
+#include "monitor/statistics.hpp"
 #include "net/dpdk/eal.hpp"
-#include "node/in_process/backend.hpp"
+#include "node/in_process/backends.hpp"
+#include "node/node.hpp"
 #include "os/alarm.hpp"
 #include "os/blocked_signals.hpp"
+#include "os/futex.hpp"
 #include "os/log.hpp"
+#include "os/scheduling.hpp"
 #include "runtime/linger.hpp"
 
 namespace spindrift::node {
 namespace {
 
+using runtime::Linger;
+
+/// It has two threads: the control thread, and the core's stand-in.
 class LoadedEngine final : public abi::InProcessEngine {
  public:
   explicit LoadedEngine(const char* run_directory)
       : shared_(run_directory),
         seat_(shared_.add_engine()),
-        network_((shared_.has_config() ? take_interfaces : join_lab)(shared_, seat_.path)),
-        engine_(network_->runtime().engine()),
-        server_(network_->runtime(),
-                {seat_.path,
-                 control::Lifetime::until_stopped,
-                 {},
-                 os::create_alarm(),
-                 [this](const auto& /*server*/, const auto& viewer, const auto& wanted) {
-                   return statistics(viewer, wanted);
-                 },
-                 host::open_address_space}),
-        core_(network_->runtime(), network_->pollers(), dpdk::Eal::stand_in_for_first_thread) {
+        backend_((shared_.has_config() ? take_interfaces : join_lab)(shared_, seat_.path)),
+        node_(*backend_),
+        server_(node_.runtime(), {seat_.path,
+                                  control::Lifetime::until_stopped,
+                                  {},
+                                  os::create_alarm(),
+                                  host::open_address_space,
+                                  node_.fabric_counters()}),
+        core_(node_.runtime().loop(0), dpdk::Eal::stand_in_for_first_thread) {
     shared_.share(seat_.path / abi::socket_name, std::filesystem::perms{0666});
-    network_->add_watches(server_);
+    backend_->attach(server_);
+    node_.runtime().set_running(true);
+    std::thread{[this] { serve(); }}.detach();
   }
 
-  [[noreturn]] void run() {
-    core_.run([this] {
-      note_usage();
-      server_.serve(Duration{});
-      note_usage();
-      if (!server_.is_wanted()) retire();
-      if (is_leaving_) time_to_leave_ = is_drained() ? Duration{} : linger_time();
-    });
+  /// The thread keeps the core when the engine has retired, so that it never runs again.
+  [[noreturn]] void stand_in() {
+    core_.run();
+    for (;;) ::pause();
   }
 
   const char* directory() const noexcept override { return seat_.path.c_str(); }
   void drive() noexcept override { core_.drive(); }
   void expect_absence() noexcept override { core_.expect_absence(); }
-  void on_close() noexcept override { wind_down(false); }
+  void on_close() noexcept override { wind_down(Departure::close); }
+  void on_immediate_exit() noexcept override { wind_down(Departure::immediate_exit); }
+  void on_exit() { wind_down(Departure::exit); }
   void forsake() noexcept override {
     if (has_retired_) return;
     server_.forsake();
-    network_->forsake();
-  }
-
-  /// The caller may be a signal handler, so the work is left to the engine's thread.
-  void on_immediate_exit() noexcept override {
-    if (::getpid() != process_ || has_retired_) return;
-    is_leaving_ = true;
-    const auto start = std::chrono::steady_clock::now();
-    while (std::chrono::steady_clock::now() - start < time_to_leave_.load()) {
-      core_.expect_absence();
-      network_->runtime().call_first();
-      std::this_thread::sleep_for(100us);
-    }
-  }
-
-  void on_exit() {
-    if (::getpid() == process_) wind_down(true);
+    backend_->forsake();
   }
 
  private:
-  std::string statistics(const control::Viewer& viewer, const abi::ReadStatistics& wanted = {}) {
-    const fabric::Fabric* fabric = network_->fabric();
-    return control::statistics_json(engine_, server_, viewer, wanted,
-                                    fabric != nullptr ? &fabric->counters() : nullptr);
+  enum class Departure : std::uint8_t { close, exit, immediate_exit };
+
+  /// The caller may be a signal handler that has interrupted a burst or malloc(). So the work is
+  /// left to the control thread, and the wait for it has a limit.
+  void wind_down(Departure departure) noexcept {
+    if (::getpid() != process_) return;
+    if (departure != Departure::close) departure_ = departure;
+    const std::uint32_t ticket = ++departures_;
+    node_.runtime().wake_control_thread();
+    const auto start = std::chrono::steady_clock::now();
+    for (std::uint32_t seen = 0; !has_retired_ && (seen = departures_served_) < ticket &&
+                                 std::chrono::steady_clock::now() - start < patience_.load();)
+      os::wait_while(departures_served_, seen, 1ms);
+  }
+
+  void serve() {
+    os::ask_for_precise_timers();
+    os::ask_for_prompt_wakeups();
+    while (server_.is_wanted()) {
+      const bool is_awaited = departures_ != departures_served_;
+      server_.serve(is_awaited ? std::optional<Duration>{100us} : std::nullopt);
+      note_usage();
+      if (departures_ != departures_served_) try_allocating([this] { serve_departure(); });
+    }
+    retire();
   }
 
   void note_usage() {
     if (const auto usage = server_.usage(); usage > usage_) shared_.note(usage_ = usage);
   }
 
-  /// Gives the interfaces back to a daemon. The thread keeps its turn, so the core never runs
-  /// again.
-  [[noreturn]] void retire() {
-    has_retired_ = true;
-    os::log("a daemon has taken its interface back, so this program's engine ends");
-    server_.close();
-    network_->forsake();
-    for (;;) ::pause();
+  /// Lets the waiting threads go once the peers have their last ACKs.
+  void serve_departure() {
+    const std::uint32_t ticket = departures_;
+    const Departure departure = departure_;
+    if (departure != Departure::close || server_.clients().empty()) {
+      if (!linger_)
+        patience_ =
+            linger_.emplace(node_.runtime(), 4 * backend_->delay()).limit() + Linger::min_time;
+      core_.expect_absence();
+      if (!is_drained() && !linger_->has_expired()) return;
+    }
+    linger_.reset();
+    if (departure != Departure::immediate_exit) {
+      seat_.leave_statistics(monitor::to_json(server_.snapshot({server_.own_listener(), 0}, {})));
+      const std::vector<bool> is_in_use = devices_in_use();
+      on_core([&] { backend_->release_unused(is_in_use); });
+    }
+    departures_served_ = ticket;
+    os::wake_all(departures_served_);
   }
 
-  bool is_drained() const {
-    const fabric::Fabric* fabric = network_->fabric();
-    return (fabric == nullptr || fabric->is_empty()) && runtime::has_nothing_in_flight(engine_);
+  bool is_drained() {
+    const fabric::Fabric* fabric = backend_->fabric();
+    return linger_->is_drained([&] { return fabric == nullptr || fabric->is_empty(); });
   }
 
-  Duration linger_time() const { return runtime::linger_time(engine_) + 4 * network_->delay(); }
-
-  void wind_down(bool is_exiting) {
-    if (has_retired_) return;
-    const auto is_done = [&] {
-      return (!is_exiting && !server_.clients().empty()) || is_drained();
-    };
-    // Only a turn shows how long the paths are.
-    Duration rest{};
-    core_.linger(runtime::min_linger, is_done, [&] { rest = linger_time() - runtime::min_linger; });
-    core_.linger(std::max(rest, runtime::min_linger), is_done, [this] {
-      note_usage();
-      seat_.leave_statistics(statistics({server_.own_listener(), 0}));
-      network_->settle(devices_in_use());
-    });
-  }
-
-  std::vector<bool> devices_in_use() const {
+  std::vector<bool> devices_in_use() {
     const auto clients = server_.clients();
     std::vector<bool> each;
-    for (const auto& device : engine_.devices()) {
+    for (const auto& device : node_.engine().devices()) {
       const auto uses_it = [&](const control::Client* client) {
         return &client->session().device() == device.get();
       };
@@ -132,16 +133,32 @@ class LoadedEngine final : public abi::InProcessEngine {
     return each;
   }
 
+  /// Gives the interfaces back to a daemon.
+  void retire() {
+    has_retired_ = true;
+    os::log("a daemon has taken its interface back, so this program's engine ends");
+    server_.close();
+    on_core([this] {
+      node_.runtime().loop(0).stop();
+      backend_->forsake();
+    });
+  }
+
+  void on_core(FunctionRef message) { node_.engine().control().call(0, message); }
+
   pid_t process_ = ::getpid();
   InProcessDirectory shared_;
   InProcessDirectory::Seat seat_;
-  std::unique_ptr<Backend> network_;
-  engine::Engine& engine_;
+  std::unique_ptr<Backend> backend_;
+  Node node_;
   control::Server server_;
   host::InProcessCore core_;
   std::atomic<bool> has_retired_ = false;
-  std::atomic<bool> is_leaving_ = false;
-  std::atomic<Duration> time_to_leave_ = runtime::min_linger;
+  std::atomic<Departure> departure_ = Departure::close;  // the most final so far
+  std::atomic<std::uint32_t> departures_ = 0;
+  std::atomic<std::uint32_t> departures_served_ = 0;
+  std::atomic<Duration> patience_ = 2 * Linger::min_time;
+  std::optional<Linger> linger_;
   InProcessDirectory::Usage usage_ = InProcessDirectory::Usage::nothing;
 };
 
@@ -159,7 +176,7 @@ void be_the_engine(const char* run_directory, std::promise<LoadedEngine*> starte
     return started.set_exception(std::current_exception());
   }
   started.set_value(&*engine);
-  engine->run();
+  engine->stand_in();
 }
 
 LoadedEngine* start(const char* run_directory) {

@@ -1,4 +1,4 @@
-shared_module('spindrift-engine', 'engine.cpp', 'interfaces.cpp', 'lab.cpp',
+shared_module('spindrift-engine', 'backends.cpp', 'engine.cpp',
   link_args: [private_dpdk, '-Wl,--no-undefined,-z,nodelete,--wrap=openlog',
               '-Wl,--version-script=' + meson.current_source_dir() / 'engine-exports.map'],
   link_depends: 'engine-exports.map',

@@ -1,0 +1,64 @@
+// Devices on the host's interfaces, or on ports that DPDK owns, as a configuration names them.
+#pragma once
+
+#include "net/dpdk/eal.hpp"
+#include "netlink/netlink_monitor.hpp"
+#include "netlink/sockets.hpp"
+#include "node/backend.hpp"
+#include "node/ports.hpp"
+#include "node/tenants.hpp"
+
+namespace spindrift::node {
+
+class InterfaceBackend final : public Backend {
+ public:
+  struct Setup {
+    std::filesystem::path run_directory;  // which has the sysfs tree, and those of tenants
+    std::filesystem::path scratch;        // where DPDK makes its directory
+    bool is_in_process = false;
+    bool is_daemon = false;  // Any other engine gives its interfaces up to a daemon.
+    std::filesystem::path (*find_xdp_program)() = nullptr;
+    os::Descriptor (*claim_interface)(const std::string&) = netlink::claim_interface;
+  };
+
+  /// Starts DPDK. Throws EBUSY before that if another engine holds one of the interfaces.
+  InterfaceBackend(Config config, Setup setup);
+
+  Shape shape() const override;
+  void add_devices(runtime::CoreRuntime& runtime) override;
+  std::vector<net::PortPoller*> pollers() override;
+  std::vector<unsigned> cpus_for(std::size_t core) const override;
+  /// The server follows the kernel and the carriers, and opens the tenants' sockets.
+  void attach(control::Server& server) override;
+  void complete(engine::Device& device, monitor::Subject& subject) override;
+  void forsake() noexcept override;
+
+  /// Logs a line for each device that has a port, or only for those that cannot be used.
+  void log_ports(bool only_unusable) const;
+
+ private:
+  using Ports = std::vector<std::unique_ptr<dpdk::Port>>;
+
+  Ports open_ports() const;
+  engine::Device& add_device(const DeviceSettings& settings, dpdk::Port& port);
+  void watch_carriers(control::Server& server);
+
+  Config config_;
+  Setup setup_;
+  std::vector<os::Descriptor> claims_;
+  Tenants tenants_;
+  dpdk::Eal::Options eal_options_;
+  dpdk::Eal eal_;
+  Ports ports_;
+  std::optional<netlink::NetlinkMonitor> netlink_monitor_;
+  std::vector<const engine::Device*> devices_;  // one for each port
+};
+
+/// Throws UsageError for what only a daemon can serve.
+void check_for_in_process(const Config& config);
+/// Describes the devices of an engine in process that is yet to come.
+void write_interfaces_sysfs(const Config& config, const std::filesystem::path& root);
+/// "2 cores"
+std::string cores_text(std::size_t count);
+
+}  // namespace spindrift::node

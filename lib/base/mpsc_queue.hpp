@@ -1,0 +1,62 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+#include "base/non_movable.hpp"
+
+namespace spindrift {
+
+/// A queue that any thread may add to and one takes from, in which nobody waits for anybody. It
+/// allocates for each item, so it suits rare events. Inbox is for the packet path.
+template <class T>
+class MpscQueue : NonMovable {
+ public:
+  MpscQueue() = default;
+  ~MpscQueue() {
+    while (front() != nullptr) pop();
+  }
+
+  /// This counts items that are still being added.
+  std::size_t size() const { return size_; }
+
+  /// Throws, having added nothing, if there is no memory.
+  void push(T item) {
+    auto* node = new Node{std::move(item), newest_.load(std::memory_order_relaxed)};
+    ++size_;
+    while (!newest_.compare_exchange_weak(node->next, node)) {
+    }
+  }
+
+  // These two are for the consumer.
+
+  /// Returns the oldest item, or null.
+  T* front() {
+    if (oldest_ == nullptr && newest_ != nullptr) {
+      for (Node* node = newest_.exchange(nullptr); node != nullptr;)
+        oldest_ = std::exchange(node, std::exchange(node->next, oldest_));
+    }
+    return oldest_ != nullptr ? &oldest_->item : nullptr;
+  }
+
+  /// Removes the item that front() has returned.
+  void pop() {
+    const std::unique_ptr<Node> taken{std::exchange(oldest_, oldest_->next)};
+    --size_;
+  }
+
+ private:
+  struct Node {
+    T item;
+    Node* next;
+  };
+
+  // Producers make a stack, which the consumer takes whole and reverses.
+  std::atomic<Node*> newest_ = nullptr;
+  Node* oldest_ = nullptr;
+  std::atomic<std::size_t> size_ = 0;
+};
+
+}  // namespace spindrift

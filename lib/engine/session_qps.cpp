@@ -1,0 +1,155 @@
+// Requests about queue pairs. Each goes as a message to the core that owns the queue pair.
+#include <cstring>
+
+#include "engine/session.hpp"
+
+namespace spindrift::engine {
+namespace {
+
+/// To read an enumeration that holds no value of its own is undefined, and programs leave what
+/// they do not name uninitialised.
+ibv_qp_attr with_valid_enumerations(const abi::ModifyQueuePair& request) {
+  ibv_qp_attr attributes = request.attributes;
+  const auto check = [&](int name, auto& field, std::uint32_t largest) {
+    std::uint32_t value = 0;
+    std::memcpy(&value, &field, sizeof value);
+    if ((request.mask & name) != 0) return require(value <= largest, EINVAL);
+    std::memset(&field, 0, sizeof field);
+  };
+  check(IBV_QP_STATE, attributes.qp_state, IBV_QPS_ERR);
+  check(IBV_QP_CUR_STATE, attributes.cur_qp_state, IBV_QPS_ERR);
+  check(IBV_QP_PATH_MTU, attributes.path_mtu, IBV_MTU_4096);
+  check(IBV_QP_PATH_MIG_STATE, attributes.path_mig_state, IBV_MIG_ARMED);
+  return attributes;
+}
+
+std::size_t ring_bytes_of(const QueuePair::Parts& parts, const abi::CreateQueuePair& request) {
+  if (parts.send_ring == nullptr) return 0;
+  return abi::send_ring_shape(request.capacity, request.qp_type()).bytes() +
+         (parts.receive_ring != nullptr ? abi::receive_ring_shape(request.capacity).bytes() : 0);
+}
+
+}  // namespace
+
+QueuePair::Parts Session::parts_for(const abi::CreateQueuePair& request) {
+  if (request.type == IBV_QPT_XRC_RECV) {
+    // It may use any receive queue of its domain, so they are all on the first core.
+    DeviceSlice& first = *device_.slices().front();
+    return {
+        .device = first, .copies = first.core().xrc_copies, .xrcd = xrcds_.at(request.xrcd).xrcd};
+  }
+  require(request.type == IBV_QPT_RC || request.type == IBV_QPT_UC || request.type == IBV_QPT_UD ||
+              request.type == IBV_QPT_XRC_SEND ||
+              (request.type == abi::srd_type && device_.config().spray),
+          EOPNOTSUPP);
+  require(abi::is_within_limits(request.capacity), EINVAL);
+  const bool shares = request.type != IBV_QPT_XRC_SEND && request.srq != abi::no_handle;
+  DeviceSlice& owner = shares ? srqs_.at(request.srq).device() : device_.least_loaded();
+  SessionSlice& slice = slices_[owner.core().index];
+  QueuePair::Parts parts{
+      .device = owner,
+      .copies = slice.copies(),
+      .memory = &memory_,
+      .pd = &pds_.at(request.pd),
+      .send_completions = &completion_queues_.at(request.send_completions),
+      .send_ring = locate(request.send_ring,
+                          abi::send_ring_shape(request.capacity, request.qp_type()).bytes())};
+  if (request.type == IBV_QPT_XRC_SEND) return parts;
+
+  parts.receive_completions = &completion_queues_.at(request.receive_completions);
+  if (request.srq == abi::no_handle) {
+    parts.receive_ring =
+        locate(request.receive_ring, abi::receive_ring_shape(request.capacity).bytes());
+  } else {
+    parts.srq = &srqs_.at(request.srq);
+    require(parts.srq->completions() == nullptr, EINVAL);  // not an XRC one
+  }
+  return parts;
+}
+
+abi::CreateQueuePair::Reply Session::add_qp(SessionSlice& slice, OpenXrcd* xrcd,
+                                            std::uint64_t cookie, std::size_t ring_bytes,
+                                            auto&& take_hold) {
+  const auto create = [&] {
+    const Handle handle = qps_.create(xrcd, events_, cookie);
+    OpenQueuePair& open = qps_.at(handle);
+    try {
+      control().call(slice.core().index, [&] {
+        slice.activate();
+        slice.reserve(handle);
+        take_hold(open);
+        slice.attach(handle, &open.get());
+      });
+    } catch (...) {
+      qps_.destroy(handle);
+      throw;
+    }
+    return handle;
+  };
+  const Handle handle =
+      qp_quota_.pay_for(1, [&] { return ring_quota_.pay_for(ring_bytes, create); });
+  const wire::Qpn number = qps_.at(handle).get().number();
+  return {handle, static_cast<std::uint32_t>(number), wire::core_of(number)};
+}
+
+abi::CreateQueuePair::Reply Session::handle(const abi::CreateQueuePair& request) {
+  const QueuePair::Parts parts = parts_for(request);
+  parts.device.make_room_for_qp();
+  OpenQueuePair::Storage storage = OpenQueuePair::allocate();
+  const auto create = [&](OpenQueuePair& open) {
+    open.create(storage, parts, request);
+    try {
+      if (parts.xrcd) parts.xrcd->receivers[open.get().number()] = &open.get();
+    } catch (...) {
+      storage = open.close();
+      throw;
+    }
+  };
+  return add_qp(slices_[parts.device.core().index], parts.xrcd ? &xrcds_.at(request.xrcd) : nullptr,
+                request.cookie, ring_bytes_of(parts, request), create);
+}
+
+abi::CreateQueuePair::Reply Session::handle(const abi::OpenQueuePair& request) {
+  OpenXrcd& xrcd = xrcds_.at(request.xrcd);
+  const auto found = xrcd.xrcd->receivers.find(wire::Qpn{request.number});
+  if (found == xrcd.xrcd->receivers.end()) fail(EINVAL, "not in the domain");
+  return add_qp(slices_.front(), &xrcd, request.cookie, 0,
+                [&](OpenQueuePair& open) { open.hold(*found->second); });
+}
+
+abi::Done Session::handle(const abi::ModifyQueuePair& request) {
+  const OpenQueuePair& open = qps_.at(request.handle);
+  const ibv_qp_attr attributes = with_valid_enumerations(request);
+  while_quiet(slices_[open.core()], [&] { open.get().modify(attributes, request.mask); });
+  return {};
+}
+
+abi::Done Session::handle(const abi::ChangeMembership& request) {
+  const QueuePair& qp = qps_.at(request.qp).get();
+  require(qp.type() == IBV_QPT_UD, EINVAL);
+  device_.set_membership({request.group}, qp.number(), request.is_member != 0);
+  return {};
+}
+
+ibv_qp_attr Session::handle(const abi::QueryQueuePair& request) const {
+  const OpenQueuePair& open = qps_.at(request.handle);
+  return control().call(open.core(), [&] { return open.get().attributes(); });
+}
+
+abi::Destroyed Session::handle(const abi::DestroyQueuePair& request) {
+  OpenQueuePair& open = qps_.at(request.handle);
+  require(!device_.groups().any_of(open.get().number()), EBUSY);
+  SessionSlice& slice = slices_[open.core()];
+  const std::size_t ring_bytes = open.get().ring_bytes();
+  OpenQueuePair::Storage storage;
+  const abi::Destroyed destroyed = retire(open.events(), slice, [&] {
+    slice.attach(request.handle, nullptr);
+    storage = open.close();
+  });
+  qp_quota_.give_back(1);
+  ring_quota_.give_back(ring_bytes);
+  qps_.destroy(request.handle);
+  return destroyed;
+}
+
+}  // namespace spindrift::engine

@@ -1,0 +1,34 @@
+#include "runtime/linger.hpp"
+
+#include <algorithm>
+
+namespace spindrift::runtime {
+namespace {
+
+Duration max_round_trip_of(const engine::Engine& engine) {
+  Duration longest{};
+  for (const auto& device : engine.devices()) {
+    for (const auto& slice : device->slices()) {
+      for (const spray::ChannelStatus& channel : device->list_channels(slice->core().index))
+        longest = std::max(longest, channel.round_trip);
+    }
+  }
+  return longest;
+}
+
+}  // namespace
+
+Linger::Linger(CoreRuntime& runtime, Duration more)
+    : runtime_(runtime),
+      limit_(min_time + std::min<Duration>(8 * max_round_trip_of(runtime.engine()), 2s) + more) {}
+
+bool Linger::is_drained(const std::function<bool()>& is_port_empty) const {
+  return std::ranges::all_of(runtime_.engine().cores(), [&](const auto& core) {
+    return runtime_.engine().control().call(core->index, [&] {
+      return !runtime_.loop(core->index).burst() && core->spray.retained.used == 0 &&
+             is_port_empty();
+    });
+  });
+}
+
+}  // namespace spindrift::runtime
