@@ -207,8 +207,7 @@ void Identifier::adopt(Connection& connection, const wire::IpHeader& addresses,
   options_ = listener.options_;
   binding_.address = {addresses.destination, listener.binding_.address.port};
   destination_ = {addresses.source, addresses.source_port};
-  state_ = State::connecting;
-  is_unannounced_ = true;
+  state_ = State::unannounced;
   --listener.backlog_;
 }
 

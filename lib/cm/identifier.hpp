@@ -59,7 +59,15 @@ class Identifier final : public ListHook<EventQueue>, private Connection::Observ
  private:
   friend class Manager;
 
-  enum class State : std::uint8_t { idle, bound, listening, resolved, routed, connecting };
+  enum class State : std::uint8_t {
+    idle,
+    bound,
+    listening,
+    resolved,
+    routed,
+    unannounced,  // A listener has made it for a request that the application has yet to read.
+    connecting,
+  };
 
   void on_news(Connection::News news, const wire::CmMessage& cause) override;
   void on_time_wait_over(bool was_established) override;
@@ -81,7 +89,6 @@ class Identifier final : public ListHook<EventQueue>, private Connection::Observ
   Options options_;
   Binding binding_;
   bool holds_port_ = false;
-  bool is_unannounced_ = false;
   std::optional<SocketAddress> destination_;
   Connection::Path path_;
   Connection* connection_ = nullptr;

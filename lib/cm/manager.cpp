@@ -54,7 +54,8 @@ Identifier& Manager::create(EventQueue& events, PortSpace space, ibv_qp_type typ
 
 Identifier& Manager::find(const EventQueue& events, Handle handle) const {
   Identifier* found = identifiers_.find(handle);
-  if (found == nullptr || found->events_ != &events || found->is_unannounced_) {
+  if (found == nullptr || found->events_ != &events ||
+      found->state_ == Identifier::State::unannounced) {
     fail(ENOENT, "no such identifier");
   }
   return *found;
@@ -125,7 +126,7 @@ Manager::Delivery Manager::read_event(EventQueue& events) {
   ++event.owner->events_read_;
   if (event.type == EventType::connect_request) {
     ++event.owner->backlog_;
-    event.subject->is_unannounced_ = false;
+    event.subject->state_ = Identifier::State::connecting;
   } else if (event.type == EventType::multicast_join) {
     Membership& membership = memberships_.at(event.membership);
     ++membership.events_read;

@@ -6,6 +6,8 @@
 
 namespace spindrift::engine {
 
+using JobKind = transport::CopyJob::Kind;
+
 PlainFlow* LaneContext::need_plain() {
   if (plain) return plain.get();
   try_allocating(device.transport_counters().allocation_failures, [this] {
@@ -13,11 +15,6 @@ PlainFlow* LaneContext::need_plain() {
     plain->refill();
   });
   return plain.get();
-}
-
-PlainFlow* Lane::plain_flow() {
-  if (!is_plain()) return nullptr;
-  return route_.plain || own_demand().data ? route_.need_plain() : nullptr;
 }
 
 void Lane::attach(spray::Channel& channel) {
@@ -51,14 +48,9 @@ void Lane::offer() {
   }
 }
 
-sched::Demand Lane::demand() {
+sched::Demand Lane::demand() const {
   sched::Demand wanted = own_demand();
-  if (const PlainFlow* flow = plain_flow()) {
-    wanted.data &= flow->credit() > 0;
-  } else if (wanted.data && is_plain()) {
-    wanted.data = false;
-    queues().put_off();
-  }
+  if (wanted.data && is_plain()) wanted.data = route_.plain && route_.plain->credit() > 0;
   return wanted;
 }
 
@@ -67,6 +59,7 @@ void Lane::produce(sched::Allowance& allowance, Instant /*now*/) {
     own_produce(allowance);
     return channel_->close_run(allowance);
   }
+  prepare_plain_flow();  // The other lane drops the shared flow when it goes over to a channel.
   PlainFlow* flow = plain_flow();
   if (flow == nullptr) return own_produce(allowance);
   const Bytes granted = std::min(allowance.bytes, flow->credit());
@@ -93,13 +86,13 @@ std::span<const wire::Piece> Lane::stage(transport::CopyJob& job, wire::Headers&
   if (sprayed_) {
     headers.bth.ack_request = is_request;
     const auto staged = channel_->stage(headers, size, qp().mtu_log(), pieces);
-    job.charge = 0;
+    job.kind = JobKind::send_in_run;
     job.run = &staged.run;
     job.start = staged.start;
     return staged.pieces;
   }
-  job.charge = info.operation == wire::Operation::acknowledge ? 0 : sched::charge_for(size);
-  allowance.spend(job.charge);
+  job.kind = JobKind::send_packet;
+  allowance.spend(info.operation == wire::Operation::acknowledge ? 0 : sched::charge_for(size));
   headers.bth.ack_request |= is_request && !allowance.permits_data();
   const auto payload = transport::Copy::fetch(0, job.packet, size);
   pieces[0] = {static_cast<std::uint8_t*>(payload.local), size, payload.sum};
@@ -127,10 +120,10 @@ void Lane::withdraw_bare_acks() {
 
 void Lane::transmit(transport::CopyJob& job) {
   --staged_;
-  if (job.run != nullptr) {
+  if (job.kind == JobKind::send_in_run) {
     channel_->on_copied(*this, route_.local, static_cast<spray::Run&>(*job.run),
                         route_.device.now());
-  } else if (job.packet) {
+  } else if (job.kind == JobKind::send_packet) {
     if (PlainFlow* flow = route_.need_plain()) flow->transmit(std::move(job.packet));
   } else {
     --bare_acks_;
@@ -145,13 +138,13 @@ void Lane::transmit_to(const transport::Destination& destination, transport::Cop
 }
 
 void Lane::abandon(transport::CopyJob& job) {
-  if (job.run != nullptr) {
+  if (job.kind == JobKind::send_in_run) {
     // What lies before it in its run still goes.
     job.run->truncate(job.start);
     return transmit(job);
   }
   --staged_;
-  if (!job.packet) --bare_acks_;
+  if (job.kind == JobKind::send_bare_ack) --bare_acks_;
 }
 
 bool Lane::is_at_work_on(std::optional<wire::Psn> psn, Instant since) const {
@@ -169,6 +162,8 @@ void RequestLane::update() {
   }
   const bool may_go_on = usable == is_sprayed();
   requester.set_window(may_go_on ? transport::Requester::widest_window : 0);
+  requester.admit_next();
+  prepare_plain_flow();
   if (PlainFlow* flow = plain_flow(); flow != nullptr && qp().is_reliable()) {
     flow->follow(requester);
     if (may_go_on) requester.set_window(flow->window_in_packets());
@@ -196,6 +191,7 @@ void ResponseLane::on_request_through(spray::Channel& carrier) {
 void ResponseLane::update() {
   if (can_switch()) set_sprayed(peer_sprays_ && channel_is_usable());
   send_bare_ack();
+  prepare_plain_flow();
   offer();
 }
 

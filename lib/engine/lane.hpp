@@ -33,7 +33,7 @@ class Lane : public spray::Flow, public transport::PacketSink {
   /// Goes back to plain, with no channel. No packet may be out for copying.
   void leave();
 
-  sched::Demand demand() final;
+  sched::Demand demand() const final;
   void produce(sched::Allowance& allowance, Instant now) final;
   std::optional<std::uint32_t> reserve(transport::CopyJob& job, std::uint32_t wanted, bool is_data,
                                        sched::Allowance& allowance) final;
@@ -53,8 +53,13 @@ class Lane : public spray::Flow, public transport::PacketSink {
  protected:
   transport::QueuePair& qp() const { return route_.qp; }
   transport::WorkQueues& queues() const { return route_.qp.queues(); }
-  /// None in a channel, for datagrams, while there has been nothing to send, and without memory.
-  PlainFlow* plain_flow();
+  /// Creates the plain flow if there is data to send plain. Without memory it puts the work off.
+  void prepare_plain_flow() {
+    if (is_plain() && !route_.plain && own_demand().data && route_.need_plain() == nullptr)
+      queues().put_off();
+  }
+  /// Returns null in a channel, for datagrams, and until a plain flow has been created.
+  PlainFlow* plain_flow() const { return is_plain() ? route_.plain.get() : nullptr; }
   const spray::Channel* channel() const { return channel_; }
   bool channel_is_usable() const;
   /// Packets out for copying were promised room by the present carrier, and must go to it.
@@ -70,7 +75,7 @@ class Lane : public spray::Flow, public transport::PacketSink {
 
  private:
   bool is_plain() const { return !sprayed_ && qp().type() != IBV_QPT_UD; }
-  virtual sched::Demand own_demand() = 0;
+  virtual sched::Demand own_demand() const = 0;
   virtual void own_produce(sched::Allowance& allowance) = 0;
 
   LaneContext& route_;
@@ -93,7 +98,7 @@ class RequestLane final : public Lane {
   void on_channel_change(bool was_open) override;
 
  private:
-  sched::Demand own_demand() override { return qp().requester().demand(); }
+  sched::Demand own_demand() const override { return qp().requester().demand(); }
   void own_produce(sched::Allowance& allowance) override { qp().requester().produce(allowance); }
 };
 
@@ -111,7 +116,7 @@ class ResponseLane final : public Lane {
   void on_channel_change(bool was_open) override;
 
  private:
-  sched::Demand own_demand() override { return qp().responder().demand(); }
+  sched::Demand own_demand() const override { return qp().responder().demand(); }
   void own_produce(sched::Allowance& allowance) override { qp().responder().produce(allowance); }
 
   bool peer_sprays_ = false;

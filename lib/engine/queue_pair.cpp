@@ -276,7 +276,7 @@ bool QueuePair::take_receive(transport::WorkRequest& request) {
   return shared != nullptr && shared->take(request);
 }
 
-transport::Scope QueuePair::receive_scope(wire::Srqn srqn) {
+transport::Scope QueuePair::receive_scope(wire::Srqn srqn) const {
   if (receives_) return transport_.scope();
   const Srq* shared = find_srq(srqn);
   return shared != nullptr ? shared->scope_for(number()) : transport::Scope{};

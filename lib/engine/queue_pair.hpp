@@ -82,7 +82,7 @@ class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueue
   bool take_send(transport::WorkRequest& request) override;
   bool take_receive(transport::WorkRequest& request) override;
   bool has_send() override { return sends_ && sends_->has_any(); }
-  transport::Scope receive_scope(wire::Srqn srqn) override;
+  transport::Scope receive_scope(wire::Srqn srqn) const override;
   void complete_send(const transport::WorkRequest& request) override;
   void complete_receive(const transport::WorkRequest& request) override;
   void raise(ibv_event_type event) override;

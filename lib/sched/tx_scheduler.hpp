@@ -36,7 +36,7 @@ struct DataTurn;
 
 class Source : public Interface, public ListHook<AcknowledgementTurn>, public ListHook<DataTurn> {
  public:
-  virtual Demand demand() = 0;
+  virtual Demand demand() const = 0;
   /// Sends what the allowance permits, and spends it.
   virtual void produce(Allowance& allowance, Instant now) = 0;
 };

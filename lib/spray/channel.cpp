@@ -210,7 +210,7 @@ bool Channel::was_live_after(Instant when) const {
   return connection_ && connection_->watchdog().was_live_after(when);
 }
 
-sched::Demand Channel::demand() {
+sched::Demand Channel::demand() const {
   if (!connection_) return {};
   const sched::Allowance open = connection_->allowance(promised_);
   const sched::Demand lost = connection_->resend_demand();
@@ -279,7 +279,7 @@ void Channel::on_greeting(const wire::Greeting& greeting, Instant now) {
 
 /// Only the channel resends SRD's packets, so it must not acknowledge one that cannot be taken. It
 /// leaves probes unanswered meanwhile, or the peer would resend until it gave the packet up.
-bool Channel::has_room_for(const wire::ChannelPacket& packet) {
+bool Channel::make_room_for(const wire::ChannelPacket& packet) {
   if (packet.bth.opcode == wire::channel_opcode::srd) {
     const auto srd = wire::parse_srd(packet);
     if (!srd || context_.host.make_room_for_srd(*this, *srd)) return true;
@@ -299,7 +299,7 @@ bool Channel::on_packet(const wire::ChannelPacket& packet, const Arrival& arriva
     return true;
   }
   if (packet.header.epoch != negotiation_.epoch()) return false;
-  if (!has_room_for(packet)) return true;
+  if (!make_room_for(packet)) return true;
   if (connection_->on_packet(packet, arrival, now) && packet.header.has_rc_ack)
     context_.host.deliver(*this, packet.rc_ack());
   last_used_ = now;

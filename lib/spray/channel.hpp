@@ -102,7 +102,7 @@ class Channel final : public sched::Source,
   bool was_live_after(Instant when) const;
 
   // For the port.
-  sched::Demand demand() override;
+  sched::Demand demand() const override;
   void produce(sched::Allowance& allowance, Instant now) override;
 
   // For the endpoint.
@@ -124,7 +124,7 @@ class Channel final : public sched::Source,
   bool begin_run(std::uint32_t mtu, bool is_data, sched::Allowance allowance);
   /// In the scoreboard, for the open run with so many more bytes.
   bool make_room_for_stretch(std::size_t size);
-  bool has_room_for(const wire::ChannelPacket& packet);
+  bool make_room_for(const wire::ChannelPacket& packet);
   void on_heard(Instant now);
   void send_greeting(const wire::Greeting& greeting);
   Instant expiry() const;

@@ -201,7 +201,8 @@ void Connection::survey(bool has_data_waiting, Instant now) {
 
 void Connection::begin_sending(Instant now) {
   scoreboard_.detect_losses(now);
-  if (scoreboard_.has_met_size_limit() && std::exchange(fills_link_mtu_, false)) sizing_probes_ = 0;
+  if (scoreboard_.take_size_limit_notice() && std::exchange(fills_link_mtu_, false))
+    sizing_probes_ = 0;
   pacer_.refill(now);
 }
 

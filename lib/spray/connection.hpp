@@ -51,7 +51,7 @@ class Connection : NonMovable {
   /// Probes until the peer answers, or is given up.
   void ask_for_an_answer(Instant now);
   /// What the oldest loss needs in order to be resent.
-  sched::Demand resend_demand();
+  sched::Demand resend_demand() const;
   void resend(sched::Allowance& allowance, Instant now);
 
   /// Returns whether the packet has a sequence number, and is new.

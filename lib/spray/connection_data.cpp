@@ -200,7 +200,7 @@ void Connection::send_rc_acks(Instant now) {
 
 // ---- Resending
 
-sched::Demand Connection::resend_demand() {
+sched::Demand Connection::resend_demand() const {
   const auto lost = scoreboard_.next_lost();
   if (!lost) return {};
   const bool exempt = scoreboard_.at(*lost).charge == 0;
@@ -245,6 +245,7 @@ void Connection::resend(sched::Allowance& allowance, Instant now) {
     transmit(*sequence, std::move(copy), paths_.for_resend(lost.path), now);
     allowance.spend(lost.charge);
     context_.counters.resent += lost.count;
+    scoreboard_.update_losses();
   }
 }
 

@@ -103,12 +103,10 @@ void Scoreboard::list_losses_again() {
   }
 }
 
-std::optional<Sequence> Scoreboard::next_lost() {
+void Scoreboard::drop_repaired_losses() {
   for (;;) {
     if (first_unlisted_ && (lost_.empty() || *first_unlisted_ < lost_.front())) list_losses_again();
-    if (lost_.empty()) return {};
-    const Sequence sequence = lost_.front();
-    if (sequence >= cumulative_ && at(sequence).state == State::lost) return sequence;
+    if (lost_.empty() || is_lost(lost_.front())) return;
     std::ranges::pop_heap(lost_, std::greater{});
     lost_.pop_back();
   }

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <array>
+#include <cassert>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -37,6 +38,7 @@ class Scoreboard : NonMovable {
   Sequence next() const { return cumulative_ + slots_.size(); }
   /// An entry must begin there.
   SentRun& at(Sequence sequence) { return slots_[sequence - cumulative_]; }
+  const SentRun& at(Sequence sequence) const { return slots_[sequence - cumulative_]; }
 
   /// How many more runs may be added, if each has a buffer of that room and up to so many packets.
   std::size_t room(std::size_t buffer_room, std::size_t packets) const;
@@ -62,7 +64,15 @@ class Scoreboard : NonMovable {
   void on_sack_sent() { ++last_transmission_; }
   void on_probe_sent(Probe probe, Instant now);
   /// The oldest loss that has not been resent.
-  std::optional<Sequence> next_lost();
+  std::optional<Sequence> next_lost() const {
+    if (lost_.empty()) return {};
+    assert(is_lost(lost_.front()));
+    return lost_.front();
+  }
+  /// Brings the oldest loss to the front. Call it after each resend.
+  void update_losses() {
+    if (!lost_.empty()) drop_repaired_losses();
+  }
   /// Ends the entry that begins there after so many packets, if it has more.
   void split(Sequence sequence, std::size_t count);
 
@@ -79,7 +89,7 @@ class Scoreboard : NonMovable {
   /// Sends none of that queue pair's RC ACKs again.
   void withdraw_rc_acks(wire::Qpn source);
   /// Whether it has given packets up as too large for the path, since the last call.
-  bool has_met_size_limit() { return std::exchange(has_met_size_limit_, false); }
+  bool take_size_limit_notice() { return std::exchange(has_met_size_limit_, false); }
   /// Lets the flow's packets go on without it.
   void disown(const Flow& flow);
   /// Whether the channel is still at work on this packet of the flow, with some hope.
@@ -114,6 +124,10 @@ class Scoreboard : NonMovable {
   void land(SentRun& run, SentRun::State state);
   void note_lost(Sequence sequence);
   [[gnu::cold]] void list_losses_again();
+  bool is_lost(Sequence sequence) const {
+    return sequence >= cumulative_ && at(sequence).state == SentRun::State::lost;
+  }
+  void drop_repaired_losses();
   void release_buffer(SentRun& run);
   void withdraw_from_size(std::size_t size);
   static void for_each_entry(auto& slots, auto&& visit);

@@ -47,6 +47,7 @@ Scoreboard::News Scoreboard::on_feedback(const wire::ChannelHeader& header,
     slots_.drop_front(std::exchange(run.count, 0));
   }
   acknowledge_bitmap(sack, tally);
+  update_losses();
   if (!tally.any) return News::none;
 
   if (tally.newest != Transmission{}) round_trip_.add(tally.ack.round_trip);
@@ -205,6 +206,7 @@ void Scoreboard::detect_losses(Instant now) {
     if (run != nullptr) overtaken_[kept++] = flight;
   }
   overtaken_.resize(kept);
+  update_losses();
 }
 
 bool Scoreboard::declare_if_due(Sequence sequence, SentRun& run, Instant now) {

@@ -39,7 +39,7 @@ class AckFlow final : public spray::Flow, public ListHook<>, public ListHook<Ack
   /// With a block that was fetched, or with none if that has failed.
   void send_data(PendingAck& pending, wire::Packet packet, Bytes charge);
 
-  sched::Demand demand() override { return {!answers_.empty(), !reads_.empty()}; }
+  sched::Demand demand() const override { return {!answers_.empty(), !reads_.empty()}; }
   void produce(sched::Allowance& allowance, Instant now) override;
   void on_channel_change(bool was_open) override;
 

@@ -99,14 +99,16 @@ void Peer::start_period() {
   wake_by(transport::ack_deadline(requester_.attributes().timeout, period_began_));
 }
 
-/// The peer's channel has had its packets, and it is not waiting behind other READs there.
-bool Peer::is_overdue(Message& message) const {
-  if (message.unanswered == 0 || message.request.jobs > 0 ||
-      !channel_.has_delivered(message.latest))
-    return false;
-  if (!message.is_read()) return true;
-  if (!message.turn) message.turn = window_.asked();
-  return window_.latest_data <= period_began_ || window_.settled() >= *message.turn;
+/// The peer's channel has had the message's packets, and only the answer is missing.
+bool Peer::awaits_answer(const Message& message) const {
+  return message.unanswered > 0 && message.request.jobs == 0 &&
+         channel_.has_delivered(message.latest);
+}
+
+/// A READ is not overdue while it may be waiting behind other READs at the peer.
+bool Peer::is_overdue(const Message& message) const {
+  return !message.is_read() || window_.latest_data <= period_began_ ||
+         window_.settled() >= *message.turn;
 }
 
 void Peer::on_timer(Instant /*now*/) {
@@ -118,6 +120,8 @@ void Peer::on_timer(Instant /*now*/) {
     give_up_all(has_been_open_ ? IBV_WC_RETRY_EXC_ERR : no_srd_there);
   }
   for (Message* each = messages_.front(); each != nullptr; each = messages_.after(*each)) {
+    if (!awaits_answer(*each)) continue;
+    if (each->is_read() && !each->turn) each->turn = window_.asked();
     // The first period may have been all but over when it was sent.
     if (is_overdue(*each) && each->timeouts++ > retries)
       requester_.give_up(*each, IBV_WC_RETRY_EXC_ERR);

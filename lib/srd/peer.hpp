@@ -63,14 +63,15 @@ class Peer final : public spray::Flow,
   /// Also withdraws their packets.
   void give_up_all(ibv_wc_status status);
 
-  sched::Demand demand() override { return {.data = next() != nullptr}; }
+  sched::Demand demand() const override { return {.data = next() != nullptr}; }
   void produce(sched::Allowance& allowance, Instant now) override;
   void on_channel_change(bool was_open) override;
 
  private:
   void on_timer(Instant now) override;
   Message* next() const;
-  bool is_overdue(Message& message) const;
+  bool awaits_answer(const Message& message) const;
+  bool is_overdue(const Message& message) const;
   void offer();
   void start_period();
 

@@ -118,15 +118,21 @@ bool Requester::send_next(Message& message, std::uint32_t block_size, sched::All
   wire::wrap_srd(packet, headers);
   const Bytes charge = sched::charge_for(size);
   allowance.spend(charge);
-  submit(message, std::move(packet), charge, list.copies());
+  submit(message,
+         {.kind = transport::CopyJob::Kind::send_packet,
+          .packet = std::move(packet),
+          .charge = static_cast<std::uint32_t>(charge)},
+         list.copies());
   return true;
 }
 
-void Requester::submit(Message& message, wire::Packet packet, Bytes charge,
+void Requester::submit(Message& message, transport::CopyJob&& job,
                        std::span<const transport::Copy> copies) {
   ++message.request.jobs;
-  context_.services.copies.submit({this, std::move(packet), &message.request, message.id, charge},
-                                  context_.scope.memory, copies);
+  job.listener = this;
+  job.psn = message.id;
+  job.request = &message.request;
+  context_.services.copies.submit(std::move(job), context_.scope.memory, copies);
 }
 
 void Requester::on_copied(transport::CopyJob& job, transport::CopyOutcome outcome) {

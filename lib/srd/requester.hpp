@@ -43,8 +43,7 @@ class Requester final : transport::CopyListener {
   void admit(WorkRequest& request);
   Peer& peer_on(spray::Channel& channel);
   wire::SrdHeaders headers_for(const Message& message, std::uint32_t block_size) const;
-  void submit(Message& message, wire::Packet packet, Bytes charge,
-              std::span<const transport::Copy> copies);
+  void submit(Message& message, transport::CopyJob&& job, std::span<const transport::Copy> copies);
 
   // requester_completion.cpp
   Message* find(const spray::Channel& channel, wire::Qpn source, wire::MessageId id,

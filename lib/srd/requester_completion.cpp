@@ -91,7 +91,7 @@ bool Requester::on_data(Message& message, const wire::SrdPacket& data, const wir
   if (!list.plan(context_.scope, request, data.offset, transport::Copy::store(0, data.payload))) {
     fail(message, IBV_WC_LOC_PROT_ERR);
   } else if (!message.has_failed()) {
-    submit(message, frame, transport::CopyJob::not_for_sending, list.copies());
+    submit(message, {.kind = transport::CopyJob::Kind::store, .packet = frame}, list.copies());
   }
   count_off(message, wire::srd_amount(data.payload.size()));
   return true;

@@ -7,6 +7,7 @@ namespace spindrift::srd {
 using transport::Copy;
 using wire::SrdKind;
 using wire::SrdStatus;
+using JobKind = transport::CopyJob::Kind;
 
 void Responder::on_request(const wire::SrdPacket& request, const wire::Packet& frame,
                            PendingAck& pending) {
@@ -48,8 +49,8 @@ Responder::Refusal Responder::execute(const wire::SrdPacket& request, const wire
   }
   if (is_first) ++counters.rx_write_requests;
   const Copy store = Copy::store(start + request.offset, request.payload);
-  submit({this, frame, receive}, pending, context_.scope.memory,
-         {&store, store.length > 0 ? 1U : 0U});
+  submit({.listener = this, .kind = JobKind::store, .packet = frame, .request = receive}, pending,
+         context_.scope.memory, {&store, store.length > 0 ? 1U : 0U});
   return {};
 }
 
@@ -97,7 +98,8 @@ Responder::Refusal Responder::on_send(const wire::SrdPacket& request, const wire
     offset += part.size();
   }
   ++context_.services.counters.rx_send_requests;
-  submit({this, frame, receive}, pending, scope.memory, list.copies());
+  submit({.listener = this, .kind = JobKind::store, .packet = frame, .request = receive}, pending,
+         scope.memory, list.copies());
   return {};
 }
 
@@ -105,7 +107,10 @@ void Responder::fetch(PendingAck& block, transport::MaybeAddress address, wire::
   ++context_.traffic.tx_packets;
   const Copy copy = Copy::fetch(address, packet, block.size);
   wire::wrap_srd(packet, block.reply);
-  submit({.listener = this, .packet = std::move(packet), .charge = sched::charge_for(block.size)},
+  submit({.listener = this,
+          .kind = JobKind::send_packet,
+          .packet = std::move(packet),
+          .charge = static_cast<std::uint32_t>(sched::charge_for(block.size))},
          block, context_.scope.memory, {&copy, block.size > 0 ? 1U : 0U});
 }
 

@@ -28,7 +28,7 @@ class WorkQueues : public Interface {
   /// Whether take_send() would succeed, which is much cheaper to ask.
   virtual bool has_send() = 0;
   /// Of the receive queue, which may be a shared one. Empty for an XRC number that names no queue.
-  virtual Scope receive_scope(wire::Srqn srq) = 0;
+  virtual Scope receive_scope(wire::Srqn srq) const = 0;
   /// Except in SRD, requests complete in the order in which they were taken.
   virtual void complete_send(const WorkRequest& request) = 0;
   virtual void complete_receive(const WorkRequest& request) = 0;

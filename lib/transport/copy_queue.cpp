@@ -10,6 +10,7 @@ using Stop = CopyProgress::Stop;
 void CopyQueue::submit(CopyJob&& job, Memory* memory, std::span<const Copy> copies) {
   Entry& entry = jobs_.emplace_back();
   entry.job.listener = job.listener;
+  entry.job.kind = job.kind;
   entry.job.packet = std::move(job.packet);
   entry.job.request = job.request;
   entry.job.psn = job.psn;

@@ -18,18 +18,25 @@ class CopyListener;
 
 /// Says what a group of copies was for. A job may have none, and then only keeps its place in line.
 struct CopyJob {
-  CopyListener* listener = nullptr;
-  wire::Packet packet{};  // being filled, or being stored from
-  WorkRequest* request = nullptr;
-  wire::Psn psn{};
-  Bytes charge = not_for_sending;
-  // In place of a packet to be sent: the run that is being filled, and where this part begins.
-  wire::RunBuilder* run = nullptr;
-  wire::RunBuilder::Mark start{};
+  enum class Kind : std::uint8_t {
+    store,          // The job stores from `packet`, which has arrived.
+    atomic,         // The job executes the atomic that has `psn`.
+    local_action,   // The job holds a bind's or an invalidation's completion behind earlier copies.
+    send_packet,    // The job fills `packet`, which is then sent.
+    send_in_run,    // The job fills its part of `run`, which is sent after its last job.
+    send_bare_ack,  // The job holds an ACK of `psn`, with no packet, behind earlier stores.
+  };
 
-  static constexpr Bytes not_for_sending = -1;
-  /// Whether the packet is to be sent afterwards.
-  bool sends() const { return charge != not_for_sending; }
+  CopyListener* listener = nullptr;
+  Kind kind = Kind::store;
+  wire::Psn psn{};
+  wire::Packet packet{};
+  WorkRequest* request = nullptr;
+  wire::RunBuilder* run = nullptr;
+  wire::RunBuilder::Mark start{};  // The job's part of the run begins here.
+  std::uint32_t charge = 0;        // An SRD packet has been promised this much of the window.
+
+  bool sends() const { return kind >= Kind::send_packet; }
 };
 
 enum class CopyOutcome : std::uint8_t {

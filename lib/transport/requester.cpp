@@ -51,19 +51,15 @@ bool Requester::may_begin(const WorkRequest& request) const {
           request.end - acked_ <= widest_window);
 }
 
-bool Requester::can_send() {
+bool Requester::can_send() const {
   const ibv_qp_state state = context_.state();
-  if (halted_ || waiting_for_receiver_ || (state != IBV_QPS_RTS && state != IBV_QPS_SQD)) {
-    return false;
-  }
-  if (cursor_ == nullptr && local_ == nullptr && state == IBV_QPS_RTS && context_.queues.has_send())
-    admit();
+  if (is_paused() || (state != IBV_QPS_RTS && state != IBV_QPS_SQD)) return false;
   if (cursor_ == nullptr) {
     return local_ != nullptr && local_->status == IBV_WC_SUCCESS && may_begin(*local_);
   }
   if (cursor_->status != IBV_WC_SUCCESS) return false;
-  if (next_ < sent_) return !receiver_in_doubt_ || next_ == acked_;
-  if (receiver_in_doubt_) return false;
+  if (phase_ == Phase::probing_receiver) return next_ == acked_ && next_ < sent_;
+  if (next_ < sent_) return true;
   return next_ - acked_ < window_ && (next_ != cursor_->first || may_begin(*cursor_));
 }
 
@@ -74,6 +70,7 @@ void Requester::produce(sched::Allowance& allowance) {
     } else if (!send_next(*cursor_, allowance)) {
       return;
     }
+    admit_next();
   }
 }
 
@@ -87,7 +84,7 @@ void Requester::act_locally(WorkRequest& request) {
     request.status = IBV_WC_MW_BIND_ERR;
   }
   // It completes behind any copy that the window's old key has already allowed.
-  submit({.listener = this, .request = &request}, {});
+  submit({.listener = this, .kind = CopyJob::Kind::local_action, .request = &request}, {});
 }
 
 wire::Headers Requester::headers_for(const WorkRequest& request, wire::Position position) const {
@@ -113,13 +110,13 @@ std::uint32_t Requester::bytes_to_send(const WorkRequest& request) const {
   // A READ is one packet however many PSNs it takes. Resent, it asks only for what is missing.
   if (request.awaits_response() && !request.is_inline) return 0;
   std::uint64_t psns = next_ < sent_ ? sent_ - next_ : window_ - (next_ - acked_);
-  if (receiver_in_doubt_) psns = 1;
+  if (phase_ == Phase::probing_receiver) psns = 1;
   const std::uint64_t offset = (next_ - request.first) << context_.mtu_log();
   return static_cast<std::uint32_t>(std::min(request.length - offset, psns << context_.mtu_log()));
 }
 
 bool Requester::send_next(WorkRequest& request, sched::Allowance& allowance) {
-  CopyJob job{.listener = this, .request = &request, .psn = wire::Psn{next_}};
+  CopyJob job{.listener = this, .psn = wire::Psn{next_}, .request = &request};
   const auto size = sink_.reserve(job, bytes_to_send(request), true, allowance);
   if (!size) return false;
   const bool is_single = request.awaits_response();
@@ -131,8 +128,8 @@ bool Requester::send_next(WorkRequest& request, sched::Allowance& allowance) {
   // Also whenever we may be about to stop, so that nothing stays unacknowledged for want of asking.
   headers.bth.ack_request =
       context_.is_reliable() &&
-      (position.last || after.value() % ack_interval == 0 || receiver_in_doubt_ || after == sent_ ||
-       (after > sent_ && after - acked_ >= window_));
+      (position.last || after.value() % ack_interval == 0 || phase_ == Phase::probing_receiver ||
+       after == sent_ || (after > sent_ && after - acked_ >= window_));
   wire::RunBuilder::Pieces room;
   const auto pieces = sink_.stage(job, headers, *size, allowance, room);
   const std::uint64_t offset = (next_ - request.first) << context_.mtu_log();
@@ -175,7 +172,7 @@ void Requester::on_copied(CopyJob& job, CopyOutcome outcome) {
   --jobs_;
   --request.jobs;
   context_.queues.needs_attention();
-  if (request.local != LocalAction::none) return;
+  if (job.kind == CopyJob::Kind::local_action) return;
 
   const bool went_well =
       outcome == CopyOutcome::done && !(job.sends() && context_.sending_has_failed());
@@ -187,7 +184,7 @@ void Requester::on_copied(CopyJob& job, CopyOutcome outcome) {
     }
   }
   if (!job.sends()) {
-    halted_ |= !went_well;
+    if (!went_well) phase_ = Phase::halted;
   } else if (!went_well || request.status != IBV_WC_SUCCESS) {
     sink_.abandon(job);
   } else if (context_.type == IBV_QPT_UD) {

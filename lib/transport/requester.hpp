@@ -23,7 +23,7 @@ class Requester final : CopyListener {
   /// On entering RTS from RTR.
   void start();
   /// On entering RTS from SQE.
-  void recover() { halted_ = false; }
+  void recover() { phase_ = Phase::sending; }
   /// How many PSNs may be unacknowledged. With 0, only what was sent before is sent again.
   void set_window(std::uint32_t packets) { window_ = packets; }
   bool has_unacknowledged() const { return acked_ < sent_; }
@@ -37,7 +37,14 @@ class Requester final : CopyListener {
   /// Whether every request that was begun has completed.
   bool is_drained() const;
 
-  sched::Demand demand() { return {.data = can_send()}; }
+  /// Takes the next request off the send queue and checks its keys, if it is that request's turn.
+  /// Call it before progress() and demand(), which see only the requests that have been admitted.
+  void admit_next() {
+    if (cursor_ == nullptr && local_ == nullptr && !is_paused() &&
+        context_.state() == IBV_QPS_RTS && context_.queues.has_send())
+      admit();
+  }
+  sched::Demand demand() const { return {.data = can_send()}; }
   void produce(sched::Allowance& allowance);
   void on_response(wire::Stretch& response, Instant now);
   /// Resends from the oldest unacknowledged packet, at no cost in retries.
@@ -48,9 +55,19 @@ class Requester final : CopyListener {
   Instant deadline() const { return deadline_; }
 
  private:
+  /// An acknowledgement that makes progress leads back to `sending` from any phase but `halted`.
+  enum class Phase : std::uint8_t {
+    sending,
+    resending,          // It has gone back, so further reports of the same gap are ignored.
+    probing_receiver,   // The RNR wait is over, and one packet asks before the rest follow.
+    awaiting_receiver,  // It waits for the time that an RNR NAK gave (C9-130).
+    halted,             // A request has failed, and completes once those before it have.
+  };
+
   void on_copied(CopyJob& job, CopyOutcome outcome) override;
 
-  bool can_send();
+  bool is_paused() const { return phase_ >= Phase::awaiting_receiver; }
+  bool can_send() const;
   bool may_begin(const WorkRequest& request) const;
   void admit();
   WorkRequest* next_on_wire(const WorkRequest& request) const;
@@ -92,10 +109,7 @@ class Requester final : CopyListener {
   std::uint8_t go_backs_ = 0;
   std::uint8_t retries_ = 0;
   std::uint8_t rnr_retries_ = 0;
-  bool waiting_for_receiver_ = false;
-  bool went_back_ : 1 = false;          // since the last progress
-  bool receiver_in_doubt_ : 1 = false;  // after an RNR NAK, one packet asks before the rest follow
-  bool halted_ : 1 = false;  // a request has failed, and completes once those before it have
+  Phase phase_ = Phase::sending;
 };
 
 }  // namespace spindrift::transport

@@ -23,7 +23,7 @@ ibv_wc_status status_of_nak(std::uint8_t code) {
 
 void Requester::on_response(wire::Stretch& response, Instant now) {
   using Place = wire::Stretch::Place;
-  if (halted_) return;
+  if (phase_ == Phase::halted) return;
   const bool is_data = response.info.operation != Operation::acknowledge;
   if (is_data && response.is_plain && response.size > context_.mtu()) {
     if (response.bth.psn == wire::Psn{acked_} && has_unacknowledged()) halt(IBV_WC_BAD_RESP_ERR);
@@ -63,7 +63,7 @@ void Requester::advance_to(PacketNumber acked) {
     cursor_ = unacked_;
   }
   retries_ = rnr_retries_ = 0;
-  went_back_ = waiting_for_receiver_ = receiver_in_doubt_ = false;
+  phase_ = Phase::sending;
   timer_started_ = never;
 }
 
@@ -83,7 +83,7 @@ void Requester::on_acknowledge(wire::Syndrome syndrome, PacketNumber number, Ins
     } else {
       halt(status_of_nak(syndrome.detail()));
     }
-  } else if (!waiting_for_receiver_) {
+  } else if (phase_ != Phase::awaiting_receiver) {
     ++counters.rnr_nak_retry_err;
     const std::uint8_t allowed = context_.attributes.rnr_retry;
     if (allowed != retry_for_ever && rnr_retries_++ >= allowed) {
@@ -92,7 +92,7 @@ void Requester::on_acknowledge(wire::Syndrome syndrome, PacketNumber number, Ins
     }
     go_back();
     retries_ = 0;
-    waiting_for_receiver_ = receiver_in_doubt_ = true;
+    phase_ = Phase::awaiting_receiver;
     deadline_ = now + rnr_delay(syndrome.detail());
   }
 }
@@ -132,7 +132,8 @@ void Requester::on_data(wire::Stretch& response) {
     halt(IBV_WC_LOC_PROT_ERR);
     return;
   }
-  submit({this, response.buffers.front(), &request, response.bth.psn}, list.copies());
+  submit({this, CopyJob::Kind::store, response.bth.psn, response.buffers.front(), &request},
+         list.copies());
   context_.services.copies.keep(response.buffers.subspan(1));
   advance_to(acked_ + response.psns(mtu_log));
   read_of_next_ = response.remainder(mtu_log);
@@ -140,7 +141,7 @@ void Requester::on_data(wire::Stretch& response) {
 
 void Requester::on_gap(std::uint64_t& counter) {
   // Everything that was behind the lost packet reports the same gap.
-  if (went_back_) return;
+  if (phase_ != Phase::sending) return;
   ++counter;
   go_back();
 }
@@ -148,14 +149,15 @@ void Requester::on_gap(std::uint64_t& counter) {
 void Requester::go_back() {
   next_ = acked_;
   cursor_ = unacked_;
-  went_back_ = has_unacknowledged();
-  if (went_back_) ++go_backs_;
+  if (!has_unacknowledged()) return;
+  ++go_backs_;
+  if (phase_ == Phase::sending) phase_ = Phase::resending;
 }
 
 void Requester::halt(ibv_wc_status status) {
   WorkRequest& oldest = unacked_ != nullptr ? *unacked_ : *local_;
   if (oldest.status == IBV_WC_SUCCESS) oldest.status = status;
-  halted_ = true;
+  phase_ = Phase::halted;
 }
 
 // ---- Time and completion
@@ -173,16 +175,20 @@ void Requester::on_timeout() {
 }
 
 void Requester::progress(Instant now) {
-  if (now >= deadline_ && !halted_ && !context_.has_failed()) {
-    if (!std::exchange(waiting_for_receiver_, false) && timer_started_ != never) on_timeout();
+  if (now >= deadline_ && phase_ != Phase::halted && !context_.has_failed()) {
+    if (phase_ == Phase::awaiting_receiver) {
+      phase_ = Phase::probing_receiver;
+    } else if (timer_started_ != never) {
+      on_timeout();
+    }
     timer_started_ = never;
   }
   retire();
   if (context_.sending_has_failed()) flush();
 
-  if (halted_ || context_.has_failed() || !context_.is_reliable()) {
+  if (phase_ == Phase::halted || context_.has_failed() || !context_.is_reliable()) {
     deadline_ = never;
-  } else if (!waiting_for_receiver_) {
+  } else if (phase_ != Phase::awaiting_receiver) {
     // It also runs while the first packet waits for a turn, which a silent peer never gives it.
     if (!has_unacknowledged() && !can_send()) {
       timer_started_ = deadline_ = never;

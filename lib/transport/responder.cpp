@@ -8,11 +8,12 @@ namespace spindrift::transport {
 
 using wire::NakCode;
 using wire::Operation;
+using Stage = Response::Stage;
 
 Responder::~Responder() { context_.services.requests.release_all(receives_); }
 
 void Responder::on_request(wire::Stretch& request) {
-  if (refusal_ || !is_in_sequence(request)) return;
+  if (has_refusal() || !check_sequence(request)) return;
   if (!context_.make_room_to_store(request)) {
     if (!context_.is_reliable()) drop_message();
     return;  // as if it were lost
@@ -32,7 +33,7 @@ void Responder::on_request(wire::Stretch& request) {
 }
 
 /// A request that is not in sequence is answered or dropped here.
-bool Responder::is_in_sequence(wire::Stretch& request) {
+bool Responder::check_sequence(wire::Stretch& request) {
   using Place = wire::Stretch::Place;
   if (!context_.is_reliable()) {
     // UC starts afresh with any message's first packet.
@@ -53,7 +54,8 @@ bool Responder::is_in_sequence(wire::Stretch& request) {
     on_duplicate(request);
   } else if (place == Place::ahead) {
     ++context_.services.counters.out_of_sequence;
-    if (!std::exchange(gap_reported_, true)) owed_ = wire::Syndrome::nak(NakCode::sequence);
+    if (std::exchange(phase_, Phase::awaiting_resend) == Phase::in_sequence)
+      owed_ = wire::Syndrome::nak(NakCode::sequence);
   }
   return place == Place::here;
 }
@@ -67,7 +69,7 @@ bool Responder::is_in_place(const wire::Stretch& request) const {
          (!request.is_plain || (last ? end <= context_.mtu() : end == context_.mtu()));
 }
 
-bool Responder::permits(unsigned access) {
+bool Responder::check_access(unsigned access) {
   if ((context_.attributes.qp_access_flags & access) != 0) return true;
   refuse(NakCode::invalid_request);
   return false;
@@ -83,7 +85,7 @@ void Responder::on_write(const wire::Stretch& request, const Scope& scope) {
   const wire::OpcodeInfo& info = request.info;
   const std::uint32_t size = request.size;
   if (info.position.first) {
-    if (!permits(IBV_ACCESS_REMOTE_WRITE)) return;
+    if (!check_access(IBV_ACCESS_REMOTE_WRITE)) return;
     write_left_ = {request.address, request.length, request.rkey};
     write_length_ = request.length;
   }
@@ -123,14 +125,16 @@ void Responder::on_write(const wire::Stretch& request, const Scope& scope) {
 
 void Responder::on_read(const wire::Stretch& request, const Scope& scope) {
   const Sge sge{request.address, request.length, request.rkey};
-  if (!permits(IBV_ACCESS_REMOTE_READ)) return;
+  if (!check_access(IBV_ACCESS_REMOTE_READ)) return;
   if (sge.length > limits::message_size) {
     refuse(NakCode::invalid_request);
   } else if (!scope.translate(sge, IBV_ACCESS_REMOTE_READ)) {
     refuse(NakCode::remote_access);
-  } else if (const Response* response = remember(
-                 request,
-                 {.packets = context_.packets_for(sge.length), .sge = sge, .stop = sge.length})) {
+  } else if (const Response* response =
+                 remember(request, {.packets = context_.packets_for(sge.length),
+                                    .sge = sge,
+                                    .stop = sge.length,
+                                    .stage = Stage::answering})) {
     ++context_.services.counters.rx_read_requests;
     accept(request, response->packets);
   }
@@ -141,7 +145,7 @@ void Responder::on_atomic(const wire::Stretch& request, const Scope& scope) {
   const bool only_stores = operation == Operation::atomic_write;
   const unsigned access = only_stores ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC;
   const Sge sge{request.address, sizeof(std::uint64_t), request.rkey};
-  if (!permits(access)) return;
+  if (!check_access(access)) return;
   if (sge.address % sge.length != 0 ||
       (only_stores && (request.length != sge.length || request.size != sge.length))) {
     refuse(NakCode::invalid_request);
@@ -152,9 +156,10 @@ void Responder::on_atomic(const wire::Stretch& request, const Scope& scope) {
     refuse(NakCode::remote_access);
     return;
   }
-  Response* response = remember(
-      request,
-      {.packets = 1, .atomic = {request.swap_or_add, request.compare}, .ready = only_stores});
+  Response* response =
+      remember(request, {.packets = 1,
+                         .atomic = {request.swap_or_add, request.compare},
+                         .stage = only_stores ? Stage::answering : Stage::executing});
   if (response == nullptr) return;
   if (only_stores) {
     CopyList list;
@@ -168,7 +173,7 @@ void Responder::on_atomic(const wire::Stretch& request, const Scope& scope) {
     const Copy execution{
         address, &response->atomic, sge.length,
         operation == Operation::fetch_add ? Copy::Kind::fetch_add : Copy::Kind::compare_swap};
-    submit({.listener = this, .psn = expected_}, scope.memory, {&execution, 1});
+    submit({this, CopyJob::Kind::atomic, expected_}, scope.memory, {&execution, 1});
   }
   ++context_.services.counters.rx_atomic_requests;
   accept(request, 1);
@@ -194,7 +199,7 @@ void Responder::accept(const wire::Stretch& request, std::uint32_t packets) {
   const wire::OpcodeInfo& info = request.info;
   expected_ = expected_ + packets;
   held_of_expected_ = request.remainder(context_.mtu_log());
-  gap_reported_ = false;
+  phase_ = Phase::in_sequence;
   in_progress_ = info.position.last ? Operation::unknown : info.operation;
   if (info.position.last) msn_ = msn_ + 1;
   if (awaits_response(info.operation)) {
@@ -224,7 +229,7 @@ void Responder::on_duplicate(const wire::Stretch& request) {
     response->start = response->cursor = start;
     response->stop = start + request.length;
   }
-  response->pending = true;
+  if (response->stage == Stage::answered) response->stage = Stage::repeating;
 }
 
 /// Of the request in hand.
@@ -243,7 +248,8 @@ void Responder::drop_message() {
 
 void Responder::stop(NakCode code, wire::Psn psn, bool reported_by_completion) {
   if (code == NakCode::remote_access) ++context_.services.counters.resp_remote_access_errors;
-  refusal_ = {psn, code, reported_by_completion, !context_.is_reliable()};
+  refusal_ = {psn, code, reported_by_completion};
+  phase_ = context_.is_reliable() ? Phase::refusing : Phase::refused;
   if (responses_) responses_->cancel_from(psn, expected_);
 }
 
@@ -255,7 +261,7 @@ void Responder::submit(CopyJob&& job, Memory* memory, std::span<const Copy> copi
 
 void Responder::submit_store(WorkRequest* receive, std::span<const wire::Packet> buffers,
                              Memory* memory, const CopyList& list) {
-  submit({this, buffers.front(), receive, expected_}, memory, list.copies());
+  submit({this, CopyJob::Kind::store, expected_, buffers.front(), receive}, memory, list.copies());
   context_.services.copies.keep(buffers.subspan(1));
 }
 
@@ -269,7 +275,9 @@ void Responder::on_copied(CopyJob& job, CopyOutcome outcome) {
     }
   }
   if (outcome == CopyOutcome::gone) {
-    refusal_ = {job.psn, NakCode::remote_operation, true, true};  // as silent as a vanished host
+    // An application that has ended sends no NAK, just as a host that has vanished.
+    refusal_ = {job.psn, NakCode::remote_operation, true};
+    phase_ = Phase::refused;
   } else if (outcome == CopyOutcome::faulted) {
     if (job.request != nullptr && job.request->operation == Operation::send) {
       refuse_receive(*job.request, IBV_WC_LOC_PROT_ERR, job.psn);
@@ -285,8 +293,9 @@ void Responder::on_copied(CopyJob& job, CopyOutcome outcome) {
     } else {
       sink_.abandon(job);
     }
-  } else if (!job.packet && outcome == CopyOutcome::done) {
-    responses_->containing(job.psn)->ready = true;  // an atomic has been executed
+  } else if (job.kind == CopyJob::Kind::atomic && outcome == CopyOutcome::done) {
+    Response& response = *responses_->containing(job.psn);
+    if (response.stage == Stage::executing) response.stage = Stage::answering;
   }
 }
 

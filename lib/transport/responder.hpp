@@ -28,7 +28,7 @@ class Responder final : CopyListener {
   void on_request(wire::Stretch& request);
   void on_datagram(const wire::Segment& datagram, wire::ByteView ip_header,
                    const wire::Packet& frame);
-  sched::Demand demand();
+  sched::Demand demand() const;
   void produce(sched::Allowance& allowance);
   /// Whether all that it has to say is an ACK.
   bool owes_only_ack() const;
@@ -50,12 +50,18 @@ class Responder final : CopyListener {
   void progress();
 
  private:
-  /// A request that cannot be served. The queue pair fails once its NAK has gone.
+  enum class Phase : std::uint8_t {
+    in_sequence,
+    awaiting_resend,  // A sequence or RNR NAK is out, so later PSNs get no further NAK (C9-114).
+    refusing,         // It takes no more requests, and owes the NAK that `refusal_` describes.
+    refused,          // That NAK is queued or needless. The queue pair fails after its last job.
+  };
+
+  /// A request that cannot be served.
   struct Refusal {
-    wire::Psn psn;
-    wire::NakCode code;
+    wire::Psn psn{};
+    wire::NakCode code{};
     bool reported_by_completion = false;
-    bool queued = false;
 
     Failure::Cause cause() const {
       using enum Failure::Cause;
@@ -67,10 +73,12 @@ class Responder final : CopyListener {
 
   void on_copied(CopyJob& job, CopyOutcome outcome) override;
 
+  bool has_refusal() const { return phase_ >= Phase::refusing; }
+
   // responder.cpp
-  bool is_in_sequence(wire::Stretch& request);
+  bool check_sequence(wire::Stretch& request);
   bool is_in_place(const wire::Stretch& request) const;
-  bool permits(unsigned access);
+  bool check_access(unsigned access);
   Scope remote_scope(wire::Srqn srq) const;
   void on_write(const wire::Stretch& request, const Scope& scope);
   void on_read(const wire::Stretch& request, const Scope& scope);
@@ -88,7 +96,7 @@ class Responder final : CopyListener {
   // responder_receives.cpp
   WorkRequest* take_receive();
   bool begin_receive();
-  bool has_room_for(std::size_t size);
+  bool check_length(std::size_t size);
   bool store(std::span<const wire::Piece> pieces, std::uint32_t size,
              std::span<const wire::Packet> buffers);
   bool store(wire::ByteView bytes, const wire::Packet& frame);
@@ -101,7 +109,7 @@ class Responder final : CopyListener {
   // responder_answers.cpp
   Response* oldest_pending() const { return responses_ ? responses_->oldest_pending() : nullptr; }
   bool has_said_all() const;
-  bool owes_acknowledgement() const { return refusal_ || owed_; }
+  bool owes_acknowledgement() const { return has_refusal() || owed_; }
   bool send_response(Response& response, sched::Allowance& allowance);
   void send_acknowledgement(sched::Allowance& allowance);
 
@@ -121,9 +129,9 @@ class Responder final : CopyListener {
   IntrusiveList<WorkRequest> receives_;
   std::unique_ptr<ResponseQueue> responses_;  // from the first READ or atomic on
 
-  std::optional<Refusal> refusal_;
+  Refusal refusal_;
   std::optional<wire::Syndrome> owed_;
-  bool gap_reported_ = false;
+  Phase phase_ = Phase::in_sequence;
 };
 
 }  // namespace spindrift::transport

@@ -8,23 +8,24 @@ namespace spindrift::transport {
 using wire::Operation;
 
 bool Responder::has_said_all() const {
-  return !context_.is_reliable() || context_.has_failed() || (refusal_ && refusal_->queued);
+  return !context_.is_reliable() || context_.has_failed() || phase_ == Phase::refused;
 }
 
-sched::Demand Responder::demand() {
+sched::Demand Responder::demand() const {
   if (has_said_all()) return {};
   // An acknowledgement that overtook a response would tell the requester that it was lost.
-  if (const Response* response = oldest_pending()) return {.data = response->ready};
+  if (const Response* response = oldest_pending())
+    return {.data = response->stage != Response::Stage::executing};
   return {.acknowledgement = owes_acknowledgement()};
 }
 
 void Responder::produce(sched::Allowance& allowance) {
   if (has_said_all()) return;
   while (Response* response = oldest_pending()) {
-    if (!response->ready) return;
+    if (response->stage == Response::Stage::executing) return;
     do {
       if (!allowance.permits_data() || !send_response(*response, allowance)) return;
-    } while (response->pending);
+    } while (response->is_pending());
   }
   if (owes_acknowledgement() && allowance.permits_acknowledgement()) {
     send_acknowledgement(allowance);
@@ -39,8 +40,8 @@ bool Responder::send_response(Response& response, sched::Allowance& allowance) {
   const auto address = scope.translate(rest, IBV_ACCESS_REMOTE_READ);
   if (!address) {
     // A late duplicate may well find the region gone, and is no reason to fail the queue pair.
-    response.pending = false;
-    if (!response.answered) stop(wire::NakCode::remote_access, psn);
+    response.give_up();
+    if (!response.was_answered()) stop(wire::NakCode::remote_access, psn);
     return true;
   }
   CopyJob job{.listener = this, .psn = psn};
@@ -64,17 +65,14 @@ bool Responder::send_response(Response& response, sched::Allowance& allowance) {
   const std::uint32_t packets = context_.packets_for(*size);
   counters.rc_sent += packets;
   context_.traffic.tx_packets += packets;
-  if (response.answered) {
+  if (response.was_answered()) {
     counters.rc_resent += packets;
   } else if (response.cursor < response.sent) {
     counters.rc_resent += std::min(packets, context_.packets_for(response.sent - response.cursor));
   }
   response.cursor += *size;
   response.sent = std::max(response.sent, response.cursor);
-  if (position.last) {
-    response.pending = false;
-    response.answered = true;
-  }
+  if (position.last) response.stage = Response::Stage::answered;
   return true;
 }
 
@@ -83,10 +81,10 @@ void Responder::send_acknowledgement(sched::Allowance& allowance) {
   if (!context_.make_room_to_copy() || !sink_.reserve(job, 0, false, allowance)) return;
   wire::Syndrome syndrome = std::exchange(owed_, {}).value_or(wire::Syndrome{});
   job.psn = syndrome.kind() == wire::Syndrome::Kind::ack ? expected_ - 1 : expected_;
-  if (refusal_) {
-    syndrome = wire::Syndrome::nak(refusal_->code);
-    job.psn = refusal_->psn;
-    refusal_->queued = true;
+  if (has_refusal()) {
+    syndrome = wire::Syndrome::nak(refusal_.code);
+    job.psn = refusal_.psn;
+    phase_ = Phase::refused;
   }
   wire::Headers headers{
       .bth = context_.bth(job.psn, Operation::acknowledge), .syndrome = syndrome, .msn = msn_};
@@ -97,20 +95,20 @@ void Responder::send_acknowledgement(sched::Allowance& allowance) {
 }
 
 bool Responder::owes_only_ack() const {
-  return owed_ && owed_->kind() == wire::Syndrome::Kind::ack && !refusal_ && !has_said_all() &&
+  return owed_ && owed_->kind() == wire::Syndrome::Kind::ack && !has_refusal() && !has_said_all() &&
          oldest_pending() == nullptr;
 }
 
 std::optional<Responder::LastAck> Responder::last_ack() const {
   if (!context_.is_reliable() || !context_.has_heard_from_peer) return {};
-  return LastAck{(refusal_ ? refusal_->psn : expected_) - 1, msn_,
-                 owed_ && owed_->kind() != wire::Syndrome::Kind::nak && !refusal_};
+  return LastAck{(has_refusal() ? refusal_.psn : expected_) - 1, msn_,
+                 owed_ && owed_->kind() != wire::Syndrome::Kind::nak && !has_refusal()};
 }
 
 void Responder::queue_bare_ack() {
   owed_.reset();
   ++context_.traffic.tx_packets;
-  submit({.listener = this, .psn = expected_ - 1, .charge = 0});
+  submit({this, CopyJob::Kind::send_bare_ack, expected_ - 1});
 }
 
 }  // namespace spindrift::transport

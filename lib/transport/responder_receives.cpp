@@ -20,7 +20,7 @@ WorkRequest* Responder::take_receive() {
   } else {
     ++context_.services.counters.out_of_buffer;
     owed_ = wire::Syndrome::rnr(context_.attributes.min_rnr_timer);
-    gap_reported_ = true;
+    phase_ = Phase::awaiting_resend;
   }
   return receive;
 }
@@ -36,7 +36,7 @@ bool Responder::begin_receive() {
   return status == IBV_WC_SUCCESS;
 }
 
-bool Responder::has_room_for(std::size_t size) {
+bool Responder::check_length(std::size_t size) {
   WorkRequest& receive = *receiving_;
   if (size <= std::min<std::uint64_t>(receive.length, limits::message_size) - receive.received) {
     return true;
@@ -81,7 +81,7 @@ void Responder::end_receive(const wire::Headers& last) {
 
 void Responder::on_send(const wire::Stretch& request) {
   const wire::OpcodeInfo& info = request.info;
-  if ((info.position.first && !begin_receive()) || !has_room_for(request.size)) return;
+  if ((info.position.first && !begin_receive()) || !check_length(request.size)) return;
   if (info.immediate_kind == wire::ImmediateKind::invalidate) {
     const Scope scope = remote_scope(srq_);
     if (scope.memory == nullptr || !scope.memory->invalidate(scope.user, request.immediate)) {
@@ -99,13 +99,13 @@ void Responder::on_send(const wire::Stretch& request) {
 
 void Responder::on_datagram(const wire::Segment& datagram, wire::ByteView ip_header,
                             const wire::Packet& frame) {
-  if (refusal_ || !context_.make_room_to_copy()) return;
+  if (has_refusal() || !context_.make_room_to_copy()) return;
   if (datagram.qkey != context_.attributes.qkey) {
     ++context_.services.counters.bad_qkey;
     return;
   }
   const wire::ByteView padding = grh_padding(ip_header);
-  if (begin_receive() && has_room_for(grh_size + datagram.payload.size()) &&
+  if (begin_receive() && check_length(grh_size + datagram.payload.size()) &&
       store(padding, frame) && store(ip_header, frame) && store(datagram.payload, frame)) {
     receiving_->remote_qp = datagram.source;
     receiving_->ip_header_size = static_cast<std::uint8_t>(ip_header.size());
@@ -150,11 +150,11 @@ void Responder::progress() {
     context_.complete_receive(*receives_.front());
   if (jobs_ > 0) return;  // the application's buffers are in use, or the NAK has not gone
 
-  if (refusal_ && refusal_->queued && !context_.has_failed()) {
-    context_.fail({refusal_->cause()});
-    if (!refusal_->reported_by_completion) {
-      context_.queues.raise(refusal_->code == NakCode::remote_access ? IBV_EVENT_QP_ACCESS_ERR
-                                                                     : IBV_EVENT_QP_REQ_ERR);
+  if (phase_ == Phase::refused && !context_.has_failed()) {
+    context_.fail({refusal_.cause()});
+    if (!refusal_.reported_by_completion) {
+      context_.queues.raise(refusal_.code == NakCode::remote_access ? IBV_EVENT_QP_ACCESS_ERR
+                                                                    : IBV_EVENT_QP_REQ_ERR);
     }
   }
   if (!context_.has_failed()) return;

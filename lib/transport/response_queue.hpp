@@ -11,6 +11,15 @@
 namespace spindrift::transport {
 
 struct Response {
+  enum class Stage : std::uint8_t {
+    executing,  // An atomic has yet to give its result.
+    answering,  // The first answer is being sent.
+    repeating,  // A duplicate request is being answered.
+    answered,
+    cancelled,  // A refusal has ended the first answer.
+    unused,
+  };
+
   wire::Psn psn{};
   wire::Msn msn{};
   std::uint32_t packets = 0;
@@ -24,9 +33,15 @@ struct Response {
   std::uint32_t cursor = 0;
   std::uint32_t stop = 0;
   std::uint32_t sent = 0;  // the furthest that any answer has come
-  bool pending = true;
-  bool ready = true;      // false while an atomic is being executed
-  bool answered = false;  // in full, at least once
+  Stage stage = Stage::unused;
+
+  bool is_pending() const { return stage <= Stage::repeating; }
+  /// Returns whether it has been answered in full at least once.
+  bool was_answered() const { return stage == Stage::repeating || stage == Stage::answered; }
+  bool owes_first_answer() const { return stage != Stage::unused && !was_answered(); }
+  void give_up() {
+    if (is_pending()) stage = was_answered() ? Stage::answered : Stage::cancelled;
+  }
 };
 
 class ResponseQueue {
@@ -34,7 +49,7 @@ class ResponseQueue {
   /// Takes the place of the oldest. Gives none if that has not been answered yet.
   Response* add(const Response& response) {
     Response& slot = slots_[next_ % slots_.size()];
-    if (slot.packets > 0 && !slot.answered) return nullptr;
+    if (slot.owes_first_answer()) return nullptr;
     ++next_;
     return &(slot = response);
   }
@@ -44,13 +59,13 @@ class ResponseQueue {
   /// Whether the first so many have been answered.
   bool has_answered(std::uint32_t count) const {
     const Response& last = slots_[(count - 1) % slots_.size()];
-    return next_ - count >= slots_.size() || last.packets == 0 || last.answered;
+    return next_ - count >= slots_.size() || !last.owes_first_answer();
   }
 
   Response* oldest_pending() {
     for (std::size_t index = 0; index < slots_.size(); ++index) {
       Response& response = slots_[(next_ + index) % slots_.size()];
-      if (response.packets > 0 && response.pending) return &response;
+      if (response.is_pending()) return &response;
     }
     return nullptr;
   }
@@ -68,7 +83,7 @@ class ResponseQueue {
   void cancel_from(wire::Psn psn, wire::Psn expected) {
     for (Response& response : slots_) {
       if (expected.steps_from(response.psn + response.packets) < expected.steps_from(psn)) {
-        response.pending = false;
+        response.give_up();
       }
     }
   }

@@ -9,7 +9,7 @@ class EndlessQueues final : public WorkQueues, public PacketSink {
  public:
   bool take_send(WorkRequest& /*request*/) override { return true; }
   bool take_receive(WorkRequest& /*request*/) override { return true; }
-  Scope receive_scope(wire::Srqn /*srq*/) override { return {}; }
+  Scope receive_scope(wire::Srqn /*srq*/) const override { return {}; }
   void complete_send(const WorkRequest& request) override { count(request); }
   void complete_receive(const WorkRequest& request) override { count(request); }
   void raise(ibv_event_type /*event*/) override {}
