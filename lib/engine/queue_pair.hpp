@@ -2,15 +2,15 @@
 
 #include <memory>
 #include <optional>
+#include <variant>
 
 #include "engine/completion_queue.hpp"
 #include "engine/core.hpp"
 #include "engine/device.hpp"
-#include "engine/lane.hpp"
+#include "engine/srd_halves.hpp"
 #include "engine/srq.hpp"
+#include "engine/standard_halves.hpp"
 #include "engine/work_rings.hpp"
-#include "srd/queue_pair.hpp"
-#include "transport/queue_pair.hpp"
 
 namespace spindrift::engine {
 
@@ -38,11 +38,16 @@ class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueue
   QueuePair(const Parts& parts, const abi::CreateQueuePair& request);
   ~QueuePair() override;
 
-  wire::Qpn number() const { return route_.local; }
-  ibv_qp_type type() const { return transport_.type(); }
-  bool is_sprayed() const { return srd_ || requests_.is_sprayed(); }
-  bool has_failed() const { return transport_.state() == IBV_QPS_ERR; }
-  srd::QueuePair* srd() const { return srd_.get(); }
+  wire::Qpn number() const { return context_.scope.user.qp; }
+  ibv_qp_type type() const { return context_.type; }
+  bool is_sprayed() const;
+  bool has_failed() const { return context_.has_failed(); }
+  /// Returns null for any other type of queue pair.
+  srd::QueuePair* srd() const {
+    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): the lookup itself changes nothing
+    auto* halves = const_cast<SrdHalves*>(std::get_if<SrdHalves>(&halves_));
+    return halves != nullptr ? &halves->queue_pair() : nullptr;
+  }
   ibv_qp_attr attributes() const;
   QueuePairStatus status() const;
   std::size_t ring_bytes() const {
@@ -54,12 +59,7 @@ class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueue
   /// It throws, having changed nothing, if the change is not allowed.
   void modify(const ibv_qp_attr& change, int mask);
 
-  struct Sender {
-    wire::AddressPair ends;
-    spray::Channel* channel = nullptr;
-    wire::Qpn number{};           // known only through a channel
-    bool met_congestion = false;  // on a plain path
-  };
+  using Sender = engine::Sender;
   /// These return false if the queue pair is not listening for such a packet.
   bool receive(const Sender& sender, wire::Stretch& stretch);
   bool receive_datagram(const wire::Frame& frame, const wire::Segment& segment,
@@ -79,6 +79,8 @@ class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueue
   void progress();
 
  private:
+  using Halves = std::variant<StandardHalves, SrdHalves>;
+
   bool take_send(transport::WorkRequest& request) override;
   bool take_receive(transport::WorkRequest& request) override;
   bool has_send() override { return sends_ && sends_->has_any(); }
@@ -89,9 +91,13 @@ class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueue
   void on_failure(transport::Failure why) override;
   void on_timer(Instant /*now*/) override { needs_attention(); }
 
-  void add_queues(const Parts& parts, const abi::CreateQueuePair& request);
-  Core& core() const { return route_.device.core(); }
-  Device& device() const { return route_.device.device(); }
+  /// Gives the queue pair's number back if it throws.
+  Halves make_halves(const abi::CreateQueuePair& request);
+  /// Returns null for SRD.
+  StandardHalves* standard() { return std::get_if<StandardHalves>(&halves_); }
+  const StandardHalves* standard() const { return std::get_if<StandardHalves>(&halves_); }
+  Core& core() const { return slice_.core(); }
+  Device& device() const { return slice_.device(); }
   /// For each object that must outlive this one.
   void for_each_used(void (UseCounted::*action)()) const;
   Srq* find_srq(wire::Srqn srqn) const;
@@ -100,16 +106,13 @@ class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueue
   void on_overrun();
   [[gnu::cold, gnu::noinline]] void diagnose(const transport::WorkRequest& request) const;
   [[gnu::cold]] void raise_owed_events();
-  void progress_halves();
-  bool is_addressed() const { return abi::is_addressed(transport_.type()); }
+  bool is_addressed() const { return abi::is_addressed(type()); }
   std::optional<wire::AddressPair> ends_of(const transport::WorkRequest& request) const;
   void publish_state();
-  void connect(const wire::AddressPair& ends, const ibv_global_route& to, wire::Qpn peer);
-  void disconnect();
-  /// Once for each connection, when the responder has finished its last store.
-  void enter_time_wait();
-  void give_back_shared_receives();
+  /// Sends the last ACK and gives a shared queue its receives back, before a reset or the end.
+  void end_connection();
 
+  DeviceSlice& slice_;
   CompletionQueue* send_completions_;
   CompletionQueue* receive_completions_;
   Srq* srq_;
@@ -123,11 +126,8 @@ class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueue
   bool has_responded_last_ = false;
   std::uint8_t owed_events_ = 0;  // a bit for each that has found no memory
   transport::Failure failure_;
-  LaneContext route_;
-  RequestLane requests_;
-  ResponseLane responses_;
-  transport::QueuePair transport_;
-  std::unique_ptr<srd::QueuePair> srd_;  // in place of the transport's halves and their lanes
+  transport::Context context_;
+  Halves halves_;
 };
 
 }  // namespace spindrift::engine

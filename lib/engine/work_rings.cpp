@@ -82,8 +82,8 @@ ibv_wc_opcode completion_opcode(const WorkRequest& request) {
 }
 
 void read_sg_list(WorkRequest& request, const std::byte* from, std::uint32_t count,
-                  std::uint32_t most) {
-  if (count > most) {
+                  std::uint32_t max_sge) {
+  if (count > max_sge) {
     request.status = IBV_WC_LOC_QP_OP_ERR;
     return;
   }
@@ -107,32 +107,7 @@ SendRing::SendRing(std::byte* memory, const abi::CreateQueuePair& request)
       max_inline_(request.capacity.max_inline_data & 0x7fffU),
       signal_all_(request.signal_all != 0),
       max_sge_(static_cast<std::uint8_t>(request.capacity.max_send_sge)),
-      type_(request.qp_type()) {
-  if (type_ == abi::srd_type) holders_ = std::make_unique<RingDeque<WorkRequest*>>();
-}
-
-abi::Origin SendRing::origin_of(const WorkRequest& request) const {
-  abi::Origin origin = oldest();
-  if (holders_) origin.slot = static_cast<std::uint16_t>(request.slot);
-  return origin;
-}
-
-void SendRing::retire(const WorkRequest& request) {
-  if (holders_) {
-    if (WorkRequest* first = holders_->front(); first != &request) {
-      abi::stand_in(ring(), request.slot, first->slot);
-      (*holders_)[request.slot - first->slot] = first;
-      first->slot = request.slot;
-    }
-    holders_->pop_front();
-  }
-  release();
-}
-
-void SendRing::reset() {
-  if (holders_) *holders_ = {};
-  discard();
-}
+      type_(request.qp_type()) {}
 
 bool SendRing::take(WorkRequest& request) {
   const std::byte* slot = ring().take();
@@ -143,14 +118,6 @@ bool SendRing::take(WorkRequest& request) {
   request.id = entry.id;
   read_opcode(request, entry);
   read_operands(request, entry.operands, type_);
-  if (holders_) {
-    request.slot = ring().oldest() + static_cast<std::uint32_t>(holders_->size());
-    holders_->push_back(&request);
-    abi::SrdTarget target;
-    copy_out(&target, slot + sizeof entry, sizeof target);
-    request.remote_address = target.address;
-    request.rkey = target.rkey;
-  }
   const std::byte* data = slot + abi::send_entry_size(type_);
   request.signalled = signal_all_ || (entry.flags & IBV_SEND_SIGNALED) != 0;
   request.solicited =
@@ -172,6 +139,28 @@ bool SendRing::take(WorkRequest& request) {
     read_sg_list(request, data, entry.count, max_sge_);
   }
   return true;
+}
+
+bool SrdSendSlots::take(SendRing& sends, WorkRequest& request) {
+  const std::byte* slot = sends.ring().peek();
+  if (slot == nullptr || !sends.take(request)) return false;
+  request.slot = sends.ring().oldest() + static_cast<std::uint32_t>(holders_.size());
+  holders_.push_back(&request);
+  abi::SrdTarget target;
+  copy_out(&target, slot + sizeof(abi::SendEntry), sizeof target);
+  request.remote_address = target.address;
+  request.rkey = target.rkey;
+  return true;
+}
+
+void SrdSendSlots::retire(SendRing& sends, const WorkRequest& request) {
+  if (WorkRequest* first = holders_.front(); first != &request) {
+    abi::stand_in(sends.ring(), request.slot, first->slot);
+    holders_[request.slot - first->slot] = first;
+    first->slot = request.slot;
+  }
+  holders_.pop_front();
+  sends.release();
 }
 
 bool ReceiveRing::take(WorkRequest& request) {

@@ -4,8 +4,6 @@
 // copy is looked at. A malformed entry becomes a request that completes with an error.
 #pragma once
 
-#include <memory>
-
 #include "abi/entries.hpp"
 #include "abi/requests.hpp"
 #include "base/allocation.hpp"
@@ -43,24 +41,34 @@ class SendRing : public WorkRing {
   SendRing(std::byte* memory, const abi::CreateQueuePair& request);
 
   bool has_any() { return ring().has_any(); }
-  /// Returns whether take() now needs no memory.
-  bool make_room(std::uint64_t& failures) {
-    return !holders_ || spindrift::make_room(*holders_, 1, failures);
-  }
   bool take(transport::WorkRequest& request);
-  abi::Origin origin_of(const transport::WorkRequest& request) const;
-  /// Hands back a slot for it.
-  void retire(const transport::WorkRequest& request);
-  /// As discard(), and it forgets the requests that were taken.
-  void reset();
 
  private:
+  friend class SrdSendSlots;
+
   std::uint16_t max_inline_ : 15;
   bool signal_all_ : 1;
   std::uint8_t max_sge_;
   ibv_qp_type type_ : 8;
-  /// For SRD: the request whose id each taken slot has.
-  std::unique_ptr<RingDeque<transport::WorkRequest*>> holders_;
+};
+
+/// SRD's requests complete in any order, but a ring hands its slots back oldest first. So this
+/// tracks which request's id each taken slot holds, and moves the oldest id into a finished slot.
+class SrdSendSlots {
+ public:
+  /// Returns whether take() now needs no memory.
+  bool make_room(std::uint64_t& failures) { return spindrift::make_room(holders_, 1, failures); }
+  bool take(SendRing& sends, transport::WorkRequest& request);
+  static abi::Origin origin_of(const SendRing& sends, const transport::WorkRequest& request) {
+    abi::Origin origin = sends.oldest();
+    origin.slot = static_cast<std::uint16_t>(request.slot);
+    return origin;
+  }
+  /// Hands one slot back for a request that has completed.
+  void retire(SendRing& sends, const transport::WorkRequest& request);
+
+ private:
+  RingDeque<transport::WorkRequest*> holders_;
 };
 
 class ReceiveRing : public WorkRing {

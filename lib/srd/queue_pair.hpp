@@ -16,6 +16,7 @@ class QueuePair : NonMovable {
 
   Requester& requester() { return requester_; }
   Responder& responder() { return responder_; }
+  const Responder& responder() const { return responder_; }
 
   void progress() {
     responder_.progress();

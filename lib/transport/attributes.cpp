@@ -156,6 +156,7 @@ void Attributes::apply(const ibv_qp_attr& change, int mask) {
 ibv_qp_attr Attributes::in_full() const {
   ibv_qp_attr full{};
   copy_fields(*this, full, ~0);
+  full.cur_qp_state = full.qp_state;
   return full;
 }
 

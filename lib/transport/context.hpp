@@ -81,11 +81,12 @@ struct Context {
   ibv_qp_type type;
   wire::Service service = service_of(type);
   bool has_heard_from_peer = false;
-  Attributes attributes{};
+  Attributes attributes = Attributes::initial(type);
   Traffic traffic{};
 
   bool is_reliable() const { return service == wire::Service::rc || service == wire::Service::xrc; }
   ibv_qp_state state() const { return attributes.qp_state; }
+  bool is_receiving() const { return state() >= IBV_QPS_RTR && state() <= IBV_QPS_SQE; }
   bool has_failed() const { return state() == IBV_QPS_ERR; }
   bool sending_has_failed() const { return has_failed() || state() == IBV_QPS_SQE; }
   std::uint32_t mtu() const { return mtu_bytes(attributes.path_mtu); }
@@ -122,6 +123,9 @@ struct Context {
     queues.complete_receive(receive);
     services.requests.release(receive);
   }
+
+  /// Applies a valid ibv_modify_qp to the state and the attributes. The halves follow separately.
+  void modify(const ibv_qp_attr& change, int mask);
 
   void fail(Failure why, ibv_qp_state to = IBV_QPS_ERR) {
     if (has_failed() || state() == to) return;

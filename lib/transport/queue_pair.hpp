@@ -1,7 +1,11 @@
-// A standard queue pair, complete by itself: RC, UC, UD, or either half of XRC.
+// The two halves of a standard queue pair, which is RC, UC, UD, or either end of XRC.
 //
-// Packets, changes and finished copies go in at any time. Each asks the owner for attention, and
-// the owner answers, once for the whole burst, with progress(), and again at deadline().
+// Packets, changes and finished copies may go in at any time. Each asks the work queues for
+// attention. The caller answers once for the whole burst, with Requester::admit_next() and
+// progress(), and does so again at deadline().
+//
+// Numbers such as 9.7.4.1 and C9-105 in this library are sections and compliance statements of the
+// InfiniBand Architecture Specification, volume 1.
 #pragma once
 
 #include "transport/context.hpp"
@@ -12,30 +16,27 @@ namespace spindrift::transport {
 
 class QueuePair : NonMovable {
  public:
-  QueuePair(const Context& context, PacketSink& requests, PacketSink& responses);
+  /// The context must outlive the queue pair, and no copy may be pending when either ends.
+  QueuePair(Context& context, PacketSink& requests, PacketSink& responses)
+      : requester_(context, requests), responder_(context, responses) {}
 
-  /// For SRD, which shares the states and has halves of its own.
-  Context& context() { return context_; }
-  const Traffic& traffic() const { return context_.traffic; }
-  const Scope& scope() const { return context_.scope; }
-  ibv_qp_type type() const { return context_.type; }
-  wire::Service service() const { return context_.service; }
-  bool is_reliable() const { return context_.is_reliable(); }
+  Context& context() const { return requester_.context(); }
+  ibv_qp_type type() const { return context().type; }
+  wire::Service service() const { return context().service; }
+  bool is_reliable() const { return context().is_reliable(); }
 
-  ibv_qp_state state() const { return context_.state(); }
+  ibv_qp_state state() const { return context().state(); }
   ibv_qp_attr attributes() const;
-  const ibv_global_route& route() const { return context_.attributes.ah_attr.grh; }
-  WorkQueues& queues() const { return context_.queues; }
-  std::uint32_t mtu() const { return context_.mtu(); }
-  unsigned mtu_log() const { return context_.mtu_log(); }
-  wire::Qpn peer_number() const { return wire::Qpn{context_.attributes.dest_qp_num}; }
-  bool is_receiving() const { return state() >= IBV_QPS_RTR && state() <= IBV_QPS_SQE; }
+  const ibv_global_route& route() const { return context().attributes.ah_attr.grh; }
+  WorkQueues& queues() const { return context().queues; }
+  std::uint32_t mtu() const { return context().mtu(); }
+  unsigned mtu_log() const { return context().mtu_log(); }
+  wire::Qpn peer_number() const { return wire::Qpn{context().attributes.dest_qp_num}; }
 
   /// The change must be valid, and no copy may be pending for a reset.
   void modify(const ibv_qp_attr& change, int mask);
-  void fail(Failure why) { context_.fail(why); }
 
-  /// From the connected peer.
+  /// The caller has checked that the stretch is from the connected peer (9.6).
   void on_stretch(wire::Stretch& stretch, Instant now);
   void on_datagram(const wire::Segment& segment, wire::ByteView ip_header,
                    const wire::Packet& frame);
@@ -44,11 +45,9 @@ class QueuePair : NonMovable {
 
   Requester& requester() { return requester_; }
   Responder& responder() { return responder_; }
+  const Responder& responder() const { return responder_; }
 
  private:
-  void reset();
-
-  Context context_;
   Requester requester_;
   Responder responder_;
 };

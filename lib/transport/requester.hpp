@@ -19,6 +19,7 @@ class Requester final : CopyListener {
   Requester(Context& context, PacketSink& sink) : context_(context), sink_(sink) {}
   ~Requester() override;
 
+  Context& context() const { return context_; }
   PacketSink& sink() const { return sink_; }
   /// On entering RTS from RTR.
   void start();

@@ -30,7 +30,8 @@ class MortalEngine {
       for (; taken_.size() < depth; expected_.insert(id++)) {
         application_.add(id, IBV_WR_SEND, 0);
         REQUIRE(application_.complete().error == 0);
-        ring_.take(*taken_.emplace_back(std::make_unique<transport::WorkRequest>()));
+        auto& request = *taken_.emplace_back(std::make_unique<transport::WorkRequest>());
+        REQUIRE((is_srd() ? slots_.take(ring_, request) : ring_.take(request)));
       }
       complete_one();
     }
@@ -53,11 +54,13 @@ class MortalEngine {
  private:
   static constexpr std::uint32_t depth = 8;
 
+  bool is_srd() const { return wanted_.type == abi::srd_type; }
   bool lives() { return steps_to_live_ > 0 && --steps_to_live_ > 0; }
 
   void complete_one() {
-    const auto done = taken_.begin() + (wanted_.type == abi::srd_type ? random_.below(depth) : 0);
-    const abi::Origin origin = ring_.origin_of(**done);
+    const auto done = taken_.begin() + (is_srd() ? random_.below(depth) : 0);
+    const abi::Origin origin =
+        is_srd() ? engine::SrdSendSlots::origin_of(ring_, **done) : ring_.oldest();
     if (random_.chance(0.7)) {
       abi::CompletionEntry entry{{}, 0, origin, 0};
       entry.completion.wr_id = (*done)->id;
@@ -74,7 +77,7 @@ class MortalEngine {
                     origin.slot, origin.oldest);
       if (!lives()) return;
     }
-    ring_.retire(**done);
+    is_srd() ? slots_.retire(ring_, **done) : ring_.release();
     taken_.erase(done);
     if (random_.chance(0.3)) results_.publish();
   }
@@ -86,6 +89,7 @@ class MortalEngine {
   abi::CreateQueuePair wanted_;
   client::SendQueue application_{sends_.bytes.data(), wanted_.capacity, wanted_.qp_type()};
   engine::SendRing ring_{sends_.bytes.data(), wanted_};
+  engine::SrdSendSlots slots_;
   abi::RingProducer results_{completions_.bytes.data(), abi::completion_ring_shape(32)};
   std::vector<std::unique_ptr<transport::WorkRequest>> taken_;
   Ids expected_;

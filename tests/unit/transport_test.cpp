@@ -47,8 +47,9 @@ TEST_CASE("a flush ends though the application keeps posting", "[transport]") {
   WorkRequestPool requests;
   Counters counters;
   EndlessQueues queues;
-  QueuePair qp{{{copies, requests, counters}, queues, {}, IBV_QPT_RC}, queues, queues};
-  qp.fail({Failure::Cause::asked});
+  Context context{{copies, requests, counters}, queues, {}, IBV_QPT_RC};
+  QueuePair qp{context, queues, queues};
+  context.fail({Failure::Cause::asked});
   qp.progress({});
   CHECK(queues.flushed == 2 * limits::work_queue_depth);
 }
