@@ -1,6 +1,7 @@
 #include "cm/connection.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <utility>
 
 #include "base/allocation.hpp"
@@ -116,6 +117,7 @@ void Connection::enter_time_wait(std::optional<CmMessage> last_word) {
 }
 
 void Connection::establish() {
+  assert(state_ == State::replying || state_ == State::replied_to);
   state_ = State::established;
   was_established_ = true;
   resend_at_ = give_up_at_ = never;

@@ -1,6 +1,7 @@
 #include "engine/lane.hpp"
 
 #include <algorithm>
+#include <cassert>
 
 #include "base/allocation.hpp"
 
@@ -36,6 +37,7 @@ bool Lane::channel_is_usable() const { return channel_ != nullptr && channel_->c
 
 void Lane::set_sprayed(bool sprayed) {
   if (std::exchange(sprayed_, sprayed) == sprayed) return;
+  assert(can_switch());
   sched::TxScheduler::withdraw(*this);
   if (sprayed) route_.plain.reset();
 }
@@ -119,6 +121,7 @@ void Lane::withdraw_bare_acks() {
 }
 
 void Lane::transmit(transport::CopyJob& job) {
+  assert(staged_ > 0 && job.sends());
   --staged_;
   if (job.kind == JobKind::send_in_run) {
     channel_->on_copied(*this, route_.local, static_cast<spray::Run&>(*job.run),
@@ -133,11 +136,13 @@ void Lane::transmit(transport::CopyJob& job) {
 }
 
 void Lane::transmit_to(const transport::Destination& destination, transport::CopyJob& job) {
+  assert(staged_ > 0 && job.kind == JobKind::send_packet);
   --staged_;
   route_.device.transmit_datagram(destination, route_.datagram_port, std::move(job.packet));
 }
 
 void Lane::abandon(transport::CopyJob& job) {
+  assert(staged_ > 0 && job.sends());
   if (job.kind == JobKind::send_in_run) {
     // What lies before it in its run still goes.
     job.run->truncate(job.start);

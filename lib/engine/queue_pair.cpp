@@ -1,6 +1,7 @@
 #include "engine/queue_pair.hpp"
 
 #include <algorithm>
+#include <cassert>
 
 #include "base/allocation.hpp"
 
@@ -35,6 +36,7 @@ QueuePair::QueuePair(const Parts& parts, const abi::CreateQueuePair& request)
                .scope = {parts.memory, {transport::PdId{request.pd}, slice_.add(*this)}},
                .type = request.qp_type()},
       halves_(make_halves(request)) {
+  assert(core().is_current());
   if (parts.send_ring != nullptr) sends_.emplace(parts.send_ring, request);
   if (parts.receive_ring != nullptr) {
     receives_.emplace(parts.receive_ring, request.capacity.max_recv_wr,
@@ -58,6 +60,7 @@ QueuePair::Halves QueuePair::make_halves(const abi::CreateQueuePair& request) {
 }
 
 QueuePair::~QueuePair() {
+  assert(core().is_current());
   end_connection();
   if (xrcd_) xrcd_->receivers.erase(number());
   slice_.remove(number());
@@ -99,6 +102,7 @@ QueuePairStatus QueuePair::status() const {
 }
 
 void QueuePair::modify(const ibv_qp_attr& change, int mask) {
+  assert(core().is_current());
   require(transport::is_valid_change(type(), context_.state(), change, mask, device().mtu()),
           EINVAL);
   if ((mask & IBV_QP_STATE) != 0 && change.qp_state == IBV_QPS_RESET) {
@@ -151,22 +155,26 @@ void QueuePair::raise_owed_events() {
 }
 
 bool QueuePair::receive(const Sender& sender, wire::Stretch& stretch) {
+  assert(core().is_current());
   StandardHalves* halves = standard();
   return halves != nullptr && halves->receive(sender, stretch);
 }
 
 bool QueuePair::receive_congestion_notice(const wire::AddressPair& ends) {
+  assert(core().is_current());
   StandardHalves* halves = standard();
   return halves != nullptr && halves->receive_congestion_notice(ends);
 }
 
 bool QueuePair::receive_datagram(const wire::Frame& frame, const wire::Segment& segment,
                                  const wire::Packet& buffer) {
+  assert(core().is_current());
   StandardHalves* halves = standard();
   return halves != nullptr && halves->receive_datagram(frame, segment, buffer);
 }
 
 void QueuePair::progress() {
+  assert(core().is_current());
   if (owed_events_ != 0) raise_owed_events();
   wake_by(with_halves(halves_, [](auto& halves) { return halves.progress(); }));
   if (!has_failed()) return;

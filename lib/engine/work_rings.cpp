@@ -2,6 +2,7 @@
 
 #include <endian.h>
 
+#include <cassert>
 #include <cstring>
 
 #include "abi/salvage.hpp"
@@ -154,6 +155,7 @@ bool SrdSendSlots::take(SendRing& sends, WorkRequest& request) {
 }
 
 void SrdSendSlots::retire(SendRing& sends, const WorkRequest& request) {
+  assert(request.slot - sends.ring().oldest() < holders_.size());
   if (WorkRequest* first = holders_.front(); first != &request) {
     abi::stand_in(sends.ring(), request.slot, first->slot);
     holders_[request.slot - first->slot] = first;

@@ -1,6 +1,7 @@
 #include "spray/channel.hpp"
 
 #include <algorithm>
+#include <cassert>
 
 #include "base/allocation.hpp"
 
@@ -113,6 +114,7 @@ std::optional<std::uint32_t> Channel::reserve(std::uint32_t wanted, std::uint32_
 
 Channel::Staged Channel::stage(const wire::Headers& headers, std::uint32_t size, unsigned mtu_log,
                                wire::RunBuilder::Pieces& pieces) {
+  assert(open_run_ != nullptr);
   Run& run = *open_run_;
   if (run.copies++ == 0) run.first_psn = headers.bth.psn;
   run.last_psn = headers.bth.psn + (size > 0 ? (size - 1) >> mtu_log : 0);
@@ -132,6 +134,7 @@ void Channel::close_run(sched::Allowance& allowance) {
 }
 
 void Channel::on_copied(Flow& flow, wire::Qpn source, Run& run, Instant now) {
+  assert(run.copies > 0 && &run != open_run_);
   if (--run.copies > 0) return;
   promised_ = {promised_.bytes - run.promised.bytes, promised_.packets - run.promised.packets};
   reserved_ -= run.reserved;
@@ -185,6 +188,7 @@ void Channel::hurry(Instant now) {
 }
 
 void Channel::abandon(Bytes charge) {
+  assert(reserved_ > 0);
   --reserved_;
   promised_.spend(charge);
   touch();

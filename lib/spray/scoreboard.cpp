@@ -2,6 +2,7 @@
 #include "spray/scoreboard.hpp"
 
 #include <algorithm>
+#include <cassert>
 
 namespace spindrift::spray {
 namespace {
@@ -118,6 +119,7 @@ Sequence Scoreboard::start_of(Sequence sequence) {
 }
 
 void Scoreboard::split(Sequence sequence, std::size_t count) {
+  assert(count > 0);
   SentRun& head = at(sequence);
   if (head.count <= count) return;
   SentRun& tail = at(sequence + count) = head;

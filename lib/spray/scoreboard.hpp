@@ -37,8 +37,8 @@ class Scoreboard : NonMovable {
   Sequence cumulative() const { return cumulative_; }
   Sequence next() const { return cumulative_ + slots_.size(); }
   /// An entry must begin there.
-  SentRun& at(Sequence sequence) { return slots_[sequence - cumulative_]; }
-  const SentRun& at(Sequence sequence) const { return slots_[sequence - cumulative_]; }
+  SentRun& at(Sequence sequence) { return slots_[index_of(sequence)]; }
+  const SentRun& at(Sequence sequence) const { return slots_[index_of(sequence)]; }
 
   /// How many more runs may be added, if each has a buffer of that room and up to so many packets.
   std::size_t room(std::size_t buffer_room, std::size_t packets) const;
@@ -124,6 +124,10 @@ class Scoreboard : NonMovable {
   void land(SentRun& run, SentRun::State state);
   void note_lost(Sequence sequence);
   [[gnu::cold]] void list_losses_again();
+  std::size_t index_of(Sequence sequence) const {
+    assert(sequence >= cumulative_ && sequence < next());
+    return sequence - cumulative_;
+  }
   bool is_lost(Sequence sequence) const {
     return sequence >= cumulative_ && at(sequence).state == SentRun::State::lost;
   }

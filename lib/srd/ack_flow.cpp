@@ -1,5 +1,7 @@
 #include "srd/ack_flow.hpp"
 
+#include <cassert>
+
 #include "base/allocation.hpp"
 #include "srd/endpoint.hpp"
 #include "srd/queue_pair.hpp"
@@ -42,6 +44,7 @@ PendingAck& AckFlow::add_pending(const wire::SrdPacket& request) {
 }
 
 void AckFlow::remove_pending(PendingAck& pending) {
+  assert(pending_count_ > 0);
   endpoint_.pending_acks.destroy(pending);
   if (--pending_count_ == 0) endpoint_.maybe_idle.push_back(*this);
 }

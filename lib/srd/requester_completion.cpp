@@ -1,6 +1,8 @@
 // Following messages to their completion: answers, data, and giving up.
 #include "srd/requester.hpp"
 
+#include <cassert>
+
 namespace spindrift::srd {
 namespace {
 
@@ -140,6 +142,7 @@ void Requester::reset() {
     peer->channel().withdraw(*peer);
     for (bool is_last = false; !is_last;) {
       Message& message = *peer->any_message();
+      assert(message.request.jobs == 0);
       peer->set_unanswered(message, 0);
       context_.services.requests.release(message.request);
       is_last = forget(message);

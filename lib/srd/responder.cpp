@@ -1,5 +1,7 @@
 #include "srd/responder.hpp"
 
+#include <cassert>
+
 #include "wire/frame.hpp"
 
 namespace spindrift::srd {
@@ -122,6 +124,7 @@ void Responder::submit(transport::CopyJob&& job, PendingAck& pending, transport:
 }
 
 void Responder::on_copied(transport::CopyJob& job, transport::CopyOutcome outcome) {
+  assert(!copying_.empty());
   PendingAck& pending = *copying_.pop_front();
   const bool is_done = outcome == transport::CopyOutcome::done;
   if (job.sends()) {

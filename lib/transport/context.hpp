@@ -4,6 +4,7 @@
 #include <infiniband/verbs.h>
 
 #include <bit>
+#include <cassert>
 #include <optional>
 
 #include "base/non_movable.hpp"
@@ -107,6 +108,7 @@ struct Context {
   }
 
   void complete_send(WorkRequest& request) {
+    assert(request.jobs == 0);
     if (request.status != IBV_WC_SUCCESS) {
       Counters& counters = services.counters;
       ++counters.req_cqe_error;
@@ -119,6 +121,7 @@ struct Context {
   }
 
   void complete_receive(WorkRequest& receive) {
+    assert(receive.jobs == 0);
     if (receive.status != IBV_WC_SUCCESS) ++services.counters.resp_cqe_error;
     queues.complete_receive(receive);
     services.requests.release(receive);

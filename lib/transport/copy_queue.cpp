@@ -1,5 +1,6 @@
 #include "transport/copy_queue.hpp"
 
+#include <cassert>
 #include <utility>
 
 namespace spindrift::transport {
@@ -8,6 +9,7 @@ using Stop = CopyProgress::Stop;
 
 /// Field by field: all have just been stored so, and a wider load of them would stall.
 void CopyQueue::submit(CopyJob&& job, Memory* memory, std::span<const Copy> copies) {
+  assert(job.listener != nullptr && (memory != nullptr || copies.empty()));
   Entry& entry = jobs_.emplace_back();
   entry.job.listener = job.listener;
   entry.job.kind = job.kind;
@@ -24,6 +26,7 @@ void CopyQueue::submit(CopyJob&& job, Memory* memory, std::span<const Copy> copi
 }
 
 void CopyQueue::keep(std::span<const wire::Packet> buffers) {
+  assert(!jobs_.empty());
   for (const wire::Packet& buffer : buffers) {
     kept_.push_back(buffer);
     ++jobs_.back().kept;
@@ -48,6 +51,7 @@ std::size_t CopyQueue::run(Urgency urgency) {
         batch.memory != nullptr
             ? batch.memory->copy(std::span{copies_}.first(batch.copies), urgency)
             : CopyProgress{};
+    assert(progress.finished <= batch.copies);
     reported += report(progress.finished);
     if (progress.stop != Stop::none) {
       // What follows a failed store must not land, least of all the byte that announces it.
@@ -67,10 +71,12 @@ void CopyQueue::drain() {
 
 std::size_t CopyQueue::report(std::size_t finished_copies) {
   copies_.erase(copies_.begin(), copies_.begin() + static_cast<std::ptrdiff_t>(finished_copies));
+  [[maybe_unused]] const std::size_t submitted = jobs_.size();
   auto entry = jobs_.begin();
   for (; entry != jobs_.end() && entry->copies <= finished_copies; ++entry) {
     finished_copies -= entry->copies;
     entry->job.listener->on_copied(entry->job, entry->outcome);
+    assert(jobs_.size() == submitted);  // A listener that submitted could move the entries.
     for (; entry->kept > 0; --entry->kept) kept_.pop_front();
   }
   if (entry != jobs_.end()) entry->copies -= finished_copies;

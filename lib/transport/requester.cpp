@@ -2,6 +2,7 @@
 #include "transport/requester.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <cstring>
 
 namespace spindrift::transport {
@@ -11,7 +12,10 @@ constexpr std::uint64_t ack_interval = 16;
 
 }  // namespace
 
-Requester::~Requester() { context_.services.requests.release_all(requests_); }
+Requester::~Requester() {
+  assert(jobs_ == 0);
+  context_.services.requests.release_all(requests_);
+}
 
 void Requester::start() {
   acked_ = next_ = sent_ = end_ = PacketNumber{context_.attributes.sq_psn};
@@ -116,6 +120,7 @@ std::uint32_t Requester::bytes_to_send(const WorkRequest& request) const {
 }
 
 bool Requester::send_next(WorkRequest& request, sched::Allowance& allowance) {
+  assert(!is_paused() && request.first <= next_ && next_ < request.end);
   CopyJob job{.listener = this, .psn = wire::Psn{next_}, .request = &request};
   const auto size = sink_.reserve(job, bytes_to_send(request), true, allowance);
   if (!size) return false;
@@ -168,6 +173,7 @@ void Requester::submit(CopyJob&& job, std::span<const Copy> copies) {
 }
 
 void Requester::on_copied(CopyJob& job, CopyOutcome outcome) {
+  assert(jobs_ > 0 && job.request->jobs > 0);
   WorkRequest& request = *job.request;
   --jobs_;
   --request.jobs;

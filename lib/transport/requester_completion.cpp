@@ -1,5 +1,6 @@
 // Following requests to their completion: responses, timeouts and flushes.
 #include <algorithm>
+#include <cassert>
 
 #include "transport/requester.hpp"
 
@@ -55,6 +56,7 @@ bool Requester::acknowledge_before(PacketNumber limit) {
 }
 
 void Requester::advance_to(PacketNumber acked) {
+  assert(phase_ != Phase::halted && acked_ <= acked && acked <= sent_);
   acked_ = acked;
   read_of_next_ = 0;
   if (acked_ == unacked_->end) unacked_ = next_on_wire(*unacked_);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cassert>
 
 namespace spindrift::transport {
 
@@ -10,7 +11,10 @@ using wire::NakCode;
 using wire::Operation;
 using Stage = Response::Stage;
 
-Responder::~Responder() { context_.services.requests.release_all(receives_); }
+Responder::~Responder() {
+  assert(jobs_ == 0);
+  context_.services.requests.release_all(receives_);
+}
 
 void Responder::on_request(wire::Stretch& request) {
   if (has_refusal() || !check_sequence(request)) return;
@@ -196,6 +200,7 @@ Response* Responder::remember(const wire::Stretch& request, const Response& resp
 }
 
 void Responder::accept(const wire::Stretch& request, std::uint32_t packets) {
+  assert(!has_refusal());
   const wire::OpcodeInfo& info = request.info;
   expected_ = expected_ + packets;
   held_of_expected_ = request.remainder(context_.mtu_log());
@@ -266,6 +271,7 @@ void Responder::submit_store(WorkRequest* receive, std::span<const wire::Packet>
 }
 
 void Responder::on_copied(CopyJob& job, CopyOutcome outcome) {
+  assert(jobs_ > 0);
   --jobs_;
   context_.queues.needs_attention();
   if (job.request != nullptr) {

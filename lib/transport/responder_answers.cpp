@@ -2,6 +2,7 @@
 #include "transport/responder.hpp"
 
 #include <algorithm>
+#include <cassert>
 
 namespace spindrift::transport {
 
@@ -100,12 +101,14 @@ bool Responder::owes_only_ack() const {
 }
 
 std::optional<Responder::LastAck> Responder::last_ack() const {
+  assert(jobs_ == 0);
   if (!context_.is_reliable() || !context_.has_heard_from_peer) return {};
   return LastAck{(has_refusal() ? refusal_.psn : expected_) - 1, msn_,
                  owed_ && owed_->kind() != wire::Syndrome::Kind::nak && !has_refusal()};
 }
 
 void Responder::queue_bare_ack() {
+  assert(owes_only_ack());
   owed_.reset();
   ++context_.traffic.tx_packets;
   submit({this, CopyJob::Kind::send_bare_ack, expected_ - 1});

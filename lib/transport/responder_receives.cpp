@@ -2,6 +2,7 @@
 #include "transport/responder.hpp"
 
 #include <algorithm>
+#include <cassert>
 
 namespace spindrift::transport {
 
@@ -129,6 +130,7 @@ void Responder::fail_receive_of_write() {
 }
 
 void Responder::flush_receives_in_hand() {
+  assert(jobs_ == 0);
   receiving_ = nullptr;
   while (WorkRequest* receive = receives_.front()) {
     receive->status = IBV_WC_WR_FLUSH_ERR;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cassert>
 #include <cstring>
 
 namespace spindrift::transport {
@@ -23,8 +24,8 @@ bool CopyList::plan(const Scope& scope, const WorkRequest& request, std::uint64_
     if (!address) return false;
     for (std::uint32_t done = 0; done < length;) {
       const std::uint32_t part = std::min(length - done, piece->size - used);
-      copies_[count_++] = {address + done, piece->data + used, part, kind,
-                           part == piece->size ? piece->sum : nullptr};
+      next() = {address + done, piece->data + used, part, kind,
+                part == piece->size ? piece->sum : nullptr};
       done += part;
       used += part;
       if (used == piece->size) {
@@ -40,13 +41,14 @@ bool CopyList::plan(const Scope& scope, const WorkRequest& request, std::uint64_
 
 void CopyList::add(MaybeAddress address, std::span<const wire::Piece> pieces, Copy::Kind kind) {
   for (const wire::Piece& piece : pieces) {
-    if (piece.size > 0) copies_[count_++] = {address, piece.data, piece.size, kind, piece.sum};
+    if (piece.size > 0) next() = {address, piece.data, piece.size, kind, piece.sum};
     address = address + piece.size;
   }
 }
 
 void CopyList::take_end(std::span<std::uint8_t> bytes) {
   for (std::size_t left = bytes.size(); left > 0;) {
+    assert(count_ > 0);
     Copy& last = copies_[count_ - 1];
     const auto part = static_cast<std::uint32_t>(std::min<std::size_t>(left, last.length));
     last.length -= part;

@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include <array>
+#include <cassert>
 #include <cstdint>
 #include <deque>
 #include <optional>
@@ -129,13 +130,18 @@ class CopyList {
   }
   /// Maps them onto consecutive addresses.
   void add(MaybeAddress address, std::span<const wire::Piece> pieces, Copy::Kind kind);
-  void add(const Copy& copy) { copies_[count_++] = copy; }
+  void add(const Copy& copy) { next() = copy; }
   /// Takes the last bytes off a list of stores, which must have so many.
   void take_end(std::span<std::uint8_t> bytes);
   void clear() { count_ = 0; }
   std::span<const Copy> copies() const { return std::span{copies_}.first(count_); }
 
  private:
+  Copy& next() {
+    assert(count_ < capacity);
+    return copies_[count_++];
+  }
+
   std::array<Copy, capacity> copies_;
   std::size_t count_ = 0;
 };

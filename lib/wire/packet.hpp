@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cassert>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -30,13 +31,21 @@ struct Buffer {
   std::uint16_t stride = 0;
   bool may_join_a_run = false;  // as one segment, with frames that have the same headers
   CopySum payload_sum{};        // of the end of a packet that is being built
+#ifndef NDEBUG
+  const std::uint8_t* origin = nullptr;  // `data` pointed here when the buffer left its pool.
+#endif
 };
 
 /// A counted reference to a buffer, or to none.
 class Packet {
  public:
   Packet() = default;
-  explicit Packet(Buffer& buffer) : buffer_(&buffer) { ++buffer.references; }
+  explicit Packet(Buffer& buffer) : buffer_(&buffer) {
+#ifndef NDEBUG
+    if (buffer.references == 0) buffer.origin = buffer.data;
+#endif
+    ++buffer.references;
+  }
   Packet(const Packet& other) : buffer_(other.buffer_) {
     if (buffer_ != nullptr) ++buffer_->references;
   }
@@ -59,17 +68,26 @@ class Packet {
   void set_stride(std::size_t stride) { buffer_->stride = static_cast<std::uint16_t>(stride); }
 
   std::uint8_t* prepend(std::size_t count) {
+    assert(count <= headroom());
     buffer_->size += static_cast<std::uint32_t>(count);
     return buffer_->data -= count;
   }
 
   std::span<std::uint8_t> append(std::size_t count) {
+    assert(count <= tailroom());
     const std::span<std::uint8_t> added{buffer_->data + buffer_->size, count};
     buffer_->size += static_cast<std::uint32_t>(count);
     return added;
   }
 
  private:
+#ifndef NDEBUG
+  std::size_t headroom() const {
+    return static_cast<std::size_t>(buffer_->data - (buffer_->origin - buffer_headroom));
+  }
+  std::size_t tailroom() const;
+#endif
+
   Buffer* buffer_ = nullptr;
 };
 
@@ -84,7 +102,7 @@ class PacketPool : public Interface {
 
   /// No packet if none of its buffers is that large. The two below are bounded by this.
   Packet allocate_for(std::size_t size) {
-    if (size <= room_) return allocate();
+    if (size <= std::min(room_, buffer_room)) return allocate();
     return size <= run_room ? allocate_run() : Packet{};
   }
 
@@ -101,8 +119,8 @@ class PacketPool : public Interface {
   }
 
  protected:
-  /// For a pool whose buffers may have less than `buffer_room`.
-  void limit_room(std::size_t room) { room_ = std::min(room, buffer_room); }
+  /// A pool calls this if its buffers for single packets have more or less than `buffer_room`.
+  void limit_room(std::size_t room) { room_ = room; }
 
  private:
   friend class Packet;
@@ -111,6 +129,13 @@ class PacketPool : public Interface {
 
   std::size_t room_ = buffer_room;
 };
+
+#ifndef NDEBUG
+inline std::size_t Packet::tailroom() const {
+  const std::size_t room = buffer_->room == run_room ? run_room : buffer_->pool->room_;
+  return static_cast<std::size_t>(buffer_->origin + room - (buffer_->data + buffer_->size));
+}
+#endif
 
 inline Packet::~Packet() {
   if (buffer_ != nullptr && --buffer_->references == 0) buffer_->pool->recycle(*buffer_);

@@ -1,6 +1,7 @@
 #include "wire/run_builder.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <cstring>
 
 namespace spindrift::wire {
@@ -16,6 +17,8 @@ constexpr std::size_t padded(std::size_t size) { return (size + 3) / 4 * 4; }
 }  // namespace
 
 void RunBuilder::open(PacketPool& pool, const Shape& shape) {
+  assert(count() == 0 && buffer_count_ == 0);
+  assert(shape.max_packets <= max_run_packets);
   pool_ = &pool;
   shape_ = shape;
 }
@@ -48,6 +51,7 @@ std::int64_t RunBuilder::reserve(std::size_t wanted) {
 }
 
 void RunBuilder::begin_packet() {
+  assert(count() < (shape_.is_contiguous ? shape_.max_packets : buffer_count_));
   if (const std::size_t spare = left(); spare > 0) std::memset(body_ + end_.used, 0, spare);
   body_ = shape_.is_contiguous ? buffers_[0].data() + count() * shape_.stride
                                : buffers_[count()].data();
@@ -70,6 +74,7 @@ Piece RunBuilder::add_record(const Headers& headers, Record& record, std::uint32
   if (info.extended_size > 0) write_extended_headers(headers, info, extended);
   if (size % 4 != 0) Writer{piece.data + size / 4 * std::size_t{4}}.u32(0);
   end_.used = static_cast<std::uint16_t>(piece.data + padded(size) - body_);
+  assert(end_.used + icrc_size <= shape_.stride);
 
   if (const std::size_t index = count() - 1; size >= min_summed && sum_ends_[index] == 0) {
     sum_ends_[index] = static_cast<std::uint16_t>(piece.data + size - body_);
@@ -129,6 +134,7 @@ void RunBuilder::drop_stale_sum(std::size_t index, CopySum& sum) const {
 }
 
 Packet RunBuilder::take(std::size_t index) {
+  assert(!shape_.is_contiguous && index < count());
   Packet packet = std::move(buffers_[index]);
   packet.append(size_of(index));
   drop_stale_sum(index, packet.buffer().payload_sum);
@@ -136,6 +142,7 @@ Packet RunBuilder::take(std::size_t index) {
 }
 
 Packet RunBuilder::take_all() {
+  assert(shape_.is_contiguous && count() > 0);
   Packet run = std::move(buffers_[0]);
   run.append((count() - 1) * shape_.stride + end_.used);
   for (std::size_t index = 0; index < count(); ++index) drop_stale_sum(index, sums_[index]);
