@@ -17,16 +17,18 @@ constexpr Duration time_of(std::uint8_t exponent) {
   return Duration{std::int64_t{4096} << exponent};
 }
 
-// What a REQ announces, as Linux's does: a minute in all. We resend sooner at first, because a
-// lost message on Ethernet is no rarity.
+// A REQ announces its CM response timeout and its maximum of CM retries (12.6.5). These are
+// Linux's, and come to a minute. The first resends go sooner, because a lost message is no rarity
+// on Ethernet.
 constexpr std::uint8_t response_timeout = 20;
 constexpr std::uint8_t retries = 15;
 constexpr Duration first_backoff = 10ms;
 constexpr Duration patience = (retries + 1) * time_of(response_timeout);
-/// How long an MRA asks for, while the application makes up its mind.
+/// An MRA asks for this service timeout, while the application makes up its mind.
 constexpr std::uint8_t service_timeout = 24;
 constexpr Duration time_wait = 1s;
 
+/// An MRA and a REJ say in these terms which message they answer (tables 107 and 108).
 constexpr std::uint8_t answers_request = 0;
 constexpr std::uint8_t answers_reply = 1;
 constexpr std::uint8_t answers_neither = 2;
@@ -174,6 +176,7 @@ void Connection::assume_ready() {
   establish();
 }
 
+/// A DREQ names the receiver's queue pair (table 112), and is repeated until a DREP comes.
 void Connection::disconnect() {
   if (!reply_ || (state_ != State::established && state_ != State::replying)) return;
   CmMessage request = compose(CmKind::disconnect_request);
@@ -186,6 +189,8 @@ void Connection::disconnect() {
   repeat_until_answered(State::disconnecting, request);
 }
 
+/// An active end that gives up before the REP rejects with a timeout, and any other as the
+/// consumer.
 void Connection::abandon() {
   observer_ = nullptr;
   disconnect();
@@ -232,10 +237,11 @@ bool Connection::on_message(const CmMessage& message) {
   return false;
 }
 
-/// The peer has not heard from us.
+/// A repeated REQ or REP means that the answer was lost or is late. It gets the same answer again,
+/// or an MRA while the application has yet to decide.
 bool Connection::on_repeat(std::uint8_t answered) {
   if (state_ == State::requested || state_ == State::replied_to) {
-    if (is_datagram()) return true;  // SIDR has no MRA
+    if (is_datagram()) return true;  // SIDR has no MRA.
     CmMessage receipt = compose(CmKind::receipt);
     receipt.answered = answered;
     receipt.service_timeout = service_timeout;
@@ -248,6 +254,7 @@ bool Connection::on_repeat(std::uint8_t answered) {
   return true;
 }
 
+/// A REP for a request that has been given up is rejected as a stale connection.
 bool Connection::on_reply(const CmMessage& reply) {
   if (state_ != State::requesting) {
     send(rejection_of(reply, reject_reason::stale));
@@ -263,14 +270,16 @@ bool Connection::on_reply(const CmMessage& reply) {
 
 bool Connection::on_receipt(const CmMessage& receipt) {
   if (state_ != State::requesting && state_ != State::replying) return false;
-  // Only once, or an application that never answers could keep its peer for ever.
+  // An MRA extends the wait by its service timeout. It does so only once, or an application that
+  // never answers could keep its peer for ever.
   if (!std::exchange(was_granted_time_, true)) {
     give_up_at_ += time_of(std::min(receipt.service_timeout, service_timeout));
   }
   return true;
 }
 
-/// Answered at once, so that the peer does not wait on our application.
+/// A DREQ gets its DREP in any state, also in time-wait. It gets it at once, so that the peer does
+/// not wait on our application.
 void Connection::on_disconnect_request(const CmMessage& request) {
   if (state_ == State::time_wait) return send(disconnect_reply_to(request));
   if (state_ == State::replying) assume_ready();
@@ -283,7 +292,8 @@ void Connection::on_disconnect_request(const CmMessage& request) {
   enter_time_wait();
 }
 
-/// At the end of time-wait, this destroys it.
+/// An exchange whose retries have run out enters time-wait, and the end of time-wait destroys the
+/// connection.
 void Connection::give_up() {
   if (state_ == State::time_wait) {
     if (observer_ != nullptr) observer_->on_time_wait_over(was_established_);

@@ -1,4 +1,6 @@
-// InfiniBand's connection protocol, for one end of one connection or of one SIDR exchange.
+// This is InfiniBand's communication management protocol, for one end of one connection or of one
+// SIDR exchange. Numbers in this library refer to volume 1 of the specification, whose chapter 12
+// defines it.
 //
 //   active    requesting ── REP ──> replied_to ── confirm() ──┐
 //                                                             ├─> established
@@ -17,6 +19,7 @@
 
 namespace spindrift::cm {
 
+/// These are the values of a REJ's reason field (12.6.7.2).
 namespace reject_reason {
 inline constexpr std::uint16_t no_resources = 3;
 inline constexpr std::uint16_t timeout = 4;
@@ -28,13 +31,13 @@ inline constexpr std::uint16_t invalid_mtu = 26;
 inline constexpr std::uint16_t consumer = 28;
 }  // namespace reject_reason
 
-/// The REJ, or the failed SIDR reply, that answers a message.
+/// Returns the REJ, or the failed SIDR reply, that answers a message.
 wire::CmMessage rejection_of(const wire::CmMessage& message, std::uint16_t reason);
 wire::CmMessage disconnect_reply_to(const wire::CmMessage& request);
 
 class Connection final : Timer {
  public:
-  /// How the network gets to a connection's other end.
+  /// A path says how the network gets to a connection's other end.
   struct Path {
     Adapter* adapter = nullptr;
     wire::AddressPair ends{};
@@ -43,8 +46,8 @@ class Connection final : Timer {
 
   enum class News : std::uint8_t { replied, established, rejected, timed_out, disconnected };
 
-  /// It hears before anything changes, so that it may throw for want of memory. The message then
-  /// counts as lost, or the timer fires again.
+  /// An observer hears before anything changes, so that it may throw for want of memory. The
+  /// message then counts as lost, or the timer fires again.
   class Observer : public Interface {
    public:
     virtual void on_news(News news, const wire::CmMessage& cause) = 0;
@@ -68,12 +71,12 @@ class Connection final : Timer {
   const Path& path() const { return path_; }
   const wire::CmMessage& request() const { return request_; }
   const std::optional<wire::CmMessage>& reply() const { return reply_; }
-  /// What this end will expect to receive.
+  /// Returns the first PSN that this end expects to receive, which its REQ or REP announces.
   std::uint32_t starting_psn() const { return starting_psn_; }
   bool is_over() const { return state_ >= State::disconnecting; }
 
   void observe(Observer& observer) { observer_ = &observer; }
-  /// Ends it in whatever way suits its state, and tells the observer no more.
+  /// Ends the connection in whatever way suits its state, and tells the observer no more.
   void abandon();
 
   // These throw EINVAL in the wrong state. The message needs only the application's fields.
@@ -85,7 +88,7 @@ class Connection final : Timer {
   /// Does nothing unless there is something to disconnect.
   void disconnect();
 
-  /// From the peer. Returns false if the message makes no sense here.
+  /// Takes a message from the peer. Returns false if it makes no sense here.
   bool on_message(const wire::CmMessage& message);
 
  private:
@@ -126,7 +129,8 @@ class Connection final : Timer {
   std::uint32_t starting_psn_;
   wire::CmMessage request_;
   std::optional<wire::CmMessage> reply_;
-  std::optional<wire::CmMessage> repeated_;  // on a timer, or in time-wait when asked again
+  /// This message is resent on a timer, or in time-wait when the peer asks again.
+  std::optional<wire::CmMessage> repeated_;
 
   Duration backoff_{};
   Instant resend_at_ = never;

@@ -1,4 +1,4 @@
-// What the connection manager needs from outside.
+// This file has what the connection manager needs from outside.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -18,25 +18,25 @@ namespace spindrift::cm {
 /// Several engines may know a device that only one of them can use at a time.
 enum class Tenure : std::uint8_t { ours, free, taken };
 
-/// A device, and its QP1.
+/// An adapter is a device with its QP1, which carries the CM's MADs.
 class Adapter : public Interface {
  public:
   virtual Tenure tenure() const { return Tenure::ours; }
-  /// Returns whether it is now ours.
+  /// Returns whether the device is now ours.
   virtual bool claim() { return true; }
-  /// The most useful first.
+  /// The most useful address comes first.
   virtual std::span<const wire::LocalAddress> addresses() const = 0;
-  /// One past the table for an address that has gone.
+  /// Returns one past the table for an address that has gone.
   virtual std::uint8_t gid_index(const wire::LocalAddress& address) const = 0;
   virtual std::uint64_t guid() const = 0;
   virtual ibv_mtu mtu() const = 0;
-  /// Its address that the routes to a peer lead from. `scope` is as in a socket address.
+  /// Returns its address that the routes to a peer lead from. `scope` is as in a socket address.
   virtual std::optional<wire::LocalAddress> source_for(const wire::IpAddress& peer,
                                                        std::uint32_t scope) const = 0;
   virtual bool has_route(const wire::AddressPair& ends) const = 0;
   virtual void send(const wire::AddressPair& ends, std::uint8_t traffic_class,
                     const wire::CmMessage& message) = 0;
-  /// As send(), behind that queue pair's last ACK and on its path. A peer that heard of the
+  /// Sends the message behind that queue pair's last ACK and on its path. A peer that heard of the
   /// disconnection first would flush requests that were delivered. The cores must stand still.
   virtual void send_after_last_ack(wire::Qpn qp, const wire::AddressPair& ends,
                                    std::uint8_t traffic_class, const wire::CmMessage& message) = 0;

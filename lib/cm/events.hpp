@@ -1,4 +1,4 @@
-// What rdma_cm tells an application.
+// These are the events by which rdma_cm informs an application.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@
 
 namespace spindrift::cm {
 
-/// Numbered as librdmacm's rdma_cm_event_type.
+/// The numbers are those of librdmacm's rdma_cm_event_type.
 enum class EventType : std::uint8_t {
   address_resolved = 0,
   address_error = 1,
@@ -28,7 +28,8 @@ enum class EventType : std::uint8_t {
   time_wait_exit = 15,
 };
 
-/// As rdma_conn_param. In an event, the two depths are as the receiver would ask for them.
+/// These mirror rdma_conn_param. In an event the two depths are swapped, since one end's initiator
+/// depth needs the other's responder resources (12.7.29, 12.7.30).
 struct Parameters {
   std::uint32_t qp = 0;
   std::uint32_t qkey = 0;
@@ -47,13 +48,14 @@ struct Event {
   EventType type{};
   int status = 0;
   Parameters parameters{};
-  wire::IpAddress destination{};  // for datagrams
-  Identifier* owner = nullptr;    // of a connection request, the listener
-  Identifier* subject = nullptr;  // of a connection request, the new identifier
-  Handle membership = 0;          // of a multicast join
+  wire::IpAddress destination{};  // Only datagram events have it.
+  Identifier* owner = nullptr;    // For a connection request, this is the listener.
+  Identifier* subject = nullptr;  // For a connection request, this is the new identifier.
+  Handle membership = 0;          // Only a multicast join has it.
 };
 
-/// The events that an application has yet to read, and the identifiers that they may be for.
+/// A queue holds the events that an application has yet to read, and the identifiers that they may
+/// be for.
 class EventQueue : public Interface {
  public:
   bool empty() const { return events_.empty(); }
@@ -99,7 +101,7 @@ class EventQueue : public Interface {
  private:
   virtual void on_push() = 0;
 
-  std::map<std::uint64_t, Event> events_;  // by the order in which they came
+  std::map<std::uint64_t, Event> events_;  // The key is the order in which they came.
   std::set<std::pair<const Identifier*, std::uint64_t>> by_owner_;
   std::uint64_t pushed_ = 0;
 };

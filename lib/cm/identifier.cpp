@@ -11,18 +11,21 @@ using wire::CmKind;
 using wire::CmMessage;
 
 constexpr std::uint32_t max_backlog = 1024;
-/// 268 ms: with the usual seven retries, two seconds for a peer to get its core back.
+/// The local ACK timeout (12.7.34) is 268 ms. The usual seven retries then give a peer two seconds
+/// to get its core back.
 constexpr std::uint8_t default_ack_timeout = 16;
-/// RoCE has no LIDs, and this is the one that matches any.
+/// RoCE has no LIDs, so a REQ carries the permissive one, which matches any.
 constexpr std::uint16_t permissive_lid = 0xffff;
 constexpr std::uint8_t max_retries = 7;
 
-/// The transport service type and its extension.
+/// Returns a REQ's transport service type and extended transport type (table 106).
 std::pair<std::uint8_t, std::uint8_t> transport_of(ibv_qp_type type) {
   if (type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV) return {3, 1};
   return {type == IBV_QPT_UC ? 1 : 0, 0};
 }
 
+/// The RDMA IP CM service puts both IP addresses and the source port before a request's private
+/// data.
 std::size_t header_size(CmKind kind) {
   return kind == CmKind::request || kind == CmKind::datagram_request ? wire::IpHeader::size : 0;
 }
@@ -197,7 +200,7 @@ std::optional<std::uint16_t> Identifier::objection_to(const CmMessage& request,
 
 void Identifier::adopt(Connection& connection, const wire::IpHeader& addresses,
                        Identifier& listener) {
-  // This comes first because it may throw.
+  // The report comes first because it may throw.
   listener.report({.type = EventType::connect_request,
                    .parameters = parameters_of(connection.request()),
                    .subject = this});

@@ -1,4 +1,5 @@
-// An rdma_cm_id: addresses and a port, in front of one connection or of a listener.
+// An identifier is an rdma_cm_id: addresses and a port, in front of one connection or of a
+// listener.
 //
 // Each call carries out the librdmacm function of its name, or throws std::system_error.
 #pragma once
@@ -22,7 +23,7 @@ class Identifier final : public ListHook<EventQueue>, private Connection::Observ
     std::optional<std::uint8_t> ack_timeout{};
   };
 
-  /// A cookie is the application's name for it.
+  /// The cookie is the application's name for the identifier.
   Identifier(Manager& manager, EventQueue& events, PortSpace space, ibv_qp_type type,
              std::uint64_t cookie);
   ~Identifier() override;
@@ -49,7 +50,7 @@ class Identifier final : public ListHook<EventQueue>, private Connection::Observ
   void resolve_route();
   void connect(const Parameters& parameters);
   void accept(const Parameters& parameters, std::uint64_t cookie);
-  /// Answers a connection response.
+  /// Answers a connection response with an RTU.
   void establish() { connection().confirm(); }
   void reject(std::uint16_t reason, std::span<const std::uint8_t> private_data);
   void notify_established() { connection().assume_ready(); }
@@ -72,7 +73,7 @@ class Identifier final : public ListHook<EventQueue>, private Connection::Observ
   void on_news(Connection::News news, const wire::CmMessage& cause) override;
   void on_time_wait_over(bool was_established) override;
 
-  /// The reason for which this listener would turn a request down.
+  /// Returns the REJ reason for which this listener turns a request down, if any (12.6.7.2).
   std::optional<std::uint16_t> objection_to(const wire::CmMessage& request,
                                             const Adapter& adapter) const;
   void adopt(Connection& connection, const wire::IpHeader& addresses, Identifier& listener);
@@ -92,7 +93,7 @@ class Identifier final : public ListHook<EventQueue>, private Connection::Observ
   std::optional<SocketAddress> destination_;
   Connection::Path path_;
   Connection* connection_ = nullptr;
-  std::uint32_t backlog_ = 0;  // how many more unread requests there is room for
+  std::uint32_t backlog_ = 0;  // There is room for so many more unread requests.
   std::uint32_t events_read_ = 0;
   std::set<Handle> memberships_;
 };

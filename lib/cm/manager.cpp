@@ -10,7 +10,7 @@ namespace {
 using wire::CmKind;
 using wire::CmMessage;
 
-/// Those in time-wait count, so this bounds what a flood of requests can hold.
+/// Connections in time-wait count, so this bounds what a flood of requests can hold.
 constexpr std::size_t max_connections = 1U << 19;
 /// A server such as qperf tells its client the port before it listens there.
 constexpr Duration max_wait_for_listen = 100ms;
@@ -224,7 +224,8 @@ void Manager::destroy(Connection& connection) {
 
 Connection* Manager::addressee(const Adapter& adapter, const wire::AddressPair& ends,
                                const CmMessage& message) const {
-  // A requester that gives up has not learnt our name for the connection.
+  // A message names its connection by the receiver's communication id. A requester has not learnt
+  // that id when it sends a REQ, or a REJ that gives the REQ up.
   if (is_request(message) || (message.kind == CmKind::reject && message.remote_id == 0)) {
     const auto found = passive_.find({&adapter, ends, message.local_id});
     return found != passive_.end() ? found->second : nullptr;
@@ -241,6 +242,8 @@ void Manager::on_message(Adapter& adapter, const wire::AddressPair& ends,
   try_allocating(context_.allocation_failures, [&] { dispatch(adapter, ends, message); });
 }
 
+/// A DREQ for no known connection still gets a DREP, since the first may have been lost. A REP for
+/// none gets a REJ.
 void Manager::dispatch(Adapter& adapter, const wire::AddressPair& ends, const CmMessage& message) {
   if (Connection* connection = addressee(adapter, ends, message)) {
     if (!connection->on_message(message)) ++context_.counters.ignored;
@@ -269,6 +272,7 @@ void Manager::admit(Identifier& listener, const Connection::Path& path, const Cm
   }
 }
 
+/// A REQ that nobody listens for is rejected as an invalid service id (12.6.7.2).
 void Manager::on_request(const Connection::Path& path, const CmMessage& request) {
   ++context_.counters.requests_received;
   const auto addresses = wire::IpHeader::of(request);
@@ -277,11 +281,11 @@ void Manager::on_request(const Connection::Path& path, const CmMessage& request)
   if (listener == nullptr && addresses &&
       ports_.was_bound_after(context_.now - max_wait_for_listen, request.service,
                              addresses->destination))
-    return;  // the requester tries again
+    return;  // The requester will try again.
   auto objection = listener != nullptr ? listener->objection_to(request, *path.adapter)
                                        : reject_reason::no_listener;
   if (listener != nullptr && addresses && !objection) {
-    // As TCP does, so that the requester's next try may find room.
+    // A full backlog drops the request, as TCP's does, so that the next try may find room.
     if (listener->backlog_ == 0) return;
     if (connections_.size() < max_connections && !identifiers_.is_full())
       return admit(*listener, path, request, *addresses);

@@ -1,4 +1,4 @@
-// The connection manager of all of an engine's devices: it owns the identifiers and the
+// One connection manager serves all of an engine's devices. It owns the identifiers and the
 // connections, and finds the one that a message is for.
 #pragma once
 
@@ -16,7 +16,7 @@ namespace spindrift::cm {
 
 class Manager final : Connection::Keeper {
  public:
-  /// An identifier's place in a multicast group. Queue pairs attach themselves.
+  /// A membership is an identifier's place in a multicast group. Queue pairs attach themselves.
   struct Membership {
     Identifier* member;
     std::uint64_t cookie;
@@ -34,14 +34,14 @@ class Manager final : Connection::Keeper {
   std::size_t listener_count() const { return ports_.listener_count(); }
   std::size_t connection_count() const { return connections_.size(); }
 
-  // For applications. These throw std::system_error.
+  // Applications call the following, which throw std::system_error.
   Identifier& create(EventQueue& events, PortSpace space, ibv_qp_type type, std::uint64_t cookie);
-  /// Only among those of one queue.
+  /// Looks only among the identifiers of one queue.
   Identifier& find(const EventQueue& events, Handle handle) const;
-  /// With its unread events, and the connection requests among them.
+  /// Also destroys its unread events, and the connection requests among them.
   void destroy(Identifier& identifier);
   static void migrate(Identifier& identifier, EventQueue& to);
-  /// Call before a queue is destroyed.
+  /// Call it before a queue is destroyed.
   void destroy_all(EventQueue& events);
 
   Handle join(Identifier& member, const wire::IpAddress& group, std::uint64_t cookie);
@@ -55,7 +55,7 @@ class Manager final : Connection::Keeper {
   /// Throws EAGAIN if there is none.
   Delivery read_event(EventQueue& events);
 
-  // For identifiers.
+  // Identifiers use the following.
   struct Way {
     Connection::Path path;
     wire::IpAddress source;
@@ -63,12 +63,13 @@ class Manager final : Connection::Keeper {
   };
   Context& context() { return context_; }
   Ports& ports() { return ports_; }
-  /// The near half of a path, if the address is ours.
+  /// Returns the near half of a path, if the address is ours.
   std::optional<Connection::Path> path_from(const SocketAddress& address) const;
   /// Makes sure that some adapter is ours, if it can. One that has the peer's address is chosen
   /// last.
   void claim_any(const std::optional<SocketAddress>& peer = {});
-  /// From the given path's adapter and address if it has them, or else from the best.
+  /// The way starts from the given path's adapter and address if it has them, or else from the
+  /// best.
   std::optional<Way> find_way(const Connection::Path& from, const SocketAddress& to) const;
   Connection& open(const Connection::Path& path, Connection::Role role,
                    const wire::CmMessage& request);

@@ -1,4 +1,4 @@
-// rdma_cm's port numbers, which follow the rules of sockets. All devices share them.
+// rdma_cm's port numbers follow the rules of sockets, and all devices share them.
 #pragma once
 
 #include <cstdint>
@@ -13,17 +13,17 @@ namespace spindrift::cm {
 struct SocketAddress {
   wire::IpAddress ip{};
   std::uint16_t port = 0;
-  std::uint32_t scope = 0;  // the interface of a link-local address
+  std::uint32_t scope = 0;  // It names the interface of a link-local address.
 
   bool is_any() const { return ip == wire::IpAddress{} || ip == wire::IpAddress::v4(0); }
 };
 
-/// The upper half of a service id.
+/// In the RDMA IP CM service, a service id is a port space followed by a port.
 enum class PortSpace : std::uint16_t { ipoib = 0x0002, tcp = 0x0106, udp = 0x0111, ib = 0x013f };
 
 class Identifier;
 
-/// An identifier's claim on a port.
+/// A binding is an identifier's claim on a port.
 struct Binding {
   Identifier* owner = nullptr;
   PortSpace space{};
@@ -41,10 +41,10 @@ struct Binding {
 
 class Ports {
  public:
-  /// Picks a port if it has none. Throws if the port is taken.
+  /// Picks a port if the binding has none. Throws if the port is taken.
   void add(Binding& binding, Random& random);
   void remove(const Binding& binding);
-  /// Throws if it conflicts with another.
+  /// Throws if the binding conflicts with another.
   void check(const Binding& binding) const;
   std::size_t listener_count() const;
   Identifier* listener_for(std::uint64_t service, const wire::IpAddress& address) const;

@@ -12,7 +12,7 @@ std::uint8_t within_limit(std::uint8_t reads) {
   return std::min<std::uint8_t>(reads, limits::reads_in_flight);
 }
 
-/// The message in which the other end described itself.
+/// Returns the REQ or REP in which the other end described itself.
 const wire::CmMessage* peer_of(const Connection& connection) {
   if (connection.role() == Connection::Role::passive) return &connection.request();
   return connection.reply() ? &*connection.reply() : nullptr;
@@ -37,6 +37,8 @@ Change to_init(ibv_qp_type type, const Connection* connection) {
   return change;
 }
 
+/// The path MTU is the REQ's, and the responder's resources match the peer's initiator depth
+/// (12.7.29).
 Change to_receiving(ibv_qp_type type, const Connection& connection, const wire::CmMessage& peer) {
   Change change{.mask = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN};
   ibv_qp_attr& attributes = change.attributes;
@@ -52,6 +54,8 @@ Change to_receiving(ibv_qp_type type, const Connection& connection, const wire::
   return change;
 }
 
+/// The ACK timeout (12.7.34) and the retry count (12.7.38) are the REQ's at both ends. Each end
+/// takes its first PSN and its RNR retry count (12.7.39) from the other.
 Change to_sending(ibv_qp_type type, const Connection& connection, const wire::CmMessage& peer) {
   Change change{.mask = IBV_QP_SQ_PSN};
   ibv_qp_attr& attributes = change.attributes;

@@ -1,4 +1,4 @@
-// What a queue pair must be set to, so as to match what its connection's two ends have said.
+// This file derives a queue pair's attributes from what the REQ and the REP have said.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -7,7 +7,7 @@
 
 namespace spindrift::cm {
 
-/// Of rdma_cm's datagram port spaces, and of its multicast groups.
+/// rdma_cm uses this Q_Key in its datagram port spaces and its multicast groups.
 inline constexpr std::uint32_t datagram_qkey = 0x01234567;
 inline constexpr std::uint8_t hop_limit = 64;
 

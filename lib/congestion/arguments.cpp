@@ -34,12 +34,11 @@ void Arguments::share(const char* name, double& value) {
   });
 }
 
-void Arguments::number(const char* name, double& value, double least, double most) {
-  read(name, "a number from " + printed(least) + " to " + printed(most),
-       [&](const std::string& text) {
-         value = parse_number(text).value_or(least - 1);
-         return value >= least && value <= most;
-       });
+void Arguments::number(const char* name, double& value, double min, double max) {
+  read(name, "a number from " + printed(min) + " to " + printed(max), [&](const std::string& text) {
+    value = parse_number(text).value_or(min - 1);
+    return value >= min && value <= max;
+  });
 }
 
 void Arguments::time(const char* name, std::optional<Duration>& value) {

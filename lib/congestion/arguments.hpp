@@ -1,5 +1,5 @@
-// The values that a user gave for an algorithm's parameters. Each reader leaves its parameter alone
-// if none was given, and throws BadValue for a bad one.
+// These are the values that a user gave for an algorithm's parameters. Each reader leaves its
+// parameter alone if none was given, and throws BadValue for a bad one.
 #pragma once
 
 #include <optional>
@@ -18,9 +18,9 @@ class Arguments {
   Arguments(std::string algorithm, List given)
       : algorithm_(std::move(algorithm)), given_(std::move(given)) {}
 
-  /// Above 0, and at most 1.
+  /// A share is above 0, and at most 1.
   void share(const char* name, double& value);
-  void number(const char* name, double& value, double least, double most);
+  void number(const char* name, double& value, double min, double max);
   // For these, none means a default that follows from the link.
   void time(const char* name, std::optional<Duration>& value);
   void rate(const char* name, std::optional<BitRate>& value);

@@ -18,7 +18,8 @@ template <class T, class Parameters>
 decltype(Algorithm::create) configure(Arguments& arguments) {
   Parameters parameters;
   parameters.read(arguments);
-  return [parameters](const LineProfile& link) { return std::make_unique<T>(link, parameters); };
+  return
+      [parameters](const LineProfile& profile) { return std::make_unique<T>(profile, parameters); };
 }
 
 struct Entry {

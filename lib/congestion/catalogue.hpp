@@ -1,4 +1,4 @@
-// The algorithms that are built in.
+// The catalogue lists the algorithms that are built in.
 #pragma once
 
 #include <optional>

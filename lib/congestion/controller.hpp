@@ -1,4 +1,4 @@
-// Congestion control: feedback goes in, a window and a pacing rate come out. See
+// Feedback goes into a congestion controller, and a window and a pacing rate come out. See
 // doc/congestion-control.md.
 #pragma once
 
@@ -14,25 +14,26 @@
 
 namespace spindrift::congestion {
 
-/// What is known about a route before anything has been measured.
+/// A profile is what is known about a route before anything has been measured.
 struct LineProfile {
   BitRate rate = BitRate::gigabits(100);
   Bytes packet_size = 4096;
   /// Round trips shorter than this are not planned for: a software host handles packets in
   /// bursts, and the window has to cover those as well as the wire.
   Duration min_round_trip = 100us;
-  /// How late the host may come round to a deadline.
+  /// The host may come round to a deadline this late.
   Duration lateness = 50us;
-  /// The tenant's.
+  /// This is the tenant's weight.
   double weight = 1;
 };
 
 struct Acknowledgement {
   Instant now;
-  Bytes bytes = 0;         // newly acknowledged; none if a probe has only measured the round trip
-  Bytes marked_bytes = 0;  // those of them that met congestion
-  Bytes in_flight = 0;     // afterwards
-  Duration round_trip{};   // the latest sample, less the receiver's delay
+  /// So many are newly acknowledged, or none if a probe has only measured the round trip.
+  Bytes bytes = 0;
+  Bytes marked_bytes = 0;  // So many of them met congestion.
+  Bytes in_flight = 0;     // So many are in flight afterwards.
+  Duration round_trip{};   // This is the latest sample, less the receiver's delay.
   bool window_limited = true;
   Duration receiver_delay{};
 };
@@ -45,10 +46,10 @@ class Controller : public Interface {
   virtual void on_loss(Bytes /*size*/, Instant /*now*/) {}
   /// Neither data nor a probe was answered.
   virtual void on_timeout(Instant /*now*/) {}
-  /// A CNP, which is how a plain peer reports marks.
+  /// A CNP has come, which is how a plain peer reports marks.
   virtual void on_congestion_notice(Instant /*now*/) {}
   virtual void on_sent(Bytes /*size*/) {}
-  /// Comes before each use of the window and the rate, and stands in for timers.
+  /// This call comes before each use of the window and the rate, and stands in for timers.
   virtual void on_time(Instant /*now*/) {}
 
   /// A packet may start while fewer bytes than this are in flight. A window under one packet
@@ -58,14 +59,14 @@ class Controller : public Interface {
 
   // The rest is only for an algorithm that needs telemetry.
   virtual void on_telemetry(Hops /*hops*/, Instant /*now*/) {}
-  /// The rate to claim in the next probe, when this many of the tenant's channels are busy.
+  /// Returns the rate to claim in the next probe, when this many of the tenant's channels are busy.
   virtual BitRate claim(std::size_t /*busy_channels*/) { return BitRate{0}; }
   virtual bool wants_another_path() const { return false; }
-  /// What a scout has found elsewhere. Returns whether to move there.
+  /// Takes what a scout has found elsewhere. Returns whether to move there.
   virtual bool on_scouted(Hops /*hops*/) { return false; }
 };
 
-/// One, with its parameters.
+/// This is an algorithm together with its parameters.
 struct Algorithm {
   std::string name;
   std::function<std::unique_ptr<Controller>(const LineProfile&)> create;

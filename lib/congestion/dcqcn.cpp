@@ -6,7 +6,7 @@
 namespace spindrift::congestion {
 namespace {
 
-// The paper's, with its steps of 40 and 200 Mbit/s as shares of its 40 Gbit/s.
+// These are the paper's values, with its steps of 40 and 200 Mbit/s as shares of its 40 Gbit/s.
 constexpr Duration published_gap = 50us;
 constexpr Duration published_period = 55us;
 constexpr double published_byte_counter = 10e6;
@@ -15,7 +15,7 @@ constexpr double hyper_step = 0.005;
 /// Beyond this round trip the timers grow with it, or one queue would bring cut after cut.
 constexpr Duration max_published_round_trip = 100us;
 
-/// One packet in a few milliseconds, which is inside the shortest RC timeout.
+/// The minimum rate is one packet in a few milliseconds, which is inside the shortest RC timeout.
 constexpr double min_bits_per_second = 10e6;
 constexpr int max_steps_at_once = 2000;
 
@@ -28,7 +28,7 @@ Duration Dcqcn::stretched(Duration published) const {
 Duration Dcqcn::period() const { return parameters_.timer.value_or(stretched(published_period)); }
 
 double Dcqcn::share_of_link(const std::optional<BitRate>& rate, double otherwise) const {
-  return rate ? rate->bits_per_second() / link_.rate.bits_per_second() : otherwise;
+  return rate ? rate->bits_per_second() / profile_.rate.bits_per_second() : otherwise;
 }
 
 void Dcqcn::on_acknowledgement(const Acknowledgement& ack) {
@@ -43,7 +43,7 @@ void Dcqcn::on_congestion_notice(Instant now) {
     if (now - last_cut_ < parameters_.cut_interval.value_or(stretched(published_gap))) return;
     alpha_ *= std::pow(1 - gain, static_cast<double>((now - last_cut_) / period()));
   }
-  const double least = std::min(min_bits_per_second / link_.rate.bits_per_second(), 0.5);
+  const double least = std::min(min_bits_per_second / profile_.rate.bits_per_second(), 0.5);
   target_ = current_;
   current_ = std::max(current_ * (1 - alpha_ / 2), least);
   alpha_ = (1 - gain) * alpha_ + gain;
@@ -80,19 +80,19 @@ void Dcqcn::increase() {
   }
   target_ = std::min(target_, 1.0);
   current_ = (current_ + target_) / 2;
-  if (current_ > 1 - additive_step / 2) current_ = 1;  // or it would never arrive
+  if (current_ > 1 - additive_step / 2) current_ = 1;  // The rate would otherwise never arrive.
 }
 
 Bytes Dcqcn::window() const {
   // The floor of the round trip covers a host's bursts already, so only what was measured doubles.
-  const double bytes = std::max({link_.rate.bytes_in(2 * pipe_.min_seen().value_or(Duration{})),
+  const double bytes = std::max({profile_.rate.bytes_in(2 * pipe_.min_seen().value_or(Duration{})),
                                  pipe_.bytes(), 16 * pipe_.packet()});
   return static_cast<Bytes>(parameters_.window.value_or(bytes));
 }
 
 std::optional<BitRate> Dcqcn::pacing_rate() const {
   if (!is_limited()) return {};
-  return BitRate{current_ * link_.rate.bits_per_second()};
+  return BitRate{current_ * profile_.rate.bits_per_second()};
 }
 
 }  // namespace spindrift::congestion

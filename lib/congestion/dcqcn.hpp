@@ -1,4 +1,4 @@
-// DCQCN, the rate control of RoCE adapters (Zhu et al., SIGCOMM 2015). A CNP cuts the rate, and
+// DCQCN is the rate control of RoCE adapters (Zhu et al., SIGCOMM 2015). A CNP cuts the rate, and
 // time and bytes without one bring it back. On a channel, an echoed mark counts as a CNP.
 //
 // The paper leaves it to PFC to stop a sender that has not heard yet. Here a window does that.
@@ -33,8 +33,8 @@ struct DcqcnParameters {
 
 class Dcqcn final : public Controller {
  public:
-  explicit Dcqcn(const LineProfile& link, const DcqcnParameters& parameters = {})
-      : parameters_(parameters), link_(link), pipe_(link) {}
+  explicit Dcqcn(const LineProfile& profile, const DcqcnParameters& parameters = {})
+      : parameters_(parameters), profile_(profile), pipe_(profile) {}
 
   void on_acknowledgement(const Acknowledgement& ack) override;
   void on_congestion_notice(Instant now) override;
@@ -51,10 +51,10 @@ class Dcqcn final : public Controller {
   void increase();
 
   DcqcnParameters parameters_;
-  LineProfile link_;
+  LineProfile profile_;
   Pipe pipe_;
 
-  // As shares of the link's rate.
+  // These rates are shares of the link's rate.
   double current_ = 1;
   double target_ = 1;
   double alpha_ = 1;

@@ -1,5 +1,5 @@
-// DCTCP (RFC 8257): the window is cut in proportion to the share of bytes that were marked. Sizes
-// are in bytes.
+// In DCTCP (RFC 8257), the window is cut in proportion to the share of bytes that were marked.
+// Sizes are in bytes.
 //
 // It starts with a full pipe, as RDMA senders do, and has no slow start.
 #pragma once
@@ -11,8 +11,8 @@ namespace spindrift::congestion {
 
 struct DctcpParameters {
   double gain = 1.0 / 16;
-  std::optional<double> increase{};  // each round trip
-  double max_window = 2;             // in bandwidth-delay products
+  std::optional<double> increase{};  // The window grows by this each round trip.
+  double max_window = 2;             // It is in bandwidth-delay products.
 
   void read(Arguments& arguments) {
     arguments.share("gain", gain);
@@ -23,8 +23,8 @@ struct DctcpParameters {
 
 class Dctcp final : public Controller {
  public:
-  explicit Dctcp(const LineProfile& link, const DctcpParameters& parameters = {})
-      : parameters_(parameters), pipe_(link) {}
+  explicit Dctcp(const LineProfile& profile, const DctcpParameters& parameters = {})
+      : parameters_(parameters), pipe_(profile) {}
 
   void on_acknowledgement(const Acknowledgement& ack) override;
   void on_loss(Bytes size, Instant now) override;
@@ -42,11 +42,11 @@ class Dctcp final : public Controller {
   Pipe pipe_;
   double window_ = pipe_.bytes();
   double alpha_ = 1;
-  // Of this window of data.
+  // These count within the present window of data.
   Bytes acked_ = 0;
   Bytes marked_ = 0;
-  double before_cut_ = 0;      // bytes that were sent before the latest cut, and are still out
-  bool was_notified_ = false;  // a CNP marks the next acknowledgement
+  double before_cut_ = 0;      // So many bytes were sent before the latest cut, and are still out.
+  bool was_notified_ = false;  // A CNP marks the next acknowledgement.
 };
 
 }  // namespace spindrift::congestion

@@ -5,7 +5,7 @@ namespace {
 
 /// The default increase lets this many flows share the spare capacity between them.
 constexpr double flows_planned_for = 32;
-constexpr double min_hpcc_window = 1.0 / 256;  // in packets
+constexpr double min_hpcc_window = 1.0 / 256;  // It is in packets.
 
 }  // namespace
 

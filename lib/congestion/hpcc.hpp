@@ -1,5 +1,5 @@
-// HPCC (Li et al., SIGCOMM 2019): switches report each link's queue and bytes sent, and the window
-// is set so that the busiest runs just under its rate. Sizes are in bytes.
+// In HPCC (Li et al., SIGCOMM 2019), switches report each link's queue and bytes sent, and the
+// window is set so that the busiest runs just under its rate. Sizes are in bytes.
 //
 // The paper has a report on every packet. Here they come on probes, a few in each round trip.
 #pragma once
@@ -26,8 +26,8 @@ struct HpccParameters {
 
 class Hpcc final : public Controller {
  public:
-  explicit Hpcc(const LineProfile& link, const HpccParameters& parameters = {})
-      : parameters_(parameters), pipe_(link) {}
+  explicit Hpcc(const LineProfile& profile, const HpccParameters& parameters = {})
+      : parameters_(parameters), pipe_(profile) {}
 
   void on_acknowledgement(const Acknowledgement& ack) override;
   void on_telemetry(Hops hops, Instant now) override;
@@ -42,7 +42,7 @@ class Hpcc final : public Controller {
   LinkHistory<std::monostate> history_;
   double load_ = 1;
   double window_ = pipe_.bytes();
-  double reference_ = window_;  // changes once a round trip, so that no report counts twice
+  double reference_ = window_;  // It changes once a round trip, so that no report counts twice.
   int stage_ = 0;
   Instant committed_at_{};
   Duration round_trip_{};

@@ -9,8 +9,8 @@
 
 namespace spindrift::congestion {
 
-/// The latest report from each link. Counters mean something only against the same link's, and a
-/// sprayed channel hears from many.
+/// The history keeps the latest report from each link. Counters mean something only against the
+/// same link's, and a sprayed channel hears from many.
 template <class Extra>
 class LinkHistory {
  public:
@@ -18,7 +18,7 @@ class LinkHistory {
     wire::Hop hop;
     Extra extra{};
   };
-  /// Between two reports.
+  /// An interval lies between two reports.
   struct Interval {
     Duration length;
     BitRate sent;

@@ -1,4 +1,4 @@
-// No congestion control, for a fabric that PFC keeps lossless, and as a baseline.
+// This does no congestion control. It is for a fabric that PFC keeps lossless, and is a baseline.
 #pragma once
 
 #include "congestion/arguments.hpp"
@@ -18,7 +18,7 @@ struct NoneParameters {
 
 class None final : public Controller {
  public:
-  explicit None(const LineProfile& /*link*/, const NoneParameters& parameters = {})
+  explicit None(const LineProfile& /*profile*/, const NoneParameters& parameters = {})
       : parameters_(parameters) {}
 
   void on_acknowledgement(const Acknowledgement& /*ack*/) override {}

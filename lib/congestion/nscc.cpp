@@ -15,15 +15,15 @@ constexpr double max_target_scale = 2;
 constexpr double max_fast_gain = 1;
 
 constexpr double delay_filter_gain = 0.0125;
-constexpr int no_queue_in_target = 12;  // 1 us on the reference network
+constexpr int no_queue_in_target = 12;  // That is 1 us on the reference network.
 constexpr Bytes packets_per_increase = 8;
 
 constexpr double min_window_in_packets = 1.0 / 64;
 
 }  // namespace
 
-Nscc::Nscc(const LineProfile& link, const NsccParameters& parameters)
-    : parameters_(parameters), pipe_(link), packet_(pipe_.packet()) {
+Nscc::Nscc(const LineProfile& profile, const NsccParameters& parameters)
+    : parameters_(parameters), pipe_(profile), packet_(pipe_.packet()) {
   rescale();
   window_ = max_window_;
 }
@@ -64,7 +64,8 @@ void Nscc::on_acknowledgement(const Acknowledgement& received) {
   apply_increase(ack);
 }
 
-/// After heavy congestion, drops straight to what got through. True if the feedback is used up.
+/// Drops straight to what got through, after heavy congestion. Returns whether the feedback is used
+/// up.
 bool Nscc::quick_adapt(const Acknowledgement& ack, Duration delay) {
   acked_in_period_ += ack.bytes;
   const bool stale_mark = marks_to_ignore_ > 0 && ack.marked_bytes > 0;
@@ -134,7 +135,7 @@ void Nscc::on_loss(Bytes size, Instant now) {
   if (window_ > packet_) {
     set_window(std::max(window_ - static_cast<double>(size), packet_));
     last_loss_cut_ = now;
-  } else if (now - last_loss_cut_ >= base_) {  // the rest of one burst's losses say nothing new
+  } else if (now - last_loss_cut_ >= base_) {  // The rest of one burst's losses say nothing new.
     set_window(window_ / 2);
     last_loss_cut_ = now;
   }

@@ -1,5 +1,5 @@
-// NSCC, Ultra Ethernet's sender-based algorithm, in its form for fabrics that do not trim packets.
-// It steers a window by ECN marks and queueing delay together. Sizes are in bytes.
+// NSCC is Ultra Ethernet's sender-based algorithm, in its form for fabrics that do not trim
+// packets. It steers a window by ECN marks and queueing delay together. Sizes are in bytes.
 //
 // NSCC stops at a window of one packet. This one goes on below that and paces, as Swift does, so
 // that an incast may have more senders than the path holds packets. Also as in Swift, a smaller
@@ -13,8 +13,8 @@
 namespace spindrift::congestion {
 
 struct NsccParameters {
-  std::optional<Duration> target{};  // for queueing delay
-  double max_window = 1.5;           // in bandwidth-delay products
+  std::optional<Duration> target{};  // The target is for queueing delay.
+  double max_window = 1.5;           // It is in bandwidth-delay products.
   double proportional_gain = 4;
   double fair_gain = 5;
   double fast_gain = 0.25;
@@ -36,7 +36,7 @@ struct NsccParameters {
 
 class Nscc final : public Controller {
  public:
-  explicit Nscc(const LineProfile& link, const NsccParameters& parameters = {});
+  explicit Nscc(const LineProfile& profile, const NsccParameters& parameters = {});
 
   void on_acknowledgement(const Acknowledgement& received) override;
   void on_loss(Bytes size, Instant now) override;
@@ -78,7 +78,7 @@ class Nscc final : public Controller {
   Bytes acked_in_period_ = 0;
   Bytes marks_to_ignore_ = 0;
   bool quick_adapt_armed_ = false;
-  bool was_notified_ = false;  // a CNP marks the next acknowledgement
+  bool was_notified_ = false;  // A CNP marks the next acknowledgement.
 };
 
 }  // namespace spindrift::congestion

@@ -9,15 +9,15 @@
 
 namespace spindrift::congestion {
 
-/// Holds a sender to its controller's rate. It counts bytes owed, not a time to wait, so a new rate
-/// also applies to the gap that has begun, and rounding never adds up. A polling loop comes round
-/// late, and may make up for that much time and no more.
+/// The pacer holds a sender to its controller's rate. It counts bytes owed, not a time to wait, so
+/// a new rate also applies to the gap that has begun, and rounding never adds up. A polling loop
+/// comes round late, and may make up for that much time and no more.
 class Pacer {
  public:
   Pacer(Controller& controller, Duration lateness)
       : controller_(&controller), lateness_(lateness) {}
 
-  /// Call before credit(), in each burst.
+  /// Call it before credit(), in each burst.
   void refill(Instant now) {
     controller_->on_time(now);
     const auto rate = controller_->pacing_rate();
@@ -36,7 +36,7 @@ class Pacer {
     return balance_ < 0 ? 0 : 1 + static_cast<Bytes>(balance_);
   }
 
-  /// How much may leave back to back.
+  /// Returns how much may leave back to back.
   Bytes max_burst() const {
     return is_paced_ ? static_cast<Bytes>(rate_.bytes_in(lateness_))
                      : std::numeric_limits<Bytes>::max();
@@ -46,12 +46,12 @@ class Pacer {
     controller_->on_sent(size);
     balance_ -= static_cast<double>(size);
     if (size == 0 || !is_paced_) return;
-    // By chance, or the thousands of senders of an incast would all come back together.
+    // The gap is random, or the thousands of senders of an incast would all come back together.
     const std::uint64_t seed = refilled_at_.time_since_epoch().count();
     forgiven_at_ = refilled_at_ + max_gap - Random{seed}.up_to(max_gap * 3 / 4);
   }
 
-  /// When to refill.
+  /// Returns when to refill.
   Instant deadline() const {
     if (credit() > 0) return never;
     const double seconds = std::min(-balance_ / rate_.bytes_in(1s), 1.0);
@@ -59,7 +59,8 @@ class Pacer {
   }
 
  private:
-  /// Whatever the rate, or a peer that awaits a response would run out of RC's retries.
+  /// No gap is longer, whatever the rate, or a peer that awaits a response would run out of RC's
+  /// retries.
   static constexpr Duration max_gap = 16ms;
 
   Controller* controller_;

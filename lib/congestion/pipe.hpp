@@ -6,17 +6,18 @@
 
 namespace spindrift::congestion {
 
-/// The route with its queues empty: the link's rate and the least round trip measured. Every
-/// algorithm scales its defaults from this.
+/// A pipe is the route with its queues empty: the link's rate and the least round trip measured.
+/// Every algorithm scales its defaults from this.
 class Pipe {
  public:
-  explicit Pipe(const LineProfile& link)
-      : rate_(link.rate),
-        packet_(static_cast<double>(link.packet_size)),
-        is_punctual_(link.lateness == Duration{}),
-        floor_(std::max(link.min_round_trip, rate_.time_for(min_packets * link.packet_size))) {}
+  explicit Pipe(const LineProfile& profile)
+      : rate_(profile.rate),
+        packet_(static_cast<double>(profile.packet_size)),
+        is_punctual_(profile.lateness == Duration{}),
+        floor_(
+            std::max(profile.min_round_trip, rate_.time_for(min_packets * profile.packet_size))) {}
 
-  /// Returns whether that may have changed it.
+  /// Returns whether the sample may have changed the pipe.
   bool measure(Duration sample) {
     if (min_seen_ && sample >= *min_seen_) return false;
     min_seen_ = sample;
@@ -29,18 +30,19 @@ class Pipe {
   BitRate rate() const { return rate_; }
   double packet() const { return packet_; }
   Duration round_trip() const { return round_trip_; }
-  /// The round trip beyond which there is a queue. For a near peer that is less than is planned
-  /// for, or it would not see the queue that far ones see; but a host that may be late cannot tell.
+  /// Returns the round trip beyond which there is a queue. For a near peer that is less than is
+  /// planned for, or it would not see the queue that far ones see; but a host that may be late
+  /// cannot tell.
   Duration unloaded() const { return is_punctual_ ? min_seen_.value_or(floor_) : round_trip_; }
-  /// The bandwidth-delay product.
+  /// Returns the bandwidth-delay product.
   double bytes() const { return bytes_; }
-  /// For "one packet each round trip", which would take minutes to fill a long pipe.
+  /// This stands in for "one packet each round trip", which would take minutes to fill a long pipe.
   double step() const { return std::max(packet_, bytes_ / 64); }
   /// Paced senders meet by chance, and a queue of a few packets says nothing of their rates.
   double excess(Bytes queue) const {
     return std::max(static_cast<double>(queue) - 4 * packet_, 0.0);
   }
-  /// The rate that sends a window in one round trip.
+  /// Returns the rate that sends a window in one round trip.
   BitRate spread(double window) const { return BitRate::of(window, round_trip_); }
 
  private:

@@ -22,13 +22,13 @@ std::int64_t nanoseconds(Instant time) { return time.time_since_epoch().count();
 class Plugged final : public Controller {
  public:
   Plugged(const spindrift_cc_algorithm& plugin, std::shared_ptr<const Block> parameters,
-          const LineProfile& link)
+          const LineProfile& profile)
       : plugin_(plugin),
         parameters_(std::move(parameters)),
         state_(zeroed_block(plugin.state_size)),
-        pipe_(link) {
-    const spindrift_cc_link given{link.rate.bits_per_second(), link.packet_size,
-                                  pipe_.round_trip().count(), link.weight};
+        pipe_(profile) {
+    const spindrift_cc_link given{profile.rate.bits_per_second(), profile.packet_size,
+                                  pipe_.round_trip().count(), profile.weight};
     call(plugin_.start, &given, parameters_->data());
   }
 
@@ -56,7 +56,7 @@ class Plugged final : public Controller {
     call(plugin_.on_telemetry, given.data(), hops.size(), nanoseconds(now));
   }
 
-  // Whatever it returns, the sender neither stops for good nor overflows a count.
+  // Whatever the plugin returns, the sender neither stops for good nor overflows a count.
   Bytes window() const override {
     return std::clamp<Bytes>(plugin_.limits(state_.data()).window_bytes, 1, Bytes{1} << 40);
   }
@@ -78,7 +78,7 @@ class Plugged final : public Controller {
 };
 
 void check(const spindrift_cc_algorithm& plugin) {
-  // First, because another version's other fields may lie elsewhere.
+  // The version is checked first, because another version's other fields may lie elsewhere.
   if (plugin.version != SPINDRIFT_CC_VERSION) {
     throw BadValue{"it is built for version " + std::to_string(plugin.version) + " of the header",
                    "version " + std::to_string(SPINDRIFT_CC_VERSION) + " of spindrift_cc.h"};
@@ -108,8 +108,8 @@ Algorithm adapt_plugin(const spindrift_cc_algorithm& plugin, const Arguments::Li
       throw BadValue{"it refuses " + quote(name) + " = " + quote(value), expected};
   }
   return {plugin.name,
-          [&plugin, parameters](const LineProfile& link) {
-            return std::make_unique<Plugged>(plugin, parameters, link);
+          [&plugin, parameters](const LineProfile& profile) {
+            return std::make_unique<Plugged>(plugin, parameters, profile);
           },
           plugin.on_telemetry != nullptr};
 }

@@ -6,7 +6,7 @@
 namespace spindrift::congestion {
 namespace {
 
-// The windows, in steps, between which the target slides over its range.
+// The target slides over its range between these windows, which are in steps.
 constexpr double scaling_from = 0.1;
 constexpr double scaling_to = 100;
 constexpr double host_delay_gain = 0.125;

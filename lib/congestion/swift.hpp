@@ -1,6 +1,6 @@
-// Swift (Kumar et al., SIGCOMM 2020): additive increase and multiplicative decrease around a target
-// for the delay. One window answers to the fabric and one to the receiving host, and the smaller
-// holds. Windows are in packets, and go far below one.
+// Swift (Kumar et al., SIGCOMM 2020) uses additive increase and multiplicative decrease around a
+// target for the delay. One window answers to the fabric and one to the receiving host, and the
+// smaller holds. Windows are in packets, and go far below one.
 //
 // The paper adds to the target for each hop. Here it follows the measured base round trip.
 #pragma once
@@ -13,12 +13,12 @@ namespace spindrift::congestion {
 struct SwiftParameters {
   std::optional<Duration> target{};
   std::optional<Duration> host_target{};
-  double scaling_range = 5;  // in targets
+  double scaling_range = 5;  // It is in multiples of the target.
   std::optional<double> increase{};
   double decrease = 0.8;
   double max_decrease = 0.5;
-  double min_window = 0.001;  // in packets
-  double max_window = 2;      // in bandwidth-delay products
+  double min_window = 0.001;  // It is in packets.
+  double max_window = 2;      // It is in bandwidth-delay products.
 
   void read(Arguments& arguments) {
     arguments.time("target", target);
@@ -34,8 +34,8 @@ struct SwiftParameters {
 
 class Swift final : public Controller {
  public:
-  explicit Swift(const LineProfile& link, const SwiftParameters& parameters = {})
-      : parameters_(parameters), pipe_(link), round_trip_(pipe_.round_trip()) {
+  explicit Swift(const LineProfile& profile, const SwiftParameters& parameters = {})
+      : parameters_(parameters), pipe_(profile), round_trip_(pipe_.round_trip()) {
     start();
   }
 

@@ -5,7 +5,7 @@
 namespace spindrift::congestion {
 namespace {
 
-// The paper's 50 us, 500 us and 10 Mbit/s, to its 20 us and 10 Gbit/s.
+// These are the paper's 50 us, 500 us and 10 Mbit/s, relative to its 20 us and 10 Gbit/s.
 constexpr double low_in_round_trips = 2.5;
 constexpr double high_in_round_trips = 25;
 constexpr double step_of_link = 0.001;

@@ -1,4 +1,4 @@
-// TIMELY (Mittal et al., SIGCOMM 2015): the rate follows the gradient of the round trip, between
+// In TIMELY (Mittal et al., SIGCOMM 2015), the rate follows the gradient of the round trip, between
 // two thresholds.
 //
 // The paper takes a sample for each segment, and leaves it to PFC to prevent loss. This takes one
@@ -18,7 +18,7 @@ struct TimelyParameters {
   std::optional<BitRate> increase{};
   double decrease = 0.8;
   double gain = 0.875;
-  double max_window = 2;  // in bandwidth-delay products
+  double max_window = 2;  // It is in bandwidth-delay products.
 
   void read(Arguments& arguments) {
     arguments.time("low", low);
@@ -32,8 +32,8 @@ struct TimelyParameters {
 
 class Timely final : public Controller {
  public:
-  explicit Timely(const LineProfile& link, const TimelyParameters& parameters = {})
-      : parameters_(parameters), pipe_(link) {}
+  explicit Timely(const LineProfile& profile, const TimelyParameters& parameters = {})
+      : parameters_(parameters), pipe_(profile) {}
 
   void on_acknowledgement(const Acknowledgement& ack) override;
   void on_loss(Bytes size, Instant now) override;
@@ -55,7 +55,7 @@ class Timely final : public Controller {
   double gradient_ = 0;
   int falling_samples_ = 0;
   Instant sampled_at_{};
-  Bytes sent_ = 0;  // since then
+  Bytes sent_ = 0;  // So many bytes have been sent since then.
   Instant last_loss_cut_{};
 };
 

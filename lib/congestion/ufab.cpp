@@ -14,12 +14,12 @@ constexpr int round_trips_before_moving = 5;
 
 }  // namespace
 
-Ufab::Ufab(const LineProfile& link, const UfabParameters& parameters)
+Ufab::Ufab(const LineProfile& profile, const UfabParameters& parameters)
     : parameters_(parameters),
-      pipe_(link),
-      tenant_guarantee_(link.weight * (parameters.unit
-                                           ? parameters.unit->bits_per_second()
-                                           : unit_of_link * link.rate.bits_per_second())) {}
+      pipe_(profile),
+      tenant_guarantee_(profile.weight * (parameters.unit
+                                              ? parameters.unit->bits_per_second()
+                                              : unit_of_link * profile.rate.bits_per_second())) {}
 
 BitRate Ufab::claim(std::size_t busy_channels) {
   guarantee_ = tenant_guarantee_ / static_cast<double>(std::max<std::size_t>(busy_channels, 1));

@@ -1,7 +1,7 @@
-// uFAB-style sharing, after Wang et al., SIGCOMM 2022; the rules have not been checked against the
-// paper. Each sender claims a guaranteed rate, and switches sum the claims and the windows on each
-// link. A sender takes the part of the link that its claim is of the sum, scaled up by whatever the
-// others leave unused, and down by the queue. Sizes are in bytes.
+// This is uFAB-style sharing, after Wang et al., SIGCOMM 2022; the rules have not been checked
+// against the paper. Each sender claims a guaranteed rate, and switches sum the claims and the
+// windows on each link. A sender takes the part of the link that its claim is of the sum, scaled up
+// by whatever the others leave unused, and down by the queue. Sizes are in bytes.
 #pragma once
 
 #include <vector>
@@ -13,7 +13,7 @@
 namespace spindrift::congestion {
 
 struct UfabParameters {
-  std::optional<BitRate> unit{};  // guaranteed for each unit of weight
+  std::optional<BitRate> unit{};  // This rate is guaranteed for each unit of weight.
   double utilisation = 0.95;
 
   void read(Arguments& arguments) {
@@ -24,7 +24,7 @@ struct UfabParameters {
 
 class Ufab final : public Controller {
  public:
-  explicit Ufab(const LineProfile& link, const UfabParameters& parameters = {});
+  explicit Ufab(const LineProfile& profile, const UfabParameters& parameters = {});
 
   void on_acknowledgement(const Acknowledgement& ack) override { pipe_.measure(ack.round_trip); }
   void on_telemetry(Hops hops, Instant now) override;
@@ -35,7 +35,7 @@ class Ufab final : public Controller {
   std::optional<BitRate> pacing_rate() const override { return BitRate{rate_}; }
 
  private:
-  /// Averaged alike, so that their ratio is right also while both change.
+  /// The two are averaged alike, so that their ratio is right also while both change.
   struct Use {
     double sent = 0;
     double windows = 0;
@@ -52,7 +52,7 @@ class Ufab final : public Controller {
 
   UfabParameters parameters_;
   Pipe pipe_;
-  // In bits per second. A window is such a rate for one base round trip.
+  // These are in bits per second. A window is such a rate for one base round trip.
   double tenant_guarantee_;
   double guarantee_ = tenant_guarantee_;
   double rate_ = guarantee_;

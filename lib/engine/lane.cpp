@@ -177,7 +177,8 @@ void RequestLane::update() {
 }
 
 void RequestLane::on_channel_change(bool was_open) {
-  // A channel may have a great many idle ones, and settling them all would stop the core for long.
+  // A channel may have a great many idle lanes, and a progress() for each would stop the core for
+  // long.
   if (qp().requester().is_idle()) return set_sprayed(channel_is_usable());
   if (was_open && is_sprayed()) qp().requester().go_back();
   queues().needs_attention();

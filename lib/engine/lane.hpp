@@ -1,5 +1,5 @@
-// The way out for one half of a queue pair: plain RoCEv2 straight to the port, or a channel.
-// Requests and responses each have a lane, so neither waits behind the other's losses.
+// A lane is the way out for one half of a queue pair: plain RoCEv2 straight to the port, or a
+// channel. Requests and responses each have a lane, so neither waits behind the other's losses.
 #pragma once
 
 #include "engine/plain_flow.hpp"
@@ -8,17 +8,18 @@
 
 namespace spindrift::engine {
 
-/// What the two lanes of a queue pair share.
+/// The two lanes of a queue pair share this.
 struct LaneContext {
   DeviceSlice& device;
   transport::QueuePair& qp;
   wire::Qpn local;
   std::uint16_t datagram_port;
-  wire::AddressPair ends{};  // once it is connected
-  /// Only from the first plain packet on, so that an idle or a sprayed queue pair stays small.
+  wire::AddressPair ends{};  // They are set once the queue pair is connected.
+  /// It exists only from the first plain packet on, so that an idle or a sprayed queue pair stays
+  /// small.
   std::unique_ptr<PlainFlow> plain{};
 
-  /// Gives none if there is no memory.
+  /// Creates the plain flow unless it exists. Returns null if there is no memory.
   PlainFlow* need_plain();
 };
 
@@ -30,7 +31,7 @@ class Lane : public spray::Flow, public transport::PacketSink {
   bool is_sprayed() const { return sprayed_; }
   /// Empties the packets that the channel still holds for this lane.
   void withdraw();
-  /// Goes back to plain, with no channel. No packet may be out for copying.
+  /// Goes back to plain, with no channel. No packet for the channel may be out for copying.
   void leave();
 
   sched::Demand demand() const final;
@@ -45,7 +46,7 @@ class Lane : public spray::Flow, public transport::PacketSink {
   void abandon(transport::CopyJob& job) final;
   bool is_at_work_on(std::optional<wire::Psn> psn, Instant since) const final;
 
-  /// The channel that it sends through at present, or null.
+  /// Returns the channel that it sends through at present, or null.
   spray::Channel* carrier() const { return sprayed_ ? channel_ : nullptr; }
   /// Sends the ACKs that are held for a reply.
   void release_acks();
@@ -81,18 +82,18 @@ class Lane : public spray::Flow, public transport::PacketSink {
   LaneContext& route_;
   spray::Channel* channel_ = nullptr;
   std::uint32_t staged_ = 0;
-  std::uint16_t bare_acks_ = 0;  // among those that are staged
+  std::uint16_t bare_acks_ = 0;  // So many of the staged jobs are bare ACKs.
   bool sprayed_ = false;
 };
 
-/// Goes plain until its channel opens. It switches once its plain packets have drained, or have
-/// timed out: their one path may be dead.
+/// The request lane goes plain until its channel opens. It switches once its plain packets have
+/// drained, or have timed out: their one path may be dead.
 class RequestLane final : public Lane {
  public:
   using Lane::attach;
   using Lane::Lane;
 
-  /// Call after each progress().
+  /// Call it after each progress().
   void update();
 
   void on_channel_change(bool was_open) override;
@@ -102,15 +103,16 @@ class RequestLane final : public Lane {
   void own_produce(sched::Allowance& allowance) override { qp().requester().produce(allowance); }
 };
 
-/// Answers plain until a request comes through a channel, and from then on through that channel.
+/// The response lane answers plain until a request comes through a channel, and from then on
+/// through that channel.
 class ResponseLane final : public Lane {
  public:
   using Lane::Lane;
 
-  /// Also withdraws the ACKs that ride on other packets.
+  /// Also withdraws the ACKs that are piggybacked on other packets.
   void withdraw_all();
   void on_request_through(spray::Channel& carrier);
-  /// Call after each progress().
+  /// Call it after each progress().
   void update();
 
   void on_channel_change(bool was_open) override;

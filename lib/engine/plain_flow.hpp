@@ -1,5 +1,6 @@
-// What a connected queue pair needs in order to speak standard RoCEv2 as an adapter does: one path,
-// a rate that CNPs steer, and CNPs for its peer. Requests and READ responses share the rate.
+// A plain flow is what a connected queue pair needs in order to speak standard RoCEv2 as an adapter
+// does: one path, a rate that CNPs steer, and CNPs for its peer. Requests and READ responses share
+// the rate.
 #pragma once
 
 #include <memory>
@@ -17,7 +18,7 @@ class PlainFlow : NonMovable {
             wire::Qpn peer);
 
   void transmit(wire::Packet packet);
-  /// How many bytes may start now.
+  /// Returns how many bytes may start now.
   Bytes credit() const { return pacer_.credit(); }
   void spend(Bytes size) { pacer_.spend(size); }
   std::uint32_t window_in_packets() const;

@@ -9,7 +9,7 @@ namespace spindrift::engine {
 
 namespace {
 
-/// All that a queue pair raises, in the order in which they can follow one another.
+/// A queue pair raises only these events, in the order in which they can follow one another.
 constexpr std::array own_events{IBV_EVENT_COMM_EST,   IBV_EVENT_SQ_DRAINED,
                                 IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR,
                                 IBV_EVENT_QP_FATAL,   IBV_EVENT_QP_LAST_WQE_REACHED};
@@ -230,6 +230,7 @@ void QueuePair::diagnose(const transport::WorkRequest& request) const {
 void QueuePair::complete_send(const transport::WorkRequest& request) {
   if (request.status == IBV_WC_RETRY_EXC_ERR) diagnose(request);
   if (request.status == IBV_WC_SUCCESS) completed_bytes_ += request.length;
+  // An unsignalled request still completes visibly if it fails (InfiniBand, 10.7.3.1).
   const bool is_silent = !request.signalled && request.status == IBV_WC_SUCCESS;
   const bool fits = with_halves(halves_, [&](auto& halves) {
     const bool is_reported = is_silent || report(*send_completions_, send_completion(request),
@@ -245,7 +246,7 @@ void QueuePair::complete_receive(const transport::WorkRequest& request) {
   CompletionQueue* completions = receive_completions_;
   if (xrcd_) {
     const Srq* shared = xrcd_->find(request.srq);
-    if (shared == nullptr) return;  // destroyed in the middle of the message
+    if (shared == nullptr) return;  // The queue was destroyed in the middle of the message.
     completions = shared->completions();
   }
   ibv_wc completion = receive_completion(request);

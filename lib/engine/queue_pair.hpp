@@ -14,14 +14,15 @@
 
 namespace spindrift::engine {
 
-/// Joins a transport's state machine to an application's rings on one side and to a device on the
-/// other, on one core. Except while it is receiving or settling, no copy of its own may be pending
-/// when it is called.
+/// A queue pair joins a transport's halves to an application's rings on one side and to a device on
+/// the other. Only its own core may change it. No copy of its own may be pending when it is
+/// modified or destroyed.
 ///
 /// A host may have hundreds of thousands, and a test holds an idle one to 1 KiB of the heap.
 class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueues, private Timer {
  public:
-  /// Null for what its type does not have. An XRC receiver has nothing of an application's.
+  /// A pointer is null for what the type does not have. An XRC receiver has nothing of an
+  /// application's.
   struct Parts {
     DeviceSlice& device;
     transport::CopyQueue& copies;
@@ -56,7 +57,7 @@ class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueue
   bool has_listeners() const { return !listeners_.empty(); }
   void add_listener(EventSource& events) { listeners_.push_back(events); }
 
-  /// It throws, having changed nothing, if the change is not allowed.
+  /// Throws, having changed nothing, if the change is not allowed.
   void modify(const ibv_qp_attr& change, int mask);
 
   using Sender = engine::Sender;
@@ -98,7 +99,7 @@ class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueue
   const StandardHalves* standard() const { return std::get_if<StandardHalves>(&halves_); }
   Core& core() const { return slice_.core(); }
   Device& device() const { return slice_.device(); }
-  /// For each object that must outlive this one.
+  /// Applies the action to each object that must outlive this one.
   void for_each_used(void (UseCounted::*action)()) const;
   Srq* find_srq(wire::Srqn srqn) const;
   /// Returns false if the queue has overrun.
@@ -122,9 +123,11 @@ class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueue
   std::optional<SendRing> sends_;
   std::optional<ReceiveRing> receives_;
   std::uint64_t completed_bytes_ = 0;
-  bool is_put_off_ = false;  // it may be on that list, which shares a hook with the unsettled
+  /// It may be on the core's `put_off` list, which shares a hook with `runnable`.
+  bool is_put_off_ = false;
+  /// The responder has been flushed in ERR, and time-wait has begun.
   bool has_responded_last_ = false;
-  std::uint8_t owed_events_ = 0;  // a bit for each that has found no memory
+  std::uint8_t owed_events_ = 0;  // It has a bit for each event that has found no memory.
   transport::Failure failure_;
   transport::Context context_;
   Halves halves_;

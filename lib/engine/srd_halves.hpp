@@ -1,4 +1,4 @@
-// The requester and the responder of an SRD queue pair. They have no lanes: the device's SRD
+// An SRD queue pair has a requester and a responder of its own, and no lanes. The device's SRD
 // endpoint brings them their packets, and they send through a channel for each peer.
 #pragma once
 

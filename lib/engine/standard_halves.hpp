@@ -1,4 +1,4 @@
-// The requester and the responder of an RC, XRC, UC or UD queue pair, each with its lane.
+// An RC, XRC, UC or UD queue pair has a requester and a responder, each with its lane.
 #pragma once
 
 #include "engine/lane.hpp"
@@ -7,7 +7,7 @@
 
 namespace spindrift::engine {
 
-/// The sender of a stretch, as far as its packets show it.
+/// This describes the sender of a stretch, as far as its packets show it.
 struct Sender {
   wire::AddressPair ends;
   spray::Channel* channel = nullptr;

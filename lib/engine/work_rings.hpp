@@ -1,4 +1,4 @@
-// The engine's ends of the rings that bring work requests.
+// These are the engine's ends of the rings that bring work requests.
 //
 // The application can rewrite an entry at any moment, so each byte is copied out once and only the
 // copy is looked at. A malformed entry becomes a request that completes with an error.
@@ -32,7 +32,7 @@ class WorkRing {
   const abi::RingConsumer& ring() const { return ring_; }
 
  private:
-  // Lends its padding to both kinds, since every byte of an idle queue pair counts.
+  // The ring lends its padding to both kinds, since every byte of an idle queue pair counts.
   [[no_unique_address]] abi::RingConsumer ring_;
 };
 

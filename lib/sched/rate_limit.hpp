@@ -7,14 +7,14 @@
 
 namespace spindrift::sched {
 
-/// A token bucket that several cores draw on without a lock. It is one number: the time up to which
-/// what has been sent is paid for. All cores must give it the time of one clock.
+/// This is a token bucket that several cores draw on without a lock. It is one number: the time up
+/// to which what has been sent is paid for. All cores must give it the time of one clock.
 class RateLimit {
  public:
   /// What has gone unused for up to `depth` can be made up for.
   RateLimit(BitRate rate, Duration depth) : rate_(rate), depth_(depth) {}
 
-  /// Only while no core uses it.
+  /// Call it only while no core uses the limit.
   void set(BitRate rate, Duration depth) {
     rate_ = rate;
     depth_ = depth;
@@ -31,15 +31,15 @@ class RateLimit {
   void spend(Bytes size, Instant now) {
     const Duration cost = rate_.time_for(size);
     Instant before = paid_until();
-    // What cannot be held back, such as acknowledgements, must not run up a debt without end.
-    while (before - now < max_debt &&
+    // What cannot be held back, such as acknowledgements, must not run up a deficit without end.
+    while (before - now < max_deficit &&
            !paid_until_.compare_exchange_weak(before, std::max(before, now - depth_) + cost,
                                               std::memory_order_relaxed)) {
     }
   }
 
  private:
-  static constexpr Duration max_debt = 100ms;
+  static constexpr Duration max_deficit = 100ms;
 
   BitRate rate_;
   Duration depth_;

@@ -55,7 +55,7 @@ void Shares::charge(Tenant& tenant, Bytes size, Instant time) {
   if (tenant.limit) tenant.limit->spend(size, time);
 }
 
-/// One that is ahead of a tenant on another core takes only what that leaves unused.
+/// A tenant that is ahead of one on another core takes only what that one leaves unused.
 Instant Shares::Scheduler::opening_for(std::size_t tenant) const {
   const std::int64_t lead = shares_.lead_of(shares_.tenants_[tenant]);
   const bool must_yield = std::ranges::any_of(shares_.tenants_, [&](const Tenant& other) {

@@ -23,8 +23,8 @@ void TxScheduler::serve(Allowance& allowance, Instant now) {
   }
   while (allowance.permits_data() && !sending_.empty()) {
     Source& source = *sending_.pop_front();
-    __builtin_prefetch(
-        sending_.front());  // among many, the next has long left the cache and the TLB
+    // Among many sources, the next has long left the cache and the TLB.
+    __builtin_prefetch(sending_.front());
     const Bytes bytes = std::min(turn_, allowance.bytes);
     if (!give_turn(source, bytes, allowance, now) && source.demand().data) return;
   }

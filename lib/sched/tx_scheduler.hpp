@@ -1,5 +1,5 @@
-// Sharing out the right to send. A port pulls from channels and plain queue pairs, and a channel
-// from its queue pairs, both in this way.
+// This file shares out the right to send. A port pulls from channels and plain queue pairs, and a
+// channel from its queue pairs, both in this way.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +10,8 @@
 
 namespace spindrift::sched {
 
-/// What may be sent now. Acknowledgements count as packets but are exempt from the bytes.
+/// An allowance is what may be sent now. Acknowledgements count as packets but are exempt from the
+/// bytes.
 struct Allowance {
   Bytes bytes = 0;
   std::size_t packets = 0;
@@ -23,7 +24,7 @@ struct Allowance {
   }
 };
 
-/// What a packet costs a window: its payload and a nominal size for its headers.
+/// A packet costs a window its payload and a nominal size for its headers.
 constexpr Bytes charge_for(std::size_t payload) { return static_cast<Bytes>(payload) + 96; }
 
 struct Demand {
@@ -36,17 +37,19 @@ struct DataTurn;
 
 class Source : public Interface, public ListHook<AcknowledgementTurn>, public ListHook<DataTurn> {
  public:
+  /// A source does any work that its demand depends on before it is offered, and in produce().
   virtual Demand demand() const = 0;
   /// Sends what the allowance permits, and spends it.
   virtual void produce(Allowance& allowance, Instant now) = 0;
 };
 
-/// Round robin over the sources that have something to send, acknowledgements first.
+/// The scheduler goes round robin over the sources that have something to send, acknowledgements
+/// first.
 class TxScheduler {
  public:
   explicit TxScheduler(Bytes turn) : turn_(turn) {}
 
-  /// Call when a source's demand may have risen.
+  /// Call it when a source's demand may have risen.
   void offer(Source& source);
   static void withdraw(Source& source);
 

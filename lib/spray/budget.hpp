@@ -8,7 +8,7 @@
 
 namespace spindrift::spray {
 
-/// The bytes of buffers that all of a core's channels may hold between them.
+/// A budget limits the bytes of buffers that all of a core's channels may hold between them.
 struct Budget {
   std::size_t limit = 0;
   std::size_t limit_per_channel = 0;
@@ -17,11 +17,11 @@ struct Budget {
   static constexpr Budget of_buffers(std::size_t count, std::size_t count_per_channel) {
     return {count * wire::buffer_room, count_per_channel * wire::buffer_room};
   }
-  /// How many buffers for single packets the limit comes to.
+  /// Returns how many buffers for single packets the limit comes to.
   constexpr std::size_t buffers() const { return limit / wire::buffer_room; }
 };
 
-/// One channel's part of a budget.
+/// A share is one channel's part of a budget.
 class Share : NonMovable {
  public:
   explicit Share(Budget& budget) : budget_(budget) {}

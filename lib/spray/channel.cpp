@@ -9,7 +9,7 @@ namespace spindrift::spray {
 namespace {
 
 constexpr Bytes flow_turn = 16 * sched::charge_for(4096);
-/// How long a channel outlives its last flow and its last packet.
+/// A channel outlives its last flow and its last packet by this long.
 constexpr Duration idle_limit = 30s;
 /// A peer that was heard this lately has neither forgotten the channel nor had time to restart.
 constexpr Duration max_certainty = 1s;
@@ -298,7 +298,7 @@ bool Channel::make_room_for(const wire::ChannelPacket& packet) {
 bool Channel::on_packet(const wire::ChannelPacket& packet, const Arrival& arrival, Instant now) {
   touch();
   if (!connection_) {
-    // Probably the welcome was lost. The next hello settles it either way.
+    // The welcome was probably lost. The next hello decides it either way.
     negotiation_.hurry(now);
     return true;
   }

@@ -1,4 +1,4 @@
-// A channel to one peer. While it is open it carries its flows' packets without loss or
+// A channel leads to one peer. While it is open it carries its flows' packets without loss or
 // duplication, over many paths, and each flow in order unless it asks otherwise.
 //
 // A flow's packets are promised room in produce(), and are sent later, once their payloads have
@@ -19,7 +19,7 @@ namespace spindrift::spray {
 
 struct ChannelKey {
   wire::AddressPair ends;
-  std::uint8_t traffic_class = 0;  // without the ECN bits
+  std::uint8_t traffic_class = 0;  // It lacks the ECN bits.
   wire::CoreIndex remote_core = 0;
 
   bool operator==(const ChannelKey&) const = default;
@@ -52,10 +52,10 @@ class Channel final : public sched::Source,
   bool carries_srd() const { return is_open() && negotiation_.peer().takes_srd; }
   /// RC's messages are cut to fit, so this needs only the link of the smallest RoCE MTU.
   bool carries_rc() const { return can_carry(256); }
-  /// Whether it is open and has room for a packet with so much behind its channel header.
+  /// Returns whether it is open and has room for a packet with so much behind its channel header.
   bool can_carry(std::size_t size) const;
 
-  // For flows.
+  // Flows call the following.
   void attach(Flow& flow);
   /// What the flow has sent still goes, unless withdrawn first.
   void detach(Flow& flow);
@@ -75,18 +75,19 @@ class Channel final : public sched::Source,
   void close_run(sched::Allowance& allowance);
   /// Sends the run after its last stretch. Truncate it first if this one has failed.
   void on_copied(Flow& flow, wire::Qpn source, Run& run, Instant now);
-  /// An ACK that needs no turn and no room. It must not overtake an earlier response of its flow.
+  /// Sends an ACK that needs no turn and no room. It must not overtake an earlier response of its
+  /// flow.
   void acknowledge(const wire::RcAck& ack, Instant now);
-  /// Whether some of the flow's packets may not have been delivered yet.
+  /// Returns whether some of the flow's packets may not have been delivered yet.
   bool has_sent_lately(const Flow& flow) const;
   /// Returns whether there is memory to send one more packet that only the channel could resend.
   bool reserve_unordered();
-  /// As Connection's.
+  /// Sends a reserved packet for delivery on arrival. Only one with a flow can be withdrawn.
   Sequence send_unordered(Flow* flow, wire::Qpn source, wire::Packet packet, Bytes charge,
                           Instant now);
   void abandon(Bytes charge);
-  /// For a flow that a restart would fail. If the peer has long been quiet, it may have forgotten
-  /// the channel, so the flow waits until it has been asked.
+  /// Offers a flow that a restart would fail. If the peer has long been quiet, it may have
+  /// forgotten the channel, so the flow waits until it has been asked.
   void offer_when_sure(Flow& flow, Instant now);
   /// Greets at once, however long the peer has ignored that.
   void hurry(Instant now);
@@ -98,14 +99,14 @@ class Channel final : public sched::Source,
   void void_for(wire::Qpn destination);
   bool is_carrying(const Flow& flow, wire::Psn psn) const;
   bool has_delivered(Sequence sequence) const;
-  /// Whether the peer has answered after `when`, or has had nothing to answer.
+  /// Returns whether the peer has answered after `when`, or has had nothing to answer.
   bool was_live_after(Instant when) const;
 
-  // For the port.
+  // The port calls these two.
   sched::Demand demand() const override;
   void produce(sched::Allowance& allowance, Instant now) override;
 
-  // For the endpoint.
+  // The endpoint calls the following.
   [[gnu::cold]] void on_greeting(const wire::Greeting& greeting, Instant now);
   /// Returns false for a packet of an epoch that is not this channel's.
   bool on_packet(const wire::ChannelPacket& packet, const Arrival& arrival, Instant now);
@@ -122,7 +123,7 @@ class Channel final : public sched::Source,
   void touch() { context_.touched.push_back(*this); }
   void replace_connection(std::unique_ptr<Connection> next);
   bool begin_run(std::uint32_t mtu, bool is_data, sched::Allowance allowance);
-  /// In the scoreboard, for the open run with so many more bytes.
+  /// Makes room in the scoreboard for the open run with so many more bytes.
   bool make_room_for_stretch(std::size_t size);
   bool make_room_for(const wire::ChannelPacket& packet);
   void on_heard(Instant now);
@@ -134,15 +135,16 @@ class Channel final : public sched::Source,
   wire::ChannelId id_;
   net::Encapsulation route_;
   Negotiation negotiation_;
-  std::unique_ptr<Connection> connection_;  // while it is open
+  std::unique_ptr<Connection> connection_;  // It exists while the channel is open.
 
   IntrusiveList<Flow, Flow> flows_;
   sched::TxScheduler scheduler_;
   IntrusiveList<sched::Source, sched::DataTurn> unsure_;
   sched::Allowance promised_;
-  std::size_t reserved_ = 0;  // packets that have room in the scoreboard, and are not sent yet
-  std::optional<wire::SrdHeaders> dropped_srd_;  // the latest, while there is no memory for it
-  Run* open_run_ = nullptr;                      // during a flow's turn
+  std::size_t reserved_ = 0;  // So many packets have room in the scoreboard, and are not sent yet.
+  /// The latest SRD packet that found no memory is remembered until there is some.
+  std::optional<wire::SrdHeaders> dropped_srd_;
+  Run* open_run_ = nullptr;  // A run is open only during a flow's turn.
   Instant last_heard_{};
   Instant last_used_;
 };

@@ -1,4 +1,4 @@
-// What arrives, and the packets that have no sequence number.
+// This file handles what arrives, and sends the packets that have no sequence number.
 #include "spray/connection.hpp"
 
 #include <algorithm>
@@ -8,10 +8,11 @@
 namespace spindrift::spray {
 namespace {
 
-/// One after the other, since the first may find either host still busy with its set-up.
+/// Opening probes go one after the other, since the first may find either host still busy with its
+/// set-up.
 constexpr int max_opening_probes = 3;
 
-/// Enough to tell a path that is too narrow from one that is lossy.
+/// So many probes are enough to tell a path that is too narrow from one that is lossy.
 constexpr int max_sizing_probes = 8;
 constexpr std::size_t max_frame_in_a_buffer = 4096 + wire::max_ip_overhead;
 
@@ -42,7 +43,7 @@ Connection::Connection(Context& context, const net::Encapsulation& route,
       reassembly_(sink, context.resources.early, context.counters, context.settings.max_ack_delay),
       pacer_(*controller_, context.settings.link.lateness),
       sends_runs_(context.settings.port_takes_runs && peer.takes_runs) {
-  rc_acks_.reserve(1);  // so that some go out however short memory gets
+  rc_acks_.reserve(1);  // Some then go out however short memory gets.
   const congestion::Algorithm& algorithm = context.settings.algorithm;
   if (algorithm.keeps_to_one_path) paths_.set_policy(PathPolicy::single);
   if (!algorithm.needs_telemetry) return;
@@ -127,7 +128,7 @@ void Connection::send_sack(std::optional<wire::ChannelSerial> probe, wire::ByteV
       paths_.port(probe && hop_records.empty() ? paths_.for_probe() : paths_.for_sack());
   for (bool is_last = false; !is_last;) {
     wire::Packet packet = context_.host.pool().allocate();
-    if (!packet) return reassembly_.forgo_sack();  // as if it were lost
+    if (!packet) return reassembly_.forgo_sack();  // The SACK counts as lost.
     reassembly_.write_sack(packet);
     is_last = !reassembly_.has_more_to_report();
     wire::ChannelHeader sack = header(now);
@@ -190,7 +191,7 @@ void Connection::probe_for_size(Instant now) {
   if (wants_trial) send_trial(now);
 }
 
-void Connection::survey(bool has_data_waiting, Instant now) {
+void Connection::probe_for_telemetry(bool has_data_waiting, Instant now) {
   const TelemetryProber::Situation situation{
       now, std::max(scoreboard_.round_trip().smoothed(), context_.settings.link.min_round_trip),
       scoreboard_.cumulative(), has_data_waiting || scoreboard_.bytes_in_flight() > 0};
@@ -213,7 +214,7 @@ void Connection::end_burst(bool has_data_waiting, Instant now) {
   // The round trip is best measured before there is a queue of our own making.
   if (std::exchange(owes_opening_probe_, false))
     send_probe({paths_.for_probe(), Probe::Purpose::opening}, now);
-  if (prober_) survey(has_data_waiting, now);
+  if (prober_) probe_for_telemetry(has_data_waiting, now);
   watchdog_.watch(scoreboard_.has_packets_in_flight(), now);
   if (now >= probe_deadline()) {
     if (watchdog_.is_eager()) {

@@ -1,4 +1,5 @@
-// One epoch of a channel: both halves, and the frames that they send. A restart discards it whole.
+// A connection is one epoch of a channel: both halves, and the frames that they send. A restart
+// discards it whole.
 #pragma once
 
 #include <memory>
@@ -14,12 +15,12 @@
 
 namespace spindrift::spray {
 
-/// A packet that has passed its checks.
+/// An arrival is a packet that has passed its checks.
 struct Arrival {
   const wire::Envelope& envelope;
-  wire::ByteView body;  // from the BTH through the pad
+  wire::ByteView body;  // It runs from the BTH through the pad.
   const wire::Packet& buffer;
-  wire::ByteView hop_records{};  // that were taken out of it
+  wire::ByteView hop_records{};  // They have been taken out of the body.
 };
 
 class Connection : NonMovable {
@@ -28,29 +29,31 @@ class Connection : NonMovable {
   Connection(Context& context, const net::Encapsulation& route, const wire::Greeting& peer,
              wire::Epoch epoch, Reassembly::Sink& sink, const std::size_t& reserved);
 
-  /// As Scoreboard's, on top of what is reserved.
+  /// Makes room in the scoreboard, on top of what is reserved.
   bool make_room(std::size_t numbers, std::size_t flights) {
     return scoreboard_.make_room(reserved_ + numbers, reserved_ + flights);
   }
 
-  /// What the window, the pacer and the budget allow, less what flows have already been promised.
+  /// Returns what the window, the pacer and the budget allow, less what flows have already been
+  /// promised.
   sched::Allowance allowance(sched::Allowance promised) const;
   void on_spent(Bytes bytes) { pacer_.spend(bytes); }
 
-  /// Of the next run of a flow with that RoCE MTU, in up to so many buffers.
+  /// Returns the shape of the next run of a flow with that RoCE MTU, in up to so many buffers.
   wire::RunBuilder::Shape run_shape(std::size_t mtu, std::size_t buffers) const;
   void send(Flow& flow, wire::Qpn source, Run& run, Instant now);
-  /// It rides on the next packet that has room, or goes by itself at the end of the burst.
+  /// The ACK is piggybacked on the next packet that has room, or goes by itself at the end of the
+  /// burst.
   void acknowledge(const wire::RcAck& ack, Instant now);
-  /// Sends those that wait for a packet to ride on.
+  /// Sends the ACKs that wait for a packet to carry them.
   void send_rc_acks(Instant now);
   void withdraw_rc_acks(wire::Qpn source);
-  /// For delivery on arrival. Only a packet with a flow can be withdrawn.
+  /// Sends a packet for delivery on arrival. Only a packet with a flow can be withdrawn.
   Sequence send_unordered(Flow* flow, wire::Qpn source, wire::Packet packet, Bytes charge,
                           Instant now);
   /// Probes until the peer answers, or is given up.
   void ask_for_an_answer(Instant now);
-  /// What the oldest loss needs in order to be resent.
+  /// Returns what the oldest loss needs in order to be resent.
   sched::Demand resend_demand() const;
   void resend(sched::Allowance& allowance, Instant now);
 
@@ -76,12 +79,12 @@ class Connection : NonMovable {
   void send_probe(Probe probe, Instant now);
   void send_trial(Instant now);
   void probe_for_size(Instant now);
-  void survey(bool has_data_waiting, Instant now);
+  void probe_for_telemetry(bool has_data_waiting, Instant now);
   [[gnu::cold]] void fall_back();
   Instant probe_deadline() const;
 
   // connection_data.cpp
-  /// The largest packet, from its BTH through its ICRC, for a flow with that RoCE MTU.
+  /// Returns the largest packet, from its BTH through its ICRC, for a flow with that RoCE MTU.
   std::size_t stride_for(std::size_t mtu) const;
   Bytes max_run_size() const;
   std::size_t max_run_packets(std::size_t stride) const;
@@ -98,7 +101,7 @@ class Connection : NonMovable {
   const std::size_t& reserved_;
   wire::ChannelId peer_channel_;
   wire::Epoch epoch_;
-  std::size_t max_stride_;  // that both ends' links take
+  std::size_t max_stride_;  // Both ends' links take packets of this size.
 
   std::unique_ptr<congestion::Controller> controller_;
   Paths paths_;
@@ -109,14 +112,14 @@ class Connection : NonMovable {
   std::unique_ptr<TelemetryProber> prober_;
   RingDeque<wire::RcAck> rc_acks_;
   Instant rc_acks_due_ = never;
-  Instant reply_due_{};     // for the latest RC ACK, unless it has had one
-  int prompt_replies_ = 0;  // in a row
+  Instant reply_due_{};     // The latest RC ACK awaits a reply until then, unless it has had one.
+  int prompt_replies_ = 0;  // So many have come in a row.
   PathIndex run_path_ = 0;
-  Bytes left_on_run_path_ = 0;  // in this burst
+  Bytes left_on_run_path_ = 0;  // This much more may take that path in this burst.
   Instant next_sizing_probe_{};
   int sizing_probes_ = 0;
-  bool fills_link_mtu_ = false;  // a probe of that size has got through
-  bool sends_runs_;              // our port takes them, and they are known to arrive
+  bool fills_link_mtu_ = false;  // A probe of that size has got through.
+  bool sends_runs_;              // Our port takes runs, and they are known to arrive.
   int opening_probes_ = 0;
   bool owes_opening_probe_ = true;
 };

@@ -1,4 +1,4 @@
-// Sending and resending the packets that have a sequence number.
+// This file sends and resends the packets that have a sequence number.
 #include <algorithm>
 #include <cstring>
 

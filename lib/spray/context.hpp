@@ -1,4 +1,4 @@
-// What the channels of one device are given, and share.
+// This file has what the channels of one device are given, and share.
 #pragma once
 
 #include <cstdint>
@@ -27,34 +27,34 @@ class Host : public net::FrameSink {
  public:
   virtual net::Encapsulation route_to(const wire::AddressPair& ends,
                                       std::uint8_t traffic_class) = 0;
-  /// RC's packets, once and in their flow's order.
+  /// RC's packets are delivered once, and in their flow's order.
   virtual void deliver(Channel& channel, wire::Stretch& stretch, wire::Qpn source) = 0;
   virtual void deliver(Channel& channel, const wire::RcAck& ack) = 0;
   /// Returns whether deliver_srd() now needs no memory for such a packet.
   virtual bool make_room_for_srd(const Channel& channel, const wire::SrdHeaders& packet) = 0;
-  /// An SRD packet, once and as soon as it has arrived.
+  /// An SRD packet is delivered once, as soon as it has arrived.
   virtual void deliver_srd(Channel& channel, const wire::SrdPacket& packet,
                            const wire::Packet& frame) = 0;
   /// A channel has fallen back to the default algorithm.
   virtual void on_missing_telemetry() = 0;
 };
 
-/// Shared by all devices of a core.
+/// All devices of a core share these.
 struct Resources {
   wire::CoreIndex core;
   TimerQueue& timers;
   Random& random;
-  Budget retained;  // sent and not yet acknowledged
-  Budget early;     // arrived before their turn
+  Budget retained;  // It covers what is sent and not yet acknowledged.
+  Budget early;     // It covers what has arrived before its turn.
 };
 
 struct Settings {
-  std::uint16_t frame_limit = 0;  // the largest IP packet
+  std::uint16_t frame_limit = 0;  // No IP packet may be larger.
   congestion::LineProfile link{};
   congestion::Algorithm algorithm = congestion::default_for_channels();
   PathSettings paths{};
   bool port_takes_runs = false;
-  /// How long an acknowledgement may wait for a packet to ride on, where each packet is costly.
+  /// An acknowledgement may wait this long for a packet to carry it, where each packet is costly.
   Duration max_ack_delay{};
   bool may_hold_rc_acks = false;
 };
@@ -67,7 +67,7 @@ struct Context {
   Gatherer gatherer{host};
   RunPool runs{};
   std::size_t busy_probers = 0;
-  IntrusiveList<Channel, Channel> touched{};  // during this burst
+  IntrusiveList<Channel, Channel> touched{};  // These have been touched during this burst.
   IntrusiveList<PathProbe, PathProbe> path_probes{};
 };
 

@@ -9,7 +9,7 @@ struct Counters {
   std::uint64_t channel_restarts = 0;
   std::uint64_t greetings_sent = 0;
   std::uint64_t resets_sent = 0;
-  std::uint64_t sent = 0;  // sequence numbers used
+  std::uint64_t sent = 0;  // It counts the sequence numbers used.
   std::uint64_t resent = 0;
   std::uint64_t needless_resends = 0;
   std::uint64_t tombstones = 0;
@@ -23,7 +23,7 @@ struct Counters {
   std::uint64_t early_dropped = 0;
   std::uint64_t duplicates = 0;
   std::uint64_t invalid = 0;
-  std::uint64_t allocation_failures = 0;  // reported with those of the other layers
+  std::uint64_t allocation_failures = 0;  // It is reported with those of the other layers.
 
   void for_each(auto&& visit) const {
     visit("spray_channels_opened", channels_opened);

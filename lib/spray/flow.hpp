@@ -6,7 +6,7 @@
 
 namespace spindrift::spray {
 
-/// A stream of packets in a channel, such as one queue pair's requests, or its responses.
+/// A flow is a stream of packets in a channel, such as one queue pair's requests, or its responses.
 class Flow : public sched::Source, public ListHook<Flow> {
  public:
   /// The channel has opened or closed, or both. If it `was_open`, what it held is gone.

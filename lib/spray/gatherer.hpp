@@ -1,5 +1,5 @@
-// Takes the records of packets whose turn has come, and gives RC stretches that are as long as
-// possible, so that it checks a key and asks for a copy once for a whole run.
+// The gatherer takes the records of packets whose turn has come, and gives RC stretches that are as
+// long as possible, so that it checks a key and asks for a copy once for a whole run.
 #pragma once
 
 #include <array>
@@ -28,7 +28,7 @@ class Gatherer : NonMovable {
   void append(const wire::Record& record, const wire::Packet& frame);
 
   Host& host_;
-  Channel* channel_ = nullptr;  // while a stretch is open
+  Channel* channel_ = nullptr;  // It is set while a stretch is open.
   wire::Qpn source_{};
   wire::ChannelSerial next_;
   wire::Stretch stretch_;

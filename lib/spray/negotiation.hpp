@@ -1,4 +1,4 @@
-// The exchange of greetings that opens a channel and gives it its epoch.
+// An exchange of greetings opens a channel and gives it its epoch.
 #pragma once
 
 #include <cstdint>
@@ -31,7 +31,7 @@ class Negotiation {
   void hurry(Instant now);
 
   Instant deadline() const { return is_agreed() ? never : hello_at_; }
-  /// The greeting that is due, if any.
+  /// Returns the greeting that is due, if any.
   std::optional<wire::Greeting> poll(Instant now);
 
  private:

@@ -20,7 +20,7 @@ std::uint16_t PathProbe::send(std::uint16_t path, std::size_t size, Instant now)
   const std::size_t headers = route_.ip_overhead() + wire::bth_size + wire::channel_header_size;
   size = std::max(headers, std::min<std::size_t>(size, context_.settings.frame_limit));
   wire::Packet packet = context_.host.pool().allocate_for(size);
-  if (!packet) return port;  // as if it were lost
+  if (!packet) return port;  // The probe counts as lost.
   std::ranges::fill(packet.append((size - headers) / 4 * 4), 0);
   wire::prepend_channel_headers(
       packet, {.opcode = wire::channel_opcode::probe},

@@ -1,5 +1,6 @@
-// Measures the paths to a peer, with no channel. A probe for a channel that the peer does not have
-// is answered with a reset, which repeats its epoch. So each probe has an epoch of its own.
+// A path probe measures the paths to a peer, with no channel. A probe for a channel that the peer
+// does not have is answered with a reset, which repeats its epoch. So each probe has an epoch of
+// its own.
 #pragma once
 
 #include <vector>
@@ -19,7 +20,7 @@ class PathProbe : public ListHook<PathProbe> {
   void on_reset(const wire::AddressPair& ends, wire::Epoch epoch, Instant now);
 
   std::size_t count() const { return probes_.size(); }
-  /// Of the probe with this index, or zero while it has no answer.
+  /// Returns the round trip of the probe with this index, or zero while it has no answer.
   Duration round_trip(std::size_t index) const {
     return index < probes_.size() ? probes_[index].round_trip : Duration{};
   }

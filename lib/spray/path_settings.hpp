@@ -12,14 +12,15 @@ inline constexpr std::size_t max_paths = 64;
 
 enum class PathPolicy : std::uint8_t {
   adaptive,
-  oblivious,  // each in turn, whatever becomes of the packets
-  single,     // one, until it fails
-  pinned,     // as adaptive
+  oblivious,  // Each path is taken in turn, whatever becomes of the packets.
+  single,     // One path is taken until it fails.
+  pinned,     // The choice is adaptive, among the pinned ports.
 };
 
 struct PathSettings {
   PathPolicy policy = PathPolicy::adaptive;
-  /// The only ones to use, if any. Their low bits are zero, and are set to the receiving core.
+  /// If there are any, only these ports are used. Their low bits are zero, and are set to the
+  /// receiving core.
   std::vector<std::uint16_t> pinned_ports{};
 
   bool lacks_ports() const { return policy == PathPolicy::pinned && pinned_ports.empty(); }

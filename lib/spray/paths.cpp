@@ -38,7 +38,7 @@ Paths::Paths(const PathSettings& settings, Random& random, wire::CoreIndex remot
   }
 }
 
-/// Ends, because no more than half are ever retired.
+/// The search ends, because no more than half of the paths are ever retired.
 PathIndex Paths::next_in_service(PathIndex path) const {
   do {
     path = following(path);
@@ -73,7 +73,7 @@ PathIndex Paths::for_data() {
 PathIndex Paths::for_resend(PathIndex lost_on) {
   if (policy_ == PathPolicy::single) return current_;
   if (policy_ != PathPolicy::oblivious) {
-    // Those that wait to be used again may have died with it.
+    // The paths that wait to be used again may have died with this one.
     const PathIndex proven =
         is_last_from_probe_ ? last_delivered_ : recycle().value_or(last_delivered_);
     const Path& state = paths_[proven];
@@ -102,7 +102,7 @@ void Paths::schedule_probe(Path& path, Instant now, Duration round_trip) {
 }
 
 void Paths::count(Path& path, bool is_lost) {
-  loss_ += loss_gain * ((is_lost ? 1.0F : 1e-6F) - loss_);  // never so small as to be slow
+  loss_ += loss_gain * ((is_lost ? 1.0F : 1e-6F) - loss_);  // It never gets slow by being denormal.
   if (is_lost) ++path.lost;
   if (++path.carried < packets_remembered) return;
   path.carried /= 2;

@@ -1,4 +1,4 @@
-// Choosing a path, which is a UDP source port, for each packet or run.
+// This file chooses a path, which is a UDP source port, for each packet or run.
 //
 // Ports that came back clean and fast are used again, as in REPS. The others are walked in order,
 // and one that was marked, slow or lossy sits out some turns. One that is dead, or keeps doing
@@ -21,12 +21,12 @@ namespace spindrift::spray {
 
 using PathIndex = std::uint8_t;
 
-/// Since its channel opened.
+/// The counts run from when the path's channel opened.
 struct PathStatus {
   std::uint64_t sent = 0;
   std::uint32_t lost = 0;
   std::uint32_t marked = 0;
-  Duration round_trip{};  // the latest
+  Duration round_trip{};  // This is the latest sample.
   std::uint16_t port = 0;
   bool is_retired = false;
 };
@@ -40,15 +40,15 @@ class Paths {
   void set_policy(PathPolicy policy) { policy_ = policy; }
 
   PathIndex for_data();
-  /// One that has just delivered, and if possible not the one that lost the packet.
+  /// Picks a path that has just delivered, and if possible not the one that lost the packet.
   PathIndex for_resend(PathIndex lost_on);
-  /// For what is sent in the normal course.
+  /// Picks the path for a SACK that is sent in the normal course.
   PathIndex for_sack() { return policy_ == PathPolicy::single ? current_ : for_probe(); }
-  /// Another each time, since the last may be dead.
+  /// Picks another path each time, since the last may be dead.
   PathIndex for_probe();
-  /// A retired path whose turn it is to be probed.
+  /// Picks a retired path whose turn it is to be probed.
   std::optional<PathIndex> for_revival(Instant now, Duration round_trip);
-  /// Under the single policy.
+  /// Changes the path under the single policy.
   void move_to(PathIndex path) { current_ = path; }
 
   void on_sent(PathIndex path, std::size_t packets) { paths_[path].status.sent += packets; }
@@ -59,7 +59,7 @@ class Paths {
                Duration round_trip);
   void on_probe_answered(PathIndex path, bool late);
 
-  /// Of those that have been used.
+  /// Reports on the paths that have been used.
   std::vector<PathStatus> status() const;
   std::size_t used() const;
   std::size_t retired() const { return retired_; }
@@ -67,7 +67,7 @@ class Paths {
  private:
   struct Path {
     PathStatus status{};
-    Instant probe_at = never;  // set while it is retired
+    Instant probe_at = never;  // It is set while the path is retired.
     std::uint16_t timely_at_last_late = 0;
     // Both are halved as the first runs over.
     std::uint8_t carried = 0;
@@ -75,7 +75,7 @@ class Paths {
     std::uint8_t losses_in_a_row = 0;
     std::uint8_t late_in_a_row = 0;
     std::uint8_t turns_to_skip = 0;
-    std::uint8_t doublings = 0;  // of the wait for a probe
+    std::uint8_t doublings = 0;  // The wait for a probe has doubled so often.
     bool used = false;
 
     bool is_retired() const { return status.is_retired; }
@@ -96,10 +96,10 @@ class Paths {
   RingDeque<PathIndex> clean_;
   Instant next_revival_ = never;
   std::size_t retired_ = 0;
-  float loss_ = 0;            // the share that all paths together have lost of late
-  std::uint16_t timely_ = 0;  // deliveries, wrapping
+  float loss_ = 0;            // All paths together have lost this share of late.
+  std::uint16_t timely_ = 0;  // It counts timely deliveries, and wraps.
   std::uint8_t picks_ = 0;
-  PathIndex current_ = 0;  // the single one, or the latest that was explored
+  PathIndex current_ = 0;  // This is the single path, or the latest that was explored.
   PathIndex probed_ = 0;
   PathIndex last_delivered_ = 0;
   bool is_last_from_probe_ = false;

@@ -8,7 +8,7 @@
 namespace spindrift::spray {
 namespace {
 
-/// Long enough for an application's answer, and too short to set off the sender's probe.
+/// This is long enough for an application's answer, and too short to set off the sender's probe.
 constexpr Duration max_sack_delay = 3us;
 constexpr std::uint64_t max_unacknowledged = 16;
 
@@ -19,7 +19,7 @@ Reassembly::Reassembly(Sink& sink, Budget& early, Counters& counters, Duration m
       early_(early),
       counters_(counters),
       sack_delay_(std::max(max_sack_delay, max_ack_delay)) {
-  slots_.reserve(1);  // so that the next packet is taken however short memory gets
+  slots_.reserve(1);  // The next packet is then taken however short memory gets.
 }
 
 /// Anyone can open a channel and name a distant number, so the slots of a long window are paid for.
@@ -89,7 +89,7 @@ bool Reassembly::on_packet(const wire::ChannelPacket& packet, const wire::Packet
   return true;
 }
 
-/// The usual case, which needs no slot and whose acknowledgement is in no hurry.
+/// This is the usual case, which needs no slot and whose acknowledgement is in no hurry.
 void Reassembly::on_next_packet(const wire::ChannelPacket& packet, const wire::Packet& frame,
                                 Instant now) {
   ++cumulative_;
@@ -103,7 +103,7 @@ void Reassembly::on_next_packet(const wire::ChannelPacket& packet, const wire::P
 bool Reassembly::hold(Sequence sequence, std::uint32_t order, wire::ByteView body,
                       const wire::Packet& frame) {
   Slot& predecessor = slot(sequence - order);
-  if (predecessor.successor != 0) {  // a flow is a chain, not a tree
+  if (predecessor.successor != 0) {  // A flow is a chain, not a tree.
     ++counters_.invalid;
     return false;
   }

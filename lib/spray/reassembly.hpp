@@ -1,4 +1,4 @@
-// The receiving half of a channel: drops duplicates and restores each flow's order.
+// The receiving half of a channel drops duplicates and restores each flow's order.
 #pragma once
 
 #include <bitset>
@@ -33,14 +33,14 @@ class Reassembly : NonMovable {
 
   /// Fills in the acknowledgement that every packet carries.
   void piggyback(wire::ChannelHeader& header, Instant now);
-  /// When a SACK must go, unless another packet has carried the sender's news by then.
+  /// Returns when a SACK must go, unless another packet has carried the sender's news by then.
   Instant sack_deadline() const { return owes_detail_ ? last_arrival_ : cumulative_due_; }
   /// Appends what a SACK has beyond its header. Call it before piggyback(). In a long window, one
   /// SACK may not hold all the news, and another is then due at once.
   void write_sack(wire::Packet& packet);
   /// The sender has asked, so the next SACKs tell of all that has arrived.
   void repeat_all();
-  /// Whether the latest SACK has left some news out.
+  /// Returns whether the latest SACK has left some news out.
   bool has_more_to_report() const { return news_.any(); }
   void forgo_sack() {
     news_.reset();
@@ -57,8 +57,8 @@ class Reassembly : NonMovable {
 
     wire::Packet frame;
     wire::ByteView body;
-    std::uint32_t successor = 0;  // how far ahead a packet waits for this one
-    std::uint32_t held = 0;       // of the budget
+    std::uint32_t successor = 0;  // A packet this far ahead waits for this one.
+    std::uint32_t held = 0;       // It holds this much of the budget.
     State state = State::missing;
   };
 
@@ -78,9 +78,10 @@ class Reassembly : NonMovable {
   Duration sack_delay_;
   Sequence cumulative_;
   Sequence reported_;
-  RingDeque<Slot> slots_;  // from cumulative_ to the highest arrival
+  RingDeque<Slot> slots_;  // They run from cumulative_ to the highest arrival.
   std::size_t slots_paid_for_ = wire::sack_span;
-  std::bitset<blocks> news_;  // the blocks of numbers in which something has yet to be reported
+  /// It marks the blocks of numbers in which something has yet to be reported.
+  std::bitset<blocks> news_;
   std::vector<wire::ChannelSerial> marks_;
   Serial<16> last_transmission_;
   Instant last_arrival_{};

@@ -7,18 +7,18 @@
 
 namespace spindrift::spray {
 
-/// How long a packet that has been overtaken may still arrive. It is learnt from the packets that
-/// did, widened by each needless resend, and slowly forgotten.
+/// The margin is how long a packet that has been overtaken may still arrive. It is learnt from the
+/// packets that did, widened by each needless resend, and slowly forgotten.
 class ReorderMargin {
  public:
   explicit ReorderMargin(Duration first_guess) : first_guess_(first_guess) {}
 
-  /// Overtaken by a packet on another path.
+  /// This applies to a packet that one on another path has overtaken.
   Duration across_paths(Duration round_trip) const {
     const Duration least = is_informed_ ? round_trip / 4 : std::max(round_trip, first_guess_);
     return std::max(lateness_ + lateness_ / 4, least) + penalty_;
   }
-  /// Overtaken on its own path, which should not happen at all.
+  /// This applies to a packet overtaken on its own path, which should not happen at all.
   Duration on_one_path() const { return penalty_; }
 
   void on_late_arrival(Duration lateness, Duration round_trip) {
@@ -46,7 +46,7 @@ class ReorderMargin {
   }
 
  private:
-  static constexpr double memory = 63.0 / 64;  // kept after each round trip
+  static constexpr double memory = 63.0 / 64;  // This share is kept after each round trip.
 
   Duration first_guess_;
   Duration lateness_{};

@@ -7,7 +7,7 @@
 
 namespace spindrift::spray {
 
-/// The round trip across all of a channel's paths, smoothed as in RFC 6298.
+/// The round trip across all of a channel's paths is smoothed as in RFC 6298.
 class RoundTrip {
  public:
   explicit RoundTrip(Duration guess) : latest_(guess), smoothed_(guess), variation_(guess / 2) {}

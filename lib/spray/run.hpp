@@ -10,16 +10,17 @@
 
 namespace spindrift::spray {
 
-/// A flow's run, from its first record until its payloads have been copied in and it is sent.
+/// This holds a flow's run, from its first record until its payloads have been copied in and it is
+/// sent.
 struct Run : wire::RunBuilder, ListHook<> {
   sched::Allowance promised;
-  std::size_t reserved = 0;  // packets, in the scoreboard
+  std::size_t reserved = 0;  // So many packets have room in the scoreboard.
   wire::Psn first_psn;
   wire::Psn last_psn;
-  std::uint32_t copies = 0;  // one for each stretch, until it has ended one way or the other
-  bool has_data = false;     // and not only acknowledgements, which the window does not count
+  std::uint32_t copies = 0;  // Each stretch counts until its copy has ended either way.
+  bool has_data = false;     // The window does not count a run of only acknowledgements.
 
-  /// What one of its packets costs the window.
+  /// Returns what one of its packets costs the window.
   std::uint32_t charge_of(std::size_t index) const {
     return has_data ? charge_for_packet(size_of(index)) : 0;
   }

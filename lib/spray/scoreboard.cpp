@@ -1,4 +1,4 @@
-// Keeping the entries.
+// This file keeps the scoreboard's entries.
 #include "spray/scoreboard.hpp"
 
 #include <algorithm>
@@ -18,15 +18,15 @@ constexpr std::size_t span_for_rc_acks = wire::sequence_span - 4096;
 }  // namespace
 
 Scoreboard::Scoreboard(Paths& paths, congestion::Controller& controller,
-                       const congestion::LineProfile& link, Duration peer_ack_delay,
+                       const congestion::LineProfile& profile, Duration peer_ack_delay,
                        Budget& retained, Counters& counters)
     : paths_(paths),
       controller_(&controller),
       retained_(retained),
       counters_(counters),
       peer_ack_delay_(peer_ack_delay),
-      round_trip_(2 * link.min_round_trip),
-      margin_(2 * link.min_round_trip + 16 * link.lateness) {
+      round_trip_(2 * profile.min_round_trip),
+      margin_(2 * profile.min_round_trip + 16 * profile.lateness) {
   // With this much, a loss is repaired however short memory gets.
   flights_.reserve(1);
   overtaken_.reserve(1);
@@ -94,7 +94,7 @@ void Scoreboard::note_lost(Sequence sequence) {
   }
 }
 
-/// For when all that are listed come after one that is not.
+/// Rebuilds the list, when all the losses in it come after one that is not in it.
 void Scoreboard::list_losses_again() {
   lost_.clear();
   first_unlisted_.reset();
@@ -171,8 +171,8 @@ void Scoreboard::withdraw_rc_acks(wire::Qpn source) {
   });
 }
 
-/// Such packets would hold up the whole channel, also with no queue pair left to give them up. To
-/// RC this is a loss, which costs it a retry.
+/// Packets that are too large for the path would hold up the whole channel, even when no queue pair
+/// is left to give them up. To RC their withdrawal is a loss, which costs it a retry.
 void Scoreboard::withdraw_from_size(std::size_t size) {
   has_met_size_limit_ = true;
   for_each_entry(slots_, [&](SentRun& run) {

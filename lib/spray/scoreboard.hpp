@@ -1,4 +1,4 @@
-// The sending half of a channel: what is in flight, what has arrived, and what is lost.
+// The sending half of a channel knows what is in flight, what has arrived, and what is lost.
 //
 // A packet is called lost only on evidence: something sent after it has been answered. Silence
 // alone never causes a resend. A resent packet's acknowledgement could be for either copy, so it
@@ -29,9 +29,10 @@ namespace spindrift::spray {
 
 class Scoreboard : NonMovable {
  public:
-  /// Until it has measured, it goes by the link.
-  Scoreboard(Paths& paths, congestion::Controller& controller, const congestion::LineProfile& link,
-             Duration peer_ack_delay, Budget& retained, Counters& counters);
+  /// It goes by the profile until it has measured a round trip.
+  Scoreboard(Paths& paths, congestion::Controller& controller,
+             const congestion::LineProfile& profile, Duration peer_ack_delay, Budget& retained,
+             Counters& counters);
   void set_controller(congestion::Controller& controller) { controller_ = &controller; }
 
   Sequence cumulative() const { return cumulative_; }
@@ -40,7 +41,8 @@ class Scoreboard : NonMovable {
   SentRun& at(Sequence sequence) { return slots_[index_of(sequence)]; }
   const SentRun& at(Sequence sequence) const { return slots_[index_of(sequence)]; }
 
-  /// How many more runs may be added, if each has a buffer of that room and up to so many packets.
+  /// Returns how many more runs may be added, if each has a buffer of that room and up to so many
+  /// packets.
   std::size_t room(std::size_t buffer_room, std::size_t packets) const;
   /// An RC ACK needs no buffer, and may use numbers that data may not.
   bool has_room_for_rc_ack() const;
@@ -58,12 +60,12 @@ class Scoreboard : NonMovable {
   /// Takes numbers from next() on. Fill it in, and follow it with retain() and on_sent().
   SentRun& add(std::size_t count);
   void retain(SentRun& run);
-  /// The number that the next packet to leave must carry.
+  /// Returns the number that the next packet to leave must carry.
   Transmission next_transmission() const { return last_transmission_ + 1; }
   void on_sent(Sequence sequence, PathIndex path, Instant now);
   void on_sack_sent() { ++last_transmission_; }
   void on_probe_sent(Probe probe, Instant now);
-  /// The oldest loss that has not been resent.
+  /// Returns the oldest loss that has not been resent.
   std::optional<Sequence> next_lost() const {
     if (lost_.empty()) return {};
     assert(is_lost(lost_.front()));
@@ -78,9 +80,9 @@ class Scoreboard : NonMovable {
 
   enum class News : std::uint8_t { invalid, none, progress };
   News on_feedback(const wire::ChannelHeader& header, const wire::SackView& sack, Instant now);
-  /// Call after valid feedback that answers a probe. Gives nothing if none such is outstanding.
+  /// Call it after valid feedback that answers a probe. Gives nothing if none such is outstanding.
   std::optional<Probe> on_probe_answer(wire::ChannelSerial number, Instant now);
-  /// Call after a burst of feedback, and at loss_deadline().
+  /// Call it after a burst of feedback, and at loss_deadline().
   void detect_losses(Instant now);
   Instant loss_deadline() const { return loss_deadline_; }
 
@@ -88,11 +90,11 @@ class Scoreboard : NonMovable {
   void withdraw(const Flow& flow);
   /// Sends none of that queue pair's RC ACKs again.
   void withdraw_rc_acks(wire::Qpn source);
-  /// Whether it has given packets up as too large for the path, since the last call.
+  /// Returns whether it has given packets up as too large for the path, since the last call.
   bool take_size_limit_notice() { return std::exchange(has_met_size_limit_, false); }
   /// Lets the flow's packets go on without it.
   void disown(const Flow& flow);
-  /// Whether the channel is still at work on this packet of the flow, with some hope.
+  /// Returns whether the channel is still at work on this packet of the flow, with some hope.
   bool is_carrying(const Flow& flow, wire::Psn psn) const;
 
  private:
@@ -100,7 +102,7 @@ class Scoreboard : NonMovable {
   /// path.
   static constexpr std::uint8_t hopeless_sends = 32;
 
-  /// One transmission of an entry, which may have been split since.
+  /// A flight is one transmission of an entry, which may have been split since.
   struct Flight {
     Sequence sequence;
     Sequence end;
@@ -113,13 +115,13 @@ class Scoreboard : NonMovable {
     bool any = false;
   };
   struct SentProbe {
-    Transmission transmission{};  // none once it is answered
+    Transmission transmission{};  // It is cleared once the probe is answered.
     Instant sent_at{};
     Probe probe{};
   };
 
   // scoreboard.cpp
-  /// Where the entry that has this packet begins.
+  /// Returns where the entry that has this packet begins.
   Sequence start_of(Sequence sequence);
   void land(SentRun& run, SentRun::State state);
   void note_lost(Sequence sequence);
@@ -154,12 +156,16 @@ class Scoreboard : NonMovable {
   Counters& counters_;
 
   Sequence cumulative_;
-  RingDeque<SentRun> slots_;   // by number from cumulative_ on; those inside an entry have no count
-  RingDeque<Flight> flights_;  // in order of transmission, not yet overtaken
+  /// Slots go by number from cumulative_ on. Those inside an entry have no count.
+  RingDeque<SentRun> slots_;
+  /// These are in order of transmission, and have not been overtaken yet.
+  RingDeque<Flight> flights_;
   std::vector<Flight> overtaken_;
-  // Lowest first: it is the one that others wait for, and the one that a full receiver takes.
-  std::vector<Sequence> lost_;              // a heap
-  std::optional<Sequence> first_unlisted_;  // of the losses for which that had no memory
+  // The losses form a heap with the lowest first, because others wait for that one, and a full
+  // receiver takes it. Between calls, the front is always a packet that is still lost.
+  std::vector<Sequence> lost_;
+  /// This is the first of the losses for which the heap had no memory.
+  std::optional<Sequence> first_unlisted_;
   Bytes bytes_in_flight_ = 0;
   std::size_t packets_in_flight_ = 0;
 

@@ -1,4 +1,4 @@
-// Learning what has arrived, and inferring what is lost.
+// This file learns what has arrived, and infers what is lost.
 #include <algorithm>
 #include <bit>
 
@@ -18,7 +18,7 @@ bool Scoreboard::is_valid(Sequence cumulative, const wire::SackView& sack) const
 
 Scoreboard::News Scoreboard::on_feedback(const wire::ChannelHeader& header,
                                          const wire::SackView& sack, Instant now) {
-  // What most of the packets of a one-way stream say.
+  // Most packets of a one-way stream bring no news.
   if (header.cumulative == wire::ChannelSerial{cumulative_} && sack.is_empty() &&
       header.needless == needless_reported_)
     return News::none;
@@ -158,7 +158,7 @@ void Scoreboard::note_answered(PathIndex path, Transmission transmission) {
 
 void Scoreboard::note_needless(std::uint8_t total, Instant now) {
   const auto more = static_cast<std::uint8_t>(total - needless_reported_);
-  if (more == 0 || more >= 128) return;  // no news, or old news
+  if (more == 0 || more >= 128) return;  // The count is unchanged, or out of date.
   needless_reported_ = total;
   counters_.needless_resends += more;
   margin_.on_needless_resend(now, round_trip_.smoothed());

@@ -4,9 +4,9 @@
 
 namespace spindrift::spray {
 
-/// A packet's number in its channel. A resent packet keeps it.
+/// This is a packet's number in its channel. A resent packet keeps it.
 using Sequence = Ordinal<struct SequenceTag>;
-/// The order in which packets left. Each takes a new one, also when it is resent.
+/// This gives the order in which packets left. Each takes a new one, also when it is resent.
 using Transmission = Ordinal<struct TransmissionTag>;
 
 }  // namespace spindrift::spray

@@ -9,13 +9,13 @@ namespace {
 using Purpose = Probe::Purpose;
 
 /// A probe grows to as much as 8% of a full packet, so the fewer packets, the longer between two.
-Duration survey_gap(std::size_t packets, Duration round_trip) {
+Duration sample_gap(std::size_t packets, Duration round_trip) {
   if (packets >= 4) return round_trip / 4;
   return packets >= 2 ? round_trip : 8 * round_trip;
 }
 
 constexpr int round_trips_to_be_idle = 4;
-/// Random, so that two senders that crowd a path do not both leave it.
+/// The wait is random, so that two senders that crowd a path do not both leave it.
 constexpr int max_round_trips_between_scouts = 10;
 constexpr int doubt_of_an_empty_answer = 16;
 
@@ -31,7 +31,7 @@ std::optional<Probe> TelemetryProber::poll_withdrawal(const Situation& situation
   idle_at_ = situation.has_work || !is_busy_ ? never : std::min(idle_at_, idle_from);
   if (situation.now >= idle_at_) {
     idle_at_ = never;
-    unsurveyed_ = 0;
+    unsampled_ = 0;
     set_busy(false);
   }
   if (!claimed_on_ || (is_busy_ && *claimed_on_ == data_path_)) return {};
@@ -40,7 +40,7 @@ std::optional<Probe> TelemetryProber::poll_withdrawal(const Situation& situation
 
 std::optional<Probe> TelemetryProber::poll(const Situation& situation) {
   if (const auto withdrawal = poll_withdrawal(situation)) return withdrawal;
-  if (unsurveyed_ == 0) return {};
+  if (unsampled_ == 0) return {};
   set_busy(true);
   const auto& [now, round_trip, cumulative, has_work] = situation;
   if (now >= next_scout_ && controller_.wants_another_path()) {
@@ -49,17 +49,17 @@ std::optional<Probe> TelemetryProber::poll(const Situation& situation) {
         context_.resources.random.up_to((max_round_trips_between_scouts - 1) * round_trip);
     return Probe{paths_.for_probe(), Purpose::scout};
   }
-  if (now - surveyed_at_ < survey_gap(unsurveyed_, round_trip)) return {};
-  unsurveyed_ = 0;
-  surveyed_at_ = now;
+  if (now - sampled_at_ < sample_gap(unsampled_, round_trip)) return {};
+  unsampled_ = 0;
+  sampled_at_ = now;
   // Data gets through, so something may be dropping the probes.
-  if (std::exchange(cumulative_at_survey_, cumulative) != cumulative) ++doubt_;
-  return Probe{data_path_, Purpose::survey};
+  if (std::exchange(cumulative_at_sample_, cumulative) != cumulative) ++doubt_;
+  return Probe{data_path_, Purpose::sample};
 }
 
 wire::Claim TelemetryProber::claim_for(const Probe& probe, wire::Epoch epoch) {
   wire::Claim claim{.id = static_cast<std::uint32_t>(epoch)};
-  if (probe.purpose != Purpose::survey) return claim;
+  if (probe.purpose != Purpose::sample) return claim;
   claim.guarantee = controller_.claim(context_.busy_probers);
   if (claim.guarantee != BitRate{0}) {
     claim.window = controller_.window();
@@ -76,7 +76,7 @@ void TelemetryProber::on_answer(const Probe& probe, wire::ByteView hop_records, 
       room[count++] = *hop;
   }
   const congestion::Hops hops{room.data(), count};
-  if (probe.purpose == Purpose::survey) {
+  if (probe.purpose == Purpose::sample) {
     doubt_ = hops.empty() ? doubt_ + doubt_of_an_empty_answer : 0;
     if (!hops.empty()) controller_.on_telemetry(hops, now);
   } else if (probe.purpose == Purpose::scout && !hops.empty() && controller_.on_scouted(hops)) {

@@ -1,5 +1,5 @@
-// For an algorithm that needs telemetry: says when to send which probe, passes the answers on, and
-// notices if the fabric gives nothing.
+// The prober serves an algorithm that needs telemetry. It says when to send which probe, passes the
+// answers on, and notices if the fabric gives nothing.
 #pragma once
 
 #include <optional>
@@ -19,7 +19,7 @@ class TelemetryProber : NonMovable {
 
   void on_data_sent(PathIndex path, std::size_t packets) {
     data_path_ = path;
-    unsurveyed_ += packets;
+    unsampled_ += packets;
   }
 
   struct Situation {
@@ -28,7 +28,7 @@ class TelemetryProber : NonMovable {
     Sequence cumulative;
     bool has_work;
   };
-  /// Call after each burst, until it gives none.
+  /// Call it after each burst, until it gives none.
   std::optional<Probe> poll(const Situation& situation);
   Instant deadline() const { return idle_at_; }
   wire::Claim claim_for(const Probe& probe, wire::Epoch epoch);
@@ -47,9 +47,9 @@ class TelemetryProber : NonMovable {
   Paths& paths_;
 
   PathIndex data_path_ = 0;
-  std::size_t unsurveyed_ = 0;  // packets
-  Instant surveyed_at_{};
-  Sequence cumulative_at_survey_;
+  std::size_t unsampled_ = 0;  // So many packets have gone since the last report was asked for.
+  Instant sampled_at_{};
+  Sequence cumulative_at_sample_;
   Instant next_scout_{};
   std::optional<PathIndex> claimed_on_;
   Instant idle_at_ = never;

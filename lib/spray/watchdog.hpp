@@ -6,7 +6,8 @@
 
 namespace spindrift::spray {
 
-/// Times the probes that ask a silent peer what it has, and says when to give the peer up.
+/// The watchdog times the probes that ask a silent peer what it has, and says when to give the peer
+/// up.
 class Watchdog {
  public:
   void on_answer(Instant now) {
@@ -15,7 +16,7 @@ class Watchdog {
     unanswered_ = 0;
   }
 
-  /// Call after each burst, saying whether an answer is awaited.
+  /// Call it after each burst, saying whether an answer is awaited.
   void watch(bool awaiting, Instant now) {
     if (awaiting && silent_since_ == never) silent_since_ = probed_at_ = now;
   }

@@ -1,5 +1,6 @@
-// What a host owes the requests that came through one channel. It belongs to no queue pair, so it
-// can also say that there is none, and answers outlive the queue pair that gave them.
+// An ACK flow sends what a host owes the requests that came through one channel. It belongs to no
+// queue pair, so it can also say that there is none, and answers outlive the queue pair that gave
+// them.
 #pragma once
 
 #include "srd/context.hpp"
@@ -9,7 +10,7 @@ namespace spindrift::srd {
 class AckFlow;
 class Endpoint;
 
-/// An answer to one request packet, or the data that a READ has yet to get.
+/// A pending ACK is an answer to one request packet, or the data that a READ has yet to get.
 struct PendingAck : ListHook<> {
   PendingAck(AckFlow& to, std::uint32_t its_epoch, wire::Qpn from,
              const wire::SrdHeaders& its_reply, std::uint32_t its_size)
@@ -18,7 +19,7 @@ struct PendingAck : ListHook<> {
   AckFlow& ack_flow;
   std::uint32_t epoch;
   wire::Qpn local;
-  wire::SrdHeaders reply;  // of the next data
+  wire::SrdHeaders reply;  // The next data packet gets these headers.
   std::uint32_t size;
   wire::SrdStatus status = wire::SrdStatus::done;
 };
@@ -31,12 +32,12 @@ class AckFlow final : public spray::Flow, public ListHook<>, public ListHook<Ack
   const spray::Channel& channel() const { return channel_; }
   std::size_t pending_count() const { return pending_count_; }
 
-  /// Each debt comes back through one of the next three.
+  /// Each pending ACK comes back through one of the next three.
   PendingAck& add_pending(const wire::SrdPacket& request);
   void answer(PendingAck& pending, wire::SrdStatus status);
-  /// Its blocks are fetched in turn, with Responder::fetch().
+  /// The READ's blocks are fetched in turn, with Responder::fetch().
   void queue_read(PendingAck& pending);
-  /// With a block that was fetched, or with none if that has failed.
+  /// `packet` holds a block that was fetched, or is null if the fetch has failed.
   void send_data(PendingAck& pending, wire::Packet packet, Bytes charge);
 
   sched::Demand demand() const override { return {!answers_.empty(), !reads_.empty()}; }
@@ -55,7 +56,7 @@ class AckFlow final : public spray::Flow, public ListHook<>, public ListHook<Ack
   IntrusiveList<PendingAck> answers_;
   IntrusiveList<PendingAck> reads_;
   std::size_t pending_count_ = 0;
-  std::uint32_t epoch_ = 0;  // counts the channel's restarts
+  std::uint32_t epoch_ = 0;  // It counts the channel's restarts.
 };
 
 }  // namespace spindrift::srd

@@ -1,4 +1,4 @@
-// What SRD needs of one core's part of a device.
+// This file has what SRD needs of one core's part of a device.
 #pragma once
 
 #include "spray/channel.hpp"
@@ -15,7 +15,7 @@ class Host : public Interface {
  public:
   virtual wire::PacketPool& pool() = 0;
   virtual std::uint32_t mtu() const = 0;
-  /// None if there are too many. Throws if there is no memory.
+  /// Returns null if there are too many channels. Throws if there is no memory.
   virtual spray::Channel* channel_to(const transport::Destination& destination, wire::Qpn peer) = 0;
   virtual QueuePair* find_srd(wire::Qpn number) const = 0;
 };
@@ -26,8 +26,8 @@ struct Services {
   TimerQueue& timers;
   transport::Counters& counters;
 
-  /// The largest payload behind a header of that size, which is the lesser of the two ports' MTUs
-  /// or, on a link with no byte to spare, half of it. The channel must be open.
+  /// Returns the largest payload behind a header of that size, which is the lesser of the two
+  /// ports' MTUs or, on a link with no byte to spare, half of it. The channel must be open.
   std::uint32_t block_size(const spray::Channel& channel,
                            std::size_t header_size = wire::srd_header_size) const {
     constexpr std::uint32_t smallest = transport::mtu_bytes(IBV_MTU_256) / 2;

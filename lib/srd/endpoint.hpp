@@ -1,5 +1,5 @@
-// SRD on one core's part of a device: it finds the queue pair for each packet, and keeps what all
-// queue pairs share.
+// The endpoint is SRD on one core's part of a device. It finds the queue pair for each packet, and
+// keeps what all queue pairs share.
 #pragma once
 
 #include <deque>
@@ -21,7 +21,7 @@ class Endpoint : NonMovable {
   bool make_room_for(const spray::Channel& channel, const wire::SrdHeaders& packet);
   /// The packet lies in `frame`.
   void on_packet(spray::Channel& channel, const wire::SrdPacket& packet, const wire::Packet& frame);
-  /// Call before the channels' own.
+  /// Call it before the channels' own end_burst().
   void end_burst();
 
   ReadWindow& read_window_of(const spray::Channel& channel);
@@ -40,7 +40,7 @@ class Endpoint : NonMovable {
   Pool<AckFlow> ack_flows_;
   FlatIndex<wire::ChannelId, AckFlow> by_channel_;
   IntrusiveList<AckFlow> all_ack_flows_;
-  std::deque<ReadWindow> read_windows_;  // by channel
+  std::deque<ReadWindow> read_windows_;  // A channel's id is the index.
 };
 
 }  // namespace spindrift::srd

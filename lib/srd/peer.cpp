@@ -5,7 +5,7 @@
 namespace spindrift::srd {
 namespace {
 
-/// The status of a request to a host that does not speak SRD, or has never answered at all.
+/// A request gets this status if its host does not speak SRD, or has never answered at all.
 constexpr ibv_wc_status no_srd_there = IBV_WC_RESP_TIMEOUT_ERR;
 
 }  // namespace
@@ -108,7 +108,7 @@ bool Peer::awaits_answer(const Message& message) const {
 /// A READ is not overdue while it may be waiting behind other READs at the peer.
 bool Peer::is_overdue(const Message& message) const {
   return !message.is_read() || window_.latest_data <= period_began_ ||
-         window_.settled() >= *message.turn;
+         window_.received() >= *message.turn;
 }
 
 void Peer::on_timer(Instant /*now*/) {

@@ -1,5 +1,5 @@
-// One SRD queue pair's messages for one channel. It lasts only as long as there are any, so a queue
-// pair holds nothing for the peers that it is not talking to.
+// A peer holds one SRD queue pair's messages for one channel. It lasts only as long as there are
+// any, so a queue pair holds nothing for the peers that it is not talking to.
 #pragma once
 
 #include <optional>
@@ -12,7 +12,7 @@ namespace spindrift::srd {
 class Peer;
 class Requester;
 
-/// A request, from when it is taken until it completes.
+/// A message stands for a request, from when it is taken until it completes.
 class Message final : public ListHook<Peer>, public ListHook<Message>, public Timer {
  public:
   Message(TimerQueue& timers, Peer& its_peer, WorkRequest& its_request)
@@ -23,22 +23,22 @@ class Message final : public ListHook<Peer>, public ListHook<Message>, public Ti
 
   enum class Stage : std::uint8_t {
     sending,
-    storing,  // its immediate waits until all blocks have been stored
-    resting,  // after the peer had no receive
+    storing,  // Its immediate waits until all blocks have been stored.
+    resting,  // It waits, because the peer had no receive.
     sent,
-    given_up,  // no answer counts any more
+    given_up,  // No answer counts any more.
   };
 
   Peer& peer;
   WorkRequest& request;
   wire::MessageId id{};
   Stage stage = Stage::sending;
-  std::uint32_t offset = 0;      // of the next packet
-  std::uint32_t unanswered = 0;  // as answers count
-  spray::Sequence latest{};      // of its packets, in the channel
-  /// Of a READ: what its window will have settled once all that may be ahead of it has come.
+  std::uint32_t offset = 0;      // The next packet starts here.
+  std::uint32_t unanswered = 0;  // This is in the units of wire::srd_amount().
+  spray::Sequence latest{};      // Its latest packet has this number in the channel.
+  /// A READ's turn is what its window will have received once all that may be ahead of it has come.
   std::optional<std::uint64_t> turn{};
-  std::uint8_t timeouts = 0;  // since its last progress
+  std::uint8_t timeouts = 0;  // They count from its last progress.
   std::uint8_t rnr_retries = 0;
 
  private:
@@ -57,10 +57,10 @@ class Peer final : public spray::Flow,
   Message* any_message() const { return messages_.front(); }
 
   void add(Message& message);
-  /// Lets it have turns until it leaves the stage of sending.
+  /// Lets the message have turns until it leaves the stage of sending.
   void queue(Message& message);
   void set_unanswered(Message& message, std::uint32_t amount);
-  /// Also withdraws their packets.
+  /// Gives up all messages, and withdraws their packets.
   void give_up_all(ibv_wc_status status);
 
   sched::Demand demand() const override { return {.data = next() != nullptr}; }

@@ -1,4 +1,4 @@
-// A reliable queue pair without connections and without order. See doc/srd.md.
+// An SRD queue pair is reliable, without connections and without order. See doc/srd.md.
 //
 // It has the states and attributes of a standard one. Its packets go through the channels that RC
 // uses, for delivery on arrival.

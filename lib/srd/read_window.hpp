@@ -1,5 +1,5 @@
-// The READs that all queue pairs have outstanding on one channel. They are limited together,
-// because the peer has to remember each one until it has sent the data.
+// A window holds the READs that all queue pairs have outstanding on one channel. They are limited
+// together, because the peer has to remember each one until it has sent the data.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ class ReadWindow {
 
   /// What one READ awaits has changed. Returns whether that has opened the window again.
   bool change(std::uint32_t before, std::uint32_t after) {
-    (after > before ? asked_ : settled_) += after > before ? after - before : before - after;
+    (after > before ? asked_ : received_) += after > before ? after - before : before - after;
     messages_ = messages_ + (after > 0 ? 1 : 0) - (before > 0 ? 1 : 0);
     // It opens for a batch at a time, since every reader has to be told.
     const bool was_open = is_open_;
@@ -26,21 +26,21 @@ class ReadWindow {
     return is_open_ && !was_open;
   }
 
-  // In bytes, since the beginning.
+  // These two count bytes since the beginning. Those that were given up count as received.
   std::uint64_t asked() const { return asked_; }
-  std::uint64_t settled() const { return settled_; }
+  std::uint64_t received() const { return received_; }
 
   Instant latest_data{};
-  IntrusiveList<Peer, ReadWindow> readers;  // the one that has read last is last
+  IntrusiveList<Peer, ReadWindow> readers;  // The peer that has read last comes last.
 
  private:
-  static constexpr std::uint64_t max_bytes = 8 << 20;  // as many as a channel holds
+  static constexpr std::uint64_t max_bytes = 8 << 20;  // A channel holds this many.
   static constexpr std::uint32_t max_messages = 512;
 
-  std::uint64_t bytes() const { return asked_ - settled_; }
+  std::uint64_t bytes() const { return asked_ - received_; }
 
   std::uint64_t asked_ = 0;
-  std::uint64_t settled_ = 0;
+  std::uint64_t received_ = 0;
   std::uint32_t messages_ = 0;
   bool is_open_ = true;
 };

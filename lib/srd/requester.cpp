@@ -1,4 +1,4 @@
-// Turning requests into packets.
+// This file turns requests into packets.
 #include "srd/requester.hpp"
 
 #include <cstring>

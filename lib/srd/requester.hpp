@@ -1,4 +1,4 @@
-// The half of an SRD queue pair that sends requests and completes them, each by itself.
+// This half of an SRD queue pair sends requests and completes them, each by itself.
 //
 // The channel repairs loss, so nothing is sent twice unless the peer has said that it did not take
 // it. A message completes when every packet of it has been answered.
@@ -14,7 +14,7 @@ class Requester final : transport::CopyListener {
       : context_(context), endpoint_(endpoint), next_id_(first) {}
   ~Requester() override { reset(); }
 
-  /// Answers, or a READ's data, which lies in `frame`.
+  /// The response holds answers or a READ's data, and lies in `frame`.
   void on_response(const spray::Channel& channel, const wire::SrdPacket& response,
                    const wire::Packet& frame);
   /// Completes what can be completed, and takes what has been posted.
@@ -24,12 +24,12 @@ class Requester final : transport::CopyListener {
   /// Forgets all messages. No copy may be pending.
   void reset();
 
-  // For its peers.
+  // Its peers use the following.
   const Services& services() const { return endpoint_.services; }
   const transport::Attributes& attributes() const { return context_.attributes; }
   /// Returns false if there is no buffer, or no memory.
   bool send_next(Message& message, std::uint32_t block_size, sched::Allowance& allowance);
-  /// Fails it without waiting for its answers.
+  /// Fails the message without waiting for its answers.
   void give_up(Message& message, ibv_wc_status status);
 
  private:
@@ -51,11 +51,11 @@ class Requester final : transport::CopyListener {
   bool on_answer(Message& message, const wire::SrdAnswer& answer);
   bool on_data(Message& message, const wire::SrdPacket& data, const wire::Packet& frame);
   void rest(Message& message, std::uint8_t rnr_timer) const;
-  /// Sends no more of it. It completes once what was sent has been answered.
+  /// Sends no more of the message. It completes once what was sent has been answered.
   static void fail(Message& message, ibv_wc_status status);
   void count_off(Message& message, std::uint32_t amount);
   void advance(Message& message);
-  /// Returns whether its peer has gone with it.
+  /// Returns whether the message's peer has gone with it.
   bool forget(Message& message);
 
   transport::Context& context_;
@@ -64,8 +64,8 @@ class Requester final : transport::CopyListener {
   FlatIndex<wire::ChannelId, Peer> by_channel_;
   IntrusiveList<Peer, Requester> peers_;
   IntrusiveList<Message, Message> finished_;
-  WorkRequest* unadmitted_ = nullptr;  // taken, and waiting for memory
-  wire::MessageId next_id_;  // goes on after a reset, so that a late answer finds no message
+  WorkRequest* unadmitted_ = nullptr;  // This request has been taken, and waits for memory.
+  wire::MessageId next_id_;  // The ids go on after a reset, so that a late answer finds no message.
 };
 
 }  // namespace spindrift::srd

@@ -1,4 +1,4 @@
-// Following messages to their completion: answers, data, and giving up.
+// This file follows messages to their completion, through answers, data and giving up.
 #include "srd/requester.hpp"
 
 #include <cassert>
@@ -9,7 +9,7 @@ namespace {
 /// The wait for a receive doubles this often, or a full queue of SENDs would keep a channel full.
 constexpr std::uint8_t max_rnr_doublings = 6;
 
-/// As EFA gives them.
+/// A refusal gets the status that EFA gives it.
 ibv_wc_status status_of(wire::SrdStatus refusal) {
   switch (refusal) {
     case wire::SrdStatus::no_qp: return IBV_WC_REM_INV_RD_REQ_ERR;
@@ -39,7 +39,7 @@ void Requester::on_response(const spray::Channel& channel, const wire::SrdPacket
   }
 }
 
-/// Only one that went to this sender, and awaits so much.
+/// Finds only a message that went to this sender, and that awaits at least so much.
 Message* Requester::find(const spray::Channel& channel, wire::Qpn source, wire::MessageId id,
                          std::uint32_t amount) const {
   Message* message = by_id_.find(Id{id.value()});
@@ -64,7 +64,7 @@ bool Requester::on_answer(Message& message, const wire::SrdAnswer& answer) {
   } else if (answer.status != wire::SrdStatus::done) {
     fail(message, status_of(answer.status));
   } else if (message.is_read()) {
-    return false;  // only its data can make it succeed
+    return false;  // Only its data can make a READ succeed.
   }
   count_off(message, answer.amount);
   return true;
@@ -114,7 +114,8 @@ void Requester::fail(Message& message, ibv_wc_status status) {
 
 void Requester::give_up(Message& message, ibv_wc_status status) {
   const bool is_decided =
-      message.stage >= Message::Stage::sent && message.unanswered == 0;  // but for its stores
+      // At most its stores remain.
+      message.stage >= Message::Stage::sent && message.unanswered == 0;
   if (!is_decided) fail(message, status);
   message.stage = Message::Stage::given_up;
   count_off(message, message.unanswered);

@@ -24,7 +24,7 @@ Responder::Refusal Responder::execute(const wire::SrdPacket& request, const wire
   if (!is_receiving()) return SrdStatus::no_qp;
   if (request.qkey != context_.attributes.qkey) {
     ++counters.bad_qkey;
-    return SrdStatus::no_qp;  // so that a guess learns nothing
+    return SrdStatus::no_qp;  // A guess at the Q_Key then learns nothing.
   }
   if (request.is_send()) return on_send(request, frame, pending);
 

@@ -1,5 +1,5 @@
-// The half of an SRD queue pair that executes requests. Each packet says all that is needed to
-// place it, so nothing is remembered from one to the next, and none can fail the queue pair.
+// This half of an SRD queue pair executes requests. Each packet says all that is needed to place
+// it, so nothing is remembered from one to the next, and none can fail the queue pair.
 #pragma once
 
 #include "srd/ack_flow.hpp"
@@ -15,13 +15,13 @@ class Responder final : transport::CopyListener {
   bool is_receiving() const {
     return context_.state() == IBV_QPS_RTR || context_.state() == IBV_QPS_RTS;
   }
-  // As the context's.
+  // These two are transport::Context's.
   bool make_room_to_copy() const { return context_.make_room_to_copy(); }
   bool make_room_to_take() const { return context_.make_room_to_take(); }
-  /// The request lies in `frame`. Its debt is answered when the bytes have been stored.
+  /// The request lies in `frame`. Its pending ACK is answered when the bytes have been stored.
   void on_request(const wire::SrdPacket& request, const wire::Packet& frame, PendingAck& pending);
 
-  // For READs.
+  // These two serve READs.
   transport::MaybeAddress locate(const transport::Sge& block) const {
     return context_.scope.translate(block, IBV_ACCESS_REMOTE_READ);
   }
@@ -36,7 +36,7 @@ class Responder final : transport::CopyListener {
   void on_copied(transport::CopyJob& job, transport::CopyOutcome outcome) override;
   bool has_independent_jobs() const override { return true; }
 
-  /// These give a refusal, or nothing once they have taken the debt over.
+  /// These give a refusal, or nothing once they have taken the pending ACK over.
   using Refusal = std::optional<wire::SrdStatus>;
   Refusal execute(const wire::SrdPacket& request, const wire::Packet& frame, PendingAck& pending);
   Refusal on_send(const wire::SrdPacket& request, const wire::Packet& frame, PendingAck& pending);
@@ -51,7 +51,7 @@ class Responder final : transport::CopyListener {
   transport::Context& context_;
   bool wants_grh_;
   IntrusiveList<WorkRequest> receives_;
-  IntrusiveList<PendingAck> copying_;  // one for each job, in their order
+  IntrusiveList<PendingAck> copying_;  // It has one for each job, in their order.
 };
 
 }  // namespace spindrift::srd

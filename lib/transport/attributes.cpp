@@ -21,7 +21,7 @@ constexpr int peer = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_P
 constexpr int patience =
     IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MIN_RNR_TIMER;
 
-/// The attributes that a kind of queue pair does not have.
+/// Returns the attributes that a kind of queue pair does not have.
 int lacking(ibv_qp_type type) {
   constexpr int reliability = retries | responding | IBV_QP_TIMEOUT;
   constexpr int connection = reliability | peer | IBV_QP_ACCESS_FLAGS | IBV_QP_PATH_MIG_STATE;
@@ -33,13 +33,14 @@ int lacking(ibv_qp_type type) {
   }
 }
 
-/// Those of XRC's other half. Linux lets programs give them, and programs do.
+/// Returns the attributes of XRC's other end. Linux lets programs give them, and programs do.
 int ignored(ibv_qp_type type) {
   if (type == IBV_QPT_XRC_SEND) return responding;
   return type == IBV_QPT_XRC_RECV ? retries : 0;
 }
 
-/// InfiniBand's table for all kinds at once, without alternate paths, which we do not advertise.
+/// This is Modify QP's table of required and optional attributes (11.2.5.2), for all kinds at once.
+/// It lacks alternate paths, which the device does not advertise.
 std::optional<Transition> transition(ibv_qp_state from, ibv_qp_state to) {
   constexpr int keys = IBV_QP_ACCESS_FLAGS | IBV_QP_QKEY;
   constexpr int port = IBV_QP_PKEY_INDEX | IBV_QP_PORT | keys;
@@ -116,7 +117,7 @@ wire::Service service_of(ibv_qp_type type) {
     case IBV_QPT_RC: return wire::Service::rc;
     case IBV_QPT_UC: return wire::Service::uc;
     case IBV_QPT_UD:
-    case IBV_QPT_DRIVER: return wire::Service::ud;  // SRD has packets of its own
+    case IBV_QPT_DRIVER: return wire::Service::ud;  // SRD has packets of its own.
     default: return wire::Service::xrc;
   }
 }
@@ -137,13 +138,13 @@ bool is_valid_change(ibv_qp_type type, ibv_qp_state from, const ibv_qp_attr& cha
 
 Attributes Attributes::initial(ibv_qp_type type) {
   Attributes attributes{};
-  // The port's MTU may change, so it is the owner that holds datagrams to it.
+  // The port's MTU may change, so the work queues hold each datagram to it.
   if (service_of(type) == wire::Service::ud) attributes.path_mtu = IBV_MTU_4096;
   if (type != IBV_QPT_DRIVER) return attributes;
-  attributes.timeout = 16;  // 268 ms
+  attributes.timeout = 16;  // That is 268 ms.
   attributes.retry_cnt = 7;
   attributes.rnr_retry = retry_for_ever;
-  attributes.min_rnr_timer = 6;  // 80 us
+  attributes.min_rnr_timer = 6;  // That is 80 us.
   return attributes;
 }
 
@@ -168,7 +169,7 @@ Duration rnr_delay(std::uint8_t code) {
 }
 
 Instant ack_deadline(std::uint8_t timeout, Instant now) {
-  // The specification lets an adapter have a least timeout. With this one, 8 ms, the usual seven
+  // C9-140 lets an adapter have a minimum timeout. This one is 8 ms, with which the usual seven
   // retries outlast a peer that has lost its core for a while.
   constexpr std::uint8_t min_timeout = 11;
   return timeout == 0 ? never

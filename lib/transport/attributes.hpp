@@ -1,4 +1,4 @@
-// The queue-pair state machine, and what its attributes mean.
+// This file has the queue pair's states (10.3.1), and what its attributes mean (11.2.5.2).
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -12,7 +12,7 @@ namespace spindrift::transport {
 
 wire::Service service_of(ibv_qp_type type);
 
-/// Those of ibv_qp_attr that can be set, in half its size.
+/// These are the fields of ibv_qp_attr that can be set, in half its size.
 struct Attributes {
   ibv_ah_attr ah_attr;
   std::uint32_t qkey;
@@ -31,23 +31,24 @@ struct Attributes {
   std::uint8_t max_dest_rd_atomic;
   std::uint8_t min_rnr_timer;
 
-  /// Those of a queue pair in RESET.
+  /// Returns the attributes of a queue pair in RESET.
   static Attributes initial(ibv_qp_type type);
   void apply(const ibv_qp_attr& change, int mask);
   ibv_qp_attr in_full() const;
 };
 
-/// Whether ibv_modify_qp may do this to a queue pair whose port has this MTU.
+/// Returns whether ibv_modify_qp may do this to a queue pair whose port has this MTU.
 bool is_valid_change(ibv_qp_type type, ibv_qp_state from, const ibv_qp_attr& change, int mask,
                      ibv_mtu port_mtu);
 constexpr std::uint32_t mtu_bytes(ibv_mtu mtu) { return 128U << mtu; }
 
-/// As `rnr_retry`.
+/// An RNR retry count of 7 sets no limit (C9-132).
 inline constexpr std::uint8_t retry_for_ever = 7;
 
-/// The wait that a 5-bit RNR timer code stands for.
+/// Returns the wait that a 5-bit RNR timer code stands for (9.7.5.2.8).
 Duration rnr_delay(std::uint8_t code);
-/// When a timer of this `timeout` attribute, started now, runs out.
+/// Returns when a transport timer that starts now expires. It runs for 4.096 us times two to the
+/// power of `timeout`, and 0 turns it off (C9-140).
 Instant ack_deadline(std::uint8_t timeout, Instant now);
 
 }  // namespace spindrift::transport

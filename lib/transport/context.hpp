@@ -1,4 +1,4 @@
-// What the two halves of a queue pair share, and what they need from outside.
+// This file has what the two halves of a queue pair share, and what they need from outside.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -19,18 +19,19 @@
 
 namespace spindrift::transport {
 
-/// The application's side.
+/// The transport reaches the application's work queues and completion queues through this.
 class WorkQueues : public Interface {
  public:
-  /// These fill a fresh request from the queue, or return false if it is empty. For XRC, the
-  /// request's `srq` says which queue.
+  /// These two fill a fresh request from the queue, or return false if it is empty. For XRC, the
+  /// request's `srq` names the queue.
   virtual bool take_send(WorkRequest& request) = 0;
   virtual bool take_receive(WorkRequest& request) = 0;
-  /// Whether take_send() would succeed, which is much cheaper to ask.
+  /// Returns whether take_send() would succeed, which is much cheaper to ask.
   virtual bool has_send() = 0;
-  /// Of the receive queue, which may be a shared one. Empty for an XRC number that names no queue.
+  /// Returns the keys of the receive queue, which may be shared. An XRC number that names no queue
+  /// has none.
   virtual Scope receive_scope(wire::Srqn srq) const = 0;
-  /// Except in SRD, requests complete in the order in which they were taken.
+  /// A queue's requests complete in the order in which they were posted, except in SRD.
   virtual void complete_send(const WorkRequest& request) = 0;
   virtual void complete_receive(const WorkRequest& request) = 0;
   virtual void raise(ibv_event_type event) = 0;
@@ -38,19 +39,20 @@ class WorkQueues : public Interface {
   virtual void on_failure(Failure why) = 0;
   /// Asks for a call of progress().
   virtual void needs_attention() = 0;
-  /// Asks for one in a while, since there is no memory for some work now.
+  /// Asks for a call of progress() in a while, because there is no memory for some work now.
   virtual void put_off() = 0;
 };
 
-/// The network's side, for one half. It takes a message in stretches: single packets when it sends
-/// plain RoCEv2, and otherwise as many PSNs as it has room for.
+/// One half sends through this. It takes a message in stretches, which are single packets in plain
+/// RoCEv2, and otherwise as many PSNs as it has room for.
 class PacketSink : public Interface {
  public:
   /// Makes room for the job's stretch, and returns how much of `wanted` it takes: all, or a whole
   /// number of PSNs. Gives nothing if there is no room now.
   virtual std::optional<std::uint32_t> reserve(CopyJob& job, std::uint32_t wanted, bool is_data,
                                                sched::Allowance& allowance) = 0;
-  /// Lays out the stretch that has just been reserved, and returns where its payload goes.
+  /// Lays out the stretch that has just been reserved, sets the job's kind, and returns where the
+  /// payload goes.
   virtual std::span<const wire::Piece> stage(CopyJob& job, wire::Headers& headers,
                                              std::uint32_t size, sched::Allowance& allowance,
                                              wire::RunBuilder::Pieces& pieces) = 0;
@@ -58,8 +60,8 @@ class PacketSink : public Interface {
   virtual void transmit(CopyJob& job) = 0;
   virtual void transmit_to(const Destination& destination, CopyJob& job) = 0;
   virtual void abandon(CopyJob& job) = 0;
-  /// Whether a packet, or without one whatever waits for a turn, is in the hands of a layer that
-  /// has shown signs of life after `since`. RC does not time out on such a packet.
+  /// Returns whether a lower layer that has shown signs of life after `since` still holds this
+  /// packet, or without a PSN the packet that awaits a turn. RC does not time out on such a packet.
   virtual bool is_at_work_on(std::optional<wire::Psn> psn, Instant since) const = 0;
 };
 
@@ -69,7 +71,7 @@ struct Services {
   Counters& counters;
 };
 
-/// One queue pair's own packets, with RC's resends and without a channel's.
+/// These count one queue pair's packets, with RC's resends and without a channel's.
 struct Traffic {
   std::uint64_t tx_packets = 0;
   std::uint64_t rx_packets = 0;
@@ -78,7 +80,7 @@ struct Traffic {
 struct Context {
   Services services;
   WorkQueues& queues;
-  Scope scope;  // has no memory in an XRC receiver, which belongs to no application
+  Scope scope;  // An XRC receiver belongs to no application, so its scope has no memory.
   ibv_qp_type type;
   wire::Service service = service_of(type);
   bool has_heard_from_peer = false;
@@ -92,6 +94,7 @@ struct Context {
   bool sending_has_failed() const { return has_failed() || state() == IBV_QPS_SQE; }
   std::uint32_t mtu() const { return mtu_bytes(attributes.path_mtu); }
   unsigned mtu_log() const { return static_cast<unsigned>(std::countr_zero(mtu())); }
+  /// A message of no bytes still takes one packet (C9-70).
   std::uint32_t packets_for(std::uint64_t length) const {
     return length == 0 ? 1 : static_cast<std::uint32_t>((length + mtu() - 1) >> mtu_log());
   }
@@ -102,6 +105,8 @@ struct Context {
             .psn = psn};
   }
 
+  /// A Q_Key with its top bit set is a controlled one, and the queue pair's own is sent in its
+  /// place.
   std::uint32_t qkey_for(const WorkRequest& request) const {
     constexpr std::uint32_t use_own_qkey = 1U << 31;
     return (request.qkey & use_own_qkey) != 0 ? attributes.qkey : request.qkey;
@@ -130,6 +135,7 @@ struct Context {
   /// Applies a valid ibv_modify_qp to the state and the attributes. The halves follow separately.
   void modify(const ibv_qp_attr& change, int mask);
 
+  /// Enters ERR, or SQE for an error in an unreliable queue pair's send queue (10.3.1).
   void fail(Failure why, ibv_qp_state to = IBV_QPS_ERR) {
     if (has_failed() || state() == to) return;
     attributes.qp_state = to;
@@ -137,8 +143,9 @@ struct Context {
     queues.needs_attention();
   }
 
-  /// Flushes the requests in hand, and then those still in one of the owner's queues. It stops
-  /// after a queue's worth, or an application that kept posting could keep the engine here.
+  /// Flushes the requests in hand and then those still in the work queue, as the error states
+  /// require (10.3.1). It stops after a queue's worth, or an application that kept posting could
+  /// keep the engine here.
   void flush(IntrusiveList<WorkRequest>& in_hand, bool (WorkQueues::*from)(WorkRequest&),
              auto&& complete) {
     for (std::uint32_t count = 0; count < limits::work_queue_depth; ++count) {
@@ -155,12 +162,12 @@ struct Context {
     });
   }
 
-  // These three return whether there is memory. They come before any change of state.
-  /// For the jobs of one stretch or packet, which are three for a datagram.
+  // These three return whether there is memory, and are called before any change of state. The
+  // first makes room for the jobs of one stretch or packet, of which a datagram has three.
   [[gnu::always_inline]] bool make_room_to_copy() const {
     return services.copies.make_room(3, CopyList::capacity, services.counters.allocation_failures);
   }
-  /// For a stretch that has arrived, whose buffers have to be kept.
+  /// Also makes room to keep the buffers of a stretch that has arrived.
   [[gnu::always_inline]] bool make_room_to_store(const wire::Stretch& stretch) const {
     return make_room_to_copy() &&
            (stretch.buffers.size() <= 1 ||
@@ -171,8 +178,7 @@ struct Context {
     return services.requests.make_room(services.counters.allocation_failures);
   }
 
-  /// The next request of one of the owner's queues. Without memory it is left for a later
-  /// progress().
+  /// Takes the next request off a work queue. Without memory it leaves it for a later progress().
   [[gnu::always_inline]] WorkRequest* take(bool (WorkQueues::*from)(WorkRequest&),
                                            wire::Srqn srq = {}) {
     if (!make_room_to_take()) {

@@ -7,7 +7,7 @@ namespace spindrift::transport {
 
 using Stop = CopyProgress::Stop;
 
-/// Field by field: all have just been stored so, and a wider load of them would stall.
+/// The job is copied field by field: each has just been stored, and a wider load would stall.
 void CopyQueue::submit(CopyJob&& job, Memory* memory, std::span<const Copy> copies) {
   assert(job.listener != nullptr && (memory != nullptr || copies.empty()));
   Entry& entry = jobs_.emplace_back();

@@ -16,7 +16,8 @@ namespace spindrift::transport {
 struct WorkRequest;
 class CopyListener;
 
-/// Says what a group of copies was for. A job may have none, and then only keeps its place in line.
+/// A job says what a group of copies is for. A job without copies only keeps its place in the
+/// queue.
 struct CopyJob {
   enum class Kind : std::uint8_t {
     store,          // The job stores from `packet`, which has arrived.
@@ -41,16 +42,16 @@ struct CopyJob {
 
 enum class CopyOutcome : std::uint8_t {
   done,
-  faulted,    // the application has unmapped or protected the memory
-  gone,       // the application has ended
-  cancelled,  // an earlier job of this listener met one of those
+  faulted,    // The application has unmapped or protected the memory.
+  gone,       // The application has ended.
+  cancelled,  // An earlier job of this listener has faulted, or found the application gone.
 };
 
 class CopyListener : public Interface {
  public:
-  /// Must not submit.
+  /// The listener must not submit a job from here, because the queue is being walked.
   virtual void on_copied(CopyJob& job, CopyOutcome outcome) = 0;
-  /// Whether one of its jobs can fail without cancelling the later ones.
+  /// Returns whether one of its jobs can fail without cancelling the later ones.
   virtual bool has_independent_jobs() const { return false; }
 };
 
@@ -63,11 +64,11 @@ class CopyQueue : NonMovable {
     return spindrift::make_room(jobs_, jobs, failures) &&
            spindrift::make_room(copies_, copies, failures);
   }
-  /// The same for keep().
+  /// Returns whether keep() now needs no allocation for so many buffers.
   bool make_room_to_keep(std::size_t buffers, std::uint64_t& failures) {
     return spindrift::make_room(kept_, buffers, failures);
   }
-  /// A job without copies needs no memory.
+  /// `memory` may be null for a job without copies.
   void submit(CopyJob&& job, Memory* memory = nullptr, std::span<const Copy> copies = {});
   /// Keeps further buffers that the latest job stores from, until it has been reported.
   void keep(std::span<const wire::Packet> buffers);
@@ -83,7 +84,7 @@ class CopyQueue : NonMovable {
   struct Entry {
     CopyJob job;
     Memory* memory = nullptr;
-    std::size_t copies = 0;  // that have not finished
+    std::size_t copies = 0;  // So many of its copies have not finished.
     CopyOutcome outcome = CopyOutcome::done;
     std::uint8_t kept = 0;
   };

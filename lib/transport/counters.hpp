@@ -4,7 +4,7 @@
 
 namespace spindrift::transport {
 
-/// Named as mlx5 names them, where it has the same counter.
+/// A counter has mlx5's name, where mlx5 has the same counter.
 struct Counters {
   std::uint64_t rx_send_requests = 0;
   std::uint64_t rx_write_requests = 0;
@@ -23,9 +23,9 @@ struct Counters {
   std::uint64_t resp_remote_access_errors = 0;
   std::uint64_t req_transport_retries_exceeded = 0;
   std::uint64_t req_rnr_retries_exceeded = 0;
-  std::uint64_t rc_sent = 0;  // requests and responses, without acknowledgements
+  std::uint64_t rc_sent = 0;  // It counts requests and responses, but no acknowledgements.
   std::uint64_t rc_resent = 0;
-  std::uint64_t srd_sent = 0;  // requests and data, without answers
+  std::uint64_t srd_sent = 0;  // It counts requests and data, but no answers.
   std::uint64_t srd_refused = 0;
   std::uint64_t srd_ignored = 0;
   std::uint64_t srd_overloaded = 0;
@@ -37,7 +37,7 @@ struct Counters {
   std::uint64_t rp_cnp_handled = 0;
   std::uint64_t rp_cnp_ignored = 0;
 
-  std::uint64_t allocation_failures = 0;  // reported with those of the other layers
+  std::uint64_t allocation_failures = 0;  // It is reported with those of the other layers.
 
   void for_each(auto&& visit) const {
     visit("rx_send_requests", rx_send_requests);

@@ -1,4 +1,4 @@
-// An application's memory as the transport sees it: keys to check, and copies to ask for.
+// The transport sees an application's memory as keys to check and copies to ask for.
 #pragma once
 
 #include <cstddef>
@@ -12,17 +12,19 @@ namespace spindrift::transport {
 
 enum class PdId : std::uint32_t {};
 
-/// Part of a region, in the addresses that the region was registered under.
+/// An SGE is part of a region, in the addresses that the region was registered under.
 struct Sge {
   std::uint64_t address = 0;
   std::uint32_t length = 0;
   std::uint32_t key = 0;
 };
 
-/// Stands for the region that a key led to. Only the Memory that gave it knows what it points to.
+/// A tag stands for the region that a key led to. Only the Memory that gave it knows what it points
+/// to.
 using RegionTag = const void*;
 
-/// An address in the application, or none. GCC passes a std::optional through memory, and stalls.
+/// This is an address in the application, or none. GCC would pass a std::optional through memory,
+/// and stall.
 class MaybeAddress {
  public:
   MaybeAddress() = default;
@@ -35,7 +37,7 @@ class MaybeAddress {
   MaybeAddress operator+(std::uint64_t offset) const { return {address_ + offset, region_}; }
 
  private:
-  static constexpr std::uint64_t none = ~std::uint64_t{0};  // no region has a byte there
+  static constexpr std::uint64_t none = ~std::uint64_t{0};  // No region has a byte there.
 
   std::uint64_t address_ = none;
   RegionTag region_ = nullptr;
@@ -44,16 +46,16 @@ class MaybeAddress {
 struct AtomicOperands {
   std::uint64_t swap_or_add = 0;
   std::uint64_t compare = 0;
-  std::uint64_t original = 0;  // the result
+  std::uint64_t original = 0;  // The atomic leaves its result here.
 };
 
 struct Copy {
   enum class Kind : std::uint8_t {
     fetch,
     store,
-    store_last,    // of `word`, in one piece, and visible only after all earlier stores
-    atomic_write,  // the same, and it excludes the two below
-    fetch_add,     // `local` points to AtomicOperands for these two
+    store_last,    // It stores `word` in one piece, which is visible only after all earlier stores.
+    atomic_write,  // It does the same, and is atomic against the two below.
+    fetch_add,     // For these two, `local` points to AtomicOperands.
     compare_swap,
   };
 
@@ -68,21 +70,21 @@ struct Copy {
         sum(its_sum),
         word(its_word) {}
 
-  std::uint64_t address;  // in the application
+  std::uint64_t address;  // The address is the application's.
   RegionTag region;
-  void* local;  // null if the bytes are in `word`
+  void* local;  // It is null if the bytes are in `word`.
   std::uint32_t length;
   Kind kind;
-  wire::CopySum* sum;  // where a fetch may leave one, if it comes cheaply
-  std::uint64_t word;  // up to eight bytes, which may have come in several packets
+  wire::CopySum* sum;  // A fetch may leave a sum here, if that comes cheaply.
+  std::uint64_t word;  // It holds up to eight bytes, which may have come in several packets.
 
   MaybeAddress target() const { return {address, region}; }
-  /// What a store stores.
+  /// Returns the bytes that a store stores.
   const void* source() const { return local != nullptr ? local : &word; }
 
   /// Adds the whole of its payload to an empty packet.
   static Copy fetch(MaybeAddress address, wire::Packet& into, std::uint32_t size) {
-    // A sum is of a packet's very end, which a pad would be.
+    // A sum must cover a packet's very end, so a padded payload gets none.
     wire::CopySum* sum = size % 4 == 0 ? &into.buffer().payload_sum : nullptr;
     return {address, into.append(size).data(), size, Kind::fetch, sum};
   }
@@ -98,14 +100,14 @@ struct Copy {
   }
 };
 
-/// Whether copies may be put off while the application is changing its mappings.
+/// The urgency says whether copies may be put off while the application is changing its mappings.
 enum class Urgency : std::uint8_t { may_wait, now };
 
 struct CopyProgress {
   enum class Stop : std::uint8_t {
     none,
-    fault,  // in the first copy that did not finish
-    gone,   // the application has ended or run another program
+    fault,  // The first copy that did not finish has faulted.
+    gone,   // The application has ended or run another program.
   };
 
   std::size_t finished = 0;
@@ -113,15 +115,16 @@ struct CopyProgress {
 };
 
 struct WindowBinding {
-  std::uint32_t window;  // any of its keys
-  std::uint32_t key;     // the new one, of which the low byte counts
+  std::uint32_t window;  // Any of the window's keys names it.
+  std::uint32_t key;     // Only the low byte of the new key counts.
   std::uint32_t region;
   std::uint32_t access;
   std::uint64_t address;
   std::uint64_t length;
 };
 
-/// Who uses a key.
+/// A key is checked against its user's protection domain, and a type 2 window against its queue
+/// pair.
 struct KeyUser {
   PdId pd{};
   wire::Qpn qp{};
@@ -129,9 +132,10 @@ struct KeyUser {
 
 class Memory : public Interface {
  public:
-  /// The application's address of a range, if key, domain, bounds and `ibv_access_flags` allow.
+  /// Returns the application's address of a range, if the key, the domain, the bounds and the
+  /// `ibv_access_flags` all allow it (10.6).
   virtual MaybeAddress translate(KeyUser user, const Sge& sge, unsigned access) const = 0;
-  /// These two return whether it was allowed.
+  /// These two return whether the operation was allowed.
   virtual bool bind(KeyUser user, const WindowBinding& binding) = 0;
   virtual bool invalidate(KeyUser user, std::uint32_t key) = 0;
 
@@ -140,13 +144,13 @@ class Memory : public Interface {
   virtual CopyProgress copy(std::span<const Copy> batch, Urgency urgency) = 0;
 };
 
-/// The keys that a request may use. Without memory there are none.
+/// A scope holds the keys that a request may use. Without memory it holds none.
 struct Scope {
   Memory* memory = nullptr;
   KeyUser user{};
 
   MaybeAddress translate(const Sge& sge, unsigned access) const {
-    if (sge.length == 0) return 0;  // touches nothing, so it needs no key
+    if (sge.length == 0) return 0;  // An access of no bytes needs no valid key (C9-88).
     return memory != nullptr ? memory->translate(user, sge, access) : MaybeAddress{};
   }
 };

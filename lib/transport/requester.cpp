@@ -1,4 +1,4 @@
-// Turning requests into packets.
+// This file turns requests into packets (9.7.3).
 #include "transport/requester.hpp"
 
 #include <algorithm>
@@ -25,6 +25,8 @@ bool Requester::is_drained() const {
   return requests_.empty() || requests_.front()->first >= sent_;
 }
 
+/// A request takes a PSN for each of its packets, and a READ one for each packet of its response
+/// (C9-66).
 void Requester::admit() {
   WorkRequest* request = context_.take(&WorkQueues::take_send);
   if (request == nullptr) return;
@@ -48,6 +50,8 @@ WorkRequest* Requester::next_on_wire(const WorkRequest& request) const {
   return next;
 }
 
+/// No message begins in SQD. A fenced one waits for earlier READs and atomics (C9-31), and those
+/// are limited by the initiator depth (12.7.30).
 bool Requester::may_begin(const WorkRequest& request) const {
   if (context_.state() != IBV_QPS_RTS || (request.fenced && reads_in_flight_ > 0)) return false;
   return !request.awaits_response() ||
@@ -78,7 +82,8 @@ void Requester::produce(sched::Allowance& allowance) {
   }
 }
 
-/// Once only, however often the requests around it are resent.
+/// A bind or an invalidation takes effect only once, however often the requests around it are
+/// resent.
 void Requester::act_locally(WorkRequest& request) {
   const auto& [memory, user] = context_.scope;
   if (request.local == LocalAction::bind ? memory->bind(user, request.binding)
@@ -109,9 +114,10 @@ wire::Headers Requester::headers_for(const WorkRequest& request, wire::Position 
   return headers;
 }
 
-/// As many as its windows allow.
+/// Returns as many of the request's bytes as the windows allow.
 std::uint32_t Requester::bytes_to_send(const WorkRequest& request) const {
-  // A READ is one packet however many PSNs it takes. Resent, it asks only for what is missing.
+  // A READ is one packet however many PSNs it takes. A resent one asks only for what is missing
+  // (9.4.4).
   if (request.awaits_response() && !request.is_inline) return 0;
   std::uint64_t psns = next_ < sent_ ? sent_ - next_ : window_ - (next_ - acked_);
   if (phase_ == Phase::probing_receiver) psns = 1;
@@ -130,7 +136,8 @@ bool Requester::send_next(WorkRequest& request, sched::Allowance& allowance) {
   const wire::Position position{is_single || next_ == request.first, after == request.end};
 
   wire::Headers headers = headers_for(request, position);
-  // Also whenever we may be about to stop, so that nothing stays unacknowledged for want of asking.
+  // A responder may coalesce ACKs for ever unless it is asked (9.7.5.1.6). So AckReq is also set
+  // wherever the requester may be about to stop.
   headers.bth.ack_request =
       context_.is_reliable() &&
       (position.last || after.value() % ack_interval == 0 || phase_ == Phase::probing_receiver ||
@@ -186,7 +193,7 @@ void Requester::on_copied(CopyJob& job, CopyOutcome outcome) {
     if (outcome == CopyOutcome::faulted) {
       request.status = IBV_WC_LOC_PROT_ERR;
     } else if (!job.sends() || !context_.is_reliable()) {
-      request.status = IBV_WC_WR_FLUSH_ERR;  // only a reliable request's packet can be had again
+      request.status = IBV_WC_WR_FLUSH_ERR;  // Only a reliable request's packet is sent again.
     }
   }
   if (!job.sends()) {

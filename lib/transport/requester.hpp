@@ -1,5 +1,6 @@
-// The half of a queue pair that sends requests and completes them. Without reliability, a packet
-// counts as acknowledged as soon as it is sent.
+// The requester sends a queue pair's requests (9.7.3) and completes them (9.7.6). Without
+// reliability, a packet counts as acknowledged as soon as it is sent. `acked_`, `next_` and `sent_`
+// are the three PSNs that go-back-N needs (9.7.6.1.1):
 //
 //   completed | acknowledged, copies pending | in flight | to be resent | not yet sent
 //                                     acked_ ^     next_ ^        sent_ ^         end_ ^
@@ -13,7 +14,7 @@ namespace spindrift::transport {
 
 class Requester final : CopyListener {
  public:
-  /// The most that PSNs can tell apart.
+  /// At most half of all PSNs may be outstanding, or a duplicate would look new (C9-61).
   static constexpr std::uint32_t widest_window = wire::Psn::half;
 
   Requester(Context& context, PacketSink& sink) : context_(context), sink_(sink) {}
@@ -21,21 +22,21 @@ class Requester final : CopyListener {
 
   Context& context() const { return context_; }
   PacketSink& sink() const { return sink_; }
-  /// On entering RTS from RTR.
+  /// Call it on entering RTS from RTR.
   void start();
-  /// On entering RTS from SQE.
+  /// Call it on entering RTS from SQE.
   void recover() { phase_ = Phase::sending; }
-  /// How many PSNs may be unacknowledged. With 0, only what was sent before is sent again.
+  /// Sets how many PSNs may be unacknowledged. With 0, only what was sent before is sent again.
   void set_window(std::uint32_t packets) { window_ = packets; }
   bool has_unacknowledged() const { return acked_ < sent_; }
   bool is_idle() const { return requests_.empty(); }
-  /// Since the last progress.
+  /// Returns whether the transport timer has expired since the last acknowledgement.
   bool has_timed_out() const { return retries_ > 0; }
   PacketNumber acknowledged() const { return acked_; }
   PacketNumber sent() const { return sent_; }
-  /// How often it has gone back, modulo 256.
+  /// Returns how often it has gone back, modulo 256.
   std::uint8_t go_backs() const { return go_backs_; }
-  /// Whether every request that was begun has completed.
+  /// Returns whether every request that was begun has completed, which ends the draining of SQD.
   bool is_drained() const;
 
   /// Takes the next request off the send queue and checks its keys, if it is that request's turn.
@@ -93,9 +94,10 @@ class Requester final : CopyListener {
   PacketSink& sink_;
 
   IntrusiveList<WorkRequest> requests_;
-  WorkRequest* unacked_ = nullptr;  // holds acked_
-  WorkRequest* cursor_ = nullptr;   // holds next_
-  WorkRequest* local_ = nullptr;    // the newest, if it sends nothing and has yet to take effect
+  WorkRequest* unacked_ = nullptr;  // This request has the PSN `acked_`.
+  WorkRequest* cursor_ = nullptr;   // This request has the PSN `next_`.
+  /// It points to the newest request while that is a bind or an invalidation that has yet to act.
+  WorkRequest* local_ = nullptr;
   PacketNumber acked_;
   PacketNumber next_;
   PacketNumber sent_;
@@ -105,8 +107,8 @@ class Requester final : CopyListener {
   Instant deadline_ = never;
   std::uint32_t window_ = 0;
   std::uint32_t jobs_ = 0;
-  std::uint16_t read_of_next_ = 0;    // bytes of the response with PSN acked_ that have come
-  std::uint8_t reads_in_flight_ = 0;  // and atomics
+  std::uint16_t read_of_next_ = 0;    // So many bytes of the response with PSN `acked_` have come.
+  std::uint8_t reads_in_flight_ = 0;  // Atomics count too.
   std::uint8_t go_backs_ = 0;
   std::uint8_t retries_ = 0;
   std::uint8_t rnr_retries_ = 0;

@@ -1,4 +1,4 @@
-// Following requests to their completion: responses, timeouts and flushes.
+// This file follows requests to their completion, through responses, timeouts and flushes (9.7.6).
 #include <algorithm>
 #include <cassert>
 
@@ -9,6 +9,7 @@ namespace {
 
 using wire::Operation;
 
+/// Every NAK but a sequence error and an RNR NAK ends its request without a retry (9.9.2.2).
 ibv_wc_status status_of_nak(std::uint8_t code) {
   switch (static_cast<wire::NakCode>(code)) {
     case wire::NakCode::invalid_request: return IBV_WC_REM_INV_REQ_ERR;
@@ -34,7 +35,7 @@ void Requester::on_response(wire::Stretch& response, Instant now) {
       response.align_to(wire::Psn{acked_}, read_of_next_, context_.mtu_log()) == Place::behind)
     return;
   const PacketNumber number = response.bth.psn.at_or_after(acked_);
-  if (number >= sent_) return;  // stale, or for something never sent
+  if (number >= sent_) return;  // A duplicate or ghost response is dropped (C9-136, C9-138).
   if (!is_data) {
     on_acknowledge(response.syndrome, number, now);
   } else if (acknowledge_before(number)) {
@@ -43,7 +44,8 @@ void Requester::on_response(wire::Stretch& response, Instant now) {
   }
 }
 
-/// Only its own response acknowledges a READ or an atomic. One that is passed over was lost.
+/// A response acknowledges all earlier requests, but only its own acknowledges a READ or an atomic.
+/// One that is passed over was lost, which is an implied NAK (9.7.5.1.2).
 bool Requester::acknowledge_before(PacketNumber limit) {
   while (acked_ < limit) {
     if (unacked_->awaits_response()) {
@@ -64,6 +66,7 @@ void Requester::advance_to(PacketNumber acked) {
     next_ = acked_;
     cursor_ = unacked_;
   }
+  // Both retry counters are reloaded by any acknowledgement that makes progress (9.9.2.1.1).
   retries_ = rnr_retries_ = 0;
   phase_ = Phase::sending;
   timer_started_ = never;
@@ -86,6 +89,7 @@ void Requester::on_acknowledge(wire::Syndrome syndrome, PacketNumber number, Ins
       halt(status_of_nak(syndrome.detail()));
     }
   } else if (phase_ != Phase::awaiting_receiver) {
+    // An RNR NAK costs an RNR retry, unless the count is 7 (C9-132), and gives the time to wait.
     ++counters.rnr_nak_retry_err;
     const std::uint8_t allowed = context_.attributes.rnr_retry;
     if (allowed != retry_for_ever && rnr_retries_++ >= allowed) {
@@ -100,12 +104,12 @@ void Requester::on_acknowledge(wire::Syndrome syndrome, PacketNumber number, Ins
 }
 
 void Requester::on_data(wire::Stretch& response) {
-  if (!context_.make_room_to_store(response)) return;  // as if it were lost
+  if (!context_.make_room_to_store(response)) return;  // The response counts as lost.
   WorkRequest& request = *unacked_;
   const unsigned mtu_log = context_.mtu_log();
   const std::uint64_t offset = ((acked_ - request.first) << mtu_log) + response.offset;
-  // First is not checked for: Soft-RoCE resumes a READ with Middle. Last can come early, too, for
-  // a duplicate request.
+  // A response that does not fit its request is a bad response (9.9.2.3). Its position is not
+  // checked: Soft-RoCE resumes a READ with Middle, and Last can come early for a duplicate request.
   const std::uint64_t due = request.operation == Operation::read ? request.length - offset : 0;
   const std::uint64_t due_in_packet =
       std::min<std::uint64_t>(due, context_.mtu() - response.offset);
@@ -141,6 +145,8 @@ void Requester::on_data(wire::Stretch& response) {
   read_of_next_ = response.remainder(mtu_log);
 }
 
+/// A sequence NAK or an implied one makes the requester go back (9.7.6.1.2). C9-137 would charge a
+/// retry for that, but here only timeouts do, so that a lossy path does not fail the queue pair.
 void Requester::on_gap(std::uint64_t& counter) {
   // Everything that was behind the lost packet reports the same gap.
   if (phase_ != Phase::sending) return;
@@ -164,6 +170,8 @@ void Requester::halt(ibv_wc_status status) {
 
 // ---- Time and completion
 
+/// Each expiry of the transport timer costs a retry, and the request fails when none is left
+/// (9.7.6.1.3).
 void Requester::on_timeout() {
   const bool is_waiting = next_ == acked_;
   const auto oldest = is_waiting ? std::nullopt : std::optional{wire::Psn{acked_}};
@@ -191,7 +199,8 @@ void Requester::progress(Instant now) {
   if (phase_ == Phase::halted || context_.has_failed() || !context_.is_reliable()) {
     deadline_ = never;
   } else if (phase_ != Phase::awaiting_receiver) {
-    // It also runs while the first packet waits for a turn, which a silent peer never gives it.
+    // The timer also runs while the first packet waits for a turn, which a silent peer never gives
+    // it.
     if (!has_unacknowledged() && !can_send()) {
       timer_started_ = deadline_ = never;
     } else if (timer_started_ == never) {
@@ -201,6 +210,8 @@ void Requester::progress(Instant now) {
   }
 }
 
+/// Requests complete in order. An error moves a reliable queue pair to ERR, and an unreliable one
+/// to SQE (10.3.1).
 void Requester::retire() {
   while (WorkRequest* request = requests_.front()) {
     if (request->jobs > 0) return;
@@ -216,10 +227,11 @@ void Requester::retire() {
 }
 
 void Requester::flush() {
-  if (jobs_ > 0) return;  // the application's buffers are still in use
+  if (jobs_ > 0) return;  // The application's buffers are still in use.
   unacked_ = cursor_ = local_ = nullptr;
   next_ = sent_ = end_ = acked_;
-  // Only the request that caused the failure keeps its own status.
+  // Only the request that caused the failure keeps its own status, and the rest are flushed
+  // (9.9.2).
   WorkRequest* first = requests_.front();
   if (first != nullptr && first->status != IBV_WC_SUCCESS) context_.complete_send(*first);
   context_.flush(requests_, &WorkQueues::take_send, [this](WorkRequest& request) {

@@ -1,4 +1,4 @@
-// Checking and executing requests.
+// This file checks requests (9.7.4.1), and executes them.
 #include "transport/responder.hpp"
 
 #include <algorithm>
@@ -20,7 +20,7 @@ void Responder::on_request(wire::Stretch& request) {
   if (has_refusal() || !check_sequence(request)) return;
   if (!context_.make_room_to_store(request)) {
     if (!context_.is_reliable()) drop_message();
-    return;  // as if it were lost
+    return;  // The request counts as lost.
   }
   const Scope scope = remote_scope(request.srq);
   if (scope.memory == nullptr || !is_in_place(request)) {
@@ -36,11 +36,12 @@ void Responder::on_request(wire::Stretch& request) {
   }
 }
 
-/// A request that is not in sequence is answered or dropped here.
+/// Returns whether the request has the expected PSN (9.7.4.1.2). If not, it is answered or dropped
+/// here.
 bool Responder::check_sequence(wire::Stretch& request) {
   using Place = wire::Stretch::Place;
   if (!context_.is_reliable()) {
-    // UC starts afresh with any message's first packet.
+    // UC drops a message that has lost a packet, and starts afresh with any message's first packet.
     const bool is_first = request.info.position.first;
     if (in_progress_ != Operation::unknown && (is_first || request.bth.psn != expected_))
       drop_message();
@@ -57,6 +58,7 @@ bool Responder::check_sequence(wire::Stretch& request) {
   if (place == Place::behind) {
     on_duplicate(request);
   } else if (place == Place::ahead) {
+    // Only the first packet beyond a gap gets a sequence NAK (C9-114).
     ++context_.services.counters.out_of_sequence;
     if (std::exchange(phase_, Phase::awaiting_resend) == Phase::in_sequence)
       owed_ = wire::Syndrome::nak(NakCode::sequence);
@@ -64,7 +66,8 @@ bool Responder::check_sequence(wire::Stretch& request) {
   return place == Place::here;
 }
 
-/// Whether the opcode may follow the last one, and the payload suits its place in the message.
+/// Returns whether the opcode may follow the last one (C9-81), and the payload's length suits its
+/// place in the message (9.7.4.1.6).
 bool Responder::is_in_place(const wire::Stretch& request) const {
   const auto [first, last] = request.info.position;
   const std::size_t end = request.offset + request.size;
@@ -73,6 +76,7 @@ bool Responder::is_in_place(const wire::Stretch& request) const {
          (!request.is_plain || (last ? end <= context_.mtu() : end == context_.mtu()));
 }
 
+/// An operation that the queue pair has not enabled is an invalid request (C9-82).
 bool Responder::check_access(unsigned access) {
   if ((context_.attributes.qp_access_flags & access) != 0) return true;
   refuse(NakCode::invalid_request);
@@ -93,12 +97,14 @@ void Responder::on_write(const wire::Stretch& request, const Scope& scope) {
     write_left_ = {request.address, request.length, request.rkey};
     write_length_ = request.length;
   }
+  // The payloads must add up to the length in the RETH (9.7.4.1.6).
   if (write_length_ > limits::message_size ||
       (info.position.last ? size != write_left_.length : size >= write_left_.length)) {
     refuse(NakCode::invalid_request);
     return;
   }
-  // All that is left is checked each time, so a WRITE that would overrun stores nothing.
+  // A bad R_Key, range or right is a remote access error (C9-89). All that is left of the WRITE is
+  // checked each time, so one that would overrun stores nothing.
   const auto address = scope.translate(write_left_, IBV_ACCESS_REMOTE_WRITE);
   if (!address) {
     const bool fails_a_receive =
@@ -108,6 +114,7 @@ void Responder::on_write(const wire::Stretch& request, const Scope& scope) {
     if (fails_a_receive) fail_receive_of_write();
     return;
   }
+  // A WRITE takes a receive only with the packet that has its immediate (9.7.7.2.5).
   WorkRequest* receive = nullptr;
   if (info.immediate_kind == wire::ImmediateKind::immediate) {
     receive = receiving_ = take_receive();
@@ -127,6 +134,7 @@ void Responder::on_write(const wire::Stretch& request, const Scope& scope) {
   accept(request, request.psns(context_.mtu_log()));
 }
 
+/// A READ's length (C9-94) and its whole range (C9-89) are checked before any of it is answered.
 void Responder::on_read(const wire::Stretch& request, const Scope& scope) {
   const Sge sge{request.address, request.length, request.rkey};
   if (!check_access(IBV_ACCESS_REMOTE_READ)) return;
@@ -144,6 +152,7 @@ void Responder::on_read(const wire::Stretch& request, const Scope& scope) {
   }
 }
 
+/// An atomic whose address is not a multiple of eight is an invalid request (9.4.5).
 void Responder::on_atomic(const wire::Stretch& request, const Scope& scope) {
   const Operation operation = request.info.operation;
   const bool only_stores = operation == Operation::atomic_write;
@@ -183,10 +192,11 @@ void Responder::on_atomic(const wire::Stretch& request, const Scope& scope) {
   accept(request, 1);
 }
 
+/// A READ or an atomic beyond the responder's resources is an invalid request (C9-86).
 Response* Responder::remember(const wire::Stretch& request, const Response& response) {
   const auto create = [this] { responses_ = std::make_unique<ResponseQueue>(); };
   if (!responses_ && !try_allocating(context_.services.counters.allocation_failures, create))
-    return nullptr;  // as if the request were lost
+    return nullptr;  // The request counts as lost.
   Response* kept = responses_->add(response);
   if (kept == nullptr) {
     refuse(NakCode::invalid_request);
@@ -199,6 +209,7 @@ Response* Responder::remember(const wire::Stretch& request, const Response& resp
   return kept;
 }
 
+/// The MSN counts each new message once (C9-148), and AckReq must be answered (C9-116).
 void Responder::accept(const wire::Stretch& request, std::uint32_t packets) {
   assert(!has_refusal());
   const wire::OpcodeInfo& info = request.info;
@@ -208,12 +219,14 @@ void Responder::accept(const wire::Stretch& request, std::uint32_t packets) {
   in_progress_ = info.position.last ? Operation::unknown : info.operation;
   if (info.position.last) msn_ = msn_ + 1;
   if (awaits_response(info.operation)) {
-    owed_.reset();  // the response acknowledges all before it
+    owed_.reset();  // The response acknowledges all before it (9.7.5.1.2).
   } else if (owed_ || request.bth.ack_request) {
     owed_ = wire::Syndrome{};
   }
 }
 
+/// A duplicate SEND or WRITE is only acknowledged (C9-105), a READ is executed again (C9-107), and
+/// an atomic gets its saved result (o9-66). One that matches no original is dropped (9.7.5.1.4).
 void Responder::on_duplicate(const wire::Stretch& request) {
   ++context_.services.counters.duplicate_request;
   const wire::OpcodeInfo& info = request.info;
@@ -237,7 +250,7 @@ void Responder::on_duplicate(const wire::Stretch& request) {
   if (response->stage == Stage::answered) response->stage = Stage::repeating;
 }
 
-/// Of the request in hand.
+/// Refuses the request that has the expected PSN. Without reliability, its message is only dropped.
 void Responder::refuse(NakCode code) {
   if (context_.is_reliable()) {
     stop(code, expected_);

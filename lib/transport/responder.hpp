@@ -1,8 +1,8 @@
-// The half of a queue pair that executes the peer's requests and, if it is reliable, answers them.
-// If it is not, a message that cannot be served is dropped.
+// The responder executes the peer's requests (9.7.4) and, if it is reliable, answers them (9.7.5).
+// If it is not, it drops a message that it cannot serve.
 //
-// Stores, responses and acknowledgements all pass through one line of copy jobs, so no
-// answer can leave before the stores that it vouches for.
+// Stores, responses and acknowledgements all pass through one copy queue, so no answer can leave
+// before the stores that it vouches for.
 #pragma once
 
 #include <memory>
@@ -22,7 +22,7 @@ class Responder final : CopyListener {
   ~Responder() override;
 
   PacketSink& sink() const { return sink_; }
-  /// On entering RTR.
+  /// Call it on entering RTR.
   void start() { expected_ = wire::Psn{context_.attributes.rq_psn}; }
 
   void on_request(wire::Stretch& request);
@@ -30,21 +30,21 @@ class Responder final : CopyListener {
                    const wire::Packet& frame);
   sched::Demand demand() const;
   void produce(sched::Allowance& allowance);
-  /// Whether all that it has to say is an ACK.
+  /// Returns whether all that it has to say is an ACK.
   bool owes_only_ack() const;
-  /// Gives that ACK to the outlet as a job with no packet, behind the stores that it vouches for.
+  /// Gives that ACK to the sink as a job with no packet, behind the stores that it vouches for.
   void queue_bare_ack();
-  /// Whether the queue pair has failed, and has completed every receive that it took.
+  /// Returns whether the queue pair has failed, and has completed every receive that it took.
   bool is_flushed() const { return context_.has_failed() && receives_.empty() && jobs_ == 0; }
-  /// What acknowledges all that it has executed.
+  /// This ACK covers all that the responder has executed.
   struct LastAck {
     wire::Psn psn;
     wire::Msn msn;
     bool is_owed;
   };
-  /// None if the peer has sent nothing. No store may be pending.
+  /// Returns nothing if the peer has sent nothing. No store may be pending.
   std::optional<LastAck> last_ack() const;
-  /// Before a reset or its end, so that a shared queue gets its receives back.
+  /// Call it before a reset or the queue pair's end, so that a shared queue gets its receives back.
   void flush_receives_in_hand();
   /// Completes the receives that can be completed.
   void progress();
@@ -57,7 +57,7 @@ class Responder final : CopyListener {
     refused,          // That NAK is queued or needless. The queue pair fails after its last job.
   };
 
-  /// A request that cannot be served.
+  /// A refusal names a request that cannot be served, and the NAK for it.
   struct Refusal {
     wire::Psn psn{};
     wire::NakCode code{};
@@ -118,16 +118,18 @@ class Responder final : CopyListener {
 
   wire::Psn expected_;
   wire::Msn msn_;
-  wire::Operation in_progress_ = wire::Operation::unknown;  // between a First and its Last
-  std::uint16_t held_of_expected_ = 0;  // bytes of that PSN that have come already
-  wire::Srqn srq_{};                    // of the present message
+  /// It is set between a First and its Last.
+  wire::Operation in_progress_ = wire::Operation::unknown;
+  std::uint16_t held_of_expected_ = 0;  // So many bytes of PSN `expected_` have come already.
+  wire::Srqn srq_{};                    // The present message names this XRC queue.
   Sge write_left_;
   WriteTail write_tail_;
   std::uint32_t write_length_ = 0;
   std::uint32_t jobs_ = 0;
-  WorkRequest* receiving_ = nullptr;  // UC keeps it for the next message if this one is dropped
+  /// UC keeps this receive for the next message if the present one is dropped.
+  WorkRequest* receiving_ = nullptr;
   IntrusiveList<WorkRequest> receives_;
-  std::unique_ptr<ResponseQueue> responses_;  // from the first READ or atomic on
+  std::unique_ptr<ResponseQueue> responses_;  // The first READ or atomic creates it.
 
   Refusal refusal_;
   std::optional<wire::Syndrome> owed_;

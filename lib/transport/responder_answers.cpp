@@ -1,4 +1,4 @@
-// Sending responses and acknowledgements.
+// This file sends responses and acknowledgements (9.7.5).
 #include "transport/responder.hpp"
 
 #include <algorithm>
@@ -14,7 +14,7 @@ bool Responder::has_said_all() const {
 
 sched::Demand Responder::demand() const {
   if (has_said_all()) return {};
-  // An acknowledgement that overtook a response would tell the requester that it was lost.
+  // An acknowledgement that overtook a response would tell the requester that it was lost (C9-101).
   if (const Response* response = oldest_pending())
     return {.data = response->stage != Response::Stage::executing};
   return {.acknowledgement = owes_acknowledgement()};
@@ -40,7 +40,7 @@ bool Responder::send_response(Response& response, sched::Allowance& allowance) {
                  response.sge.key};
   const auto address = scope.translate(rest, IBV_ACCESS_REMOTE_READ);
   if (!address) {
-    // A late duplicate may well find the region gone, and is no reason to fail the queue pair.
+    // A late duplicate may well find the region gone, and gets no NAK for that (C9-115).
     response.give_up();
     if (!response.was_answered()) stop(wire::NakCode::remote_access, psn);
     return true;
@@ -81,6 +81,7 @@ void Responder::send_acknowledgement(sched::Allowance& allowance) {
   CopyJob job{.listener = this};
   if (!context_.make_room_to_copy() || !sink_.reserve(job, 0, false, allowance)) return;
   wire::Syndrome syndrome = std::exchange(owed_, {}).value_or(wire::Syndrome{});
+  // An ACK has the latest PSN that was executed, and a NAK the one that was not (C9-111).
   job.psn = syndrome.kind() == wire::Syndrome::Kind::ack ? expected_ - 1 : expected_;
   if (has_refusal()) {
     syndrome = wire::Syndrome::nak(refusal_.code);

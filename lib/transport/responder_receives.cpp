@@ -1,4 +1,4 @@
-// Taking, filling and completing receives.
+// This file takes, fills and completes receives.
 #include "transport/responder.hpp"
 
 #include <algorithm>
@@ -8,12 +8,13 @@ namespace spindrift::transport {
 
 using wire::NakCode;
 
+/// A message that finds no receive gets an RNR NAK with the queue pair's minimum timer (9.7.5.2.8).
 WorkRequest* Responder::take_receive() {
   if (receiving_ != nullptr) {
     receiving_->received = 0;
     return receiving_;
   }
-  // The packet counts as lost. An RNR NAK would fail a requester that allows none.
+  // Without memory the packet counts as lost. An RNR NAK would fail a requester that allows none.
   if (!context_.make_room_to_take()) return nullptr;
   WorkRequest* receive = context_.take(&WorkQueues::take_receive, srq_);
   if (receive != nullptr) {
@@ -37,6 +38,7 @@ bool Responder::begin_receive() {
   return status == IBV_WC_SUCCESS;
 }
 
+/// A SEND that is longer than its receive is an invalid request (C9-91).
 bool Responder::check_length(std::size_t size) {
   WorkRequest& receive = *receiving_;
   if (size <= std::min<std::uint64_t>(receive.length, limits::message_size) - receive.received) {
@@ -101,6 +103,7 @@ void Responder::on_send(const wire::Stretch& request) {
 void Responder::on_datagram(const wire::Segment& datagram, wire::ByteView ip_header,
                             const wire::Packet& frame) {
   if (has_refusal() || !context_.make_room_to_copy()) return;
+  // A datagram with the wrong Q_Key is dropped silently, and counted.
   if (datagram.qkey != context_.attributes.qkey) {
     ++context_.services.counters.bad_qkey;
     return;
@@ -115,6 +118,7 @@ void Responder::on_datagram(const wire::Segment& datagram, wire::ByteView ip_hea
   }
 }
 
+/// Apart from its length, a fault in a receive is a remote operational error (9.7.4.1.7).
 void Responder::refuse_receive(WorkRequest& receive, ibv_wc_status status, wire::Psn psn) {
   receive.status = status;
   stop(status == IBV_WC_LOC_LEN_ERR ? NakCode::invalid_request : NakCode::remote_operation, psn,
@@ -150,8 +154,10 @@ bool Responder::can_complete(const WorkRequest& receive) const {
 void Responder::progress() {
   while (!receives_.empty() && can_complete(*receives_.front()))
     context_.complete_receive(*receives_.front());
-  if (jobs_ > 0) return;  // the application's buffers are in use, or the NAK has not gone
+  if (jobs_ > 0) return;  // The application's buffers are in use, or the NAK has not gone.
 
+  // An error of class A or C moves the responder's own queue pair to ERR. It raises an event unless
+  // a completion reports it (9.9.3).
   if (phase_ == Phase::refused && !context_.has_failed()) {
     context_.fail({refusal_.cause()});
     if (!refusal_.reported_by_completion) {

@@ -1,5 +1,5 @@
-// The READs and atomics that a responder has accepted. Each is answered in order, and remembered
-// afterwards so that a duplicate of it can be answered without being executed again.
+// These are a responder's resources (12.7.29): the READs and atomics that it has accepted. Each is
+// answered in order, and is remembered afterwards for the sake of duplicates (9.7.5.1.4).
 #pragma once
 
 #include <array>
@@ -28,11 +28,11 @@ struct Response {
   Sge sge{};
   AtomicOperands atomic{};
 
-  // The answer now being given, in bytes of the range.
+  // These three describe the answer now being given, in bytes of the range.
   std::uint32_t start = 0;
   std::uint32_t cursor = 0;
   std::uint32_t stop = 0;
-  std::uint32_t sent = 0;  // the furthest that any answer has come
+  std::uint32_t sent = 0;  // No answer has come further than this.
   Stage stage = Stage::unused;
 
   bool is_pending() const { return stage <= Stage::repeating; }
@@ -54,9 +54,9 @@ class ResponseQueue {
     return &(slot = response);
   }
 
-  /// How many have been added, modulo 2^32.
+  /// Returns how many have been added, modulo 2^32.
   std::uint32_t count() const { return next_; }
-  /// Whether the first so many have been answered.
+  /// Returns whether the first so many have been answered.
   bool has_answered(std::uint32_t count) const {
     const Response& last = slots_[(count - 1) % slots_.size()];
     return next_ - count >= slots_.size() || !last.owes_first_answer();
@@ -70,7 +70,7 @@ class ResponseQueue {
     return nullptr;
   }
 
-  /// The newest, since PSNs come round again.
+  /// Returns the newest response that has this PSN, since PSNs come round again.
   Response* containing(wire::Psn psn) {
     for (std::size_t age = 1; age <= slots_.size(); ++age) {
       Response& response = slots_[(next_ + slots_.size() - age) % slots_.size()];

@@ -11,7 +11,7 @@ bool CopyList::plan(const Scope& scope, const WorkRequest& request, std::uint64_
                     std::span<const wire::Piece> pieces, std::uint32_t size, Copy::Kind kind) {
   const unsigned access = kind == Copy::Kind::fetch ? 0 : IBV_ACCESS_LOCAL_WRITE;
   const wire::Piece* piece = pieces.data();
-  std::uint32_t used = 0;  // of that piece
+  std::uint32_t used = 0;  // So many bytes of that piece are mapped.
   for (const Sge& sge : std::span{request.sg_list}.first(request.num_sge)) {
     if (size == 0) break;
     if (offset >= sge.length) {

@@ -19,13 +19,13 @@
 
 namespace spindrift::transport {
 
-/// A PSN that does not wrap. One message can span half of all PSNs.
+/// A packet number is a PSN that does not wrap. One message can span half of all PSNs.
 using PacketNumber = Ordinal<struct PacketNumberTag>;
 
-/// A request that acts on a memory window, and sends nothing.
+/// A local action acts on a memory window, and sends nothing.
 enum class LocalAction : std::uint8_t { none, bind, invalidate };
 
-/// Where a datagram goes.
+/// A datagram's address handle gives its destination.
 struct Destination {
   wire::IpAddress address;
   std::uint32_t flow_label;
@@ -34,37 +34,37 @@ struct Destination {
   std::uint8_t gid_index;
 };
 
-/// The fields of a work request that start afresh each time it is used.
+/// These fields of a work request start afresh each time that it is used.
 struct WorkRequestHead {
   std::uint64_t id = 0;
   std::uint64_t length = 0;
   std::uint64_t remote_address = 0;
   AtomicOperands atomic{};
   std::uint32_t rkey = 0;
-  std::uint32_t immediate = 0;  // or the key to invalidate
+  std::uint32_t immediate = 0;  // It may also be the key to invalidate.
   std::uint32_t num_sge = 0;
-  wire::Srqn srq{};        // XRC
-  wire::Qpn remote_qp{};   // UD and SRD
-  std::uint32_t qkey = 0;  // UD and SRD
+  wire::Srqn srq{};        // Only XRC uses it.
+  wire::Qpn remote_qp{};   // Only UD and SRD use it.
+  std::uint32_t qkey = 0;  // Only UD and SRD use it.
   wire::Operation operation = wire::Operation::send;
   wire::ImmediateKind immediate_kind = wire::ImmediateKind::none;
   LocalAction local = LocalAction::none;
-  std::uint8_t ip_header_size = 0;  // in a receive that starts with a GRH
+  std::uint8_t ip_header_size = 0;  // It is set in a receive that starts with a GRH.
   bool signalled = false;
   bool solicited = false;
   bool fenced = false;
   bool is_inline = false;
 
   ibv_wc_status status = IBV_WC_SUCCESS;
-  std::uint32_t jobs = 0;       // copy jobs that refer to it
-  std::uint32_t received = 0;   // bytes, in a receive
-  std::uint32_t slot = 0;       // where its id is in its ring, if it completes out of order
-  std::uint32_t responses = 0;  // in a receive: how many READs and atomics came before it
+  std::uint32_t jobs = 0;       // So many copy jobs refer to the request.
+  std::uint32_t received = 0;   // A receive has had so many bytes.
+  std::uint32_t slot = 0;       // An SRD request's id is in this slot of its ring.
+  std::uint32_t responses = 0;  // So many READs and atomics came before a receive.
   PacketNumber first{};
   PacketNumber end{};
 };
 
-/// The engine's own copy of a send or a receive, from when it is begun until it completes.
+/// The engine keeps its own copy of a send or a receive, from when it is begun until it completes.
 struct WorkRequest : ListHook<>, WorkRequestHead {
   std::array<Sge, limits::max_sge> sg_list;
   std::array<std::uint8_t, limits::inline_size> inline_data;
@@ -77,7 +77,7 @@ struct WorkRequest : ListHook<>, WorkRequestHead {
   bool awaits_response() const { return wire::awaits_response(operation); }
 };
 
-/// Shared by all queue pairs, so that an idle one holds no requests.
+/// All of a core's queue pairs share a pool, so that an idle one holds no requests.
 class WorkRequestPool : NonMovable {
  public:
   /// Returns whether acquire() now needs no memory.
@@ -96,7 +96,7 @@ class WorkRequestPool : NonMovable {
 
   void release(WorkRequest& request) {
     IntrusiveList<WorkRequest>::remove(request);
-    free_.push_front(request);  // the next to be used, while it is still in the cache
+    free_.push_front(request);  // It will be used next, while it is still in the cache.
   }
 
   void release_all(IntrusiveList<WorkRequest>& requests) {
@@ -113,7 +113,7 @@ class WorkRequestPool : NonMovable {
   std::deque<WorkRequest> storage_;
 };
 
-/// The copies between the pieces of a payload and an application's memory.
+/// A list holds the copies between the pieces of a payload and an application's memory.
 class CopyList {
  public:
   /// The parts of a GRH, or those of a WRITE's tail, add a few.
@@ -128,7 +128,7 @@ class CopyList {
     const wire::Piece piece{static_cast<std::uint8_t*>(payload.local), payload.length, payload.sum};
     return plan(scope, request, offset, {&piece, 1}, payload.length, payload.kind);
   }
-  /// Maps them onto consecutive addresses.
+  /// Maps the pieces onto consecutive addresses.
   void add(MaybeAddress address, std::span<const wire::Piece> pieces, Copy::Kind kind);
   void add(const Copy& copy) { next() = copy; }
   /// Takes the last bytes off a list of stores, which must have so many.
@@ -146,12 +146,13 @@ class CopyList {
   std::size_t count_ = 0;
 };
 
-/// What can be found wrong with a send before it begins.
+/// Returns the local length or protection error that a send has before it begins, if any (9.9.2).
 ibv_wc_status check_locally(const Scope& scope, const WorkRequest& request);
 
 /// A datagram's receive starts with room for InfiniBand's global route header.
 inline constexpr std::size_t grh_size = 40;
-/// The zeros that go before an IP header there.
+/// Returns the zeros that go before an IP header there. RoCEv2 puts IPv4's in the last 20 bytes
+/// (annex A17).
 wire::ByteView grh_padding(wire::ByteView ip_header);
 
 }  // namespace spindrift::transport

@@ -16,9 +16,9 @@ namespace spindrift::transport {
 class WriteTail {
  public:
   struct Progress {
-    std::uint32_t done;  // bytes of the WRITE before this stretch
-    std::uint32_t size;  // of the stretch
-    std::uint32_t left;  // from its start to the end of the WRITE
+    std::uint32_t done;  // So many bytes of the WRITE lie before this stretch.
+    std::uint32_t size;  // The stretch has so many bytes.
+    std::uint32_t left;  // So many lie between its start and the end of the WRITE.
   };
 
   /// `list` stores the stretch at `address`. Its part of the tail is taken off and put back as

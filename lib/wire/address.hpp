@@ -12,12 +12,12 @@
 
 namespace spindrift::wire {
 
-/// An IPv6 address or an IPv4-mapped one, which is also what a RoCEv2 GID is.
+/// This is an IPv6 address or an IPv4-mapped one, which is also what a RoCEv2 GID is.
 struct IpAddress {
   std::array<std::uint8_t, 16> bytes{};
 
   static IpAddress v4(std::uint32_t host_order);
-  /// From four or sixteen bytes.
+  /// Takes four or sixteen bytes.
   static IpAddress from_wire(std::span<const std::uint8_t> bytes);
   static std::optional<IpAddress> parse(const std::string& text);
 
@@ -27,11 +27,11 @@ struct IpAddress {
   bool is_v4() const { return words().first == 0 && words().second >> 32 == 0xffff; }
   bool is_multicast() const { return is_v4() ? bytes[12] >> 4 == 0xe : bytes[0] == 0xff; }
   bool is_link_local() const { return bytes[0] == 0xfe && (bytes[1] & 0xc0) == 0x80; }
-  /// The four or sixteen bytes that an IP header carries.
+  /// Returns the four or sixteen bytes that an IP header carries.
   std::span<const std::uint8_t> on_wire() const { return std::span{bytes}.last(is_v4() ? 4 : 16); }
   std::string to_string() const;
 
-  /// As two words. GCC would call memcmp for the arrays, several times for each packet.
+  /// Compares two words. GCC would call memcmp for the arrays, several times for each packet.
   bool operator==(const IpAddress& other) const {
     const auto [high, low] = words();
     const auto [other_high, other_low] = other.words();
@@ -43,7 +43,7 @@ struct IpAddress {
 
 enum class Vlan : std::uint16_t { none = 0 };
 
-/// One of a host's own addresses. The same link-local one may be on several VLANs.
+/// This is one of a host's own addresses. The same link-local one may be on several VLANs.
 struct LocalAddress {
   IpAddress ip{};
   Vlan vlan = Vlan::none;
@@ -53,7 +53,7 @@ struct LocalAddress {
   std::strong_ordering operator<=>(const LocalAddress&) const = default;
 };
 
-/// The two ends of a conversation, as one of them sees it.
+/// These are the two ends of a conversation, as one of them sees it.
 struct AddressPair {
   LocalAddress local{};
   IpAddress peer{};
@@ -65,13 +65,14 @@ struct AddressPair {
 
 using MacAddress = std::array<std::uint8_t, 6>;
 
-/// Quicker than ==, for the same reason.
+/// This is quicker than ==, for which GCC would call memcmp.
 inline bool is_same(const MacAddress& a, const MacAddress& b) {
   return Reader{a.data()}.u32() == Reader{b.data()}.u32() &&
          Reader{&a[4]}.u16() == Reader{&b[4]}.u16();
 }
 
-/// The locally administered address of an emulated host: 02:00 and the end of its IP address.
+/// Returns the locally administered address of an emulated host: 02:00 and the end of its IP
+/// address.
 MacAddress emulated_mac(const IpAddress& address);
 MacAddress multicast_mac(const IpAddress& group);
 

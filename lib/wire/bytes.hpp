@@ -1,4 +1,4 @@
-// Big-endian fields at any alignment. Callers check the length first.
+// This file reads and writes big-endian fields at any alignment. Callers check the length first.
 #pragma once
 
 #include <endian.h>
@@ -55,7 +55,7 @@ class Writer {
   void u24(std::uint64_t value) { field<3>(value); }
   void u32(std::uint64_t value) { field<4>(value); }
   void u64(std::uint64_t value) { field<8>(value); }
-  /// Not std::ranges::copy, which in GCC 12 goes a byte at a time from a range of constants.
+  /// It avoids std::ranges::copy, which in GCC 12 goes a byte at a time from a range of constants.
   void bytes(ByteView from) { at_ = std::copy_n(from.data(), from.size(), at_); }
 
  private:

@@ -43,7 +43,7 @@ std::optional<ChannelPacket> parse_channel_packet(ByteView body) {
   ChannelHeader& header = packet->header;
   Reader in{body.data() + bth_size};
   header.channel = ChannelId{in.u16()};
-  in.skip(2);  // the receiver's credit
+  in.skip(2);  // These are kept for the receiver's credit.
   header.epoch = Epoch{in.u32()};
   header.transmission = ChannelSerial{in.u32()};
   header.sequence = ChannelSerial{in.u32()};

@@ -1,4 +1,4 @@
-// The spray channel's packets, as doc/protocol.md specifies them.
+// These are the spray channel's packets, as doc/protocol.md specifies them.
 #pragma once
 
 #include <cstddef>
@@ -17,12 +17,12 @@ enum class ChannelId : std::uint16_t {};
 enum class Epoch : std::uint32_t {};
 
 namespace channel_opcode {
-/// Plus an RC opcode, which is below 0x20.
+/// An RC opcode, which is below 0x20, is added to this.
 inline constexpr std::uint8_t rc = 0xc0;
-/// Plus the low five bits of an XRC opcode, which are below 0x18.
+/// The low five bits of an XRC opcode, which are below 0x18, are added to this.
 inline constexpr std::uint8_t xrc = 0xe0;
 inline constexpr std::uint8_t srd = 0xf8;
-/// Sequenced and empty, apart from any RC ACK in its header.
+/// A tombstone is sequenced and empty, apart from any RC ACK in its header.
 inline constexpr std::uint8_t tombstone = 0xfc;
 inline constexpr std::uint8_t probe = 0xfd;
 inline constexpr std::uint8_t sack = 0xfe;
@@ -30,7 +30,7 @@ inline constexpr std::uint8_t reset = 0xff;
 }  // namespace channel_opcode
 
 constexpr bool is_channel_opcode(std::uint8_t opcode) { return opcode >= channel_opcode::rc; }
-/// Or XRC.
+/// XRC counts as RC here.
 constexpr bool carries_rc(std::uint8_t opcode) {
   return opcode >= channel_opcode::rc && opcode < channel_opcode::xrc + 0x18;
 }
@@ -39,15 +39,15 @@ constexpr bool is_sequenced(std::uint8_t opcode) {
 }
 
 inline constexpr std::size_t channel_header_size = 32;
-/// The BTH and the channel header.
+/// This covers the BTH and the channel header.
 inline constexpr std::size_t channel_headers_size = bth_size + channel_header_size;
 /// No sequence number is used this far beyond the cumulative acknowledgement.
 inline constexpr std::size_t sequence_span = 1 << 17;
-/// How many packets one SACK's bitmap can cover.
+/// One SACK's bitmap can cover so many packets.
 inline constexpr std::size_t sack_span = 4096;
 inline constexpr std::size_t max_marks = 64;
 
-/// An RC or XRC ACK that rides behind the channel header of a sequenced packet.
+/// An RC or XRC ACK may be piggybacked behind the channel header of a sequenced packet.
 struct RcAck {
   static constexpr std::size_t size = 12;
 
@@ -58,19 +58,20 @@ struct RcAck {
 };
 
 struct ChannelHeader {
-  ChannelId channel{};  // the receiver's name for the channel
+  ChannelId channel{};  // This is the receiver's name for the channel.
   Epoch epoch{};
-  ChannelSerial transmission{};  // no two packets of an epoch have the same
-  ChannelSerial sequence{};      // in the answer to a probe, the probe's transmission
-  ChannelSerial cumulative{};    // everything before this has arrived
-  std::uint32_t order = 0;       // deliver after the packet this many places back; 0 for at once
+  ChannelSerial transmission{};  // No two packets of an epoch have the same.
+  ChannelSerial sequence{};      // The answer to a probe has the probe's transmission here.
+  ChannelSerial cumulative{};    // Everything before this has arrived.
+  /// The packet is delivered after the one this many places back, or with 0 at once.
+  std::uint32_t order = 0;
   bool resent = false;
   bool answers_probe = false;
   bool has_rc_ack = false;
-  std::uint8_t needless = 0;  // resent packets that had already arrived, modulo 256
+  std::uint8_t needless = 0;  // It counts the resent packets that had already arrived, modulo 256.
   Qpn source{};
-  Serial<16> echo{};     // the transmission of the latest arrival
-  Duration ack_delay{};  // since that arrival
+  Serial<16> echo{};     // It repeats the transmission of the latest arrival.
+  Duration ack_delay{};  // This long has passed since that arrival.
 
   std::size_t size_with_bth() const {
     return channel_headers_size + (has_rc_ack ? RcAck::size : 0);
@@ -80,10 +81,10 @@ struct ChannelHeader {
 struct ChannelPacket {
   Bth bth;
   ChannelHeader header;
-  ByteView body;  // from the BTH through the pad
+  ByteView body;  // It runs from the BTH through the pad.
 
   ByteView rest() const { return body.subspan(header.size_with_bth()); }
-  /// The header must have one.
+  /// The header must have `has_rc_ack`.
   RcAck rc_ack() const;
 };
 
@@ -103,7 +104,7 @@ void write_channel_header(const ChannelHeader& header, std::uint8_t* body);
 /// Adds an ACK to a packet whose channel header is still to be written, with `has_rc_ack`.
 void insert_rc_ack(Packet& packet, const RcAck& ack);
 
-/// What follows the channel header in a SACK.
+/// This is what follows the channel header in a SACK.
 class SackView {
  public:
   SackView() = default;
@@ -119,7 +120,7 @@ class SackView {
   std::uint32_t start() const { return start_; }
   std::size_t word_count() const { return words_.size() / 8; }
   std::uint64_t word(std::size_t index) const { return Reader{&words_[8 * index]}.u64(); }
-  /// In the answer to a probe, the records that switches added to it.
+  /// Returns the records that switches added to a probe, if the SACK answers one.
   ByteView hop_records() const;
 
  private:

@@ -8,11 +8,11 @@
 namespace spindrift::wire {
 namespace {
 
-/// Base version 1, the CM's class, class version 2, method Send.
+/// A CM MAD has base version 1, the CM's class, class version 2 and the method Send.
 constexpr MadType cm_type{0x01070203};
 constexpr std::size_t transaction_offset = 8;
 
-/// Where a field starts after the MAD's header, as the specification's tables give it.
+/// This says where a field starts after the MAD's header, as the specification's tables give it.
 struct At {
   std::size_t byte;
   std::size_t bit = 0;

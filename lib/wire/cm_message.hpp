@@ -1,5 +1,5 @@
-// The MADs of InfiniBand's communication manager, and the header with which rdma_cm puts IP
-// addresses in them.
+// These are the MADs of InfiniBand's communication manager (volume 1, tables 106 to 120), and the
+// header with which rdma_cm puts IP addresses in them.
 #pragma once
 
 #include <array>
@@ -11,16 +11,16 @@
 
 namespace spindrift::wire {
 
-/// The MAD's attribute id.
+/// The kind is the MAD's attribute id.
 enum class CmKind : std::uint16_t {
   request = 0x10,
-  receipt,  // MRA
+  receipt,  // This is the MRA.
   reject,
   reply,
   ready,
   disconnect_request,
   disconnect_reply,
-  datagram_request,  // SIDR
+  datagram_request,  // These two are SIDR's.
   datagram_reply,
 };
 
@@ -28,18 +28,18 @@ enum class CmKind : std::uint16_t {
 struct CmMessage {
   CmKind kind{};
   std::uint64_t transaction = 0;
-  std::uint32_t local_id = 0;  // in both SIDR messages, the request's id
+  std::uint32_t local_id = 0;  // Both SIDR messages have the request's id here.
   std::uint32_t remote_id = 0;
 
   std::uint64_t service = 0;
   std::uint64_t guid = 0;
   std::uint32_t qkey = 0;
-  std::uint32_t qp = 0;  // in a DREQ, the receiver's
+  std::uint32_t qp = 0;  // A DREQ has the receiver's here.
   std::uint32_t xrc_qp = 0;
-  std::uint32_t psn = 0;  // what the sender expects to receive
+  std::uint32_t psn = 0;  // The sender expects to receive this PSN first.
   std::uint8_t responder_resources = 0;
   std::uint8_t initiator_depth = 0;
-  std::uint8_t transport = 0;  // 0 for RC, 1 for UC, 3 for an extended one
+  std::uint8_t transport = 0;  // It is 0 for RC, 1 for UC and 3 for an extended transport.
   std::uint8_t extended_transport = 0;
   std::uint8_t flow_control = 0;
   std::uint8_t retry_count = 0;
@@ -64,12 +64,12 @@ struct CmMessage {
   std::uint8_t service_timeout = 0;
   std::uint8_t retries = 0;
 
-  std::uint8_t answered = 0;  // by an MRA or a REJ: 0 for a REQ, 1 for a REP, 2 for neither
-  std::uint16_t status = 0;   // a REJ's reason, or SIDR's status
+  std::uint8_t answered = 0;  // An MRA or a REJ answers a REQ (0), a REP (1) or neither (2).
+  std::uint16_t status = 0;   // This is a REJ's reason, or SIDR's status.
   std::array<std::uint8_t, 224> private_data{};
 };
 
-/// How much private data a message has room for.
+/// Returns how much private data a message has room for.
 std::size_t private_data_size(CmKind kind);
 
 /// Fills an empty packet, from the BTH on.
@@ -77,7 +77,7 @@ void write_cm_message(Packet& packet, const CmMessage& message);
 /// Gives nothing for any other packet.
 std::optional<CmMessage> parse_cm_message(const Segment& segment);
 
-/// The start of a request's private data.
+/// A request's private data starts with this.
 struct IpHeader {
   static constexpr std::size_t size = 36;
 

@@ -39,7 +39,7 @@ constexpr std::size_t stride_of(CrcWidth width) {
   return width == CrcWidth::bits_512 ? 2 * granule : granule;
 }
 
-/// Modulo the polynomial, and bit-reflected.
+/// The product is modulo the polynomial, and bit-reflected.
 consteval std::uint32_t product(std::uint32_t a, std::uint32_t b) {
   constexpr std::uint32_t polynomial = 0xedb88320;
   std::uint32_t sum = 0;
@@ -47,7 +47,8 @@ consteval std::uint32_t product(std::uint32_t a, std::uint32_t b) {
   return sum;
 }
 
-/// x to that power. The shift makes up for the bit that a product of reflected values loses.
+/// Returns x to that power. The shift makes up for the bit that a product of reflected values
+/// loses.
 consteval long long power_of_x(std::size_t power) {
   std::uint32_t remainder = 1U << 31;
   for (std::uint32_t square = 1U << 30; power > 0; power /= 2, square = product(square, square)) {
@@ -56,11 +57,11 @@ consteval long long power_of_x(std::size_t power) {
   return static_cast<long long>(remainder) << 1;
 }
 
-/// For the two halves of 16 bytes, to move them on by so many.
+/// These factors move the two halves of 16 bytes on by so many.
 template <std::size_t Distance>
 constexpr std::array factors{power_of_x(8 * Distance + 32), power_of_x(8 * Distance - 32)};
 
-/// From the first 16 bytes of each size that is summed to its last.
+/// These lead from the first 16 bytes of each size that is summed to its last.
 constexpr auto factors_by_granules = []<std::size_t... Index>(std::index_sequence<Index...>) {
   return std::array{factors<(Index + 1) * granule - 16>...};
 }
@@ -88,7 +89,7 @@ template <std::size_t Distance>
   static constexpr auto shuffles = [] {
     std::array<std::uint8_t, 32> table{};
     for (std::uint8_t at = 0; at < 16; ++at) {
-      table[at] = 0x80 | at;  // gives zero
+      table[at] = 0x80 | at;  // This index gives zero.
       table[16 + at] = at;
     }
     return table;
@@ -98,7 +99,7 @@ template <std::size_t Distance>
   return fold<16>(_mm_shuffle_epi8(sum, to_end)) ^ _mm_blendv_epi8(last_16, to_start, to_end);
 }
 
-/// To 96 bits, to 64, and then by Barrett's method.
+/// Reduces to 96 bits, to 64, and then by Barrett's method.
 [[gnu::target("pclmul,sse4.1")]] std::uint32_t reduce(__m128i sum) {
   constexpr long long polynomial = 0x1db710641;
   constexpr long long reciprocal = 0x1f7011641;
@@ -181,14 +182,14 @@ template <bool Copies>
   return join(__m128i{d[0], d[1]}, __m128i{d[2], d[3]}, __m128i{d[4], d[5]}, __m128i{d[6], d[7]});
 }
 
-/// Of whole strides.
+/// Sums whole strides.
 template <bool Copies>
 __m128i sum_widely(CrcWidth width, __m128i first, ByteView from, std::uint8_t* to) {
   return width == CrcWidth::bits_512 ? sum_by_64<Copies>(first, from, to)
                                      : sum_by_32<Copies>(first, from, to);
 }
 
-/// Of 16 to 63 bytes.
+/// Sums 16 to 63 bytes.
 [[gnu::target("pclmul,sse4.1")]] __m128i sum_short(__m128i first, const CrcMask& ones,
                                                    ByteView bytes) {
   const auto block = [&](std::size_t at) { return load(&bytes[at]) | load(&ones[at]); };

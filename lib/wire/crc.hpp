@@ -1,5 +1,5 @@
-// Ethernet's CRC-32, as the ICRC needs it: with some bytes counted as ones, and summed while a
-// payload is being copied. The instructions are chosen at run time.
+// This is Ethernet's CRC-32, as the ICRC needs it: with some bytes counted as ones, and summed
+// while a payload is being copied. The instructions are chosen at run time.
 #pragma once
 
 #include <array>
@@ -9,17 +9,17 @@
 
 namespace spindrift::wire {
 
-/// How many bits one carry-less multiplication takes.
+/// The width is how many bits one carry-less multiplication takes.
 enum class CrcWidth : std::uint8_t { library, bits_128, bits_256, bits_512 };
 /// This processor can also do all that are narrower.
 extern const CrcWidth widest_crc;
 
 using CrcMask = std::array<std::uint8_t, 64>;
 
-/// What a copy has learnt of its bytes, so that a CRC need not read them again.
+/// A sum is what a copy has learnt of its bytes, so that a CRC need not read them again.
 struct CopySum {
   std::array<std::uint8_t, 16> remainder;
-  std::uint32_t size;  // of their end; 0 if it has learnt nothing
+  std::uint32_t size;  // It covers so many bytes at their end, which may be none.
 };
 
 /// Sums as much of the end of the bytes as comes cheaply.

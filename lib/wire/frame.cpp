@@ -23,8 +23,8 @@ constexpr std::uint8_t protocol_udp = 17;
 constexpr std::uint16_t dont_fragment = 0x4000;
 constexpr std::uint32_t flow_label_mask = 0xfffff;
 
-/// Zero for a header whose checksum is right. `length` stands in for a length field that is still
-/// zero.
+/// Returns zero for a header whose checksum is right. `length` stands in for a length field that is
+/// still zero.
 std::uint16_t ipv4_checksum(const std::uint8_t* header, std::size_t length = 0) {
   Reader in{header};
   std::uint64_t sum = length;
@@ -267,7 +267,8 @@ void FrameTemplate::prepend(Packet& packet, std::uint16_t source_port,
   std::uint8_t* ip = frame + link_size_;
   if (ip[0] == ipv4_without_options) {
     Writer{ip + 2}.u16(ipv4_size + udp_length);
-    // From the template: reading back what has just been stored would stall.
+    // The checksum comes from the template, since reading back what has just been stored would
+    // stall.
     if (checksum_ == Checksum::computed)
       Writer{ip + 10}.u16(ipv4_checksum(&headers_[link_size_], ipv4_size + udp_length));
   } else {

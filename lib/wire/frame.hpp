@@ -1,4 +1,4 @@
-// The outside of a RoCEv2 frame: Ethernet, IP and UDP in front, the ICRC behind.
+// The outside of a RoCEv2 frame is Ethernet, IP and UDP in front, and the ICRC behind.
 #pragma once
 
 #include <array>
@@ -15,7 +15,7 @@ namespace spindrift::wire {
 inline constexpr std::uint16_t roce_port = 4791;
 inline constexpr std::size_t ethernet_header_size = 14;
 inline constexpr std::size_t vlan_tag_size = 4;
-/// Preamble, frame check sequence and the gap between frames.
+/// This covers the preamble, the frame check sequence and the gap between frames.
 inline constexpr std::size_t ethernet_framing = 24;
 /// RoCEv2 takes source ports from 0xC000 up.
 inline constexpr std::uint16_t first_source_port = 0xc000;
@@ -38,21 +38,21 @@ struct Envelope {
   Vlan vlan = Vlan::none;
   IpAddress source{};
   IpAddress destination{};
-  std::uint8_t traffic_class = 0;  // DSCP and ECN
+  std::uint8_t traffic_class = 0;  // It holds the DSCP and the ECN bits.
   std::uint8_t hop_limit = 64;
-  std::uint32_t flow_label = 0;      // IPv6 only
-  std::uint16_t identification = 0;  // IPv4 only
+  std::uint32_t flow_label = 0;      // Only IPv6 has it.
+  std::uint16_t identification = 0;  // Only IPv4 has it.
   std::uint16_t source_port = 0;
 
-  /// As the receiver sees them.
+  /// Returns the ends as the receiver sees them.
   AddressPair ends() const { return {{destination, vlan}, source}; }
   bool is_marked() const { return (traffic_class & ecn_mask) == ecn_marked; }
 };
 
 struct Frame {
   Envelope envelope;
-  ByteView ip_packet;  // through the ICRC, without Ethernet's padding
-  ByteView body;       // from the BTH through the pad
+  ByteView ip_packet;  // It runs through the ICRC, without Ethernet's padding.
+  ByteView body;       // It runs from the BTH through the pad.
 
   bool has_valid_icrc() const;
   ByteView ip_header() const;
@@ -61,9 +61,9 @@ struct Frame {
 /// Gives nothing unless the bytes are a well-formed RoCEv2 frame. Leaves the ICRC unchecked.
 std::optional<Frame> parse_frame(ByteView bytes);
 
-/// What a switch hashes. The protocol and the destination port are the same in every RoCEv2 frame.
+/// A switch hashes this. The protocol and the destination port are the same in every RoCEv2 frame.
 struct FlowKey {
-  AddressPair ends;  // as the sender sees them
+  AddressPair ends;  // They are as the sender sees them.
   std::uint16_t source_port;
 };
 /// Checks only that the frame is IP, and long enough.
@@ -71,21 +71,21 @@ std::optional<FlowKey> flow_of(ByteView frame);
 
 // These take a well-formed frame.
 
-/// 14, or 18 with a VLAN tag.
+/// Returns 14, or 18 with a VLAN tag.
 std::size_t link_header_size(const std::uint8_t* frame);
-/// Where the UDP header ends.
+/// Returns where the UDP header ends.
 std::size_t body_offset(const std::uint8_t* frame);
-/// As the sender sees them.
+/// Returns the ends as the sender sees them.
 AddressPair ends_of(const std::uint8_t* frame);
 void set_macs(std::uint8_t* frame, const MacAddress& destination, const MacAddress& source);
-/// Whether it is IPv4 with a header checksum of zero, for the port to fill in.
+/// Returns whether it is IPv4 with a header checksum of zero, for the port to fill in.
 bool lacks_checksum(const std::uint8_t* frame);
 /// Sets Congestion Experienced, as a switch does.
 void mark_congestion(std::uint8_t* frame);
-/// A copy that looks as if it had come in on a link, or none if the pool has run out.
+/// Returns a copy that looks as if it had come in on a link, or none if the pool has run out.
 Packet copy_onto_link(PacketPool& pool, ByteView frame, const MacAddress& destination, Vlan vlan);
-/// A copy in which `added` stands for `removed` bytes of the body from `at` on. The lengths in IP
-/// and UDP follow, and the ICRC does not.
+/// Returns a copy in which `added` stands for `removed` bytes of the body from `at` on. The lengths
+/// in IP and UDP follow, and the ICRC does not.
 Packet splice_body(PacketPool& pool, ByteView frame, std::size_t at, std::size_t removed,
                    ByteView added);
 
@@ -94,7 +94,7 @@ void prepend_headers(Packet& payload, const Envelope& envelope);
 
 enum class Checksum : std::uint8_t { computed, left_to_port };
 
-/// The headers of one route, built once and stamped on each packet.
+/// A route's headers are built once, and stamped on each packet.
 class FrameTemplate {
  public:
   FrameTemplate() = default;
@@ -104,7 +104,7 @@ class FrameTemplate {
   void seal(Packet& packet, std::uint16_t source_port) const;
   /// Puts the headers in front of a UDP payload, of which `unwritten` bytes are still to come.
   void prepend(Packet& packet, std::uint16_t source_port, std::size_t unwritten = 0) const;
-  /// What seal() adds, not counting Ethernet's header.
+  /// Returns what seal() adds, not counting Ethernet's header.
   std::size_t ip_overhead() const;
 
  private:

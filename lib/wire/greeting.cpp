@@ -5,9 +5,11 @@
 namespace spindrift::wire {
 namespace {
 
-/// Base version 1, vendor class 0x0e, class version 1, method Send (which nobody answers).
+/// A greeting has base version 1, vendor class 0x0e, class version 1 and the method Send, which
+/// nobody answers.
 constexpr MadType greeting_type{0x010e0103};
-/// "SPINDRFT". The vendor classes below 0x10 carry no OUI, so this tells us from other users.
+/// It spells "SPINDRFT". The vendor classes below 0x10 carry no OUI, so this tells us from other
+/// users.
 constexpr std::uint64_t signature = 0x5350494e44524654;
 constexpr std::uint8_t telemetry_feature = 0x01;
 constexpr std::uint8_t srd_feature = 0x02;

@@ -1,4 +1,4 @@
-// The vendor-class MAD with which two engines set up a channel. See doc/protocol.md.
+// Two engines set up a channel with this vendor-class MAD. See doc/protocol.md.
 #pragma once
 
 #include <cstdint>
@@ -19,17 +19,18 @@ struct Greeting {
   std::uint8_t oldest_version = channel_version;
   std::uint8_t newest_version = channel_version;
   std::uint8_t traffic_class = 0;
-  std::uint16_t frame_limit = 0;  // the largest IP packet that the sender takes
+  std::uint16_t frame_limit = 0;  // The sender takes no larger IP packet.
   ChannelId channel{};
   std::uint32_t nonce = 0;
-  std::uint32_t echoed_nonce = 0;  // in a welcome, the hello's
+  std::uint32_t echoed_nonce = 0;  // A welcome has the hello's nonce here.
   std::uint8_t core_bits = wire::core_bits;
   CoreIndex source_core = 0;
   CoreIndex destination_core = 0;
   bool returns_telemetry = true;
   bool takes_srd = true;
-  bool takes_runs = false;   // even if nothing on the way has cut them up
-  Duration max_ack_delay{};  // beyond the few microseconds that any receiver may take
+  bool takes_runs = false;  // It takes them even if nothing on the way has cut them up.
+  /// This comes on top of the few microseconds that any receiver may take.
+  Duration max_ack_delay{};
 };
 
 /// Fills an empty packet, from the BTH on.

@@ -3,21 +3,22 @@
 namespace spindrift::wire {
 namespace {
 
-/// Of the eight bytes of ones that stand in for InfiniBand's local route header.
+/// This is the CRC of the eight bytes of ones that stand in for InfiniBand's local route header.
 constexpr std::uint32_t crc_of_route_header = 0x2144df1c;
 
 /// The fields that a router may change count as ones.
 consteval CrcMask variant_fields(bool is_v4) {
   CrcMask ip{};
   if (is_v4) {
-    ip[1] = ip[8] = ip[10] = ip[11] = 0xff;  // type of service, time to live, checksum
+    // These are the type of service, the time to live and the checksum.
+    ip[1] = ip[8] = ip[10] = ip[11] = 0xff;
   } else {
-    ip[0] = 0x0f;  // traffic class, flow label, hop limit
+    ip[0] = 0x0f;  // These are the traffic class, the flow label and the hop limit.
     ip[1] = ip[2] = ip[3] = ip[7] = 0xff;
   }
   const std::size_t udp = is_v4 ? 20 : 40;
-  ip[udp + 6] = ip[udp + 7] = 0xff;  // checksum
-  ip[udp + 8 + 4] = 0xff;            // the BTH's congestion bits
+  ip[udp + 6] = ip[udp + 7] = 0xff;  // This is UDP's checksum.
+  ip[udp + 8 + 4] = 0xff;            // These are the BTH's congestion bits.
   return ip;
 }
 

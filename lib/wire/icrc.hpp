@@ -9,11 +9,11 @@ namespace spindrift::wire {
 
 inline constexpr std::size_t icrc_size = 4;
 
-/// The invariant CRC of a RoCEv2 packet. `ip_packet` runs from an IP header with no options
-/// through the pad, and its end may have been summed.
+/// Returns the invariant CRC of a RoCEv2 packet (InfiniBand, A17.3.3). `ip_packet` runs from an IP
+/// header with no options through the pad, and its end may have been summed.
 std::uint32_t compute_icrc(ByteView ip_packet, const CopySum& payload = {});
 
-/// The same in two steps, for packets that share their IP and UDP headers. The IPv4
+/// This does the same in two steps, for packets that share their IP and UDP headers. The IPv4
 /// identification is taken as zero, and the lengths as those of a packet with so long a body.
 class IcrcPrefix {
  public:

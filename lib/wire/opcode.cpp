@@ -14,7 +14,7 @@ constexpr int low_bits(Operation operation, Position position, ImmediateKind imm
   const auto [first, last] = position;
   if (last && immediate_kind == ImmediateKind::invalidate)
     return send_last_with_invalidate + (first ? 1 : 0);
-  // First, Middle, Last, Last with immediate, Only, Only with immediate.
+  // The order is First, Middle, Last, Last with immediate, Only, Only with immediate.
   int step = first ? 0 : 1;
   if (last) step = (first ? 4 : 2) + (immediate_kind == ImmediateKind::immediate ? 1 : 0);
   switch (operation) {

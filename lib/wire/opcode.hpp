@@ -1,11 +1,11 @@
-// InfiniBand opcodes, and what each says about its packet.
+// This file has InfiniBand's opcodes, and what each says about its packet.
 #pragma once
 
 #include <cstdint>
 
 namespace spindrift::wire {
 
-/// The top three bits of an opcode.
+/// The service is the top three bits of an opcode.
 enum class Service : std::uint8_t { rc = 0x00, uc = 0x20, ud = 0x60, xrc = 0xa0 };
 
 enum class Operation : std::uint8_t {
@@ -21,16 +21,16 @@ enum class Operation : std::uint8_t {
   atomic_write,
 };
 
-/// Whether a request is answered with a response of its own, and not merely acknowledged.
+/// Returns whether a request is answered with a response of its own, and not merely acknowledged.
 constexpr bool awaits_response(Operation operation) {
   return operation == Operation::read || operation == Operation::compare_swap ||
          operation == Operation::fetch_add || operation == Operation::atomic_write;
 }
 
-/// What a message's last packet carries besides its payload.
+/// This says what a message's last packet carries besides its payload.
 enum class ImmediateKind : std::uint8_t { none, immediate, invalidate };
 
-/// Where a packet stands in its message.
+/// This says where a packet stands in its message.
 struct Position {
   bool first = true;
   bool last = true;
@@ -40,7 +40,7 @@ struct OpcodeInfo {
   Operation operation = Operation::unknown;
   Position position{};
   bool has_payload = false;
-  // The extended headers, in wire order.
+  // The extended headers follow in wire order.
   bool has_deth = false;
   bool has_xrceth = false;
   bool has_reth = false;
@@ -60,7 +60,7 @@ const OpcodeInfo& describe(std::uint8_t opcode);
 
 constexpr Service service_of(std::uint8_t opcode) { return static_cast<Service>(opcode & 0xe0); }
 
-/// Only a last packet carries the rider.
+/// Only a last packet carries an immediate, or a key to invalidate.
 std::uint8_t opcode_for(Operation operation, Position position = {},
                         ImmediateKind immediate_kind = ImmediateKind::none,
                         Service service = Service::rc);

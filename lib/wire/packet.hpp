@@ -1,5 +1,5 @@
-// Packet buffers, independent of where they come from: DPDK mbufs in the engine, the heap in the
-// simulator. A packet is built from its payload outwards, and is read-only once it is shared.
+// Packet buffers look the same wherever they come from: DPDK mbufs in the engine, or the heap in
+// the simulator. A packet is built from its payload outwards, and is read-only once it is shared.
 #pragma once
 
 #include <algorithm>
@@ -17,7 +17,7 @@ namespace spindrift::wire {
 /// A new buffer has this much room before its data, for all headers, and this much from there on.
 inline constexpr std::size_t buffer_headroom = 192;
 inline constexpr std::size_t buffer_room = 4288;
-/// The room of a buffer for a whole run, which is at most one UDP datagram.
+/// A buffer for a whole run has this room, since a run is at most one UDP datagram.
 inline constexpr std::size_t run_room = 65536;
 
 class PacketPool;
@@ -25,18 +25,19 @@ class PacketPool;
 struct Buffer {
   std::uint8_t* data = nullptr;
   std::uint32_t size = 0;
-  std::uint32_t references = 0;  // not atomic: a buffer stays on one core
+  std::uint32_t references = 0;  // It is not atomic, because a buffer stays on one core.
   PacketPool* pool = nullptr;
-  std::uint32_t room = buffer_room;  // what it costs a budget
+  std::uint32_t room = buffer_room;  // The buffer costs a budget this much.
   std::uint16_t stride = 0;
-  bool may_join_a_run = false;  // as one segment, with frames that have the same headers
-  CopySum payload_sum{};        // of the end of a packet that is being built
+  /// It may leave as one segment among frames that have the same headers.
+  bool may_join_a_run = false;
+  CopySum payload_sum{};  // It covers the end of a packet that is being built.
 #ifndef NDEBUG
   const std::uint8_t* origin = nullptr;  // `data` pointed here when the buffer left its pool.
 #endif
 };
 
-/// A counted reference to a buffer, or to none.
+/// A packet is a counted reference to a buffer, or to none.
 class Packet {
  public:
   Packet() = default;
@@ -93,14 +94,15 @@ class Packet {
 
 class PacketPool : public Interface {
  public:
-  /// A packet of no bytes, or no packet when the pool has run out.
+  /// Returns a packet of no bytes, or no packet when the pool has run out.
   virtual Packet allocate() = 0;
-  /// The same with `run_room`. Only the pool of a port that takes runs has such buffers.
+  /// Does the same with `run_room`. Only the pool of a port that takes runs has such buffers.
   virtual Packet allocate_run() { return {}; }
-  /// How often it has run out because it found no memory to grow by. From any thread.
+  /// Returns how often the pool has run out because it found no memory to grow by. Any thread may
+  /// ask.
   virtual std::uint64_t allocation_failures() const { return 0; }
 
-  /// No packet if none of its buffers is that large. The two below are bounded by this.
+  /// Returns no packet if none of the pool's buffers is that large, which also bounds copy_of().
   Packet allocate_for(std::size_t size) {
     if (size <= std::min(room_, buffer_room)) return allocate();
     return size <= run_room ? allocate_run() : Packet{};

@@ -1,4 +1,4 @@
-// How a channel's packets carry RC and XRC. See doc/protocol.md.
+// A channel's packets carry RC and XRC in records. See doc/protocol.md.
 //
 // A packet holds records of one flow. A record is a stretch of one message, which may begin and end
 // anywhere: it is not tied to RC's MTU, though its PSN still counts in those units.
@@ -16,12 +16,12 @@ inline constexpr std::size_t first_record_header_size = 4;
 inline constexpr std::size_t record_header_size = 8;
 
 struct Record {
-  std::uint8_t opcode = 0;  // RC's or XRC's own
+  std::uint8_t opcode = 0;  // This is RC's or XRC's own opcode.
   bool solicited = false;
   bool ack_request = false;
   /// Its payload follows straight on from that of the packet with the sequence number before.
   bool is_continuation = false;
-  std::uint16_t offset = 0;  // of its first byte, within its PSN
+  std::uint16_t offset = 0;  // Its first byte lies here within its PSN.
   Psn psn{};
   const std::uint8_t* extended_headers = nullptr;
   ByteView payload{};

@@ -1,6 +1,6 @@
-// Lays one flow's messages out as a run: packets of one size, apart from the last. A long message
-// is cut over several packets, and short ones share a packet. The payloads are copied in later, and
-// the channel headers are written last.
+// The builder lays one flow's messages out as a run: packets of one size, apart from the last. A
+// long message is cut over several packets, and short ones share a packet. The payloads are copied
+// in later, and the channel headers are written last.
 #pragma once
 
 #include <array>
@@ -16,28 +16,29 @@ namespace spindrift::wire {
 class RunBuilder : NonMovable {
  public:
   struct Shape {
-    std::size_t stride = 0;  // a full packet, from its BTH through its ICRC; a multiple of 4
+    /// A full packet has this size from its BTH through its ICRC, which is a multiple of 4.
+    std::size_t stride = 0;
     std::size_t max_packets = 0;
-    /// In one buffer for a port that takes runs, and otherwise in one for each packet.
+    /// A run lies in one buffer for a port that takes runs, and otherwise in one for each packet.
     bool is_contiguous = false;
 
-    /// The payload that a full packet holds in the middle of an XRC message, and so in any.
+    /// Returns the payload that a full packet holds in the middle of an XRC message, and so in any.
     std::size_t payload_room() const {
       return stride - channel_headers_size - first_record_header_size - xrceth_size - icrc_size;
     }
-    /// How many packets any message's next `size` bytes are sure to fit in.
+    /// Returns how many packets any message's next `size` bytes are sure to fit in.
     std::size_t packets_for(std::size_t size) const {
       return (size + max_overhead + payload_room() - 1) / payload_room();
     }
   };
-  /// A place between two records.
+  /// A mark is a place between two records.
   struct Mark {
     std::uint16_t packets = 0;
-    std::uint16_t used = 0;  // of the last of them
+    std::uint16_t used = 0;  // So many bytes of the last packet are used.
   };
   using Pieces = std::array<Piece, max_run_packets>;
 
-  /// It must be empty.
+  /// The builder must be empty.
   void open(PacketPool& pool, const Shape& shape);
   /// Gets buffers for up to `wanted` bytes of one more message, and returns how many are sure to
   /// fit. Less than zero means that not even its headers do.
@@ -51,20 +52,20 @@ class RunBuilder : NonMovable {
 
   const Shape& shape() const { return shape_; }
   std::size_t count() const { return end_.packets; }
-  /// From the BTH through the pad.
+  /// Returns a packet's size from the BTH through the pad.
   std::size_t size_of(std::size_t index) const {
     return index + 1 < count() ? shape_.stride - icrc_size : end_.used;
   }
   // These two are for when the payloads are there. What they give lacks its last ICRC.
-  /// One packet of a run that is not contiguous.
+  /// Takes one packet of a run that is not contiguous.
   Packet take(std::size_t index);
-  /// The whole of a run that is. It has a stride if it has several packets.
+  /// Takes the whole of a contiguous run. It has a stride if it has several packets.
   Packet take_all();
   std::span<const CopySum> sums() const { return std::span{sums_}.first(count()); }
   void clear();
 
  private:
-  /// A RETH and an immediate, and what is left over where those do not fit.
+  /// This covers a RETH and an immediate, and what is left over where those do not fit.
   static constexpr std::size_t max_overhead = max_payload_headers + 4;
 
   std::size_t left() const { return count() > 0 ? shape_.stride - icrc_size - end_.used : 0; }
@@ -75,11 +76,12 @@ class RunBuilder : NonMovable {
   PacketPool* pool_ = nullptr;
   Shape shape_;
   Mark end_;
-  std::uint8_t* body_ = nullptr;  // of the last packet
+  std::uint8_t* body_ = nullptr;  // It points to the last packet.
   std::size_t buffer_count_ = 0;
   std::array<Packet, max_run_packets> buffers_;
-  std::array<CopySum, max_run_packets> sums_{};            // if it is contiguous
-  std::array<std::uint16_t, max_run_packets> sum_ends_{};  // a sum counts if its packet ends there
+  std::array<CopySum, max_run_packets> sums_{};  // Only a contiguous run uses them.
+  /// A sum counts only if its packet ends there.
+  std::array<std::uint16_t, max_run_packets> sum_ends_{};
 };
 
 }  // namespace spindrift::wire

@@ -103,7 +103,7 @@ void write_extended_headers(const Headers& headers, const OpcodeInfo& info, std:
 
 void wrap_payload(Packet& packet, const Headers& headers) {
   const std::size_t pad = -packet.size() & 3;
-  if (pad > 0) Writer{packet.append(pad).data()}.u32(0);  // the ICRC's room takes the excess
+  if (pad > 0) Writer{packet.append(pad).data()}.u32(0);  // The ICRC's room takes the excess.
   const OpcodeInfo& info = describe(headers.bth.opcode);
   write_extended_headers(headers, info, packet.prepend(info.extended_size));
   std::uint8_t* bth = packet.prepend(bth_size);

@@ -1,4 +1,4 @@
-// The InfiniBand part of a packet: the BTH, the extended headers and the payload.
+// A segment is the InfiniBand part of a packet: the BTH, the extended headers and the payload.
 #pragma once
 
 #include <cstddef>
@@ -15,13 +15,13 @@ namespace spindrift::wire {
 using Psn = Serial<24>;
 using Msn = Serial<24>;
 enum class Qpn : std::uint32_t {};
-/// The number of an XRC shared receive queue.
+/// This is the number of an XRC shared receive queue.
 enum class Srqn : std::uint32_t {};
 
 inline constexpr Qpn multicast_qp{0xffffff};
 
 inline constexpr std::size_t bth_size = 12;
-/// The most that extended headers add to a full payload: a RETH and an immediate.
+/// Extended headers add at most a RETH and an immediate to a full payload.
 inline constexpr std::size_t max_payload_headers = 20;
 inline constexpr std::size_t xrceth_size = 4;
 inline constexpr std::uint16_t default_pkey = 0xffff;
@@ -42,7 +42,7 @@ struct Bth {
   bool is_acceptable() const { return version == 0 && (pkey | 0x8000) == default_pkey; }
 };
 
-/// In place, because copying fields that were just stored one by one stalls the processor.
+/// Reads in place, because copying fields that were just stored one by one stalls the processor.
 void read_bth(const std::uint8_t* from, Bth& bth);
 inline Bth read_bth(const std::uint8_t* from) {
   Bth bth;
@@ -53,11 +53,11 @@ void write_bth(const Bth& bth, std::uint8_t* to);
 
 enum class NakCode : std::uint8_t { sequence, invalid_request, remote_access, remote_operation };
 
-/// The first byte of an AETH.
+/// The syndrome is the first byte of an AETH.
 struct Syndrome {
   enum class Kind : std::uint8_t { ack = 0, rnr = 1, reserved = 2, nak = 3 };
 
-  std::uint8_t bits = 0x1f;  // an ACK with no credit count
+  std::uint8_t bits = 0x1f;  // This is an ACK with no credit count.
 
   static Syndrome rnr(std::uint8_t timer) { return {static_cast<std::uint8_t>(0x20 | timer)}; }
   static Syndrome nak(NakCode code) {
@@ -70,22 +70,22 @@ struct Syndrome {
 /// The opcode says which of the extended fields count.
 struct Headers {
   Bth bth{};
-  // DETH
+  // The DETH has these.
   std::uint32_t qkey = 0;
   Qpn source{};
-  // XRCETH
+  // The XRCETH has this.
   Srqn srq{};
-  // RETH and AtomicETH
+  // The RETH and the AtomicETH have these.
   std::uint64_t address = 0;
   std::uint32_t rkey = 0;
   std::uint32_t length = 0;
   std::uint64_t swap_or_add = 0;
   std::uint64_t compare = 0;
-  // AETH and AtomicAckETH
+  // The AETH and the AtomicAckETH have these.
   Syndrome syndrome{};
   Msn msn{};
   std::uint64_t atomic_result = 0;
-  // ImmDt, or IETH
+  // This is the ImmDt, or the IETH.
   std::uint32_t immediate = 0;
 };
 
@@ -98,7 +98,7 @@ struct Segment : Headers {
 /// `rest` runs from the extended headers through the pad. Gives nothing for an unknown opcode or
 /// lengths that do not add up.
 std::optional<Segment> parse_segment(const Bth& bth, ByteView rest);
-/// The same, into a segment that has its BTH.
+/// Does the same, into a segment that has its BTH.
 bool read_past_bth(Segment& segment, ByteView rest);
 
 // These two move the `info.extended_size` bytes that follow a BTH.

@@ -5,7 +5,7 @@
 namespace spindrift::wire {
 namespace {
 
-/// The byte of the BTH that has RC's AckReq.
+/// The kind goes in the byte of the BTH that has RC's AckReq.
 constexpr std::size_t kind_offset = 8;
 
 bool lengths_add_up(const SrdPacket& packet) {

@@ -1,4 +1,4 @@
-// SRD's packets, as doc/protocol.md specifies them. They travel only in channels.
+// These are SRD's packets, as doc/protocol.md specifies them. They travel only in channels.
 #pragma once
 
 #include <algorithm>
@@ -8,14 +8,15 @@
 
 namespace spindrift::wire {
 
-/// The requester's name for a message. It goes where RC has its PSN.
+/// This is the requester's name for a message. It goes where RC has its PSN.
 using MessageId = Psn;
 
 enum class SrdKind : std::uint8_t {
   send,
   send_with_immediate,
   write,
-  write_with_immediate,  // the whole message, or no payload and word that all of it is stored
+  /// It has the whole message, or no payload and word that all of it is stored.
+  write_with_immediate,
   read,
   data,
   answers,
@@ -34,9 +35,9 @@ struct SrdHeaders {
   bool solicited = false;
   std::uint32_t qkey = 0;
   std::uint32_t rkey = 0;
-  std::uint64_t address = 0;  // of this packet's first byte
-  std::uint32_t length = 0;   // of the whole message
-  std::uint32_t offset = 0;   // of this packet in it
+  std::uint64_t address = 0;  // This packet's first byte goes here.
+  std::uint32_t length = 0;   // The whole message has this length.
+  std::uint32_t offset = 0;   // This packet starts here in the message.
   std::uint32_t immediate = 0;
 
   bool has_immediate() const {
@@ -69,12 +70,12 @@ enum class SrdStatus : std::uint8_t {
   no_access = 2,
   receive_too_short = 3,
   receive_unusable = 4,
-  no_receive = 0x20,  // plus the code of an RNR timer
+  no_receive = 0x20,  // The code of an RNR timer is added to it.
 };
 
 struct SrdAnswer {
   static constexpr std::size_t size = 8;
-  /// So many fit the smallest MTU.
+  /// So many answers fit the smallest MTU.
   static constexpr std::size_t max_in_a_packet = 32;
 
   MessageId message{};

@@ -1,4 +1,4 @@
-// How a packet names the polling core that it is for. See doc/protocol.md.
+// A packet names the polling core that it is for. See doc/protocol.md.
 #pragma once
 
 #include <cstddef>
@@ -11,8 +11,8 @@ namespace spindrift::wire {
 
 using CoreIndex = std::uint8_t;
 
-/// The low bits of a queue pair's number, and of a channel packet's source port. It is the same
-/// for every engine, so that a peer need not ask how many cores there are.
+/// The core is in the low bits of a queue pair's number, and of a channel packet's source port.
+/// Their count is the same for every engine, so that a peer need not ask how many cores there are.
 inline constexpr unsigned core_bits = 4;
 inline constexpr std::size_t max_cores = 1U << core_bits;
 
@@ -28,7 +28,7 @@ constexpr std::uint16_t source_port_for(CoreIndex receiver, std::uint64_t entrop
   return source_port_from(entropy << core_bits | receiver);
 }
 
-/// The core of the receiving engine that wants a unicast frame, if it has that many.
+/// Returns the core of the receiving engine that wants a unicast frame, if it has that many.
 CoreIndex receiver_of(const Frame& frame);
 
 }  // namespace spindrift::wire

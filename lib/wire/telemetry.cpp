@@ -11,10 +11,11 @@ constexpr std::uint64_t probe_marker = 0xfb53504e494e5431;
 constexpr std::uint8_t shim_of_md = 0x10;
 constexpr std::uint8_t md_version = 0x20;
 constexpr std::uint8_t hops_exceeded = 0x04;
-/// Node, interfaces, queue and egress time; our domain; its four fields and the source's claim.
+/// The instructions ask for the node, the interfaces, the queue and the egress time. They name our
+/// domain, its four fields and the source's claim.
 constexpr std::uint64_t md_instructions = 0xd400'5350'f800'0000;
 
-// From the marker on.
+// These offsets count from the marker.
 constexpr std::size_t length_at = 9;
 constexpr std::size_t md_header_at = 12;
 constexpr std::size_t hops_left_at = 15;
@@ -101,7 +102,7 @@ Packet with_hop(PacketPool& pool, ByteView frame, const Hop& hop) {
   std::array<std::uint8_t, hop_record_size> record{};
   Writer out{record.data()};
   out.u32(hop.link.node);
-  out.u16(0xffff);  // the ingress interface is not given
+  out.u16(0xffff);  // The ingress interface is not given.
   out.u16(hop.link.port);
   out.u32(saturated(static_cast<double>(hop.queue), invalid_queue));
   out.u64(static_cast<std::uint64_t>(hop.time.count()));

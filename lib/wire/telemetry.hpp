@@ -1,5 +1,5 @@
-// In-band telemetry on probes: P4 INT-MD 2.1 over UDP, behind a probe marker, so that a probe keeps
-// the five-tuple and the queue of the data. See doc/telemetry.md.
+// Probes carry in-band telemetry as P4 INT-MD 2.1 over UDP, behind a probe marker, so that a probe
+// keeps the five-tuple and the queue of the data. See doc/telemetry.md.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@ namespace spindrift::wire {
 inline constexpr std::size_t max_hops = 8;
 inline constexpr std::size_t hop_record_size = 36;
 
-/// What a sender tells the switches on its path. With no guarantee it withdraws.
+/// A claim is what a sender tells the switches on its path. With no guarantee it withdraws.
 struct Claim {
   std::uint32_t id = 0;
   BitRate guarantee{0};
@@ -27,14 +27,14 @@ struct LinkId {
   bool operator==(const LinkId&) const = default;
 };
 
-/// What a switch says of the link by which a probe leaves it.
+/// A hop is what a switch says of the link by which a probe leaves it.
 struct Hop {
   LinkId link{};
-  Duration time{};               // on the switch's own clock
-  std::uint32_t bytes_sent = 0;  // wraps
+  Duration time{};               // The time is by the switch's own clock.
+  std::uint32_t bytes_sent = 0;  // The count wraps.
   Bytes queue = 0;
   BitRate rate{0};
-  // The sums of all claims on the link.
+  // These are the sums of all claims on the link.
   BitRate guarantees{0};
   Bytes windows = 0;
 };
@@ -44,7 +44,7 @@ std::optional<Hop> read_hop(const std::uint8_t* record);
 
 struct Telemetry {
   Claim claim;
-  ByteView records;  // the latest hop first
+  ByteView records;  // The latest hop comes first.
 };
 
 /// Gives nothing for a frame that asks for none, or for something else than we do.

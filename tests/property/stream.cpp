@@ -216,10 +216,10 @@ void Stream::post(Request request, Flaw flaw) {
   requests_.push_back(std::move(request));
 }
 
-void Stream::post_receives(std::size_t most) {
-  for (; most > 0 && !needing_receive_.empty() && !responder_.discarded &&
+void Stream::post_receives(std::size_t count) {
+  for (; count > 0 && !needing_receive_.empty() && !responder_.discarded &&
          receives_.size() - receives_completed_ < max_outstanding;
-       --most) {
+       --count) {
     const Request& request = requests_[needing_receive_.front()];
     const std::size_t size = is_send(request.opcode) ? request.data.size() : 0;
     Receive receive{needing_receive_.front(), carve(sink_, size + random_.below(3) * size / 8)};

@@ -62,7 +62,7 @@ class Stream : NonMovable {
 
   void post_request(Flaw flaw = Flaw::none);
   /// Posts up to this many of the receives that the requests so far will need.
-  void post_receives(std::size_t most);
+  void post_receives(std::size_t count);
   /// Posts a signalled request, so that all before it are reported.
   void close();
   /// Checks the completions that have come.

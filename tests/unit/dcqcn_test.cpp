@@ -11,16 +11,16 @@ namespace spindrift::congestion {
 namespace {
 
 constexpr Instant start{1s};
-constexpr LineProfile link{.rate = BitRate::gigabits(40)};
+constexpr LineProfile profile{.rate = BitRate::gigabits(40)};
 
 bool sends_at(const Dcqcn& dcqcn, double gigabits) {
-  const double actual = dcqcn.pacing_rate().value_or(link.rate).bits_per_second() / 1e9;
+  const double actual = dcqcn.pacing_rate().value_or(profile.rate).bits_per_second() / 1e9;
   UNSCOPED_INFO(actual << " Gbit/s");
   return std::abs(actual - gigabits) < 1e-6;
 }
 
 TEST_CASE("DCQCN cuts by half of alpha, at most once in 50 us", "[dcqcn]") {
-  Dcqcn dcqcn{link};
+  Dcqcn dcqcn{profile};
   CHECK_FALSE(dcqcn.pacing_rate());
   dcqcn.on_congestion_notice(start);
   dcqcn.on_congestion_notice(start + 49us);
@@ -34,7 +34,7 @@ TEST_CASE("DCQCN cuts by half of alpha, at most once in 50 us", "[dcqcn]") {
 }
 
 TEST_CASE("DCQCN recovers fast, then additively, then by hyper steps", "[dcqcn]") {
-  Dcqcn dcqcn{link};
+  Dcqcn dcqcn{profile};
   dcqcn.on_congestion_notice(start);
   const Instant cut = start + 50us;
   dcqcn.on_congestion_notice(cut);
@@ -55,7 +55,7 @@ TEST_CASE("DCQCN recovers fast, then additively, then by hyper steps", "[dcqcn]"
 }
 
 TEST_CASE("DCQCN has a least rate, and a window of twice the path", "[dcqcn]") {
-  Dcqcn dcqcn{link};
+  Dcqcn dcqcn{profile};
   for (int count = 0; count < 100; ++count) dcqcn.on_congestion_notice(start + count * 50us);
   CHECK(sends_at(dcqcn, 0.01));
   CHECK(dcqcn.window() == 500'000);
@@ -65,7 +65,7 @@ TEST_CASE("DCQCN has a least rate, and a window of twice the path", "[dcqcn]") {
 }
 
 TEST_CASE("the pacer keeps its rate when polled late, and saves up no more than that", "[dcqcn]") {
-  None steady{link, {.rate = BitRate::gigabits(8)}};
+  None steady{profile, {.rate = BitRate::gigabits(8)}};
   Pacer pacer{steady, 50us};
   const Duration interval = GENERATE(Duration{100ns}, Duration{7us}, Duration{45us});
   Bytes sent = 0;
@@ -80,7 +80,7 @@ TEST_CASE("the pacer keeps its rate when polled late, and saves up no more than 
 
 TEST_CASE("at any rate, the pacer lets a packet go within 16 ms, out of step with others",
           "[dcqcn]") {
-  None crawling{link, {.rate = BitRate{1e-9}}};
+  None crawling{profile, {.rate = BitRate{1e-9}}};
   Pacer pacer{crawling, 0us};
   std::set<Duration> gaps;
   for (Instant now = start; gaps.size() < 100 && now < start + 10s; now = pacer.deadline()) {
@@ -94,7 +94,7 @@ TEST_CASE("at any rate, the pacer lets a packet go within 16 ms, out of step wit
 }
 
 TEST_CASE("a punctual host's pacer spaces packets to the nanosecond", "[dcqcn]") {
-  None steady{link, {.rate = BitRate::gigabits(7)}};
+  None steady{profile, {.rate = BitRate::gigabits(7)}};
   Pacer pacer{steady, 0us};
   Instant now = start;
   for (int count = 0; count < 7000; ++count) {
