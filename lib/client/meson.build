@@ -1,2 +1,5 @@
-sources = files('connection.cpp', 'queues.cpp')
+sources = files(
+  'arenas.cpp', 'connecting.cpp', 'connection.cpp', 'objects.cpp', 'private_arenas.cpp',
+  'queues.cpp', 'shared_arenas.cpp',
+)
 args = packet_path_args

@@ -17,8 +17,8 @@ ibv_qp_state state_of(const abi::Ring& ring) {
 
 void copy_sg_list(std::byte* to, std::span<const ibv_sge> sg_list) {
   // There is usually one, for which a call would be slow.
-  for (const ibv_sge& range : sg_list)
-    std::memcpy(std::exchange(to, to + sizeof range), &range, sizeof range);
+  for (const ibv_sge& sge : sg_list)
+    std::memcpy(std::exchange(to, to + sizeof sge), &sge, sizeof sge);
 }
 
 }  // namespace
@@ -77,8 +77,8 @@ void SendQueue::add(const ibv_send_wr& request, const abi::SendEntry::Datagram* 
       ((request.send_flags & IBV_SEND_INLINE) == 0 || !carries_data())) {
     return set_sg_list(sg_list);
   }
-  for (const ibv_sge& range : sg_list) {
-    append_inline(reinterpret_cast<const void*>(range.addr), range.length);
+  for (const ibv_sge& sge : sg_list) {
+    append_inline(reinterpret_cast<const void*>(sge.addr), sge.length);
   }
 }
 
@@ -87,7 +87,7 @@ void SendQueue::add(std::uint64_t id, ibv_wr_opcode opcode, unsigned flags) {
   latest_length_ = 0;
   if (!abi::takes(type_, opcode)) refuse(abi::takes(IBV_QPT_RC, opcode) ? EINVAL : EOPNOTSUPP);
   if (state_of(ring_) < IBV_QPS_RTS) refuse(EINVAL);
-  if (type_ == abi::srd_type && (flags & IBV_SEND_FENCE) != 0) refuse(EINVAL);  // it has no order
+  if (type_ == abi::srd_type && (flags & IBV_SEND_FENCE) != 0) refuse(EINVAL);  // SRD has no order.
   if (error_ != 0) return;
   std::byte* slot = ring_.claim();
   const bool takes_credit =
@@ -117,7 +117,7 @@ void SendQueue::set_sg_list(std::span<const ibv_sge> sg_list) {
   if (latest_ == &spare_ || sg_list.size() > capacity_.max_send_sge) return refuse(EINVAL);
   latest_->count = static_cast<std::uint16_t>(sg_list.size());
   copy_sg_list(data(), sg_list);
-  for (const ibv_sge& range : sg_list) latest_length_ += range.length;
+  for (const ibv_sge& sge : sg_list) latest_length_ += sge.length;
 }
 
 void SendQueue::append_inline(const void* bytes, std::size_t size) {
@@ -219,12 +219,12 @@ abi::RingConsumer& CompletionPoller::next_ring() {
   return rings_[turn_];
 }
 
-int CompletionPoller::poll(int most, ibv_wc* completions) {
+int CompletionPoller::poll(int max_count, ibv_wc* completions) {
   int count = 0;
-  for (std::size_t tried = 0; tried < rings_.size() && count < most; ++tried) {
+  for (std::size_t tried = 0; tried < rings_.size() && count < max_count; ++tried) {
     abi::RingConsumer& ring = next_ring();
     const int first = count;
-    for (; count < most; ++count) {
+    for (; count < max_count; ++count) {
       const std::byte* slot = ring.take();
       if (slot == nullptr) break;
       std::memcpy(&completions[count], slot, sizeof(ibv_wc));

@@ -1,4 +1,4 @@
-// The application's ends of the rings. Callers serialise the use of each.
+// These are the client's ends of the rings. Callers serialise the use of each.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -18,11 +18,11 @@ namespace spindrift::client {
 struct Posted {
   int error = 0;
   bool needs_doorbell = false;
-  /// Whole MiB that seem to wait before the latest request, to judge by its size.
+  /// This many MiB seem to wait before the latest request, to judge by its size.
   std::uint8_t backlog = 0;
 };
 
-/// What an application's ibv_ah points to.
+/// An application's ibv_ah points to one of these.
 struct AddressHandle {
   ibv_ah fields;
   abi::AddressVector route;
@@ -40,14 +40,14 @@ class SendQueue : NonMovable {
     every_request_takes_credit_ = signals_all || type_ != abi::srd_type;
   }
 
-  /// As ibv_post_send.
+  /// This is ibv_post_send.
   Posted post(ibv_send_wr* list, ibv_send_wr** refused) { return post(list, refused, nullptr); }
-  /// The same, for any requests of SRD, all to one destination.
+  /// This takes any requests of SRD, and sends them all to one destination.
   Posted post_to(const abi::SendEntry::Datagram& destination, ibv_send_wr* list) {
     return post(list, nullptr, &destination);
   }
 
-  // As ibv_wr_*. Requests are built in place, and posted all together or not at all.
+  // The rest serve ibv_wr_*. Requests are built in place, and posted all together or not at all.
   void add(std::uint64_t id, ibv_wr_opcode opcode, unsigned flags);
   // These fill in the latest request.
   abi::SendEntry& latest() { return *latest_; }
@@ -81,12 +81,12 @@ class SendQueue : NonMovable {
   Credits* credits_ = nullptr;
   std::uint32_t credits_published_ = 0;
   bool every_request_takes_credit_ = false;
-  std::vector<std::pair<ibv_mw*, std::uint32_t>> old_keys_;  // of the batch's windows
-  abi::SendEntry spare_;  // stands in when there is no latest request
+  std::vector<std::pair<ibv_mw*, std::uint32_t>> old_keys_;  // An abort restores these.
+  abi::SendEntry spare_;  // It stands in when there is no latest request.
   abi::SendEntry* latest_ = &spare_;
 };
 
-/// A queue pair's, or a shared one.
+/// This serves a queue pair or an SRQ.
 class ReceiveQueue {
  public:
   ReceiveQueue(std::byte* memory, std::uint32_t entries, std::uint32_t max_sge,
@@ -97,7 +97,7 @@ class ReceiveQueue {
     ring_.resume();
   }
 
-  /// As ibv_post_recv.
+  /// This is ibv_post_recv.
   Posted post(ibv_recv_wr* list, ibv_recv_wr** refused);
 
  private:
@@ -113,10 +113,10 @@ class CompletionPoller {
  public:
   CompletionPoller(std::byte* memory, std::uint32_t entries, std::size_t cores);
 
-  /// As ibv_poll_cq.
-  int poll(int most, ibv_wc* completions);
+  /// This is ibv_poll_cq.
+  int poll(int max_count, ibv_wc* completions);
   bool take(abi::CompletionEntry& entry);
-  /// The one with the lowest timestamp, of those that come first in their rings.
+  /// Takes the one with the lowest timestamp, of those that come first in their rings.
   bool take_earliest(abi::CompletionEntry& entry);
   /// Visits those that it removes.
   void remove_those_of(std::uint32_t qp,

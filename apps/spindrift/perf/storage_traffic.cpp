@@ -21,7 +21,7 @@ class StorageTargets final : public Traffic {
     while (targets_.size() < settings_.targets()) {
       targets_.emplace_back(
           plan, adapter_.device(targets_.size()),
-          Context::Shape{.busy = settings_.qps,
+          Context::Shape{.busy_qps = settings_.qps,
                          .buffer_size = slot_count(settings_) * settings_.size()});
     }
   }
@@ -61,7 +61,7 @@ class StorageClient final : public Traffic {
         settings_(plan.settings),
         adapter_(plan, clocks),
         context_(plan, adapter_.device(0),
-                 {.busy = settings_.qps * (settings_.is_srd() ? 1 : settings_.targets()),
+                 {.busy_qps = settings_.qps * (settings_.is_srd() ? 1 : settings_.targets()),
                   .buffer_size = 2 * slot_count(settings_) * settings_.size()}) {
     for (std::size_t core = 0; core < clocks.size(); ++core)
       workers_.push_back(
@@ -73,7 +73,7 @@ class StorageClient final : public Traffic {
   void connect(const PeerInfo& peer) override {
     adapter_.meet(peer);
     targets_ = peer.targets;
-    std::vector<engine::RemoteQueuePair> all;
+    std::vector<client::RemoteQueuePair> all;
     for (const Target& target : targets_)
       std::ranges::copy(qps_of(target), std::back_inserter(all));
     if (targets_.size() != settings_.targets() ||
@@ -114,7 +114,7 @@ class StorageClient final : public Traffic {
  private:
   /// A queue pair, and a target that it reaches.
   struct Way {
-    Context::QueuePair* qp;
+    client::QueuePair* qp;
     const Target* target;
     abi::SendEntry::Datagram destination;
   };
@@ -140,10 +140,10 @@ class StorageClient final : public Traffic {
       std::map<std::uint32_t, std::vector<Way>> by_core;
       for (std::size_t at = 0; at < targets_.size(); ++at) {
         const Target& target = targets_[at];
-        Context::QueuePair& own =
+        client::QueuePair& own =
             context_.busy()[(settings_.is_srd() ? 0 : at * settings_.qps) + lane];
-        by_core[own.created.core].push_back(
-            {&own, &target, engine::destination_of({target.address, target.qps[lane]})});
+        by_core[own.created().core].push_back(
+            {&own, &target, client::destination_of({target.address.bytes, target.qps[lane]})});
       }
       auto core = by_core.begin();
       for (std::size_t count = 0; count < settings_.depth(); ++count) {
@@ -177,7 +177,7 @@ class StorageClient final : public Traffic {
 
   void post(Slot& slot, std::uint64_t id, ibv_wr_opcode opcode, RealTime now) {
     const auto& [qp, target, destination] = *slot.way;
-    ibv_sge own = context_.range(place_of(slot, opcode), slot.size);
+    ibv_sge own = context_.sge(place_of(slot, opcode), slot.size);
     ibv_send_wr request{};
     request.wr_id = id;
     request.sg_list = &own;
@@ -186,7 +186,7 @@ class StorageClient final : public Traffic {
     request.send_flags = IBV_SEND_SIGNALED;
     request.wr.rdma = {target->buffers + slot.index * settings_.size() + slot.offset, target->key};
     slot.posted_at = now;
-    context_.post(*qp, destination, &request);
+    Context::post(*qp, destination, &request);
   }
 
   void check(const Slot& slot) const {

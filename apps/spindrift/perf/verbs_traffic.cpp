@@ -24,7 +24,7 @@ struct Slot {
 
 /// One busy queue pair.
 struct alignas(abi::cache_line) Stream {
-  Context::QueuePair* qp;
+  client::QueuePair* qp;
   std::uint64_t index;
   abi::SendEntry::Datagram destination{};
   std::vector<Slot> slots{};
@@ -67,7 +67,7 @@ class VerbsTraffic final : public Traffic {
         opcode_(opcode_for(settings_)),
         size_(settings_.size()),
         depth_(settings_.depth()),
-        stride_(in_whole_lines(size_)),
+        stride_(client::in_whole_lines(size_)),
         is_inline_(size_ <= max_inline && carries_data()),
         adapter_(plan, clocks),
         context_(plan, adapter_.device(0),
@@ -76,7 +76,7 @@ class VerbsTraffic final : public Traffic {
     for (std::size_t core = 0; core < clocks.size(); ++core) {
       workers_.push_back({context_.completions(static_cast<CoreIndex>(core))});
     }
-    for (Context::QueuePair& qp : context_.busy()) {
+    for (client::QueuePair& qp : context_.busy()) {
       Stream& stream = streams_.emplace_back(Stream{&qp, streams_.size()});
       for (std::uint32_t slot = 0; slot < depth_; ++slot) {
         stream.slots.push_back({slot, slot});
@@ -84,7 +84,7 @@ class VerbsTraffic final : public Traffic {
       }
     }
     for (Stream& stream : streams_) {
-      workers_[stream.qp->created.core].due.push_back(&stream);
+      workers_[stream.qp->created().core].due.push_back(&stream);
       for (std::uint32_t slot = 0;
            settings_.mode == Mode::read && slot < settings_.buffers_each_way(); ++slot) {
         pattern(stream, slot).fill(buffer(stream, Use::target, slot));
@@ -102,7 +102,7 @@ class VerbsTraffic final : public Traffic {
     peer_buffers_ = target.buffers;
     peer_key_ = target.key;
     for (Stream& stream : streams_) {
-      stream.destination = engine::destination_of(qps[stream.index]);
+      stream.destination = client::destination_of(qps[stream.index]);
       post_receives(stream);
     }
   }
@@ -139,8 +139,8 @@ class VerbsTraffic final : public Traffic {
   std::span<std::uint8_t> buffer(const Stream& stream, Use use, std::uint64_t message) const {
     return context_.buffers().bytes().subspan(offset_of(stream, use, message), size_);
   }
-  ibv_sge range(const Stream& stream, Use use, std::uint64_t message) const {
-    return context_.range(offset_of(stream, use, message), size_);
+  ibv_sge sge(const Stream& stream, Use use, std::uint64_t message) const {
+    return context_.sge(offset_of(stream, use, message), size_);
   }
   Pattern pattern(const Stream& stream, std::uint64_t message) const {
     return {plan_.seed, stream.index, message};
@@ -158,19 +158,19 @@ class VerbsTraffic final : public Traffic {
 
   void post_requests(Stream& stream, RealTime now) {
     std::array<ibv_send_wr, max_list> list;
-    std::array<ibv_sge, max_list> ranges;
+    std::array<ibv_sge, max_list> sges;
     while (const std::size_t count = std::min(allowed(stream) - stream.posted, max_list)) {
       for (std::size_t at = 0; at < count; ++at, ++stream.posted) {
         const std::uint32_t slot = stream.free_slots.pop_front();
-        ranges[at] = range(stream, Use::own, slot);
-        fill_in(list[at], stream, slot, ranges[at]);
+        sges[at] = sge(stream, Use::own, slot);
+        fill_in(list[at], stream, slot, sges[at]);
         list[at].next = at + 1 < count ? &list[at + 1] : nullptr;
         stream.slots[slot].posted_at = stream.last_posted_at = now;
         if (settings_.checks_data && carries_data()) {
           pattern(stream, stream.slots[slot].next_sent).fill(buffer(stream, Use::own, slot));
         }
       }
-      context_.post(*stream.qp, stream.destination, list.data());
+      Context::post(*stream.qp, stream.destination, list.data());
     }
   }
 
@@ -192,13 +192,12 @@ class VerbsTraffic final : public Traffic {
   void post_receives(Stream& stream) {
     if (!carries_data() || opcode_ == IBV_WR_RDMA_WRITE) return;
     std::array<ibv_recv_wr, max_list> list;
-    std::array<ibv_sge, max_list> ranges;
+    std::array<ibv_sge, max_list> sges;
     while (const std::size_t count =
                std::min(stream.received + depth_ - stream.receives_posted, max_list)) {
       for (std::size_t at = 0; at < count; ++at) {
-        ranges[at] = range(stream, Use::target, stream.receives_posted++);
-        list[at] = {request_id(stream, 0), at + 1 < count ? &list[at + 1] : nullptr, &ranges[at],
-                    1};
+        sges[at] = sge(stream, Use::target, stream.receives_posted++);
+        list[at] = {request_id(stream, 0), at + 1 < count ? &list[at + 1] : nullptr, &sges[at], 1};
       }
       Context::post(*stream.qp, list.data());
     }

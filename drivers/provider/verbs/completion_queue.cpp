@@ -1,7 +1,7 @@
 // Polling touches only shared memory, for as long as it finds something.
 #include "provider/verbs/completion_queue.hpp"
 
-#include "client/queues.hpp"
+#include "client/objects.hpp"
 #include "provider/verbs/context.hpp"
 #include "provider/verbs/domains.hpp"
 #include "provider/verbs/operations.hpp"
@@ -33,33 +33,31 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue, ibv_cq> {
         has_timestamps_((wanted.wc_flags & timestamp_flags) != 0),
         domain_(has(wanted, IBV_CQ_INIT_ATTR_MASK_PD) ? Domain::of(wanted.parent_domain).hold()
                                                       : nullptr),
-        ring_(new_ring(wanted.cqe)),
         poll_mutex_((flags_of(wanted) & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) == 0),
-        poller_(std::in_place, ring_->memory(), wanted.cqe, context_.device().cores) {
+        cq_(new_rings(wanted.cqe)) {
     require(wanted.comp_vector == 0, EINVAL);
     const abi::CreateCompletionQueue request{
-        .ring = ring_->place(),
         .cookie = reinterpret_cast<std::uintptr_t>(&exposed()),
-        .entries = wanted.cqe,
         .channel =
             wanted.channel != nullptr ? context_.channel_handle(*wanted.channel) : abi::no_handle,
         .wants_timestamps = has_timestamps_ ? 1U : 0U};
     recovery_.exposed = ibv_cq_ex_to_cq(&exposed());
     recovery_.channel = wanted.channel != nullptr ? wanted.channel->fd : -1;
-    recovery_.set_rings(ring_->memory(), wanted.cqe, context_.device().cores);
-    exposed().handle = context_.call(request).handle;
+    recovery_.set_rings(cq_.memory(), wanted.cqe, context_.device().cores);
+    cq_.create(context_, request);
+    exposed().handle = cq_.handle();
     context_.flusher().add(recovery_);
-    exposed().cqe = static_cast<int>(abi::completion_ring_shape(wanted.cqe).capacity);
+    exposed().cqe = static_cast<int>(cq_.capacity());
   }
 
   DeadEngineFlusher::CompletionQueue& recovery() { return recovery_; }
 
-  int poll(int most, ibv_wc* completions) {
+  int poll(int max_count, ibv_wc* completions) {
     if (context_.is_inherited()) return -(errno = EPERM);
     int count = 0;
     context_.poll([&] {
       const std::lock_guard lock{poll_mutex_};
-      for (abi::CompletionEntry entry; count < most && take(entry); ++count)
+      for (abi::CompletionEntry entry; count < max_count && take(entry); ++count)
         completions[count] = entry.completion;
       return count != 0;
     });
@@ -67,7 +65,7 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue, ibv_cq> {
     return count;
   }
 
-  // As ibv_start_poll and its kin.
+  // These serve ibv_start_poll and its kin.
   int start_poll() {
     if (context_.is_inherited()) return EPERM;
     const bool found = context_.poll([this] {
@@ -92,7 +90,7 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue, ibv_cq> {
   void remove_those_of(std::uint32_t qp) {
     const std::lock_guard lock{poll_mutex_};
     // A shared queue gets its slots back, and a queue pair that is reset gets all of its own.
-    poller_->remove_those_of(qp, [this](const abi::CompletionEntry& entry) {
+    cq_.poller().remove_those_of(qp, [this](const abi::CompletionEntry& entry) {
       if ((entry.completion.opcode & IBV_WC_RECV) != 0) credits_.on_polled(entry);
     });
   }
@@ -110,21 +108,19 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue, ibv_cq> {
     if (context_.is_inherited()) return EPERM;
     const std::lock_guard lock{arm_mutex_};
     recovery_.is_owed_event.store(true, std::memory_order_relaxed);
-    poller_->arm(solicited_only);
+    cq_.poller().arm(solicited_only);
     context_.expect_to_block();
     return 0;
   }
 
   void resize(std::uint32_t entries) {
-    auto ring = new_ring(entries);
+    client::CompletionQueue fresh = new_rings(entries);
     const std::lock_guard polling{poll_mutex_};
     const std::lock_guard arming{arm_mutex_};
     const auto salvaging = context_.flusher().hold();
-    context_.call(abi::ResizeCompletionQueue{ring->place(), exposed().handle, entries});
-    recovery_.set_rings(ring->memory(), entries, context_.device().cores);
-    poller_.emplace(ring->memory(), entries, context_.device().cores);
-    ring_ = std::move(ring);
-    exposed().cqe = static_cast<int>(abi::completion_ring_shape(entries).capacity);
+    cq_.resize(context_, std::move(fresh));
+    recovery_.set_rings(cq_.memory(), entries, context_.device().cores);
+    exposed().cqe = static_cast<int>(cq_.capacity());
   }
 
   void close() {
@@ -142,23 +138,24 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue, ibv_cq> {
   }
 
  private:
-  std::unique_ptr<Arenas::Block> new_ring(std::uint32_t entries) {
-    return context_.new_ring(abi::completion_ring_shape(checked(entries)), context_.device().cores);
+  client::CompletionQueue new_rings(std::uint32_t entries) {
+    return {context_.arenas(), checked(entries), context_.device().cores};
   }
 
   /// The completion's slot is free before its request's is, so a new request finds room.
   bool take(abi::CompletionEntry& entry) {
-    if (!(has_timestamps_ ? poller_->take_earliest(entry) : poller_->take(entry))) return false;
+    if (!(has_timestamps_ ? cq_.poller().take_earliest(entry) : cq_.poller().take(entry)))
+      return false;
     credits_.on_polled(entry);
     return true;
   }
 
   bool has_timestamps_;
   Dependents::Hold domain_;
-  std::unique_ptr<Arenas::Block> ring_;
   OptionalMutex poll_mutex_;
-  std::mutex arm_mutex_;  // its own, because a program may arm between ibv_start_poll and the end
-  std::optional<client::CompletionPoller> poller_;  // never empty
+  /// Arming has its own, because a program may arm between ibv_start_poll and ibv_end_poll.
+  std::mutex arm_mutex_;
+  client::CompletionQueue cq_;
   abi::CompletionEntry current_{};
   Timestamps timestamps_;
   CreditIndex credits_;
@@ -245,8 +242,8 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted) {
   });
 }
 
-int poll_cq(ibv_cq* cq, int most, ibv_wc* completions) {
-  return CompletionQueue::of(cq).poll(most, completions);
+int poll_cq(ibv_cq* cq, int max_count, ibv_wc* completions) {
+  return CompletionQueue::of(cq).poll(max_count, completions);
 }
 
 int req_notify_cq(ibv_cq* cq, int solicited_only) {

@@ -24,8 +24,8 @@
 namespace spindrift::verbs {
 namespace {
 
-/// See memory/process_space.hpp. The address is ours to choose, so that it is random even in a
-/// process whose layout is not.
+/// See host/process/process_space.hpp. The address is ours to choose, so that it is random even in
+/// a process whose layout is not.
 os::Mapping map_guard() {
   constexpr std::uint64_t lowest = 1ULL << 33;
   constexpr std::uint64_t span = 1ULL << 38;  // within the smallest 64-bit address space
@@ -58,10 +58,9 @@ Context::Context(ibv_context& exposed)
   if (!has_shim()) fail(ENODEV, "the shim is not preloaded");
   const os::Descriptor arena = arenas_.start(gate_offset + sizeof(abi::CopyGate));
   abi::Open request{.guard = reinterpret_cast<std::uintptr_t>(guard_.bytes().data()),
-                    .arena_address = reinterpret_cast<std::uintptr_t>(arenas_.first())};
+                    .arena_address = reinterpret_cast<std::uintptr_t>(arenas_.first().data())};
   std::string_view{exposed.device->name}.copy(request.device.data(), request.device.size() - 1);
   device_ = open_device(connection_, request, arena);
-  doorbells_ = reinterpret_cast<abi::Doorbell*>(arenas_.first());
   wake_ = connection_.take_descriptor(0);
   os::Descriptor events = connection_.take_descriptor(1);
   port_ = call(abi::QueryPort{});
@@ -81,7 +80,7 @@ void Context::succeed(std::unique_ptr<Context> predecessor) {
 
 Context::~Context() {
   if (::getpid() != opener_) {
-    guard_.forget();  // a child never had the page, and may have put something else there
+    guard_.forget();  // A child never had the page, and may have put something else there.
     return;
   }
   const int socket = connection_.socket().get();
@@ -101,9 +100,9 @@ void Context::require_opener() const {
   if (::getpid() != opener_) fail(EPERM, "opened by another process");
 }
 
-std::unique_ptr<Arenas::Block> Context::new_block(std::size_t size) {
+client::Arenas& Context::arenas() {
   require_opener();
-  return std::make_unique<Arenas::Block>(arenas_, size);
+  return arenas_;
 }
 
 abi::Place Context::gate_place() { return {0, gate_offset}; }
@@ -112,7 +111,7 @@ PageWatch::Subscriber& Context::page_watch() {
   require_opener();
   const std::lock_guard lock{mutex_};
   if (page_watch_) return *page_watch_;
-  return page_watch_.emplace(*reinterpret_cast<abi::CopyGate*>(arenas_.first() + gate_offset),
+  return page_watch_.emplace(*reinterpret_cast<abi::CopyGate*>(&arenas_.first()[gate_offset]),
                              connection_.socket().get());
 }
 
@@ -142,11 +141,11 @@ void Context::give_way() {
   const unsigned left = patient_polls_.load(std::memory_order_relaxed);
   if (left > 0) patient_polls_.store(left - 1, std::memory_order_relaxed);
   if (left == 0 || left > max_naps) return std::this_thread::yield();
-  // For half the time that the backlog would take at 100 Gbit/s.
+  // The nap lasts half the time that the backlog would take at 100 Gbit/s.
   const Duration half = backlog_.load(std::memory_order_relaxed) * 40us;
   const timespec nap{0, std::min<Duration>(half, 300us).count()};
   const int error = errno;
-  ::syscall(SYS_nanosleep, &nap, nullptr);  // libc's would be a cancellation point
+  ::syscall(SYS_nanosleep, &nap, nullptr);  // libc's would be a cancellation point.
   errno = error;
 }
 
@@ -201,7 +200,7 @@ bool Context::read_own_last_event(int descriptor, std::span<std::byte> event) {
   const ibv_cq* queue = is_async ? nullptr : flusher_.take_completion_event(descriptor);
   const ib_uverbs_async_event_desc next{reinterpret_cast<std::uintptr_t>(queue),
                                         IBV_EVENT_DEVICE_FATAL, 0};
-  // As the kernel does, once a device has been removed.
+  // The kernel fails likewise once a device has been removed.
   require(is_async ? flusher_.take_fatal_event() : queue != nullptr, EIO);
   std::memcpy(event.data(), &next, std::min(event.size(), sizeof next));
   return true;
@@ -218,7 +217,7 @@ os::Descriptor Context::create_channel() {
   try {
     handle = connection_.call(abi::CreateEventChannel{}).handle;
   } catch (const std::system_error&) {
-    forget_closed_channels();  // they count against its limits
+    forget_closed_channels();  // They count against the engine's limits.
     handle = connection_.call(abi::CreateEventChannel{}).handle;
   }
   try {

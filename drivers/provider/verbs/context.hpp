@@ -9,9 +9,8 @@
 #include <tuple>
 #include <unordered_map>
 
-#include "abi/doorbell.hpp"
 #include "client/connection.hpp"
-#include "provider/verbs/arenas.hpp"
+#include "client/shared_arenas.hpp"
 #include "provider/verbs/dead_engine_flusher.hpp"
 #include "provider/verbs/dependents.hpp"
 #include "provider/verbs/errors.hpp"
@@ -21,10 +20,10 @@
 
 namespace spindrift::verbs {
 
-/// An open device: the connection to the engine, and the memory shared with it.
+/// A context is an open device: the connection to the engine, and the memory shared with it.
 class Context : NonMovable {
  public:
-  /// Whether the environment names an engine.
+  /// Returns whether the environment names an engine.
   static bool is_configured();
 
   /// Fills in the provider's part of `exposed`. The process must be locked.
@@ -34,29 +33,27 @@ class Context : NonMovable {
 
   /// Keeps the context of an engine that has gone, to which the old objects still belong.
   void succeed(std::unique_ptr<Context> predecessor);
-  /// If so, what has been posted is flushed.
+  /// If the engine has gone, this also flushes what has been posted.
   bool has_lost_engine(std::chrono::milliseconds wait);
 
   const abi::Open::Reply& device() const { return device_; }
   /// A forked child gets what its parent last saw.
   abi::QueryPort::Reply port();
   const Dependents& address_handles() const { return address_handles_; }
-  std::unique_ptr<Arenas::Block> new_block(std::size_t size);
-  std::unique_ptr<Arenas::Block> new_ring(abi::RingShape shape, std::size_t count = 1) {
-    return new_block(count * shape.bytes());
-  }
+  /// Throws EPERM in a forked child, which shares their memory with its parent.
+  client::Arenas& arenas();
   PageWatch::Subscriber& page_watch();
   static abi::Place gate_place();
 
-  // The objects that the application has, by the addresses of their public structures.
+  // The application's objects are known by the addresses of their public structures.
   void add_object(const void* exposed, abi::Handle handle);
   void remove_object(const void* exposed);
   /// Throws ENOENT unless it is one of this context's, or of a predecessor's.
   void require_object(const void* exposed, abi::Handle handle);
 
-  /// Whether this is a forked child, whose requests would act on its parent's objects.
+  /// Returns whether this is a forked child, whose requests would act on its parent's objects.
   bool is_inherited() const { return generation_ != fork_generation(); }
-  /// Throws EPERM if it is.
+  /// Throws EPERM in a forked child.
   void require_opener() const;
 
   template <class Request>
@@ -66,7 +63,7 @@ class Context : NonMovable {
     return connection_.call(request, descriptors);
   }
 
-  /// As call(), for a request to end something. An engine that has gone has ended it already.
+  /// Sends a request to end something, which an engine that has gone has ended already.
   template <class Request>
   typename Request::Reply call_to_end(const Request& request) {
     try {
@@ -84,9 +81,9 @@ class Context : NonMovable {
   /// if the descriptor is not this context's.
   bool read_last_event(int descriptor, std::span<std::byte> event);
 
-  void ring_doorbell(std::uint32_t core, abi::Handle qp) {
+  /// Gets the engine to look at a doorbell that has just been rung.
+  void on_doorbell(bool must_wake) {
     streamed_.store(0, std::memory_order_relaxed);
-    const bool must_wake = doorbells_[core].ring(qp);
     if (in_process_ != nullptr) {
       // The first post goes at once, and those that follow it go together. A lost count does no
       // harm.
@@ -141,7 +138,7 @@ class Context : NonMovable {
   abi::Handle channel_handle(const ibv_comp_channel& channel);
 
  private:
-  /// Few enough for the peer to be at work on one burst while the next is being posted.
+  /// A burst is small, so that the peer works on one while the next is being posted.
   static constexpr unsigned posts_in_a_burst = 32;
   static constexpr unsigned polls_before_napping = 3;
   static constexpr unsigned max_naps = 50;
@@ -158,7 +155,7 @@ class Context : NonMovable {
   void wake_engine() const;
   void give_way();
   bool read_own_last_event(int descriptor, std::span<std::byte> event);
-  /// As has_lost_engine(), but it seldom makes a system call.
+  /// Unlike has_lost_engine(), this seldom makes a system call.
   bool has_lost_engine_lately();
   void forget_closed_channels();
 
@@ -175,11 +172,10 @@ class Context : NonMovable {
   std::atomic<unsigned> patient_polls_ = 0;
   std::atomic<unsigned> backlog_ = 0;
   std::atomic<std::uint64_t> streamed_ = 0;  // bytes received since the last post
-  Arenas arenas_;
+  client::SharedArenas arenas_;
   os::Mapping guard_;
   abi::Open::Reply device_;
   abi::QueryPort::Reply port_;
-  abi::Doorbell* doorbells_ = nullptr;  // one for each core
   os::Descriptor wake_;
   DeadEngineFlusher flusher_;
   std::atomic<std::int64_t> tick_of_last_check_ = 0;

@@ -21,24 +21,24 @@ class WatchedPages {
   /// Throws EFAULT unless the process may use the memory so.
   WatchedPages(Context& context, AddressRange range, bool for_writing)
       : block_(new_page_map(context, range, for_writing)),
-        watch_(context.page_watch(), {block_->memory(), range}, for_writing) {}
+        watch_(context.page_watch(), {block_.memory(), range}, for_writing) {}
 
   void add_to(abi::RegisterRegion& request) const {
     request.has_page_map = 1;
-    request.page_map = block_->place();
+    request.page_map = block_.place();
     request.gate = Context::gate_place();
   }
 
  private:
-  static std::unique_ptr<Arenas::Block> new_page_map(Context& context, AddressRange range,
-                                                     bool for_writing) {
+  static client::Arenas::Block new_page_map(Context& context, AddressRange range,
+                                            bool for_writing) {
     // A mistaken length should not cost an arena.
     constexpr std::uint64_t suspicious = std::uint64_t{1} << 32;
     require(range.size() < suspicious || is_usable(range, for_writing), EFAULT);
-    return context.new_block(std::bit_ceil(abi::PageMap::bytes_for(range)));
+    return context.arenas().allocate(std::bit_ceil(abi::PageMap::bytes_for(range)));
   }
 
-  std::unique_ptr<Arenas::Block> block_;
+  client::Arenas::Block block_;
   PageWatch::Region watch_;
 };
 

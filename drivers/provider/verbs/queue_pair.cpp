@@ -103,42 +103,34 @@ QueuePair::QueuePair(ibv_context* context, const ibv_qp_init_attr_ex& wanted)
                     wanted.cap,        wanted.qp_type, wanted.sq_sig_all},
       domain_(wanted.pd != nullptr ? Domain::of(wanted.pd).hold() : nullptr),
       send_mutex_(needs_locks(wanted.pd)),
+      qp_(context_.arenas(), wanted.qp_type, wanted.cap, &receive_credits_),
       receive_mutex_(needs_locks(wanted.pd)) {
-  const ibv_qp_cap& capacity = wanted.cap;
-  abi::CreateQueuePair request{
+  const abi::CreateQueuePair request{
       .cookie = reinterpret_cast<std::uintptr_t>(&exposed()),
       .pd = handle_of(wanted.pd),
       .send_completions = handle_of(wanted.send_cq),
       .receive_completions = handle_of(wanted.recv_cq),
-      .type = wanted.qp_type,
       .signal_all = wanted.sq_sig_all != 0 ? 1U : 0U,
-      .capacity = capacity,
       .srq = handle_of(wanted.srq),
       .xrcd = wanted.xrcd != nullptr ? Xrcd::of(wanted.xrcd).handle : abi::no_handle,
       .wants_grh = (wanted.create_flags & SPINDRIFT_DV_SRD_WITH_GRH) != 0 ? 1U : 0U};
-  if (capacity.max_send_wr > 0) {
-    const abi::RingShape shape = abi::send_ring_shape(capacity, wanted.qp_type);
-    send_ring_ = context_.new_ring(shape);
-    sends_.emplace(send_ring_->memory(), capacity, wanted.qp_type);
-    request.send_ring = send_ring_->place();
-    recovery_.sends = {{send_ring_->memory(), shape}, &recovery_of(wanted.send_cq)};
+  if (qp_.sends()) {
+    recovery_.sends = {{qp_.send_ring(), abi::send_ring_shape(wanted.cap, wanted.qp_type)},
+                       &recovery_of(wanted.send_cq)};
   }
-  if (capacity.max_recv_wr > 0) {
-    const abi::RingShape shape = abi::receive_ring_shape(capacity);
-    receive_ring_ = context_.new_ring(shape);
-    receives_.emplace(receive_ring_->memory(), capacity.max_recv_wr, capacity.max_recv_sge,
-                      &receive_credits_);
-    request.receive_ring = receive_ring_->place();
-    recovery_.receives = {{receive_ring_->memory(), shape}, &recovery_of(wanted.recv_cq)};
+  if (qp_.receives()) {
+    recovery_.receives = {{qp_.receive_ring(), abi::receive_ring_shape(wanted.cap)},
+                          &recovery_of(wanted.recv_cq)};
   }
-  fill_in(context, wanted.pd, context_.call(request));
+  qp_.create(context_, request);
+  fill_in(context, wanted.pd);
   hold_slots();
 }
 
 void QueuePair::hold_slots() {
   const ibv_qp_init_attr& made = created_with_;
   if (made.send_cq == nullptr) return;
-  if (sends_) sends_->hold_slots(send_credits_, made.sq_sig_all != 0);
+  if (qp_.sends()) qp_.sends()->hold_slots(send_credits_, made.sq_sig_all != 0);
   if (made.srq != nullptr) shared_credits_ = credits_of(made.srq);
   in_send_cq_.key = in_receive_cq_.key = recovery_.number;
   in_send_cq_.sends = &send_credits_;
@@ -159,18 +151,20 @@ void QueuePair::on_reset() {
 }
 
 QueuePair::QueuePair(ibv_context* context, const ibv_qp_open_attr& wanted)
-    : Object(context), send_mutex_(false), receive_mutex_(false) {
+    : Object(context),
+      send_mutex_(false),
+      qp_(context_.arenas(), wanted.qp_type, {}),
+      receive_mutex_(false) {
   created_with_.qp_type = wanted.qp_type;
   if ((wanted.comp_mask & IBV_QP_OPEN_ATTR_CONTEXT) != 0)
     created_with_.qp_context = wanted.qp_context;
-  fill_in(context, nullptr,
-          context_.call(abi::OpenQueuePair{reinterpret_cast<std::uintptr_t>(&exposed()),
-                                           Xrcd::of(wanted.xrcd).handle, wanted.qp_num}));
+  qp_.open(context_, {reinterpret_cast<std::uintptr_t>(&exposed()), Xrcd::of(wanted.xrcd).handle,
+                      wanted.qp_num});
+  fill_in(context, nullptr);
 }
 
-void QueuePair::fill_in(ibv_context* context, ibv_pd* pd,
-                        const abi::CreateQueuePair::Reply& created) {
-  handle_ = created.handle;
+void QueuePair::fill_in(ibv_context* context, ibv_pd* pd) {
+  const abi::CreateQueuePair::Reply& created = qp_.created();
   recovery_.number = created.number;
   recovery_.core = created.core;
   context_.flusher().add(recovery_);
@@ -190,26 +184,28 @@ void QueuePair::fill_in(ibv_context* context, ibv_pd* pd,
 }
 
 int QueuePair::finish(client::Posted posted) {
-  if (posted.needs_doorbell) context_.ring_doorbell(recovery_.core, handle_);
+  if (posted.needs_doorbell) context_.on_doorbell(qp_.ring_doorbell());
   if (posted.backlog > 0) context_.note_backlog(posted.backlog);
   if (posted.error != 0) errno = posted.error;
   return posted.error;
 }
 
 int QueuePair::post(ibv_send_wr* list, ibv_send_wr** refused) {
-  if (!sends_ || context_.is_inherited()) return refuse_all(list, refused, sends_ ? EPERM : EINVAL);
+  auto& sends = qp_.sends();
+  if (!sends || context_.is_inherited()) return refuse_all(list, refused, sends ? EPERM : EINVAL);
   std::unique_lock lock{send_mutex_};
-  const client::Posted posted = sends_->post(list, refused);
+  const client::Posted posted = sends->post(list, refused);
   lock.unlock();
   return finish(posted);
 }
 
 int QueuePair::post(ibv_recv_wr* list, ibv_recv_wr** refused) {
-  if (!receives_ || context_.is_inherited()) {
-    return refuse_all(list, refused, receives_ ? EPERM : EINVAL);
+  auto& receives = qp_.receives();
+  if (!receives || context_.is_inherited()) {
+    return refuse_all(list, refused, receives ? EPERM : EINVAL);
   }
   std::unique_lock lock{receive_mutex_};
-  const client::Posted posted = receives_->post(list, refused);
+  const client::Posted posted = receives->post(list, refused);
   lock.unlock();
   return finish(posted);
 }

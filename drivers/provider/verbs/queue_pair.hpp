@@ -1,9 +1,7 @@
 // Posting touches only shared memory, unless the engine is asleep.
 #pragma once
 
-#include <optional>
-
-#include "client/queues.hpp"
+#include "client/objects.hpp"
 #include "provider/verbs/context.hpp"
 #include "provider/verbs/credit_index.hpp"
 #include "provider/verbs/objects.hpp"
@@ -14,7 +12,7 @@ class QueuePair : public Object<ibv_qp_ex, QueuePair, ibv_qp> {
  public:
   /// `wanted` has been checked, and is null or zero in what its type does not have.
   QueuePair(ibv_context* context, const ibv_qp_init_attr_ex& wanted);
-  /// Another handle on an XRC receiver.
+  /// Makes another handle on an XRC receiver.
   QueuePair(ibv_context* context, const ibv_qp_open_attr& wanted);
 
   const ibv_qp_init_attr& created_with() const { return created_with_; }
@@ -24,7 +22,7 @@ class QueuePair : public Object<ibv_qp_ex, QueuePair, ibv_qp> {
 
   /// The send queue is the caller's alone until the batch is completed or aborted.
   client::SendQueue& start_batch();
-  client::SendQueue& batch() { return *sends_; }
+  client::SendQueue& batch() { return *qp_.sends(); }
   int complete_batch();
   void abort_batch();
 
@@ -35,24 +33,20 @@ class QueuePair : public Object<ibv_qp_ex, QueuePair, ibv_qp> {
   void close();
 
  private:
-  void fill_in(ibv_context* context, ibv_pd* pd, const abi::CreateQueuePair::Reply& created);
+  void fill_in(ibv_context* context, ibv_pd* pd);
   void hold_slots();
   int finish(client::Posted posted);
 
-  abi::Handle handle_ = 0;  // the application can write to the one that it is shown
   ibv_qp_init_attr created_with_{};
   Dependents::Hold domain_;
-  std::unique_ptr<Arenas::Block> send_ring_;
-  std::unique_ptr<Arenas::Block> receive_ring_;
-  OptionalMutex send_mutex_;
-  std::optional<client::SendQueue> sends_;
-  OptionalMutex receive_mutex_;
-  std::optional<client::ReceiveQueue> receives_;
   client::Credits send_credits_;
   client::Credits receive_credits_;
+  OptionalMutex send_mutex_;
+  client::QueuePair qp_;  // It keeps its own handle, since the application can write to ours.
+  OptionalMutex receive_mutex_;
   std::shared_ptr<client::Credits> shared_credits_;
   CreditIndex::Entry in_send_cq_;
-  CreditIndex::Entry in_receive_cq_;  // unless that is the same queue
+  CreditIndex::Entry in_receive_cq_;  // It is unused if both are one queue.
   DeadEngineFlusher::QueuePair recovery_;
 };
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "client/queues.hpp"
+#include "client/objects.hpp"
 #include "provider/verbs/completion_queue.hpp"
 #include "provider/verbs/context.hpp"
 #include "provider/verbs/domains.hpp"
@@ -16,28 +16,27 @@ bool is_xrc(const ibv_srq_init_attr_ex& wanted) {
   return (wanted.comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 && wanted.srq_type == IBV_SRQT_XRC;
 }
 
+std::uint32_t checked_depth(std::uint32_t entries, std::uint32_t max_sge) {
+  require(abi::is_within_limits(entries, max_sge), EINVAL);
+  return entries;
+}
+
 class Srq : public Object<ibv_srq, Srq> {
  public:
   /// The sizes in `wanted` are raised to the real ones.
   Srq(ibv_context* context, ibv_srq_init_attr_ex& wanted)
       : Object(context),
         domain_(Domain::of(wanted.pd).hold()),
-        max_sge_(std::max(wanted.attr.max_sge, 1U)),
-        ring_(new_ring(wanted.attr.max_wr)) {
+        srq_(context_.arenas(), checked_depth(wanted.attr.max_wr, wanted.attr.max_sge),
+             std::max(wanted.attr.max_sge, 1U), credits_.get()) {
     const bool xrc = is_xrc(wanted);
-    const auto created =
-        context_.call(abi::CreateSrq{.ring = ring_->place(),
-                                     .cookie = reinterpret_cast<std::uintptr_t>(&exposed()),
-                                     .pd = wanted.pd->handle,
-                                     .entries = wanted.attr.max_wr,
-                                     .max_sge = max_sge_,
-                                     .xrcd = xrc ? Xrcd::of(wanted.xrcd).handle : abi::no_handle,
-                                     .completions = xrc ? wanted.cq->handle : abi::no_handle});
-    receives_.emplace(ring_->memory(), wanted.attr.max_wr, max_sge_, credits_.get());
-    number_ = created.number;
+    srq_.create(context_, {.cookie = reinterpret_cast<std::uintptr_t>(&exposed()),
+                           .pd = wanted.pd->handle,
+                           .xrcd = xrc ? Xrcd::of(wanted.xrcd).handle : abi::no_handle,
+                           .completions = xrc ? wanted.cq->handle : abi::no_handle});
     if (xrc) {
       xrc_completions_ = wanted.cq;
-      xrc_credits_.key = CreditIndex::key_of_xrc_queue(number_);
+      xrc_credits_.key = CreditIndex::key_of_xrc_queue(srq_.number());
       xrc_credits_.receives = credits_.get();
       add_credits(wanted.cq, xrc_credits_);
       context_.flusher().add_user(recovery_of(wanted.cq), 1);
@@ -45,35 +44,32 @@ class Srq : public Object<ibv_srq, Srq> {
     exposed() = {context,
                  wanted.srq_context,
                  wanted.pd,
-                 created.handle,
+                 srq_.handle(),
                  PTHREAD_MUTEX_INITIALIZER,
                  PTHREAD_COND_INITIALIZER,
                  0};
     wanted.attr.max_wr = std::bit_ceil(wanted.attr.max_wr);
-    wanted.attr.max_sge = max_sge_;
+    wanted.attr.max_sge = srq_.max_sge();
   }
 
-  std::uint32_t number() const { return number_; }
+  std::uint32_t number() const { return srq_.number(); }
   const std::shared_ptr<client::Credits>& credits() const { return credits_; }
 
   int post(ibv_recv_wr* list, ibv_recv_wr** refused) {
     if (context_.is_inherited()) return refuse_all(list, refused, EPERM);
     const std::lock_guard lock{mutex_};
-    const int error = receives_->post(list, refused).error;
+    const int error = srq_.post(list, refused);
     if (error != 0) errno = error;
     return error;
   }
 
   void modify(ibv_srq_attr& change, int mask) {
-    auto ring = (mask & IBV_SRQ_MAX_WR) != 0 ? new_ring(change.max_wr) : nullptr;
+    const bool resizes = (mask & IBV_SRQ_MAX_WR) != 0;
+    if (resizes) checked_depth(change.max_wr, srq_.max_sge());
     context_.require_opener();
     const std::lock_guard lock{mutex_};
-    context_.call(abi::ModifySrq{ring ? ring->place() : abi::Place{}, exposed().handle, mask,
-                                 change.max_wr, change.srq_limit});
-    if (!ring) return;
-    receives_.emplace(ring->memory(), change.max_wr, max_sge_, credits_.get());
-    ring_ = std::move(ring);
-    change.max_wr = std::bit_ceil(change.max_wr);
+    srq_.modify(context_, change, mask);
+    if (resizes) change.max_wr = std::bit_ceil(change.max_wr);
   }
 
   void close() {
@@ -88,20 +84,12 @@ class Srq : public Object<ibv_srq, Srq> {
   }
 
  private:
-  std::unique_ptr<Arenas::Block> new_ring(std::uint32_t entries) {
-    require(abi::is_within_limits(entries, max_sge_), EINVAL);
-    return context_.new_ring(abi::receive_ring_shape(entries, max_sge_));
-  }
-
   Dependents::Hold domain_;
-  std::uint32_t max_sge_;
-  std::uint32_t number_ = 0;
-  std::unique_ptr<Arenas::Block> ring_;
   std::shared_ptr<client::Credits> credits_ = std::make_shared<client::Credits>();
   ibv_cq* xrc_completions_ = nullptr;
   CreditIndex::Entry xrc_credits_;
   std::mutex mutex_;
-  std::optional<client::ReceiveQueue> receives_;  // never empty
+  client::Srq srq_;
 };
 
 }  // namespace
@@ -138,7 +126,7 @@ ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* wanted) {
 }
 
 int get_srq_num(ibv_srq* srq, std::uint32_t* number) {
-  if (Srq::of(srq).number() == 0) return EOPNOTSUPP;  // only XRC's have one
+  if (Srq::of(srq).number() == 0) return EOPNOTSUPP;  // Only those of XRC have one.
   *number = Srq::of(srq).number();
   return 0;
 }
