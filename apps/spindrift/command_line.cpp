@@ -36,14 +36,16 @@ void add_in_process(CLI::App& command, node::LabOptions& options) {
 }
 
 template <class Options>
-void add_all(CLI::App& command, const std::vector<config::Option<Options>>& all, Options& options) {
-  for (const config::Option<Options>& option : all) {
-    if (option.placeholder == config::switch_placeholder) {
+void add_all(CLI::App& command, const config::Schema<Options>& all, Options& options) {
+  for (const config::Setting<Options>& each : all) {
+    const auto take = [each, &options](const std::string& value) {
+      each.apply_as_option(options, value);
+    };
+    if (each.placeholder == config::switch_placeholder) {
       command.add_flag_callback(
-          option.name, [&] { option.apply(options, "on"); }, option.meaning);
+          each.option, [take] { take("on"); }, each.meaning);
     } else {
-      add_value(command, option.name, option.placeholder, option.meaning,
-                [&](const std::string& value) { option.apply(options, value); });
+      add_value(command, each.option, each.placeholder, each.meaning, take);
     }
   }
 }
@@ -73,14 +75,6 @@ void add_sim_options(CLI::App& command, simulator::Request& request) {
   command.add_flag("--json", request.as_json, "Print the results as JSON");
 }
 
-void add_interface_options(CLI::App& command, node::DaemonOptions& options) {
-  add_value(command, "--iface", "NAME", "Have a device on this interface; may be repeated",
-            [&](const std::string& value) { options.interfaces.push_back(value); });
-  add_value(command, "--driver", "socket|af_packet|af_xdp",
-            "How to share it with the kernel (socket, which needs no privilege)",
-            [&](const std::string& value) { options.driver = value; });
-}
-
 void check_devices_of_run(const node::DaemonOptions& options) {
   if (options.file && !options.interfaces.empty())
     throw config::UsageError{"run: both are given; expected --iface NAME or --config FILE"};
@@ -89,14 +83,7 @@ void check_devices_of_run(const node::DaemonOptions& options) {
 }
 
 void add_daemon_options(CLI::App& daemon, node::DaemonOptions& options) {
-  add_interface_options(daemon, options);
-  add_value(daemon, "--cores", "N", "Polling cores (1)",
-            [&](const std::string& value) { options.cores = value; });
-  add_value(daemon, "--config", "FILE", "Take everything from a TOML file",
-            [&](const std::string& value) { options.file = value; });
-  add_value(daemon, "--metrics", "[ADDRESS:]PORT",
-            "Answer Prometheus, on loopback if no address is given",
-            [&](const std::string& value) { options.metrics = value; });
+  add_all(daemon, node::daemon_options(), options);
   daemon.add_flag("--check", options.only_check, "Only check the settings against this host");
 }
 
@@ -128,7 +115,7 @@ Invocation parse_command_line(const std::vector<std::string>& words) {
       *add("run", Action::run,
            "Run a command with a device on an interface, the running engine's, or a loopback one")
            ->footer("Give the command after `--`: spindrift run --iface eth0 -- ibv_devinfo");
-  add_interface_options(run, invocation.daemon);
+  add_all(run, node::interface_options(), invocation.daemon);
   add_in_process(run, invocation.lab);
   add_value(run, "--config", "FILE",
             "Use this configuration's daemon, or else serve its devices meanwhile",

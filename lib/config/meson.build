@@ -1,2 +1,2 @@
-sources = files('toml_file.cpp', 'toml_nesting.cpp', 'values.cpp')
+sources = files('syntax.cpp', 'toml_file.cpp', 'toml_nesting.cpp', 'values.cpp')
 external = [fmt, toml]

@@ -1,11 +1,12 @@
-// Reading TOML into tables that have keys. Every mistake is a UsageError that gives the line.
+// This reads TOML by a schema. Every mistake is a UsageError that gives the line.
 #pragma once
 
 #include <toml++/toml.h>
 
 #include <string>
 
-#include "config/keys.hpp"
+#include "config/origins.hpp"
+#include "config/setting.hpp"
 
 namespace spindrift::config {
 
@@ -22,7 +23,7 @@ class TomlFile {
 
   /// Call first, because a later version's keys are unknown here.
   void require_version(int version) const;
-  /// Of a key written as [[name]].
+  /// Returns the tables of a key that is written as [[name]].
   const toml::array& tables_in(const toml::key& name, const toml::node& value) const;
 
  private:
@@ -31,33 +32,37 @@ class TomlFile {
   toml::table top_;
 };
 
-/// A number means the same with quotes or without.
+/// Settings read text, so that a value means the same with quotes, without, and as an option.
 std::string text_of(const toml::node& value);
 std::string joined_text_of(const toml::node& value);
 
-/// What else a message about an unknown key should say.
+/// A message about an unknown key also says this.
 struct Guidance {
   std::string hint{};
   std::vector<std::string> tables{};
 };
 
+/// The table has `origins`.
 template <class Table>
-void read_key(const Keys<Table>& keys, Table& table, const std::string& name,
+void read_key(const Schema<Table>& schema, Table& table, const std::string& key,
               const toml::node& value, const std::string& origin, const Guidance& guidance = {}) {
-  const auto key = std::ranges::find(keys, name, &Key<Table>::name);
-  if (key == keys.end()) {
-    std::vector<std::string> names;
-    std::ranges::transform(keys, std::back_inserter(names), &Key<Table>::name);
-    std::ranges::copy(guidance.tables, std::back_inserter(names));
-    throw UsageError{fmt::format("{}: unknown key {:?}{}; expected {}", origin, name, guidance.hint,
-                                 one_of(names))};
+  const Setting<Table>* setting = find_key(schema, key);
+  if (setting == nullptr) {
+    std::vector<std::string> keys;
+    std::ranges::transform(schema, std::back_inserter(keys), &Label::key);
+    std::ranges::copy(guidance.tables, std::back_inserter(keys));
+    throw UsageError{fmt::format("{}: unknown key {:?}{}; expected {}", origin, key, guidance.hint,
+                                 one_of(keys))};
   }
-  table.origins.add(name, fmt::format("{}: {}", origin, name));
-  if (key->form == Form::joined) return key->apply(table, joined_text_of(value));
-  if ((key->form == Form::list) != value.is_array() || value.is_table())
-    table.origins.refuse(name, fmt::format("bad value {:?}", text_of(value)), key->accepted);
-  if (key->form == Form::single) return key->apply(table, text_of(value));
-  for (const toml::node& item : *value.as_array()) key->apply(table, text_of(item));
+  table.origins.add(key, fmt::format("{}: {}", origin, key));
+  const auto apply = [&](const std::string& text) {
+    setting->apply(table, text, table.origins.of(key));
+  };
+  if (setting->form == Form::joined) return apply(joined_text_of(value));
+  if ((setting->form == Form::list) != value.is_array() || value.is_table())
+    table.origins.refuse(key, fmt::format("bad value {:?}", text_of(value)), setting->accepted);
+  if (setting->form == Form::single) return apply(text_of(value));
+  for (const toml::node& item : *value.as_array()) apply(text_of(item));
 }
 
 }  // namespace spindrift::config

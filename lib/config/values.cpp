@@ -1,49 +1,7 @@
 #include "config/values.hpp"
 
-#include <cctype>
-
 namespace spindrift::config {
-
-std::string lower_case(std::string text) {
-  for (char& letter : text)
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return text;
-}
-
-std::string one_of(std::vector<std::string> choices) {
-  if (choices.size() < 2) return choices.empty() ? "none" : choices.front();
-  const std::string last = std::move(choices.back());
-  choices.pop_back();
-  return fmt::format("{} or {}", fmt::join(choices, ", "), last);
-}
-
-std::vector<std::string> items_of(std::string_view text, char separator) {
-  std::vector<std::string> items;
-  for (std::size_t start = 0; start <= text.size();) {
-    const std::size_t end = std::min(text.find(separator, start), text.size());
-    items.emplace_back(trimmed(text.substr(start, end - start)));
-    start = end + 1;
-  }
-  return items;
-}
-
-Choices<ibv_mtu> mtus() {
-  return {{"256", IBV_MTU_256},
-          {"512", IBV_MTU_512},
-          {"1024", IBV_MTU_1024},
-          {"2048", IBV_MTU_2048},
-          {"4096", IBV_MTU_4096}};
-}
-
-Choices<spray::PathPolicy> path_policies() {
-  using enum spray::PathPolicy;
-  return {{"adaptive", adaptive}, {"oblivious", oblivious}, {"single", single}, {"pinned", pinned}};
-}
-
-Choices<fabric::Topology::Kind> topologies() {
-  using enum fabric::Topology::Kind;
-  return {{"star", star}, {"leaf-spine", leaf_spine}, {"fat-tree", fat_tree}};
-}
+namespace {
 
 std::optional<BitRate> parse_link_rate(std::string_view text) {
   const auto rate = parse_rate(text);
@@ -53,8 +11,8 @@ std::optional<BitRate> parse_link_rate(std::string_view text) {
 }
 
 std::optional<double> parse_weight(std::string_view text) {
-  const auto weight = parse_number(text);
-  return weight && *weight >= 0.01 && *weight <= 10'000 ? weight : std::nullopt;
+  const auto value = parse_number(text);
+  return value && *value >= 0.01 && *value <= 10'000 ? value : std::nullopt;
 }
 
 std::optional<std::vector<std::uint16_t>> parse_source_ports(std::string_view text) {
@@ -68,6 +26,19 @@ std::optional<std::vector<std::uint16_t>> parse_source_ports(std::string_view te
     ports.push_back(static_cast<std::uint16_t>(port));
   }
   return ports;
+}
+
+}  // namespace
+
+Syntax<BitRate> link_rate() {
+  return {"bits per second from 1M to 10T, such as 10G or 500Mbit/s", parse_link_rate};
+}
+
+Syntax<double> weight() { return {"a number from 0.01 to 10000", parse_weight}; }
+
+Syntax<std::vector<std::uint16_t>> source_ports() {
+  return {"1 to 64 different ports from 49152 up, each a multiple of 16, such as 49152,49168",
+          parse_source_ports, Form::joined};
 }
 
 std::string links_of(const fabric::Topology& completed) {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/units.hpp"
-#include "config/option.hpp"
+#include "config/setting.hpp"
 
 namespace spindrift::app::inspect {
 
@@ -25,10 +25,9 @@ struct Request {
   // For the doctor.
   std::optional<std::string> peer{};
   std::optional<std::string> config{};
-  config::Typed typed{};
 };
 
-using Options = std::vector<config::Option<Request>>;
+using Options = config::Schema<Request>;
 
 const Options& stat_options();
 const Options& top_options();

@@ -6,14 +6,16 @@
 #include <array>
 
 #include "base/limits.hpp"
-#include "config/values.hpp"
 #include "node/config/algorithm_choice.hpp"
 #include "transport/attributes.hpp"
 
 namespace spindrift::app::perf {
 namespace {
 
-constexpr std::array mode_names{"write", "read", "send", "atomic", "latency", "raw", "storage"};
+const config::Choices<Mode> modes{{"write", Mode::write},     {"read", Mode::read},
+                                  {"send", Mode::send},       {"atomic", Mode::atomic},
+                                  {"latency", Mode::latency}, {"raw", Mode::raw},
+                                  {"storage", Mode::storage}};
 constexpr std::array fabric_options{"--paths",     "--delay",   "--jitter",    "--loss",
                                     "--duplicate", "--corrupt", "--fail-path", "--seed"};
 constexpr std::array device_options{"--rate", "--mtu",         "--transport",
@@ -27,84 +29,67 @@ bool is_among(const auto& names, const std::string& name) {
   return std::ranges::count(names, name) > 0;
 }
 
-bool read_mode(Settings& settings, const std::string& text) {
-  const auto* found = std::ranges::find(mode_names, text);
-  settings.mode = static_cast<Mode>(found - mode_names.begin());
-  return found != mode_names.end();
+std::optional<std::uint64_t> parse_message_size(const std::string& text) {
+  const auto size = parse_size(text);
+  return size && *size > 0 && *size <= limits::message_size ? size : std::nullopt;
 }
 
-bool read_size(Settings& settings, const std::string& text) {
-  const std::uint64_t size = parse_size(text).value_or(0);
-  settings.chosen_size = static_cast<std::uint32_t>(size);
-  return size > 0 && size <= limits::message_size;
+std::optional<Duration> parse_run_time(const std::string& text) {
+  // A bare number is seconds, as it is to iperf3 and perftest.
+  const auto time = parse_duration(parse_duration(text) ? text : text + "s");
+  return time >= 1ms ? time : std::nullopt;
 }
 
-config::Option<Settings> switch_option(const char* name, const char* meaning,
-                                       bool Settings::*field) {
-  return {name, config::switch_placeholder, meaning, "on or off",
-          [field](Settings& settings, const std::string& text) {
-            settings.*field = text == "on";
-            return settings.*field || text == "off";
-          }};
-}
-
-config::Option<Settings> time_option(const char* name, const char* meaning,
-                                     std::optional<Duration> Settings::*field) {
-  return {name, "TIME", meaning, "a time of 1ms or more, such as 500ms or 10s",
-          [field](Settings& settings, const std::string& text) {
-            // A bare number is seconds, as it is to iperf3 and perftest.
-            settings.*field = parse_duration(parse_duration(text) ? text : text + "s");
-            return settings.*field >= 1ms;
-          }};
-}
-
-std::vector<config::Option<Settings>> own_options() {
+config::Schema<Settings> own_options() {
+  using config::Case;
+  const auto time = config::parsed("a time of 1ms or more, such as 500ms or 10s", parse_run_time);
+  const auto on_or_off = config::choice<bool>({{"on", true}, {"off", false}}, Case::lower);
   return {
-      {"--mode", "MODE",
-       "write, read, send, atomic, latency, storage, or raw: no transport (write)",
-       config::one_of({mode_names.begin(), mode_names.end()}), read_mode},
-      {"--service", "rc|srd", "The kind of queue pair (rc; srd for storage)", "rc or srd",
-       [](Settings& settings, const std::string& text) {
-         settings.has_chosen_srd = text == "srd";
-         return text == "srd" || text == "rc";
-       }},
-      config::count_option<Settings>("--targets",
-                                     "Of storage, each with an address at the server (4)", 1,
-                                     max_targets, &Settings::chosen_targets),
-      {"--size", "BYTES", "Of a message (64K; 64 for latency; up to 128K for storage)",
-       "a size from 1 to 2G, such as 4096 or 64K", read_size},
-      config::count_option<Settings>("--depth",
-                                     "Messages under way on each queue pair (128 in all)", 1,
-                                     limits::work_queue_depth, &Settings::chosen_depth),
-      config::count_option<Settings>("--qps", "Busy queue pairs (1)", 1, limits::max_qp,
-                                     &Settings::qps),
-      config::count_option<Settings>("--idle-qps", "Further ones, connected and silent (0)", 0,
-                                     limits::max_qp - 1, &Settings::idle_qps),
-      time_option("--duration", "Of the run (5s)", &Settings::duration),
-      time_option("--interval", "Between two lines (1s)", &Settings::interval),
-      switch_option("--bidirectional", "Both ends send", &Settings::is_bidirectional),
-      switch_option("--check", "Check every byte of every message", &Settings::checks_data),
-      {"--copies", "direct|process_vm", "Reach memory as in process, or as a daemon does (direct)",
-       "direct or process_vm", [](Settings& settings, const std::string& text) {
-         settings.copies_by_system_call = text == "process_vm";
-         return settings.copies_by_system_call || text == "direct";
-       }}};
+      {{"--mode", "MODE", "write, read, send, atomic, latency, storage, or raw: no transport ({})"},
+       config::choice(modes, Case::lower),
+       &Settings::mode},
+      {{"--service", "rc|srd", "The kind of queue pair (rc; srd for storage)"},
+       config::choice<bool>({{"rc", false}, {"srd", true}}, Case::lower),
+       &Settings::has_chosen_srd},
+      {{"--targets", "N", "Of storage, each with an address at the server (4)"},
+       config::number(1, max_targets),
+       &Settings::chosen_targets},
+      {{"--size", "BYTES", "Of a message (64K; 64 for latency; up to 128K for storage)"},
+       config::parsed("a size from 1 to 2G, such as 4096 or 64K", parse_message_size),
+       &Settings::chosen_size},
+      {{"--depth", "N", "Messages under way on each queue pair (128 in all)"},
+       config::number(1, limits::work_queue_depth),
+       &Settings::chosen_depth},
+      {{"--qps", "N", "Busy queue pairs ({})"}, config::number(1, limits::max_qp), &Settings::qps},
+      {{"--idle-qps", "N", "Further ones, connected and silent ({})"},
+       config::number(0, limits::max_qp - 1),
+       &Settings::idle_qps},
+      {{"--duration", "TIME", "Of the run (5s)"}, time, &Settings::duration},
+      {{"--interval", "TIME", "Between two lines (1s)"}, time, &Settings::interval},
+      {{"--bidirectional", config::switch_placeholder, "Both ends send"},
+       on_or_off,
+       &Settings::is_bidirectional},
+      {{"--check", config::switch_placeholder, "Check every byte of every message"},
+       on_or_off,
+       &Settings::checks_data},
+      {{"--copies", "direct|process_vm", "Reach memory as in process, or as a daemon does ({})"},
+       config::choice<bool>({{"direct", false}, {"process_vm", true}}, Case::lower),
+       &Settings::copies_by_system_call}};
 }
 
-config::Option<Placement> host_option(const char* name, const char* meaning,
-                                      std::string Placement::*field) {
-  return {name, "HOST", meaning, "a host's name or address",
-          [field](Placement& placement, const std::string& text) {
-            placement.*field = text;
-            return !text.empty() && !text.starts_with('-');
-          }};
+std::optional<std::string> parse_host(const std::string& text) {
+  return !text.empty() && !text.starts_with('-') ? std::optional{text} : std::nullopt;
 }
 
-bool read_next_hop(Placement& placement, const std::string& text) {
+std::optional<wire::IpAddress> parse_unicast(const std::string& text) {
+  const auto address = wire::IpAddress::parse(text);
+  return address && !address->is_multicast() ? address : std::nullopt;
+}
+
+std::optional<wire::MacAddress> parse_mac(const std::string& text) {
   ether_addr mac{};
-  if (::ether_aton_r(text.c_str(), &mac) == nullptr) return false;
-  placement.next_hop = std::to_array(mac.ether_addr_octet);
-  return true;
+  if (::ether_aton_r(text.c_str(), &mac) == nullptr) return {};
+  return std::to_array(mac.ether_addr_octet);
 }
 
 void refuse_if(bool is_wrong, const std::string& option, const char* reason) {
@@ -136,7 +121,7 @@ void check_storage(const Settings& settings) {
 
 }  // namespace
 
-std::string_view name_of(Mode mode) { return mode_names.at(static_cast<std::size_t>(mode)); }
+std::string_view name_of(Mode mode) { return modes.at(static_cast<std::size_t>(mode)).first; }
 
 std::uint32_t Settings::size() const {
   if (mode == Mode::atomic) return sizeof(std::uint64_t);
@@ -153,16 +138,12 @@ std::uint32_t Settings::depth() const {
   return chosen_depth.value_or(std::max(usual_depth / qps, 2U));
 }
 
-const std::vector<config::Option<Settings>>& setting_options() {
-  static const std::vector<config::Option<Settings>> all = [] {
-    std::vector<config::Option<Settings>> options = own_options();
-    for (const node::LabOption& lab : node::lab_options()) {
-      if (!is_among(fabric_options, lab.name) && !is_among(device_options, lab.name)) continue;
-      options.push_back({lab.name, lab.placeholder, lab.meaning, lab.accepted,
-                         [&lab](Settings& settings, const std::string& text) {
-                           return lab.read(settings.lab, text);
-                         },
-                         lab.settle});
+const config::Schema<Settings>& setting_options() {
+  static const config::Schema<Settings> all = [] {
+    config::Schema<Settings> options = own_options();
+    for (const auto& lab : node::lab_options()) {
+      if (is_among(fabric_options, lab.option) || is_among(device_options, lab.option))
+        options.emplace_back(lab, &Settings::lab);
     }
     return options;
   }();
@@ -197,23 +178,25 @@ void check_together(const Settings& settings, bool has_emulated_fabric) {
       "--size", "too large for --qps and, with --check, --depth; expected at most 4G in all");
 }
 
-const std::vector<config::Option<Placement>>& placement_options() {
-  static const std::vector<config::Option<Placement>> all{
-      host_option("--client", "Be the client of the server there", &Placement::server),
-      host_option("--listen", "The server's address for its clients' TCP (all)",
-                  &Placement::listen_address),
-      config::count_option<Placement>("--port", "The server's TCP port (18516)", 0, 65535,
-                                      &Placement::tcp_port),
-      config::count_option<Placement>("--cores", "Polling cores at this end (1)", 1, limits::cores,
-                                      &Placement::cores),
-      {"--address", "IP", "On the DPDK port (198.18.0.1 for the server, and .2)",
-       "a unicast IPv4 or IPv6 address",
-       [](Placement& placement, const std::string& text) {
-         placement.address = wire::IpAddress::parse(text);
-         return placement.address && !placement.address->is_multicast();
-       }},
-      {"--next-hop", "MAC", "A router's address, if the peer is not on this link",
-       "a MAC address, such as 02:00:00:00:00:01", read_next_hop}};
+const config::Schema<Placement>& placement_options() {
+  static const auto host = config::parsed("a host's name or address", parse_host);
+  static const config::Schema<Placement> all{
+      {{"--client", "HOST", "Be the client of the server there"}, host, &Placement::server},
+      {{"--listen", "HOST", "The server's address for its clients' TCP (all)"},
+       host,
+       &Placement::listen_address},
+      {{"--port", "N", "The server's TCP port ({})"},
+       config::number(0, 65535),
+       &Placement::tcp_port},
+      {{"--cores", "N", "Polling cores at this end (1)"},
+       config::number(1, limits::cores),
+       &Placement::cores},
+      {{"--address", "IP", "On the DPDK port (198.18.0.1 for the server, and .2)"},
+       config::parsed("a unicast IPv4 or IPv6 address", parse_unicast),
+       &Placement::address},
+      {{"--next-hop", "MAC", "A router's address, if the peer is not on this link"},
+       config::parsed("a MAC address, such as 02:00:00:00:00:01", parse_mac),
+       &Placement::next_hop}};
   return all;
 }
 

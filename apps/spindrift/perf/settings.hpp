@@ -41,7 +41,7 @@ struct Settings {
   std::uint32_t buffers_each_way() const { return is_checked() ? depth() : 1; }
 };
 
-const std::vector<config::Option<Settings>>& setting_options();
+const config::Schema<Settings>& setting_options();
 void refuse_plugins(const config::Typed& settings);
 /// Throws UsageError if settings contradict each other, or need a fabric that is not there.
 void check_together(const Settings& settings, bool has_emulated_fabric);
@@ -62,7 +62,7 @@ struct Placement {
   bool is_local_pair() const { return !is_server && server.empty(); }
 };
 
-const std::vector<config::Option<Placement>>& placement_options();
+const config::Schema<Placement>& placement_options();
 
 struct Request {
   Settings settings;

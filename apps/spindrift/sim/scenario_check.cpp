@@ -1,8 +1,8 @@
-// What the keys of a scenario must say together.
+// This checks what the keys of a scenario must say together.
 #include <numeric>
 #include <set>
 
-#include "node/config/transport_keys.hpp"
+#include "node/config/transport_settings.hpp"
 #include "sim/plan.hpp"
 #include "sim/scenario_keys.hpp"
 

@@ -99,7 +99,7 @@ class ScenarioReader {
   }
 
   template <class Table>
-  void read_table(const config::Keys<Table>& keys, Table& into, const toml::table& table) const {
+  void read_table(const config::Schema<Table>& keys, Table& into, const toml::table& table) const {
     into.origins = config::Origins{file_.origin(table.source())};
     for (const auto& [name, value] : table)
       config::read_key(keys, into, std::string{name.str()}, value, file_.origin(name.source()));

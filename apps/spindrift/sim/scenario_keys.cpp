@@ -6,7 +6,7 @@
 
 #include "base/limits.hpp"
 #include "config/toml_file.hpp"
-#include "node/config/transport_keys.hpp"
+#include "node/config/transport_settings.hpp"
 
 namespace spindrift::app::simulator {
 namespace {
@@ -18,8 +18,6 @@ using sim::Traffic;
 
 constexpr std::uint32_t max_hosts = 16384;
 constexpr std::uint32_t max_ports = 1024;
-
-std::optional<std::string> any_text(const std::string& text) { return text; }
 
 std::optional<std::uint64_t> parse_bytes(const std::string& text) {
   const auto size = parse_size(text);
@@ -38,6 +36,10 @@ std::optional<Depth> parse_depth(const std::string& text) {
   if (!config::lower_case(text).ends_with("bdp")) return {};
   const auto count = parse_number(text.substr(0, text.size() - 3));
   return count && *count <= 1e6 ? std::optional{Depth{*count}} : std::nullopt;
+}
+
+config::Syntax<Depth> depth() {
+  return {R"(bytes or bandwidth-delay products, such as "200K" or "5 BDP")", parse_depth};
 }
 
 std::optional<std::vector<std::uint32_t>> parse_hosts(const std::string& text) {
@@ -61,7 +63,7 @@ constexpr const char* distributions =
     "sizes in bytes, each with the share of flows up to it, rising to 100%, such as "
     "[[1000, \"0%\"], [5000, \"80%\"], [\"1M\", \"100%\"]]";
 
-/// Published ones end at 1 or at 100, and either will do.
+/// Published distributions end at 1 or at 100, and either will do.
 std::optional<std::vector<sim::SizeShare>> parse_sizes(const std::vector<std::string>& cells) {
   if (cells.empty() || cells.size() % 2 != 0) return {};
   const double whole = parse_number(cells.back()).value_or(0);
@@ -111,115 +113,110 @@ auto& of_switching(FabricTable& table) {
   return table.switching.*Member;
 }
 
-config::Key<FabricTable> depth_key(const char* name, auto field) {
-  return config::parsed_key<FabricTable>(
-      name, field, R"(bytes or bandwidth-delay products, such as "200K" or "5 BDP")", parse_depth);
-}
-
 }  // namespace
 
-const config::Keys<TopTable>& top_keys() {
+const config::Schema<TopTable>& top_keys() {
   using T = TopTable;
-  static const config::Keys<T> all{
-      {"version", std::to_string(scenario_version),
-       [](T& /*table*/, const std::string& text) { return parse_count(text) == scenario_version; }},
-      config::parsed_key<T>("description", &T::description, "a text", any_text),
-      config::parsed_key<T>("seed", &T::seed, "a whole number from 0 to 2^64 - 1", parse_count),
-      config::time_key<T>("duration", &T::duration, "1us", "100s"),
-      config::time_key<T>("warm_up", &T::warm_up, "0", "100s"),
+  static const config::Schema<T> all{
+      config::version_setting<T>(scenario_version),
+      {"description", config::any_text(), &T::description},
+      config::seed_setting<T>(&T::seed),
+      {"duration", config::time("1us", "100s"), &T::duration},
+      {"warm_up", config::time("0", "100s"), &T::warm_up},
   };
   return all;
 }
 
-const config::Keys<FabricTable>& fabric_keys() {
+const config::Schema<FabricTable>& fabric_keys() {
   using T = FabricTable;
-  static const config::Keys<T> all{
-      config::choice_key<T>("topology", of_topology<&Topology::kind>, config::topologies()),
-      config::number_key<T>("hosts", of_topology<&Topology::hosts>, 2, max_hosts),
-      config::number_key<T>("hosts_per_leaf", of_topology<&Topology::hosts_per_leaf>, 1, max_ports),
-      config::number_key<T>("leaves_per_pod", of_topology<&Topology::leaves_per_pod>, 1, max_ports),
-      config::number_key<T>("spines_per_pod", of_topology<&Topology::spines_per_pod>, 1, max_ports),
-      config::number_key<T>("cores_per_spine", of_topology<&Topology::cores_per_spine>, 1,
-                            max_ports),
-      config::parsed_key<T>("rate", &T::rate, config::link_rates, config::parse_link_rate),
-      config::parsed_key<T>("switch_rate", &T::switch_rate, config::link_rates,
-                            config::parse_link_rate),
-      config::time_key<T>("delay", &T::delay, "0", "100ms"),
-      config::time_key<T>("jitter", &T::jitter, "0", "100ms"),
-      config::parsed_key<T>("loss", &T::loss, config::percentages, parse_percentage),
-      depth_key("queue", of_switching<&Switching::queue>),
-      config::parsed_key<T>("buffer", of_switching<&Switching::buffer>, byte_counts, parse_bytes),
-      config::switch_key<T>("ecn", of_switching<&Switching::ecn>),
-      depth_key("mark_from", of_switching<&Switching::mark_from>),
-      depth_key("mark_to", of_switching<&Switching::mark_to>),
-      config::parsed_key<T>("mark_chance", of_switching<&Switching::mark_chance>,
-                            config::percentages, parse_percentage),
-      config::switch_key<T>("pfc", of_switching<&Switching::pfc>),
-      depth_key("pause_from", of_switching<&Switching::pause_from>),
-      config::switch_key<T>("telemetry", of_switching<&Switching::telemetry>),
+  static const config::Schema<T> all{
+      config::topology_setting<T>(of_topology<&Topology::kind>),
+      {"hosts", config::number(2, max_hosts), of_topology<&Topology::hosts>},
+      {"hosts_per_leaf", config::number(1, max_ports), of_topology<&Topology::hosts_per_leaf>},
+      {"leaves_per_pod", config::number(1, max_ports), of_topology<&Topology::leaves_per_pod>},
+      {"spines_per_pod", config::number(1, max_ports), of_topology<&Topology::spines_per_pod>},
+      {"cores_per_spine", config::number(1, max_ports), of_topology<&Topology::cores_per_spine>},
+      config::rate_setting<T>(&T::rate),
+      {"switch_rate", config::link_rate(), &T::switch_rate},
+      config::delay_setting<T>(&T::delay, "100ms"),
+      config::jitter_setting<T>(&T::jitter, "100ms"),
+      config::loss_setting<T>(&T::loss),
+      {"queue", depth(), of_switching<&Switching::queue>},
+      {"buffer", config::parsed(byte_counts, parse_bytes), of_switching<&Switching::buffer>},
+      {"ecn", config::boolean(), of_switching<&Switching::ecn>},
+      {"mark_from", depth(), of_switching<&Switching::mark_from>},
+      {"mark_to", depth(), of_switching<&Switching::mark_to>},
+      {"mark_chance", config::percentage(), of_switching<&Switching::mark_chance>},
+      {"pfc", config::boolean(), of_switching<&Switching::pfc>},
+      {"pause_from", depth(), of_switching<&Switching::pause_from>},
+      {"telemetry", config::boolean(), of_switching<&Switching::telemetry>},
   };
   return all;
 }
 
-const config::Keys<HostsTable>& hosts_keys() {
+const config::Schema<HostsTable>& hosts_keys() {
   using T = HostsTable;
-  static const config::Keys<T> all = node::with_transport_keys<T>({
-      config::choice_key<T>(
-          "mtu", [](T & table) -> auto& { return table.device.link_state.mtu; }, config::mtus()),
-      config::time_key<T>("round_trip", &T::round_trip, "1us", "1s"),
+  static const config::Schema<T> all = node::with_transport_keys<T>({
+      config::mtu_setting<T>([](T & table) -> auto& { return table.device.link_state.mtu; }),
+      {"round_trip", config::time("1us", "1s"), &T::round_trip},
   });
   return all;
 }
 
-const config::Keys<TrafficTable>& traffic_keys() {
+const config::Schema<TrafficTable>& traffic_keys() {
   using T = TrafficTable;
   using enum Traffic::Pattern;
-  static const config::Keys<T> all{
-      config::parsed_key<T>("name", &T::name, "a text", any_text),
-      config::choice_key<T, Traffic::Pattern>("pattern", &T::pattern,
-                                              {{"pairs", pairs},
-                                               {"incast", incast},
-                                               {"permutation", permutation},
-                                               {"all-to-all", all_to_all},
-                                               {"ring-allreduce", ring_allreduce},
-                                               {"poisson", poisson}}),
-      config::parsed_key<T>("from", &T::from, host_lists, parse_hosts, config::Form::joined),
-      config::parsed_key<T>("to", &T::to, host_lists, parse_hosts, config::Form::joined),
-      config::parsed_key<T>("size", &T::size, byte_counts, parse_bytes),
-      config::parsed_key<T>("messages", &T::messages, "a number, or \"unlimited\"",
-                            [](const std::string& text) {
-                              return config::lower_case(text) == "unlimited" ? Traffic::unlimited
-                                                                             : parse_count(text);
-                            }),
-      config::number_key<T>("depth", &T::depth, 1, 1024),
-      config::number_key<T>("connections", &T::connections, 1, 1024),
-      config::time_key<T>("interval", &T::interval, "10ns", "100s"),
-      config::time_key<T>("start", &T::start, "0", "100s"),
-      config::time_key<T>("stop", &T::stop, "0", "100s"),
-      config::parsed_key<T>("weight", &T::weight, config::weights, config::parse_weight),
-      config::choice_key<T, bool>("service", &T::is_srd, {{"rc", false}, {"srd", true}}),
-      config::parsed_key<T>("reads", &T::reads, config::percentages, parse_percentage),
-      config::parsed_key<T>("block", &T::block, "a power of two up to 2G, such as 4K", parse_block),
-      config::parsed_key<T>("load", &T::load, config::percentages, parse_percentage),
-      config::parsed_key<T>(
-          "sizes", &T::sizes, distributions,
-          [](const std::string& text) { return parse_sizes(config::items_of(text)); },
-          config::Form::joined),
+  static const config::Schema<T> all{
+      {"name", config::any_text(), &T::name},
+      {"pattern",
+       config::choice<Traffic::Pattern>({{"pairs", pairs},
+                                         {"incast", incast},
+                                         {"permutation", permutation},
+                                         {"all-to-all", all_to_all},
+                                         {"ring-allreduce", ring_allreduce},
+                                         {"poisson", poisson}}),
+       &T::pattern},
+      {"from", config::parsed(host_lists, parse_hosts, config::Form::joined), &T::from},
+      {"to", config::parsed(host_lists, parse_hosts, config::Form::joined), &T::to},
+      {"size", config::parsed(byte_counts, parse_bytes), &T::size},
+      {"messages",
+       config::parsed("a number, or \"unlimited\"",
+                      [](const std::string& text) {
+                        return config::lower_case(text) == "unlimited" ? Traffic::unlimited
+                                                                       : parse_count(text);
+                      }),
+       &T::messages},
+      {"depth", config::number(1, 1024), &T::depth},
+      {"connections", config::number(1, 1024), &T::connections},
+      {"interval", config::time("10ns", "100s"), &T::interval},
+      {"start", config::time("0", "100s"), &T::start},
+      {"stop", config::time("0", "100s"), &T::stop},
+      {"weight", config::weight(), &T::weight},
+      {"service", config::choice<bool>({{"rc", false}, {"srd", true}}), &T::is_srd},
+      {"reads", config::percentage(), &T::reads},
+      {"block", config::parsed("a power of two up to 2G, such as 4K", parse_block), &T::block},
+      {"load", config::percentage(), &T::load},
+      {"sizes",
+       config::parsed(
+           distributions,
+           [](const std::string& text) { return parse_sizes(config::items_of(text)); },
+           config::Form::joined),
+       &T::sizes},
       {"sizes_file", "a file of sizes and shares that both rise, to 1 or 100", read_sizes_file},
   };
   return all;
 }
 
-const config::Keys<FaultTable>& fault_keys() {
+const config::Schema<FaultTable>& fault_keys() {
   using T = FaultTable;
-  static const config::Keys<T> all{
-      config::parsed_key<T>("link", &T::cable, "two nodes, such as \"leaf0-spine3\"",
-                            fabric::Cable::parse),
-      config::time_key<T>("from", &T::from, "0", "100s"),
-      config::time_key<T>("until", &T::until, "0", "100s"),
-      config::parsed_key<T>("loss", &T::loss, config::percentages, parse_percentage),
-      config::parsed_key<T>("rate", &T::rate, config::link_rates, config::parse_link_rate),
-      config::time_key<T>("added_delay", &T::added_delay, "0", "100ms"),
+  static const config::Schema<T> all{
+      {"link", config::parsed("two nodes, such as \"leaf0-spine3\"", fabric::Cable::parse),
+       &T::cable},
+      {"from", config::time("0", "100s"), &T::from},
+      {"until", config::time("0", "100s"), &T::until},
+      config::loss_setting<T>(&T::loss),
+      config::rate_setting<T>(&T::rate),
+      {"added_delay", config::time("0", "100ms"), &T::added_delay},
   };
   return all;
 }

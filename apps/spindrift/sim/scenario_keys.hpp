@@ -1,9 +1,10 @@
-// The tables of a scenario file, and their keys.
+// These are the tables of a scenario file, and their keys.
 #pragma once
 
 #include <filesystem>
 
-#include "config/keys.hpp"
+#include "config/origins.hpp"
+#include "config/setting.hpp"
 #include "sim/scenario.hpp"
 
 namespace spindrift::app::simulator {
@@ -35,11 +36,11 @@ struct FaultTable : fabric::LinkFault {
   config::Origins origins{};
 };
 
-const config::Keys<TopTable>& top_keys();
-const config::Keys<FabricTable>& fabric_keys();
-const config::Keys<HostsTable>& hosts_keys();
-const config::Keys<TrafficTable>& traffic_keys();
-const config::Keys<FaultTable>& fault_keys();
+const config::Schema<TopTable>& top_keys();
+const config::Schema<FabricTable>& fabric_keys();
+const config::Schema<HostsTable>& hosts_keys();
+const config::Schema<TrafficTable>& traffic_keys();
+const config::Schema<FaultTable>& fault_keys();
 
 struct Tables {
   TopTable top;

@@ -77,9 +77,9 @@ void run_all(std::vector<Run>& runs) {
   in_parallel(runs.size(), run_one);
 }
 
-config::Option<Request> key_option(const char* name, const char* placeholder, const char* meaning,
-                                   const char* key) {
-  return {name, placeholder, meaning, "", [=](Request& request, const std::string& text) {
+config::Setting<Request> key_option(const char* name, const char* placeholder, const char* meaning,
+                                    const char* key) {
+  return {{name, placeholder, meaning}, "", [=](Request& request, const std::string& text) {
             request.settings.push_back({name, key, text});
             return true;
           }};
@@ -94,18 +94,17 @@ bool read_setting(Request& request, const std::string& text) {
 
 }  // namespace
 
-const std::vector<config::Option<Request>>& options() {
-  static const std::vector<config::Option<Request>> all{
+const config::Schema<Request>& options() {
+  static const config::Schema<Request> all{
       key_option("--seed", "N", "Seed of all chances (the scenario's, or 1)", "seed"),
       key_option("--cc", "NAME", "Congestion control, or a plug-in's path, for every run",
                  "hosts.cc"),
-      {"--set", "KEY=VALUE", "Change a key for every run; may be repeated",
-       "a key and its value, such as fabric.rate=25G", read_setting},
-      {"--report", "FILE", "Write a web page with plots", "the name of a file to write",
-       [](Request& request, const std::string& text) {
-         request.report_file = text;
-         return !text.empty() && !text.starts_with("--");
-       }}};
+      {{"--set", "KEY=VALUE", "Change a key for every run; may be repeated"},
+       "a key and its value, such as fabric.rate=25G",
+       read_setting},
+      {{"--report", "FILE", "Write a web page with plots"},
+       config::output_file(),
+       &Request::report_file}};
   return all;
 }
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "config/option.hpp"
+#include "config/setting.hpp"
 
 namespace spindrift::app::simulator {
 
@@ -20,10 +20,9 @@ struct Request {
   std::vector<Setting> settings{};
   bool as_json = false;
   std::string report_file{};
-  config::Typed typed{};
 };
 
-const std::vector<config::Option<Request>>& options();
+const config::Schema<Request>& options();
 void run(const Request& request);
 
 }  // namespace spindrift::app::simulator

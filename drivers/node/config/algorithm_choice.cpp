@@ -3,14 +3,13 @@
 #include <dlfcn.h>
 
 #include "base/bad_value.hpp"
-#include "config/values.hpp"
 #include "congestion/catalogue.hpp"
 #include "congestion/plugin.hpp"
 
 namespace spindrift::node {
 namespace {
 
-/// The name, and then each parameter. A plug-in's directory may have commas of its own.
+/// Returns the name, and then each parameter. A plug-in's directory may have commas of its own.
 std::vector<std::string> parts_of(const std::string& choice) {
   const std::size_t slash = choice.rfind('/', choice.find('='));
   const std::size_t start = slash == std::string::npos ? 0 : slash;

@@ -1,4 +1,4 @@
-// Reading a configuration from TOML or from options.
+// A configuration comes from TOML or from options.
 #include "node/config/config.hpp"
 
 #include "config/toml_file.hpp"
@@ -7,23 +7,32 @@
 namespace spindrift::node {
 namespace {
 
+/// Sets a key from the option that stands for it.
 template <class Table>
-void apply_option(const config::Keys<Table>& keys, Table& table, const char* key,
-                  const char* option, const std::string& text) {
-  table.origins.add(key, option);
-  std::ranges::find(keys, key, &config::Key<Table>::name)->apply(table, text);
+void apply_option(const config::Schema<Table>& keys, Table& table, const char* key,
+                  const std::string& text) {
+  const config::Setting<Table>& setting = *config::find_key(keys, key);
+  table.origins.add(key, setting.option);
+  setting.apply_as_option(table, text);
+}
+
+/// Makes the option that stands for a key. It only keeps its text, for load_config() to read.
+template <class Table>
+config::Setting<DaemonOptions> option_for(const config::Schema<Table>& keys, const char* key,
+                                          std::optional<std::string> DaemonOptions::*field) {
+  return {*config::find_key(keys, key), config::any_text(), field};
 }
 
 template <class Table>
-std::string hint_if_among(const config::Keys<Table>& keys, const toml::key& name,
+std::string hint_if_among(const config::Schema<Table>& keys, const toml::key& name,
                           const char* hint) {
-  return std::ranges::count(keys, name.str(), &config::Key<Table>::name) > 0 ? hint : "";
+  return config::find_key(keys, name.str()) != nullptr ? hint : "";
 }
 
 /// `hint` is for a key that is one of `others`.
 template <class Table, class Other>
 Table read_table(const config::TomlFile& file, const toml::node& node,
-                 const config::Keys<Table>& keys, const config::Keys<Other>& others,
+                 const config::Schema<Table>& keys, const config::Schema<Other>& others,
                  const char* hint) {
   Table table{config::Origins{file.origin(node.source())}};
   for (const auto& [name, value] : *node.as_table()) {
@@ -74,12 +83,11 @@ Config config_from(const DaemonOptions& options) {
   }
   Config config{.origins = config::Origins{"--iface"},
                 .text = fmt::format("version = {}\n", config_version)};
-  if (options.cores) apply_option(daemon_keys(), config, "cores", "--cores", *options.cores);
+  if (options.cores) apply_option(daemon_keys(), config, "cores", *options.cores);
   for (const std::string& interface : options.interfaces) {
     DeviceSettings& settings = config.devices.emplace_back();
-    apply_option(device_keys(), settings, "interface", "--iface", interface);
-    if (options.driver)
-      apply_option(device_keys(), settings, "driver", "--driver", *options.driver);
+    apply_option(device_keys(), settings, "interface", interface);
+    if (options.driver) apply_option(device_keys(), settings, "driver", *options.driver);
     config.text += fmt::format("[[device]]\ninterface = {:?}\ndriver = {:?}\n", interface,
                                name_of(settings.driver));
   }
@@ -96,10 +104,28 @@ std::vector<const TenantSettings*> Config::tenants_on(const DeviceSettings& devi
   return found;
 }
 
+config::Schema<DaemonOptions> interface_options() {
+  const auto add_interface = [](DaemonOptions& options, const std::string& text) {
+    options.interfaces.push_back(text);
+    return true;
+  };
+  return {{*config::find_key(device_keys(), "interface"), "", add_interface},
+          option_for(device_keys(), "driver", &DaemonOptions::driver)};
+}
+
+config::Schema<DaemonOptions> daemon_options() {
+  config::Schema<DaemonOptions> all = interface_options();
+  all.insert(all.end(), {option_for(daemon_keys(), "cores", &DaemonOptions::cores),
+                         {{"--config", "FILE", "Take everything from a TOML file"},
+                          config::any_text(),
+                          &DaemonOptions::file},
+                         option_for(daemon_keys(), "metrics", &DaemonOptions::metrics)});
+  return all;
+}
+
 Config load_config(const DaemonOptions& options) {
   Config config = config_from(options);
-  if (options.metrics)
-    apply_option(daemon_keys(), config, "metrics", "--metrics", *options.metrics);
+  if (options.metrics) apply_option(daemon_keys(), config, "metrics", *options.metrics);
   complete(config);
   complete_tenants(config);
   return config;

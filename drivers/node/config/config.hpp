@@ -1,4 +1,4 @@
-// What a daemon is to serve, from a file or from the command line. See doc/configuration.md.
+// A configuration says what a daemon is to serve. See doc/configuration.md.
 #pragma once
 
 #include <filesystem>
@@ -6,7 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "config/keys.hpp"
+#include "config/origins.hpp"
+#include "config/setting.hpp"
 #include "engine/device.hpp"
 #include "netlink/interfaces.hpp"
 #include "node/config/options.hpp"
@@ -36,9 +37,10 @@ struct DeviceSettings {
   std::string interface {};
   Driver driver = Driver::socket;
   std::optional<BitRate> rate{};
-  /// None, since others may read the file from elsewhere: a plug-in's path must be absolute.
+  /// This stays empty, since others may read the file from elsewhere: a plug-in's path must be
+  /// absolute.
   std::filesystem::path directory{};
-  // For a port that DPDK owns.
+  // These are for a port that DPDK owns.
   std::string dpdk{};
   std::uint16_t mtu = 1500;
   std::vector<netlink::Prefix> addresses{};
@@ -55,13 +57,13 @@ struct Config {
   config::Origins origins{};
   std::optional<std::filesystem::path> run_directory{};
   std::uint16_t cores = 1;
-  std::vector<unsigned> cpus{};  // one for each core, or none
+  std::vector<unsigned> cpus{};  // Each core has one, or none has.
   runtime::Idle idle = runtime::Idle::sleep;
   Hugepages hugepages = Hugepages::where_present;
   std::optional<Endpoint> metrics{};
   std::vector<DeviceSettings> devices{};
   std::vector<TenantSettings> tenants{};
-  std::string text{};  // of its file, or of one that would give its interfaces and drivers
+  std::string text{};  // It is its file's, or would give the same interfaces and drivers.
 
   std::vector<const TenantSettings*> tenants_on(const DeviceSettings& device) const;
 };
@@ -72,7 +74,7 @@ Config load_config(const DaemonOptions& options);
 void check_cpus(const Config& config);
 void check_ports(const Config& config);
 void check_hugepages(const Config& config);
-/// All three.
+/// Makes all three checks.
 void check_against_host(const Config& config);
 
 }  // namespace spindrift::node

@@ -1,8 +1,8 @@
-// Checking a configuration against the host.
+// This checks a configuration against the host.
 #include <fstream>
 #include <set>
 
-#include "config/values.hpp"
+#include "config/syntax.hpp"
 #include "net/dpdk/eal.hpp"
 #include "node/config/config.hpp"
 #include "node/ports.hpp"

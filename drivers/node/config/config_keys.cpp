@@ -7,7 +7,7 @@
 
 #include "net/dpdk/eal.hpp"
 #include "net/socket/source_ports.hpp"
-#include "node/config/transport_keys.hpp"
+#include "node/config/transport_settings.hpp"
 
 namespace spindrift::node {
 namespace {
@@ -22,6 +22,15 @@ config::Choices<Driver> interface_drivers() {
 template <auto Member>
 auto& of_device(DeviceSettings& settings) {
   return settings.device.*Member;
+}
+
+std::optional<std::string> parse_device_name(const std::string& text) {
+  const auto is_allowed = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '_' || letter == '-';
+  };
+  const bool is_name =
+      !text.empty() && text.size() <= max_device_name && std::ranges::all_of(text, is_allowed);
+  return is_name ? std::optional{text} : std::nullopt;
 }
 
 bool read_interface(DeviceSettings& settings, const std::string& text) {
@@ -101,69 +110,66 @@ std::string name_of(Driver driver) {
   return "DPDK";
 }
 
-std::optional<std::string> parse_device_name(const std::string& text) {
-  const auto is_allowed = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || letter == '_' || letter == '-';
-  };
-  const bool is_name =
-      !text.empty() && text.size() <= max_device_name && std::ranges::all_of(text, is_allowed);
-  return is_name ? std::optional{text} : std::nullopt;
+config::Syntax<std::string> device_name() {
+  return {"up to 63 letters, digits, - and _", parse_device_name};
 }
 
-const config::Keys<Config>& daemon_keys() {
+const config::Schema<Config>& daemon_keys() {
   using runtime::Idle;
-  static const config::Keys<Config> all{
-      {"version", std::to_string(config_version),
-       [](Config& /*config*/, const std::string& text) {
-         return parse_count(text) == config_version;
-       }},
+  static const config::Schema<Config> all{
+      config::version_setting<Config>(config_version),
       {"run_directory", "an absolute path",
        [](Config& config, const std::string& text) {
          return config.run_directory.emplace(text).is_absolute();
        }},
-      config::number_key<Config>("cores", &Config::cores, 1, wire::max_cores),
+      {{"cores", "--cores", "N", "Polling cores ({})"},
+       config::number(1, wire::max_cores),
+       &Config::cores},
       {"cpus",
        fmt::format("a list of up to {} different CPU numbers, such as [2, 3]", wire::max_cores),
        read_cpu, config::Form::list},
-      config::choice_key<Config, Idle>("idle", &Config::idle,
-                                       {{"sleep", Idle::sleep}, {"spin", Idle::spin}}),
-      config::choice_key<Config, Hugepages>("hugepages", &Config::hugepages,
-                                            {{"auto", Hugepages::where_present},
-                                             {"true", Hugepages::always},
-                                             {"false", Hugepages::none}}),
-      config::parsed_key<Config>(
-          "metrics", &Config::metrics,
-          "a TCP port on loopback, such as 9479, or 192.0.2.1:9479 or [::]:9479", parse_endpoint),
+      {"idle", config::choice<Idle>({{"sleep", Idle::sleep}, {"spin", Idle::spin}}), &Config::idle},
+      {"hugepages",
+       config::choice<Hugepages>({{"auto", Hugepages::where_present},
+                                  {"true", Hugepages::always},
+                                  {"false", Hugepages::none}}),
+       &Config::hugepages},
+      {{"metrics", "--metrics", "[ADDRESS:]PORT",
+        "Answer Prometheus, on loopback if no address is given"},
+       config::parsed("a TCP port on loopback, such as 9479, or 192.0.2.1:9479 or [::]:9479",
+                      parse_endpoint),
+       &Config::metrics},
   };
   return all;
 }
 
-const config::Keys<DeviceSettings>& device_keys() {
+const config::Schema<DeviceSettings>& device_keys() {
   using Device = engine::DeviceConfig;
   using Settings = DeviceSettings;
-  static const config::Keys<Settings> all = with_transport_keys<Settings>({
-      config::parsed_key<Settings>("name", of_device<&Device::name>, device_names,
-                                   parse_device_name),
-      {"interface", "the name of a network interface", read_interface},
-      config::choice_key<Settings>("driver", &Settings::driver, interface_drivers()),
+  static const config::Schema<Settings> all = with_transport_keys<Settings>({
+      {"name", device_name(), of_device<&Device::name>},
+      {{"interface", "--iface", "NAME", "Have a device on this interface; may be repeated"},
+       "the name of a network interface",
+       read_interface},
+      {{"driver", "--driver", "socket|af_packet|af_xdp",
+        "How to share it with the kernel ({}, which needs no privilege)"},
+       config::choice(interface_drivers()),
+       &Settings::driver},
       // The ports above are those that packets are sent from.
-      config::number_key<Settings>("udp_port", of_device<&Device::udp_port>, 1,
-                                   wire::first_source_port - 1),
+      {"udp_port", config::number(1, wire::first_source_port - 1), of_device<&Device::udp_port>},
       {"dpdk", "a PCI address such as 0000:03:00.0, auxiliary:NAME, or a virtual device net_NAME",
        [](Settings& settings, const std::string& text) {
          settings.dpdk = text;
          return dpdk::bus_of(text) != dpdk::Bus::none;
        }},
-      config::number_key<Settings>("mtu", &Settings::mtu, 576, 9600),
+      {"mtu", config::number(576, 9600), &Settings::mtu},
       {"addresses", "a list of addresses with their prefix lengths, such as [\"192.0.2.1/24\"]",
        read_address, config::Form::list},
-      config::parsed_key<Settings>("rate", &Settings::rate, config::link_rates,
-                                   config::parse_link_rate),
-      config::time_key<Settings>("round_trip", of_device<&Device::min_round_trip>, "1us", "1s"),
-      config::parsed_key<Settings>("weight", of_device<&Device::weight>, config::weights,
-                                   config::parse_weight),
-      config::number_key<Settings>("dscp", of_device<&Device::dscp>, 0, 63),
-      config::number_key<Settings>("cnp_dscp", of_device<&Device::cnp_dscp>, 0, 63),
+      config::rate_setting<Settings>(&Settings::rate),
+      {"round_trip", config::time("1us", "1s"), of_device<&Device::min_round_trip>},
+      {"weight", config::weight(), of_device<&Device::weight>},
+      {"dscp", config::number(0, 63), of_device<&Device::dscp>},
+      {"cnp_dscp", config::number(0, 63), of_device<&Device::cnp_dscp>},
   });
   return all;
 }

@@ -1,20 +1,19 @@
-// The keys of a configuration, and how their values are read.
+// These are the keys of a configuration.
 #pragma once
 
 #include "node/config/config.hpp"
 
 namespace spindrift::node {
 
-const config::Keys<Config>& daemon_keys();
-const config::Keys<DeviceSettings>& device_keys();
-const config::Keys<TenantSettings>& tenant_keys();
+const config::Schema<Config>& daemon_keys();
+const config::Schema<DeviceSettings>& device_keys();
+const config::Schema<TenantSettings>& tenant_keys();
 
-inline constexpr const char* device_names = "up to 63 letters, digits, - and _";
-std::optional<std::string> parse_device_name(const std::string& text);
+config::Syntax<std::string> device_name();
 
 /// Fills in what follows from the rest. Throws UsageError if keys contradict each other.
 void complete(Config& config);
-/// The same, afterwards.
+/// Does the same for the tenants, once the devices are complete.
 void complete_tenants(Config& config);
 
 }  // namespace spindrift::node

@@ -15,36 +15,11 @@ namespace {
 using fabric::Conditions;
 
 constexpr std::uint32_t max_paths = 4096;
-constexpr Duration max_delay = 10s;
+constexpr const char* max_delay = "10s";
 
-LabOption time_option(const char* name, const char* meaning, Duration Conditions::*field) {
-  return {name, "TIME", meaning, "a time from 0 to 10s with its unit (ns, us, ms, s), such as 20us",
-          [field](LabOptions& options, const std::string& text) {
-            options.conditions.*field = parse_duration(text).value_or(Duration::max());
-            return options.conditions.*field <= max_delay;
-          }};
-}
-
-LabOption chance_option(const char* name, const char* meaning, double Conditions::*field) {
-  return {name, "P%", meaning, config::percentages,
-          [field](LabOptions& options, const std::string& text) {
-            const auto chance = parse_percentage(text);
-            options.conditions.*field = chance.value_or(0);
-            return chance.has_value();
-          }};
-}
-
-LabOption file_option(const char* name, const char* meaning, std::string LabOptions::*field) {
-  return {name, "FILE", meaning, "the name of a file to write",
-          [field](LabOptions& options, const std::string& text) {
-            options.*field = text;
-            return !text.empty() && !text.starts_with("--");
-          }};
-}
-
-bool read_rate(LabOptions& options, const std::string& text) {
-  options.conditions.rate = config::parse_link_rate(text);
-  return options.conditions.rate.has_value();
+template <auto Member>
+auto& of_conditions(LabOptions& options) {
+  return options.conditions.*Member;
 }
 
 bool read_failure(LabOptions& options, const std::string& text) {
@@ -57,13 +32,13 @@ bool read_failure(LabOptions& options, const std::string& text) {
   return true;
 }
 
-/// "LINK@TIME" for a dead link, or with "=RATE" for a slow one.
+/// Reads "LINK@TIME" for a dead link, or with "=RATE" for a slow one.
 bool read_link_fault(LabOptions& options, const std::string& text, bool is_slow) {
   const std::vector<std::string> sides = config::items_of(text, '=');
   const std::vector<std::string> parts = config::items_of(sides.front(), '@');
   const auto cable = fabric::Cable::parse(parts.front());
   const auto time = parse_duration(parts.back());
-  const auto rate = config::parse_link_rate(sides.back());
+  const auto rate = config::link_rate().parse(sides.back());
   if (sides.size() != (is_slow ? 2 : 1) || parts.size() != 2 || !cable || !time ||
       rate.has_value() != is_slow) {
     return false;
@@ -76,7 +51,7 @@ bool read_link_fault(LabOptions& options, const std::string& text, bool is_slow)
 bool read_weights(LabOptions& options, const std::string& text) {
   options.weights.clear();
   for (const std::string& item : config::items_of(text))
-    options.weights.push_back(config::parse_weight(item).value_or(0));
+    options.weights.push_back(config::weight().parse(item).value_or(0));
   return std::ranges::count(options.weights, 0) == 0;
 }
 
@@ -99,84 +74,56 @@ void check_switches(const LabOptions& options) {
 
 }  // namespace
 
-const std::vector<LabOption>& lab_options() {
-  static const std::vector<LabOption> all{
-      config::count_option<LabOptions>("--hosts", "Number of devices (2)", 1,
-                                       fabric::Trunk::max_hosts, &LabOptions::hosts),
-      config::count_option<LabOptions>(
-          "--paths", "Paths between any two hosts (16)", 1, max_paths,
-          [](LabOptions & options) -> auto& { return options.conditions.paths; }),
-      {"--rate", "RATE", "Speed of each host's link (unlimited)", config::link_rates, read_rate},
-      time_option("--delay", "One-way delay", &Conditions::delay),
-      time_option("--jitter", "Up to this much more delay, which reorders across paths",
-                  &Conditions::jitter),
-      chance_option("--loss", "Share of frames dropped", &Conditions::loss),
-      chance_option("--duplicate", "Share of frames delivered twice", &Conditions::duplication),
-      chance_option("--corrupt", "Share of frames with a flipped bit", &Conditions::corruption),
-      {"--fail-path", "N@TIME", "Path N drops everything from TIME on; may be repeated",
-       "a path number and a time, such as 3@2s", read_failure},
-      {"--topology", "NAME", "Switches between the hosts; --delay is then of each link",
-       config::names_of(config::topologies()),
-       [](LabOptions& options, const std::string& text) {
-         return config::read_choice(options.conditions.topology.kind, config::topologies(), text);
-       }},
-      {"--pfc", config::switch_placeholder, "Switches pause their neighbours, and drop nothing",
+const config::Schema<LabOptions>& lab_options() {
+  using T = LabOptions;
+  static const config::Schema<T> all{
+      {{"--hosts", "N", "Number of devices ({})"},
+       config::number(1, fabric::Trunk::max_hosts),
+       &T::hosts},
+      {{"--paths", "N", "Paths between any two hosts ({})"},
+       config::number(1, max_paths),
+       of_conditions<&Conditions::paths>},
+      config::rate_setting<T>(of_conditions<&Conditions::rate>),
+      config::delay_setting<T>(of_conditions<&Conditions::delay>, max_delay),
+      config::jitter_setting<T>(of_conditions<&Conditions::jitter>, max_delay),
+      config::loss_setting<T>(of_conditions<&Conditions::loss>),
+      {{"--duplicate", "P%", "Share of frames delivered twice"},
+       config::percentage(),
+       of_conditions<&Conditions::duplication>},
+      {{"--corrupt", "P%", "Share of frames with a flipped bit"},
+       config::percentage(),
+       of_conditions<&Conditions::corruption>},
+      {{"--fail-path", "N@TIME", "Path N drops everything from TIME on; may be repeated"},
+       "a path number and a time, such as 3@2s",
+       read_failure},
+      config::topology_setting<T>(
+          [](T & options) -> auto& { return options.conditions.topology.kind; }),
+      {{"--pfc", config::switch_placeholder, "Switches pause their neighbours, and drop nothing"},
        "no value",
-       [](LabOptions& options, const std::string& /*on*/) {
+       [](T& options, const std::string& /*on*/) {
          options.conditions.switching.pfc = true;
          return true;
        }},
-      {"--fail-link", "LINK@TIME", "The link drops everything from TIME on; may be repeated",
+      {{"--fail-link", "LINK@TIME", "The link drops everything from TIME on; may be repeated"},
        "a link and a time, such as leaf0-spine1@2s",
-       [](LabOptions& options, const std::string& text) {
-         return read_link_fault(options, text, false);
-       }},
-      {"--slow-link", "LINK@TIME=RATE", "The link has that rate from TIME on; may be repeated",
+       [](T& options, const std::string& text) { return read_link_fault(options, text, false); }},
+      {{"--slow-link", "LINK@TIME=RATE", "The link has that rate from TIME on; may be repeated"},
        "a link, a time and a rate, such as leaf0-spine1@2s=1G",
-       [](LabOptions& options, const std::string& text) {
-         return read_link_fault(options, text, true);
-       }},
-      {"--seed", "N", "Seed of the fabric's chances (random)", "a whole number from 0 to 2^64 - 1",
-       [](LabOptions& options, const std::string& text) {
-         options.seed = parse_count(text);
-         return options.seed.has_value();
-       }},
-      {"--mtu", "N", "RoCE MTU (4096)", config::names_of(config::mtus()),
-       [](LabOptions& options, const std::string& text) {
-         return config::read_choice(options.mtu, config::mtus(), text);
-       }},
-      {"--transport", "auto|plain", "Spray where the peer can, or only standard RoCEv2 (auto)",
-       "auto or plain",
-       [](LabOptions& options, const std::string& text) {
-         options.spray = text == "auto";
-         return options.spray || text == "plain";
-       }},
-      {"--cc", "NAME",
-       "Congestion control, or a plug-in's path, then any ,PARAMETER=VALUE (nscc; dcqcn when "
-       "plain)",
-       accepted_algorithms(),
-       [](LabOptions& options, const std::string& text) {
-         options.algorithm = choose_algorithm(text);
-         return true;
-       },
-       [](const std::string& text) {
-         return names_plugin(text) ? anchored(text, std::filesystem::current_path()) : text;
-       }},
-      {"--weights", "W0,W1,...", "Each host's weight under ufab (1)",
-       fmt::format("for each host {}, such as 1,3", config::weights), read_weights},
-      {"--path-policy", "NAME", "How packets are spread over paths (adaptive)",
-       config::names_of(config::path_policies()),
-       [](LabOptions& options, const std::string& text) {
-         return config::read_choice(options.paths.policy, config::path_policies(), text);
-       }},
-      {"--source-ports", "P0,P1,...", "The only UDP source ports to use", config::source_ports,
-       [](LabOptions& options, const std::string& text) {
-         options.paths.pinned_ports =
-             config::parse_source_ports(text).value_or(std::vector<std::uint16_t>{});
-         return !options.paths.pinned_ports.empty();
-       }},
-      file_option("--pcap", "Record every frame, as sent", &LabOptions::pcap_file),
-      file_option("--stats", "Write the JSON of `stat` at exit", &LabOptions::stats_file),
+       [](T& options, const std::string& text) { return read_link_fault(options, text, true); }},
+      config::seed_setting<T>(&T::seed),
+      config::mtu_setting<T>(&T::mtu),
+      config::transport_setting<T>(&T::spray, config::Case::lower),
+      cc_setting<T>(&T::algorithm),
+      {{"--weights", "W0,W1,...", "Each host's weight under ufab (1)"},
+       fmt::format("for each host {}, such as 1,3", config::weight().accepted),
+       read_weights},
+      config::path_policy_setting<T>([](T & options) -> auto& { return options.paths.policy; }),
+      config::source_ports_setting<T>(
+          [](T & options) -> auto& { return options.paths.pinned_ports; }),
+      {{"--pcap", "FILE", "Record every frame, as sent"}, config::output_file(), &T::pcap_file},
+      {{"--stats", "FILE", "Write the JSON of `stat` at exit"},
+       config::output_file(),
+       &T::stats_file},
   };
   return all;
 }

@@ -1,4 +1,4 @@
-// The options of the lab and of the daemon, and how the lab's values are read.
+// These are the options of the lab and of the daemon.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "config/option.hpp"
+#include "config/setting.hpp"
 #include "congestion/controller.hpp"
 #include "fabric/fabric.hpp"
 #include "spray/path_settings.hpp"
@@ -20,24 +20,25 @@ struct LabOptions {
   std::optional<std::uint64_t> seed{};
   ibv_mtu mtu = IBV_MTU_4096;
   bool spray = true;
-  std::optional<congestion::Algorithm> algorithm{};  // for channels and plain peers alike
+  std::optional<congestion::Algorithm> algorithm{};  // Channels and plain peers both use it.
   spray::PathSettings paths{};
-  std::vector<double> weights{};  // by host
+  std::vector<double> weights{};  // Each host has one, or none has.
   std::string pcap_file{};
   std::string stats_file{};
   bool in_process = false;
   config::Typed typed{};
 
-  /// With the topology's number of hosts, and room for what the links hold in flight.
+  /// Returns the conditions with the topology's number of hosts, and room for what the links hold
+  /// in flight.
   fabric::Conditions fabric() const;
 
-  /// What congestion control plans for on a link with no limit: about what one core can fill.
+  /// On a link with no limit, congestion control plans for about what one core can fill.
   static constexpr BitRate unlimited_rate = BitRate::gigabits(40);
-  /// The most frames that a fabric holds, however long and fast its links are.
+  /// A fabric holds no more frames than this, however long and fast its links are.
   static constexpr std::size_t max_capacity = 1 << 17;
 };
 
-/// As they were typed.
+/// These are kept as they were typed, and load_config() reads them.
 struct DaemonOptions {
   std::optional<std::string> file{};
   std::vector<std::string> interfaces{};
@@ -49,9 +50,11 @@ struct DaemonOptions {
   bool names_devices() const { return file || !interfaces.empty(); }
 };
 
-using LabOption = config::Option<LabOptions>;
+const config::Schema<LabOptions>& lab_options();
+/// `run` has these two of the daemon's options, which name interfaces and their driver.
+config::Schema<DaemonOptions> interface_options();
+config::Schema<DaemonOptions> daemon_options();
 
-const std::vector<LabOption>& lab_options();
 /// Throws UsageError if options contradict each other.
 void check_together(const LabOptions& options);
 

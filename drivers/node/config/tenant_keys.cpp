@@ -1,9 +1,10 @@
-// The keys of a [[tenant]], and what they must say together.
+// These are the keys of a [[tenant]], and what they must say together.
 #include <grp.h>
 #include <pwd.h>
 
 #include <set>
 
+#include "config/values.hpp"
 #include "node/config/config_keys.hpp"
 
 namespace spindrift::node {
@@ -25,7 +26,7 @@ bool read_tenant_address(TenantSettings& settings, const std::string& text) {
   return settings.tenancy.addresses.size() <= abi::gid_table_size;
 }
 
-/// -1 means nobody to chown.
+/// The highest id is refused, because chown takes it for no change.
 std::optional<std::uint32_t> parse_id(const std::string& text) {
   const auto id = parse_count(text);
   return id && *id < UINT32_MAX ? std::optional{static_cast<std::uint32_t>(*id)} : std::nullopt;
@@ -69,26 +70,25 @@ void find_device(TenantSettings& tenant, const Config& config) {
 
 }  // namespace
 
-const config::Keys<TenantSettings>& tenant_keys() {
+const config::Schema<TenantSettings>& tenant_keys() {
   using T = TenantSettings;
-  static const config::Keys<T> all{
-      config::parsed_key<T>("name", &T::name, device_names, parse_device_name),
-      config::parsed_key<T>("device", &T::device, "the name of a [[device]]", parse_device_name),
+  static const config::Schema<T> all{
+      {"name", device_name(), &T::name},
+      {"device", config::parsed("the name of a [[device]]", device_name().parse), &T::device},
       {"addresses", "a list of up to 32 of its device's addresses, such as [\"192.0.2.11\"]",
        read_tenant_address, config::Form::list},
-      config::parsed_key<T>("directory", &T::directory, "an absolute path", parse_directory),
-      config::parsed_key<T>("user", &T::user, "a number, or the name of a user of this host",
-                            parse_user),
-      config::parsed_key<T>("group", &T::group, "a number, or the name of a group of this host",
-                            parse_group),
-      config::parsed_key<T>("weight", &T::weight, config::weights, config::parse_weight),
-      config::parsed_key<T>("rate_limit", of_tenancy<&Tenancy::rate_limit>, config::link_rates,
-                            config::parse_link_rate),
-      config::number_key<T>("max_queue_pairs", of_tenancy<&Tenancy::max_qps>, 1, max_count),
-      config::number_key<T>("max_regions", of_tenancy<&Tenancy::max_regions>, 1, max_count),
-      config::parsed_key<T>("max_ring_memory", of_tenancy<&Tenancy::max_ring_bytes>,
-                            "a size of 4K or more, such as 64M", parse_ring_memory),
-      config::number_key<T>("max_sockets", of_tenancy<&Tenancy::max_sockets>, 4, max_count),
+      {"directory", config::parsed("an absolute path", parse_directory), &T::directory},
+      {"user", config::parsed("a number, or the name of a user of this host", parse_user),
+       &T::user},
+      {"group", config::parsed("a number, or the name of a group of this host", parse_group),
+       &T::group},
+      {"weight", config::weight(), &T::weight},
+      {"rate_limit", config::link_rate(), of_tenancy<&Tenancy::rate_limit>},
+      {"max_queue_pairs", config::number(1, max_count), of_tenancy<&Tenancy::max_qps>},
+      {"max_regions", config::number(1, max_count), of_tenancy<&Tenancy::max_regions>},
+      {"max_ring_memory", config::parsed("a size of 4K or more, such as 64M", parse_ring_memory),
+       of_tenancy<&Tenancy::max_ring_bytes>},
+      {"max_sockets", config::number(4, max_count), of_tenancy<&Tenancy::max_sockets>},
   };
   return all;
 }
