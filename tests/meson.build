@@ -6,7 +6,7 @@ if not catch.found()
     'catch-main', 'support/catch_main.cpp', dependencies: catch2,
     override_options: ['optimization=0', 'debug=false']))
 endif
-test_includes = include_directories('.', '../apps/spindrift')
+test_includes = include_directories('.')
 # The tests' own code takes longer to compile than to run.
 quickly = ['optimization=1', 'debug=false']
 

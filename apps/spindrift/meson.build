@@ -1,22 +1,22 @@
-subdir('perf')
-
-# These two take no time to run, and would take long to optimise.
+# The commands take no time to run, and would take long to optimise.
+quickly_built = ['optimization=1']
 inspect = static_library('inspect',
-  'inspect/capture.cpp', 'inspect/doctor.cpp', 'inspect/engine.cpp', 'inspect/path_survey.cpp',
-  'inspect/peer_check.cpp', 'inspect/request.cpp', 'inspect/sample.cpp', 'inspect/stat.cpp',
-  'inspect/terminal.cpp', 'inspect/top.cpp', 'inspect/views.cpp', 'table.cpp',
-  override_options: ['optimization=1'],
-  dependencies: [dl, needs],
+  'inspect/capture.cpp', 'inspect/command.cpp', 'inspect/doctor.cpp', 'inspect/peer_check.cpp',
+  'inspect/sample.cpp', 'inspect/stat.cpp', 'inspect/terminal.cpp', 'inspect/top.cpp',
+  'inspect/views.cpp', 'table.cpp',
+  override_options: quickly_built,
+  dependencies: needs,
 )
 simulator = static_library('simulator',
-  'sim/json.cpp', 'sim/memory_guard.cpp', 'sim/memory_limits.cpp', 'sim/plot.cpp', 'sim/report.cpp',
-  'sim/scenario_check.cpp', 'sim/scenario_file.cpp', 'sim/scenario_keys.cpp', 'sim/simulator.cpp',
-  'sim/table.cpp',
-  override_options: ['optimization=1'],
+  'sim/command.cpp', 'sim/json.cpp', 'sim/plot.cpp', 'sim/report.cpp', 'sim/scenario_check.cpp',
+  'sim/scenario_file.cpp', 'sim/scenario_keys.cpp', 'sim/table.cpp',
+  override_options: quickly_built,
   dependencies: needs,
 )
 
-spindrift = executable('spindrift', 'command_line.cpp', 'main.cpp', perf_sources,
+spindrift = executable('spindrift',
+  'command_line.cpp', 'daemon/command.cpp', 'main.cpp', 'perf/client.cpp', 'perf/command.cpp',
+  'perf/prompt.cpp', 'perf/report.cpp', 'run/command.cpp',
   link_with: [simulator, inspect],
   dependencies: [cli11, needs, shared_dpdk],
   install: true,

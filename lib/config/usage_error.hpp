@@ -6,7 +6,7 @@
 
 namespace spindrift::config {
 
-/// A mistake on the command line or in a configuration. Its text is the whole message.
+/// This is a mistake on the command line or in a configuration. Its text is the whole message.
 class UsageError : public std::runtime_error {
  public:
   explicit UsageError(std::string text) : std::runtime_error(on_one_line(std::move(text))) {}
@@ -19,5 +19,9 @@ class UsageError : public std::runtime_error {
     return text;
   }
 };
+
+inline void refuse_if(bool is_wrong, const std::string& option, const char* reason) {
+  if (is_wrong) throw UsageError{option + ": " + reason};
+}
 
 }  // namespace spindrift::config

@@ -1,4 +1,6 @@
 sources = files(
-  'application.cpp', 'experiment.cpp', 'heap_pool.cpp', 'memory.cpp', 'offloads.cpp', 'plan.cpp',
-  'summary.cpp', 'workload.cpp', 'world.cpp',
+  'application.cpp', 'experiment.cpp', 'heap_pool.cpp', 'memory.cpp', 'memory_guard.cpp',
+  'memory_limits.cpp', 'offloads.cpp', 'plan.cpp', 'study.cpp', 'summary.cpp', 'workload.cpp',
+  'world.cpp',
 )
+internal = [fmt, threads]

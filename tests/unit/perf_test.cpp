@@ -5,7 +5,7 @@
 #include "perf/pattern.hpp"
 #include "support/catch.hpp"
 
-namespace spindrift::app::perf {
+namespace spindrift::perf {
 namespace {
 
 TEST_CASE("a histogram's quantiles are within 1% of the sorted times", "[perf]") {
@@ -49,4 +49,4 @@ TEST_CASE("sizes are read as people type them", "[perf]") {
 }
 
 }  // namespace
-}  // namespace spindrift::app::perf
+}  // namespace spindrift::perf

@@ -1,4 +1,4 @@
-// The commands that look at a running engine. See doc/monitoring.md.
+// These commands look at a running engine. See doc/monitoring.md.
 #pragma once
 
 #include "inspect/request.hpp"
@@ -6,7 +6,7 @@
 namespace spindrift::app::inspect {
 
 void stat(const Request& request);
-/// `stat --interval`
+/// This is `stat --interval`.
 void sample(const Request& request);
 void top(const Request& request);
 void capture(const Request& request);

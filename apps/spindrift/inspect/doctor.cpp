@@ -1,7 +1,5 @@
-// What the doctor checks on this host.
-#include <dlfcn.h>
-#include <link.h>
-
+// The doctor judges this host by these checks.
+#include "diagnostics/rdma_core.hpp"
 #include "inspect/commands.hpp"
 #include "inspect/peer_check.hpp"
 #include "net/dpdk/eal.hpp"
@@ -9,45 +7,22 @@
 #include "net/socket/listener.hpp"
 #include "node/config/config.hpp"
 #include "node/in_process_directory.hpp"
-#include "node/run_directory.hpp"
 #include "os/scheduling.hpp"
 #include "provider/verbs/known_versions.hpp"
 
 namespace spindrift::app::inspect {
-namespace fs = std::filesystem;
 namespace {
 
-/// libibverbs.so.1.14.44.0 is of rdma-core 44.0.
-std::string release_of(void* libibverbs) {
-  const link_map* loaded = nullptr;
-  ::dlinfo(libibverbs, RTLD_DI_LINKMAP, static_cast<void*>(&loaded));
-  const fs::path path = fs::canonical(loaded->l_name);
-  const std::vector<std::string> parts = config::items_of(path.filename().string(), '.');
-  return parts.size() == 6 ? fmt::format("release {}.{}", parts[4], parts[5]) : path.string();
-}
-
 void check_rdma_core(Findings& findings) {
-  void* libibverbs = ::dlopen("libibverbs.so.1", RTLD_LAZY);
-  if (libibverbs == nullptr)
+  const auto found = diagnostics::find_rdma_core();
+  if (!found)
     return findings.problem("rdma-core", "libibverbs is not installed",
                             "apt-get install libibverbs1");
-  const bool is_known = std::ranges::any_of(verbs::known_versions, [&](int version) {
-    return ::dlsym(libibverbs, (verbs::register_driver_stem + std::to_string(version)).c_str()) !=
-           nullptr;
-  });
-  if (!is_known) {
-    return findings.problem("rdma-core", release_of(libibverbs) + " is not supported",
+  if (!found->is_supported) {
+    return findings.problem("rdma-core", found->release + " is not supported",
                             fmt::format("use {}", verbs::known_releases));
   }
-  Findings::ok("rdma-core", release_of(libibverbs));
-}
-
-fs::path expected_directory(const std::optional<node::Config>& config) {
-  if (const auto named = node::named_run_directory()) return *named;
-  if (config && config->run_directory) return *config->run_directory;
-  const fs::path socket = fs::path{node::system_directory} / abi::socket_name;
-  const bool is_barred = ::access(socket.c_str(), W_OK) != 0 && errno == EACCES;
-  return is_barred ? node::system_directory : node::run_directory();
+  Findings::ok("rdma-core", found->release);
 }
 
 std::optional<client::Connection> reach_engine(Findings& findings, const std::string& directory) {
@@ -178,15 +153,18 @@ void check_counters(const Json& device) {
 bool doctor(const Request& request) {
   const auto config =
       request.config ? std::optional{node::load_config({.file = request.config})} : std::nullopt;
-  const auto peer = request.peer ? std::optional{Peer::named(*request.peer)} : std::nullopt;
+  const auto peer =
+      request.peer ? std::optional{diagnostics::Peer::named(*request.peer)} : std::nullopt;
   Findings findings;
   check_rdma_core(findings);
-  const fs::path directory = expected_directory(config);
+  const std::filesystem::path directory =
+      diagnostics::expected_run_directory(config ? config->run_directory : std::nullopt);
   if (node::InProcessDirectory{directory}.is_in_use())
-    connect_to_engine("doctor");  // which says why not
+    diagnostics::connect_to_engine("doctor");  // It throws, and says why.
   auto engine = reach_engine(findings, directory);
-  const Json devices = engine ? statistics(*engine, request.device).at("devices") : Json::array();
-  if (config && !engine) {  // a running daemon has passed these, and now holds what they look for
+  const Json devices =
+      engine ? diagnostics::statistics(*engine, request.device).at("devices") : Json::array();
+  if (config && !engine) {  // A running daemon has passed these, and holds what they look for.
     check_config(findings, "hugepages", node::check_hugepages, *config);
     check_config(findings, "cores", node::check_cpus, *config);
     check_config(findings, "binding", node::check_ports, *config);

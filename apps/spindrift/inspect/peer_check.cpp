@@ -10,9 +10,11 @@
 namespace spindrift::app::inspect {
 namespace {
 
+using diagnostics::Peer;
+using diagnostics::SurveyedPath;
 using Paths = std::vector<SurveyedPath>;
 
-/// traceroute's, on which nothing listens.
+/// traceroute uses this UDP port, because nothing listens on it.
 constexpr std::uint16_t unused_port = 33434;
 constexpr double notable_loss = 0.01;
 
@@ -88,19 +90,19 @@ void judge_loss(Findings& findings, const Paths& paths) {
 }
 
 void judge_sizes(Findings& findings, const Json& device, const Paths& paths, std::size_t needed) {
-  std::size_t least = needed;
+  std::size_t min_size = needed;
   for (const SurveyedPath& path : paths) {
-    if (!path.is_dead()) least = std::min(least, path.max_packet);
+    if (!path.is_dead()) min_size = std::min(min_size, path.max_packet);
   }
-  if (least == needed)
+  if (min_size == needed)
     return Findings::ok("path MTU", fmt::format("packets of {} bytes get through", needed));
   findings.problem(
       "path MTU",
       fmt::format(
           "MTU mismatch: only packets of up to {} bytes get through, and RoCE MTU {} needs {}",
-          least, text(device.at("mtu")), needed),
+          min_size, text(device.at("mtu")), needed),
       fmt::format("raise the MTU of the peer and of every hop, or set that of {} to {}",
-                  text(device.at("interface")), least));
+                  text(device.at("interface")), min_size));
 }
 
 bool can_probe(const Json& device) {
@@ -113,7 +115,7 @@ void probe_from(Findings& findings, client::Connection& engine, const Json& devi
       static_cast<std::size_t>(
           std::min(number(device, "mtu") + wire::max_ip_overhead, number(device, "frame_limit"))) /
       4 * 4;
-  const Paths paths = survey_paths(engine, device.at("name"), peer, needed);
+  const Paths paths = diagnostics::survey_paths(engine, device.at("name"), peer, needed);
   if (std::ranges::all_of(paths, &SurveyedPath::is_dead))
     return explain_silence(findings, device, peer);
   Findings::ok("peer",
@@ -132,7 +134,8 @@ void check_peer(Findings& findings, client::Connection& engine, const Json& devi
     try {
       return probe_from(findings, engine, device, peer);
     } catch (const std::system_error& refusal) {
-      if (refusal.code() != std::errc::network_unreachable) explain_refusal(refusal, "doctor");
+      if (refusal.code() != std::errc::network_unreachable)
+        diagnostics::explain_refusal(refusal, "doctor");
     }
   }
   if (std::ranges::any_of(devices, can_probe)) {

@@ -1,12 +1,11 @@
-// The options of the commands that look at a running engine.
+// The commands that look at a running engine share these options.
 #pragma once
 
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "base/units.hpp"
-#include "config/setting.hpp"
+#include "config/usage_error.hpp"
 
 namespace spindrift::app::inspect {
 
@@ -18,21 +17,14 @@ struct Request {
   std::optional<Duration> interval{};
   std::optional<Duration> duration{};
   std::string device{};
-  // For a capture.
-  std::string output{};  // none for standard output
+  // These are for `capture`.
+  std::string output{};  // Without it, frames go to standard output.
   std::uint32_t max_frames = 0;
   std::uint32_t snap_length = 4400;
-  // For the doctor.
+  // These are for `doctor`.
   std::optional<std::string> peer{};
   std::optional<std::string> config{};
 };
-
-using Options = config::Schema<Request>;
-
-const Options& stat_options();
-const Options& top_options();
-const Options& capture_options();
-const Options& doctor_options();
 
 const std::string& name_of(View view);
 

@@ -1,48 +1,21 @@
-// `stat --interval`. It reads the counters in shared memory, and asks the engine nothing meanwhile.
+// This is `stat --interval`.
 #include <fmt/format.h>
 
+#include "diagnostics/counter_sampler.hpp"
+#include "diagnostics/vigil.hpp"
 #include "inspect/commands.hpp"
 #include "inspect/views.hpp"
-#include "inspect/vigil.hpp"
-#include "monitor/counter_board.hpp"
 
 namespace spindrift::app::inspect {
 namespace {
 
-class Sampled {
- public:
-  Sampled(std::string name, const os::Descriptor& file) : name_(std::move(name)), view_(file) {}
+using diagnostics::CounterSampler;
 
-  const std::string& name() const { return name_; }
-  /// The counters that have changed since the last call, and by how much.
-  Json changes() {
-    const std::vector<std::uint64_t> before = std::exchange(values_, view_.read());
-    Json changed = Json::object();
-    for (std::size_t index = 0; index < values_.size(); ++index) {
-      // An adapter's own may be cleared.
-      if (values_[index] > before[index])
-        changed[view_.names()[index]] = values_[index] - before[index];
-    }
-    return changed;
-  }
-
- private:
-  std::string name_;
-  monitor::CounterView view_;
-  std::vector<std::uint64_t> values_ = view_.read();
-};
-
-std::vector<Sampled> map_counters(client::Connection& engine, const Request& request) {
-  std::vector<Sampled> devices;
-  for (const Json& row :
-       rows_of(statistics(engine, request.device), request.view.value_or(View::device))) {
-    const std::string name = row.at("device");
-    try {
-      engine.call(abi::MapCounters{abi::device_name(name)});
-    } catch (const std::system_error& refusal) {
-      explain_refusal(refusal, "--interval");
-    }
-    devices.emplace_back(name, engine.take_descriptor(0));
+std::vector<CounterSampler> map_counters(client::Connection& engine, const Request& request) {
+  std::vector<CounterSampler> devices;
+  for (const Json& row : rows_of(diagnostics::statistics(engine, request.device),
+                                 request.view.value_or(View::device))) {
+    devices.emplace_back(engine, row.at("device").get<std::string>());
   }
   return devices;
 }
@@ -82,9 +55,9 @@ void sample(const Request& request) {
         "--by: --interval has only the counters of devices; expected device or tenant"};
   }
   const Duration interval = request.interval.value_or(1s);
-  client::Connection engine = connect_to_engine("stat --interval");
-  std::vector<Sampled> devices = map_counters(engine, request);
-  Vigil vigil{engine, request.duration};
+  client::Connection engine = diagnostics::connect_to_engine("stat --interval");
+  std::vector<CounterSampler> devices = map_counters(engine, request);
+  diagnostics::Vigil vigil{engine, request.duration};
   const Duration since_1970 = std::chrono::system_clock::now().time_since_epoch();
   const Json start{
       {"version", 1}, {"start_ns", since_1970.count()}, {"interval_ns", interval.count()}};
@@ -94,9 +67,9 @@ void sample(const Request& request) {
   Duration time{};
   for (bool goes_on = true; goes_on;) {
     goes_on = vigil.wait_until(vigil.start() + (time / interval + 1) * interval);
-    const Duration before = std::exchange(time, Vigil::Clock::now() - vigil.start());
+    const Duration before = std::exchange(time, diagnostics::Vigil::Clock::now() - vigil.start());
     std::string lines;
-    for (Sampled& device : devices) {
+    for (CounterSampler& device : devices) {
       const Json changes = device.changes();
       if (!changes.empty()) lines += line(device.name(), changes, time, time - before);
     }

@@ -68,7 +68,8 @@ std::string summary_of(const Json& all) {
 }
 
 std::string report(const Request& request) {
-  const Json all = statistics(request.device, {.with_qps = request.view == View::qp ? 1U : 0U,
+  const Json all =
+      diagnostics::statistics(request.device, {.with_qps = request.view == View::qp ? 1U : 0U,
                                                .with_paths = request.view == View::path ? 1U : 0U});
   const auto as_json = [](const Json& value) { return value.dump(2, ' ', true) + "\n"; };
   if (!request.view) return request.as_json ? as_json(all) : summary_of(all);

@@ -111,12 +111,13 @@ void top(const Request& request) {
   if (::isatty(STDIN_FILENO) == 0 || ::isatty(STDOUT_FILENO) == 0)
     throw config::UsageError{
         "top: this is no terminal; expected one, or `spindrift stat --interval 1s`"};
-  std::size_t channel_count = rows_of(statistics(request.device, {}), View::peer).size();
+  std::size_t channel_count =
+      rows_of(diagnostics::statistics(request.device, {}), View::peer).size();
   Terminal terminal;
   Rates rates;
   for (auto event = Terminal::Event::timeout; event != Terminal::Event::quit;) {
-    const Json all = statistics(request.device,
-                                {.with_paths = channel_count <= max_channels_with_paths ? 1U : 0U});
+    const Json all = diagnostics::statistics(
+        request.device, {.with_paths = channel_count <= max_channels_with_paths ? 1U : 0U});
     const Json channels = rows_of(all, View::peer);
     channel_count = channels.size();
     rates.begin_picture();

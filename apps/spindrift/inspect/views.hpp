@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "inspect/engine.hpp"
+#include "inspect/fields.hpp"
 #include "inspect/request.hpp"
 
 namespace spindrift::app::inspect {

@@ -5,14 +5,14 @@
 #include "os/entropy.hpp"
 #include "os/poller.hpp"
 
-namespace spindrift::app::perf {
+namespace spindrift::app {
 namespace {
 
 /// A failure at either end is noticed within this time.
 constexpr Duration max_silence = 1s;
 
-Server::Prepared connect(Run& run, Server& server) {
-  Server::Prepared prepared = server.prepare(run.plan(), run.peer_info());
+perf::Server::Prepared connect(perf::Run& run, perf::Server& server) {
+  perf::Server::Prepared prepared = server.prepare(run.plan(), run.peer_info());
   run.connect(prepared.peer_info);
   return prepared;
 }
@@ -27,8 +27,9 @@ void print(const std::string& text) {
   }
 }
 
-Client::Current::Current(Backend& backend, Server& server, const Settings& settings, bool as_json)
-    : run(backend, settings, os::random_bits(), Side::client),
+PerfClient::Current::Current(perf::Backend& backend, perf::Server& server,
+                             const perf::Settings& settings, bool as_json)
+    : run(backend, settings, os::random_bits(), perf::Side::client),
       prepared(connect(run, server)),
       report(run.plan(), run.setup_cost(), prepared.cost, prepared.peer_info.cores, as_json),
       next_line(settings.interval.value_or(max_silence)) {
@@ -37,32 +38,33 @@ Client::Current::Current(Backend& backend, Server& server, const Settings& setti
   run.start();
   // The two ends did not start together, so their tallies count from here.
   first = latest = {run.tally(), server.tally()};
-  started = RealClock::now();
+  started = perf::RealClock::now();
 }
 
-void Client::start(const Settings& settings) {
+void PerfClient::start(const perf::Settings& settings) {
   current_ = std::make_unique<Current>(backend_, server_, settings, as_json_);
 }
 
-Reading Client::read() {
+Reading PerfClient::read() {
   try {
-    // The server's first: when it has found wrong data, this end only sees it fall silent.
-    const Tally theirs = server_.tally();
+    // The server's tally comes first: when it has found wrong data, this end only sees it fall
+    // silent.
+    const perf::Tally theirs = server_.tally();
     return {current_->run.tally(), theirs};
   } catch (...) {
     current_.reset();
     try {
       server_.finish();
     } catch (const std::runtime_error& error) {
-      static_cast<void>(error);  // the first failure is the one to tell
+      static_cast<void>(error);  // The first failure is the one to tell.
     }
     throw;
   }
 }
 
-Duration Client::attend() {
+Duration PerfClient::attend() {
   Current& current = *current_;
-  const Settings& settings = current.run.plan().settings;
+  const perf::Settings& settings = current.run.plan().settings;
   const Duration end = settings.duration.value_or(Duration::max());
   const Duration due = std::min(current.next_line, end);
   if (const Duration left = due - current.age(); left > Duration{}) return left;
@@ -79,30 +81,30 @@ Duration Client::attend() {
   return {};
 }
 
-void Client::wait(const os::Descriptor& signals) {
+void PerfClient::wait(const os::Descriptor& signals) {
   while (is_running()) {
     if (os::wait_readable(signals, attend()) && is_running()) stop();
   }
 }
 
-void Client::show() {
+void PerfClient::show() {
   const Reading now = read();
   print(current_->report.summary(now.since(current_->first)));
 }
 
-void Client::stop() { finish(read()); }
+void PerfClient::stop() { finish(read()); }
 
-void Client::clear() {
+void PerfClient::clear() {
   const Reading now = read();
   current_->first = current_->latest = now;
   current_->report.clear();
 }
 
-void Client::finish(const Reading& last) {
+void PerfClient::finish(const Reading& last) {
   const std::string summary = current_->report.summary(last.since(current_->first));
   current_.reset();
   server_.finish();
   print(summary);
 }
 
-}  // namespace spindrift::app::perf
+}  // namespace spindrift::app

@@ -4,7 +4,7 @@
 
 #include "os/log.hpp"
 
-namespace spindrift::app::perf {
+namespace spindrift::app {
 namespace {
 
 constexpr const char* help = R"(start           Start a run
@@ -18,8 +18,8 @@ quit            Leave
 
 class Prompt {
  public:
-  Prompt(Client& client, const Request& request, const os::Descriptor& stop)
-      : client_(client), settings_(request.settings), as_json_(request.as_json), stop_(stop) {}
+  Prompt(PerfClient& client, perf::Settings settings, bool as_json, const os::Descriptor& stop)
+      : client_(client), settings_(std::move(settings)), as_json_(as_json), stop_(stop) {}
 
   bool run() {
     bool all_worked = true;
@@ -28,7 +28,7 @@ class Prompt {
         is_leaving_ ? client_.stop() : step();
       } catch (const OutputError&) {
         throw;
-      } catch (const Interrupted&) {
+      } catch (const perf::Interrupted&) {
         is_leaving_ = true;
       } catch (const std::exception& error) {
         os::log(error.what());
@@ -94,9 +94,9 @@ class Prompt {
     std::string value;
     std::getline(words >> name >> std::ws, value);
     value.erase(value.find_last_not_of(" \t\r") + 1);
-    Settings changed = settings_;
-    config::apply_named(setting_options(), changed, name.starts_with("--") ? name : "--" + name,
-                        value);
+    perf::Settings changed = settings_;
+    config::apply_named(perf::setting_options(), changed,
+                        name.starts_with("--") ? name : "--" + name, value);
     client_.check(changed);
     settings_ = std::move(changed);
   }
@@ -107,19 +107,20 @@ class Prompt {
                                                : ": a run is going; expected stop first")};
   }
 
-  Client& client_;
-  Settings settings_;
+  PerfClient& client_;
+  perf::Settings settings_;
   bool as_json_;
   const os::Descriptor& stop_;
-  LineReader input_{STDIN_FILENO, stop_};
+  perf::LineReader input_{STDIN_FILENO, stop_};
   bool owes_prompt_ = true;
   bool is_leaving_ = false;
 };
 
 }  // namespace
 
-bool obey_commands(Client& client, const Request& request, const os::Descriptor& stop) {
-  return Prompt{client, request, stop}.run();
+bool obey_commands(PerfClient& client, const perf::Settings& settings, bool as_json,
+                   const os::Descriptor& stop) {
+  return Prompt{client, settings, as_json, stop}.run();
 }
 
-}  // namespace spindrift::app::perf
+}  // namespace spindrift::app

@@ -2,9 +2,10 @@
 
 #include "perf/client.hpp"
 
-namespace spindrift::app::perf {
+namespace spindrift::app {
 
 /// Obeys standard input until its end, `quit` or a signal. Returns whether every command worked.
-bool obey_commands(Client& client, const Request& request, const os::Descriptor& stop);
+bool obey_commands(PerfClient& client, const perf::Settings& settings, bool as_json,
+                   const os::Descriptor& stop);
 
-}  // namespace spindrift::app::perf
+}  // namespace spindrift::app

@@ -7,7 +7,7 @@
 #include "net/dpdk/eal.hpp"
 #include "transport/attributes.hpp"
 
-namespace spindrift::app::perf {
+namespace spindrift::app {
 namespace {
 
 using Json = nlohmann::ordered_json;
@@ -15,18 +15,19 @@ using Json = nlohmann::ordered_json;
 constexpr auto quantiles = std::to_array<std::pair<const char*, double>>(
     {{"min", 0}, {"p50", 0.5}, {"p90", 0.9}, {"p99", 0.99}, {"p99.9", 0.999}, {"max", 1}});
 
-double per_second(const Tally& tally, std::uint64_t Tally::*field) {
+double per_second(const perf::Tally& tally, std::uint64_t perf::Tally::*field) {
   return 1e9 * static_cast<double>(tally.*field) /
          static_cast<double>(std::max<std::uint64_t>(tally.elapsed_ns, 1));
 }
 
-double per_second(const Reading& span, std::uint64_t Tally::*field) {
+double per_second(const Reading& span, std::uint64_t perf::Tally::*field) {
   return per_second(span.client, field) + per_second(span.server, field);
 }
 
-std::optional<double> cycles_per_packet(const Reading& span, const Tally& end) {
-  const double packets = per_second(span, &Tally::packets);
-  return packets > 0 ? std::optional{per_second(end, &Tally::busy_cycles) / packets} : std::nullopt;
+std::optional<double> cycles_per_packet(const Reading& span, const perf::Tally& end) {
+  const double packets = per_second(span, &perf::Tally::packets);
+  return packets > 0 ? std::optional{per_second(end, &perf::Tally::busy_cycles) / packets}
+                     : std::nullopt;
 }
 
 std::string cell(std::optional<double> value, double factor, int decimals) {
@@ -58,17 +59,17 @@ Json to_object(const Figures& figures) {
           {"resends", figures.resends}};
 }
 
-Json to_object(const Settings& settings) {
+Json to_object(const perf::Settings& settings) {
   Json all{{"mode", name_of(settings.mode)},
            {"size", settings.size()},
-           {"depth", settings.mode == Mode::latency ? 1 : settings.depth()},
+           {"depth", settings.mode == perf::Mode::latency ? 1 : settings.depth()},
            {"qps", settings.qps},
            {"idle-qps", settings.idle_qps},
            {"bidirectional", settings.is_bidirectional},
            {"check", settings.is_checked()},
            {"mtu", transport::mtu_bytes(settings.lab.mtu)},
            {"service", settings.is_srd() ? "srd" : "rc"}};
-  if (settings.mode == Mode::storage) all["targets"] = settings.targets();
+  if (settings.mode == perf::Mode::storage) all["targets"] = settings.targets();
   Json rest = Json::object();
   for (const auto& [option, value] : settings.typed) {
     if (const std::string name = option.substr(2); !all.contains(name)) rest[name] = value;
@@ -108,40 +109,40 @@ Reading Reading::since(const Reading& earlier) const {
 
 Figures::Figures(const Reading& span, std::optional<BitRate> line_rate)
     : seconds(static_cast<double>(span.client.elapsed_ns) / 1e9),
-      gigabits_per_second(per_second(span, &Tally::bytes) * 8 / 1e9),
-      million_messages_per_second(per_second(span, &Tally::messages) / 1e6),
-      million_packets_per_second(per_second(span, &Tally::packets) / 1e6),
+      gigabits_per_second(per_second(span, &perf::Tally::bytes) * 8 / 1e9),
+      million_messages_per_second(per_second(span, &perf::Tally::messages) / 1e6),
+      million_packets_per_second(per_second(span, &perf::Tally::packets) / 1e6),
       client_cycles_per_packet(cycles_per_packet(span, span.client)),
       server_cycles_per_packet(cycles_per_packet(span, span.server)),
       resends(span.client.resends + span.server.resends) {
   if (!line_rate) return;
   share_of_line = 8 *
-                  std::max(per_second(span.client, &Tally::line_bytes),
-                           per_second(span.server, &Tally::line_bytes)) /
+                  std::max(per_second(span.client, &perf::Tally::line_bytes),
+                           per_second(span.server, &perf::Tally::line_bytes)) /
                   line_rate->bits_per_second();
 }
 
-std::string Report::heading() const {
+std::string PerfReport::heading() const {
   if (as_json_) return {};
   const std::size_t cores = plan_.backend.ports.size();
   std::string text =
       fmt::format("{}{}, {} core{} here and {} at the server", describe(plan_.settings, false),
                   plan_.backend.description, cores, cores == 1 ? "" : "s", server_cores_);
   if (const std::uint32_t all = plan_.settings.qps + plan_.settings.idle_qps;
-      plan_.settings.idle_qps > 0 && plan_.settings.mode != Mode::raw) {
+      plan_.settings.idle_qps > 0 && plan_.settings.mode != perf::Mode::raw) {
     text += fmt::format("; set up in {:.3f} s, with {} B of heap for each queue pair",
                         to_seconds(client_.time), client_.heap_bytes / all);
   }
   return text + "\n";
 }
 
-std::string Report::columns() const {
+std::string PerfReport::columns() const {
   if (has_columns_) return {};
   return row("time", "Gbit/s", "Mmsg/s", "Mpps", "% line", "client cyc/pkt", "server cyc/pkt",
              "resends");
 }
 
-std::string Report::add_interval(const Reading& span, Duration end) {
+std::string PerfReport::add_interval(const Reading& span, Duration end) {
   const Figures figures{span, plan_.backend.rate};
   if (as_json_) {
     intervals_.push_back(figures);
@@ -152,17 +153,17 @@ std::string Report::add_interval(const Reading& span, Duration end) {
   return text;
 }
 
-std::string Report::summary(const Reading& span) const {
+std::string PerfReport::summary(const Reading& span) const {
   if (as_json_) return json(span);
   std::string text = columns() + row_of("total", {span, plan_.backend.rate});
   if (const Json latency = microseconds_of(span.client.latency); !latency.is_null()) {
-    text += fmt::format(
-        "{}, us: {}",
-        plan_.settings.mode == Mode::latency ? "half a round trip" : "from post to completion",
-        to_line(latency));
+    text += fmt::format("{}, us: {}",
+                        plan_.settings.mode == perf::Mode::latency ? "half a round trip"
+                                                                   : "from post to completion",
+                        to_line(latency));
   }
-  if (plan_.settings.mode == Mode::storage)
-    text += fmt::format("{:.0f} IOPS\n", per_second(span, &Tally::messages));
+  if (plan_.settings.mode == perf::Mode::storage)
+    text += fmt::format("{:.0f} IOPS\n", per_second(span, &perf::Tally::messages));
   if (plan_.settings.is_checked()) {
     text += fmt::format("{} bytes checked, all right\n",
                         span.client.checked_bytes + span.server.checked_bytes);
@@ -170,8 +171,8 @@ std::string Report::summary(const Reading& span) const {
   return text;
 }
 
-std::string Report::json(const Reading& span) const {
-  const auto end = [](std::size_t cores, const SetupCost& cost) {
+std::string PerfReport::json(const Reading& span) const {
+  const auto end = [](std::size_t cores, const perf::SetupCost& cost) {
     return Json{{"cores", cores},
                 {"setup_seconds", to_seconds(cost.time)},
                 {"setup_heap_bytes", cost.heap_bytes}};
@@ -180,7 +181,8 @@ std::string Report::json(const Reading& span) const {
   for (const Figures& figures : intervals_) intervals.push_back(to_object(figures));
   Json total = to_object(Figures{span, plan_.backend.rate});
   total["messages"] = span.client.messages + span.server.messages;
-  if (plan_.settings.mode == Mode::storage) total["iops"] = per_second(span, &Tally::messages);
+  if (plan_.settings.mode == perf::Mode::storage)
+    total["iops"] = per_second(span, &perf::Tally::messages);
   total["bytes"] = span.client.bytes + span.server.bytes;
   total["checked_bytes"] = span.client.checked_bytes + span.server.checked_bytes;
   const Json all{{"version", 1},
@@ -197,9 +199,9 @@ std::string Report::json(const Reading& span) const {
   return all.dump(2) + "\n";
 }
 
-std::string describe(const Settings& settings, bool as_json) {
+std::string describe(const perf::Settings& settings, bool as_json) {
   return as_json ? Json{{"settings", to_object(settings)}}.dump(2) + "\n"
                  : to_line(to_object(settings));
 }
 
-}  // namespace spindrift::app::perf
+}  // namespace spindrift::app

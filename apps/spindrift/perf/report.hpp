@@ -1,4 +1,4 @@
-// A run's figures, as text or as JSON.
+// This shows a run's figures as text or as JSON.
 #pragma once
 
 #include <string>
@@ -6,34 +6,34 @@
 
 #include "perf/run.hpp"
 
-namespace spindrift::app::perf {
+namespace spindrift::app {
 
-/// Both ends' tallies, taken at nearly the same moment.
+/// A reading has both ends' tallies, taken at nearly the same moment.
 struct Reading {
-  Tally client;
-  Tally server;
+  perf::Tally client;
+  perf::Tally server;
 
   Reading since(const Reading& earlier) const;
 };
 
-/// Between two readings.
+/// These cover the span between two readings.
 struct Figures {
   Figures(const Reading& span, std::optional<BitRate> line_rate);
 
   double seconds;
-  double gigabits_per_second;  // of payload, both ways together
+  double gigabits_per_second;  // It counts payload, both ways together.
   double million_messages_per_second;
   double million_packets_per_second;
-  std::optional<double> share_of_line;  // in the busier direction
+  std::optional<double> share_of_line;  // It is that of the busier direction.
   std::optional<double> client_cycles_per_packet;
   std::optional<double> server_cycles_per_packet;
   std::uint64_t resends;
 };
 
-class Report {
+class PerfReport {
  public:
-  Report(const Plan& plan, SetupCost client, SetupCost server, std::uint32_t server_cores,
-         bool as_json)
+  PerfReport(const perf::Plan& plan, perf::SetupCost client, perf::SetupCost server,
+             std::uint32_t server_cores, bool as_json)
       : plan_(plan),
         client_(client),
         server_(server),
@@ -50,16 +50,16 @@ class Report {
   std::string columns() const;
   std::string json(const Reading& span) const;
 
-  const Plan& plan_;
-  SetupCost client_;
-  SetupCost server_;
+  const perf::Plan& plan_;
+  perf::SetupCost client_;
+  perf::SetupCost server_;
   std::uint32_t server_cores_;
   bool as_json_;
   std::vector<Figures> intervals_;
   bool has_columns_ = false;
 };
 
-/// What the next run would use.
-std::string describe(const Settings& settings, bool as_json);
+/// Describes what the next run would use.
+std::string describe(const perf::Settings& settings, bool as_json);
 
-}  // namespace spindrift::app::perf
+}  // namespace spindrift::app

@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "sim/study.hpp"
+#include "sim/reports.hpp"
 
 namespace spindrift::app::simulator {
 namespace {

@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 
 #include "sim/plot.hpp"
-#include "sim/study.hpp"
+#include "sim/reports.hpp"
 
 namespace spindrift::app::simulator {
 namespace {

@@ -14,7 +14,7 @@ constexpr std::size_t max_runs = 1000;
 /// Each key of a table has its own copy of that table's name.
 constexpr std::size_t max_key = 1000;
 
-/// A new value for a key such as "seed", "hosts.cc" or "traffic.NAME.size".
+/// A change is a new value for a key such as "seed", "hosts.cc" or "traffic.NAME.size".
 struct Change {
   std::string key;
   const toml::node* value;
@@ -73,17 +73,17 @@ class ScenarioReader {
 
   const std::string& description() const { return tables_.top.description; }
 
-  std::vector<Run> runs(const std::vector<Setting>& settings) const {
-    std::vector<Run> runs;
-    for (const Case& each : cases(settings)) {
+  std::vector<sim::Run> runs(const std::vector<Override>& overrides) const {
+    std::vector<sim::Run> runs;
+    for (const Case& each : cases(overrides)) {
       Tables tables = tables_;
       for (const Change& change : each.changes) apply(tables, change);
       // What was typed is relative to where it was typed.
-      if (!settings.empty()) tables.hosts.directory = fs::current_path();
+      if (!overrides.empty()) tables.hosts.directory = fs::current_path();
       for (TrafficTable& traffic : tables.traffic) traffic.directory = tables.hosts.directory;
-      for (const Setting& setting : settings) {
-        const toml::value<std::string> value{setting.value};
-        apply(tables, {setting.key, &value, setting.option});
+      for (const Override& typed : overrides) {
+        const toml::value<std::string> value{typed.value};
+        apply(tables, {typed.key, &value, typed.option});
       }
       runs.push_back({fmt::format("{}", fmt::join(each.names, ", ")), assemble(std::move(tables))});
     }
@@ -143,7 +143,8 @@ class ScenarioReader {
     }
   }
 
-  /// In the file's order. TOML makes tables of dotted keys, and only an algorithm is one itself.
+  /// They keep the file's order. TOML makes tables of dotted keys, and only an algorithm is one
+  /// itself.
   std::vector<Change> changes_in(const toml::table& root) const {
     std::vector<Change> changes;
     for (std::deque<std::pair<std::string, const toml::table*>> open{{"", &root}}; !open.empty();
@@ -167,7 +168,7 @@ class ScenarioReader {
   }
 
   /// A key that the command line sets is not swept.
-  std::vector<Case> cases(const std::vector<Setting>& settings) const {
+  std::vector<Case> cases(const std::vector<Override>& overrides) const {
     std::vector<Case> cases = variants_.empty() ? std::vector<Case>(1) : variants_;
     for (const Change& axis : sweep_) {
       const toml::array* values = axis.value->as_array();
@@ -176,7 +177,7 @@ class ScenarioReader {
             fmt::format("{}: cannot sweep {:?}; expected a list of values, for up to {} runs",
                         axis.origin, axis.key, max_runs)};
       }
-      if (std::ranges::count(settings, axis.key, &Setting::key) > 0) continue;
+      if (std::ranges::count(overrides, axis.key, &Override::key) > 0) continue;
       for (const Case& before : std::exchange(cases, {})) {
         for (const toml::node& value : *values) {
           Case& after = cases.emplace_back(before);
@@ -198,10 +199,10 @@ class ScenarioReader {
 
 }  // namespace
 
-Study read_study(const std::string& path, const std::vector<Setting>& settings) {
+sim::Study read_study(const std::string& path, const std::vector<Override>& overrides) {
   const ScenarioReader reader{path};
-  Study study{fs::path{path}.stem(), reader.description(), reader.runs(settings)};
-  for (Run& run : study.runs) {
+  sim::Study study{fs::path{path}.stem(), reader.description(), reader.runs(overrides)};
+  for (sim::Run& run : study.runs) {
     if (run.name.empty()) run.name = study.name;
   }
   return study;

@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "sim/study.hpp"
+#include "sim/reports.hpp"
 
 namespace spindrift::app::simulator {
 namespace {

@@ -1,0 +1,106 @@
+#include <thread>
+
+#include "net/dpdk/eal.hpp"
+#include "net/dpdk/ethdev_queue.hpp"
+#include "net/dpdk/flow_steering.hpp"
+#include "net/dpdk/port.hpp"
+#include "os/scratch_directory.hpp"
+#include "perf/backend.hpp"
+
+namespace spindrift::perf {
+namespace {
+
+using dpdk::Ethdev;
+
+/// In the range that is set aside for benchmarks.
+constexpr std::uint32_t server_address = 0xc6120001;
+constexpr std::uint16_t full_mtu = 4096 + wire::max_ip_overhead;
+constexpr Duration max_wait_for_carrier = 20s;
+
+dpdk::MbufPool::Shape pool_for_port(std::size_t cores, dpdk::MbufPool::Layout layout = {}) {
+  return {dpdk::buffers_for(dpdk::buffer_limits(layout == dpdk::MbufPool::Layout::dense), cores,
+                            cores, std::size_t{2} * Ethdev::usual_descriptors),
+          full_mtu, layout};
+}
+
+dpdk::Eal::Options eal_options(const Placement& placement, const os::ScratchDirectory& scratch) {
+  const std::size_t megabytes = pool_for_port(placement.cores.value_or(1)).megabytes();
+  const bool needs_dma = !dpdk::devices_allowed_by(placement.eal_arguments).empty();
+  return {.megabytes = megabytes,
+          .scratch = scratch.path(),
+          .hugepages = needs_dma && dpdk::free_hugepage_megabytes() > megabytes,
+          .arguments = placement.eal_arguments};
+}
+
+std::uint16_t only_port() {
+  const std::vector<std::uint16_t> ports = Ethdev::all();
+  if (ports.size() != 1) {
+    throw config::UsageError{
+        fmt::format("--: the EAL arguments gave {} ports; expected one, from `-a PCI-ADDRESS` or "
+                    "`--vdev DEVICE`",
+                    ports.size())};
+  }
+  return ports.front();
+}
+
+Ethdev::Setup setup_for(const Ethdev::Offer& offer, std::uint32_t cores) {
+  if (cores > offer.queues) {
+    throw config::UsageError{
+        fmt::format("--cores: the port has too few queues; expected at most {}", offer.queues)};
+  }
+  // Drivers of shared memory and of sockets say 1500, and carry what their arguments allow.
+  return {.queues = static_cast<std::uint16_t>(cores),
+          .mtu = offer.mtu >= full_mtu ? std::optional{full_mtu} : std::nullopt};
+}
+
+class EthdevBackend final : public Backend {
+ public:
+  explicit EthdevBackend(const Placement& placement)
+      : eal_(eal_options(placement, os::ScratchDirectory{})),
+        offer_(Ethdev::offer_of(only_port())),
+        pool_(pool_for_port(placement.cores.value_or(1), offer_.layout), offer_.numa_node),
+        port_(only_port(), pool_, setup_for(offer_, placement.cores.value_or(1))) {
+    port_.start();
+    if (port_.queues() > 1) dpdk::steer_by_source_port(port_.id(), port_.queues());
+    state_ = {offer_.driver,
+              placement.address.value_or(
+                  wire::IpAddress::v4(server_address + (placement.is_server ? 0 : 1))),
+              port_.mac(), placement.next_hop};
+    state_.has_growing_pool = pool_.grows();
+    for (std::uint16_t core = 0; core < port_.queues(); ++core) {
+      state_.ports.push_back(&queues_.emplace_back(port_, core, port_.queues()));
+    }
+    // As in testpmd, the first CPU is the main thread's, if there is one to spare.
+    const std::vector<unsigned>& named = eal_.named_cpus();
+    if (named.size() >= queues_.size())
+      state_.cpus.assign(named.end() - std::ssize(queues_), named.end());
+  }
+
+  PortInfo prepare(const Settings& settings) override {
+    const auto give_up = std::chrono::steady_clock::now() + max_wait_for_carrier;
+    for (; !port_.has_carrier(); std::this_thread::sleep_for(10ms)) {
+      if (std::chrono::steady_clock::now() > give_up)
+        throw std::runtime_error("the port has no link");
+    }
+    // What a virtual device says is only a placeholder.
+    const auto own_rate = offer_.is_virtual ? std::nullopt : port_.rate();
+    state_.rate = settings.lab.conditions.rate ? settings.lab.conditions.rate : own_rate;
+    return state_;
+  }
+
+ private:
+  dpdk::Eal eal_;
+  Ethdev::Offer offer_;
+  dpdk::MbufPool pool_;
+  Ethdev port_;
+  std::deque<dpdk::EthdevQueue> queues_;
+  PortInfo state_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> open_port(const Placement& placement) {
+  return std::make_unique<EthdevBackend>(placement);
+}
+
+}  // namespace spindrift::perf
