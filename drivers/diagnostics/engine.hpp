@@ -16,8 +16,7 @@ using Json = nlohmann::ordered_json;
 /// Returns where an engine should be, even if that is the system's and this user is barred from it.
 std::filesystem::path expected_run_directory(
     const std::optional<std::filesystem::path>& configured);
-/// Engines inside programs take no connection, so if there are only those, it names `command` and
-/// throws.
+/// Throws, naming `command`, if no engine answers or the only ones are inside programs.
 client::Connection connect_to_engine(const char* command);
 /// A named device leaves out the others and their clients. Throws UsageError if there is none such.
 Json statistics(client::Connection& engine, const std::string& device,

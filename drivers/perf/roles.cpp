@@ -34,8 +34,7 @@ os::Descriptor next_client(const os::Descriptor& listener, const os::Descriptor&
   }
 }
 
-/// A local pair's server has a process of its own. It ends when its socket closes, however that
-/// comes.
+/// A local pair's server has a process of its own. It ends whenever its socket closes.
 class LocalServer : NonMovable {
  public:
   explicit LocalServer(Trunks& trunks) {

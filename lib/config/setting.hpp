@@ -44,8 +44,8 @@ struct Setting : Label {
 
   /// `field` picks the member out of the target.
   template <class Value, std::invocable<Target&> Field>
-  Setting(Label label, const Syntax<Value>& syntax, Field field)
-      : Setting(std::move(label), syntax.accepted, storing(syntax, field), syntax.form) {
+  Setting(const Label& label, const Syntax<Value>& syntax, Field field)
+      : Setting(label, syntax.accepted, storing(syntax, field), syntax.form) {
     if constexpr (std::is_convertible_v<std::invoke_result_t<Field, Target&>, Value>) {
       if (const std::size_t at = meaning.find("{}"); at != std::string::npos) {
         Target fresh{};
@@ -55,8 +55,8 @@ struct Setting : Label {
   }
 
   /// This is for a value that does more than replace one member.
-  Setting(Label label, std::string its_accepted, Read its_read, Form its_form = Form::single)
-      : Label(std::move(label)),
+  Setting(const Label& label, std::string its_accepted, Read its_read, Form its_form = Form::single)
+      : Label(label),
         accepted(std::move(its_accepted)),
         read(std::move(its_read)),
         form(its_form) {}

@@ -47,8 +47,7 @@ void PerfClient::start(const perf::Settings& settings) {
 
 Reading PerfClient::read() {
   try {
-    // The server's tally comes first: when it has found wrong data, this end only sees it fall
-    // silent.
+    // The server's tally comes first, because this end sees wrong data there only as silence.
     const perf::Tally theirs = server_.tally();
     return {current_->run.tally(), theirs};
   } catch (...) {

@@ -143,8 +143,8 @@ class ScenarioReader {
     }
   }
 
-  /// They keep the file's order. TOML makes tables of dotted keys, and only an algorithm is one
-  /// itself.
+  /// The changes keep the file's order. TOML makes tables of dotted keys, so a table stands for its
+  /// keys, unless it is an algorithm with its parameters.
   std::vector<Change> changes_in(const toml::table& root) const {
     std::vector<Change> changes;
     for (std::deque<std::pair<std::string, const toml::table*>> open{{"", &root}}; !open.empty();

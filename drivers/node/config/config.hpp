@@ -37,8 +37,7 @@ struct DeviceSettings {
   std::string interface {};
   Driver driver = Driver::socket;
   std::optional<BitRate> rate{};
-  /// This stays empty, since others may read the file from elsewhere: a plug-in's path must be
-  /// absolute.
+  /// This stays empty, so a plug-in's path must be absolute: others may read the file elsewhere.
   std::filesystem::path directory{};
   // These are for a port that DPDK owns.
   std::string dpdk{};
