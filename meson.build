@@ -78,6 +78,7 @@ foreach line : import('fs').read('dependencies.txt').split('\n')
   )}
 endforeach
 
+executable('control-load', 'tools/benchmarks/control_load.cpp', dependencies: verbs)
 subdir('share')
 if get_option('tests')
   subdir('tests')

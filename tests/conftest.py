@@ -33,7 +33,7 @@ def installed():
                         name], check=True, timeout=TIMEOUT, umask=0o022)
         tools = next(Path(name).glob("**/bin/spindrift")).parent
         for helper in (ROOT / "tools/pair", BUILD / "tests/verbs-tests",
-                       BUILD / "tests/extension-tests",
+                       BUILD / "tests/extension-tests", BUILD / "control-load",
                        BUILD / "tests/without", BUILD / "tests/mpi-collectives"):
             os.chmod(shutil.copy(helper, tools), 0o755)
         yield tools

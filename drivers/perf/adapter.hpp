@@ -1,28 +1,29 @@
-// An adapter is an engine inside `perf`, on one end's port.
 #pragma once
 
-#include "engine/engine.hpp"
+#include "node/backend.hpp"
 #include "perf/traffic.hpp"
 
 namespace spindrift::perf {
 
-class Adapter final : net::RouteResolver {
+/// This is the backend of the engine inside one end of a run. The mode `raw` gives it no device.
+/// Devices after the first are tenants on its port, with the addresses of further targets.
+class Adapter final : public node::Backend, net::RouteResolver {
  public:
-  /// Devices after the first are tenants on its port, with the addresses of further targets.
-  Adapter(const Plan& plan, std::span<net::Clock* const> clocks, std::uint32_t devices = 1);
+  /// The cores pump `application` after each burst.
+  Adapter(const Plan& plan, net::PortPoller& application)
+      : plan_(plan), application_(application) {}
 
-  engine::Device& device(std::size_t index) const { return *engine_.devices()[index]; }
-  void meet(const PeerInfo& peer) { next_hop_.mac = plan_.backend.next_hop.value_or(peer.mac); }
+  Shape shape() const override;
+  void add_devices(runtime::CoreRuntime& runtime) override;
+  std::vector<net::PortPoller*> pollers() override { return {&application_}; }
+  std::vector<unsigned> cpus_for(std::size_t core) const override;
 
-  // A core calls the rest.
-  engine::Core& core(CoreIndex index) const { return *engine_.cores()[index]; }
-  /// Sets the counts of packets.
-  void count(CoreIndex core, Tally& tally) const;
+  void meet(const PeerInfo& peer) { next_hop_.mac = plan_.port.next_hop.value_or(peer.mac); }
 
  private:
   std::optional<wire::LocalAddress> source_for(const wire::IpAddress& /*peer*/,
                                                std::uint32_t /*scope*/) override {
-    return wire::LocalAddress{plan_.backend.address};
+    return wire::LocalAddress{plan_.port.address};
   }
   bool has_route(const wire::AddressPair& /*ends*/) override { return true; }
   std::optional<net::NextHop> find_next_hop(const wire::AddressPair& /*ends*/) override {
@@ -30,8 +31,8 @@ class Adapter final : net::RouteResolver {
   }
 
   const Plan& plan_;
+  net::PortPoller& application_;
   net::NextHop next_hop_;
-  engine::Engine engine_;
 };
 
 }  // namespace spindrift::perf

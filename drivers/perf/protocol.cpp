@@ -76,7 +76,7 @@ PeerInfo decode_peer_info(const Message& json) {
 /// This is the server's end.
 class RequestHandler {
  public:
-  explicit RequestHandler(Backend& backend) : backend_(backend) {}
+  explicit RequestHandler(Port& port) : port_(port) {}
 
   Message answer(const Message& request) {
     const std::string what = request.at("request");
@@ -110,19 +110,19 @@ class RequestHandler {
     }
     Settings settings;
     const auto typed = request.at("settings").get<config::Typed>();
-    if (!backend_.is_emulated()) refuse_plugins(typed);  // Reading one would load it.
+    if (!port_.is_emulated()) refuse_plugins(typed);  // Reading one would load it.
     for (const auto& [name, value] : typed)
       config::apply_named(setting_options(), settings, name, value);
-    check_together(settings, backend_.is_emulated());
+    check_together(settings, port_.is_emulated());
     const PeerInfo client = decode_peer_info(request.at("card"));
-    run_.emplace(backend_, settings, request.at("seed").get<std::uint64_t>(), Side::server);
+    run_.emplace(port_, settings, request.at("seed").get<std::uint64_t>(), Side::server);
     run_->connect(client);
     return {{"card", encode(run_->peer_info())},
             {"setup_ns", run_->setup_cost().time.count()},
             {"heap_bytes", run_->setup_cost().heap_bytes}};
   }
 
-  Backend& backend_;
+  Port& port_;
   std::optional<Run> run_;
   bool is_started_ = false;
 };
@@ -165,8 +165,8 @@ Tally Server::tally() {
   return tally;
 }
 
-void serve(const os::Descriptor& client, Backend& backend, const os::Descriptor& stop) {
-  RequestHandler handler{backend};
+void serve(const os::Descriptor& client, Port& port, const os::Descriptor& stop) {
+  RequestHandler handler{port};
   LineReader requests{client.get(), stop};
   while (const auto line = requests.read({})) {
     Message reply;

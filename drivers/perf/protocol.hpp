@@ -30,6 +30,6 @@ class Server {
 };
 
 /// Returns once the client has gone.
-void serve(const os::Descriptor& client, Backend& backend, const os::Descriptor& stop);
+void serve(const os::Descriptor& client, Port& port, const os::Descriptor& stop);
 
 }  // namespace spindrift::perf

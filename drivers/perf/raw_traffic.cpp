@@ -24,7 +24,7 @@ class RawCore : NonMovable {
  public:
   RawCore(const Plan& plan, CoreIndex index, const PeerInfo& peer)
       : plan_(plan),
-        port_(*plan.backend.ports[index]),
+        port_(*plan.port.ports[index]),
         memory_(plan.reach_memory()),
         size_(plan.settings.size()),
         mtu_(transport::mtu_bytes(plan.settings.lab.mtu)),
@@ -32,9 +32,9 @@ class RawCore : NonMovable {
         burst_(plan.settings.copies_by_system_call ? burst_by_system_call : direct_burst),
         peer_core_(static_cast<CoreIndex>(index % peer.cores)),
         epoch_{static_cast<std::uint32_t>(plan.seed)},
-        route_({.destination_mac = plan.backend.next_hop.value_or(peer.mac),
-                .source_mac = plan.backend.mac,
-                .source = plan.backend.address,
+        route_({.destination_mac = plan.port.next_hop.value_or(peer.mac),
+                .source_mac = plan.port.mac,
+                .source = plan.port.address,
                 .destination = peer.address(),
                 .traffic_class = wire::ecn_capable},
                port_.checksum()) {
@@ -146,7 +146,7 @@ class RawCore : NonMovable {
   }
 
   const Plan& plan_;
-  net::PortQueue& port_;
+  net::DriverQueue& port_;
   std::unique_ptr<memory::AddressSpace> memory_;
   std::uint32_t size_;
   std::uint32_t mtu_;
@@ -168,33 +168,30 @@ class RawCore : NonMovable {
 
 class RawTraffic final : public Traffic {
  public:
-  RawTraffic(const Plan& plan, std::span<net::Clock* const> clocks, const Backend& backend)
-      : plan_(plan), clocks_(clocks), backend_(backend) {}
+  RawTraffic(const Plan& plan, const Port& port) : plan_(plan), port_(port) {}
 
   void connect(const PeerInfo& peer) override {
-    for (std::size_t index = 0; index < clocks_.size(); ++index) {
+    for (std::size_t index = 0; index < plan_.port.ports.size(); ++index) {
       cores_.push_back(std::make_unique<RawCore>(plan_, static_cast<CoreIndex>(index), peer));
     }
   }
 
-  Burst burst(CoreIndex core, Tally& tally) override {
+  bool step(CoreIndex core, Tally& tally) override {
     bool worked = cores_[core]->receive(tally);
-    if (plan_.initiates() && !backend_.is_backed_up(core)) worked |= cores_[core]->send();
-    return {worked, clocks_[core]->now()};
+    if (plan_.initiates() && !port_.is_backed_up(core)) worked |= cores_[core]->send();
+    return worked;
   }
 
  private:
   const Plan& plan_;
-  std::span<net::Clock* const> clocks_;
-  const Backend& backend_;
+  const Port& port_;
   std::vector<std::unique_ptr<RawCore>> cores_;
 };
 
 }  // namespace
 
-std::unique_ptr<Traffic> create_raw_traffic(const Plan& plan, std::span<net::Clock* const> clocks,
-                                            const Backend& backend) {
-  return std::make_unique<RawTraffic>(plan, clocks, backend);
+std::unique_ptr<Traffic> create_raw_traffic(const Plan& plan, const Port& port) {
+  return std::make_unique<RawTraffic>(plan, port);
 }
 
 }  // namespace spindrift::perf

@@ -68,23 +68,23 @@ bool run_local_pair(const Placement& placement, const Director& direct) {
   const os::Descriptor signals = take_signals();
   Trunks trunks = create_trunks(placement.cores.value_or(1));
   LocalServer process{trunks};
-  const auto backend = join_fabric(trunks, Side::client);
+  const auto port = join_fabric(trunks, Side::client);
   Server server{process.take_socket()};
-  return direct(*backend, server, signals);
+  return direct(*port, server, signals);
 }
 
 }  // namespace
 
 void run_server(const Placement& placement) {
   const os::Descriptor signals = take_signals();
-  const auto backend = open_port(placement);
+  const auto port = open_port(placement);
   // It listens only now, because some virtual ports cannot start before their peer has.
   const os::Descriptor listener =
       os::listen_on(placement.listen_address, static_cast<std::uint16_t>(placement.tcp_port));
   os::log(fmt::format("waiting for clients on TCP port {}", os::port_of(listener)));
   while (const os::Descriptor client = next_client(listener, signals)) {
     try {
-      serve(client, *backend, signals);
+      serve(client, *port, signals);
     } catch (const Interrupted&) {
       return;
     } catch (const std::runtime_error& error) {
@@ -99,9 +99,9 @@ bool run_client(const Placement& placement, const Director& direct) {
   os::Descriptor socket =
       os::connect_to(placement.server, static_cast<std::uint16_t>(placement.tcp_port));
   const os::Descriptor signals = take_signals();
-  const auto backend = open_port(placement);
+  const auto port = open_port(placement);
   Server server{std::move(socket)};
-  return direct(*backend, server, signals);
+  return direct(*port, server, signals);
 }
 
 }  // namespace spindrift::perf

@@ -12,7 +12,7 @@ void run_server(const Placement& placement);
 
 /// A director makes a client's runs, and returns whether they all worked. The descriptor becomes
 /// readable when a signal has come.
-using Director = std::function<bool(Backend&, Server&, const os::Descriptor& signals)>;
+using Director = std::function<bool(Port&, Server&, const os::Descriptor& signals)>;
 /// Opens this end's port, reaches the server or starts one, and returns what `direct` does.
 bool run_client(const Placement& placement, const Director& direct);
 

@@ -4,7 +4,6 @@
 
 #include "net/dpdk/eal.hpp"
 #include "os/process.hpp"
-#include "os/scheduling.hpp"
 
 namespace spindrift::perf {
 
@@ -16,112 +15,82 @@ void Run::at_a_cost(auto&& step) {
   setup_cost_.heap_bytes += static_cast<std::int64_t>(os::heap_in_use() - heap);
 }
 
-Run::Run(Backend& backend, const Settings& settings, std::uint64_t seed, Side side)
-    : backend_(backend),
-      plan_{settings, seed, side, backend.prepare(settings)},
-      workers_(plan_.backend.ports.size()) {
-  for (Worker& worker : workers_) clocks_.push_back(&worker.clock);
+Run::Run(Port& port, const Settings& settings, std::uint64_t seed, Side side)
+    : port_(port),
+      plan_{settings, seed, side, port.prepare(settings)},
+      meters_(plan_.port.ports.size()) {
   at_a_cost([&] {
+    engine::Engine& engine = node_.emplace(adapter_).engine();
     switch (settings.mode) {
-      case Mode::raw: traffic_ = create_raw_traffic(plan_, clocks_, backend); break;
-      case Mode::storage: traffic_ = create_storage_traffic(plan_, clocks_); break;
-      default: traffic_ = create_verbs_traffic(plan_, clocks_);
+      case Mode::raw: traffic_ = create_raw_traffic(plan_, port); break;
+      case Mode::storage: traffic_ = create_storage_traffic(plan_, engine); break;
+      default: traffic_ = create_verbs_traffic(plan_, engine);
     }
   });
 }
 
-Run::~Run() {
-  is_over_ = true;
-  for (Worker& worker : workers_) {
-    worker.is_asked = true;
-    worker.is_asked.notify_all();
-    if (worker.thread.joinable()) worker.thread.join();
-  }
-}
-
 PeerInfo Run::peer_info() const {
-  PeerInfo own{
-      plan_.backend.mac, static_cast<std::uint32_t>(workers_.size()), {{plan_.backend.address}}};
+  PeerInfo own{plan_.port.mac, static_cast<std::uint32_t>(meters_.size()), {{plan_.port.address}}};
   traffic_->describe(own);
   return own;
 }
 
 void Run::connect(const PeerInfo& peer) {
   for (const Target& target : peer.targets) {
-    if (target.address != plan_.backend.address &&
-        target.address.is_v4() == plan_.backend.address.is_v4())
+    if (target.address != plan_.port.address &&
+        target.address.is_v4() == plan_.port.address.is_v4())
       continue;
     throw config::UsageError{
         fmt::format("--address: the ends have {} and {}; expected two of one family",
-                    plan_.backend.address.to_string(), target.address.to_string())};
+                    plan_.port.address.to_string(), target.address.to_string())};
   }
+  adapter_.meet(peer);
   at_a_cost([&] { traffic_->connect(peer); });
 }
 
 void Run::start() {
   started_ = RealClock::now();
-  for (std::size_t core = 0; core < workers_.size(); ++core) {
-    workers_[core].thread = std::thread{&Run::work, this, static_cast<CoreIndex>(core)};
+  running_.emplace(*node_);
+}
+
+bool Run::pump(CoreIndex core, Instant now) {
+  runtime::PollLoop& loop = node_->runtime().loop(core);
+  Meter& meter = meters_[core];
+  bool moved = traffic_->step(core, meter.tally);
+  moved |= port_.pump(core, now);
+  // The end of a burst comes after its last look at the clock, and so shows in the next.
+  const bool is_busy = moved || !loop.core().was_idle();
+  const RealTime last = std::exchange(meter.last_burst, loop.clock().last_read());
+  if ((std::exchange(meter.was_busy, is_busy) || is_busy) && last != RealTime{})
+    meter.busy += meter.last_burst - last;
+  return moved;
+}
+
+Tally Run::tally_on(CoreIndex core) {
+  Tally tally = meters_[core].tally;
+  for (const auto& device : node_->engine().devices()) {
+    engine::DeviceSlice& slice = *device->slices()[core];
+    const net::PortCounters& port = slice.port_counters();
+    const transport::Counters& transport = slice.transport_counters();
+    tally.packets += transport.rc_sent - transport.rc_resent + transport.srd_sent;
+    tally.resends += transport.rc_resent + slice.endpoint().counters().resent;
+    tally.line_bytes += port.rx_bytes + port.rx_packets * wire::ethernet_framing;
   }
+  tally.busy_cycles =
+      static_cast<std::uint64_t>(to_seconds(meters_[core].busy) * dpdk::Eal::cycles_per_second());
+  tally.elapsed_ns = Duration{RealClock::now() - started_}.count();
+  return tally;
 }
 
 Tally Run::tally() {
   Tally sum;
-  for (Worker& worker : workers_) {
-    worker.is_asked = true;
-    worker.is_asked.notify_all();
+  for (const auto& core : node_->engine().cores()) {
+    sum.combine(node_->engine().control().call(core->index, [&] { return tally_on(core->index); }),
+                std::plus{});
+    node_->runtime().loop(core->index).throw_if_failed();
   }
-  for (Worker& worker : workers_) {
-    worker.is_asked.wait(true);
-    if (worker.failure) std::rethrow_exception(worker.failure);
-    sum.combine(worker.answer, std::plus{});
-  }
-  sum.elapsed_ns /= workers_.size();
+  sum.elapsed_ns /= meters_.size();
   return sum;
-}
-
-void Run::work(CoreIndex core) {
-  Worker& worker = workers_[core];
-  const auto answer = [&] {
-    worker.is_asked = false;
-    worker.is_asked.notify_all();
-  };
-  try {
-    dpdk::Eal::adopt_thread();
-    if (!plan_.backend.cpus.empty()) os::run_only_on({plan_.backend.cpus[core]});
-    for (Tally tally; !is_over_; answer()) {
-      poll_until_asked(core, tally);
-      traffic_->complete(core, tally);
-      tally.elapsed_ns = Duration{RealClock::now() - started_}.count();
-      worker.answer = tally;
-    }
-  } catch (...) {
-    for (; !is_over_; answer()) {
-      worker.is_asked.wait(false);
-      if (!worker.failure) worker.failure = std::current_exception();
-    }
-  }
-}
-
-void Run::poll_until_asked(CoreIndex core, Tally& tally) {
-  constexpr unsigned idle_bursts_before_yield = 64;
-  Worker& worker = workers_[core];
-  Duration busy{};
-  Instant last = worker.clock.now();
-  RealTime last_real = worker.clock.last_read();
-  for (unsigned idle = 0; !worker.is_asked.load(std::memory_order_acquire);) {
-    const bool moved = backend_.pump(core, last);
-    const auto [worked, now] = traffic_->burst(core, tally);
-    // The end of a burst comes after its last look at the clock, and so shows in the next.
-    if (worked || moved || idle == 0) busy += worker.clock.last_read() - last_real;
-    last_real = worker.clock.last_read();
-    last = now;
-    idle = worked || moved ? 0 : idle + 1;
-    if (plan_.backend.cpus.empty() && (idle + 1) % idle_bursts_before_yield == 0)
-      std::this_thread::yield();
-  }
-  tally.busy_cycles +=
-      static_cast<std::uint64_t>(to_seconds(busy) * dpdk::Eal::cycles_per_second());
 }
 
 }  // namespace spindrift::perf

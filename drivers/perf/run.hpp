@@ -1,13 +1,12 @@
-// This is one end of one run. It has a thread for each core, which polls until it is destroyed.
+// This is one end of one run. Its cores poll from start() until it is destroyed.
 #pragma once
 
-#include <atomic>
 #include <deque>
-#include <exception>
-#include <thread>
+#include <optional>
 
+#include "node/node.hpp"
+#include "perf/adapter.hpp"
 #include "perf/traffic.hpp"
-#include "runtime/paused_clock.hpp"
 
 namespace spindrift::perf {
 
@@ -16,10 +15,9 @@ struct SetupCost {
   std::int64_t heap_bytes = 0;
 };
 
-class Run : NonMovable {
+class Run final : net::PortPoller {
  public:
-  Run(Backend& backend, const Settings& settings, std::uint64_t seed, Side side);
-  ~Run();
+  Run(Port& port, const Settings& settings, std::uint64_t seed, Side side);
 
   const Plan& plan() const { return plan_; }
   PeerInfo peer_info() const;
@@ -32,26 +30,33 @@ class Run : NonMovable {
   Tally tally();
 
  private:
-  struct alignas(64) Worker {
-    runtime::PausedClock clock;
-    std::atomic<bool> is_asked = false;  // While it is false, the next two keep still.
-    Tally answer;
-    std::exception_ptr failure;
-    std::thread thread;
+  /// Each core keeps one.
+  struct alignas(64) Meter {
+    Tally tally;
+    Duration busy{};
+    RealTime last_burst{};
+    bool was_busy = false;
+  };
+
+  struct Running {
+    explicit Running(node::Node& node) : threads(node.start()) {}
+    runtime::CoreRuntime::Threads threads;
   };
 
   void at_a_cost(auto&& step);
-  void work(CoreIndex core);
-  void poll_until_asked(CoreIndex core, Tally& tally);
+  bool pump(CoreIndex core, Instant now) override;
+  Instant before_sleep(CoreIndex /*core*/, Instant now) override { return now; }
+  Tally tally_on(CoreIndex core);
 
-  Backend& backend_;
+  Port& port_;
   Plan plan_;
-  std::deque<Worker> workers_;
-  std::vector<net::Clock*> clocks_;
+  std::vector<Meter> meters_;
+  Adapter adapter_{plan_, *this};
+  std::optional<node::Node> node_;
   std::unique_ptr<Traffic> traffic_;
   SetupCost setup_cost_;
   RealTime started_;
-  std::atomic<bool> is_over_ = false;
+  std::optional<Running> running_;
 };
 
 }  // namespace spindrift::perf

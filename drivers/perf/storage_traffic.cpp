@@ -2,7 +2,6 @@
 // client's slots writes some blocks to one of them, reads them back, and compares.
 #include <bit>
 
-#include "perf/adapter.hpp"
 #include "perf/context.hpp"
 #include "perf/pattern.hpp"
 
@@ -16,11 +15,10 @@ std::size_t slot_count(const Settings& settings) {
 /// A target has an extent of the largest size for each slot, so no two requests overlap.
 class StorageTargets final : public Traffic {
  public:
-  StorageTargets(const Plan& plan, std::span<net::Clock* const> clocks)
-      : settings_(plan.settings), adapter_(plan, clocks, settings_.targets()) {
+  StorageTargets(const Plan& plan, engine::Engine& engine) : settings_(plan.settings) {
     while (targets_.size() < settings_.targets()) {
       targets_.emplace_back(
-          plan, adapter_.device(targets_.size()),
+          plan, *engine.devices()[targets_.size()],
           Context::Shape{.busy_qps = settings_.qps,
                          .buffer_size = slot_count(settings_) * settings_.size()});
     }
@@ -32,7 +30,6 @@ class StorageTargets final : public Traffic {
   }
 
   void connect(const PeerInfo& peer) override {
-    adapter_.meet(peer);
     const auto all = qps_of(peer.targets.front());
     const std::size_t each = settings_.qps;
     if (all.size() != each * (settings_.is_srd() ? 1 : targets_.size()))
@@ -41,29 +38,20 @@ class StorageTargets final : public Traffic {
       targets_[index].connect(std::span{all}.subspan(settings_.is_srd() ? 0 : index * each, each));
   }
 
-  Burst burst(CoreIndex index, Tally& /*tally*/) override {
-    engine::Core& core = adapter_.core(index);
-    const bool worked = core.poll();
-    return {worked, core.now};
-  }
-  void complete(CoreIndex core, Tally& tally) const override { adapter_.count(core, tally); }
-
  private:
   const Settings& settings_;
-  Adapter adapter_;
   std::deque<Context> targets_;
 };
 
 class StorageClient final : public Traffic {
  public:
-  StorageClient(const Plan& plan, std::span<net::Clock* const> clocks)
+  StorageClient(const Plan& plan, engine::Engine& engine)
       : plan_(plan),
         settings_(plan.settings),
-        adapter_(plan, clocks),
-        context_(plan, adapter_.device(0),
+        context_(plan, *engine.devices()[0],
                  {.busy_qps = settings_.qps * (settings_.is_srd() ? 1 : settings_.targets()),
                   .buffer_size = 2 * slot_count(settings_) * settings_.size()}) {
-    for (std::size_t core = 0; core < clocks.size(); ++core)
+    for (std::size_t core = 0; core < engine.cores().size(); ++core)
       workers_.push_back(
           {context_.completions(static_cast<CoreIndex>(core)), Random{plan.seed + core}});
   }
@@ -71,7 +59,6 @@ class StorageClient final : public Traffic {
   void describe(PeerInfo& own) const override { own.targets = {context_.describe()}; }
 
   void connect(const PeerInfo& peer) override {
-    adapter_.meet(peer);
     targets_ = peer.targets;
     std::vector<client::RemoteQueuePair> all;
     for (const Target& target : targets_)
@@ -86,10 +73,8 @@ class StorageClient final : public Traffic {
     share_out();
   }
 
-  Burst burst(CoreIndex index, Tally& tally) override {
-    engine::Core& core = adapter_.core(index);
+  bool step(CoreIndex index, Tally& tally) override {
     Worker& worker = workers_[index];
-    const bool worked = core.poll();
     BurstTime now;
     for (; worker.started < worker.slots.size(); ++worker.started)
       write(worker, worker.started, now());
@@ -107,9 +92,8 @@ class StorageClient final : public Traffic {
         write(worker, completion.wr_id, now());
       }
     }
-    return {worked, core.now};
+    return false;
   }
-  void complete(CoreIndex core, Tally& tally) const override { adapter_.count(core, tally); }
 
  private:
   /// A way is a queue pair and a target that it reaches.
@@ -198,7 +182,6 @@ class StorageClient final : public Traffic {
 
   const Plan& plan_;
   const Settings& settings_;
-  Adapter adapter_;
   Context context_;
   std::vector<Target> targets_;
   std::vector<Worker> workers_;
@@ -206,10 +189,9 @@ class StorageClient final : public Traffic {
 
 }  // namespace
 
-std::unique_ptr<Traffic> create_storage_traffic(const Plan& plan,
-                                                std::span<net::Clock* const> clocks) {
-  if (plan.side == Side::server) return std::make_unique<StorageTargets>(plan, clocks);
-  return std::make_unique<StorageClient>(plan, clocks);
+std::unique_ptr<Traffic> create_storage_traffic(const Plan& plan, engine::Engine& engine) {
+  if (plan.side == Side::server) return std::make_unique<StorageTargets>(plan, engine);
+  return std::make_unique<StorageClient>(plan, engine);
 }
 
 }  // namespace spindrift::perf

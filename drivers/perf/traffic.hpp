@@ -5,9 +5,10 @@
 #include <span>
 #include <vector>
 
+#include "engine/engine.hpp"
 #include "memory/address_space.hpp"
 #include "os/mapping.hpp"
-#include "perf/backend.hpp"
+#include "perf/port.hpp"
 #include "perf/tally.hpp"
 
 namespace spindrift::perf {
@@ -33,7 +34,7 @@ struct Plan {
   Settings settings;
   std::uint64_t seed;  // It is the same at both ends, and new for each run.
   Side side;
-  PortInfo backend;
+  PortInfo port;
 
   bool initiates() const { return side == Side::client || settings.is_bidirectional; }
   bool answers() const { return side == Side::server || settings.is_bidirectional; }
@@ -73,23 +74,14 @@ class Traffic : public Interface {
   virtual void describe(PeerInfo& /*own*/) const {}
   virtual void connect(const PeerInfo& peer) = 0;
 
-  // A core calls the rest.
-  struct Burst {
-    bool worked;
-    Instant time;  // It goes by the engine's clock.
-  };
+  /// A core calls this after each burst of the engine. Returns whether it has moved frames itself.
   /// Throws if a request fails or data is wrong.
-  virtual Burst burst(CoreIndex core, Tally& tally) = 0;
-  /// Brings up to date what burst() does not count.
-  virtual void complete(CoreIndex /*core*/, Tally& /*tally*/) const {}
+  virtual bool step(CoreIndex /*core*/, Tally& /*tally*/) { return false; }
 };
 
-/// The plan, the backend and the clocks, one for each core, must outlive these.
-std::unique_ptr<Traffic> create_verbs_traffic(const Plan& plan,
-                                              std::span<net::Clock* const> clocks);
-std::unique_ptr<Traffic> create_storage_traffic(const Plan& plan,
-                                                std::span<net::Clock* const> clocks);
-std::unique_ptr<Traffic> create_raw_traffic(const Plan& plan, std::span<net::Clock* const> clocks,
-                                            const Backend& backend);
+// The plan, the engine and the port must outlive these.
+std::unique_ptr<Traffic> create_verbs_traffic(const Plan& plan, engine::Engine& engine);
+std::unique_ptr<Traffic> create_storage_traffic(const Plan& plan, engine::Engine& engine);
+std::unique_ptr<Traffic> create_raw_traffic(const Plan& plan, const Port& port);
 
 }  // namespace spindrift::perf

@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "base/ring_deque.hpp"
-#include "perf/adapter.hpp"
 #include "perf/context.hpp"
 #include "perf/pattern.hpp"
 
@@ -61,7 +60,7 @@ ibv_wr_opcode opcode_for(const Settings& settings) {
 
 class VerbsTraffic final : public Traffic {
  public:
-  VerbsTraffic(const Plan& plan, std::span<net::Clock* const> clocks)
+  VerbsTraffic(const Plan& plan, engine::Engine& engine)
       : plan_(plan),
         settings_(plan.settings),
         opcode_(opcode_for(settings_)),
@@ -69,11 +68,10 @@ class VerbsTraffic final : public Traffic {
         depth_(settings_.depth()),
         stride_(client::in_whole_lines(size_)),
         is_inline_(size_ <= max_inline && carries_data()),
-        adapter_(plan, clocks),
-        context_(plan, adapter_.device(0),
+        context_(plan, *engine.devices()[0],
                  {settings_.qps, settings_.idle_qps, is_inline_ ? size_ : 0,
                   2 * stride_ * settings_.buffers_each_way() * settings_.qps}) {
-    for (std::size_t core = 0; core < clocks.size(); ++core) {
+    for (std::size_t core = 0; core < engine.cores().size(); ++core) {
       workers_.push_back({context_.completions(static_cast<CoreIndex>(core))});
     }
     for (client::QueuePair& qp : context_.busy()) {
@@ -97,7 +95,6 @@ class VerbsTraffic final : public Traffic {
   void connect(const PeerInfo& peer) override {
     const Target& target = peer.targets.front();
     const auto qps = qps_of(target);
-    adapter_.meet(peer);
     context_.connect(qps);
     peer_buffers_ = target.buffers;
     peer_key_ = target.key;
@@ -107,10 +104,8 @@ class VerbsTraffic final : public Traffic {
     }
   }
 
-  Burst burst(CoreIndex index, Tally& tally) override {
-    engine::Core& core = adapter_.core(index);
+  bool step(CoreIndex index, Tally& tally) override {
     Worker& worker = workers_[index];
-    const bool worked = core.poll();
     BurstTime now;
     std::array<ibv_wc, max_list> completions;
     while (const int count = worker.completions.poll(completions.size(), completions.data())) {
@@ -126,10 +121,8 @@ class VerbsTraffic final : public Traffic {
       post_requests(*stream, now());
     }
     worker.due.clear();
-    return {worked, core.now};
+    return false;
   }
-
-  void complete(CoreIndex core, Tally& tally) const override { adapter_.count(core, tally); }
 
  private:
   std::size_t offset_of(const Stream& stream, Use use, std::uint64_t message) const {
@@ -256,7 +249,6 @@ class VerbsTraffic final : public Traffic {
   std::uint32_t depth_;
   std::size_t stride_;
   bool is_inline_;
-  Adapter adapter_;
   Context context_;
   std::vector<Worker> workers_;
   std::vector<Stream> streams_;
@@ -266,9 +258,8 @@ class VerbsTraffic final : public Traffic {
 
 }  // namespace
 
-std::unique_ptr<Traffic> create_verbs_traffic(const Plan& plan,
-                                              std::span<net::Clock* const> clocks) {
-  return std::make_unique<VerbsTraffic>(plan, clocks);
+std::unique_ptr<Traffic> create_verbs_traffic(const Plan& plan, engine::Engine& engine) {
+  return std::make_unique<VerbsTraffic>(plan, engine);
 }
 
 }  // namespace spindrift::perf

@@ -107,7 +107,7 @@ struct Open {
   };
 
   DeviceName device{};
-  std::uint64_t guard = 0;          // see memory/process_space.hpp
+  std::uint64_t guard = 0;          // see host/process/process_space.hpp
   std::uint64_t arena_address = 0;  // see memory/process_files.hpp
 };
 

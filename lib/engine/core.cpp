@@ -4,9 +4,9 @@
 #include <cassert>
 
 #include "base/allocation.hpp"
+#include "engine/device_slice.hpp"
 #include "engine/queue_pair.hpp"
 #include "engine/session_slice.hpp"
-#include "engine/shared_port.hpp"
 
 namespace spindrift::engine {
 namespace {
@@ -46,14 +46,15 @@ bool Core::poll() {
   // Frames come before timers, so that an answer which has arrived is never taken to be late.
   bool worked = for_sessions([](SessionSlice& session) { return session.answer_doorbell(); });
   if (worked && was_idle_ && timers.next_deadline() > now) {
-    for (const DeviceSlice* device : devices) device->port().put_off_polling();
+    for (const net::PortQueue* port : ports) port->driver().put_off_polling();
   }
-  worked |= for_devices(&DeviceSlice::receive);
+  for (net::PortQueue* port : ports) worked |= port->receive();
+  worked |= for_devices(&DeviceSlice::end_arrivals);
   worked |= timers.fire(now);
   if (!put_off.empty() && now >= resume_at_) resume_put_off();
   worked |= progress();
-  worked |= for_devices(&DeviceSlice::pull);
-  for (SharedPort* port : shared_ports) worked |= port->pull(*this);
+  for (DeviceSlice* device : devices) device->begin_sending();
+  for (net::PortQueue* port : ports) worked |= port->pull(now);
   std::size_t copied = 0;
   for_sessions([&](SessionSlice& session) { return (copied += session.run_copies()) > 0; });
   copied += xrc_copies.run();
@@ -64,6 +65,7 @@ bool Core::poll() {
     progress();
   }
   worked |= for_devices(&DeviceSlice::end_burst);
+  for (net::PortQueue* port : ports) worked |= port->flush();
   publish();
   was_idle_ = !worked && runnable.empty();
   return !was_idle_;
@@ -98,8 +100,8 @@ void Core::publish() {
 
 std::uint64_t Core::all_allocation_failures() const {
   std::uint64_t sum = allocation_failures + timers.allocation_failures();
-  for (const DeviceSlice* device : devices)
-    sum += device->own_allocation_failures() + device->port().pool().allocation_failures();
+  for (DeviceSlice* device : devices)
+    sum += device->own_allocation_failures() + device->pool().allocation_failures();
   return sum;
 }
 
@@ -113,12 +115,11 @@ Instant Core::retry_time() {
 
 Instant Core::next_deadline() {
   const bool held_up = for_sessions([](SessionSlice& session) { return session.has_copies(); }) ||
-                       !xrc_copies.is_idle() || !unpublished.empty() ||
-                       std::ranges::any_of(devices, &DeviceSlice::is_held_up);
+                       !xrc_copies.is_idle() || !unpublished.empty();
   Instant next = std::min(timers.next_deadline(), held_up ? retry_time() : never);
   if (!put_off.empty()) next = std::min(next, resume_at_);
-  for (const SharedPort* port : shared_ports) {
-    if (const auto wait = port->wait(*this))
+  for (const net::PortQueue* port : ports) {
+    if (const auto wait = port->wait())
       next = std::min(next, *wait > Duration{} ? now + *wait : retry_time());
   }
   return next;

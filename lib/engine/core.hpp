@@ -26,7 +26,6 @@ class CompletionRing;
 class DeviceSlice;
 class QueuePair;
 class SessionSlice;
-class SharedPort;
 
 using wire::CoreIndex;
 
@@ -51,6 +50,8 @@ class Core : NonMovable {
 
   /// One burst. Returns whether it did anything.
   bool poll();
+  /// Returns whether the latest burst found nothing to do.
+  bool was_idle() const { return was_idle_; }
   Instant next_deadline();
   /// Returns false if work has come meanwhile.
   bool fall_asleep();
@@ -86,7 +87,7 @@ class Core : NonMovable {
   /// An XRC receiver stores into many applications, and its answers wait for them all.
   transport::CopyQueue xrc_copies;
   std::vector<DeviceSlice*> devices;
-  std::vector<SharedPort*> shared_ports;
+  std::vector<net::PortQueue*> ports;
   IntrusiveList<SessionSlice> sessions;
   std::uint64_t allocation_failures = 0;  // in what belongs to no one device
 

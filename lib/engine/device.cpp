@@ -20,34 +20,28 @@ std::uint64_t guid_of(const wire::MacAddress& mac) {
 }
 
 Device::Device(DeviceConfig config, net::RouteResolver& resolver, cm::Manager& manager,
-               ControlPlane& control, const Core::All& cores,
-               std::span<net::PortQueue* const> ports)
+               ControlPlane& control, const Core::All& cores, net::PortQueues& port,
+               const Device* parent)
     : config_(std::move(config)),
       resolver_(resolver),
       manager_(manager),
       control_(control),
       link_(std::make_unique<DeviceLink>(DeviceLink::of(config_.link_state))),
-      guid_(guid_of(link_state().mac)) {
-  for (net::PortQueue* port : ports) {
-    slices_.push_back(std::make_unique<DeviceSlice>(*this, *cores.at(slices_.size()), *port));
-  }
+      guid_(guid_of(link_state().mac)),
+      port_(port),
+      parent_(parent) {
+  const Tenancy tenancy = config_.tenancy.value_or(Tenancy{});
+  // A port's devices have one MAC address, so the filler in the middle of the EUI-64 tells them
+  // apart.
+  guid_ ^= std::uint64_t{port.add_device(config_.weight, tenancy.rate_limit, tenancy.addresses)}
+           << 24;
+  for (net::PortQueue& queue : port.queues())
+    slices_.push_back(std::make_unique<DeviceSlice>(*this, *cores.at(slices_.size()), queue));
   manager.add_adapter(*this);
 }
 
-void Device::take_in(Device& tenant) {
-  if (!shared_port_) shared_port_.emplace(*this);
-  // They have one MAC address, so the filler in the middle of the EUI-64 tells them apart.
-  tenant.guid_ ^= std::uint64_t{shared_port_->devices().size()} << 24;
-  tenant.parent_ = this;
-  shared_port_->add(tenant);
-}
-
 bool Device::has_short_cut_to(const Device& other, const wire::AddressPair& ends) const {
-  const auto port_of = [](const Device& device) {
-    return device.is_tenant() ? device.parent_ : &device;
-  };
-  if (port_of(*this) == port_of(other) && other.gids().index_of({ends.peer, ends.local.vlan}))
-    return true;
+  if (&port_ == &other.port_ && other.gids().index_of({ends.peer, ends.local.vlan})) return true;
   // The kernel would deliver between any two of a host's addresses, but VLANs keep tenants apart.
   const bool is_one_party = this == &other || (!is_tenant() && !other.is_tenant());
   return is_one_party && !ends.peer.is_link_local() &&
@@ -60,7 +54,7 @@ congestion::LineProfile Device::profile_of(const net::LinkState& link) const {
 }
 
 spray::Settings Device::channel_settings(const net::LinkState& link,
-                                         const net::PortQueue& port) const {
+                                         const net::DriverQueue& port) const {
   // A system call for each packet makes an acknowledgement that goes alone cost as much as a
   // message.
   constexpr Duration ack_delay_behind_a_kernel = 200us;

@@ -18,7 +18,6 @@
 #include "engine/events.hpp"
 #include "engine/gid_table.hpp"
 #include "engine/groups.hpp"
-#include "engine/shared_port.hpp"
 #include "engine/tenancy.hpp"
 #include "engine/xrcd.hpp"
 
@@ -78,11 +77,10 @@ std::uint64_t guid_of(const wire::MacAddress& mac);
 
 class Device final : public cm::Adapter {
  public:
+  /// It has a slice for each of the port's queues. A tenant has a parent, whose port that is.
   Device(DeviceConfig config, net::RouteResolver& resolver, cm::Manager& manager,
-         ControlPlane& control, const Core::All& cores, std::span<net::PortQueue* const> ports);
-
-  /// Lets a device that was made with this one's ports share them.
-  void take_in(Device& tenant);
+         ControlPlane& control, const Core::All& cores, net::PortQueues& port,
+         const Device* parent);
 
   // Any thread may call these. What they return of the link lasts until a core's burst ends.
 
@@ -90,6 +88,7 @@ class Device final : public cm::Adapter {
   bool is_tenant() const { return config_.tenancy.has_value(); }
   /// Returns the device whose port a tenant is on.
   const Device& parent() const { return *parent_; }
+  net::PortQueues& port() const { return port_; }
   std::uint64_t guid() const override { return guid_; }
   ControlPlane& control() const { return control_; }
   net::RouteResolver& resolver() const { return resolver_; }
@@ -102,7 +101,7 @@ class Device final : public cm::Adapter {
   std::span<const wire::LocalAddress> addresses() const override { return gids().addresses(); }
   ibv_mtu mtu() const override { return link_state().mtu; }
   congestion::LineProfile link() const { return profile_of(link_state()); }
-  spray::Settings channel_settings(const net::LinkState& link, const net::PortQueue& port) const;
+  spray::Settings channel_settings(const net::LinkState& link, const net::DriverQueue& port) const;
   /// Returns the address at an index with the peer's, if there is one and they are of one family.
   std::optional<wire::AddressPair> ends_for(std::size_t gid_index,
                                             const wire::IpAddress& peer) const;
@@ -164,8 +163,8 @@ class Device final : public cm::Adapter {
   ControlPlane& control_;
   Published<const DeviceLink> link_;
   std::uint64_t guid_;
-  const Device* parent_ = nullptr;
-  std::optional<SharedPort> shared_port_;
+  net::PortQueues& port_;
+  const Device* parent_;
   Quotas quotas_ = config_.tenancy ? Quotas{*config_.tenancy} : Quotas{};
   net::LinkCounters link_counters_;
   Groups groups_;

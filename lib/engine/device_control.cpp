@@ -20,9 +20,9 @@ std::vector<ibv_event_type> Device::update(net::LinkState link_state) {
   std::vector<spray::Settings> settings;
   settings.reserve(slices_.size());
   for (const auto& slice : slices_)
-    settings.push_back(channel_settings(next->state, slice->port()));
+    settings.push_back(channel_settings(next->state, slice->driver()));
   link_.replace(std::move(next), [this] { control_.synchronize(); });
-  if (shared_port_) shared_port_->follow(link_->state);
+  if (!is_tenant()) port_.follow(link_->state);
   on_each_slice([&](DeviceSlice& slice) {
     slice.endpoint().set_settings(std::move(settings[slice.core().index]));
   });

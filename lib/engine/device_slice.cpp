@@ -5,16 +5,10 @@
 
 #include "base/allocation.hpp"
 #include "engine/device.hpp"
-#include "engine/shared_port.hpp"
 #include "net/run_view.hpp"
 
 namespace spindrift::engine {
 namespace {
-
-/// Larger than any sender's, so that a receiver catches up.
-constexpr std::size_t receive_burst = 160;
-constexpr Bytes port_turn = 16 * sched::charge_for(4096);
-constexpr std::size_t max_outgoing = 1024;
 
 wire::Envelope envelope_for(const wire::AddressPair& ends, std::uint8_t traffic_class) {
   return {.vlan = ends.local.vlan,
@@ -41,17 +35,16 @@ DeviceSlice::DeviceSlice(Device& device, Core& core, net::PortQueue& port)
     : device_(device),
       core_(core),
       port_(port),
-      pool_(port.pool()),
-      takes_runs_(port.takes_runs()),
-      scheduler_(port_turn),
+      driver_(port.driver()),
+      pool_(driver_.pool()),
+      takes_runs_(driver_.takes_runs()),
       own_resources_(resources_for(device, core)),
-      endpoint_(device.channel_settings(device.link_state(), port),
-                own_resources_ ? *own_resources_ : core.spray, *this, scheduler_),
+      endpoint_(device.channel_settings(device.link_state(), driver_),
+                own_resources_ ? *own_resources_ : core.spray, *this, scheduler()),
       srd_({*this, core.now, core.timers, transport_counters_}),
-      next_hops_(device.resolver(), counters_.tx_unresolved),
-      incoming_(receive_burst) {
-  outgoing_.reserve(max_outgoing);
+      next_hops_(device.resolver(), counters_.tx_unresolved) {
   core.devices.push_back(this);
+  port.add(*this);
 }
 
 void DeviceSlice::make_room_for_qp() {
@@ -81,24 +74,9 @@ std::uint64_t DeviceSlice::allocation_failures() const {
                            : 0);
 }
 
-sched::TxScheduler& DeviceSlice::share_port(SharedPort& port) {
-  shared_port_ = &port;
-  return scheduler_;
-}
-
-bool DeviceSlice::pull() {
-  endpoint_.begin_sending(core_.now);
-  const bool flushed = port_is_full_ && flush();
-  if (port_is_full_ || shared_port_ != nullptr) return flushed;
-  const sched::Allowance send_burst = device_.config().send_burst;
-  sched::Allowance allowance = send_burst;
-  scheduler_.serve(allowance, core_.now);
-  return flushed || allowance.packets != send_burst.packets;
-}
-
 net::Encapsulation DeviceSlice::route_to(const wire::AddressPair& ends,
                                          std::uint8_t traffic_class) {
-  return {*this, envelope_for(ends, traffic_class), port_.checksum()};
+  return {*this, envelope_for(ends, traffic_class), driver_.checksum()};
 }
 
 std::uint32_t DeviceSlice::mtu() const { return transport::mtu_bytes(device_.mtu()); }
@@ -124,10 +102,10 @@ void DeviceSlice::transmit_datagram(const transport::Destination& destination,
   // Programs ask for one hop out of habit, and Linux overrides that too, except for multicast.
   const bool is_multicast = ends->peer.is_multicast();
   if (is_multicast && destination.hop_limit != 0) envelope.hop_limit = destination.hop_limit;
-  net::Encapsulation{*this, envelope, port_.checksum()}.seal(packet, source_port);
+  net::Encapsulation{*this, envelope, driver_.checksum()}.seal(packet, source_port);
   if (is_multicast) {
-    return_multicast(packet.bytes(), envelope);
-    enqueue(std::move(packet), wire::multicast_mac(ends->peer));
+    port_.return_multicast(packet.bytes(), envelope);
+    send_to(wire::multicast_mac(ends->peer), std::move(packet));
   } else {
     transmit(std::move(packet));
   }
@@ -159,7 +137,7 @@ void DeviceSlice::transmit(wire::Packet frame) {
   if (hop->local != nullptr) {
     loop_back(frame, *hop->local);
   } else {
-    enqueue(std::move(frame), hop->mac);
+    send_to(hop->mac, std::move(frame));
   }
 }
 
@@ -201,15 +179,15 @@ void DeviceSlice::copy_to(Device& to, const wire::Packet& frame, wire::Vlan vlan
   hand_over(std::move(copy), owner);
 }
 
-void DeviceSlice::enqueue(wire::Packet frame, const wire::MacAddress& next_hop) {
+void DeviceSlice::send_to(const wire::MacAddress& next_hop, wire::Packet frame) {
   const net::LinkState& link = device_.link_state();
   if (max_ip_packet_in(frame) > link.frame_limit) {
     ++counters_.tx_too_long;  // the link's MTU has been lowered under a queue pair
-  } else if (!link.is_up || outgoing_.size() == max_outgoing) {
+  } else if (!link.is_up || !has_room()) {
     ++counters_.tx_dropped;
   } else {
     wire::set_macs(frame.data(), next_hop, link.mac);
-    outgoing_.push_back(std::move(frame));
+    enqueue(std::move(frame));
   }
 }
 
@@ -217,32 +195,27 @@ bool DeviceSlice::end_burst() {
   srd_.end_burst();
   endpoint_.end_burst(core_.now);
   // What was looped back to this very core is work for the next burst.
-  return flush() || has_mail();
+  return has_mail();
 }
 
-bool DeviceSlice::flush() {
-  if (outgoing_.empty()) return false;
-  const bool is_up = device_.link_state().is_up;
-  if (tap_ != nullptr) tap_->note_time();  // before another core can see an answer
-  const auto taken = std::span{outgoing_}.first(is_up ? port_.transmit(outgoing_) : 0);
+bool DeviceSlice::before_transmit(std::size_t frames) {
+  if (tap_ != nullptr) tap_->note_time();  // Another core may soon see an answer.
+  if (device_.link_state().is_up) return true;
+  counters_.tx_dropped += frames;
+  return false;
+}
+
+Bytes DeviceSlice::on_transmitted(std::span<const wire::Packet> frames) {
   net::WireSize sent{};
-  for (const wire::Packet& frame : taken) {
+  for (const wire::Packet& frame : frames) {
     const net::WireSize size = net::wire_size_of(frame);
     sent = {sent.frames + size.frames, sent.bytes + size.bytes};
     if (tap_ != nullptr) show_to_tap(frame);
   }
   counters_.tx_packets += sent.frames;
   counters_.tx_bytes += sent.bytes;
-  if (shared_port_ != nullptr) {
-    shared_port_->on_sent(core_,
-                          static_cast<Bytes>(sent.bytes + sent.frames * wire::ethernet_framing));
-  }
-  if (!taken.empty()) last_transmission_ = core_.now;
-  if (!is_up) counters_.tx_dropped += outgoing_.size();
-  outgoing_.erase(outgoing_.begin(),
-                  is_up ? outgoing_.begin() + std::ssize(taken) : outgoing_.end());
-  port_is_full_ = !outgoing_.empty();
-  return !taken.empty();
+  last_transmission_ = core_.now;
+  return static_cast<Bytes>(sent.bytes + sent.frames * wire::ethernet_framing);
 }
 
 void DeviceSlice::show_to_tap(const wire::Packet& frame) {
@@ -254,13 +227,8 @@ void DeviceSlice::show_to_tap(const wire::Packet& frame) {
 }
 
 bool DeviceSlice::has_been_busy_since(Instant when) const {
-  return last_transmission_ > when || (shared_port_ != nullptr && scheduler_.demand().data &&
-                                       device_.link_state().is_up && !port_is_full_);
-}
-
-bool DeviceSlice::is_held_up() const {
-  const sched::Demand demand = scheduler_.demand();
-  return port_is_full_ || demand.acknowledgement || (demand.data && shared_port_ == nullptr);
+  return last_transmission_ > when ||
+         (port_.is_holding_back() && scheduler().demand().data && device_.link_state().is_up);
 }
 
 }  // namespace spindrift::engine

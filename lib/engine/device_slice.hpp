@@ -1,7 +1,7 @@
-// One core's part of a device: its queue pairs, its channels, and its queues on the port. It checks
-// and sorts the frames that arrive, and shares the port among those who want to send.
+// One core's part of a device: its queue pairs and its channels. It checks the frames that its port
+// queue gives it, and finds the core and the queue pair that each is for.
 //
-// Its users, as a Shared, are the queue pairs and shared receive queues that it owns.
+// Its users, as a UseCounted, are the queue pairs and shared receive queues that it owns.
 #pragma once
 
 #include <vector>
@@ -14,7 +14,6 @@
 #include "engine/time_wait.hpp"
 #include "net/next_hops.hpp"
 #include "net/port_counters.hpp"
-#include "sched/tx_scheduler.hpp"
 #include "spray/endpoint.hpp"
 #include "srd/endpoint.hpp"
 #include "transport/counters.hpp"
@@ -22,9 +21,11 @@
 namespace spindrift::engine {
 
 class Device;
-class SharedPort;
 
-class DeviceSlice final : public spray::Host, public srd::Host, public UseCounted {
+class DeviceSlice final : public spray::Host,
+                          public srd::Host,
+                          public net::PortQueue::Member,
+                          public UseCounted {
  public:
   static constexpr std::size_t inbox_capacity = 1024;
   /// The most frames that it holds, apart from its channels' and the port's own.
@@ -34,7 +35,7 @@ class DeviceSlice final : public spray::Host, public srd::Host, public UseCounte
 
   Device& device() const { return device_; }
   Core& core() const { return core_; }
-  net::PortQueue& port() const { return port_; }
+  const net::DriverQueue& driver() const { return driver_; }
   Instant now() const { return core_.now; }
   const net::PortCounters& port_counters() const { return counters_; }
   transport::Counters& transport_counters() { return transport_counters_; }
@@ -58,19 +59,13 @@ class DeviceSlice final : public spray::Host, public srd::Host, public UseCounte
   net::FrameTap* tap() const { return tap_; }
   void set_tap(net::FrameTap* tap) { tap_ = tap; }
 
-  // The steps of a burst. Each returns whether it did anything.
-  bool receive();
-  bool pull();
-  bool end_burst();
-  /// Whether sending waits for the port or for buffers, which give no notice when they come free.
-  bool is_held_up() const;
-  bool has_mail() { return !inbox_.empty(); }
+  // These are its steps of a burst, around the port queue's. Two return whether they did anything.
 
-  // For a port with tenants.
-  /// Returns the turns, which it leaves to the port from now on.
-  sched::TxScheduler& share_port(SharedPort& port);
-  void on_arrival(wire::Packet buffer);
-  bool is_port_full() const { return port_is_full_; }
+  /// Takes the frames that other cores have handed over, and delivers what has been gathered.
+  bool end_arrivals();
+  void begin_sending() { endpoint_.begin_sending(core_.now); }
+  bool end_burst();
+  bool has_mail() { return !inbox_.empty(); }
 
   /// The control thread calls this before add(), so that the core never has a table to rebuild.
   void make_room_for_qp();
@@ -83,7 +78,7 @@ class DeviceSlice final : public spray::Host, public srd::Host, public UseCounte
   /// Through the channel if there is one, and otherwise as plain RoCEv2.
   void send_last_ack(const TimeWait::Entry& last, spray::Channel* channel);
   void send_plain_ack(const TimeWait::Entry& last, std::uint16_t source_port);
-  void offer(sched::Source& source) { scheduler_.offer(source); }
+  void offer(sched::Source& source) { scheduler().offer(source); }
   /// Whether a queue pair that has sent nothing since then has only been waiting for its turn.
   bool has_been_busy_since(Instant when) const;
 
@@ -91,7 +86,7 @@ class DeviceSlice final : public spray::Host, public srd::Host, public UseCounte
   /// Without MAC addresses, which transmit() puts in at the last moment.
   net::Encapsulation route_to(const wire::AddressPair& ends, std::uint8_t traffic_class) override;
   std::uint16_t source_port_for(std::uint16_t wanted, bool is_v4, bool names_core) override {
-    return takes_runs_ ? port_.source_port_for(wanted, is_v4, names_core) : wanted;
+    return takes_runs_ ? driver_.source_port_for(wanted, is_v4, names_core) : wanted;
   }
   void transmit(wire::Packet frame) override;
   /// `packet` runs from the BTH through the pad.
@@ -102,20 +97,25 @@ class DeviceSlice final : public spray::Host, public srd::Host, public UseCounte
   // device_slice.cpp
   void loop_back(const wire::Packet& frame, Device& to);
   void copy_to(Device& to, const wire::Packet& frame, wire::Vlan vlan);
-  void enqueue(wire::Packet frame, const wire::MacAddress& next_hop);
-  bool flush();
+  void send_to(const wire::MacAddress& next_hop, wire::Packet frame);
+  bool before_transmit(std::size_t frames) override;
+  Bytes on_transmitted(std::span<const wire::Packet> frames) override;
   /// Cuts a run up as the wire will have it.
   void show_to_tap(const wire::Packet& frame);
   std::uint32_t mtu() const override;
   spray::Channel* channel_to(const transport::Destination& destination, wire::Qpn peer) override;
 
   // device_slice_receive.cpp
+  void on_arrival(wire::Packet buffer) override;
+  bool is_in_group(const wire::IpAddress& group) const override {
+    return !groups_.members(group).empty();
+  }
   bool is_for_us(const wire::Envelope& envelope) const;
   /// The core that owns a unicast frame. Those for no core stay here, to be refused.
   DeviceSlice& owner_of(const wire::Frame& frame, const wire::Packet& buffer);
   void hand_over(wire::Packet frame, DeviceSlice& to);
   bool is_on(wire::Vlan vlan) const;
-  void return_multicast(wire::ByteView frame, const wire::Envelope& envelope);
+  void on_own_multicast(wire::ByteView frame, const wire::Envelope& envelope) override;
   void share_multicast(wire::ByteView frame, const wire::Envelope& envelope, bool with_this_core);
   void on_run(const wire::Frame& frame, const wire::Packet& run);
   void on_frame(const wire::Frame& frame, const wire::Packet& buffer);
@@ -141,13 +141,12 @@ class DeviceSlice final : public spray::Host, public srd::Host, public UseCounte
   Device& device_;
   Core& core_;
   net::PortQueue& port_;
+  net::DriverQueue& driver_;
   wire::PacketPool& pool_;
   bool takes_runs_;
   net::PortCounters counters_;
   transport::Counters transport_counters_;
-  sched::TxScheduler scheduler_;
   std::optional<spray::Resources> own_resources_;  // a tenant's
-  SharedPort* shared_port_ = nullptr;
   net::FrameTap* tap_ = nullptr;
   spray::Endpoint endpoint_;
   srd::Endpoint srd_;
@@ -155,10 +154,7 @@ class DeviceSlice final : public spray::Host, public srd::Host, public UseCounte
   FlatIndex<wire::Qpn, QueuePair> qps_;
   Groups groups_;
   TimeWait time_wait_;
-  std::vector<wire::Packet> incoming_;
-  std::vector<wire::Packet> outgoing_;
   Instant last_transmission_{};
-  bool port_is_full_ = false;
   Inbox<wire::Packet> inbox_{inbox_capacity};  // each frame in it has no other reference
 };
 

@@ -4,7 +4,6 @@
 
 #include "engine/device.hpp"
 #include "engine/queue_pair.hpp"
-#include "engine/shared_port.hpp"
 #include "net/run_view.hpp"
 #include "wire/greeting.hpp"
 #include "wire/mad.hpp"
@@ -12,24 +11,16 @@
 
 namespace spindrift::engine {
 
-bool DeviceSlice::receive() {
-  const std::size_t count = device_.is_tenant() ? 0 : port_.receive(incoming_);
-  for (wire::Packet& frame : std::span{incoming_}.first(count)) {
-    if (shared_port_ != nullptr) {
-      shared_port_->on_arrival(core_.index, std::move(frame));
-    } else {
-      on_arrival(std::move(frame));
-    }
-  }
+bool DeviceSlice::end_arrivals() {
+  constexpr std::size_t max_mail = 160;
   std::size_t mail = 0;
-  for (; mail < incoming_.size(); ++mail) {
+  for (; mail < max_mail; ++mail) {
     const auto buffer = inbox_.take();
     if (!buffer) break;
     if (const auto frame = wire::parse_frame(buffer->bytes())) on_frame(*frame, *buffer);
   }
-  // A tenant's turn comes after that of the device that reads the port for it.
   endpoint_.end_arrivals();
-  return count + mail > 0;
+  return mail > 0;
 }
 
 /// The ICRC is left to the owner, so that the work is spread even if one queue gets every frame.
@@ -88,13 +79,8 @@ void DeviceSlice::hand_over(wire::Packet frame, DeviceSlice& to) {
   }
 }
 
-/// No switch returns a port's own.
-void DeviceSlice::return_multicast(wire::ByteView frame, const wire::Envelope& envelope) {
-  if (shared_port_ == nullptr) return share_multicast(frame, envelope, true);
-  for (const Device* each : shared_port_->devices()) {
-    DeviceSlice& slice = *each->slices()[core_.index];
-    if (slice.is_on(envelope.vlan)) slice.share_multicast(frame, envelope, true);
-  }
+void DeviceSlice::on_own_multicast(wire::ByteView frame, const wire::Envelope& envelope) {
+  if (is_on(envelope.vlan)) share_multicast(frame, envelope, true);
 }
 
 void DeviceSlice::share_multicast(wire::ByteView frame, const wire::Envelope& envelope,
@@ -147,7 +133,7 @@ void DeviceSlice::on_lone_frame(const wire::Frame& frame, const wire::Packet& bu
     if (on_telemetry(frame, buffer) || wire::is_uncut_trial(frame.body)) return;
     ++counters_.rx_icrc_errors;
     if (frame.envelope.source.is_v4() && !wire::is_channel_opcode(frame.body[0]))
-      port_.on_unverifiable(frame.envelope.source);
+      driver_.on_unverifiable(frame.envelope.source);
     return;
   }
   const wire::Bth bth = wire::read_bth(frame.body.data());

@@ -25,19 +25,21 @@ Engine::Engine(std::span<net::Clock* const> clocks, std::uint64_t seed, const Bu
       cm_(control_.context()) {}
 
 Device& Engine::add_device(DeviceConfig config, net::RouteResolver& resolver,
-                           std::span<net::PortQueue* const> ports) {
+                           std::span<net::DriverQueue* const> queues) {
+  net::PortQueues& port =
+      ports_.emplace_back(config.link_state, config.send_burst, config.lateness);
+  for (net::DriverQueue* queue : queues) {
+    Core& core = *cores_.at(port.queues().size());
+    core.ports.push_back(&port.add_queue(*queue, core.clock));
+  }
   return *devices_.emplace_back(
-      std::make_unique<Device>(std::move(config), resolver, cm_, control_, cores_, ports));
+      std::make_unique<Device>(std::move(config), resolver, cm_, control_, cores_, port, nullptr));
 }
 
 Device& Engine::add_tenant(DeviceConfig config, net::RouteResolver& resolver, Device& parent) {
-  std::vector<net::PortQueue*> ports;
-  for (const auto& slice : parent.slices()) ports.push_back(&slice->port());
   cm::Manager& manager = tenants_cms_.emplace_back(control_.context());
-  Device& tenant = *devices_.emplace_back(
-      std::make_unique<Device>(std::move(config), resolver, manager, control_, cores_, ports));
-  parent.take_in(tenant);
-  return tenant;
+  return *devices_.emplace_back(std::make_unique<Device>(std::move(config), resolver, manager,
+                                                         control_, cores_, parent.port(), &parent));
 }
 
 bool Engine::poll() {

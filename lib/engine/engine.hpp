@@ -23,10 +23,11 @@ class Engine : NonMovable {
 
   // Devices are added before any core polls.
 
-  /// The device is served by as many cores, from the first on, as it has ports.
+  /// The device is served by as many cores, from the first on, as the driver has queues.
   Device& add_device(DeviceConfig config, net::RouteResolver& resolver,
-                     std::span<net::PortQueue* const> ports);
-  /// On the ports of another. It has a connection manager of its own, which knows no other device.
+                     std::span<net::DriverQueue* const> queues);
+  /// A tenant is on the port of another device. It has a connection manager of its own, which knows
+  /// no other device.
   Device& add_tenant(DeviceConfig config, net::RouteResolver& resolver, Device& parent);
 
   const std::vector<std::unique_ptr<Device>>& devices() const { return devices_; }
@@ -46,6 +47,7 @@ class Engine : NonMovable {
   ControlPlane control_;
   cm::Manager cm_;
   std::deque<cm::Manager> tenants_cms_;
+  std::deque<net::PortQueues> ports_;
   std::vector<std::unique_ptr<Device>> devices_;
 };
 

@@ -1,75 +1,120 @@
+// One core's side of a port: it gives each frame to the device that has its address, decides whose
+// turn it is to send, and hands the frames to the driver.
+//
+// The first member of a queue is the port's own device, which gets whatever is for no tenant. A
+// device without tenants is the case of one member.
 #pragma once
 
-#include <cstddef>
+#include <deque>
+#include <map>
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "base/non_movable.hpp"
-#include "base/units.hpp"
-#include "wire/steering.hpp"
+#include "net/driver_queue.hpp"
+#include "net/route_resolver.hpp"
+#include "sched/shares.hpp"
 
 namespace spindrift::net {
 
-/// One core's queues on an Ethernet port. Both calls return at once, with how many frames they
-/// moved.
-class PortQueue : public Interface {
+class PortQueues;
+
+class PortQueue : NonMovable {
  public:
-  /// The same for all cores.
-  virtual wire::PacketPool& pool() = 0;
-  virtual wire::Checksum checksum() const { return wire::Checksum::computed; }
+  /// A member holds no more frames than this for the driver.
+  static constexpr std::size_t max_outgoing = 1024;
 
-  /// Whether it hands runs to a kernel, which cuts them up and finds their next hop. Its frames'
-  /// MAC addresses and IPv4 checksums then mean nothing.
-  virtual bool takes_runs() const { return false; }
-  /// The UDP source port that a frame which asks for `wanted` will really leave from. The low four
-  /// bits are kept if `names_core`.
-  virtual std::uint16_t source_port_for(std::uint16_t wanted, bool /*is_v4*/, bool /*names_core*/) {
-    return wanted;
-  }
-  /// The engine has dropped a plain IPv4 packet for its ICRC, which may only mean that this port
-  /// cannot see the identification that the ICRC covers.
-  virtual void on_unverifiable(const wire::IpAddress& /*source*/) {}
+  /// This is one device's part on the queue's core.
+  class Member : public Interface {
+   public:
+    virtual void on_arrival(wire::Packet frame) = 0;
+    virtual bool is_in_group(const wire::IpAddress& group) const = 0;
+    /// A member has sent this to a group, and no switch returns a port's own multicast.
+    virtual void on_own_multicast(wire::ByteView frame, const wire::Envelope& envelope) = 0;
+    /// Its frames are about to go to the driver. Returns false, having counted them as dropped, if
+    /// its link is down.
+    virtual bool before_transmit(std::size_t frames) = 0;
+    /// Returns the bytes that these take of the link.
+    virtual Bytes on_transmitted(std::span<const wire::Packet> frames) = 0;
 
-  /// A message has been posted to an idle core. A port whose poll is a system call may let the
-  /// message go first, provided that its core cannot sleep through what has arrived.
-  virtual void put_off_polling() {}
+   protected:
+    Member();
 
-  virtual std::size_t receive(std::span<wire::Packet> frames) = 0;
-  /// Takes its own references to the frames that it accepts.
-  virtual std::size_t transmit(std::span<const wire::Packet> frames) = 0;
+    sched::TxScheduler& scheduler() { return scheduler_; }
+    const sched::TxScheduler& scheduler() const { return scheduler_; }
+    bool has_room() const { return outgoing_.size() < max_outgoing; }
+    /// The frame goes at the end of the burst. Each member has its own room, so none can crowd
+    /// another out.
+    void enqueue(wire::Packet frame) { outgoing_.push_back(std::move(frame)); }
+
+   private:
+    friend class PortQueue;
+
+    sched::TxScheduler scheduler_;
+    std::vector<wire::Packet> outgoing_;
+  };
+
+  PortQueue(PortQueues& port, wire::CoreIndex core, DriverQueue& driver, Clock& clock);
+
+  DriverQueue& driver() const { return driver_; }
+  /// Members come in the order of PortQueues::add_device().
+  void add(Member& member);
+
+  // These are the steps of a burst. Each returns whether it did anything.
+
+  bool receive();
+  /// Lets the members' sources send what one burst may.
+  bool pull(Instant now);
+  bool flush();
+
+  void return_multicast(wire::ByteView frame, const wire::Envelope& envelope) const;
+  /// Returns how long it is until sending can go on, if any waits. Zero means that it waits for the
+  /// driver or for buffers, which give no notice when they come free.
+  std::optional<Duration> wait() const;
+  /// Returns whether a member that has data may only be waiting for its share of the link.
+  bool is_holding_back() const { return is_shared() && !is_full_; }
+
+ private:
+  /// With one member there is nobody to be fair to, so the link is not paced.
+  bool is_shared() const { return members_.size() > 1; }
+  Member& demultiplex(const wire::Packet& frame) const;
+  bool flush(Member& member);
+  Instant common_time() const { return Instant{clock_.timestamp()}; }
+
+  PortQueues& port_;
+  DriverQueue& driver_;
+  Clock& clock_;
+  std::vector<Member*> members_;
+  sched::Shares::Scheduler shares_;
+  std::vector<wire::Packet> incoming_;
+  bool is_full_ = false;  // The driver has left some frames.
 };
 
-/// What lies behind ports, and needs a core's attention between its bursts.
-class PortPoller : public Interface {
+/// These are all cores' queues on one port, and what those have in common.
+class PortQueues : NonMovable {
  public:
-  /// Those that become readable when there is work for the core.
-  virtual std::vector<int> descriptors(wire::CoreIndex /*core*/) const { return {}; }
-  /// Whether those stay readable for exactly as long as there is work.
-  virtual bool is_level_triggered() const { return false; }
-  /// Returns whether it did anything.
-  virtual bool pump(wire::CoreIndex /*core*/, Instant /*now*/) { return false; }
-  /// Called when the core has nothing to do. Returns when it must look again.
-  virtual Instant before_sleep(wire::CoreIndex core, Instant now) = 0;
-};
+  /// `lateness` is how late a core may come round to a deadline.
+  PortQueues(const LinkState& link, sched::Allowance burst, Duration lateness);
 
-/// Sees each frame that one core sends or receives for a device.
-class FrameTap : public Interface {
- public:
-  /// The frames that follow get this moment as their time.
-  virtual void note_time() = 0;
-  virtual void on_frame(wire::ByteView frame) = 0;
+  // These two come before any core polls.
 
-  void on_frame_now(wire::ByteView frame) {
-    note_time();
-    on_frame(frame);
-  }
-};
+  PortQueue& add_queue(DriverQueue& driver, Clock& clock);
+  /// Returns its place among the members. The port's own device names no addresses.
+  std::size_t add_device(double weight, std::optional<BitRate> limit,
+                         std::span<const wire::IpAddress> addresses);
 
-class Clock : public Interface {
- public:
-  virtual Instant now() = 0;
-  /// A time that other cores, and applications, can compare with their own.
-  virtual Duration timestamp() { return now().time_since_epoch(); }
+  std::deque<PortQueue>& queues() { return queues_; }
+  /// Any thread may call this.
+  void follow(const LinkState& link);
+
+ private:
+  friend class PortQueue;
+
+  sched::Allowance burst_;
+  sched::Shares shares_;
+  std::size_t devices_ = 0;
+  std::map<wire::IpAddress, std::size_t> tenants_;
+  std::deque<PortQueue> queues_;
 };
 
 }  // namespace spindrift::net

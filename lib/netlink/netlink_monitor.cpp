@@ -53,7 +53,7 @@ KernelResolver& NetlinkMonitor::add_resolver(PortFacts facts, engine::DeviceConf
 }
 
 engine::Device& NetlinkMonitor::add_device(engine::DeviceConfig config, PortFacts facts,
-                                           std::span<net::PortQueue* const> ports) {
+                                           std::span<net::DriverQueue* const> ports) {
   KernelResolver& resolver = add_resolver(std::move(facts), config);
   resolver.attach(engine_.add_device(std::move(config), resolver, ports));
   return resolver.device();

@@ -15,7 +15,7 @@ class NetlinkMonitor : NonMovable {
 
   /// Adds a device to the engine. Its sessions must be destroyed before this follower.
   engine::Device& add_device(engine::DeviceConfig config, PortFacts facts,
-                             std::span<net::PortQueue* const> ports);
+                             std::span<net::DriverQueue* const> ports);
   /// With a sysfs tree of its own, and the addresses that its tenancy names.
   engine::Device& add_tenant(engine::DeviceConfig config, engine::Device& parent,
                              std::filesystem::path sysfs_root);

@@ -1,5 +1,7 @@
 #include "runtime/core_runtime.hpp"
 
+#include <pthread.h>
+
 #include "os/alarm.hpp"
 #include "os/entropy.hpp"
 
@@ -51,6 +53,7 @@ void CoreRuntime::run_core(CoreIndex core, Idle idle,
                            const std::function<void(CoreIndex)>& prepare) {
   PollLoop& loop = loops_[core];
   try {
+    ::pthread_setname_np(::pthread_self(), ("core-" + std::to_string(core)).c_str());
     prepare(core);
     loop.run(*create_idle_policy(idle, loop));
   } catch (...) {

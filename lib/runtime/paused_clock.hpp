@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-#include "net/port_queue.hpp"
+#include "net/driver_queue.hpp"
 
 namespace spindrift::runtime {
 

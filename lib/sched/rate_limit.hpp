@@ -14,26 +14,26 @@ class RateLimit {
   /// What has gone unused for up to `depth` can be made up for.
   RateLimit(BitRate rate, Duration depth) : rate_(rate), depth_(depth) {}
 
-  /// Call it only while no core uses the limit.
+  /// A core that draws meanwhile may see one of the two new values and not yet the other.
   void set(BitRate rate, Duration depth) {
     rate_ = rate;
     depth_ = depth;
   }
-  Duration depth() const { return depth_; }
+  Duration depth() const { return depth_.load(std::memory_order_relaxed); }
   Instant paid_until() const { return paid_until_.load(std::memory_order_relaxed); }
 
   /// A packet may start while this is above zero.
   Bytes credit(Instant now) const {
-    const Duration unused = std::min(now - paid_until(), depth_);
-    return unused < Duration{} ? 0 : 1 + static_cast<Bytes>(rate_.bytes_in(unused));
+    const Duration unused = std::min(now - paid_until(), depth());
+    return unused < Duration{} ? 0 : 1 + static_cast<Bytes>(rate().bytes_in(unused));
   }
 
   void spend(Bytes size, Instant now) {
-    const Duration cost = rate_.time_for(size);
+    const Duration cost = rate().time_for(size);
     Instant before = paid_until();
     // What cannot be held back, such as acknowledgements, must not run up a deficit without end.
     while (before - now < max_deficit &&
-           !paid_until_.compare_exchange_weak(before, std::max(before, now - depth_) + cost,
+           !paid_until_.compare_exchange_weak(before, std::max(before, now - depth()) + cost,
                                               std::memory_order_relaxed)) {
     }
   }
@@ -41,8 +41,10 @@ class RateLimit {
  private:
   static constexpr Duration max_deficit = 100ms;
 
-  BitRate rate_;
-  Duration depth_;
+  BitRate rate() const { return rate_.load(std::memory_order_relaxed); }
+
+  std::atomic<BitRate> rate_;
+  std::atomic<Duration> depth_;
   std::atomic<Instant> paid_until_{};
 };
 

@@ -67,11 +67,11 @@ Instant Shares::Scheduler::opening_for(std::size_t tenant) const {
 
 void Shares::Scheduler::serve(Allowance& allowance, Instant time, Instant now) {
   queue_.clear();
-  for (std::size_t index = 0; index < scheduler_.size(); ++index) {
+  for (std::size_t index = 0; index < schedulers_.size(); ++index) {
     Allowance exempt{0, allowance.packets};
-    scheduler_[index]->serve(exempt, now);
+    schedulers_[index]->serve(exempt, now);
     allowance.packets = exempt.packets;
-    if (scheduler_[index]->demand().data)
+    if (schedulers_[index]->demand().data)
       queue_.emplace_back(shares_.lead_of(shares_.tenants_[index]), index);
   }
   std::ranges::sort(queue_);
@@ -82,7 +82,7 @@ void Shares::Scheduler::serve(Allowance& allowance, Instant time, Instant now) {
     const Bytes granted =
         std::min(allowance.bytes, tenant.limit ? tenant.limit->credit(time) : allowance.bytes);
     Allowance turn{granted, allowance.packets};
-    scheduler_[index]->serve(turn, now);
+    schedulers_[index]->serve(turn, now);
     allowance = {allowance.bytes - (granted - turn.bytes), turn.packets};
     if (turn.bytes != granted) shares_.charge(tenant, granted - turn.bytes, time);
   }
@@ -90,9 +90,9 @@ void Shares::Scheduler::serve(Allowance& allowance, Instant time, Instant now) {
 }
 
 void Shares::Scheduler::note_demand(Instant time) {
-  for (std::size_t index = 0; index < scheduler_.size(); ++index) {
+  for (std::size_t index = 0; index < schedulers_.size(); ++index) {
     Tenant& tenant = shares_.tenants_[index];
-    const bool is_waiting = scheduler_[index]->demand().data && time >= tenant.allowed_from();
+    const bool is_waiting = schedulers_[index]->demand().data && time >= tenant.allowed_from();
     if (is_waiting != ((tenant.waiting_cores.load(std::memory_order_relaxed) & core_bit_) != 0))
       tenant.waiting_cores.fetch_xor(core_bit_, std::memory_order_relaxed);
   }
@@ -100,8 +100,8 @@ void Shares::Scheduler::note_demand(Instant time) {
 
 std::optional<Duration> Shares::Scheduler::wait(Instant time) const {
   Instant first = never;
-  for (std::size_t index = 0; index < scheduler_.size(); ++index) {
-    if (!scheduler_[index]->demand().data) continue;
+  for (std::size_t index = 0; index < schedulers_.size(); ++index) {
+    if (!schedulers_[index]->demand().data) continue;
     first = std::min(first, std::max(opening_for(index), shares_.tenants_[index].allowed_from()));
   }
   return first != never ? std::optional{first - time} : std::nullopt;

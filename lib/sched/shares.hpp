@@ -24,8 +24,8 @@ class Shares : NonMovable {
 
     /// Call it in the order in which the tenants were added.
     void add(TxScheduler& tenant) {
-      queue_.reserve(scheduler_.size() + 1);  // serve() then needs no memory.
-      scheduler_.push_back(&tenant);
+      queue_.reserve(schedulers_.size() + 1);  // serve() then needs no memory.
+      schedulers_.push_back(&tenant);
     }
     /// `time` is by the clock that all cores have in common, and `now` by this core's.
     void serve(Allowance& allowance, Instant time, Instant now);
@@ -39,7 +39,7 @@ class Shares : NonMovable {
 
     Shares& shares_;
     std::uint32_t core_bit_;
-    std::vector<TxScheduler*> scheduler_;
+    std::vector<TxScheduler*> schedulers_;
     /// It holds pairs of a lead and a tenant.
     std::vector<std::pair<std::int64_t, std::size_t>> queue_;
   };
@@ -47,7 +47,7 @@ class Shares : NonMovable {
   /// `lateness` is how late a core may come round to a deadline.
   Shares(BitRate link, Duration lateness);
 
-  // Call these only while no core uses the shares.
+  /// Call it only while no core uses the shares.
   void add(double weight, std::optional<BitRate> limit);
   void set_rate(BitRate link);
 

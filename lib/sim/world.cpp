@@ -37,7 +37,7 @@ void Host::attach(engine::DeviceConfig& device, const wire::IpAddress& address) 
 
 void Host::restart() {
   const std::vector<net::Clock*> clocks(queues_.size(), &world_);
-  std::vector<net::PortQueue*> ports;
+  std::vector<net::DriverQueue*> ports;
   ports.reserve(queues_.size());
   for (Queue& queue : queues_) ports.push_back(&queue);
   engine_ = std::make_unique<engine::Engine>(clocks, world_.random_.next(), options_.limits);

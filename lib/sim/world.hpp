@@ -51,7 +51,7 @@ class Host final : Timer {
   friend class World;
 
   /// Frames are scattered over the cores' queues by their source ports, as RSS would.
-  class Queue final : public net::PortQueue {
+  class Queue final : public net::DriverQueue {
    public:
     explicit Queue(Host& host) : host_(host) {}
 

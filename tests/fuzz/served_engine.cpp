@@ -23,7 +23,7 @@ ServedEngine::ServedEngine()
   for (const auto& core : runtime_.engine().cores())
     core->random = Random{1};  // so that an input repeats
   runtime_.engine().control().context().random = Random{2};
-  const std::array<net::PortQueue*, 2> ports{this, this};
+  const std::array<net::DriverQueue*, 2> ports{this, this};
   device_ = &runtime_.engine().add_device(
       {.name = "served", .link_state = net::LinkState::emulated(own_address)}, network_, ports);
 }

@@ -8,7 +8,7 @@
 namespace spindrift::fuzz {
 
 /// An engine's real control socket, and one client of it, on one thread. No frame goes anywhere.
-class ServedEngine final : net::PortQueue {
+class ServedEngine final : net::DriverQueue {
  public:
   struct Answer {
     int error = 0;

@@ -140,6 +140,36 @@ class Daemon:
         assert kind or status == 0
 
 
+class Transfer:
+    """Checked traffic that goes on for as long as the block."""
+
+    def __init__(self, server, client):
+        self.server = server
+        self.processes = [server.watch(f"{server.launcher} rping -s -V -S 20000")]
+        eventually(server.has_cm_listener)
+        self.processes.append(
+            client.watch(f"{client.launcher} rping -c -V -S 20000 -a {address(4, 1, 1)}"))
+
+    def goes_on(self):
+        goal = self.server.counter("rx_send_requests") + 200
+        eventually(lambda: self.has_ended() or self.server.counter("rx_send_requests") > goal)
+        assert not self.has_ended(), [log() for _, log in self.processes]
+
+    def has_ended(self):
+        return any(process.poll() is not None for process, _ in self.processes)
+
+    def __enter__(self):
+        self.goes_on()
+        return self
+
+    def __exit__(self, kind, *_):
+        if not kind:
+            self.goes_on()
+        for process, _ in self.processes:
+            process.terminate()
+            process.wait(timeout=TIMEOUT)
+
+
 def this_machine(shell):
     """On which to make test hosts."""
     trial = subprocess.run(["unshare", "--net", "--mount", "true"], timeout=TIMEOUT)

@@ -1,43 +1,16 @@
 """One daemon and its host: changes, several devices and cores, and starting and stopping."""
 
+import os
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 from harness import AS_NOBODY, TIMEOUT, assert_passed, eventually
-from hosts import Host, address, exchange, neighbours, routed, rping, run_the_usual
+from hosts import Host, Transfer, address, exchange, neighbours, routed, rping, run_the_usual
 
 ENDS = address(4, 1, 1), address(4, 1, 2)
 DRIVERS = pytest.mark.parametrize("driver", ["socket", "af_packet"])
-
-
-class Transfer:
-    """Checked traffic that goes on for as long as the block."""
-
-    def __init__(self, server, client):
-        self.server = server
-        self.processes = [server.watch(f"{server.launcher} rping -s -V -S 20000")]
-        eventually(server.has_cm_listener)
-        self.processes.append(client.watch(f"{client.launcher} rping -c -V -S 20000 -a {ENDS[0]}"))
-
-    def goes_on(self):
-        goal = self.server.counter("rx_send_requests") + 200
-        eventually(lambda: self.has_ended() or self.server.counter("rx_send_requests") > goal)
-        assert not self.has_ended(), [log() for _, log in self.processes]
-
-    def has_ended(self):
-        return any(process.poll() is not None for process, _ in self.processes)
-
-    def __enter__(self):
-        self.goes_on()
-        return self
-
-    def __exit__(self, kind, *_):
-        if not kind:
-            self.goes_on()
-        for process, _ in self.processes:
-            process.terminate()
-            process.wait(timeout=TIMEOUT)
 
 
 def test_changes_of_link_and_address_are_events(machine):
@@ -173,7 +146,10 @@ def test_cores_can_be_pinned_and_spin(machine):
     settings = 'cpus = [0]\nidle = "spin"\n[[device]]\ninterface = "eth0"\nname = "roce0"'
     with server.configured(settings) as daemon, client.daemon():
         assert "roce0" in server.verbs("ibv_devices")
-        assert server.run(f"taskset --cpu-list --pid {daemon.pid}").endswith(": 0\n")
+        threads = {(task / "comm").read_text(): os.sched_getaffinity(int(task.name))
+                   for task in Path(f"/proc/{daemon.pid}/task").iterdir()}
+        assert threads["core-0\n"] == {0}
+        assert os.sched_getaffinity(daemon.pid) == (os.sched_getaffinity(0) - {0} or {0})
         rping(server, client, ENDS[0], count=10)
 
 

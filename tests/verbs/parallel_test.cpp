@@ -125,5 +125,53 @@ TEST_CASE("once a window has been rebound, no other queue pair stores through it
   }
 }
 
+/// Makes, changes and destroys one of each kind of object in that end's context.
+void churn(End& end, int round) {
+  std::vector<Region> regions;
+  while (regions.size() < 20) regions.push_back(end.register_memory(end.bytes));
+  const Window window{made(ibv_alloc_mw(end.domain.get(), IBV_MW_TYPE_1))};
+  const Channel channel{made(ibv_create_comp_channel(end.context.get()))};
+  const Cq cq{made(ibv_create_cq(end.context.get(), 4, nullptr, channel.get(), 0))};
+  ibv_srq_init_attr wanted{nullptr, {4, 1, 0}};
+  const Srq srq{made(ibv_create_srq(end.domain.get(), &wanted))};
+  Qp qp = end.create_qp(end.recipe());
+  std::swap(end.qp, qp);
+  end.connect(end.address());
+  CHECK(end.state() == IBV_QPS_RTS);
+  std::swap(end.qp, qp);
+  REQUIRE(ibv_resize_cq(end.send_cq.get(), 256 << round % 2) == 0);
+  REQUIRE(ibv_resize_cq(end.receive_cq.get(), 256 << round % 2) == 0);
+}
+
+TEST_CASE("control calls disturb no traffic of their own context", "[parallel][race]") {
+  constexpr std::size_t piece = 32 << 10;
+  constexpr std::size_t each = 8;
+  Bundle bundle{{.size = piece * each * Bundle::count}};
+  End& b = bundle.b;
+  for (int round = 0; round < 30; ++round) {
+    std::ranges::fill(b.bytes, 0);
+    REQUIRE(ibv_req_notify_cq(b.receive_cq.get(), 0) == 0);
+    for (std::size_t index = 0; index < each * Bundle::count; ++index) {
+      bundle.with(index % Bundle::count, [&] {
+        b.receive({b.range(index * piece, piece)});
+        bundle.a.post(bundle.request(index % 4 < 2 ? IBV_WR_SEND : IBV_WR_RDMA_WRITE_WITH_IMM,
+                                     piece, index * piece));
+      });
+    }
+    churn(round % 2 == 0 ? bundle.a : b, round / 2);
+    for (std::size_t left = each * Bundle::count; left > 0; --left) {
+      REQUIRE(bundle.a.sent().status == IBV_WC_SUCCESS);
+      REQUIRE(b.received().status == IBV_WC_SUCCESS);
+    }
+    CHECK((b.bytes == bundle.a.bytes));
+    ibv_cq* notified = nullptr;
+    void* unused = nullptr;
+    REQUIRE(eventually([&] { return is_readable(b.channel->fd); }));
+    REQUIRE(ibv_get_cq_event(b.channel.get(), &notified, &unused) == 0);
+    ibv_ack_cq_events(notified, 1);
+    CHECK_FALSE(is_readable(b.channel->fd));
+  }
+}
+
 }  // namespace
 }  // namespace verbs_test

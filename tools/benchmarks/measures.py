@@ -235,6 +235,16 @@ class Planner:
             self.measure(f"{LONG_PATH}: share of the link, {what}", partial(share, size),
                          target=Target(0.85))
 
+    def control_plane(self) -> None:
+        def take() -> Sequence[float]:
+            return programs.control_load(100_000, 10_000 * self.seconds)[::-1]
+
+        # The last figure is the greatest, so it has the target.
+        titles = [f"control plane: a core's longest hold until {what}, ms" for what in (
+            "a loop on registration", "their holder is killed", "they are listed",
+            "100,000 queue pairs are made")]
+        self.measures.append(Measure(titles, take, [link_need(VETH)], at_most(1)))
+
     def idle(self) -> None:
         self.measure("idle daemon on the socket port, % of a core",
                      partial(programs.idle_daemon, self.seconds), link_need(VETH),
@@ -254,5 +264,6 @@ def plan(seconds: int) -> Plan:
     planner.memif()
     planner.many_queue_pairs()
     planner.long_path()
+    planner.control_plane()
     planner.idle()
     return Plan(planner.measures, planner.ratios)

@@ -13,6 +13,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[2]
 SPINDRIFT = str(ROOT / "build/apps/spindrift/spindrift")
 VETH_PAIR = str(ROOT / "tools/veth-pair")
+CONTROL_LOAD = str(ROOT / "build/control-load")
 SERVER = "192.0.2.1"
 PATIENCE_SECONDS = 120
 
@@ -146,3 +147,41 @@ def idle_daemon(seconds: int) -> float:
     if before == 0:
         raise Failure("this kernel does not count a thread's time in schedstat")
     return 100 * (after - before) / 1e9 / seconds
+
+
+def control_load(qps: int, registrations: int) -> list[float]:
+    """The most CPU time, in ms, for which a core of a busy daemon has been kept from polling.
+
+    The daemon only counts the maximum since its start, so each figure includes those before it:
+    after a client has made its queue pairs, after a listing of them, after the client has been
+    killed, and after another has looped on registration.
+    """
+    transfer = "ib_write_bw --CPU-freq --qp=2 --size=4096 --tx-depth=4 --run_infinitely"
+    with tempfile.TemporaryDirectory() as directory:
+        for role in ("server", "client"):
+            Path(directory, f"{role}.toml").write_text(
+                'version = 1\ncores = 2\n[[device]]\ninterface = "wire"\n')
+        output = output_of(VETH_PAIR, "--config", directory, transfer, f"""set -e
+            ask() {{ spindrift stat --json | jq --exit-status "$1"; }}
+            held() {{ ask '[.cores[].max_control_message_ns] | max'; }}
+            flows() {{
+                before=$(ask .devices[0].counters.rc_sent)
+                until ask ".devices[0].counters.rc_sent > $before + 100" >&2; do kill -0 $1; done
+            }}
+            {transfer} {SERVER} >&2 &
+            bystander=$!
+            flows $bystander
+            mkfifo {directory}/pid
+            {CONTROL_LOAD} hold {qps} >{directory}/pid &
+            read holder <{directory}/pid
+            held
+            [ $(spindrift stat --by qp | wc --lines) -gt {qps} ]
+            held
+            kill -KILL $holder
+            until ask '.clients | length == 1' >&2; do sleep 0.1; done
+            held
+            {CONTROL_LOAD} register {registrations}
+            held
+            flows $bystander
+            kill $bystander""")
+    return [int(line) / 1e6 for line in output.split()]

@@ -27,9 +27,9 @@ void print(const std::string& text) {
   }
 }
 
-PerfClient::Current::Current(perf::Backend& backend, perf::Server& server,
-                             const perf::Settings& settings, bool as_json)
-    : run(backend, settings, os::random_bits(), perf::Side::client),
+PerfClient::Current::Current(perf::Port& port, perf::Server& server, const perf::Settings& settings,
+                             bool as_json)
+    : run(port, settings, os::random_bits(), perf::Side::client),
       prepared(connect(run, server)),
       report(run.plan(), run.setup_cost(), prepared.cost, prepared.peer_info.cores, as_json),
       next_line(settings.interval.value_or(max_silence)) {
@@ -42,7 +42,7 @@ PerfClient::Current::Current(perf::Backend& backend, perf::Server& server,
 }
 
 void PerfClient::start(const perf::Settings& settings) {
-  current_ = std::make_unique<Current>(backend_, server_, settings, as_json_);
+  current_ = std::make_unique<Current>(port_, server_, settings, as_json_);
 }
 
 Reading PerfClient::read() {

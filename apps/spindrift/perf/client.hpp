@@ -14,12 +14,12 @@ void print(const std::string& text);
 
 class PerfClient : NonMovable {
  public:
-  PerfClient(perf::Backend& backend, perf::Server& server, bool as_json)
-      : backend_(backend), server_(server), as_json_(as_json) {}
+  PerfClient(perf::Port& port, perf::Server& server, bool as_json)
+      : port_(port), server_(server), as_json_(as_json) {}
 
   /// Throws UsageError if no run could have these.
   void check(const perf::Settings& settings) const {
-    check_together(settings, backend_.is_emulated());
+    check_together(settings, port_.is_emulated());
   }
   /// Without a duration it goes on until stopped, and without an interval it is silent meanwhile.
   void start(const perf::Settings& settings);
@@ -39,8 +39,7 @@ class PerfClient : NonMovable {
 
  private:
   struct Current {
-    Current(perf::Backend& backend, perf::Server& server, const perf::Settings& settings,
-            bool as_json);
+    Current(perf::Port& port, perf::Server& server, const perf::Settings& settings, bool as_json);
     Duration age() const { return perf::RealClock::now() - started; }
 
     perf::Run run;
@@ -55,7 +54,7 @@ class PerfClient : NonMovable {
   Reading read();
   void finish(const Reading& last);
 
-  perf::Backend& backend_;
+  perf::Port& port_;
   perf::Server& server_;
   bool as_json_;
   std::unique_ptr<Current> current_;

@@ -116,8 +116,8 @@ class PerfCommand final : public Command {
   }
 
  private:
-  bool direct(perf::Backend& backend, perf::Server& server, const os::Descriptor& signals) {
-    PerfClient client{backend, server, request_.as_json};
+  bool direct(perf::Port& port, perf::Server& server, const os::Descriptor& signals) {
+    PerfClient client{port, server, request_.as_json};
     perf::Settings& settings = request_.settings;
     if (request_.is_interactive) return obey_commands(client, settings, request_.as_json, signals);
     settings.duration = settings.duration.value_or(5s);

@@ -124,10 +124,10 @@ Figures::Figures(const Reading& span, std::optional<BitRate> line_rate)
 
 std::string PerfReport::heading() const {
   if (as_json_) return {};
-  const std::size_t cores = plan_.backend.ports.size();
+  const std::size_t cores = plan_.port.ports.size();
   std::string text =
       fmt::format("{}{}, {} core{} here and {} at the server", describe(plan_.settings, false),
-                  plan_.backend.description, cores, cores == 1 ? "" : "s", server_cores_);
+                  plan_.port.description, cores, cores == 1 ? "" : "s", server_cores_);
   if (const std::uint32_t all = plan_.settings.qps + plan_.settings.idle_qps;
       plan_.settings.idle_qps > 0 && plan_.settings.mode != perf::Mode::raw) {
     text += fmt::format("; set up in {:.3f} s, with {} B of heap for each queue pair",
@@ -143,7 +143,7 @@ std::string PerfReport::columns() const {
 }
 
 std::string PerfReport::add_interval(const Reading& span, Duration end) {
-  const Figures figures{span, plan_.backend.rate};
+  const Figures figures{span, plan_.port.rate};
   if (as_json_) {
     intervals_.push_back(figures);
     return {};
@@ -155,7 +155,7 @@ std::string PerfReport::add_interval(const Reading& span, Duration end) {
 
 std::string PerfReport::summary(const Reading& span) const {
   if (as_json_) return json(span);
-  std::string text = columns() + row_of("total", {span, plan_.backend.rate});
+  std::string text = columns() + row_of("total", {span, plan_.port.rate});
   if (const Json latency = microseconds_of(span.client.latency); !latency.is_null()) {
     text += fmt::format("{}, us: {}",
                         plan_.settings.mode == perf::Mode::latency ? "half a round trip"
@@ -179,7 +179,7 @@ std::string PerfReport::json(const Reading& span) const {
   };
   Json intervals = Json::array();
   for (const Figures& figures : intervals_) intervals.push_back(to_object(figures));
-  Json total = to_object(Figures{span, plan_.backend.rate});
+  Json total = to_object(Figures{span, plan_.port.rate});
   total["messages"] = span.client.messages + span.server.messages;
   if (plan_.settings.mode == perf::Mode::storage)
     total["iops"] = per_second(span, &perf::Tally::messages);
@@ -187,11 +187,11 @@ std::string PerfReport::json(const Reading& span) const {
   total["checked_bytes"] = span.client.checked_bytes + span.server.checked_bytes;
   const Json all{{"version", 1},
                  {"settings", to_object(plan_.settings)},
-                 {"port", plan_.backend.description},
+                 {"port", plan_.port.description},
                  {"line_gbit_per_s",
-                  plan_.backend.rate ? Json(plan_.backend.rate->bits_per_second() / 1e9) : Json{}},
+                  plan_.port.rate ? Json(plan_.port.rate->bits_per_second() / 1e9) : Json{}},
                  {"cycles_per_second", dpdk::Eal::cycles_per_second()},
-                 {"client", end(plan_.backend.ports.size(), client_)},
+                 {"client", end(plan_.port.ports.size(), client_)},
                  {"server", end(server_cores_, server_)},
                  {"intervals", std::move(intervals)},
                  {"total", std::move(total)},

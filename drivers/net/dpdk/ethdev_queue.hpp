@@ -7,12 +7,12 @@
 
 #include "net/dpdk/ethdev.hpp"
 #include "net/dpdk/memif_gate.hpp"
-#include "net/port_queue.hpp"
+#include "net/driver_queue.hpp"
 
 namespace spindrift::dpdk {
 
 /// One core's share of a port's queues: every so many for receiving, and the first for sending.
-class EthdevQueue : public net::PortQueue {
+class EthdevQueue : public net::DriverQueue {
  public:
   EthdevQueue(Ethdev& port, std::uint16_t first, std::uint16_t step);
 

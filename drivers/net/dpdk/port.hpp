@@ -17,7 +17,7 @@ namespace spindrift::dpdk {
 class Port : public net::PortPoller {
  public:
   /// One for each core that it can serve, which may be fewer than were asked for.
-  virtual std::vector<net::PortQueue*> ports() = 0;
+  virtual std::vector<net::DriverQueue*> ports() = 0;
   /// The largest IP packet that it can take, whatever its interface's MTU.
   virtual std::uint16_t frame_limit() const = 0;
   virtual std::optional<BitRate> rate() const = 0;
@@ -41,10 +41,10 @@ class Port : public net::PortPoller {
   virtual void forsake() noexcept {}
 };
 
-std::vector<net::PortQueue*> pointers_to(auto& ports) {
-  std::vector<net::PortQueue*> each;
+std::vector<net::DriverQueue*> pointers_to(auto& ports) {
+  std::vector<net::DriverQueue*> each;
   each.reserve(ports.size());
-  for (net::PortQueue& port : ports) each.push_back(&port);
+  for (net::DriverQueue& port : ports) each.push_back(&port);
   return each;
 }
 

@@ -23,7 +23,7 @@ rte_ring* create_ring(const std::string& name) {
 
 void LabPorts::FreeRing::operator()(rte_ring* ring) const { rte_ring_free(ring); }
 
-net::PortQueue& LabPorts::add_host(const wire::IpAddress& address) {
+net::DriverQueue& LabPorts::add_host(const wire::IpAddress& address) {
   static int cables_made = 0;
   const std::string name = fmt::format("lab{}", cables_made++);
   Cable cable{fabric_.add_host(address), {}, {}};

@@ -25,7 +25,7 @@ class LabPorts final : public net::PortPoller {
            fabric::Trunk* trunk)
       : pool_(pool), fabric_(fabric), capture_(capture), trunk_(trunk) {}
 
-  net::PortQueue& add_host(const wire::IpAddress& address);
+  net::DriverQueue& add_host(const wire::IpAddress& address);
   /// Moves frames from ports into the fabric, and out of it. There is only one core.
   bool pump(wire::CoreIndex core, Instant now) override;
   Instant before_sleep(wire::CoreIndex core, Instant now) override;

@@ -67,8 +67,8 @@ RawSocketPort::RawSocketPort(const Plan& plan)
   }
 }
 
-std::vector<net::PortQueue*> RawSocketPort::ports() {
-  std::vector<net::PortQueue*> each;
+std::vector<net::DriverQueue*> RawSocketPort::ports() {
+  std::vector<net::DriverQueue*> each;
   each.reserve(cores_.size());
   for (const Core& core : cores_) each.push_back(core.queues.get());
   return each;

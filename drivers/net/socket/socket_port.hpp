@@ -34,7 +34,7 @@ class SocketPort final : public dpdk::Port {
   /// Throws, naming the remedy, if the UDP port is taken.
   explicit SocketPort(Plan plan);
 
-  std::vector<PortQueue*> ports() override;
+  std::vector<DriverQueue*> ports() override;
   std::uint16_t frame_limit() const override { return max_frame; }
   std::optional<BitRate> rate() const override;
   netlink::PauseReader pause_reader() const override;
@@ -48,7 +48,7 @@ class SocketPort final : public dpdk::Port {
   Instant before_sleep(wire::CoreIndex core, Instant now) override;
 
  private:
-  class Queue final : public PortQueue {
+  class Queue final : public DriverQueue {
    public:
     explicit Queue(SocketPort& port)
         : sender(port.plan_.source_ports, port.plan_.udp_port, port.plan_.notify),

@@ -1,4 +1,4 @@
-// A backend is one end's way to the other: a DPDK port of the user's, or the lab's fabric.
+// A port is one end's way to the other: a DPDK port of the user's, or the lab's fabric.
 #pragma once
 
 #include <deque>
@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "fabric/trunk.hpp"
-#include "net/port_queue.hpp"
+#include "net/driver_queue.hpp"
 #include "net/route_resolver.hpp"
 #include "perf/settings.hpp"
 
@@ -24,8 +24,8 @@ struct PortInfo {
   wire::MacAddress mac{};
   std::optional<wire::MacAddress> next_hop{};  // Without it, frames go straight to the peer.
   std::optional<BitRate> rate{};
-  std::vector<net::PortQueue*> ports{};  // Each core has one.
-  std::vector<unsigned> cpus{};          // Each core has one, unless they have to share.
+  std::vector<net::DriverQueue*> ports{};  // Each core has one.
+  std::vector<unsigned> cpus{};            // Each core has one, unless they have to share.
   bool has_growing_pool = false;
 };
 
@@ -36,7 +36,7 @@ inline wire::IpAddress target_address(wire::IpAddress first, std::uint32_t index
 }
 
 /// A process can have one, once.
-class Backend : public Interface {
+class Port : public Interface {
  public:
   /// This comes before each run, and ends the use of the last run's ports.
   virtual PortInfo prepare(const Settings& settings) = 0;
@@ -49,12 +49,12 @@ class Backend : public Interface {
   virtual bool is_backed_up(CoreIndex /*core*/) const { return false; }
 };
 
-std::unique_ptr<Backend> open_port(const Placement& placement);
+std::unique_ptr<Port> open_port(const Placement& placement);
 
 /// Each core has a trunk. Make them before the fork that parts the two ends.
 using Trunks = std::deque<fabric::Trunk>;
 Trunks create_trunks(std::uint32_t cores);
 /// The trunks must outlive it.
-std::unique_ptr<Backend> join_fabric(Trunks& trunks, Side side);
+std::unique_ptr<Port> join_fabric(Trunks& trunks, Side side);
 
 }  // namespace spindrift::perf

@@ -4,7 +4,7 @@
 #include "os/entropy.hpp"
 #include "os/scheduling.hpp"
 #include "os/scratch_directory.hpp"
-#include "perf/backend.hpp"
+#include "perf/port.hpp"
 #include "runtime/paused_clock.hpp"
 
 namespace spindrift::perf {
@@ -19,9 +19,9 @@ dpdk::MbufPool::Shape pool_for(std::size_t cores) {
           .layout = dpdk::MbufPool::Layout::dense};
 }
 
-class FabricBackend final : public Backend {
+class FabricPort final : public Port {
  public:
-  FabricBackend(Trunks& trunks, Side side)
+  FabricPort(Trunks& trunks, Side side)
       : trunks_(trunks),
         host_(static_cast<std::uint32_t>(side)),
         eal_({pool_for(trunks.size()).megabytes(), os::ScratchDirectory{}.path()}),
@@ -45,7 +45,7 @@ class FabricBackend final : public Backend {
     for (fabric::Trunk& trunk : trunks_) {
       Cable& cable = cables_.emplace_back(conditions, pool_, seeds.next(), trunk);
       for (std::uint32_t host = 0; host < hosts; ++host) {
-        net::PortQueue& port = cable.network.add_host(node::lab_address(host));
+        net::DriverQueue& port = cable.ports.add_host(node::lab_address(host));
         if (host == host_) state.ports.push_back(&port);
       }
       constexpr auto server = static_cast<std::uint32_t>(Side::server);
@@ -62,7 +62,7 @@ class FabricBackend final : public Backend {
   }
 
   bool is_emulated() const override { return true; }
-  bool pump(CoreIndex core, Instant now) override { return cables_[core].network.pump(0, now); }
+  bool pump(CoreIndex core, Instant now) override { return cables_[core].ports.pump(0, now); }
   bool is_backed_up(CoreIndex core) const override {
     return cables_[core].fabric.has_arrival(fabric::HostId{1 - host_});
   }
@@ -72,10 +72,10 @@ class FabricBackend final : public Backend {
     Cable(const fabric::Conditions& conditions, dpdk::MbufPool& pool, std::uint64_t seed,
           fabric::Trunk& trunk)
         : fabric(conditions, pool, seed, runtime::PausedClock::start),
-          network(pool, fabric, nullptr, &trunk) {}
+          ports(pool, fabric, nullptr, &trunk) {}
 
     fabric::Fabric fabric;
-    dpdk::LabPorts network;
+    dpdk::LabPorts ports;
   };
 
   Trunks& trunks_;
@@ -96,8 +96,8 @@ Trunks create_trunks(std::uint32_t cores) {
   return trunks;
 }
 
-std::unique_ptr<Backend> join_fabric(Trunks& trunks, Side side) {
-  return std::make_unique<FabricBackend>(trunks, side);
+std::unique_ptr<Port> join_fabric(Trunks& trunks, Side side) {
+  return std::make_unique<FabricPort>(trunks, side);
 }
 
 }  // namespace spindrift::perf

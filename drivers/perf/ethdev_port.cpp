@@ -5,7 +5,7 @@
 #include "net/dpdk/flow_steering.hpp"
 #include "net/dpdk/port.hpp"
 #include "os/scratch_directory.hpp"
-#include "perf/backend.hpp"
+#include "perf/port.hpp"
 
 namespace spindrift::perf {
 namespace {
@@ -53,9 +53,9 @@ Ethdev::Setup setup_for(const Ethdev::Offer& offer, std::uint32_t cores) {
           .mtu = offer.mtu >= full_mtu ? std::optional{full_mtu} : std::nullopt};
 }
 
-class EthdevBackend final : public Backend {
+class EthdevPort final : public Port {
  public:
-  explicit EthdevBackend(const Placement& placement)
+  explicit EthdevPort(const Placement& placement)
       : eal_(eal_options(placement, os::ScratchDirectory{})),
         offer_(Ethdev::offer_of(only_port())),
         pool_(pool_for_port(placement.cores.value_or(1), offer_.layout), offer_.numa_node),
@@ -99,8 +99,8 @@ class EthdevBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> open_port(const Placement& placement) {
-  return std::make_unique<EthdevBackend>(placement);
+std::unique_ptr<Port> open_port(const Placement& placement) {
+  return std::make_unique<EthdevPort>(placement);
 }
 
 }  // namespace spindrift::perf
