@@ -63,25 +63,6 @@ void StandardHalves::enter_time_wait() {
   if (last->is_owed) route_.device.send_last_ack(entry, responses_.carrier());
 }
 
-/// A packet in the wrong state, of another service or from another host is dropped silently, as
-/// InfiniBand's header validation requires (9.6).
-bool StandardHalves::receive(const Sender& sender, wire::Stretch& stretch) {
-  const bool is_request = !stretch.info.is_response();
-  if (!transport_.context().is_receiving() || sender.ends != route_.ends ||
-      wire::service_of(stretch.bth.opcode) != transport_.service() ||
-      (is_request && transport_.type() == IBV_QPT_XRC_SEND)) {
-    return false;
-  }
-  if (sender.channel != nullptr) {
-    if (sender.number != transport_.peer_number()) return false;
-    if (is_request) responses_.on_request_through(*sender.channel);
-  }
-  if (PlainFlow* flow = sender.met_congestion ? route_.need_plain() : nullptr)
-    flow->on_marked_packet();
-  transport_.on_stretch(stretch, route_.device.now());
-  return true;
-}
-
 bool StandardHalves::receive_datagram(const wire::Frame& frame, const wire::Segment& segment,
                                       const wire::Packet& buffer) {
   if (!transport_.context().is_receiving() || transport_.type() != IBV_QPT_UD) return false;

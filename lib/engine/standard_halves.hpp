@@ -66,4 +66,23 @@ class StandardHalves : NonMovable {
   transport::QueuePair transport_;
 };
 
+/// A packet in the wrong state, of another service or from another host is dropped silently, as
+/// InfiniBand's header validation requires (9.6). It is inline to spare each stretch a call.
+inline bool StandardHalves::receive(const Sender& sender, wire::Stretch& stretch) {
+  const bool is_request = !stretch.info.is_response();
+  if (!transport_.context().is_receiving() || sender.ends != route_.ends ||
+      wire::service_of(stretch.bth.opcode) != transport_.service() ||
+      (is_request && transport_.type() == IBV_QPT_XRC_SEND)) {
+    return false;
+  }
+  if (sender.channel != nullptr) {
+    if (sender.number != transport_.peer_number()) return false;
+    if (is_request) responses_.on_request_through(*sender.channel);
+  }
+  if (PlainFlow* flow = sender.met_congestion ? route_.need_plain() : nullptr)
+    flow->on_marked_packet();
+  transport_.on_stretch(stretch, route_.device.now());
+  return true;
+}
+
 }  // namespace spindrift::engine

@@ -104,7 +104,7 @@ class PacketPool : public Interface {
 
   /// Returns no packet if none of the pool's buffers is that large, which also bounds copy_of().
   Packet allocate_for(std::size_t size) {
-    if (size <= std::min(room_, buffer_room)) return allocate();
+    if (size <= room_) return allocate();
     return size <= run_room ? allocate_run() : Packet{};
   }
 
@@ -122,7 +122,10 @@ class PacketPool : public Interface {
 
  protected:
   /// A pool calls this if its buffers for single packets have more or less than `buffer_room`.
-  void limit_room(std::size_t room) { room_ = room; }
+  void limit_room(std::size_t room) {
+    capacity_ = room;
+    room_ = std::min(room, buffer_room);
+  }
 
  private:
   friend class Packet;
@@ -130,11 +133,12 @@ class PacketPool : public Interface {
   virtual void recycle(Buffer& buffer) = 0;
 
   std::size_t room_ = buffer_room;
+  std::size_t capacity_ = buffer_room;  // A port with jumbo frames may fill more than `room_`.
 };
 
 #ifndef NDEBUG
 inline std::size_t Packet::tailroom() const {
-  const std::size_t room = buffer_->room == run_room ? run_room : buffer_->pool->room_;
+  const std::size_t room = buffer_->room == run_room ? run_room : buffer_->pool->capacity_;
   return static_cast<std::size_t>(buffer_->origin + room - (buffer_->data + buffer_->size));
 }
 #endif
