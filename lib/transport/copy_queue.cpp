@@ -16,9 +16,11 @@ void CopyQueue::submit(CopyJob&& job, Memory* memory, std::span<const Copy> copi
   entry.job.packet = std::move(job.packet);
   entry.job.request = job.request;
   entry.job.psn = job.psn;
-  entry.job.charge = job.charge;
-  entry.job.run = job.run;
-  entry.job.start = job.start;
+  if (job.sends()) {
+    entry.job.charge = job.charge;
+    entry.job.run = job.run;
+    entry.job.start = job.start;
+  }
   entry.memory = memory;
   entry.copies = copies.size();
   for (const Copy& copy : copies)
