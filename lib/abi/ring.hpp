@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <cassert>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -136,8 +137,9 @@ class RingConsumer : public Ring {
     return produced_ - taken_;
   }
 
-  /// As the producer's. Every entry taken must have been released.
+  /// This moves as the producer's does. Every entry taken must have been released.
   bool move_to(std::byte* memory, RingShape new_shape) {
+    assert(taken_ == released_);
     const std::uint32_t count = waiting();
     if (count > new_shape.capacity) return false;
     RingConsumer fresh{memory, new_shape};

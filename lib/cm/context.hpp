@@ -37,7 +37,7 @@ class Adapter : public Interface {
   virtual void send(const wire::AddressPair& ends, std::uint8_t traffic_class,
                     const wire::CmMessage& message) = 0;
   /// Sends the message behind that queue pair's last ACK and on its path. A peer that heard of the
-  /// disconnection first would flush requests that were delivered. The cores must stand still.
+  /// disconnection first would flush requests that were delivered.
   virtual void send_after_last_ack(wire::Qpn qp, const wire::AddressPair& ends,
                                    std::uint8_t traffic_class, const wire::CmMessage& message) = 0;
 };

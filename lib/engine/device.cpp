@@ -59,7 +59,7 @@ spray::Settings Device::channel_settings(const net::LinkState& link,
   // message.
   constexpr Duration ack_delay_behind_a_kernel = 200us;
   return {.frame_limit = link.frame_limit,
-          .link = profile_of(link),
+          .profile = profile_of(link),
           .algorithm = config_.channel_controller,
           .paths = config_.paths,
           .port_takes_runs = port.takes_runs(),

@@ -100,7 +100,7 @@ class Device final : public cm::Adapter {
   const GidTable& gids() const { return link_->gids; }
   std::span<const wire::LocalAddress> addresses() const override { return gids().addresses(); }
   ibv_mtu mtu() const override { return link_state().mtu; }
-  congestion::LineProfile link() const { return profile_of(link_state()); }
+  congestion::LineProfile profile() const { return profile_of(link_state()); }
   spray::Settings channel_settings(const net::LinkState& link, const net::DriverQueue& port) const;
   /// Returns the address at an index with the peer's, if there is one and they are of one family.
   std::optional<wire::AddressPair> ends_for(std::size_t gid_index,

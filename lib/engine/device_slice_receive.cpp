@@ -263,7 +263,7 @@ void DeviceSlice::deliver_srd(spray::Channel& channel, const wire::SrdPacket& pa
 }
 
 srd::QueuePair* DeviceSlice::find_srd(wire::Qpn number) const {
-  const QueuePair* found = find(number);
+  QueuePair* found = find(number);
   return found != nullptr ? found->srd() : nullptr;
 }
 

@@ -25,9 +25,9 @@ PlainFlow::PlainFlow(DeviceSlice& device, const wire::AddressPair& ends,
       source_port_(source_port_for(route.flow_label, peer, device)),
       route_(device.route_to(
           ends, device.device().traffic_class_for(route.traffic_class) | wire::ecn_capable)),
-      controller_(device.device().config().plain_controller.create(device.device().link())),
-      pacer_(*controller_, device.device().link().lateness),
-      packet_charge_(device.device().link().packet_size) {
+      controller_(device.device().config().plain_controller.create(device.device().profile())),
+      pacer_(*controller_, device.device().profile().lateness),
+      packet_charge_(device.device().profile().packet_size) {
   const DeviceConfig& config = device.device().config();
   if (!config.spray && config.channel_controller.needs_telemetry)
     device.device().on_missing_telemetry();

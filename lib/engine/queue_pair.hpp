@@ -44,9 +44,8 @@ class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueue
   bool is_sprayed() const;
   bool has_failed() const { return context_.has_failed(); }
   /// Returns null for any other type of queue pair.
-  srd::QueuePair* srd() const {
-    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): the lookup itself changes nothing
-    auto* halves = const_cast<SrdHalves*>(std::get_if<SrdHalves>(&halves_));
+  srd::QueuePair* srd() {
+    auto* halves = std::get_if<SrdHalves>(&halves_);
     return halves != nullptr ? &halves->queue_pair() : nullptr;
   }
   ibv_qp_attr attributes() const;

@@ -29,12 +29,15 @@ void SessionSlice::reserve(abi::Handle handle) {
 bool SessionSlice::quiesce() {
   assert(core_.is_current());
   core_.read_clock();
-  run_copies(transport::Urgency::now);
-  core_.xrc_copies.run(transport::Urgency::now);
-  const bool is_idle = copies_.is_idle() && core_.xrc_copies.is_idle();
-  core_.progress();
+  // Progress may queue a job of its own, such as an ACK for the stores that have just finished.
+  const auto is_idle = [this] { return copies_.is_idle() && core_.xrc_copies.is_idle(); };
+  std::size_t finished = 0;
+  do {
+    finished = run_copies(transport::Urgency::now) + core_.xrc_copies.run(transport::Urgency::now);
+    core_.progress();
+  } while (finished > 0 && !is_idle());
   core_.publish();
-  return is_idle;
+  return is_idle();
 }
 
 bool SessionSlice::answer_doorbell() {

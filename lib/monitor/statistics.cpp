@@ -230,6 +230,7 @@ std::string as_ended(const std::string& json) {
 
 std::string sum_of(std::span<const std::string> jsons) {
   Json sum = describe(Snapshot{});
+  sum.erase("network_namespace");
   for (const std::string& json : jsons) add_engine(sum, Json::parse(json));
   return text_of(sum);
 }

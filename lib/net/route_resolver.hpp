@@ -63,7 +63,7 @@ struct Silence {
 
 class RouteResolver : public Interface {
  public:
-  // For control requests.
+  // These are for the control thread.
   /// Of the device's addresses, the one that the routes to a peer lead from. `scope` is the
   /// interface of a link-local peer, or 0.
   virtual std::optional<wire::LocalAddress> source_for(const wire::IpAddress& peer,

@@ -36,12 +36,12 @@ Connection::Connection(Context& context, const net::Encapsulation& route,
       peer_channel_(peer.channel),
       epoch_(epoch),
       max_stride_(max_stride_for(context.settings, route, peer)),
-      controller_(context.settings.algorithm.create(context.settings.link)),
+      controller_(context.settings.algorithm.create(context.settings.profile)),
       paths_(context.settings.paths, context.resources.random, peer.source_core, context.counters),
-      scoreboard_(paths_, *controller_, context.settings.link, peer.max_ack_delay,
+      scoreboard_(paths_, *controller_, context.settings.profile, peer.max_ack_delay,
                   context.resources.retained, context.counters),
       reassembly_(sink, context.resources.early, context.counters, context.settings.max_ack_delay),
-      pacer_(*controller_, context.settings.link.lateness),
+      pacer_(*controller_, context.settings.profile.lateness),
       sends_runs_(context.settings.port_takes_runs && peer.takes_runs) {
   rc_acks_.reserve(1);  // Some then go out however short memory gets.
   const congestion::Algorithm& algorithm = context.settings.algorithm;
@@ -53,11 +53,11 @@ Connection::Connection(Context& context, const net::Encapsulation& route,
 
 void Connection::fall_back() {
   const Settings& settings = context_.settings;
-  auto controller = congestion::default_for_channels().create(settings.link);
+  auto controller = congestion::default_for_channels().create(settings.profile);
   prober_.reset();
   controller_ = std::move(controller);
   scoreboard_.set_controller(*controller_);
-  pacer_ = {*controller_, settings.link.lateness};
+  pacer_ = {*controller_, settings.profile.lateness};
   paths_.set_policy(settings.paths.policy);
   ++context_.counters.telemetry_fallbacks;
   context_.host.on_missing_telemetry();
@@ -193,7 +193,7 @@ void Connection::probe_for_size(Instant now) {
 
 void Connection::probe_for_telemetry(bool has_data_waiting, Instant now) {
   const TelemetryProber::Situation situation{
-      now, std::max(scoreboard_.round_trip().smoothed(), context_.settings.link.min_round_trip),
+      now, std::max(scoreboard_.round_trip().smoothed(), context_.settings.profile.min_round_trip),
       scoreboard_.cumulative(), has_data_waiting || scoreboard_.bytes_in_flight() > 0};
   while (const auto probe = prober_->poll(situation)) send_probe(*probe, now);
   if (prober_->has_given_up())

@@ -50,7 +50,7 @@ struct Resources {
 
 struct Settings {
   std::uint16_t frame_limit = 0;  // No IP packet may be larger.
-  congestion::LineProfile link{};
+  congestion::LineProfile profile{};
   congestion::Algorithm algorithm = congestion::default_for_channels();
   PathSettings paths{};
   bool port_takes_runs = false;

@@ -67,10 +67,6 @@ std::size_t CopyQueue::run(Urgency urgency) {
   return reported;
 }
 
-void CopyQueue::drain() {
-  while (!is_idle()) run(Urgency::now);
-}
-
 std::size_t CopyQueue::report(std::size_t finished_copies) {
   copies_.erase(copies_.begin(), copies_.begin() + static_cast<std::ptrdiff_t>(finished_copies));
   [[maybe_unused]] const std::size_t submitted = jobs_.size();

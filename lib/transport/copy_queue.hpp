@@ -76,8 +76,6 @@ class CopyQueue : NonMovable {
   /// Hands the copies over in batches as long as possible, and reports the jobs that finish.
   /// Returns how many did.
   std::size_t run(Urgency urgency = Urgency::may_wait);
-  /// Runs until no copy refers to any application's memory.
-  void drain();
   bool is_idle() const { return jobs_.empty(); }
 
  private:

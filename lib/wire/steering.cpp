@@ -11,7 +11,7 @@ CoreIndex receiver_of(const Frame& frame) {
   if (bth.destination != management_qp) return core_of(bth.destination);
   const auto segment = parse_segment(bth, frame.body.subspan(bth_size));
   const auto greeting = segment ? parse_greeting(*segment) : std::nullopt;
-  return greeting ? greeting->destination_core : 0;  // The first core has the connection manager.
+  return greeting ? greeting->destination_core : 0;  // The first core posts it to the CM.
 }
 
 }  // namespace spindrift::wire

@@ -17,12 +17,8 @@ def hold(host, count):
 
 
 def listed_by(host, pid):
-    stats = json.loads(host.run("spindrift stat --json --by qp"))
-    return [qp for client in stats["clients"] if client["pid"] == pid
-            for qp in client["queue_pair_list"]]
-
-
-def test_cores_carry_traffic_while_control_calls_race_it(machine):
+    rows = json.loads(host.run("spindrift stat --json --by qp"))["rows"]
+    return [row for row in rows if row["pid"] == pid]def test_cores_carry_traffic_while_control_calls_race_it(machine):
     server, client = neighbours(machine)
     with server.daemon(TWO_CORES), client.daemon(TWO_CORES), Transfer(server, client) as transfer:
         racers = [server.start(f"{server.launcher} {command}") for command in (
