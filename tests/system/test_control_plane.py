@@ -18,7 +18,10 @@ def hold(host, count):
 
 def listed_by(host, pid):
     rows = json.loads(host.run("spindrift stat --json --by qp"))["rows"]
-    return [row for row in rows if row["pid"] == pid]def test_cores_carry_traffic_while_control_calls_race_it(machine):
+    return [row for row in rows if row["pid"] == pid]
+
+
+def test_cores_carry_traffic_while_control_calls_race_it(machine):
     server, client = neighbours(machine)
     with server.daemon(TWO_CORES), client.daemon(TWO_CORES), Transfer(server, client) as transfer:
         racers = [server.start(f"{server.launcher} {command}") for command in (
