@@ -20,7 +20,8 @@ namespace spindrift::launch {
 namespace fs = std::filesystem;
 namespace {
 
-/// Why execvp would fail, or 0. Known early, it spares the user's output files.
+/// Returns the errno with which execvp would fail, or 0. Knowing it early spares the user's output
+/// files.
 int check_program(const std::string& name) {
   const auto check = [](const fs::path& path) {
     if (::access(path.c_str(), X_OK) != 0) return errno;
@@ -51,7 +52,8 @@ Child::Child(std::vector<std::string> command) : command_(std::move(command)) {
        {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGPIPE}) {
     ::sigaddset(&caught, signal);
   }
-  original_child_handler_ = ::signal(SIGCHLD, SIG_DFL);  // ignored, it would lose the status
+  // Ignoring SIGCHLD would lose the command's status.
+  original_child_handler_ = ::signal(SIGCHLD, SIG_DFL);
   ::sigprocmask(SIG_BLOCK, &caught, &original_mask_);
   signals_ = os::Descriptor{os::check(::signalfd(-1, &caught, SFD_CLOEXEC), "signalfd")};
 }
@@ -60,13 +62,13 @@ void Child::start(const Variables& variables) {
   const pid_t parent = ::getpid();
   process_ = os::check(::fork(), "fork");
   if (process_ != 0) return;
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // the one signal that cannot be passed on
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // SIGKILL is the one signal that cannot be passed on.
   if (::getppid() != parent) ::_exit(EXIT_FAILURE);
   execute(variables);
 }
 
 void Child::start(const Variables& variables, const Keeper::Duties& duties) {
-  ::prctl(PR_SET_CHILD_SUBREAPER, 1);  // to have the command back if the keeper is killed
+  ::prctl(PR_SET_CHILD_SUBREAPER, 1);  // The command becomes our child if the keeper is killed.
   process_ = keeper_.emplace([&] { execute(variables); }, duties).command();
 }
 
@@ -136,11 +138,11 @@ void exit_like(int status) {
     sigset_t only;
     ::sigemptyset(&only);
     ::sigaddset(&only, signal);
-    ::prctl(PR_SET_DUMPABLE, 0);  // the core to look at is the command's
+    ::prctl(PR_SET_DUMPABLE, 0);  // Only the command's core dump is of interest.
     ::signal(signal, SIG_DFL);
     ::sigprocmask(SIG_UNBLOCK, &only, nullptr);
     ::raise(signal);
-    ::_exit(128 + signal);  // a container's first process is immune
+    ::_exit(128 + signal);  // A container's first process is immune to the signal.
   }
   ::_exit(WEXITSTATUS(status));
 }

@@ -1,4 +1,4 @@
-// Running the user's command so that it behaves as if it had been run directly.
+// Runs the user's command so that it behaves as if it had been run directly.
 #pragma once
 
 #include <sys/types.h>
@@ -33,13 +33,13 @@ class Child : NonMovable {
   explicit Child(std::vector<std::string> command);
 
   void start(const Variables& variables);
-  /// The same, under a keeper.
+  /// Starts the command under a keeper.
   void start(const Variables& variables, const Keeper::Duties& duties);
   /// Waits for the command, and returns its wait status. If the lease hangs up first, it says so
   /// and waits on: the command hears of it from its devices.
   int wait(const os::Descriptor& lease = {});
   bool has_lost_engine() const { return lost_engine_; }
-  /// Whether the command has left processes running, for which its keeper stays.
+  /// Returns whether the command has left processes running, for which its keeper stays.
   bool has_survivors() const { return has_survivors_; }
   /// After this, only a keeper that stays has its descriptors open.
   void dismiss_keeper() { keeper_.reset(); }

@@ -51,7 +51,7 @@ void serve_node(const node::Config& config, node::Service service, InterfaceClai
   node::Node node{backend};
   // Whoever had the interfaces may have had this port too.
   if (config.metrics) service.metrics = os::listen_on(config.metrics->host, config.metrics->port);
-  // Standard error is a command's, unless this is a daemon.
+  // Standard error belongs to the user's command, unless this is a daemon.
   backend.log_ports(!is_daemon);
   service.spare_cpus = spare_cpus(config);
   std::move(service).serve(node, on_ready);

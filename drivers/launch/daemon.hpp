@@ -1,4 +1,4 @@
-// An engine on real links.
+// Runs an engine on the host's interfaces and adapters.
 #pragma once
 
 #include "node/config/config.hpp"
@@ -6,12 +6,12 @@
 
 namespace spindrift::launch {
 
-/// `spindrift daemon`. Returns when it is told to stop.
+/// Runs `spindrift daemon`, and returns when it is told to stop.
 void run_daemon(const node::DaemonOptions& options);
 
-/// SPINDRIFT_RUN_DIR's, or else the configuration's, or else none.
+/// Returns the directory that SPINDRIFT_RUN_DIR names, or else the configuration's, if any.
 std::optional<std::filesystem::path> run_directory_of(const node::Config& config);
-/// For an engine that `run` has started.
+/// Serves the interfaces in an engine that `run` has started.
 void serve_interfaces(const node::Config& config, node::Service service);
 
 }  // namespace spindrift::launch

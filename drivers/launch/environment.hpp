@@ -11,16 +11,16 @@ namespace spindrift::launch {
 
 using Variables = std::vector<std::pair<std::string, std::string>>;
 
-/// What the devices answer as.
+/// The kind of adapter that the devices claim to be.
 enum class Guise : std::uint8_t { own, efa };
 
-/// Keeps what the user already preloads.
+/// The variables keep what the user already preloads.
 Variables client_variables(const std::filesystem::path& run_directory, Guise guise);
-/// Of the command that this process is part of.
+/// Returns the guise of the command that this process is part of.
 Guise present_guise();
 
 std::filesystem::path xdp_program();
-/// The engine as the provider loads it, for --in-process.
+/// Returns the path of the library that the provider loads for --in-process.
 std::filesystem::path engine_library();
 
 /// Under the shim, starts this program again without it: DPDK's own drivers may need the real

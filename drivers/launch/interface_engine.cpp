@@ -17,11 +17,11 @@ namespace {
 using Json = nlohmann::json;
 
 bool is_same_interface(const std::string& one, const std::string& other) {
-  const unsigned index = ::if_nametoindex(one.c_str());  // this also knows alternative names
+  const unsigned index = ::if_nametoindex(one.c_str());  // This also knows alternative names.
   return index != 0 && index == ::if_nametoindex(other.c_str());
 }
 
-/// The device that has the interface as its own or as one of its VLANs, or null.
+/// Returns the device that has the interface as its own or as one of its VLANs, or null.
 const Json* device_on(const Json& engine, const std::string& interface) {
   if (engine.value("network_namespace", os::network_namespace()) != os::network_namespace())
     return nullptr;
@@ -69,7 +69,8 @@ fs::path directory_for_interfaces(const node::Config& wanted) {
   }
   const node::DeviceSettings& first = wanted.devices.front();
   const unsigned index = ::if_nametoindex(first.interface.c_str());
-  if (index == 0) node::check_ports(wanted);  // which says what there is instead
+  // The check throws, and lists the interfaces that exist.
+  if (index == 0) node::check_ports(wanted);
   return node::interface_directory(index);
 }
 

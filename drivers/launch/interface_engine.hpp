@@ -1,4 +1,4 @@
-// Which engine `run --iface` uses, and whether one that is running gives what was asked for.
+// Finds the engine that `run --iface` uses, and checks that a running one gives what was asked for.
 #pragma once
 
 #include <filesystem>
@@ -9,8 +9,8 @@
 
 namespace spindrift::launch {
 
-/// SPINDRIFT_RUN_DIR's, or else that of a daemon which serves the interfaces, or else the one that
-/// this user has for the first of them.
+/// Returns the directory that SPINDRIFT_RUN_DIR names, or else that of a daemon which serves the
+/// interfaces, or else the one that this user has for the first of them.
 std::filesystem::path directory_for_interfaces(const node::Config& wanted);
 
 // These throw if the engine lacks an interface, or has another driver on it than was named.

@@ -25,7 +25,7 @@ constexpr Duration grace = 2s;
 /// A helper that ends with its command, as Open MPI's does, is not worth staying for.
 constexpr Duration settling = 100ms;
 
-/// From the keeper to the launcher, in this order.
+/// The keeper sends these to the launcher, in the order of their kinds.
 struct Report {
   enum class Kind : std::uint8_t { started, ended, ending_leftovers, stays, leaves };
 
@@ -39,7 +39,7 @@ std::optional<Report> receive_report(const os::Descriptor& socket) {
   return size == sizeof report ? std::optional{report} : std::nullopt;
 }
 
-/// Zombies included.
+/// The list includes zombies.
 std::vector<pid_t> children_in(pid_t session) {
   std::vector<pid_t> found;
   std::error_code ignored;
@@ -52,7 +52,7 @@ std::vector<pid_t> children_in(pid_t session) {
   return found;
 }
 
-/// The keeper's own side.
+/// The reaper runs in the keeper's process.
 class Reaper {
  public:
   Reaper(os::Descriptor launcher, const Keeper::Duties& duties)
@@ -94,7 +94,7 @@ class Reaper {
   void await_command() {
     for (int launcher = launcher_.get(); reap(), command_ != 0;) {
       if (!wait(launcher)) continue;
-      ::kill(command_, SIGKILL);  // the one signal that the launcher cannot pass on
+      ::kill(command_, SIGKILL);  // SIGKILL is the one signal that the launcher cannot pass on.
       launcher = -1;
     }
   }
@@ -137,7 +137,8 @@ class Reaper {
     }
   }
 
-  /// Until a child ends, someone calls, or the socket hangs up. Returns whether it has.
+  /// Waits until a child ends, someone calls, or the socket hangs up. Returns whether it has hung
+  /// up.
   bool wait(int socket, std::optional<Duration> timeout = {}) const {
     std::array<pollfd, 3> sources{
         {{endings_.get(), POLLIN, 0}, {socket, POLLRDHUP, 0}, {duties_.listener, POLLIN, 0}}};
@@ -148,7 +149,7 @@ class Reaper {
     return sources[1].revents != 0;
   }
 
-  /// The launcher may have been killed.
+  /// A failure is ignored, since the launcher may have been killed.
   void tell(Report report) const { ::send(launcher_.get(), &report, sizeof report, MSG_NOSIGNAL); }
 
   os::Descriptor launcher_;

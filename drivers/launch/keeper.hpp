@@ -18,17 +18,19 @@ namespace spindrift::launch {
 /// What becomes of the processes that a command leaves in its own session.
 enum class Leftovers : std::uint8_t { stay, end };
 
-/// The launcher's side of it.
+/// The launcher's handle on the keeper.
 class Keeper : NonMovable {
  public:
   /// The functions run in the keeper.
   struct Duties {
-    std::vector<int> descriptors{};  // which it keeps open
-    int lease = -1;                  // likewise; once that has hung up, nothing is left to keep
+    // The keeper keeps these open, and the lease and the listener too.
+    std::vector<int> descriptors{};
+    int lease = -1;  // Once it has hung up, nothing is left to keep.
     Leftovers leftovers = Leftovers::stay;
-    int listener = -1;  // likewise, and on_call is to accept what comes there
+    int listener = -1;  // on_call must accept the connections that come here.
     std::function<void()> on_call = [] {};
-    std::function<void()> on_stay = [] {};  // it is going to outlive the launcher
+    // It runs if the keeper is going to outlive the launcher.
+    std::function<void()> on_stay = [] {};
     std::function<void()> on_end = [] {};
   };
 
@@ -38,12 +40,12 @@ class Keeper : NonMovable {
   ~Keeper();
 
   pid_t command() const { return command_; }
-  /// Readable once the command or the keeper has ended.
+  /// The descriptor is readable once the command or the keeper has ended.
   const os::Descriptor& descriptor() const { return socket_; }
   /// Waits for the command's wait status, and then for its leftovers. Gives none if the keeper was
   /// killed first, by when its children have new parents.
   std::optional<int> take_status();
-  /// Whether processes are still running, for which it stays.
+  /// Returns whether the keeper stays for processes that are still running.
   bool stays() const { return stays_; }
 
  private:
@@ -55,7 +57,8 @@ class Keeper : NonMovable {
   bool stays_ = false;
 };
 
-/// Whether the process is part of a command that root has started, whichever user it is now.
+/// Returns whether the process is part of a command that root has started, whichever user it is
+/// now.
 bool is_kept_by_root(pid_t process);
 
 }  // namespace spindrift::launch

@@ -74,7 +74,7 @@ int finishing(int status, const char* what, auto&& action) {
 /// A signal still ends the launcher as it ended the command, so that a shell's loop stops.
 int after_lost_engine(int status) { return WIFSIGNALED(status) ? status : failed; }
 
-/// For the keeper of an engine that has a process of its own.
+/// Returns the duties of a keeper whose engine has a process of its own.
 Keeper::Duties keeping(const LeasedEngine& engine, const RunDirectory& directory,
                        Leftovers leftovers) {
   const int lease = engine.lease.socket().get();
@@ -146,7 +146,7 @@ LeasedEngine lease_shared_engine(const fs::path& directory,
   }
 }
 
-/// There is no engine but those that the command's programs start inside themselves.
+/// A command whose only engines are those that its programs start inside themselves.
 class InProcessCommand : NonMovable {
  public:
   InProcessCommand(Child& child, RunDirectory directory)
@@ -170,7 +170,7 @@ class InProcessCommand : NonMovable {
                   .listener = listener_.get(),
                   .on_call = [&] { node::InProcessDirectory::hand_out(listener_, files); },
                   .on_end = [this] { directory_.remove(); }});
-    listener_ = {};  // if the keeper is killed, a caller must be refused and not kept waiting
+    listener_ = {};  // If the keeper is killed, a caller must be refused and not kept waiting.
     const int status = child_.wait();
     if (!child_.has_survivors()) report_disuse(shared_.usage());
     return status;
@@ -217,8 +217,8 @@ int launch_lab(const node::LabOptions& options, const Command& command) {
     throw config::UsageError{
         "--pcap: with --in-process several programs add to it; expected a regular file"};
   }
-  client_variables(
-      {}, command.guise);  // fails if the libraries are missing, before anything has been made
+  // This throws if the libraries are missing, before anything has been made.
+  client_variables({}, command.guise);
   Child child{command.words};
   os::Descriptor pcap = open_output(options.pcap_file);
   const os::Descriptor stats = open_output(options.stats_file);

@@ -1,4 +1,4 @@
-// `spindrift lab` and `spindrift run`. Each returns the wait status to end with.
+// Runs `spindrift lab` and `spindrift run`. Each function returns the wait status to end with.
 #pragma once
 
 #include <string>
@@ -17,7 +17,7 @@ struct Command {
 int launch_lab(const node::LabOptions& options, const Command& command);
 int launch_run(const node::DaemonOptions& devices, const Command& command);
 
-/// `run --in-process` with `--iface` or `--config`
+/// Runs `run --in-process` with `--iface` or `--config`.
 int launch_on_interfaces(const node::DaemonOptions& devices, const Command& command);
 
 }  // namespace spindrift::launch

@@ -1,5 +1,5 @@
-// Files that options name. They are checked first and opened last, so that a mistake costs none.
-// An empty path is no file.
+// Output files that options name are checked first and opened last, so that a mistake in the
+// command line destroys none. An empty path means no file.
 #pragma once
 
 #include <filesystem>

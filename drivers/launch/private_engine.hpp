@@ -9,13 +9,13 @@
 
 namespace spindrift::launch {
 
-/// The most that one engine may take to end, or another to start.
+/// An engine may take this long to end, or another to start.
 inline constexpr Duration max_handover = 30s;
 
 struct LeasedEngine {
   pid_t process;
   client::Connection lease;
-  os::Descriptor parting{};  // see Service; only its founder has it
+  os::Descriptor parting{};  // Only the engine's founder has this alarm: see node::Service.
   os::Descriptor exit = os::watch_process(process);
 
   void await_exit() const;

@@ -33,7 +33,7 @@ class Backend : public Interface {
   virtual void attach(control::Server& /*server*/) {}
   /// Adds what only the port knows of a device.
   virtual void complete(engine::Device& /*device*/, monitor::Subject& /*subject*/) {}
-  /// It belongs to the first core, and only a lab has one.
+  /// The fabric belongs to the first core, and only a lab has one.
   virtual const fabric::Fabric* fabric() const { return nullptr; }
   /// Returns the longest that a frame is known to take.
   virtual Duration delay() const { return {}; }

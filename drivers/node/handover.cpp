@@ -13,7 +13,7 @@ namespace {
 
 class Patience {
  public:
-  /// Waits a moment, unless it has run out.
+  /// Waits a moment, unless the time has run out.
   bool allows_another_try() const {
     if (std::chrono::steady_clock::now() > end_) return false;
     std::this_thread::sleep_for(20ms);

@@ -14,13 +14,13 @@
 
 namespace spindrift::node {
 
-// For an engine that `run` has started.
+// An engine that `run` has started calls these two.
 void offer_directory(control::Server& server, const std::filesystem::path& directory);
 void offer_interfaces(control::Server& server, const Config& config);
-/// Whether the engine that serves there is one.
+/// Returns whether the engine that serves there would give the directory up to a daemon.
 bool is_offered(const std::filesystem::path& directory);
 
-// For a daemon. These throw if the holder has not gone within a few seconds.
+// A daemon calls these two. They throw if the holder has not gone within a few seconds.
 RunDirectory take_directory(const std::filesystem::path& directory);
 os::Descriptor take_interface(const std::string& interface);
 

@@ -73,7 +73,7 @@ void InProcessDirectory::hand_out(const os::Descriptor& listener, std::span<cons
   try {
     os::send_message(caller, std::array<std::byte, 1>{}, files);
   } catch (const std::system_error&) {
-    return;  // it only wanted to know that we are here
+    return;  // The caller only wanted to know that we are here.
   }
 }
 
@@ -86,7 +86,7 @@ InProcessDirectory::LabFiles InProcessDirectory::lab_files() const {
 }
 
 void InProcessDirectory::note_capture_failure(std::error_code failure) const {
-  // A link needs no block of a disk that may be full.
+  // A symbolic link needs no block of a disk that may be full.
   std::error_code ignored;
   fs::create_symlink(std::to_string(failure.value()), path_ / "pcap-error", ignored);
 }
@@ -142,7 +142,7 @@ std::vector<fs::path> InProcessDirectory::engines() const {
 
 void InProcessDirectory::Seat::leave_statistics(const std::string& json) const {
   set_lock(statistics, F_WRLCK);
-  // Half of them would be worse than none.
+  // Half of the statistics would be worse than none.
   const bool is_whole = ::pwrite(statistics.get(), json.data(), json.size(), 0) == std::ssize(json);
   [[maybe_unused]] const int cut = ::ftruncate(statistics.get(), is_whole ? std::ssize(json) : 0);
   set_lock(statistics, F_UNLCK);

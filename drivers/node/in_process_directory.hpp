@@ -34,10 +34,10 @@ class InProcessDirectory {
     os::Descriptor capture;  // none without --pcap
   };
 
-  /// One engine's own part.
+  /// One engine's own part of the directory.
   struct Seat {
     std::filesystem::path path;
-    os::Descriptor statistics;  // opened while the process is still of the user that made it
+    os::Descriptor statistics;  // It is opened before the process can change its user.
 
     void leave_statistics(const std::string& json) const;
   };
@@ -46,10 +46,10 @@ class InProcessDirectory {
 
   const std::filesystem::path& path() const { return path_; }
   bool exists() const;
-  /// False for what a killed command has left.
+  /// Returns false for a directory that a killed command has left.
   bool is_in_use() const;
 
-  // For the command.
+  // The command calls these.
   /// Returns the listener of `files`. Engines can start for as long as it is open.
   os::Descriptor create(Users users) const;
   /// Returns the trunk.
@@ -60,10 +60,10 @@ class InProcessDirectory {
   std::error_code capture_failure() const;
   Usage usage() const;
   std::vector<std::filesystem::path> engines() const;
-  /// Empty if that engine has left none.
+  /// Returns an empty string if that engine has left none.
   static std::string last_statistics(const std::filesystem::path& engine);
 
-  // For an engine.
+  // The engines call the rest.
   bool has_config() const { return ::access(config_file().c_str(), F_OK) == 0; }
   std::filesystem::path config_file() const { return path_ / "config"; }
   LabOptions options() const;

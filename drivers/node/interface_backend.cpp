@@ -29,7 +29,7 @@ dpdk::Eal::Options eal_options_for(const Config& config, const InterfaceBackend:
   for (const DeviceSettings& settings : config.devices) {
     if (settings.driver == Driver::dpdk) options.devices.push_back(settings.dpdk);
   }
-  // A socket gains nothing from them, and they may have been set aside for something else.
+  // A socket gains nothing from hugepages, and they may have been set aside for something else.
   options.hugepages = config.hugepages == Hugepages::always ||
                       (config.hugepages == Hugepages::where_present && !options.devices.empty() &&
                        dpdk::free_hugepage_megabytes() >= hugepage_megabytes_for(config));

@@ -13,8 +13,8 @@ namespace spindrift::node {
 class InterfaceBackend final : public Backend {
  public:
   struct Setup {
-    std::filesystem::path run_directory;  // which has the sysfs tree, and those of tenants
-    std::filesystem::path scratch;        // where DPDK makes its directory
+    std::filesystem::path run_directory;  // It holds the sysfs tree, and the tenants' directories.
+    std::filesystem::path scratch;        // DPDK makes its directory here.
     bool is_in_process = false;
     bool is_daemon = false;  // Any other engine gives its interfaces up to a daemon.
     std::filesystem::path (*find_xdp_program)() = nullptr;
@@ -58,7 +58,7 @@ class InterfaceBackend final : public Backend {
 void check_for_in_process(const Config& config);
 /// Describes the devices of an engine in process that is yet to come.
 void write_interfaces_sysfs(const Config& config, const std::filesystem::path& root);
-/// "2 cores"
+/// Returns text such as "2 cores".
 std::string cores_text(std::size_t count);
 
 }  // namespace spindrift::node

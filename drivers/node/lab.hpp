@@ -24,7 +24,8 @@ class LabBackend : public Backend {
   struct Setup {
     std::filesystem::path scratch;
     fabric::PcapWriter* capture = nullptr;
-    fabric::Trunk* trunk = nullptr;  // if its hosts are shared with other processes
+    // It is set if the lab's hosts are shared with other processes.
+    fabric::Trunk* trunk = nullptr;
   };
 
   LabBackend(LabOptions options, const Setup& setup);

@@ -11,7 +11,7 @@ Node::Node(Backend& backend)
   for (const auto& core : engine().cores()) {
     for (net::PortPoller* poller : backend.pollers())
       runtime_.loop(core->index).add_poller(*poller);
-    // They are chosen now, since this thread may move to the spare CPUs before the cores start.
+    // The CPUs are chosen now, since this thread may move to the spare ones before the cores start.
     cpus_.push_back(backend.cpus_for(core->index));
   }
 }

@@ -1,4 +1,4 @@
-// From a device's settings to its link. This is the one place that knows every kind of port.
+// Opens a device's port from its settings. This is the one place that knows every kind of port.
 #pragma once
 
 #include <filesystem>
@@ -13,14 +13,14 @@ namespace spindrift::node {
 /// Throws if a device's driver needs a capability that this process lacks.
 void require_privilege(const Config& config);
 
-/// What the links' pools take of DPDK's memory.
+/// Returns what the ports' pools take of DPDK's memory.
 std::size_t megabytes_for(const Config& config);
-/// The same, with what else DPDK keeps in hugepages.
+/// Returns that and whatever else DPDK keeps in hugepages.
 std::size_t hugepage_megabytes_for(const Config& config);
 
 struct PortSetup {
   bool has_hugepages = false;
-  /// Called only for a device that needs it.
+  /// It is called only for a device that needs the program.
   std::filesystem::path (*find_xdp_program)() = nullptr;
 };
 
@@ -28,9 +28,9 @@ struct PortSetup {
 std::unique_ptr<dpdk::Port> open_port(const DeviceSettings& settings, const Config& config,
                                       const PortSetup& setup);
 
-/// The link must outlive them.
+/// The port must outlive the facts.
 netlink::PortFacts facts_of(const DeviceSettings& settings, dpdk::Port& port);
-/// The same for an interface whose link is not open, as far as an engine in process could serve it.
+/// Returns the facts of a port that is not open yet, as an engine in process would open it.
 netlink::PortFacts expected_facts_of(const DeviceSettings& settings);
 
 }  // namespace spindrift::node

@@ -50,7 +50,7 @@ bool is_own_directory(const fs::path& path) {
   return path == user_directory() || path.native().starts_with(interface_prefix());
 }
 
-/// Whether it exists, and is anything but a directory that only we can write to.
+/// Returns whether the path exists, and is anything but a directory that only we can write to.
 bool is_open_to_others(const fs::path& path) {
   struct stat status {};
   return ::lstat(path.c_str(), &status) == 0 &&
@@ -78,13 +78,13 @@ bool is_served(const std::string& directory) {
   return !error;
 }
 
-/// Whether this user may not use the daemon there, be it up or down.
+/// Returns whether this user may not use the daemon there, be it up or down.
 bool is_barred(const fs::path& directory) {
   const fs::path socket = directory / abi::socket_name;
   return ::faccessat(AT_FDCWD, socket.c_str(), W_OK, AT_EACCESS) != 0 && errno == EACCES;
 }
 
-/// Of an engine that `run --iface` has started for this user.
+/// Returns the directory of an engine that `run --iface` has started for this user.
 std::optional<fs::path> served_interface_directory() {
   const std::unique_ptr<struct if_nameindex, decltype(&::if_freenameindex)> interfaces{
       ::if_nameindex(), ::if_freenameindex};
@@ -132,7 +132,7 @@ fs::path run_directory() {
   return served_interface_directory().value_or(is_down ? system_directory : user_directory());
 }
 
-/// Not under TMPDIR or XDG_RUNTIME_DIR, which differ between one user's shells and jobs.
+/// It is not under TMPDIR or XDG_RUNTIME_DIR, which differ between one user's shells and jobs.
 fs::path user_directory() { return fmt::format("/tmp/spindrift-{}", ::geteuid()); }
 
 fs::path interface_directory(unsigned interface) {
@@ -148,7 +148,7 @@ fs::path default_daemon_directory() {
 
 fs::path sysfs_root(const fs::path& run_directory) { return run_directory / "spindrift-sysfs"; }
 
-/// The system's needs no mark, which the service manager would not put there when it makes it.
+/// The system's directory needs no mark, since the service manager makes it without one.
 bool is_reserved(const fs::path& directory) {
   return is_system_directory(directory) ||
          ::access((directory / reservation_name).c_str(), F_OK) == 0;
@@ -180,7 +180,7 @@ std::optional<RunDirectory> RunDirectory::claim(const fs::path& path, Access acc
   if (!try_lock(lock, path)) return {};
   os::check(::access(path.c_str(), W_OK), what.c_str());
   RunDirectory directory{path, std::move(lock), made || is_own ? 1 : 0};
-  directory.clear();  // after an engine that was killed
+  directory.clear();  // An engine that was killed may have left its files.
   return directory;
 }
 

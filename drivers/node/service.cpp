@@ -59,7 +59,7 @@ void Service::serve(Node& node, const std::function<void()>& on_ready) && {
   monitor::Subjects subjects;
   for (const auto& device : engine.devices())
     node.backend().complete(*device, subjects.emplace_back(*device, board, sysfs_root(directory)));
-  // Threads inherit this, and each core then picks its own.
+  // New threads inherit this affinity, and each core then picks its own.
   if (!spare_cpus.empty()) os::run_only_on(spare_cpus);
   const monitor::Recorder recorder{subjects, board};
   const dpdk::TelemetryCommands telemetry{subjects};

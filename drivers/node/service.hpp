@@ -12,10 +12,11 @@ struct Service {
   std::filesystem::path directory;
   control::Lifetime lifetime;
   os::Descriptor founder{};
-  os::Descriptor parting{};  // an alarm that rings if the engine is going to outlive its launcher
+  os::Descriptor parting{};  // This alarm rings if the engine is going to outlive its launcher.
   std::function<void()> on_parting = [] {};  // It runs on the first core.
   os::Descriptor metrics{};                  // a listener for Prometheus, or none
-  std::vector<unsigned> spare_cpus{};        // for the threads that do not poll, if there are any
+  // The threads that do not poll run on these, if there are any.
+  std::vector<unsigned> spare_cpus{};
   /// If this is given, root's engine opens its directory to the processes that it admits.
   bool (*admits)(pid_t) = nullptr;
 

@@ -8,9 +8,9 @@
 
 namespace spindrift::node {
 
-/// As JSON.
+/// Returns the statistics as JSON.
 std::string read_statistics(client::Connection& engine, const abi::ReadStatistics& wanted = {});
-/// The sum over all the engines that there have been.
+/// Returns the sum over all the engines that the lab has had.
 std::string read_statistics(const InProcessDirectory& lab, const abi::ReadStatistics& wanted = {});
 
 }  // namespace spindrift::node

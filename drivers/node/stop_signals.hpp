@@ -6,7 +6,7 @@ namespace spindrift::node {
 
 /// Keeps SIGHUP, SIGINT and SIGTERM from ending the process. Call it before any thread starts.
 void block_stop_signals();
-/// Does that too, and is readable once one of them has come.
+/// Blocks those signals too, and returns a descriptor that is readable once one has come.
 os::Descriptor watch_stop_signals();
 
 }  // namespace spindrift::node

@@ -19,7 +19,7 @@ bool lies_in(const fs::path& inner, const fs::path& outer) {
   return std::ranges::mismatch(outer, inner).in1 == outer.end();
 }
 
-/// By an access control list, since an owner could plant links where the daemon writes.
+/// It uses an access control list, since an owner could plant links where the daemon writes.
 int let_user_read(const fs::path& directory, uid_t user, bool group_too) {
   constexpr std::uint16_t reading = ACL_READ | ACL_EXECUTE;
   const auto entry = [](std::uint16_t tag, std::uint16_t rights, std::uint32_t id = 0) {
@@ -35,9 +35,10 @@ int let_user_read(const fs::path& directory, uid_t user, bool group_too) {
   return ::lsetxattr(directory.c_str(), access_list, &list, sizeof list, 0);
 }
 
-/// It has the tenant's addresses and counters, so it is only for those who may use its socket.
+/// The directory has the tenant's addresses and counters, so it is only for those who may use its
+/// socket.
 void close_to_others(const fs::path& directory, const TenantSettings& settings) {
-  ::lremovexattr(directory.c_str(), access_list);  // which may name an earlier user
+  ::lremovexattr(directory.c_str(), access_list);  // The list may name an earlier user.
   fs::permissions(directory, fs::perms::owner_all);
   if (settings.group) {
     os::check(::lchown(directory.c_str(), -1, *settings.group),
@@ -109,7 +110,7 @@ void Tenants::open_listeners(control::Server& server) const {
   for (const Tenant& tenant : tenants_) {
     const fs::path socket = tenant.directory.path() / abi::socket_name;
     server.add_listener(*tenant.device, tenant.directory.path());
-    // Its owner changes last, since until then the rest takes no privilege.
+    // The socket's owner changes last, since until then the other changes take no privilege.
     fs::permissions(socket, fs::perms{0600});
     const TenantSettings& settings = tenant.settings;
     const std::string what = settings.name + ": cannot give its socket to its user or group";

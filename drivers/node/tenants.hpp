@@ -15,7 +15,7 @@ class Tenants : NonMovable {
   /// Claims their directories.
   Tenants(const Config& config, const std::filesystem::path& run_directory);
 
-  /// Once the engine has the devices that they are on.
+  /// Call it once the engine has the tenants' parent devices.
   void add_devices(engine::Engine& engine, netlink::NetlinkMonitor& netlink_monitor);
   void open_listeners(control::Server& server) const;
 

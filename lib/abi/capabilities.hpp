@@ -1,4 +1,4 @@
-// What the provider and the sysfs tree must both say.
+// The provider and the sysfs tree must agree on these.
 #pragma once
 
 #include <infiniband/verbs.h>

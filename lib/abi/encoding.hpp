@@ -11,7 +11,7 @@ namespace spindrift::abi {
 
 inline constexpr std::size_t max_message = 512;
 
-/// A header and the structure after it, as bytes.
+/// Returns a header and the structure after it, as bytes.
 template <class Header, class Body>
 std::array<std::byte, sizeof(Header) + sizeof(Body)> encode(const Header& header,
                                                             const Body& body) {

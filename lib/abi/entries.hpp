@@ -31,7 +31,7 @@ struct SrdTarget {
   std::uint32_t reserved;
 };
 
-/// Followed, on an SRD queue pair, by an SrdTarget. Then come `count` ibv_sge, or with
+/// On an SRD queue pair an SrdTarget follows the entry. Then come `count` ibv_sge, or with
 /// IBV_SEND_INLINE `count` bytes.
 struct SendEntry {
   struct Remote {
@@ -54,7 +54,8 @@ struct SendEntry {
     std::uint64_t address;
     std::uint64_t length;
   };
-  /// `binding` for IBV_WR_BIND_MW, or else `datagram` on UD and SRD, or else `remote`.
+  /// IBV_WR_BIND_MW uses `binding`. Other requests use `datagram` on UD and SRD, and `remote`
+  /// elsewhere.
   union Operands {
     Remote remote;
     Datagram datagram;
@@ -65,11 +66,12 @@ struct SendEntry {
   std::uint8_t opcode = 0;  // ibv_wr_opcode
   std::uint8_t flags = 0;   // ibv_send_flags
   std::uint16_t count = 0;
-  std::uint32_t immediate = 0;  // as the application gave it: big-endian, or a key to invalidate
+  // It is as the application gave it: big-endian data, or a key to invalidate.
+  std::uint32_t immediate = 0;
   Operands operands{};
 };
 
-/// The requests that a kind of queue pair takes, as ibv_qp_create_send_ops_flags.
+/// Returns the requests that a kind of queue pair takes, as ibv_qp_create_send_ops_flags.
 constexpr std::uint64_t operations_of(ibv_qp_type type) {
   constexpr std::uint64_t sends = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
   constexpr std::uint64_t writes = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
@@ -94,7 +96,7 @@ constexpr bool takes(ibv_qp_type type, unsigned opcode) {
   return opcode <= IBV_WR_SEND_WITH_INV && (operations_of(type) >> opcode & 1) != 0;
 }
 
-/// Followed by `count` ibv_sge.
+/// `count` ibv_sge follow the entry.
 struct ReceiveEntry {
   std::uint64_t id = 0;
   std::uint32_t count = 0;
@@ -106,8 +108,8 @@ struct Origin {
   std::uint16_t slot = 0;
   std::uint16_t oldest = 0;
 
-  /// A receive of XRC has the number of its shared queue in their place, and another shared
-  /// queue's has 0.
+  /// An XRC receive has its shared receive queue's number in place of the indices. A receive from
+  /// any other shared receive queue has 0.
   static constexpr Origin of_xrc_queue(std::uint32_t number) {
     return {static_cast<std::uint16_t>(number), static_cast<std::uint16_t>(number >> 16)};
   }
@@ -119,19 +121,19 @@ struct CompletionEntry {
   std::uint64_t timestamp;  // CLOCK_MONOTONIC in nanoseconds, if the queue asked for it
   // See salvage.hpp.
   Origin origin;
-  std::uint32_t serial;  // its index plus one, written last
+  std::uint32_t serial;  // It is the entry's index plus one, and is written last.
 };
 
 static_assert(sizeof(SendEntry) == 48 && sizeof(ReceiveEntry) == 16 && sizeof(ibv_sge) == 16 &&
               sizeof(ibv_wc) == 48 && sizeof(CompletionEntry) == cache_line);
 
-/// The notice of a completion queue's first ring.
+/// These bits are kept in the notice of a completion queue's first ring.
 enum Arming : std::uint32_t { for_solicited = 1, for_any = 2 };
 
-/// Whether each request names its own destination.
+/// Returns whether each request names its own destination.
 constexpr bool is_addressed(ibv_qp_type type) { return type == IBV_QPT_UD || type == srd_type; }
 
-/// Up to its list or its inline data.
+/// Returns the size of an entry without its scatter-gather list or inline data.
 constexpr std::size_t send_entry_size(ibv_qp_type type) {
   return sizeof(SendEntry) + (type == srd_type ? sizeof(SrdTarget) : 0);
 }

@@ -12,17 +12,17 @@ inline constexpr const char* in_process_directory_name = "spindrift-in-process";
 
 class InProcessEngine : public Interface {
  public:
-  /// Where its socket is.
+  /// Returns the directory of the engine's socket.
   virtual const char* directory() const noexcept = 0;
-  /// Does some of its work on the calling thread.
+  /// Does some of the engine's work on the calling thread.
   virtual void drive() noexcept = 0;
   /// The application may be about to block.
   virtual void expect_absence() noexcept = 0;
   /// Gives up the devices that are no longer used.
   virtual void on_close() noexcept = 0;
-  /// Before _exit, which runs no handler. It waits until the peers have their last ACKs.
+  /// Call it before _exit, which runs no handler. It waits until the peers have their last ACKs.
   virtual void on_immediate_exit() noexcept = 0;
-  /// The last call in the child of a fork.
+  /// This is the last call in the child of a fork.
   virtual void forsake() noexcept = 0;
 };
 

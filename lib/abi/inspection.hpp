@@ -33,21 +33,23 @@ struct MapCounters {
   DeviceName device{};
 };
 
-/// Starts each slot of a capture's ring, whose notice counts the frames that found it full.
+/// This header starts each slot of a capture's ring. The ring's notice counts the frames that found
+/// it full.
 struct CapturedFrame {
   std::int64_t nanoseconds = 0;  // since 1970
   std::uint32_t size = 0;
   std::uint32_t kept = 0;
 };
 
-/// Brings a sealed memory file with a ring for each core. It lasts until the connection closes.
+/// The request brings a sealed memory file with a ring for each core. The capture lasts until the
+/// connection closes.
 struct StartCapture {
   static constexpr Operation operation = Operation::start_capture;
   using Reply = Done;
   static constexpr std::uint32_t max_kept = 16384;
 
   DeviceName device{};
-  std::uint32_t kept = 0;  // of each frame's bytes
+  std::uint32_t kept = 0;  // So many of each frame's bytes are kept.
   std::uint32_t reserved = 0;
 
   RingShape shape() const {
@@ -57,7 +59,7 @@ struct StartCapture {
   }
 };
 
-/// Sends probes to a peer. Those of one sounding are numbered from 0, in the order sent.
+/// Sends probes to a peer. Those of one series are numbered from 0, in the order sent.
 struct SendProbes {
   static constexpr Operation operation = Operation::sound;
   static constexpr std::size_t max_probes = 64;
@@ -73,12 +75,12 @@ struct SendProbes {
   DeviceName device{};
   std::array<std::uint8_t, 16> peer{};
   std::uint32_t scope = 0;     // the interface of a link-local peer
-  std::uint16_t is_first = 0;  // of a new sounding
+  std::uint16_t is_first = 0;  // These probes start a new series.
   std::uint16_t count = 0;
   std::array<Probe, max_probes> probes{};
 };
 
-/// The round trips of some probes in nanoseconds, or 0 for those with no answer yet.
+/// Asks for the round trips of some probes in nanoseconds. One with no answer yet has 0.
 struct ReadEchoes {
   static constexpr Operation operation = Operation::read_echoes;
   using Reply = std::array<std::uint32_t, SendProbes::max_probes>;

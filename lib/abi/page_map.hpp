@@ -27,9 +27,9 @@ class PageMap {
   PageMap(std::byte* memory, AddressRange region);
 
   const AddressRange& region() const { return region_; }
-  /// Whether any page has ever been other than present.
+  /// Returns whether any page has ever been other than present.
   bool is_marked() const { return words_[0].load(std::memory_order_relaxed) != 0; }
-  /// The worst among the pages that the range has in common with the region.
+  /// Returns the worst state among the pages that the range has in common with the region.
   State state_of(AddressRange range) const;
 
   // One thread at a time may call these, which also ignore what is outside the region.
@@ -42,7 +42,7 @@ class PageMap {
   /// Visits the two words and the mask of each 64 pages.
   void for_words(AddressRange range, auto&& visit) const;
 
-  Word* words_;  // the mark, and then the bits of `leaving` and of `gone` in turn
+  Word* words_;  // The mark comes first, and then words of `leaving` and of `gone` alternate.
   AddressRange region_;
 };
 
@@ -61,11 +61,12 @@ class CopyGate {
     bool is_closed() const { return bits >= closer; }
   };
 
-  // For the engine, around each batch of copies.
+  // The engine calls these around each batch of copies.
   View enter() { return {state_.fetch_add(1)}; }
   void leave() { state_.fetch_sub(1, std::memory_order_release); }
 
-  // For the provider. A batch that enters after one of these sees the marks made before it.
+  // The provider calls the rest. A batch that enters after one of these sees the marks made before
+  // it.
   void note_marked_pages() { state_.fetch_or(marked); }
   void expect_faults() { state_.fetch_or(faulting); }
   /// Puts off the batches that can wait. Closings may nest.
@@ -74,7 +75,8 @@ class CopyGate {
   bool is_copying() const { return state_.load() % marked != 0; }
 
  private:
-  static constexpr std::uint64_t marked = 1ULL << 16;  // below it, the batches under way
+  // The bits below it count the batches under way.
+  static constexpr std::uint64_t marked = 1ULL << 16;
   static constexpr std::uint64_t faulting = 1ULL << 17;
   static constexpr std::uint64_t closer = 1ULL << 18;
 

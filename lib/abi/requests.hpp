@@ -99,16 +99,16 @@ struct Open {
   static constexpr Operation operation = Operation::open;
   struct Reply {
     std::uint64_t guid = 0;
-    std::uint32_t cores = 0;  // each has a ring in every completion queue
+    std::uint32_t cores = 0;  // Each has a ring in every completion queue.
     std::uint32_t reserved = 0;
-    // A tenant's quotas, or 0.
+    // These are a tenant's quotas, or 0.
     std::uint32_t max_qps = 0;
     std::uint32_t max_regions = 0;
   };
 
   DeviceName device{};
-  std::uint64_t guard = 0;          // see host/process/process_space.hpp
-  std::uint64_t arena_address = 0;  // see memory/process_files.hpp
+  std::uint64_t guard = 0;          // See drivers/host/process/process_space.hpp.
+  std::uint64_t arena_address = 0;  // See drivers/host/process/process_files.hpp.
 };
 
 struct QueryPort {
@@ -144,10 +144,10 @@ struct RegisterRegion {
   // See page_map.hpp. Without these the region follows its addresses, as one on demand does.
   std::uint64_t has_page_map = 0;
   Place page_map{};
-  Place gate{};  // the same for all of a context's regions
+  Place gate{};  // It is the same for all of a context's regions.
 };
 
-/// The key stays.
+/// The region keeps its key.
 struct ReregisterRegion {
   static constexpr Operation operation = Operation::reregister_region;
   using Reply = Done;
@@ -157,7 +157,7 @@ struct ReregisterRegion {
   std::uint32_t reserved = 0;
 };
 
-/// Where part of an on-demand region lies in the application. Fails as ibv_advise_mr does.
+/// Asks where part of an on-demand region lies in the application. It fails as ibv_advise_mr does.
 struct LocateRange {
   static constexpr Operation operation = Operation::locate_range;
   struct Reply {
@@ -189,7 +189,7 @@ struct CreateCompletionQueue {
   using Reply = Created;
 
   Place ring{};
-  std::uint64_t cookie = 0;  // names it in events
+  std::uint64_t cookie = 0;  // It names the queue in events.
   std::uint32_t entries = 0;
   Handle channel = no_handle;
   std::uint32_t wants_timestamps = 0;
@@ -248,7 +248,7 @@ struct OpenXrcd {
 struct CreateQueuePair {
   static constexpr Operation operation = Operation::create_qp;
   struct Reply {
-    Handle handle = 0;  // also its bit in its core's doorbell
+    Handle handle = 0;  // It is also the queue pair's bit in its core's doorbell.
     std::uint32_t number = 0;
     std::uint32_t core = 0;
   };
@@ -270,7 +270,7 @@ struct CreateQueuePair {
   ibv_qp_type qp_type() const { return static_cast<ibv_qp_type>(type); }
 };
 
-/// Another handle on an XRC receiver, which lives until its last one is destroyed.
+/// Opens another handle on an XRC receiver, which lives until its last one is destroyed.
 struct OpenQueuePair {
   static constexpr Operation operation = Operation::open_qp;
   using Reply = CreateQueuePair::Reply;

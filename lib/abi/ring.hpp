@@ -20,8 +20,8 @@ inline constexpr std::size_t cache_line = 64;
 struct RingHeader {
   alignas(cache_line) std::atomic<std::uint32_t> produced;
   alignas(cache_line) std::atomic<std::uint32_t> consumed;
-  /// From the consumer to the producer: a queue pair's state, or how a completion queue is armed.
-  /// It has a line of its own because it is read often and seldom changes.
+  /// The consumer tells the producer a queue pair's state here, or how a completion queue is armed.
+  /// It has a cache line of its own because it is read often and seldom changes.
   alignas(cache_line) std::atomic<std::uint32_t> notice;
 };
 
@@ -74,7 +74,7 @@ class RingProducer : public Ring {
  public:
   using Ring::Ring;
 
-  /// The next slot, or none if the ring is full. It must be filled before publish().
+  /// Returns the next slot, or null if the ring is full. It must be filled before publish().
   std::byte* claim() {
     if (produced_ - consumed_ >= shape().capacity) {
       consumed_ = header().consumed.load(std::memory_order_acquire);
@@ -89,7 +89,7 @@ class RingProducer : public Ring {
   /// Goes on after the entries that the other side has moved into a fresh ring.
   void resume() { produced_ = header().produced.load(std::memory_order_acquire); }
 
-  /// How many entries the consumer says that it has yet to hand back.
+  /// Returns how many entries the consumer says that it has yet to hand back.
   std::uint32_t unconsumed() const {
     return produced_ - header().consumed.load(std::memory_order_acquire);
   }
@@ -122,12 +122,12 @@ class RingConsumer : public Ring {
   using Ring::Ring;
 
   bool has_any() { return taken_ != produced_ || waiting() > 0; }
-  /// The next entry, or none. The producer may not reuse its slot until release().
+  /// Returns the next entry, or null. The producer may not reuse its slot until release().
   const std::byte* take() { return has_any() ? slot(taken_++) : nullptr; }
 
   const std::byte* peek() { return has_any() ? slot(taken_) : nullptr; }
 
-  /// How many entries are there to be taken.
+  /// Returns how many entries are there to be taken.
   std::uint32_t waiting() {
     const std::uint32_t claimed = header().produced.load(std::memory_order_acquire);
     // No honest producer is more than a ring ahead, or behind what it has published.
@@ -148,7 +148,7 @@ class RingConsumer : public Ring {
     return true;
   }
 
-  /// The index of the oldest slot that has not been handed back.
+  /// Returns the index of the oldest slot that has not been handed back.
   std::uint32_t oldest() const { return released_; }
   /// Hands back the oldest slots that were taken.
   void release(std::uint32_t count) {

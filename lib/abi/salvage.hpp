@@ -1,4 +1,4 @@
-// Completing every request once, though the engine may be killed between any two of its stores.
+// Every request completes once, though the engine may be killed between any two of its stores.
 //
 // The engine writes a completion, then hands back a slot, and publishes completions only at the end
 // of its burst. A completion's serial number shows that it is whole, published or not. Only the
@@ -24,7 +24,8 @@ inline void set_serial(const Ring& completions, std::uint32_t index) {
   keep_order();
 }
 
-/// The finished request's slot counts for the oldest's, from when that has been handed back.
+/// Makes the finished request's slot stand for the oldest request, once the oldest slot has been
+/// handed back.
 void stand_in(const Ring& sends, std::uint32_t finished, std::uint32_t oldest);
 
 /// The engine's end of a ring, once the engine has gone.
@@ -34,16 +35,16 @@ class AbandonedRing : public Ring {
 
   bool is_empty() const { return produced() == consumed(); }
 
-  // Of a completion ring.
-  /// Publishes what the engine had not, and returns the last of those, if any.
+  // This one is for a completion ring.
+  /// Publishes what the engine had not, and returns the last of those entries, if any.
   const CompletionEntry* publish_remains();
 
-  // Of a work ring.
+  // These are for a work ring.
   /// Hands back the slot of a completed request, unless the engine did.
   void retire(Origin origin);
-  /// Likewise, for an unsignalled request that the engine was retiring from a send ring.
+  /// Hands back the slot of an unsignalled request that the engine was retiring from a send ring.
   void finish_standing_in();
-  /// Completes its requests as `flushed`, as far as there is room.
+  /// Completes the ring's requests as `flushed`, as far as there is room.
   void flush_into(AbandonedRing& completions, ibv_wc flushed);
 
  private:

@@ -27,7 +27,7 @@ Client::Client(const EventStream::OnBacklog& on_backlog, OpenAddressSpace open_s
 std::span<std::byte> Client::map_arena(const os::Descriptor& file) {
   os::Mapping arena = os::Mapping::shared(file);
   require(arenas_.size() < max_arenas && arena.bytes().size() <= limits::arena_size, ENOMEM);
-  // The first comes with the connection, which has been paid for.
+  // The first arena comes with the connection, which has been paid for.
   return socket_quota_.pay_for(arenas_.empty() ? 0 : 1, [&] {
     return mapping_quota_.pay_for(arena.bytes().size(),
                                   [&] { return arenas_.emplace_back(std::move(arena)).bytes(); });
@@ -80,7 +80,7 @@ void Client::on_failure(const engine::QueuePairStatus& failed) noexcept {
                       failed))
       device.control().wake();
   } catch (const std::exception&) {
-    return;  // A line is not worth the engine.
+    return;  // A line in the log is not worth ending the engine for.
   }
 }
 

@@ -39,7 +39,7 @@ CmChannels::Channel& CmChannels::find(const os::Descriptor& application_end) {
 
 abi::CmCommand::Reply CmChannels::execute(const abi::CmCommand& command,
                                           std::span<const os::Descriptor> sockets) {
-  require(!sockets.empty(), EMFILE);  // the kernel drops a descriptor that we have no room for
+  require(!sockets.empty(), EMFILE);  // The kernel drops a descriptor that we have no room for.
   Channel& channel = find(sockets[0]);
   Channel* old = sockets.size() > 1 ? &find(sockets[1]) : nullptr;
   const auto response = execute_cm_command(manager_, channel, old, command.bytes);

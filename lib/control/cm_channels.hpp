@@ -19,7 +19,7 @@ class CmChannels : NonMovable {
  public:
   CmChannels(cm::Manager& manager, Quota& sockets) : manager_(manager), sockets_(sockets) {}
 
-  /// Readable when reap() has work.
+  /// The descriptor is readable when reap() has work.
   const os::Descriptor& closures() const { return poller_.descriptor(); }
   std::size_t size() const { return channels_.size(); }
 

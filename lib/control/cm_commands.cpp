@@ -59,7 +59,7 @@ rdma_ucm_query_route_resp describe_route(const cm::Identifier& identifier) {
   rdma_ucm_query_route_resp route{};
   route.src_addr = write_address(identifier.source());
   route.dst_addr = write_address(identifier.destination());
-  route.ibdev_index = ~0U;  // so that devices are matched by GUID
+  route.ibdev_index = ~0U;  // This makes librdmacm match devices by GUID.
   const cm::Adapter* adapter = identifier.adapter();
   if (adapter == nullptr) return route;
   route.node_guid = htobe64(adapter->guid());
@@ -103,7 +103,7 @@ rdma_ucm_event_resp describe_event(const cm::Manager::Delivery& delivery) {
   const auto& [event, cookie] = delivery;
   const cm::Parameters& parameters = event.parameters;
   rdma_ucm_event_resp described;
-  std::memset(&described, 0, sizeof described);  // braces would leave out most of the union
+  std::memset(&described, 0, sizeof described);  // Braces would leave most of the union unset.
   described.uid = cookie;
   described.id =
       event.type == cm::EventType::multicast_join ? event.membership : event.subject->handle();

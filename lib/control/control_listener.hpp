@@ -23,7 +23,7 @@ class ControlListener : NonMovable {
         cm_channels_(tenant != nullptr ? tenant->manager() : engine.cm(), sockets()),
         cm_closures_(poller, os::duplicate(cm_channels_.closures().get()), tags.cm_closures) {}
 
-  /// None for the engine's own.
+  /// Returns null for the engine's own socket.
   const engine::Device* tenant() const { return tenant_; }
   bool leads_to(const engine::Device& device) const {
     return tenant_ != nullptr ? &device == tenant_ : !device.is_tenant();

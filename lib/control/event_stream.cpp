@@ -12,7 +12,8 @@
 namespace spindrift::control {
 namespace {
 
-/// Room for several events of every object. An application that falls further behind loses some.
+/// There is room for several events of every object. An application that falls further behind loses
+/// some.
 constexpr std::size_t max_backlog = std::size_t{4} * limits::max_qp;
 
 }  // namespace

@@ -42,8 +42,9 @@ class EventStream : NonMovable {
   os::Descriptor our_end_;
   os::Descriptor application_end_;
   std::deque<Event> backlog_;
-  MpscQueue<Event> newer_;  // than those in the backlog
-  /// This counts the events in both, and a recall. While there are any, the cores add to `newer_`.
+  MpscQueue<Event> newer_;  // These came after the events in the backlog.
+  /// This counts the events in both queues, and a recall under way. While there are any, the cores
+  /// add to `newer_`.
   std::atomic<std::size_t> ahead_ = 0;
   std::atomic<std::uint32_t> senders_ = 0;  // cores that may be writing to the socket
 };

@@ -14,7 +14,8 @@ namespace {
 
 using Trigger = os::Poller::Trigger;
 
-/// The low bits of a poller's tag. The rest name the peer, the watcher or the entrance.
+/// The source is in the low bits of a poller's tag. The rest name the peer, the watcher or the
+/// listener.
 enum class Source : std::uint8_t {
   wake = runtime::PollLoop::wake_tag,
   watcher,
@@ -188,7 +189,7 @@ void Server::on_readable(std::uint64_t id) {
   try {
     received = os::receive_message(socket, buffer);
   } catch (const std::bad_alloc&) {
-    return;  // the request is still in the socket
+    return;  // The request is still in the socket.
   }
   if (received.size < sizeof(abi::RequestHeader)) return drop(id);
   const auto message = std::span{buffer}.first(received.size);
@@ -262,7 +263,8 @@ void Server::create_qp(const Call& call) {
   call.reply(created);
 }
 
-/// A lab answers for everything in it, and a shared engine's users each for their own commands.
+/// A lab's lease covers every process in it. On a shared engine, each lease covers only its own
+/// command's processes.
 std::vector<std::uint64_t> Server::lessees_of(pid_t process) const {
   const std::vector<pid_t> lineage = os::lineage_of(process);
   std::vector<std::uint64_t> lessees;
@@ -290,7 +292,7 @@ void Server::note_usage() {
 
 void Server::release_lease(const Call& call) {
   call.peer.has_lease = false;
-  // The command's programs have ended, but their sockets may not have come up yet.
+  // The command's programs have ended, but the poller may not have reported their sockets yet.
   std::erase_if(peers_, [&](const auto& entry) {
     return entry.first != call.id && os::has_hung_up(entry.second.socket->descriptor().get());
   });

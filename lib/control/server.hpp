@@ -25,8 +25,9 @@
 namespace spindrift::control {
 
 enum class Lifetime : std::uint8_t {
-  with_founder,    // until the command that started the engine has finished
-  with_last_user,  // until no command holds a lease and no application has a device or channel open
+  with_founder,  // It lasts until the command that started the engine has finished.
+  // It lasts until no command holds a lease and no application has a device or channel open.
+  with_last_user,
   until_stopped,
 };
 
@@ -40,12 +41,13 @@ class Server : NonMovable {
     std::string run_directory;
     Lifetime lifetime;
     os::Descriptor founder;  // a connection that holds the first lease, or none
-    os::Descriptor stop;     // the server stops when this becomes readable
+    os::Descriptor stop;     // The server stops when this becomes readable.
     Client::OpenAddressSpace open_address_space;
-    const fabric::Counters* fabric = nullptr;  // of a lab
+    const fabric::Counters* fabric = nullptr;  // Only a lab has one.
     monitor::CounterBoard* board = nullptr;
     monitor::FailureLog::Scope logged = monitor::FailureLog::Scope::unasked;
-    /// Asked of each ordinary user that connects, if the directory lets in more than it should.
+    /// This decides on each ordinary user that connects, if the directory lets in more than it
+    /// should.
     std::function<bool(pid_t)> admits{};
   };
 
@@ -63,11 +65,12 @@ class Server : NonMovable {
   void stop() { stopped_ = true; }
   /// Drops every client and closes every socket, for an engine whose process goes on without it.
   void close();
-  /// The last call in the child of a fork, where its sockets would seem to be served for ever.
+  /// This is the last call in the child of a fork, where the sockets would otherwise seem to be
+  /// served for ever.
   void forsake() noexcept;
 
   const ControlListener& own_listener() const { return listeners_.front(); }
-  /// The most that any present client has done.
+  /// Returns the most that any present client has done.
   Usage usage() const;
   std::vector<const Client*> clients() const;
   std::size_t cm_channel_count() const;
@@ -90,11 +93,11 @@ class Server : NonMovable {
     std::optional<Client> client;
     std::optional<monitor::CounterBoard::Sampler> sampler;
     std::optional<monitor::Capture> capture;
-    std::unique_ptr<spray::PathProbe> path_probe;  // which belongs to the first core
-    bool is_closing = false;                       // its session is being torn down
+    std::unique_ptr<spray::PathProbe> path_probe;  // It belongs to the first core.
+    bool is_closing = false;                       // Its session is being torn down.
     bool has_lease = false;
-    Usage usage = Usage::nothing;        // under its lease
-    std::vector<std::uint64_t> lessees;  // the peers under whose leases its client runs
+    Usage usage = Usage::nothing;  // This is the most that any client under its lease has done.
+    std::vector<std::uint64_t> lessees;  // Its client runs under these peers' leases.
   };
   struct Watcher {
     Watcher(os::Poller& poller, os::Descriptor descriptor, std::uint64_t tag, OnReadable callback)
@@ -131,9 +134,9 @@ class Server : NonMovable {
   void create_qp(const Call& call);
   static void open_xrcd(const Call& call);
   void release_lease(const Call& call);
-  /// Among those that the caller is shown.
+  /// Searches only the devices that the caller may see.
   engine::Device& find_device(const Call& call, abi::DeviceName name) const;
-  // server_inspection.cpp
+  // These are in server_inspection.cpp.
   void read_statistics(const Call& call);
   void map_counters(const Call& call);
   void start_capture(const Call& call);
@@ -142,7 +145,7 @@ class Server : NonMovable {
 
   std::vector<std::uint64_t> lessees_of(pid_t process) const;
   void note_usage();
-  /// A client with many objects goes over several calls of serve(), between other requests.
+  /// A client with many objects is torn down over several calls of serve(), between other requests.
   void drop(std::uint64_t id);
   void sweep();
 
@@ -155,8 +158,8 @@ class Server : NonMovable {
   std::function<bool(pid_t)> admits_;
   os::Poller& poller_;
   os::Poller::Watch stop_;
-  std::deque<ControlListener> listeners_;  // the engine's own first
-  os::Descriptor spare_;  // given up to turn a client away when descriptors have run out
+  std::deque<ControlListener> listeners_;  // The engine's own comes first.
+  os::Descriptor spare_;  // It is given up to turn a client away when descriptors have run out.
   std::deque<Watcher> watchers_;
   std::atomic<bool> has_backlog_ = false;
   EventStream::OnBacklog on_backlog_;
@@ -167,7 +170,8 @@ class Server : NonMovable {
   std::optional<std::uint64_t> founder_;
   bool stopped_ = false;
   bool has_closing_peers_ = false;
-  std::future<void> listing_;  // the latest that was too long to format on this thread
+  // This is the latest listing that was too long to format on this thread.
+  std::future<void> listing_;
 };
 
 }  // namespace spindrift::control

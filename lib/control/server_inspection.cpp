@@ -9,7 +9,7 @@ namespace spindrift::control {
 
 namespace {
 
-/// So few take about a millisecond to format.
+/// So many rows take about a millisecond to format.
 constexpr std::size_t max_rows_for_control_thread = 256;
 
 void send_statistics(const os::Descriptor& socket, const monitor::Snapshot& snapshot) {
@@ -60,7 +60,8 @@ void Server::start_capture(const Call& call) {
 void Server::send_probes(const Call& call) {
   const auto request = abi::decode<abi::SendProbes>(call.body);
   const engine::Device& device = find_device(call, request.device);
-  require(!device.is_tenant(), EPERM);  // probes take no turns, and so would pass its limit
+  // Probes take no turns, and so would evade the tenant's rate limit.
+  require(!device.is_tenant(), EPERM);
   require(device.config().spray, EOPNOTSUPP);
   const wire::IpAddress peer{request.peer};
   const auto source = peer.is_multicast() ? std::nullopt : device.source_for(peer, request.scope);

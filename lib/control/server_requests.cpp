@@ -1,4 +1,4 @@
-// Which code answers which request.
+// Dispatches each request to the code that answers it.
 #include <fcntl.h>
 
 #include "control/server.hpp"
@@ -69,7 +69,8 @@ void Server::dispatch(Operation operation, const Call& call) {
     case Operation::cm_command: {
       const auto response =
           listener.cm_channels().execute(abi::decode<abi::CmCommand>(call.body), call.descriptors);
-      call.descriptors.clear();  // first, so that the application's next close is the last
+      // Our copies close before the reply, so that the application's next close is the last.
+      call.descriptors.clear();
       return call.reply(response);
     }
     case Operation::read_usage: return call.reply(call.peer.usage);

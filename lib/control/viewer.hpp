@@ -16,7 +16,7 @@ struct Viewer {
   bool sees(const engine::Device& device) const {
     return listener.leads_to(device) || (listener.tenant() == nullptr && os::is_operator(user));
   }
-  /// Whether it sees what that user does on the device.
+  /// Returns whether it sees what that user does on the device.
   bool sees(const engine::Device& device, uid_t owner) const {
     return sees(device) && (owner == user || os::is_operator(user));
   }

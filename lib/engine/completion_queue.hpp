@@ -49,12 +49,12 @@ class CompletionRing : public ListHook<> {
   Core& core_;
   SessionSlice* session_ = nullptr;
   abi::RingProducer ring_;
-  std::atomic<std::uint32_t>* arming_ = nullptr;  // null during a resize
-  std::uint32_t satisfies_ = 0;  // the kinds of arming that the unpublished completions answer
+  std::atomic<std::uint32_t>* arming_ = nullptr;  // It is null during a resize.
+  std::uint32_t satisfies_ = 0;  // The unpublished completions answer these kinds of arming.
   bool owes_overrun_ = false;
 };
 
-/// Has a ring for each of the device's cores, so that they need no lock.
+/// A completion queue has a ring for each of the device's cores, so that they need no lock.
 class CompletionQueue : public UseCounted {
  public:
   CompletionQueue(const Device& device, EventSink& events,

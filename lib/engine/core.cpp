@@ -11,9 +11,10 @@
 namespace spindrift::engine {
 namespace {
 
-/// How soon to look again at a full port, an empty pool or an unfinished copy.
+/// A core looks again this soon at a full port, an empty pool or an unfinished copy.
 constexpr Duration retry_interval = 20us;
-/// So few take little time, and a look at the clock would add much to a lone message's.
+/// So few copies take little time, and reading the clock would add much to a lone message's
+/// latency.
 constexpr std::size_t max_untimed_copies = 4;
 
 }  // namespace
@@ -81,7 +82,8 @@ bool Core::progress() {
   return any;
 }
 
-/// It stops at the first that fails again, so a long shortage costs the same however many wait.
+/// It stops at the first queue pair that fails again, so a long shortage costs the same however
+/// many wait.
 void Core::resume_put_off() {
   resume_at_ = now + allocation_retry;
   for (const std::uint64_t failures = all_allocation_failures();
@@ -91,7 +93,7 @@ void Core::resume_put_off() {
 
 // NOLINTNEXTLINE(readability-make-member-function-const): it takes rings off the list
 void Core::publish() {
-  // One that is held back, or whose event has found no memory, stays on the list.
+  // A ring that is held back, or whose event has found no memory, stays on the list.
   for (CompletionRing* next = unpublished.front(); next != nullptr;) {
     CompletionRing& completions = *std::exchange(next, unpublished.after(*next));
     if (completions.publish()) IntrusiveList<CompletionRing>::remove(completions);

@@ -34,8 +34,8 @@ struct BufferLimits {
   spray::Budget retained = spray::Budget::of_buffers(4096, 2048);
   spray::Budget early = spray::Budget::of_buffers(4096, 2048);
 
-  /// For an engine whose pools all grow on demand. A window can then reach 100 MB, even in packets
-  /// that fill a third of their buffers.
+  /// These limits suit an engine whose pools all grow on demand. A window can then reach 100 MB,
+  /// even in packets that fill a third of their buffers.
   static constexpr BufferLimits growing() {
     constexpr spray::Budget each = spray::Budget::of_buffers(94'000, 78'000);
     return {each, each};
@@ -48,7 +48,7 @@ class Core : NonMovable {
 
   Core(CoreIndex its_index, net::Clock& time, const BufferLimits& limits, std::uint64_t seed);
 
-  /// One burst. Returns whether it did anything.
+  /// Runs one burst, and returns whether it did anything.
   bool poll();
   /// Returns whether the latest burst found nothing to do.
   bool was_idle() const { return was_idle_; }
@@ -56,12 +56,12 @@ class Core : NonMovable {
   /// Returns false if work has come meanwhile.
   bool fall_asleep();
   void wake_up();
-  /// How another thread ends its sleep.
+  /// Another thread calls `alarm` to end the core's sleep.
   void set_alarm(std::function<void()> alarm) { alarm_ = std::move(alarm); }
-  /// From any thread, after giving it work.
+  /// Any thread may call this after it has given the core work.
   void rouse();
 
-  /// Whether the calling thread may touch what this core owns. It is for assertions.
+  /// Returns whether the calling thread may touch what this core owns. It is for assertions.
   bool is_current() const {
     return owner_ == std::thread::id{} || owner_ == std::this_thread::get_id();
   }
@@ -71,12 +71,12 @@ class Core : NonMovable {
   void read_clock() { now = clock.now(); }
   bool progress();
   void publish();
-  /// Its own, its timers' and its devices'.
+  /// Adds up the failures of the core, its timers and its devices.
   std::uint64_t all_allocation_failures() const;
   /// The phase is odd from a burst's start until its copies are over. Any thread may read it.
   std::uint64_t phase() const { return phase_.load(std::memory_order_acquire); }
 
-  // What everything on this core shares.
+  // Everything on this core shares these.
   const CoreIndex index;
   net::Clock& clock;
   Instant now{};
@@ -89,11 +89,12 @@ class Core : NonMovable {
   std::vector<DeviceSlice*> devices;
   std::vector<net::PortQueue*> ports;
   IntrusiveList<SessionSlice> sessions;
-  std::uint64_t allocation_failures = 0;  // in what belongs to no one device
+  std::uint64_t allocation_failures = 0;  // These are the failures that belong to no one device.
 
   // Work is noted here as it arises, and done once for the whole burst.
   IntrusiveList<QueuePair, QueuePair> runnable;
-  IntrusiveList<QueuePair, QueuePair> put_off;  // to make progress when there is memory
+  // These queue pairs make progress again when there is memory.
+  IntrusiveList<QueuePair, QueuePair> put_off;
   IntrusiveList<CompletionRing> unpublished;
 
  private:
@@ -104,7 +105,7 @@ class Core : NonMovable {
   void advance_phase();
 
   std::function<void()> alarm_;
-  std::atomic<std::thread::id> owner_;  // none while one thread runs the whole engine
+  std::atomic<std::thread::id> owner_;  // It is unset while one thread runs the whole engine.
   bool was_idle_ = true;
   std::uint64_t failures_seen_ = 0;
   Instant short_of_memory_until_{};

@@ -31,18 +31,19 @@ class Claim : public Interface {
   virtual bool take() = 0;
 };
 
-/// Large enough to spread the cost of a call that copies.
+/// This burst is large enough to spread the cost of a system call that copies.
 inline constexpr sched::Allowance burst_for_system_calls{64 * sched::charge_for(4096), 128};
-/// Small enough to stay in the cache, and for the peer to work on one while the next is made.
+/// This burst is small enough to stay in the cache, and for the peer to work on one while the next
+/// is made.
 inline constexpr sched::Allowance burst_for_direct_copies{32 * sched::charge_for(4096), 32};
 
 struct DeviceConfig {
   std::string name;
-  net::LinkState link_state{};  // at the start
+  net::LinkState link_state{};  // This is only the initial state.
   // These four are only for the operator.
   std::string driver = "emulated";
   bool has_hugepages = false;
-  std::uint16_t udp_port = wire::roce_port;  // that the port puts on the wire
+  std::uint16_t udp_port = wire::roce_port;  // The port puts this on the wire.
   bool sees_ipv4_identification = true;
   bool spray = true;
   congestion::Algorithm channel_controller = congestion::default_for_channels();
@@ -51,15 +52,15 @@ struct DeviceConfig {
   Duration lateness = congestion::LineProfile{}.lateness;
   double weight = 1;
   spray::PathSettings paths{};
-  std::uint8_t dscp = 0;  // for applications that give none
+  std::uint8_t dscp = 0;  // It applies where an application gives none.
   std::uint8_t cnp_dscp = 48;
   Duration cnp_interval = 50us;
   sched::Allowance send_burst = burst_for_system_calls;
-  /// Then RC's ACK may wait for a reply to ride on. An engine that dies with its application must
+  /// If so, RC's ACK may wait for a reply to ride on. An engine that dies with its application must
   /// have sent the ACK before the application sees the message.
   bool outlives_applications = false;
   std::optional<Tenancy> tenancy{};
-  Claim* claim = nullptr;  // none for a device that is always this engine's
+  Claim* claim = nullptr;  // It is null for a device that is always this engine's.
   /// Tells the operator something. It is rare, and may come from any core.
   std::function<void(const std::string&)> notify = [](const std::string& /*unheard*/) {};
 };

@@ -49,7 +49,7 @@ net::NextHops::Census Device::review_next_hops() {
 }
 
 std::vector<spray::ChannelStatus> Device::list_channels(CoreIndex core) const {
-  // Each has a list of up to some hundred paths.
+  // Each channel's status lists up to some hundred paths, so a message reads only a few.
   constexpr std::size_t max_slice = 16;
   std::vector<spray::ChannelStatus> all;
   for (bool has_more = true; has_more;) {

@@ -1,4 +1,4 @@
-// Queue pairs' numbers, and sending.
+// Numbers a slice's queue pairs, and sends its frames.
 #include "engine/device_slice.hpp"
 
 #include <algorithm>
@@ -55,8 +55,8 @@ void DeviceSlice::make_room_for_qp() {
 }
 
 wire::Qpn DeviceSlice::add(QueuePair& qp) {
-  // Random, so that a late packet for an earlier queue pair finds none. The first are reserved for
-  // management, and the last for multicast.
+  // Numbers are random, so that a late packet for an earlier queue pair finds none. The first are
+  // reserved for management, and the last for multicast.
   constexpr std::uint32_t choices = (1U << (24 - wire::core_bits)) - 2;
   require(qps_.size() < choices / 2, ENOMEM);
   for (;;) {
@@ -93,7 +93,7 @@ void DeviceSlice::transmit_datagram(const transport::Destination& destination,
                                     std::uint16_t source_port, wire::Packet packet) {
   const auto ends = device_.ends_for(destination.gid_index, destination.address);
   if (!ends) {
-    ++counters_.tx_unresolved;  // the address has just been taken away
+    ++counters_.tx_unresolved;  // The address has just been taken away.
     return;
   }
   wire::Envelope envelope =
@@ -182,7 +182,7 @@ void DeviceSlice::copy_to(Device& to, const wire::Packet& frame, wire::Vlan vlan
 void DeviceSlice::send_to(const wire::MacAddress& next_hop, wire::Packet frame) {
   const net::LinkState& link = device_.link_state();
   if (max_ip_packet_in(frame) > link.frame_limit) {
-    ++counters_.tx_too_long;  // the link's MTU has been lowered under a queue pair
+    ++counters_.tx_too_long;  // The link's MTU has been lowered under a queue pair.
   } else if (!link.is_up || !has_room()) {
     ++counters_.tx_dropped;
   } else {

@@ -28,7 +28,7 @@ class DeviceSlice final : public spray::Host,
                           public UseCounted {
  public:
   static constexpr std::size_t inbox_capacity = 1024;
-  /// The most frames that it holds, apart from its channels' and the port's own.
+  /// A slice holds at most so many frames, apart from its channels' and the port's own.
   static constexpr std::size_t max_frames = 4096;
 
   DeviceSlice(Device& device, Core& core, net::PortQueue& port);
@@ -53,13 +53,15 @@ class DeviceSlice final : public spray::Host,
   std::uint64_t own_allocation_failures() const {
     return transport_counters_.allocation_failures + endpoint_.counters().allocation_failures;
   }
-  /// With those in what it shares with other devices: its core, and its port's pool.
+  /// Also counts the failures in what the slice shares with other devices: its core, and its port's
+  /// pool.
   std::uint64_t allocation_failures() const;
 
   net::FrameTap* tap() const { return tap_; }
   void set_tap(net::FrameTap* tap) { tap_ = tap; }
 
-  // These are its steps of a burst, around the port queue's. Two return whether they did anything.
+  // These are the slice's steps of a burst, around the port queue's. Those with a result return
+  // whether they found any work.
 
   /// Takes the frames that other cores have handed over, and delivers what has been gathered.
   bool end_arrivals();
@@ -70,20 +72,21 @@ class DeviceSlice final : public spray::Host,
   /// The control thread calls this before add(), so that the core never has a table to rebuild.
   void make_room_for_qp();
 
-  // For queue pairs.
+  // Queue pairs call these.
   wire::Qpn add(QueuePair& qp);
   void remove(wire::Qpn number) { qps_.erase(number); }
   QueuePair* find(wire::Qpn number) const { return qps_.find(number); }
   TimeWait& time_wait() { return time_wait_; }
-  /// Through the channel if there is one, and otherwise as plain RoCEv2.
+  /// Sends the ACK through the channel if there is one, and otherwise as plain RoCEv2.
   void send_last_ack(const TimeWait::Entry& last, spray::Channel* channel);
   void send_plain_ack(const TimeWait::Entry& last, std::uint16_t source_port);
   void offer(sched::Source& source) { scheduler().offer(source); }
-  /// Whether a queue pair that has sent nothing since then has only been waiting for its turn.
+  /// Returns whether a queue pair that has sent nothing since then has only been waiting for its
+  /// turn.
   bool has_been_busy_since(Instant when) const;
 
   wire::PacketPool& pool() override { return pool_; }
-  /// Without MAC addresses, which transmit() puts in at the last moment.
+  /// The route has no MAC addresses, which transmit() puts in at the last moment.
   net::Encapsulation route_to(const wire::AddressPair& ends, std::uint8_t traffic_class) override;
   std::uint16_t source_port_for(std::uint16_t wanted, bool is_v4, bool names_core) override {
     return takes_runs_ ? driver_.source_port_for(wanted, is_v4, names_core) : wanted;
@@ -94,7 +97,7 @@ class DeviceSlice final : public spray::Host,
                          wire::Packet packet);
 
  private:
-  // device_slice.cpp
+  // These are in device_slice.cpp.
   void loop_back(const wire::Packet& frame, Device& to);
   void copy_to(Device& to, const wire::Packet& frame, wire::Vlan vlan);
   void send_to(const wire::MacAddress& next_hop, wire::Packet frame);
@@ -105,13 +108,13 @@ class DeviceSlice final : public spray::Host,
   std::uint32_t mtu() const override;
   spray::Channel* channel_to(const transport::Destination& destination, wire::Qpn peer) override;
 
-  // device_slice_receive.cpp
+  // These are in device_slice_receive.cpp.
   void on_arrival(wire::Packet buffer) override;
   bool is_in_group(const wire::IpAddress& group) const override {
     return !groups_.members(group).empty();
   }
   bool is_for_us(const wire::Envelope& envelope) const;
-  /// The core that owns a unicast frame. Those for no core stay here, to be refused.
+  /// Returns the slice that owns a unicast frame. A frame for no core stays here, to be refused.
   DeviceSlice& owner_of(const wire::Frame& frame, const wire::Packet& buffer);
   void hand_over(wire::Packet frame, DeviceSlice& to);
   bool is_on(wire::Vlan vlan) const;
@@ -125,7 +128,8 @@ class DeviceSlice final : public spray::Host,
   bool on_management(const wire::Frame& frame, const wire::Segment& segment);
   bool on_multicast(const wire::Frame& frame, const wire::Segment& segment,
                     const wire::Packet& buffer);
-  /// For a request that no queue pair has taken. Returns whether it was one that has been executed.
+  /// Handles a request that no queue pair has taken. Returns whether it duplicates one that has
+  /// been executed.
   bool acknowledge_again(const wire::AddressPair& ends, const wire::Stretch& request,
                          spray::Channel* channel);
   void deliver(spray::Channel& channel, wire::Stretch& stretch, wire::Qpn source) override;
@@ -146,7 +150,7 @@ class DeviceSlice final : public spray::Host,
   bool takes_runs_;
   net::PortCounters counters_;
   transport::Counters transport_counters_;
-  std::optional<spray::Resources> own_resources_;  // a tenant's
+  std::optional<spray::Resources> own_resources_;  // Only a tenant has its own.
   net::FrameTap* tap_ = nullptr;
   spray::Endpoint endpoint_;
   srd::Endpoint srd_;
@@ -155,7 +159,7 @@ class DeviceSlice final : public spray::Host,
   Groups groups_;
   TimeWait time_wait_;
   Instant last_transmission_{};
-  Inbox<wire::Packet> inbox_{inbox_capacity};  // each frame in it has no other reference
+  Inbox<wire::Packet> inbox_{inbox_capacity};  // No frame in it has any other reference.
 };
 
 }  // namespace spindrift::engine

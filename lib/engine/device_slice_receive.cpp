@@ -1,4 +1,4 @@
-// Getting each frame to its core, and there to its queue pair.
+// Gets each frame to its core, and there to its queue pair.
 #include <algorithm>
 #include <bitset>
 
@@ -97,7 +97,8 @@ void DeviceSlice::share_multicast(wire::ByteView frame, const wire::Envelope& en
   }
 }
 
-/// A kernel merges whatever has the same addresses, ports and size, so not all need be a channel's.
+/// A kernel merges whatever has the same addresses, UDP ports and size, so not every packet of a
+/// run need be a channel's.
 void DeviceSlice::on_run(const wire::Frame& frame, const wire::Packet& run) {
   const wire::Envelope& envelope = frame.envelope;
   const bool may_be_a_channel = device_.config().spray && !envelope.destination.is_multicast() &&
@@ -152,13 +153,13 @@ void DeviceSlice::on_lone_frame(const wire::Frame& frame, const wire::Packet& bu
   }
 }
 
-/// What switches add is outside the ICRC. Looking for it only when that fails costs the data
-/// nothing.
+/// The telemetry that switches add is outside the ICRC. Looking for it only when that check fails
+/// costs the data nothing.
 bool DeviceSlice::on_telemetry(const wire::Frame& frame, const wire::Packet& buffer) {
   const auto telemetry = wire::find_telemetry(frame);
   if (!telemetry || !device_.config().spray) return false;
   const wire::Packet stripped = wire::without_telemetry(pool_, buffer.bytes());
-  if (!stripped) return true;  // as if it were lost
+  if (!stripped) return true;  // The packet counts as lost.
   const auto bare = wire::parse_frame(stripped.bytes());
   if (!bare || !bare->has_valid_icrc()) return false;
   const wire::Bth bth = wire::read_bth(bare->body.data());
@@ -221,7 +222,7 @@ bool DeviceSlice::on_multicast(const wire::Frame& frame, const wire::Segment& se
 
 bool DeviceSlice::acknowledge_again(const wire::AddressPair& ends, const wire::Stretch& request,
                                     spray::Channel* channel) {
-  // One that has been reset may be about to get the same PSNs in a new connection.
+  // A queue pair that has been reset may be about to get the same PSNs in a new connection.
   const QueuePair* present = find(request.bth.destination);
   if (request.info.is_response() || wire::awaits_response(request.info.operation) ||
       (present != nullptr && !present->has_failed())) {

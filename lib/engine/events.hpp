@@ -22,7 +22,7 @@ class EventSink : public Interface {
   /// Removes the unread events of an object, and says how many there were. Only the control thread
   /// calls it.
   virtual abi::Destroyed recall(abi::Handle channel, std::uint64_t cookie) = 0;
-  /// For the operator.
+  /// Tells the operator that a queue pair has failed.
   virtual void on_failure(const QueuePairStatus& /*failed*/) noexcept {}
 };
 
@@ -66,7 +66,8 @@ class EventSource : public ListHook<> {
   std::atomic<std::uint32_t> async_events_ = 0;
 };
 
-/// Returns false if it was for some and has reached none, so that it can be raised again.
+/// Returns false if there are listeners and the event has reached none, so that it can be raised
+/// again.
 inline bool raise_all(const IntrusiveList<EventSource>& listeners, ibv_event_type type) {
   bool is_done = listeners.empty();
   listeners.for_each([&](EventSource& each) { is_done |= each.raise(type); });

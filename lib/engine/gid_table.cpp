@@ -5,7 +5,7 @@
 namespace spindrift::engine {
 namespace {
 
-/// Lower is more useful.
+/// A lower rank is more useful.
 int rank(const std::optional<net::Gid>& gid) {
   if (!gid) return 3;
   if (gid->address.ip.is_v4()) return 0;

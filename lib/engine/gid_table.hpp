@@ -17,11 +17,11 @@ class GidTable {
   /// Returns whether anything changed. Addresses that do not fit are left out.
   bool update(std::vector<net::Gid> addresses);
 
-  /// None for an empty slot, or one past the end.
+  /// Returns null for an empty slot, or one past the end.
   const net::Gid* at(std::size_t index) const {
     return index < slots_.size() && slots_[index] ? &*slots_[index] : nullptr;
   }
-  /// In the order of their numbers.
+  /// The addresses are in the order of their numbers.
   std::span<const wire::LocalAddress> addresses() const { return addresses_; }
   std::optional<std::uint8_t> index_of(const wire::LocalAddress& address) const;
 

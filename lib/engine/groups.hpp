@@ -36,7 +36,7 @@ class Groups {
     groups_.emplace(group, std::vector{member});
   }
 
-  /// It need not be a member, so that a join that has failed halfway can be undone.
+  /// The queue pair need not be a member, so that a join that has failed halfway can be undone.
   void leave(const wire::IpAddress& group, wire::Qpn member) {
     const auto found = groups_.find(group);
     if (found == groups_.end()) return;

@@ -7,7 +7,8 @@
 namespace spindrift::engine {
 namespace {
 
-/// A flow label picks the port as it does on Linux, which lets an application choose its path.
+/// A flow label picks the UDP source port as it does on Linux, which lets an application choose its
+/// path.
 std::uint16_t source_port_for(std::uint32_t flow_label, wire::Qpn peer, DeviceSlice& device) {
   constexpr std::uint32_t label_mask = 0xfffff;
   const std::uint32_t label = flow_label & label_mask;

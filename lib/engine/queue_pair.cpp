@@ -46,7 +46,7 @@ QueuePair::QueuePair(const Parts& parts, const abi::CreateQueuePair& request)
 }
 
 QueuePair::Halves QueuePair::make_halves(const abi::CreateQueuePair& request) {
-  // Every type draws a port, so that a seed's later draws do not depend on the type.
+  // Every type draws a UDP port, so that a seed's later draws do not depend on the type.
   const std::uint16_t datagram_port = wire::source_port_from(core().random.next());
   if (request.type != abi::srd_type)
     return Halves{std::in_place_type<StandardHalves>, slice_, context_, datagram_port};
@@ -209,14 +209,14 @@ bool QueuePair::take_send(transport::WorkRequest& request) {
 bool QueuePair::take_receive(transport::WorkRequest& request) {
   if (receives_) return receives_->take(request);
   // A flush leaves a shared queue's receives to the other queue pairs.
-  Srq* shared = context_.state() != IBV_QPS_ERR ? find_srq(request.srq) : nullptr;
-  return shared != nullptr && shared->take(request);
+  Srq* srq = context_.state() != IBV_QPS_ERR ? find_srq(request.srq) : nullptr;
+  return srq != nullptr && srq->take(request);
 }
 
 transport::Scope QueuePair::receive_scope(wire::Srqn srqn) const {
   if (receives_) return context_.scope;
-  const Srq* shared = find_srq(srqn);
-  return shared != nullptr ? shared->scope_for(number()) : transport::Scope{};
+  const Srq* srq = find_srq(srqn);
+  return srq != nullptr ? srq->scope_for(number()) : transport::Scope{};
 }
 
 void QueuePair::diagnose(const transport::WorkRequest& request) const {
@@ -245,9 +245,9 @@ void QueuePair::complete_send(const transport::WorkRequest& request) {
 void QueuePair::complete_receive(const transport::WorkRequest& request) {
   CompletionQueue* completions = receive_completions_;
   if (xrcd_) {
-    const Srq* shared = xrcd_->find(request.srq);
-    if (shared == nullptr) return;  // The queue was destroyed in the middle of the message.
-    completions = shared->completions();
+    const Srq* srq = xrcd_->find(request.srq);
+    if (srq == nullptr) return;  // The queue was destroyed in the middle of the message.
+    completions = srq->completions();
   }
   ibv_wc completion = receive_completion(request);
   if (!is_addressed()) completion.src_qp = context_.attributes.dest_qp_num;

@@ -18,9 +18,9 @@ struct QueuePairStatus {
   ibv_qp_type type;
   ibv_qp_state state;
   bool is_sprayed;
-  std::optional<Peer> peer;  // of a connected one
+  std::optional<Peer> peer;  // Only a connected queue pair has one.
   transport::Traffic traffic;
-  std::uint64_t completed_bytes;  // of its own requests
+  std::uint64_t completed_bytes;  // It counts only the queue pair's own requests.
   transport::Failure failure;
 
   const char* type_name() const {

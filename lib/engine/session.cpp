@@ -58,7 +58,7 @@ void Session::synchronize() {
 }
 
 void Session::tear_down_qps() {
-  // An object's end costs more where a channel holds many packets, so time limits a slice too.
+  // A queue pair's end costs more where a channel holds many packets, so time limits a message too.
   constexpr Duration max_time = 100us;
   const Handle first = teardown_.next_qp;
   const Handle end = std::min<Handle>(first + ControlPlane::max_slice, qps_.end());
@@ -88,7 +88,7 @@ void Session::tear_down_qps() {
   teardown_.next_qp = end;
 }
 
-/// XRC receivers of other sessions can reach these, on the first core.
+/// XRC receivers of other sessions can reach these queues, on the first core.
 void Session::tear_down_srqs() {
   const Handle end = std::min<Handle>(teardown_.next_srq + ControlPlane::max_slice, srqs_.end());
   while_quiet(slices_.front(), [&] {

@@ -28,7 +28,7 @@ class Session : NonMovable {
 
   abi::QueryPort::Reply handle(const abi::QueryPort& request) const;
 
-  // session_memory.cpp
+  // These are in session_memory.cpp.
   abi::Created handle(const abi::AllocPd& request);
   abi::Done handle(const abi::DeallocPd& request);
   abi::Created handle(const abi::RegisterRegion& request);
@@ -38,7 +38,7 @@ class Session : NonMovable {
   abi::Created handle(const abi::CreateWindow& request);
   abi::Done handle(const abi::DestroyWindow& request);
 
-  // session_queues.cpp
+  // These are in session_queues.cpp.
   abi::Created handle(const abi::CreateCompletionQueue& request);
   abi::Done handle(const abi::ResizeCompletionQueue& request);
   abi::Destroyed handle(const abi::DestroyCompletionQueue& request);
@@ -48,7 +48,7 @@ class Session : NonMovable {
   abi::Done handle(const abi::ModifySrq& request);
   ibv_srq_attr handle(const abi::QuerySrq& request) const;
   abi::Destroyed handle(const abi::DestroySrq& request);
-  // session_qps.cpp
+  // These are in session_qps.cpp.
   abi::CreateQueuePair::Reply handle(const abi::CreateQueuePair& request);
   abi::CreateQueuePair::Reply handle(const abi::OpenQueuePair& request);
   abi::Done handle(const abi::ModifyQueuePair& request);
@@ -64,8 +64,8 @@ class Session : NonMovable {
   /// Waits for a grace period: afterwards no core uses what the session had unpublished before, and
   /// no copy is left that began before.
   void synchronize();
-  /// Takes a slice of its objects away from the cores, and returns whether none is left there. No
-  /// request may follow. The destructor does what remains.
+  /// Takes some of the session's objects away from the cores, and returns whether none is left
+  /// there. No request may follow. The destructor does what remains.
   bool tear_down();
 
  private:

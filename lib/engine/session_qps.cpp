@@ -33,7 +33,7 @@ std::size_t ring_bytes_of(const QueuePair::Parts& parts, const abi::CreateQueueP
 
 QueuePair::Parts Session::parts_for(const abi::CreateQueuePair& request) {
   if (request.type == IBV_QPT_XRC_RECV) {
-    // It may use any receive queue of its domain, so they are all on the first core.
+    // An XRC receiver may use any receive queue of its domain, so they are all on the first core.
     DeviceSlice& first = *device_.slices().front();
     return {
         .device = first, .copies = first.core().xrc_copies, .xrcd = xrcds_.at(request.xrcd).xrcd};
@@ -62,7 +62,7 @@ QueuePair::Parts Session::parts_for(const abi::CreateQueuePair& request) {
         locate(request.receive_ring, abi::receive_ring_shape(request.capacity).bytes());
   } else {
     parts.srq = &srqs_.at(request.srq);
-    require(parts.srq->completions() == nullptr, EINVAL);  // not an XRC one
+    require(parts.srq->completions() == nullptr, EINVAL);  // It must not be an XRC queue.
   }
   return parts;
 }

@@ -59,7 +59,7 @@ class SessionSlice : public ListHook<> {
   ControlPlane& control_;
   abi::Doorbell& doorbell_;
   const memory::ClientMemory& memory_;
-  std::deque<QueuePair*> qps_;  // by handle, and null for other cores'
+  std::deque<QueuePair*> qps_;  // The index is the handle. Other cores' queue pairs are null.
   transport::CopyQueue copies_;
   std::uint32_t binds_seen_ = 0;
   bool awaits_other_cores_ = false;

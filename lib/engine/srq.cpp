@@ -29,7 +29,7 @@ bool Srq::take(transport::WorkRequest& request) {
     if (events_.raise(IBV_EVENT_SRQ_LIMIT_REACHED)) {
       limit_ = 0;
     } else {
-      ++device_.core().allocation_failures;  // it stays armed for the next receive
+      ++device_.core().allocation_failures;  // The limit stays armed for the next receive.
     }
   }
   return true;

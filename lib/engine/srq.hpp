@@ -16,7 +16,7 @@ class Srq : public UseCounted {
     UseCounted& pd;
     EventSink& events;
     std::byte* ring;
-    // Only for XRC.
+    // Only an XRC queue has these two.
     OpenXrcd* xrc;
     CompletionQueue* completions;
   };

@@ -7,7 +7,7 @@
 
 namespace spindrift::engine {
 
-/// This describes the sender of a stretch, as far as its packets show it.
+/// The sender of a stretch, as far as its packets show it.
 struct Sender {
   wire::AddressPair ends;
   spray::Channel* channel = nullptr;

@@ -12,10 +12,12 @@
 namespace spindrift::engine {
 
 struct Tenancy {
-  /// It has buffers of its own on each core, so that silent peers of one hold up no other.
+  /// A tenant has buffers of its own on each core, so that its silent peers hold up no other
+  /// tenant.
   static constexpr spray::Budget buffers = spray::Budget::of_buffers(1024, 1024);
   static constexpr std::size_t max_on_a_port = 64;
-  /// Of the engine's address space. Memory that holds no ring costs a client nothing to offer.
+  /// A tenant may take this much of the engine's address space. Without a limit it could take all,
+  /// since memory that holds no ring costs a client nothing to offer.
   static constexpr std::uint64_t max_mapped_bytes = std::uint64_t{64} << 30;
 
   std::vector<wire::IpAddress> addresses{};
@@ -23,13 +25,14 @@ struct Tenancy {
   std::uint64_t max_qps = Quota::unlimited;
   std::uint64_t max_regions = Quota::unlimited;
   std::uint64_t max_ring_bytes = Quota::unlimited;
-  /// And whatever else takes one of the engine's descriptors or mappings, which all tenants share.
+  /// This also counts whatever else takes one of the engine's descriptors or mappings, which all
+  /// tenants share.
   std::uint64_t max_sockets = 1024;
 };
 
-/// Of all applications on a device.
+/// The quotas that all applications on a device share.
 struct Quotas {
-  /// Without limits, for a device that is no tenant.
+  /// A device that is no tenant has no limits.
   Quotas() = default;
   explicit Quotas(const Tenancy& tenancy)
       : qps(tenancy.max_qps),
@@ -46,7 +49,7 @@ struct Quotas {
   }
 
   Quota qps;
-  Quota regions;  // and windows
+  Quota regions;  // Windows count as regions.
   Quota ring_bytes;
   Quota sockets;
   Quota mapped_bytes;

@@ -15,11 +15,11 @@ namespace spindrift::engine {
 
 class TimeWait {
  public:
-  /// The oldest gives way to one more.
+  /// When it is full, a new entry replaces the oldest.
   static constexpr std::size_t capacity = 4096;
 
   struct Entry {
-    wire::RcAck ack;  // its source is the queue pair that has gone
+    wire::RcAck ack;  // Its source is the queue pair that has gone.
     wire::Msn msn;
     wire::AddressPair ends;
     std::uint8_t traffic_class = 0;
@@ -30,11 +30,12 @@ class TimeWait {
   TimeWait();
 
   void add(const Entry& entry);
-  /// The latest of that queue pair, if it has not expired.
+  /// Returns that queue pair's latest entry, if it has not expired.
   const Entry* find(wire::Qpn number, Instant now) const;
 
  private:
-  std::vector<wire::Qpn> numbers_;  // apart, so that a search reads little
+  // They are kept apart from the entries, so that a search reads little.
+  std::vector<wire::Qpn> numbers_;
   std::vector<Entry> entries_;
   std::size_t added_ = 0;
 };

@@ -48,7 +48,7 @@ struct OpenXrcd : UseCounted {
   std::shared_ptr<Xrcd> xrcd;
 };
 
-/// Those of one device.
+/// The XRC domains of one device.
 class Xrcds {
  public:
   explicit Xrcds(Quota& sockets) : sockets_(sockets) {}

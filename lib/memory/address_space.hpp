@@ -18,9 +18,9 @@ class AddressSpace : public Interface {
  public:
   using Progress = transport::CopyProgress;
 
-  /// As transport::Memory::copy(). No one copy is longer than a run. It must not throw, and
-  /// in the application's own process it must not allocate: a thread that holds the allocator's
-  /// lock may be waiting for it to end.
+  /// It works as transport::Memory::copy() does. No one copy is longer than a run. It must not
+  /// throw, and in the application's own process it must not allocate: a thread that holds the
+  /// allocator's lock may be waiting for it to end.
   virtual Progress copy(std::span<const Copy> batch) = 0;
   virtual std::string_view method() const = 0;
   /// From now on a copy may meet memory that is not mapped, through no fault of the application's.
@@ -32,7 +32,7 @@ constexpr bool is_atomic(const Copy& copy) {
          copy.kind == Copy::Kind::atomic_write;
 }
 
-/// What an atomic stores, if anything, once its `original` has been read.
+/// Returns what an atomic stores, if anything, once its `original` has been read.
 inline std::optional<std::uint64_t> atomic_result(const Copy& copy) {
   const auto& operands = *static_cast<const transport::AtomicOperands*>(copy.local);
   if (copy.kind == Copy::Kind::fetch_add) return operands.original + operands.swap_or_add;

@@ -13,7 +13,7 @@ namespace spindrift::memory {
 class ClientMemory final : public transport::Memory {
  public:
   struct Hooks {
-    std::function<void()> synchronize;  // see Keys
+    std::function<void()> synchronize;  // The constructor of Keys describes it.
     /// A core calls this after the first copy, and when it finds the application gone.
     std::function<void()> on_change;
   };
@@ -27,7 +27,7 @@ class ClientMemory final : public transport::Memory {
   const Keys& keys() const { return keys_; }
   std::string_view method() const { return space_->method(); }
   void expect_faults() { space_->expect_faults(); }
-  /// From the first region that has a page map on.
+  /// There is a gate once a region with a page map has been registered.
   void set_gate(abi::CopyGate& gate) { gate_ = &gate; }
   bool is_gone() const { return gone_; }
   bool was_touched() const { return touched_; }
@@ -44,7 +44,7 @@ class ClientMemory final : public transport::Memory {
   transport::CopyProgress copy(std::span<const Copy> batch, transport::Urgency urgency) override;
 
  private:
-  /// How much of the batch lies on pages that have not left, and why it stops there.
+  /// Returns how much of the batch lies on pages that have not left, and why it stops there.
   static transport::CopyProgress allowed_part(std::span<const Copy> batch,
                                               transport::Urgency urgency);
   transport::CopyProgress copy_with_care(std::span<const Copy> batch, abi::CopyGate::View view,

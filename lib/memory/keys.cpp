@@ -32,7 +32,7 @@ void check(const Region& region) {
 }  // namespace
 
 std::optional<std::uint64_t> Region::locate(std::uint64_t start, std::uint64_t size) const {
-  const std::uint64_t offset = start - iova;  // huge if it lies below
+  const std::uint64_t offset = start - iova;  // It wraps to a huge value if `start` lies below.
   if (offset > length || size > length - offset) return {};
   return address + offset;
 }

@@ -29,12 +29,12 @@ using transport::KeyUser;
 struct Region {
   transport::PdId pd{};
   std::uint64_t address = 0;  // in the application
-  std::uint64_t iova = 0;     // what requests call that address
+  std::uint64_t iova = 0;     // Requests use this in place of `address`.
   std::uint64_t length = 0;
   unsigned access = 0;
-  std::optional<abi::PageMap> pages{};  // none if it follows its addresses
+  std::optional<abi::PageMap> pages{};  // A region without one follows its addresses.
 
-  /// The application's address of a part, if it lies inside.
+  /// Returns the application's address of a part, if that lies inside the region.
   std::optional<std::uint64_t> locate(std::uint64_t start, std::uint64_t size) const;
 };
 
@@ -53,10 +53,11 @@ class Keys {
   std::size_t region_count() const { return entries_.size() - window_count_; }
 
   std::uint32_t add_window(transport::PdId pd, ibv_mw_type type, Random& random);
-  /// By any of the keys that it has had.
+  /// Any of the keys that the window has had will do.
   transport::PdId remove_window(std::uint32_t key);
 
-  // As transport::Memory's. A region's tag is its page map, or null.
+  // These three implement transport::Memory's calls. An address's tag is its region's page map, or
+  // null.
   transport::MaybeAddress translate(KeyUser user, const transport::Sge& sge, unsigned access) const;
   bool bind(KeyUser user, const transport::WindowBinding& binding);
   bool invalidate(KeyUser user, std::uint32_t key);
@@ -70,12 +71,12 @@ class Keys {
   static constexpr std::uint32_t retired = UINT32_MAX;
 
   struct Entry {
-    Region extent;  // an unbound window's has no access
+    Region extent;  // An unbound window's extent allows no access.
     std::uint32_t key = 0;
     Kind kind = Kind::region;
-    std::atomic<std::uint32_t> windows = 0;  // bound to this region
-    Entry* bound_to = nullptr;               // this window's region
-    wire::Qpn qp{};                          // that bound this window
+    std::atomic<std::uint32_t> windows = 0;  // So many windows are bound to this region.
+    Entry* bound_to = nullptr;               // A window is bound to this region.
+    wire::Qpn qp{};                          // This queue pair bound the window.
 
     transport::MaybeAddress translate(KeyUser user, const transport::Sge& sge,
                                       unsigned access) const;

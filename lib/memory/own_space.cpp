@@ -6,7 +6,7 @@
 namespace spindrift::memory {
 namespace {
 
-/// Atomic among this engine's operations, which is what IBV_ATOMIC_HCA promises.
+/// The operation is atomic only among this engine's own, which is what IBV_ATOMIC_HCA promises.
 void execute_atomic(const Copy& atomic, void* target) {
   auto& original = static_cast<transport::AtomicOperands*>(atomic.local)->original;
   std::memcpy(&original, target, sizeof original);

@@ -21,7 +21,7 @@ class CounterView {
   explicit CounterView(const os::Descriptor& file);
 
   const std::vector<std::string>& names() const { return names_; }
-  /// In the order of the names, summed over the rows.
+  /// Returns the values in the order of the names, summed over the rows.
   std::vector<std::uint64_t> read() const;
 
  private:
@@ -46,14 +46,14 @@ class CounterBoard : NonMovable {
 
   explicit CounterBoard(const engine::Engine& engine);
 
-  /// On that core's thread.
+  /// Call it on that core's thread.
   void publish(engine::CoreIndex core);
-  /// On any one thread.
+  /// Any one thread may call this.
   void publish_links();
 
   const os::Descriptor& file_of(const engine::Device& device) const;
   bool is_sampled() const { return samplers_ > 0; }
-  /// An alarm that rings for each new sampler.
+  /// Returns an alarm that rings for each new sampler.
   const os::Descriptor& on_sampler() const { return on_sampler_; }
 
  private:

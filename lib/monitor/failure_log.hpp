@@ -40,7 +40,8 @@ class FailureLog {
   };
 
   Scope scope_;
-  std::array<Ration, 2> rations_;  // so that those asked for cannot crowd the others out
+  // Failures that were asked for have their own ration, so that they cannot crowd the others out.
+  std::array<Ration, 2> rations_;
 };
 
 }  // namespace spindrift::monitor

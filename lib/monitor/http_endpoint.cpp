@@ -14,7 +14,7 @@
 namespace spindrift::monitor {
 namespace {
 
-/// One more pushes the oldest out, so those that say nothing cannot keep others waiting.
+/// One more connection pushes the oldest out, so those that say nothing cannot keep others waiting.
 constexpr std::size_t max_visits = 16;
 constexpr std::size_t max_request = 8192;
 

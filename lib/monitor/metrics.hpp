@@ -6,7 +6,7 @@
 
 namespace spindrift::monitor {
 
-/// In Prometheus's text format.
+/// Returns the counters in Prometheus's text format.
 std::string metrics_text(const Subjects& subjects, bool with_tenants);
 
 }  // namespace spindrift::monitor

@@ -11,14 +11,14 @@ namespace {
 constexpr std::chrono::milliseconds lifespan{500};
 constexpr Duration while_sampled = 1ms;
 
-/// By their paths under the port, as Linux has them.
+/// Returns the counters by their paths under the port's directory, as Linux has them.
 std::map<std::string, std::uint64_t> files_of(const CounterView& counters) {
   std::map<std::string, std::uint64_t> files;
   const std::vector<std::uint64_t> values = counters.read();
   for (std::size_t index = 0; index < values.size(); ++index)
     files["hw_counters/" + counters.names()[index]] = values[index];
   const auto value = [&](const std::string& name) { return files.at("hw_counters/" + name); };
-  constexpr std::uint64_t lanes = 4;  // by which InfiniBand divides bytes
+  constexpr std::uint64_t lanes = 4;  // InfiniBand's data counters are in units of four bytes.
   files.insert({
       {"counters/port_xmit_data", value("tx_bytes") / lanes},
       {"counters/port_rcv_data", value("rx_bytes") / lanes},

@@ -43,7 +43,7 @@ struct Snapshot {
   struct Device {
     engine::DeviceConfig config;
     engine::DeviceLink link;
-    std::string parent{};  // of a tenant
+    std::string parent{};  // Only a tenant has one.
     std::vector<QuotaUse> quotas{};
     std::size_t multicast_groups = 0;
     Counters link_counters{};
@@ -82,7 +82,8 @@ struct Snapshot {
   std::vector<Core> cores{};
   std::vector<Device> devices{};
   std::vector<Client> clients{};
-  std::map<std::string, std::uint64_t> opened{};  // by the way in which their memory was reached
+  // It counts clients by the way in which their memory was reached.
+  std::map<std::string, std::uint64_t> opened{};
   ConnectionManager cm{};
   std::optional<fabric::Counters> fabric{};
 };

@@ -15,7 +15,7 @@ std::string to_json(const Snapshot& snapshot);
 /// Returns an engine's statistics without what lasts only while it runs.
 std::string as_ended(const std::string& json);
 
-/// Adds up those of several engines that have the same devices.
+/// Adds up the statistics of several engines that have the same devices.
 std::string sum_of(std::span<const std::string> jsons);
 
 }  // namespace spindrift::monitor

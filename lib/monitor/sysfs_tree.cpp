@@ -26,7 +26,7 @@ void write_line(const fs::path& path, std::string_view text) {
   write_file(path, text);
 }
 
-/// "fe80:0000:..."
+/// Returns text such as "fe80:0000:...".
 std::string in_groups(wire::ByteView bytes) {
   std::string text;
   for (std::size_t at = 0; at < bytes.size(); at += 2) {
@@ -35,7 +35,7 @@ std::string in_groups(wire::ByteView bytes) {
   return text;
 }
 
-/// Programs look the interface up, and a container has only this one for certain.
+/// Programs look the interface up, and a container has only `lo` for certain.
 std::string as_seen(const SysfsDevice& device, const std::string& interface) {
   return device.is_tenant ? "lo" : interface;
 }
@@ -133,7 +133,7 @@ void write_sysfs_tree(const fs::path& root, const std::vector<SysfsDevice>& devi
   for (const SysfsDevice& each : devices) {
     const std::string node = fmt::format("uverbs{}", index++);
     write_line(verbs / node / "ibdev", each.name);
-    write_line(verbs / node / "dev", "1:3");  // the shim opens /dev/null in its place
+    write_line(verbs / node / "dev", "1:3");  // The shim opens /dev/null in its place.
     const fs::path device = root / "class/infiniband" / each.name;
     write_device(device, each);
     update_sysfs_port(root, each);

@@ -6,7 +6,7 @@
 
 namespace spindrift::monitor {
 
-/// This is what the tree says of a device.
+/// What the sysfs tree says of a device.
 struct SysfsDevice {
   SysfsDevice(const engine::Device& device);
   /// Describes the device that an engine will make of this.

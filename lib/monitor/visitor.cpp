@@ -15,7 +15,7 @@
 namespace spindrift::monitor {
 namespace {
 
-/// In the network's byte order, as sock_diag has it.
+/// One end of a TCP connection, in network byte order as sock_diag has it.
 struct TcpEnd {
   std::uint8_t family = AF_UNSPEC;
   std::uint16_t port = 0;

@@ -1,13 +1,14 @@
-// Who is at the other end of a TCP connection.
+// Finds out who is at the other end of a TCP connection.
 #pragma once
 
 #include "os/descriptor.hpp"
 
 namespace spindrift::monitor {
 
-/// Whether it listens on a loopback address, which only this host's users can reach.
+/// Returns whether the socket listens on a loopback address, which only this host's users can
+/// reach.
 bool is_on_loopback(const os::Descriptor& listener);
-/// Whether the other end is a socket on this host, of root's or of the engine's own user.
+/// Returns whether the other end is a socket on this host, of root's or of the engine's own user.
 bool comes_from_operator(const os::Descriptor& connection);
 
 }  // namespace spindrift::monitor

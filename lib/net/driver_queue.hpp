@@ -14,15 +14,15 @@ namespace spindrift::net {
 /// how many frames they moved.
 class DriverQueue : public Interface {
  public:
-  /// The same for all cores.
+  /// All cores have the same pool.
   virtual wire::PacketPool& pool() = 0;
   virtual wire::Checksum checksum() const { return wire::Checksum::computed; }
 
-  /// Whether it hands runs to a kernel, which cuts them up and finds their next hop. Its frames'
-  /// MAC addresses and IPv4 checksums then mean nothing.
+  /// Returns whether the port hands runs to a kernel, which cuts them up and finds their next hop.
+  /// Its frames' MAC addresses and IPv4 checksums then mean nothing.
   virtual bool takes_runs() const { return false; }
-  /// The UDP source port that a frame which asks for `wanted` will really leave from. The low four
-  /// bits are kept if `names_core`.
+  /// Returns the UDP source port that a frame which asks for `wanted` will really leave from. The
+  /// low four bits are kept if `names_core`.
   virtual std::uint16_t source_port_for(std::uint16_t wanted, bool /*is_v4*/, bool /*names_core*/) {
     return wanted;
   }
@@ -42,13 +42,13 @@ class DriverQueue : public Interface {
 /// What lies behind ports, and needs a core's attention between its bursts.
 class PortPoller : public Interface {
  public:
-  /// Those that become readable when there is work for the core.
+  /// Returns the descriptors that become readable when there is work for the core.
   virtual std::vector<int> descriptors(wire::CoreIndex /*core*/) const { return {}; }
-  /// Whether those stay readable for exactly as long as there is work.
+  /// Returns whether the descriptors stay readable for exactly as long as there is work.
   virtual bool is_level_triggered() const { return false; }
   /// Returns whether it did anything.
   virtual bool pump(wire::CoreIndex /*core*/, Instant /*now*/) { return false; }
-  /// Called when the core has nothing to do. Returns when it must look again.
+  /// The core calls this when it has nothing to do. Returns when it must look again.
   virtual Instant before_sleep(wire::CoreIndex core, Instant now) = 0;
 };
 
@@ -68,7 +68,7 @@ class FrameTap : public Interface {
 class Clock : public Interface {
  public:
   virtual Instant now() = 0;
-  /// A time that other cores, and applications, can compare with their own.
+  /// Returns a time that other cores, and applications, can compare with their own.
   virtual Duration timestamp() { return now().time_since_epoch(); }
 };
 

@@ -13,7 +13,7 @@ namespace spindrift::net {
 class FrameSink : public Interface {
  public:
   virtual wire::PacketPool& pool() = 0;
-  /// The UDP source port that a packet which asks for `wanted` will really leave from.
+  /// Returns the UDP source port that a packet which asks for `wanted` will really leave from.
   virtual std::uint16_t source_port_for(std::uint16_t wanted, bool is_v4, bool names_core) = 0;
   virtual void transmit(wire::Packet frame) = 0;
 };
@@ -24,7 +24,7 @@ class Encapsulation {
   Encapsulation(FrameSink& sink, const wire::Envelope& envelope, wire::Checksum checksum)
       : sink_(&sink), headers_(envelope, checksum), is_v4_(envelope.destination.is_v4()) {}
 
-  /// What it adds to a packet, not counting Ethernet's header.
+  /// Returns the bytes that it adds to a packet, not counting Ethernet's header.
   std::size_t ip_overhead() const { return headers_.ip_overhead(); }
 
   /// `packet` runs from a BTH through the pad. A run also has room for the ICRC of each packet but

@@ -5,10 +5,10 @@
 namespace spindrift::net {
 namespace {
 
-/// Anyone can make us answer, so both are bounded.
+/// Anyone can make us answer, so the entries and the waiting frames are both bounded.
 constexpr std::size_t max_entries = 65536;
 constexpr std::size_t max_waiting = 1024;
-/// So that one absent peer leaves room for the others.
+/// This limit lets one absent peer leave room for the others.
 constexpr std::size_t max_waiting_for_one = 256;
 constexpr int reviews_to_forget = 60;
 constexpr int reviews_to_wait = 4;

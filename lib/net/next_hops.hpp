@@ -1,4 +1,4 @@
-// One core's copy of what the network has said about next hops, and the frames that wait for it.
+// One core's copy of what the resolver has said about next hops, and the frames that wait for it.
 #pragma once
 
 #include <map>
@@ -16,15 +16,15 @@ class NextHops {
   /// What a review has found.
   struct Census {
     std::set<wire::AddressPair> known;
-    std::set<wire::AddressPair> used;       // since the last one
-    std::optional<wire::AddressPair> next;  // where an unfinished review goes on
+    std::set<wire::AddressPair> used;       // These were used since the last review.
+    std::optional<wire::AddressPair> next;  // An unfinished review goes on from here.
   };
 
   NextHops(RouteResolver& resolver, std::uint64_t& dropped)
       : resolver_(resolver), dropped_(dropped) {}
 
-  /// The way for a frame. Until that is known it gives none, and keeps the frame or drops it.
-  /// Throws if there is no memory, and then asks again for the next frame.
+  /// Returns a frame's next hop. Until that is known it returns null, and keeps the frame or drops
+  /// it. Throws if there is no memory, and then asks again for the next frame.
   const NextHop* find(const wire::Packet& frame);
   /// Returns the frames that have waited for it. With no hop, the next frame asks again.
   std::vector<wire::Packet> learn(const wire::AddressPair& ends, const std::optional<NextHop>& hop);

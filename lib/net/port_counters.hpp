@@ -16,8 +16,9 @@ struct PortCounters {
   std::uint64_t rx_bytes = 0;
   std::uint64_t rx_malformed = 0;
   std::uint64_t rx_icrc_errors = 0;
-  std::uint64_t rx_unwanted = 0;  // sound, but for no address, queue pair or service of ours
-  std::uint64_t handed_over = 0;  // to the core that they were for
+  // These were sound, but for no address, queue pair or service of ours.
+  std::uint64_t rx_unwanted = 0;
+  std::uint64_t handed_over = 0;  // These went on to the core that they were for.
   std::uint64_t handover_dropped = 0;
 
   void for_each(auto&& visit) const {

@@ -10,7 +10,7 @@ constexpr std::size_t receive_burst = 160;
 /// One of a member's sources sends this much before the next has its turn.
 constexpr Bytes source_turn = 16 * sched::charge_for(4096);
 
-/// A guess must not become a limit. The shares then hold only when the port itself is full.
+/// A guessed rate must not become a limit. The shares then hold only when the port itself is full.
 BitRate pace_of(const LinkState& link) {
   return link.is_rate_assumed ? BitRate::gigabits(1000) : link.rate;
 }

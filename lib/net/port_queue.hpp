@@ -24,7 +24,7 @@ class PortQueue : NonMovable {
   /// A member holds no more frames than this for the driver.
   static constexpr std::size_t max_outgoing = 1024;
 
-  /// This is one device's part on the queue's core.
+  /// One device's part on the queue's core.
   class Member : public Interface {
    public:
     virtual void on_arrival(wire::Packet frame) = 0;
@@ -90,7 +90,7 @@ class PortQueue : NonMovable {
   bool is_full_ = false;  // The driver has left some frames.
 };
 
-/// These are all cores' queues on one port, and what those have in common.
+/// All cores' queues on one port, and what those have in common.
 class PortQueues : NonMovable {
  public:
   /// `lateness` is how late a core may come round to a deadline.
@@ -99,7 +99,7 @@ class PortQueues : NonMovable {
   // These two come before any core polls.
 
   PortQueue& add_queue(DriverQueue& driver, Clock& clock);
-  /// Returns its place among the members. The port's own device names no addresses.
+  /// Returns the device's place among the members. The port's own device names no addresses.
   std::size_t add_device(double weight, std::optional<BitRate> limit,
                          std::span<const wire::IpAddress> addresses);
 

@@ -1,4 +1,5 @@
-// What a device needs to know of the network that it is on. On a real one the kernel knows.
+// What a device needs to know of its link and of the routes to its peers. On a real network the
+// kernel supplies both.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -35,7 +36,7 @@ struct LinkState {
   std::uint16_t frame_limit = 4200;  // the largest IP packet
   ibv_mtu mtu = IBV_MTU_4096;
   BitRate rate = BitRate::gigabits(100);
-  bool is_rate_assumed = false;  // the link does not say
+  bool is_rate_assumed = false;  // The link does not report its rate.
   std::vector<Gid> addresses{};
 
   bool operator==(const LinkState&) const = default;
@@ -45,12 +46,12 @@ struct LinkState {
   }
 };
 
-/// None if not even the smallest fits.
+/// Returns none if not even the smallest RoCE MTU fits.
 std::optional<ibv_mtu> max_mtu_within(std::size_t frame_limit);
 
 struct NextHop {
   wire::MacAddress mac{};
-  engine::Device* local = nullptr;  // the device of this engine that has the address, if one has
+  engine::Device* local = nullptr;  // It is set if a device of this engine has the address.
 
   bool operator==(const NextHop&) const = default;
 };
@@ -64,20 +65,21 @@ struct Silence {
 class RouteResolver : public Interface {
  public:
   // These are for the control thread.
-  /// Of the device's addresses, the one that the routes to a peer lead from. `scope` is the
-  /// interface of a link-local peer, or 0.
+  /// Returns the device's address from which the routes to a peer lead. `scope` is the interface of
+  /// a link-local peer, or 0.
   virtual std::optional<wire::LocalAddress> source_for(const wire::IpAddress& peer,
                                                        std::uint32_t scope) = 0;
   virtual bool has_route(const wire::AddressPair& ends) = 0;
   virtual void set_membership(const wire::IpAddress& /*group*/, bool /*is_member*/) {}
 
-  // For any core. These do not wait.
-  /// Gives nothing if the answer is to come later, through Device::learn().
+  // Any core may call these two, which do not wait.
+  /// Returns nothing if the answer is to come later, through Device::learn().
   virtual std::optional<NextHop> find_next_hop(const wire::AddressPair& ends) = 0;
   virtual void diagnose(const Silence& /*silence*/) {}
 };
 
-/// Of the lab and the simulator, where a host has one address and its MAC address follows from it.
+/// The resolver of the lab and the simulator, where a host has one address and its MAC address
+/// follows from it.
 class EmulatedResolver final : public RouteResolver {
  public:
   using HasHost = std::function<bool(const wire::IpAddress&)>;

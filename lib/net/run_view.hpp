@@ -35,9 +35,9 @@ class RunView {
     }
   }
 
-  /// Whether one of them is a channel's packet with the right ICRC.
+  /// Returns whether the payload is a channel's packet with the right ICRC.
   bool is_sound_channel_packet(wire::ByteView payload) const;
-  /// One of them as a frame of its own, or none if the pool has run out.
+  /// Returns the payload as a frame of its own, or none if the pool has run out.
   wire::Packet cut_out(wire::PacketPool& pool, wire::ByteView payload) const;
 
  private:

@@ -22,7 +22,7 @@ class Diagnoser : NonMovable {
     std::string interface;
   };
 
-  /// From any thread. It looks at each peer at most once in a while, and logs one line.
+  /// Any thread may call this. It looks at each peer at most once in a while, and logs one line.
   void submit(Case troubled);
 
  private:

@@ -16,7 +16,7 @@
 namespace spindrift::netlink {
 namespace {
 
-/// IFF_LOWER_UP, which <net/if.h> lacks. IFF_RUNNING follows it up to a second late.
+/// This is IFF_LOWER_UP, which <net/if.h> lacks. IFF_RUNNING follows it up to a second late.
 constexpr unsigned has_carrier = 1U << 16;
 
 NetworkInterface read_link(const nlmsghdr& message) {
@@ -118,7 +118,7 @@ void bring_up(const std::string& interface, const wire::MacAddress& mac, std::ui
   link.ifi_index = static_cast<int>(index);
   link.ifi_flags = link.ifi_change = IFF_UP;
   Request change{RTM_SETLINK, 0, link};
-  // Setting it, even to what it is, would drop the interface's permanent neighbours.
+  // Setting the MAC address, even to what it is, would drop the interface's permanent neighbours.
   if (find_interface(interface).value_or(NetworkInterface{}).mac != mac)
     change.with(IFLA_ADDRESS, mac);
   if (const int error = netlink.ask(change.with(IFLA_MTU, mtu)))

@@ -20,9 +20,9 @@ struct NetworkInterface {
   bool is_promiscuous = false;
   wire::MacAddress mac{};
   std::uint32_t mtu = 0;
-  std::uint32_t parent = 0;  // of an 802.1Q interface, if it is in this namespace
+  std::uint32_t parent = 0;  // An 802.1Q interface has one, if that is in this namespace.
   wire::Vlan vlan = wire::Vlan::none;
-  std::vector<wire::IpAddress> addresses;  // that can be used now, and will last
+  std::vector<wire::IpAddress> addresses;  // These can be used now, and will last.
 };
 
 /// The indices of an interface, under Vlan::none, and of the VLANs on it.
@@ -35,9 +35,9 @@ std::string name_of(std::uint32_t interface);
 
 /// Unlike sysfs, this always speaks of the caller's network namespace.
 bool ask_ethtool(const std::string& interface, void* command);
-/// None while the link is down, and for many virtual ones.
+/// Returns none while the link is down, and for many virtual interfaces.
 std::optional<BitRate> speed_of(const std::string& interface);
-/// How many queues the frames that arrive are spread over.
+/// Returns how many queues the frames that arrive are spread over.
 std::uint16_t channels_of(const std::string& interface);
 
 struct Prefix {

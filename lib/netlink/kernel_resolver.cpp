@@ -9,7 +9,7 @@
 namespace spindrift::netlink {
 namespace {
 
-/// Each takes system calls, during which the control thread serves nobody.
+/// Each question takes system calls, during which the control thread serves nobody.
 constexpr std::size_t questions_at_once = 16;
 
 /// A tunnel has no MAC address, and a device's GUID comes from one. This makes up a locally

@@ -1,5 +1,5 @@
-// A device's network as the kernel sees it: one interface, the VLANs on it, and the ways out of
-// them. Except where it says otherwise, all of this runs on the control thread.
+// Finds a device's routes and next hops in the kernel, for one interface and the VLANs on it.
+// Except where it says otherwise, all of this runs on the control thread.
 #pragma once
 
 #include <functional>
@@ -14,17 +14,17 @@
 
 namespace spindrift::netlink {
 
-/// What is known of a link besides what its interface says.
+/// What is known of a port besides what its interface says.
 struct PortFacts {
   std::uint32_t interface = 0;
   std::uint16_t frame_limit = 0;  // the largest IP packet that the port can take
   std::function<std::optional<BitRate>()> rate;
-  /// Which of the interface's addresses are this device's, where tenants have some.
+  /// This says which of the interface's addresses are this device's, where tenants have some.
   std::function<bool(const wire::IpAddress&)> has_address = [](const auto& /*any*/) {
     return true;
   };
-  BitRate assumed_rate = BitRate::gigabits(10);  // for a link that does not say
-  /// Whether the port's packets go through the kernel, which then finds their next hop.
+  BitRate assumed_rate = BitRate::gigabits(10);  // It applies if the link reports no rate.
+  /// If the port's packets go through the kernel, that finds their next hop.
   bool kernel_routes = false;
   /// This is called when the interface or one of its VLANs comes or goes.
   std::function<void(const VlanInterfaces&, engine::ControlPlane&)> on_interfaces{};
@@ -41,13 +41,13 @@ class KernelResolver final : public net::RouteResolver {
     engine::Engine& engine;
     Netlink& netlink;
     Diagnoser& diagnoser;
-    const os::Descriptor& alarm;  // brings a call of answer_questions()
+    const os::Descriptor& alarm;  // Ringing it brings a call of answer_questions().
   };
 
   KernelResolver(const Services& services, PortFacts facts)
       : services_(services), facts_(std::move(facts)) {}
 
-  /// Picks its own out of all interfaces.
+  /// Picks the device's own interfaces out of all, and returns the state of its link.
   net::LinkState follow(const std::vector<NetworkInterface>& all);
   bool has_lost_interface() const { return interfaces_.empty(); }
   void attach(engine::Device& device) { device_ = &device; }
@@ -66,7 +66,7 @@ class KernelResolver final : public net::RouteResolver {
                                                std::uint32_t scope) override;
   bool has_route(const wire::AddressPair& ends) override;
   void set_membership(const wire::IpAddress& group, bool is_member) override;
-  // On any core.
+  // Any core may call these two.
   std::optional<net::NextHop> find_next_hop(const wire::AddressPair& ends) override;
   void diagnose(const net::Silence& silence) override;
 

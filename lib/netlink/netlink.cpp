@@ -52,7 +52,8 @@ std::string Attributes::text(std::uint16_t type) const {
 
 std::optional<wire::IpAddress> Attributes::address(std::uint16_t type) const {
   auto found = bytes(type);
-  if (found.size() == 6 || found.size() == 18) found = found.subspan(2);  // RTA_VIA's family
+  // RTA_VIA has the family in front of the address.
+  if (found.size() == 6 || found.size() == 18) found = found.subspan(2);
   if (found.size() != 4 && found.size() != 16) return {};
   return wire::IpAddress::from_wire(found);
 }
@@ -73,7 +74,7 @@ Netlink::Netlink(unsigned groups) : socket_(mnl_socket_open2(NETLINK_ROUTE, SOCK
 
 int Netlink::ask(Request request, const Visitor& visit) {
   nlmsghdr& question = request.message();
-  question.nlmsg_flags |= NLM_F_ACK;  // a dump ends with NLMSG_DONE in its place
+  question.nlmsg_flags |= NLM_F_ACK;  // A dump ends with NLMSG_DONE in place of the ACK.
   question.nlmsg_seq = ++sequence_;
   if (mnl_socket_sendto(socket_.get(), &question, question.nlmsg_len) < 0) return errno;
 
@@ -92,7 +93,7 @@ int Netlink::ask(Request request, const Visitor& visit) {
   while (!outcome) {
     if (!receive(descriptor(), 0, std::cref(on_answer))) return errno;
   }
-  // Only now, because the socket takes no other dump until this one has been read.
+  // It throws only now, because the socket takes no other dump until this one has been read.
   if (!had_memory) throw std::bad_alloc{};
   return is_spoilt ? EINTR : *outcome;
 }

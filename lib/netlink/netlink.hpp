@@ -23,7 +23,7 @@ class Attributes {
   Attributes(const nlmsghdr& message, std::size_t header_size);
 
   Attributes nested(std::uint16_t type) const { return Attributes{bytes(type)}; }
-  /// Empty if it is absent.
+  /// The result is empty if the attribute is absent.
   std::span<const std::uint8_t> bytes(std::uint16_t type) const;
   std::string text(std::uint16_t type) const;
   std::optional<wire::IpAddress> address(std::uint16_t type) const;

@@ -62,7 +62,7 @@ engine::Device& NetlinkMonitor::add_device(engine::DeviceConfig config, PortFact
 engine::Device& NetlinkMonitor::add_tenant(engine::DeviceConfig config, engine::Device& parent,
                                            std::filesystem::path sysfs_root) {
   PortFacts facts = static_cast<const KernelResolver&>(parent.resolver()).facts();
-  facts.on_interfaces = {};  // the port hears from its owner
+  facts.on_interfaces = {};  // The parent's resolver already tells the port.
   facts.has_address = [own = config.tenancy.value().addresses](const wire::IpAddress& address) {
     return std::ranges::count(own, address) > 0;
   };
@@ -120,7 +120,7 @@ void NetlinkMonitor::read_notifications() {
       for (KernelResolver& resolver : resolvers_)
         resolver.on_neighbour(NeighbourEntry::of(message));
     } else {
-      routes_changed = true;  // those that go with a link or an address go unannounced
+      routes_changed = true;  // Routes that vanish with a link or an address are not announced.
       interfaces_changed |= type < RTM_NEWROUTE;
     }
   });
@@ -132,7 +132,7 @@ void NetlinkMonitor::read_notifications() {
 
 void NetlinkMonitor::announce() {
   if (changed_ == nullptr) return;
-  // The files first, because an application reads them when it gets the event.
+  // The files change first, because an application reads them when it gets the event.
   try {
     monitor::update_sysfs_port(sysfs_root_of(*changed_), *changed_);
   } catch (const std::system_error& error) {

@@ -13,10 +13,10 @@ class NetlinkMonitor : NonMovable {
  public:
   NetlinkMonitor(engine::Engine& engine, std::filesystem::path sysfs_root);
 
-  /// Adds a device to the engine. Its sessions must be destroyed before this follower.
+  /// Adds a device to the engine. Its sessions must be destroyed before this monitor.
   engine::Device& add_device(engine::DeviceConfig config, PortFacts facts,
                              std::span<net::DriverQueue* const> ports);
-  /// With a sysfs tree of its own, and the addresses that its tenancy names.
+  /// Adds a tenant, which has a sysfs tree of its own and the addresses that its tenancy names.
   engine::Device& add_tenant(engine::DeviceConfig config, engine::Device& parent,
                              std::filesystem::path sysfs_root);
 
@@ -24,7 +24,7 @@ class NetlinkMonitor : NonMovable {
     return device.is_tenant() ? tenants_roots_.at(&device) : sysfs_root_;
   }
 
-  /// Readable when serve() has work.
+  /// The descriptor is readable when serve() has work.
   const os::Descriptor& descriptor() const { return poller_.descriptor(); }
   /// The control thread calls it. After a want of memory it reads everything again, a little later.
   void serve();
@@ -49,13 +49,13 @@ class NetlinkMonitor : NonMovable {
   os::Poller::Watch timer_;
   bool is_timing_ = false;
   bool is_behind_ = false;
-  // A device whose change its applications have yet to hear of.
+  // This device's applications have yet to hear of its change.
   engine::Device* changed_ = nullptr;
   std::vector<ibv_event_type> events_;
   std::deque<KernelResolver> resolvers_;
 };
 
-/// "up, RoCE MTU 1024, 192.0.2.1"
+/// Returns text such as "up, RoCE MTU 1024, 192.0.2.1".
 std::string describe_link(const engine::Device& device);
 
 }  // namespace spindrift::netlink

@@ -18,7 +18,7 @@ namespace spindrift::netlink {
 namespace {
 
 constexpr std::size_t smallest = 64;
-constexpr std::size_t sizes_in_a_round = 18;  // three rounds tell any two sizes apart
+constexpr std::size_t sizes_in_a_round = 18;  // Three rounds tell any two sizes apart.
 constexpr int copies = 2;
 constexpr Duration patience = 400ms;
 
@@ -30,7 +30,7 @@ class Pinger {
         socket_(::socket(family_of(ends.peer), SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK,
                          is_v4_ ? int{IPPROTO_ICMP} : int{IPPROTO_ICMPV6})) {
     if (!socket_) return;
-    // Never fragmented, whatever the kernel believes of the path.
+    // Pings are never fragmented, whatever the kernel believes of the path.
     const int probe = IP_PMTUDISC_PROBE;
     ::setsockopt(socket_.get(), is_v4_ ? int{IPPROTO_IP} : int{IPPROTO_IPV6},
                  is_v4_ ? IP_MTU_DISCOVER : IPV6_MTU_DISCOVER, &probe, sizeof probe);
@@ -45,7 +45,7 @@ class Pinger {
   void send(std::size_t size) const {
     std::vector<std::uint8_t> ping(size - (is_v4_ ? 20 : 40));
     const unsigned type = is_v4_ ? ICMP_ECHO << 8U : ICMP6_ECHO_REQUEST << 8U;
-    const std::size_t sum = type + name_ + size;  // the kernel does it for IPv6
+    const std::size_t sum = type + name_ + size;  // The kernel computes the checksum for IPv6.
     wire::Writer out{ping.data()};
     out.u16(type);
     out.u16(is_v4_ ? ~(sum + (sum >> 16)) : 0);
@@ -54,7 +54,7 @@ class Pinger {
     if (socket_) ::send(socket_.get(), ping.data(), ping.size(), 0);
   }
 
-  /// The largest size answered in time, or 0.
+  /// Returns the largest size answered in time, or 0.
   std::size_t collect(std::size_t max_sent) const {
     using Clock = std::chrono::steady_clock;
     const auto end = Clock::now() + patience;

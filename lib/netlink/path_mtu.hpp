@@ -11,8 +11,8 @@ namespace spindrift::netlink {
 /// Pings take CAP_NET_RAW.
 bool may_ping();
 
-/// The largest IP packet, up to `limit`, that gets to the peer unfragmented as a ping and is
-/// answered. None if no ping is. Takes up to two seconds.
+/// Returns the size of the largest IP packet, up to `limit`, that gets to the peer unfragmented as
+/// a ping and is answered, or none if no ping is. It takes up to two seconds.
 std::optional<std::size_t> measure_path_mtu(const wire::AddressPair& ends,
                                             const std::string& interface, std::size_t limit);
 

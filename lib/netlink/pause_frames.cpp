@@ -39,7 +39,7 @@ std::uint32_t count_of_statistics(const std::string& interface) {
   return ask_ethtool(interface, &driver) ? driver.n_stats : 0;
 }
 
-/// The kernel writes as many as there are by then, whatever room it is told of.
+/// The kernel writes as many statistics as there are by then, whatever room it is told of.
 std::size_t room_for(std::size_t count) { return 2 * count + 4096; }
 
 std::vector<std::string> names_of_statistics(const std::string& interface) {
@@ -79,7 +79,8 @@ PauseReader pause_reader(std::span<const std::string> names,
   if (received.empty() && sent.empty()) return {};
   return [received, sent, count = names.size(), read = std::move(read)](net::LinkCounters& into) {
     const std::vector<std::uint64_t> values = read();
-    if (values.size() != count) return;  // the adapter has been set up anew, and they have moved
+    // The adapter has been set up anew, and its statistics have moved.
+    if (values.size() != count) return;
     into.rx_pause_frames = sum_of(values, received);
     into.tx_pause_frames = sum_of(values, sent);
   };

@@ -10,13 +10,13 @@
 
 namespace spindrift::netlink {
 
-/// For any one thread. It is empty if the adapter has no such counts.
+/// Any one thread may call a reader. It is empty if the adapter has no such counts.
 using PauseReader = std::function<void(net::LinkCounters&)>;
 
 /// `read` gives the values that go with the names, or none.
 PauseReader pause_reader(std::span<const std::string> names,
                          std::function<std::vector<std::uint64_t>()> read);
-/// Through ethtool.
+/// This reader asks ethtool.
 PauseReader pause_reader_of(const std::string& interface);
 
 }  // namespace spindrift::netlink

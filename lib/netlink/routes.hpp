@@ -20,7 +20,8 @@ struct Route {
   std::optional<wire::IpAddress> source;
 };
 
-/// Out of the given interface unless that is 0. None if there is no route that leaves this host.
+/// The route leads out of the given interface unless that is 0. Returns none if there is no route
+/// that leaves this host.
 std::optional<Route> find_route(Netlink& netlink, const wire::IpAddress& destination,
                                 const std::optional<wire::IpAddress>& source,
                                 std::uint32_t interface);
@@ -28,14 +29,14 @@ std::optional<Route> find_route(Netlink& netlink, const wire::IpAddress& destina
 struct NeighbourEntry {
   Neighbour neighbour;
   std::optional<wire::MacAddress> mac{};
-  bool is_fresh = false;  // or else it wants confirming if it is used
+  bool is_fresh = false;  // An entry that is not fresh must be confirmed if it is used.
 
-  /// From an RTM_NEWNEIGH or an RTM_DELNEIGH.
+  /// Reads an RTM_NEWNEIGH or an RTM_DELNEIGH.
   static NeighbourEntry of(const nlmsghdr& message);
 };
 
-/// What the kernel knows now. Unless that is fresh, it is also made to find out, as if it had a
-/// packet to send.
+/// Returns what the kernel knows now. Unless that is fresh, the kernel is also made to find out, as
+/// if it had a packet to send.
 NeighbourEntry use_neighbour(Netlink& netlink, const Neighbour& neighbour);
 
 }  // namespace spindrift::netlink

@@ -34,7 +34,8 @@ SocketAddress::SocketAddress(const wire::IpAddress& address, std::uint16_t port,
 os::Descriptor open_udp_socket(bool is_v4) {
   os::Descriptor socket{
       ::socket(is_v4 ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
-  if (socket && !is_v4) try_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 1);  // fails only once bound
+  // This fails only on a socket that is bound.
+  if (socket && !is_v4) try_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 1);
   return socket;
 }
 

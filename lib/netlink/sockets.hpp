@@ -23,13 +23,13 @@ class SocketAddress {
   sockaddr_storage storage_{};
 };
 
-// These give none, or false, and leave the cause in errno.
-/// It does not block, and is for one family only.
+// When these fail they return none, or false, and leave the cause in errno.
+/// The socket does not block, and is for one family only.
 os::Descriptor open_udp_socket(bool is_v4);
 bool try_option(const os::Descriptor& socket, int level, int name, const auto& value) {
   return ::setsockopt(socket.get(), level, name, &value, sizeof value) == 0;
 }
-/// On every address.
+/// Binds the socket to the UDP port on every address.
 bool bind_to_port(const os::Descriptor& socket, bool is_v4, std::uint16_t port);
 bool discard_arrivals(const os::Descriptor& socket);
 
@@ -37,21 +37,23 @@ bool discard_arrivals(const os::Descriptor& socket);
 /// overhead. Returns the size that the buffer now has.
 int ask_for_buffer(const os::Descriptor& socket, int forcing_option, int option, int bytes);
 
-/// Sockets on an interface's RoCE port that discard everything, so that the kernel, which sees our
-/// frames too, does not answer "port unreachable". Throws if another program holds the port.
+/// Opens sockets on an interface's UDP port for RoCE that discard everything, so that the kernel,
+/// which sees our frames too, does not answer "port unreachable". Throws if another program holds
+/// that UDP port.
 std::vector<os::Descriptor> hold_roce_port(std::uint32_t interface);
 
 /// What ICMP says of a datagram to a UDP port. It takes no privilege, and up to a second.
 enum class Knock : std::uint8_t { unanswered, port_closed, unreachable };
 Knock knock(const wire::IpAddress& peer, std::uint16_t port, std::uint32_t interface);
 
-/// While it is open, the interface's filter and the switches let the group's frames in.
+/// While the socket is open, the interface's filter and the switches let the group's frames in.
 os::Descriptor join_group(const wire::IpAddress& group, std::uint32_t interface);
 
-/// For a socket that stands for an interface. The name belongs to the network namespace, and goes
-/// with its holder.
+/// Returns the name of a socket that stands for an interface. It belongs to the network namespace,
+/// and goes with its holder.
 sockaddr_un abstract_name(const std::string& prefix, const std::string& interface);
-/// While it is open, no other engine can claim the interface. Throws EBUSY, naming the holder.
+/// While the socket is open, no other engine can claim the interface. Throws EBUSY, naming the
+/// holder.
 os::Descriptor claim_interface(const std::string& interface);
 
 }  // namespace spindrift::netlink

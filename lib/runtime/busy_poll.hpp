@@ -1,5 +1,6 @@
-// Whether a core that has run out of work looks again, yielding its CPU in between, or sleeps. A
-// sleep costs a wake-up and a timer, which in a virtual machine take longer than a message does.
+// Decides whether a core that has run out of work looks again, yielding its CPU in between, or
+// sleeps. A sleep costs a wake-up and a timer, which in a virtual machine take longer than a
+// message does.
 #pragma once
 
 #include <algorithm>

@@ -38,7 +38,7 @@ class CoreRuntime final : engine::Messenger {
 
   // These are for the control thread.
 
-  /// Its alarm is there with the tag PollLoop::wake_tag.
+  /// The poller watches the control thread's alarm, under the tag PollLoop::wake_tag.
   os::Poller& control_poller() { return control_poller_; }
   /// Waits on that poller, up to the timeout if there is one, and runs what the cores have posted
   /// and the timers that are due. Throws what a core has failed with.

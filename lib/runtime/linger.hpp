@@ -12,7 +12,7 @@ class Linger {
  public:
   static constexpr Duration min_time = 250ms;
 
-  /// It allows for a few resends on the longest path, and for `more`.
+  /// The limit allows for a few resends on the longest path, and for `more`.
   explicit Linger(CoreRuntime& runtime, Duration more = {});
 
   Duration limit() const { return limit_; }

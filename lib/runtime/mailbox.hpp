@@ -15,7 +15,8 @@ class Mailbox : NonMovable {
  public:
   struct Counters {
     std::uint64_t messages = 0;
-    Duration max_cpu_time{};  // that one of them has kept the core from polling
+    // This is the longest that one message has kept the core from polling.
+    Duration max_cpu_time{};
   };
 
   // These are for the sender.

@@ -21,7 +21,8 @@ class PausedClock final : public net::Clock {
     return now_ += std::min(elapsed, std::exchange(max_step_, max_burst));
   }
 
-  /// The real time of the last call to now(), for figures that must not leave the pauses out.
+  /// Returns the real time of the last call to now(), for figures that must not leave the pauses
+  /// out.
   std::chrono::steady_clock::time_point last_read() const { return last_; }
 
   Duration timestamp() override { return std::chrono::steady_clock::now().time_since_epoch(); }

@@ -29,11 +29,11 @@ class PollLoop : NonMovable {
 
   PollLoop();
 
-  // These come before it runs.
+  // Call these before the loop runs.
 
   void attach(engine::Core& core);
   void add_poller(net::PortPoller& poller) { pollers_.push_back(&poller); }
-  /// It is called now and then between bursts, and before each sleep.
+  /// The loop calls `publish` now and then between bursts, and before each sleep.
   void set_publisher(std::function<void()> publish) { publish_ = std::move(publish); }
 
   // Any thread may call these.

@@ -25,7 +25,7 @@ constexpr Duration watch_after_arming = 10ms;
 
 }  // namespace
 
-/// This gives an application's thread the core, if that can be had at once.
+/// A visit gives an application's thread the core, if that can be had at once.
 class InProcessCore::Visit : NonMovable {
  public:
   explicit Visit(InProcessCore& core) : core_(core), lock_(core.mutex_, std::defer_lock) {

@@ -31,7 +31,7 @@ class InProcessCore final : runtime::IdlePolicy {
   class Visit;
   using RealClock = std::chrono::steady_clock;
 
-  /// This is the stand-in thread's state.
+  /// The state of the stand-in thread.
   enum class State : std::uint8_t {
     watchful,  // Every frame and doorbell wakes it, as they wake a daemon's core.
     resting,   // Only a message wakes it, and it looks now and then whether the calls have stopped.
@@ -48,7 +48,7 @@ class InProcessCore final : runtime::IdlePolicy {
   void (*on_acquired_)();
 
   std::mutex mutex_;
-  Duration sleep_{};  // that the stand-in has set out on
+  Duration sleep_{};  // The stand-in has set out to sleep for this long.
   unsigned idle_bursts_ = 0;
 
   std::atomic<bool> is_wanted_by_stand_in_ = false;
@@ -56,14 +56,15 @@ class InProcessCore final : runtime::IdlePolicy {
   std::atomic<bool> may_block_ = false;
   std::atomic<State> state_ = State::watchful;
 
-  // These are the stand-in's own.
-  os::Poller everything_;  // the loop's wakers, and the ports that only a watchful thread hears
+  // Only the stand-in uses these.
+  // It hears the loop's wakers, and also the ports, which a resting thread ignores.
+  os::Poller everything_;
   std::list<os::Poller::Watch> watches_;
-  bool has_seen_call_ = false;  // since it last gave the core up
+  bool has_seen_call_ = false;  // A call has come since the stand-in last gave the core up.
   Duration spin_{};
   Instant acquired_at_{};
   Instant busy_at_{};
-  RealClock::time_point last_call_;  // roughly
+  RealClock::time_point last_call_;  // It is only approximate.
   RealClock::time_point rested_from_;
   RealClock::time_point watch_until_;
   Duration watch_{};

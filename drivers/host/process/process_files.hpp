@@ -15,12 +15,12 @@ struct ProcessFiles {
   os::Descriptor memory{};
   os::MemoryMap map{};
 
-  /// Those that a client has opened itself. Throws EINVAL if one is another file.
+  /// Takes the files that a client has opened itself. Throws EINVAL if one is another file.
   static ProcessFiles given(os::Descriptor memory, os::Descriptor maps);
 
-  /// For a client that cannot: it has no /proc, or has changed its user. It might have run a more
-  /// privileged program since it connected, so this gives none unless the address space has the
-  /// client's own `arena` mapped at that address.
+  /// Opens the files for a client that cannot, because it has no /proc or has changed its user. It
+  /// might have run a more privileged program since it connected, so this gives none unless the
+  /// address space has the client's own `arena` mapped at that address.
   static ProcessFiles open(pid_t process, const os::Descriptor& arena, std::uint64_t address);
 };
 

@@ -18,7 +18,7 @@ namespace {
 
 using Stop = memory::AddressSpace::Progress::Stop;
 
-constexpr std::size_t max_run = IOV_MAX - 1;  // the guard takes one
+constexpr std::size_t max_run = IOV_MAX - 1;  // The guard takes one of the ranges.
 
 constexpr std::uint64_t page_size = abi::PageMap::page_size;
 
@@ -46,7 +46,7 @@ class StagingArea : NonMovable {
     std::atomic<bool> is_taken;
   };
 
-  /// Static, because a copy may not allocate. Those that are never used take no memory.
+  /// The slots are static, because a copy may not allocate. Unused ones take no memory.
   static inline std::array<Slot, limits::cores> slots;
   Slot* slot_ = nullptr;
 };
@@ -79,7 +79,8 @@ ProcessSpace::Progress ProcessSpace::Moved::of(std::span<const Copy> run) const 
   return {run.size()};
 }
 
-/// On the stack, since several cores may be copying. The first place is the guard's.
+/// A list of ranges lives on the stack, since several cores may be copying. Its first place is kept
+/// for the guard.
 class ProcessSpace::Ranges {
  public:
   void push_back(iovec range) { ranges_[++size_] = range; }
@@ -136,7 +137,7 @@ ProcessSpace::Progress ProcessSpace::copy(std::span<const Copy> batch) {
   return total;
 }
 
-/// Atomic among this engine's operations, which is what IBV_ATOMIC_HCA promises.
+/// The operation is atomic only among this engine's own, which is what IBV_ATOMIC_HCA promises.
 ProcessSpace::Progress ProcessSpace::execute_atomic(const Copy& atomic) {
   // Applications may share memory, at different addresses but at one place in a page. A holder of
   // the lock may be stalled on its client's memory, so a core that finds it taken tries later.
@@ -163,7 +164,7 @@ ProcessSpace::Progress ProcessSpace::fetch(std::span<const Copy> run) {
   const std::span area = staging.bytes();
   std::array<std::uint32_t, max_run> places;
   Ranges remote;
-  std::uint64_t start = 0;  // of the last range
+  std::uint64_t start = 0;  // The last range starts here.
   std::uint64_t end = 0;
   std::size_t staged = 0;
   std::size_t count = 0;
@@ -247,8 +248,8 @@ std::optional<ProcessSpace::Moved> ProcessSpace::move_by_pid(Direction direction
 
 std::size_t ProcessSpace::permitted(Direction direction, AddressRange range, bool is_on_demand,
                                     os::Vma& known) const {
-  // Other regions had their rights checked when they were registered, and lose the pages that
-  // leave. A second look at their stores is worth a query, but not a scan.
+  // Regions that are not on demand had their rights checked when they were registered, and lose the
+  // pages that leave. A second look at their stores is worth a query, but not a scan.
   const bool is_store = direction == Direction::store;
   if (!files_.map || !(is_on_demand || (is_store && can_query_map_))) return range.size();
   for (std::uint64_t at = range.start; at < range.end; at = known.range.end) {

@@ -48,7 +48,7 @@ class ProcessSpace final : public memory::AddressSpace {
     End if_short = End::fault;
 
     Progress stopped_at(std::size_t copy) const;
-    /// Of copies that follow one another in what was moved.
+    /// Returns the progress of copies that lie end to end in the bytes that were moved.
     Progress of(std::span<const Copy> run) const;
   };
 
@@ -66,18 +66,19 @@ class ProcessSpace final : public memory::AddressSpace {
   /// `run` is what the ranges were made from.
   Moved move_by_descriptor(Direction direction, std::uint8_t* local, const Ranges& remote,
                            std::span<const Copy> run);
-  /// How many of the range's first bytes the process could read or write itself. `known` is the
-  /// mapping that was last looked up.
+  /// Returns how many of the range's first bytes the process could read or write itself. `known` is
+  /// the mapping that was last looked up.
   std::size_t permitted(Direction direction, AddressRange range, bool is_on_demand,
                         os::Vma& known) const;
 
   std::optional<ByPid> target_;
-  std::atomic<unsigned> rest_from_pid_ = 0;  // batches to go by descriptor, after a refusal
+  // So many more batches go by descriptor after a refusal.
+  std::atomic<unsigned> rest_from_pid_ = 0;
   ProcessFiles files_;
   bool can_query_map_;
 };
 
-/// Whether this process would gain nothing that the peer lacks by reaching into it by pid.
+/// Returns whether this process would gain nothing that the peer lacks by reaching into it by pid.
 bool is_as_privileged_as_us(pid_t process, uid_t user, gid_t group);
 
 }  // namespace spindrift::host

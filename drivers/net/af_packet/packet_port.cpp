@@ -19,7 +19,7 @@ namespace {
 
 constexpr std::size_t max_frames = 2048;
 
-/// A whole number of pages, so that a ring has no gaps. Arm's may be of 64 KiB.
+/// A block is a whole number of pages, so that a ring has no gaps. Arm's pages may be of 64 KiB.
 std::size_t frames_in_a_block() {
   const auto page_size = static_cast<std::size_t>(::getpagesize());
   return page_size / std::gcd(page_size, PacketRing::frame_size);
@@ -89,7 +89,7 @@ PacketRing PacketRing::max_for(std::size_t queues) {
 
 std::unique_ptr<Ethdev> open_packet_port(const netlink::NetworkInterface& interface,
                                          std::uint16_t queues, PacketRing ring, MbufPool& pool) {
-  // Through the queueing discipline, which shares the link with the kernel's own traffic.
+  // Frames go through the queueing discipline, which shares the link with the kernel's own traffic.
   // The name goes last, because to DPDK a bracket in it would open a list.
   const std::string arguments =
       fmt::format("qpairs={},blocksz={},framesz={},framecnt={},qdisc_bypass=0,iface={}", queues,

@@ -11,7 +11,7 @@ namespace spindrift::dpdk {
 
 inline constexpr std::uint16_t packet_frame_limit = 4096 + wire::max_ip_overhead;
 
-/// Each queue has two, one after the other in memory: for receiving, then for sending.
+/// Each queue has two rings, one after the other in memory: for receiving, then for sending.
 struct PacketRing {
   /// The driver's default would cut RoCE's largest frames short, without a word.
   static constexpr std::size_t frame_size = 4352;
@@ -25,7 +25,7 @@ struct PacketRing {
 
 std::unique_ptr<Ethdev> open_packet_port(const netlink::NetworkInterface& interface,
                                          std::uint16_t queues, PacketRing ring, MbufPool& pool);
-/// `sockets` are the driver's, by queue.
+/// `sockets` are the driver's own, one for each queue.
 void start_packet_port(const Ethdev& port, std::span<const int> sockets);
 
 }  // namespace spindrift::dpdk

@@ -7,7 +7,7 @@
 #include <linux/ipv6.h>
 #include <linux/udp.h>
 
-// After the kernel's types.
+// These headers must follow the kernel's types.
 #include <bpf/bpf_endian.h>
 #include <bpf/bpf_helpers.h>
 
@@ -31,7 +31,7 @@ int spindrift_steer(struct xdp_md* frame) {
 
   const struct iphdr* v4 = (const void*)(type + 1);
   const struct ipv6hdr* v6 = (const void*)v4;
-  if ((const void*)(v6 + 1) > end) return XDP_PASS;  // no RoCE frame is shorter
+  if ((const void*)(v6 + 1) > end) return XDP_PASS;  // No RoCE frame is shorter.
 
   const struct udphdr* udp = NULL;
   if (*type == bpf_htons(ETH_P_IP) && v4->ihl == 5 && v4->protocol == IPPROTO_UDP &&

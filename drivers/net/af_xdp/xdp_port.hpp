@@ -10,7 +10,8 @@
 namespace spindrift::dpdk {
 
 inline constexpr std::uint16_t xdp_descriptors = 2048;
-inline constexpr std::uint16_t xdp_frame_limit = 3400;  // a page, less the mbuf and the headrooms
+// This is a page, less the mbuf and the headrooms.
+inline constexpr std::uint16_t xdp_frame_limit = 3400;
 
 std::unique_ptr<Ethdev> open_xdp_port(const netlink::NetworkInterface& interface,
                                       std::uint16_t queues, MbufPool& pool,

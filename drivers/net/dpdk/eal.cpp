@@ -27,7 +27,7 @@ namespace {
 
 constexpr std::size_t own_megabytes = 32;
 
-/// The environment may be an application's.
+/// The variable is restored afterwards, because the environment may be an application's.
 class TemporaryVariable : NonMovable {
  public:
   TemporaryVariable(const char* name, const std::string& value) : name_(name) {
@@ -111,7 +111,7 @@ std::vector<std::string> devices_allowed_by(const std::vector<std::string>& argu
   std::vector<std::string> devices;
   bool follows = false;
   for (const std::string& word : arguments) {
-    if (word == "--") break;  // DPDK reads no further
+    if (word == "--") break;  // DPDK reads no further.
     if (std::exchange(follows, word == "-a" || word == "--allow")) devices.push_back(word);
     for (const std::string_view joined : {"-a", "--allow="}) {
       if (!follows && word.starts_with(joined)) devices.push_back(word.substr(joined.size()));
@@ -121,7 +121,7 @@ std::vector<std::string> devices_allowed_by(const std::vector<std::string>& argu
 }
 
 std::size_t free_hugepage_megabytes() {
-  constexpr std::string_view prefix = "hugepages-";  // and their size in kB
+  constexpr std::string_view prefix = "hugepages-";  // The size in kB follows it.
   std::size_t kilobytes = 0;
   std::error_code none;
   for (const auto& size : std::filesystem::directory_iterator{"/sys/kernel/mm/hugepages", none}) {
@@ -151,7 +151,7 @@ Eal::Eal(const Options& options) {
     fail("cannot start DPDK");
   }
   if (names_cpus(options)) named_cpus_ = cpus_of_lcores();
-  os::run_only_on(allowed);  // an engine that shares its cores has to be free to move
+  os::run_only_on(allowed);  // An engine that shares its CPUs has to be free to move.
 }
 
 Eal::~Eal() {

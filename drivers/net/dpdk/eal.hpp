@@ -11,11 +11,10 @@ namespace spindrift::dpdk {
 
 enum class Bus { none, pci, auxiliary, virtual_device };
 
-/// Of DPDK's name for a device, which may be followed by a comma and its driver's arguments.
+/// `device` is DPDK's name for it, which may be followed by a comma and its driver's arguments.
 Bus bus_of(const std::string& device);
-/// Those that EAL arguments allow by name.
+/// Returns the devices that EAL arguments allow by name.
 std::vector<std::string> devices_allowed_by(const std::vector<std::string>& arguments);
-/// How much memory the hugepages that nobody uses would give.
 std::size_t free_hugepage_megabytes();
 
 /// DPDK's environment, with no files shared with other processes. It takes no device that is not
@@ -26,16 +25,16 @@ class Eal : NonMovable {
     std::size_t megabytes;          // for packet buffers
     std::filesystem::path scratch;  // DPDK insists on making a directory, and makes it here
     bool hugepages = false;
-    bool telemetry = false;  // with its socket in that directory
+    bool telemetry = false;  // Its socket goes in the scratch directory.
     std::vector<std::string> devices{};
-    /// The user's own. They replace our choice of CPUs, or of memory, where they make one.
+    /// The user's own EAL arguments replace our choice of CPUs, or of memory, where they make one.
     std::vector<std::string> arguments{};
   };
 
   explicit Eal(const Options& options);
   ~Eal();
 
-  /// Those that the user's arguments name, in order.
+  /// Returns the CPUs that the user's arguments name, in order.
   const std::vector<unsigned>& named_cpus() const { return named_cpus_; }
   static double cycles_per_second();
 

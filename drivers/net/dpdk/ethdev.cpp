@@ -41,7 +41,7 @@ std::vector<std::uint16_t> Ethdev::all() {
 
 Ethdev::Offer Ethdev::offer_of(std::uint16_t id) {
   const rte_eth_dev_info offered = about(id);
-  // It claims two queues, also for the chips that have one.
+  // This driver claims two queues, even for the chips that have one.
   const bool has_one_queue = std::string_view{offered.driver_name} == "net_e1000_em";
   const int node = rte_eth_dev_socket_id(id);
   return {offered.driver_name,
@@ -102,7 +102,7 @@ Ethdev::Ethdev(std::uint16_t id, MbufPool& pool, const Setup& setup)
     check(rte_eth_tx_queue_setup(id, queue, sending, socket, nullptr),
           "cannot set up the port's transmit queue");
   }
-  // Starting would otherwise switch it off, also on an interface that is not ours alone.
+  // Starting would otherwise switch promiscuous mode off, even on an interface that we share.
   if (setup.is_promiscuous) rte_eth_promiscuous_enable(id);
 }
 

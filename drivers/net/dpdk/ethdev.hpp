@@ -11,7 +11,7 @@
 
 namespace spindrift::dpdk {
 
-/// A DPDK port, which is stopped and closed with this.
+/// A DPDK port. The destructor stops and closes it.
 class Ethdev : NonMovable {
  public:
   static constexpr std::uint16_t usual_descriptors = 1024;
@@ -19,11 +19,11 @@ class Ethdev : NonMovable {
   struct Setup {
     std::uint16_t queues = 1;  // each way
     std::uint16_t descriptors = usual_descriptors;
-    std::optional<std::uint16_t> mtu{};  // without it, the interface's is left alone
+    std::optional<std::uint16_t> mtu{};  // Without it, the interface's MTU is left alone.
     bool is_promiscuous = false;
   };
 
-  /// The port of a device that DPDK has been given. Throws if its driver did not take it.
+  /// Returns the port of a device that DPDK has been given. Throws if its driver did not take it.
   static std::uint16_t find(const std::string& device);
   static std::vector<std::uint16_t> all();
   /// Makes a virtual device, and returns its port.
@@ -33,10 +33,10 @@ class Ethdev : NonMovable {
   struct Offer {
     std::string driver;
     std::uint16_t queues;  // each way
-    std::uint16_t mtu;     // some carry more than they say
+    std::uint16_t mtu;     // Some ports carry more than they say.
     std::optional<int> numa_node;
     bool is_virtual;
-    MbufPool::Layout layout;  // that suits it
+    MbufPool::Layout layout;  // This layout of the pool suits the driver.
   };
   static Offer offer_of(std::uint16_t id);
 

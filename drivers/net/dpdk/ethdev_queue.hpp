@@ -11,7 +11,8 @@
 
 namespace spindrift::dpdk {
 
-/// One core's share of a port's queues: every so many for receiving, and the first for sending.
+/// One core's share of a port's queues. It receives on every `step`th queue from `first`, and sends
+/// on `first`.
 class EthdevQueue : public net::DriverQueue {
  public:
   EthdevQueue(Ethdev& port, std::uint16_t first, std::uint16_t step);
@@ -22,7 +23,7 @@ class EthdevQueue : public net::DriverQueue {
   std::size_t transmit(std::span<const wire::Packet> frames) override;
 
   const std::vector<std::uint16_t>& numbers() const { return numbers_; }
-  // Whether it has happened since the last call.
+  // These two return whether any frame has gone that way since they were last called.
   bool has_sent() { return std::exchange(has_sent_, false); }
   bool has_received() { return std::exchange(has_received_, false); }
 

@@ -58,7 +58,7 @@ GrowingMempool::GrowingMempool(const Shape& shape, Initialiser initialise)
 }
 
 GrowingMempool::~GrowingMempool() {
-  is_closing_ = true;  // DPDK pops every object, even those that a thread's cache has
+  is_closing_ = true;  // DPDK pops every object, even those that a thread's cache has.
   rte_mempool_free(mempool_);
 }
 
@@ -86,7 +86,7 @@ bool GrowingMempool::grow() {
     chunks_.push_back(os::Mapping::one_huge_page());
   } catch (const std::exception&) {
     ++failures_;
-    return false;  // to the caller, a pool that has run out
+    return false;  // The caller sees a pool that has run out.
   }
   const std::span memory = chunks_.back().bytes();
   const std::size_t old = free_.size();

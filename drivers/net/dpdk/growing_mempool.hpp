@@ -19,14 +19,14 @@ namespace spindrift::dpdk {
 /// cache. It never shrinks.
 class GrowingMempool : NonMovable {
  public:
-  /// What one takes of DPDK's own memory.
+  /// Each pool takes this much of DPDK's own memory.
   static constexpr std::size_t dpdk_megabytes = 3;
 
   struct Shape {
     std::size_t max_objects;
     std::size_t object_size;
     std::size_t cache_size;        // for each thread
-    std::size_t private_size = 0;  // of the mempool's own private area
+    std::size_t private_size = 0;  // This is the size of the mempool's own private area.
   };
   /// Runs once for each new object, before any thread can get it.
   using Initialiser = void (*)(rte_mempool* mempool, void* object);

@@ -22,11 +22,12 @@ std::uint16_t data_room_for(const MbufPool::Shape& shape) {
   return static_cast<std::uint16_t>(std::max(wire::buffer_headroom + wire::buffer_room, largest));
 }
 
-/// The pool zeroes it at the start, and it is free of references whenever its mbuf is.
+/// The pool zeroes the buffer at the start, and it is free of references whenever its mbuf is.
 wire::Buffer& buffer_of(rte_mbuf* mbuf) { return *reinterpret_cast<wire::Buffer*>(mbuf + 1); }
 rte_mbuf* mbuf_of(wire::Buffer& buffer) { return reinterpret_cast<rte_mbuf*>(&buffer) - 1; }
 
-/// Not atomically, as DPDK would: the port that holds the others is polled by the same core.
+/// Unlike DPDK's, this update is not atomic: the port that holds the other references is polled by
+/// the same core.
 void count_references(rte_mbuf* mbuf, int change) {
   rte_mbuf_refcnt_set(mbuf, static_cast<std::uint16_t>(rte_mbuf_refcnt_read(mbuf) + change));
 }

@@ -19,19 +19,19 @@ class MbufPool final : public wire::PacketPool {
  public:
   enum class Layout : std::uint8_t {
     for_any_port,
-    dense,          // grows on demand, for a port that only this process's cores reach into
-    one_page_each,  // as AF_XDP wants them, which leaves no room for MTU 4096
+    dense,  // It grows on demand, and suits a port whose buffers only this process's cores touch.
+    one_page_each,  // AF_XDP needs this, which leaves no room for MTU 4096.
   };
   struct Shape {
     std::size_t buffers = 0;
-    std::size_t max_frame = 0;  // if it is more than any RoCE frame
+    std::size_t max_frame = 0;  // It matters only if it is larger than any RoCE frame.
     Layout layout = Layout::for_any_port;
 
-    /// Of DPDK's memory.
+    /// Returns how much of DPDK's memory the pool takes.
     std::size_t megabytes() const;
   };
 
-  /// On the NUMA node, if one is given and has the memory.
+  /// The pool goes on the NUMA node, if one is given and has the memory.
   explicit MbufPool(const Shape& shape, std::optional<int> node = {});
   ~MbufPool() override;
 
@@ -43,7 +43,7 @@ class MbufPool final : public wire::PacketPool {
   }
   /// Takes over a reference to a received mbuf of this pool.
   wire::Packet adopt(rte_mbuf* mbuf);
-  /// A new reference to a packet's mbuf, for a port.
+  /// Returns a new reference to a packet's mbuf, for a port.
   static rte_mbuf* lend(const wire::Packet& packet);
 
  private:

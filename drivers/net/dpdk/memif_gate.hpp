@@ -9,7 +9,8 @@
 
 namespace spindrift::dpdk {
 
-/// One core's way to a memif port. Passing takes no lock and no fence: who closes it pays for both.
+/// One core's way to a memif port. Passing takes no lock and no fence, since the thread that closes
+/// the gates pays for both.
 class MemifGate : NonMovable {
  public:
   MemifGate();

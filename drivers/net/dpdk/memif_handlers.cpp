@@ -14,7 +14,7 @@ namespace spindrift::dpdk {
 namespace {
 
 std::mutex handlers_mutex;
-/// By their argument, which is a listening socket or a connection.
+/// The key is a handler's argument, which is a listening socket or a connection.
 std::map<void*, rte_intr_callback_fn> handlers;
 
 bool belongs_to_memif(rte_intr_callback_fn handler) {

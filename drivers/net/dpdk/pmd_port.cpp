@@ -14,7 +14,7 @@ namespace {
 constexpr std::size_t link_overhead = RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN + RTE_ETHER_CRC_LEN;
 constexpr int kernel_burst = 32;
 constexpr Duration tap_interval = 50us;
-/// A nap is this part of the time for which the port has been idle.
+/// A nap lasts for the time that the port has been idle, divided by this.
 constexpr int nap_divisor = 8;
 constexpr Duration max_nap = 1ms;
 
@@ -42,7 +42,8 @@ PmdPort::PmdPort(const Plan& plan, std::uint16_t id)
       tap_(plan.interface) {
   port_.start();
   is_steered_ = port_.queues() > 1 && steer_by_source_port(id, port_.queues());
-  // Neighbour discovery and RoCE's groups both need it, and the kernel does not tell a TAP which.
+  // Neighbour discovery and RoCE's groups both need multicast, and the kernel does not tell a TAP
+  // which groups it has joined.
   if (rte_eth_allmulticast_enable(id) != 0) rte_eth_promiscuous_enable(id);
   for (std::uint16_t core = 0; core < port_.queues(); ++core)
     cores_.emplace_back(port_, core, tap_);
@@ -80,7 +81,8 @@ std::size_t PmdPort::SortingQueue::receive(std::span<wire::Packet> frames) {
 bool PmdPort::pump(wire::CoreIndex core, Instant now) {
   if (core >= cores_.size()) return false;
   SortingQueue& queues = cores_[core];
-  bool worked = queues.has_received();  // perhaps only the kernel's frames, with more behind them
+  // They may all have been the kernel's frames, with more behind them.
+  bool worked = queues.has_received();
   if (queues.has_sent() || worked) queues.last_busy = now;
   if (core != 0) return worked;
   if (now >= next_tap_read_) {

@@ -13,21 +13,21 @@
 
 namespace spindrift::dpdk {
 
-/// A way onto a real network: a port, and whatever joins it to the kernel.
+/// A port on a real network, with whatever joins it to the kernel.
 class Port : public net::PortPoller {
  public:
-  /// One for each core that it can serve, which may be fewer than were asked for.
+  /// Returns a queue for each core that the port can serve, which may be fewer than were asked for.
   virtual std::vector<net::DriverQueue*> ports() = 0;
-  /// The largest IP packet that it can take, whatever its interface's MTU.
+  /// Returns the largest IP packet that the port can take, whatever its interface's MTU.
   virtual std::uint16_t frame_limit() const = 0;
   virtual std::optional<BitRate> rate() const = 0;
   virtual std::optional<int> numa_node() const { return {}; }
   virtual netlink::PauseReader pause_reader() const = 0;
-  /// Its driver, and what of the adapter is in use.
+  /// Names the port's driver, and the adapter's features that are in use.
   virtual std::string description() const = 0;
-  /// Whether its pool takes memory on demand, up to what BufferLimits::growing() needs.
+  /// Returns whether its pool takes memory on demand, up to what BufferLimits::growing() needs.
   virtual bool has_growing_pool() const = 0;
-  /// Without it, the plain IPv4 packets of other RoCE stacks cannot be checked.
+  /// Without the identification, the plain IPv4 packets of other RoCE stacks cannot be checked.
   virtual bool sees_ipv4_identification() const { return true; }
 
   /// The control thread calls this with the interfaces that there now are.
@@ -37,7 +37,7 @@ class Port : public net::PortPoller {
   /// control thread asks, by check_carrier().
   virtual bool needs_carrier_checks() const { return false; }
   virtual void check_carrier() {}
-  /// The last call in the child of a fork.
+  /// This is the last call in the child of a fork, which must not keep the port.
   virtual void forsake() noexcept {}
 };
 
@@ -52,12 +52,13 @@ constexpr engine::BufferLimits buffer_limits(bool pools_grow) {
   return pools_grow ? engine::BufferLimits::growing() : engine::BufferLimits{};
 }
 
-/// Enough that its cores and its queues never starve each other.
+/// Returns enough buffers that a port's cores and its queues never starve each other.
 inline std::size_t buffers_for(const engine::BufferLimits& limits, std::size_t cores,
                                std::size_t queues, std::size_t held_by_a_queue,
                                std::size_t tenants = 0) {
-  constexpr std::size_t cached = 768;  // by the pool, for each thread
-  // The third part waits for next hops. What else a slice holds, it soon gives up.
+  constexpr std::size_t cached = 768;  // The pool caches so many for each thread.
+  // A tenant has one budget for retained packets, one for early packets, and as much again for
+  // frames that wait for next hops. Whatever else a slice holds, it soon gives up.
   const std::size_t for_tenants = tenants * 3 * engine::Tenancy::buffers.buffers();
   return cores * (for_tenants + limits.retained.buffers() + limits.early.buffers() +
                   engine::DeviceSlice::max_frames + cached) +

@@ -11,7 +11,7 @@ class RunPool final : public wire::PacketPool {
  public:
   static constexpr std::size_t dpdk_megabytes = 2 * GrowingMempool::dpdk_megabytes;
 
-  /// It grows on demand, up to these many of each size.
+  /// The pool grows on demand, up to so many buffers of each size.
   RunPool(std::size_t max_packets, std::size_t max_runs);
 
   wire::Packet allocate() override { return take(packets_, wire::buffer_room); }

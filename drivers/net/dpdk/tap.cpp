@@ -17,7 +17,8 @@ Tap::Tap(const std::string& name)
   name.copy(request.ifr_name, sizeof request.ifr_name - 1);
   request.ifr_flags = IFF_TAP | IFF_NO_PI;
   os::check(::ioctl(file_.get(), TUNSETIFF, &request), ("cannot make " + name).c_str());
-  ::ioctl(file_.get(), TUNSETOFFLOAD, 0);  // whole frames with their checksums, whoever had it last
+  // We need whole frames with their checksums, whatever the TAP's last user has set.
+  ::ioctl(file_.get(), TUNSETOFFLOAD, 0);
   set_carrier(false);
 }
 

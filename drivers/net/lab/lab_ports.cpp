@@ -41,7 +41,7 @@ net::DriverQueue& LabPorts::add_host(const wire::IpAddress& address) {
 
 bool LabPorts::pump(wire::CoreIndex /*core*/, Instant now) {
   bool moved = false;
-  // When the fabric is full, no host is always last.
+  // The first turn rotates, so that no host is always last when the fabric is full.
   if (++first_turn_ == cables_.size()) first_turn_ = 0;
   for (Cable& cable : std::span{cables_}.subspan(first_turn_)) moved |= take_in(cable, now);
   for (Cable& cable : std::span{cables_}.first(first_turn_)) moved |= take_in(cable, now);
@@ -49,7 +49,8 @@ bool LabPorts::pump(wire::CoreIndex /*core*/, Instant now) {
   for (Cable& cable : cables_)
     moved |= is_here(cable) ? hand_out(cable) : send_on_trunk(cable.host, now);
   if (trunk_ == nullptr) return moved;
-  // Before the peer can answer, so that a shared capture has cause before effect.
+  // The capture is written before the peer can answer, so that a shared one has cause before
+  // effect.
   if (capture_ != nullptr && moved) capture_->write_out();
   trunk_->flush();
   for (Cable& cable : cables_) moved |= is_here(cable) && take_from_trunk(cable);

@@ -31,7 +31,7 @@ class LabPorts final : public net::PortPoller {
   Instant before_sleep(wire::CoreIndex core, Instant now) override;
 
  private:
-  /// Few enough to be still in the cache when they are used.
+  /// So few frames are still in the cache when they are used.
   static constexpr std::size_t trunk_burst = 16;
 
   struct FreeRing {

@@ -11,7 +11,7 @@
 namespace spindrift::dpdk {
 namespace {
 
-/// Drivers do not say which their sockets are.
+/// DPDK's drivers do not say which sockets are theirs, so this searches the open descriptors.
 std::vector<int> sockets_of(int family) {
   std::vector<int> sockets = os::open_descriptors();
   std::erase_if(sockets, [family](int descriptor) {
@@ -97,7 +97,7 @@ void RawSocketPort::follow(const netlink::VlanInterfaces& interfaces,
     for (const auto& [vlan, index] : interfaces)
       std::ranges::move(netlink::hold_roce_port(index), std::back_inserter(held));
   } catch (const std::system_error& error) {
-    // Its holder keeps the kernel quiet just as well.
+    // Whoever holds the UDP port keeps the kernel quiet just as well.
     os::log(std::string{error.what()} + "; Soft-RoCE must not be on the same interface");
   }
   roce_port_ = std::move(held);

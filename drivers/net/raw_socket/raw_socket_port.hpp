@@ -48,7 +48,7 @@ class RawSocketPort final : public Port {
   SocketDriver driver_;
   MbufPool pool_;
   std::unique_ptr<Ethdev> port_;
-  std::vector<int> sockets_;  // the driver's own, by queue
+  std::vector<int> sockets_;  // These are the driver's own, one for each queue.
   std::vector<Core> cores_;
   std::vector<os::Descriptor> roce_port_;
 };

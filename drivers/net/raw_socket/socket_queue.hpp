@@ -12,7 +12,7 @@ namespace spindrift::dpdk {
 
 class SocketQueue : public EthdevQueue {
  public:
-  /// `socket` is that of queue `first`.
+  /// `socket` belongs to the queue numbered `first`.
   SocketQueue(Ethdev& port, std::uint16_t first, std::uint16_t step, int socket)
       : EthdevQueue(port, first, step), socket_(socket) {}
 

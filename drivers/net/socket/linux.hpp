@@ -1,9 +1,10 @@
-// What glibc's headers lack, and Linux's own cannot be included beside them for.
+// glibc's headers lack these definitions, and Linux's own headers cannot be included beside them.
 #pragma once
 
 namespace spindrift::net {
 
-/// IPV6_FLOWINFO: the traffic class and the flow label, as in the header's first word.
+/// This is IPV6_FLOWINFO, which holds the traffic class and the flow label as the header's first
+/// word does.
 inline constexpr int ipv6_flowinfo = 11;
 
 }  // namespace spindrift::net

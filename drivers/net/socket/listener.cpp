@@ -16,7 +16,8 @@
 namespace spindrift::net {
 namespace {
 
-/// For each core. It is a few milliseconds of traffic, for which a core may be kept off its CPU.
+/// Each core gets this much. It holds a few milliseconds of traffic, for which a core may be kept
+/// off its CPU.
 constexpr int receive_buffer_bytes = 8 << 20;
 constexpr int max_sockets_per_core = 16;
 
@@ -58,9 +59,9 @@ void filter_foreign(const os::Descriptor& socket, std::uint16_t udp_port, bool i
   attach(socket, SO_ATTACH_FILTER, program);
 }
 
-/// As wire::receiver_of(), except that the engine hands management packets on itself. The program
-/// sees the UDP payload, and returns a socket's number. Each path keeps to one socket, and plain
-/// packets to a core's first, so that neither is reordered.
+/// Steers packets as wire::receiver_of() does, except that the engine hands management packets on
+/// itself. The program sees the UDP payload, and returns a socket's number. Each path keeps to one
+/// socket, and plain packets to a core's first, so that neither is reordered.
 void steer(const os::Descriptor& socket, bool is_v4, std::uint32_t cores, std::uint32_t per_core) {
   const auto source_port =
       static_cast<std::uint32_t>(SKF_NET_OFF) + (is_v4 ? ipv4_header_size : ipv6_header_size);
@@ -122,8 +123,8 @@ std::vector<os::Descriptor> open_udp_listeners(const ListenPlan& plan, bool is_v
     if (!socket && errno == EAFNOSUPPORT) return {};
     const int granted = prepare(socket, plan);
     set_udp_options(socket, plan, is_v4);
-    // The first binds alone, so that it finds any other holder of the port. Only this user's
-    // sockets can join it afterwards.
+    // The first socket binds alone, so that it finds any other holder of the UDP port. Only this
+    // user's sockets can join it afterwards.
     if (sockets.empty()) {
       per_core = std::min((receive_buffer_bytes + granted - 1) / granted, max_sockets_per_core);
     } else {

@@ -27,7 +27,7 @@ std::vector<os::Descriptor> open_udp_listeners(const ListenPlan& plan, bool is_v
 os::Descriptor open_raw_listener(const ListenPlan& plan);
 bool may_open_raw_listener();
 
-/// For an operator whose engine has no raw socket, and drops packets for their ICRC.
+/// An operator is told this when an engine without a raw socket drops packets for their ICRC.
 inline constexpr const char* foreign_stack_advice =
     "Checking the IPv4 packets of another RoCE stack takes CAP_NET_RAW: give the engine that, or "
     "use IPv6";

@@ -13,7 +13,7 @@
 namespace spindrift::net {
 namespace {
 
-/// Between two questions to epoll.
+/// A busy socket is read directly so many times between two questions to epoll.
 constexpr unsigned max_direct_reads = 7;
 
 template <class Value>
@@ -30,7 +30,7 @@ void read_peer(const sockaddr_in6& peer, wire::Envelope& envelope) {
   sockaddr_in v4{};
   std::memcpy(&v4, &peer, sizeof v4);
   envelope.source = v4.sin_family == AF_INET ? ip_of(v4.sin_addr) : ip_of(peer.sin6_addr);
-  envelope.source_port = ntohs(v4.sin_port);  // both kinds have it in the same place
+  envelope.source_port = ntohs(v4.sin_port);  // Both families have the port in the same place.
 }
 
 void read_ip_field(const cmsghdr& entry, wire::Envelope& envelope) {
@@ -132,7 +132,7 @@ std::size_t Receiver::receive(std::span<wire::Packet> frames) {
     while (read(*last_busy_, max_batch, allowance) && !allowance.is_spent()) {
     }
   }
-  // If that socket is empty after a sleep, another may have ended it.
+  // If that socket is empty after a sleep, another socket may have woken the core.
   const bool has_slept = std::exchange(has_slept_, false);
   if (!is_direct || (has_slept && allowance.bytes == 0)) read_all_ready(allowance);
   // All that had come has been read, and the next burst may well be the one that sends the reply.
@@ -143,7 +143,7 @@ std::size_t Receiver::receive(std::span<wire::Packet> frames) {
 void Receiver::read_all_ready(Allowance& allowance) {
   const std::span ready = poller_.wait(Duration{});
   const Source* before = last_busy_;
-  // A share from each keeps roughly to the order of arrival.
+  // Taking a share from each socket keeps roughly to the order of arrival.
   const std::size_t share =
       std::max<std::size_t>(max_batch / std::max<std::size_t>(ready.size(), 1), 1);
   std::array<const Source*, os::Poller::max_events> unread;

@@ -25,18 +25,18 @@ class Receiver : NonMovable {
 
   void add(os::Descriptor socket, wire::Vlan vlan, Kind kind);
   void remove(wire::Vlan vlan);
-  /// The last call in the child of a fork, which must not keep the port.
+  /// This is the last call in the child of a fork, which must not keep the UDP port.
   void forsake() noexcept;
 
   std::size_t receive(std::span<wire::Packet> frames);
-  /// Readable while a datagram waits.
+  /// The descriptor is readable while a datagram waits.
   const os::Descriptor& descriptor() const { return poller_.descriptor(); }
   /// Leaves out the polls of the next two bursts, unless it has not polled since it last did that.
   void put_off();
   void before_sleep();
 
  private:
-  /// So that the runs of one poll are still in the cache when they are stored.
+  /// A batch is small, so that the runs of one poll are still in the cache when they are stored.
   static constexpr std::size_t max_batch = 8;
   static constexpr std::size_t max_bytes_per_poll = max_batch * wire::run_room * 3 / 4;
 
@@ -52,7 +52,7 @@ class Receiver : NonMovable {
   };
   /// What a message's header points to.
   struct Slot {
-    wire::Packet buffer;  // for a whole run, since the size is not known beforehand
+    wire::Packet buffer;  // It has room for a whole run, since the size is not known beforehand.
     sockaddr_in6 peer;
     iovec payload;
     alignas(cmsghdr) std::array<std::byte, 128> control;
@@ -60,13 +60,13 @@ class Receiver : NonMovable {
   /// What one poll may still take.
   struct Allowance {
     std::span<wire::Packet> frames;
-    std::size_t bytes = 0;  // so far
+    std::size_t bytes = 0;  // So many have been read so far.
 
     bool is_spent() const { return frames.empty() || bytes >= max_bytes_per_poll; }
   };
 
   void read_all_ready(Allowance& allowance);
-  /// One system call. Returns whether the socket may have more.
+  /// Makes one system call, and returns whether the socket may have more.
   bool read(const Source& source, std::size_t wanted, Allowance& allowance);
   /// Returns how many of the first slots have a buffer.
   std::size_t fill_slots(std::size_t wanted);
@@ -79,7 +79,7 @@ class Receiver : NonMovable {
   std::array<Slot, max_batch> slots_{};
   std::array<mmsghdr, max_batch> headers_{};
   const Source* last_busy_ = nullptr;
-  bool is_steady_ = false;  // epoll found only that one, twice running
+  bool is_steady_ = false;  // epoll has found only `last_busy_` ready, twice running.
   unsigned direct_reads_left_ = 0;
   unsigned polls_to_skip_ = 0;
   bool may_put_off_ = true;

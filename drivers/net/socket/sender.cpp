@@ -36,7 +36,7 @@ Address address_of(const wire::IpAddress& address) {
   return raw;
 }
 
-/// The fields that the engine has written into its own IP header.
+/// Passes on the fields that the engine has written into its own IP header.
 void add_ip_fields(msghdr& header, const wire::Envelope& envelope, std::uint32_t interface) {
   const bool is_v4 = envelope.source.is_v4();
   const int level = is_v4 ? int{IPPROTO_IP} : int{IPPROTO_IPV6};
@@ -64,7 +64,7 @@ bool may_be_a_segment(const wire::Packet& frame) {
   return frame.stride() == 0 && frame.buffer().may_join_a_run;
 }
 
-/// How many frames from the first on have the same headers, and so the same size.
+/// Returns how many frames from the first on have the same headers, and so the same size.
 std::size_t count_segments(std::span<const wire::Packet> frames) {
   const wire::ByteView first = frames.front().bytes();
   const wire::ByteView headers = first.first(wire::body_offset(first.data()));
@@ -78,7 +78,7 @@ std::size_t count_segments(std::span<const wire::Packet> frames) {
   return std::max<std::size_t>(count, 1);
 }
 
-/// Zero for a lone datagram.
+/// Returns zero for a lone datagram.
 std::size_t segment_size_of(std::span<const wire::Packet> frames) {
   return frames.size() > 1 ? payload_of(frames.front()).iov_len : frames.front().stride();
 }

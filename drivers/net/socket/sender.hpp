@@ -24,7 +24,7 @@ class Sender : NonMovable {
       : ports_(std::move(source_ports)), udp_port_(udp_port), notify_(std::move(notify)) {}
 
   void follow(netlink::VlanInterfaces interfaces) { interfaces_ = std::move(interfaces); }
-  /// See Port for these two.
+  /// net::DriverQueue describes these two.
   std::uint16_t source_port_for(std::uint16_t wanted, bool is_v4, bool names_core);
   std::size_t transmit(std::span<const wire::Packet> frames);
 

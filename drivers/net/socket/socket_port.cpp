@@ -82,7 +82,7 @@ void SocketPort::follow(const netlink::VlanInterfaces& interfaces, engine::Contr
     try {
       listen_on(entry.first, entry.second, on_core);
     } catch (const std::runtime_error& error) {
-      plan_.notify(error.what());  // the other VLANs go on
+      plan_.notify(error.what());  // The other VLANs go on.
     }
   }
   interfaces_ = netlink::VlanInterfaces{interfaces};

@@ -16,7 +16,7 @@ class SocketPort final : public dpdk::Port {
  public:
   /// Larger packets would gain little, and leave a run only a few.
   static constexpr std::uint16_t max_frame = 9000;
-  /// About what one core can fill.
+  /// One core can fill about this rate.
   static constexpr BitRate assumed_rate = BitRate::gigabits(40);
 
   struct Plan {
@@ -28,7 +28,7 @@ class SocketPort final : public dpdk::Port {
     Notify notify;
   };
 
-  /// None for a virtual interface, whose speed is only a placeholder.
+  /// Returns none for a virtual interface, whose speed is only a placeholder.
   static std::optional<BitRate> rate_of(const netlink::NetworkInterface& interface);
 
   /// Throws, naming the remedy, if the UDP port is taken.

@@ -14,7 +14,7 @@ namespace {
 /// It bounds what one path may have waiting in the interface's queue.
 constexpr int send_buffer_bytes = 1 << 20;
 
-/// Gives none and an errno if it cannot.
+/// Returns no socket, and sets errno, if it fails.
 os::Descriptor open_send_socket(std::uint16_t port, bool is_v4) {
   using netlink::try_option;
   os::Descriptor socket = netlink::open_udp_socket(is_v4);

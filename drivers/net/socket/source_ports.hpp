@@ -1,5 +1,5 @@
-// One send has one source port, so a path is a socket. These are one core's, shared by all its
-// channels and connected to none.
+// One send has one source port, so a path is a socket. Each core has its own sockets, which all its
+// channels share and which are connected to no peer.
 #pragma once
 
 #include <array>
@@ -15,7 +15,7 @@
 
 namespace spindrift::net {
 
-/// What a socket sends with unless a message says otherwise.
+/// A socket sends with this hop limit unless a message says otherwise.
 inline constexpr std::uint8_t default_hop_limit = wire::Envelope{}.hop_limit;
 
 struct SendSocket {
@@ -26,26 +26,26 @@ struct SendSocket {
 
 class SourcePorts : NonMovable {
  public:
-  /// The last 64 multiples of 16, which are above Linux's range of ephemeral ports.
+  /// Returns the last 64 multiples of 16, which are above Linux's range of ephemeral ports.
   static std::vector<std::uint16_t> default_bases();
 
-  /// A port is one of `bases` with the receiving core in its low bits.
+  /// A source port is one of `bases` with the receiving core in its low bits.
   explicit SourcePorts(std::vector<std::uint16_t> bases);
 
-  /// The socket of that port if it is one of ours and can be had, and otherwise always the same
-  /// stand-in, which has the same low bits if `names_core`. Gives null and an errno if there is
-  /// none.
+  /// Returns the socket of that UDP port if it is one of ours and can be had, and otherwise always
+  /// the same stand-in, which has the same low bits if `names_core`. Returns null and sets errno if
+  /// there is none.
   SendSocket* socket_for(std::uint16_t wanted, bool is_v4, bool names_core);
 
  private:
   static constexpr std::size_t max_bases = 64;
-  /// By base. These are the sockets of one family that name one core.
+  /// A row has the sockets of one family that name one core, indexed by base.
   using Row = std::array<SendSocket*, max_bases>;
 
   SendSocket* find_or_open(Row& row, std::size_t base, wire::CoreIndex core, bool is_v4);
 
   std::vector<std::uint16_t> bases_;
-  /// For each multiple of 16, the index of the base that stands for it.
+  /// This gives, for each multiple of 16, the index of the base that stands for it.
   std::array<std::uint8_t, (UINT16_MAX + 1) / wire::max_cores> base_index_{};
   std::array<std::array<Row, wire::max_cores>, 2> rows_{};
   std::deque<SendSocket> sockets_;

@@ -1,4 +1,4 @@
-// What an engine inside an application runs on. These start DPDK, which makes a directory in
+// The backends of an engine inside an application. Both start DPDK, which makes a directory in
 // `scratch`.
 #pragma once
 
@@ -13,7 +13,7 @@ namespace spindrift::node {
 std::unique_ptr<Backend> join_lab(const InProcessDirectory& shared,
                                   const std::filesystem::path& scratch);
 
-/// Throws EBUSY, without starting DPDK, if another process holds one of them.
+/// Throws EBUSY, without starting DPDK, if another process holds one of the interfaces.
 std::unique_ptr<Backend> take_interfaces(const InProcessDirectory& shared,
                                          const std::filesystem::path& scratch);
 

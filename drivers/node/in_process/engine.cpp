@@ -24,7 +24,7 @@ namespace {
 
 using runtime::Linger;
 
-/// It has two threads: the control thread, and the core's stand-in.
+/// The engine has two threads: the control thread, and the core's stand-in.
 class LoadedEngine final : public abi::InProcessEngine {
  public:
   explicit LoadedEngine(const char* run_directory)
@@ -154,7 +154,8 @@ class LoadedEngine final : public abi::InProcessEngine {
   control::Server server_;
   host::InProcessCore core_;
   std::atomic<bool> has_retired_ = false;
-  std::atomic<Departure> departure_ = Departure::close;  // the most final so far
+  // An exit is never replaced by a later close.
+  std::atomic<Departure> departure_ = Departure::close;
   std::atomic<std::uint32_t> departures_ = 0;
   std::atomic<std::uint32_t> departures_served_ = 0;
   std::atomic<Duration> patience_ = 2 * Linger::min_time;
@@ -170,7 +171,7 @@ void be_the_engine(const char* run_directory, std::promise<LoadedEngine*> starte
   std::optional<LoadedEngine> engine;
   try {
     engine.emplace(run_directory);
-    ::setrlimit(RLIMIT_NOFILE, &files);  // DPDK raises it
+    ::setrlimit(RLIMIT_NOFILE, &files);  // DPDK has raised the limit.
   } catch (...) {
     ::setrlimit(RLIMIT_NOFILE, &files);
     return started.set_exception(std::current_exception());
