@@ -90,7 +90,7 @@ engine::Device& InterfaceBackend::add_device(const DeviceSettings& settings, dpd
     let.insert(tenant->tenancy.addresses.begin(), tenant->tenancy.addresses.end());
   netlink::PortFacts facts = facts_of(settings, port);
   facts.has_address = [let](const wire::IpAddress& address) { return !let.contains(address); };
-  return netlink_monitor_->add_device(std::move(device), std::move(facts), port.ports());
+  return netlink_monitor_->add_device(std::move(device), std::move(facts), port.driver_queues());
 }
 
 std::vector<net::PortPoller*> InterfaceBackend::pollers() {

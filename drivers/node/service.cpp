@@ -24,10 +24,10 @@ namespace spindrift::node {
 
 namespace {
 
-/// Keeps the cores at work until the peers have their last ACKs.
+/// Polls the cores from this thread until the peers have their last ACKs.
 void linger(runtime::CoreRuntime& runtime) {
   for (const runtime::Linger linger{runtime}; !linger.is_drained() && !linger.has_expired();)
-    std::this_thread::sleep_for(1ms);
+    std::this_thread::sleep_for(100us);
 }
 
 }  // namespace
@@ -95,13 +95,16 @@ void Service::serve(Node& node, const std::function<void()>& on_ready) && {
     });
   }
   node.backend().attach(server);
-  const runtime::CoreRuntime::Threads cores = node.start();
-  if (on_ready) on_ready();
-  // A shared engine may outlive the command whose standard error this is.
-  if (lifetime == control::Lifetime::with_last_user) silence(STDERR_FILENO);
-  os::ask_for_precise_timers();
-  os::ask_for_prompt_wakeups();
-  while (server.is_wanted()) server.serve({});
+  {
+    const runtime::CoreRuntime::Threads cores = node.start();
+    if (on_ready) on_ready();
+    // A shared engine may outlive the command whose standard error this is.
+    if (lifetime == control::Lifetime::with_last_user) silence(STDERR_FILENO);
+    os::ask_for_precise_timers();
+    os::ask_for_prompt_wakeups();
+    while (server.is_wanted()) server.serve({});
+  }
+  // The cores have stopped, so all clients go at one instant. None sees another's end as an error.
   server.close();
   // A lab's peers end with it.
   if (node.backend().fabric() == nullptr) linger(node.runtime());

@@ -61,7 +61,7 @@ struct StartCapture {
 
 /// Sends probes to a peer. Those of one series are numbered from 0, in the order sent.
 struct SendProbes {
-  static constexpr Operation operation = Operation::sound;
+  static constexpr Operation operation = Operation::send_probes;
   static constexpr std::size_t max_probes = 64;
   struct Reply {
     std::array<std::uint16_t, max_probes> source_ports{};

@@ -57,7 +57,7 @@ enum class Operation : std::uint16_t {
   query_port,
   map_counters,
   start_capture,
-  sound,
+  send_probes,
   read_echoes,
 };
 

@@ -165,6 +165,12 @@ void Server::drop(std::uint64_t id) {
   peers_.erase(found);
 }
 
+void Server::finish_dropping(const engine::Device& device) {
+  std::erase_if(peers_, [&](const auto& entry) {
+    return entry.second.is_closing && &entry.second.client->session().device() == &device;
+  });
+}
+
 void Server::sweep() {
   const Instant now = runtime_.engine().control().context().now;
   if (now >= next_flush_ && has_backlog_.exchange(false)) {
@@ -220,6 +226,7 @@ void Server::open(const Call& call) {
   engine::Device& device = find_device(call, request.device);
   require(peer.listener.leads_to(device), ENODEV);
   require(device.claim(), EBUSY);
+  if (device.is_tenant()) finish_dropping(device);  // A restarted job needs its quotas back.
 
   const ucred who = os::credentials_of(peer.socket->descriptor());
   peer.lessees = lessees_of(who.pid);

@@ -132,7 +132,7 @@ class Server : NonMovable {
   void dispatch(abi::Operation operation, const Call& call);
   void open(const Call& call);
   void create_qp(const Call& call);
-  static void open_xrcd(const Call& call);
+  void open_xrcd(const Call& call);
   void release_lease(const Call& call);
   /// Searches only the devices that the caller may see.
   engine::Device& find_device(const Call& call, abi::DeviceName name) const;
@@ -147,6 +147,8 @@ class Server : NonMovable {
   void note_usage();
   /// A client with many objects is torn down over several calls of serve(), between other requests.
   void drop(std::uint64_t id);
+  /// Gives back at once all that the device's departed clients still hold.
+  void finish_dropping(const engine::Device& device);
   void sweep();
 
   runtime::CoreRuntime& runtime_;

@@ -82,13 +82,14 @@ void Server::dispatch(Operation operation, const Call& call) {
     case Operation::read_statistics: return read_statistics(call);
     case Operation::map_counters: return map_counters(call);
     case Operation::start_capture: return start_capture(call);
-    case Operation::sound: return send_probes(call);
+    case Operation::send_probes: return send_probes(call);
     case Operation::read_echoes: return read_echoes(call);
   }
   fail(EOPNOTSUPP, "unknown request");
 }
 
 void Server::open_xrcd(const Call& call) {
+  finish_dropping(call.client().session().device());  // Their domains would still exist.
   std::optional<engine::XrcdFile> file;
   if (const os::Descriptor given = call.take_descriptor(0)) {
     // A copy of the application's own descriptor would keep its locks alive.

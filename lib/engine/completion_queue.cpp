@@ -57,10 +57,14 @@ std::uint32_t CompletionRing::begin_resize() {
 }
 
 void CompletionRing::move_to(std::byte* memory, abi::RingShape shape) {
-  if (!ring_.move_to(shape.for_core(memory, core_.index), shape)) {
-    ring_ = {shape.for_core(memory, core_.index), shape};
-    on_overrun();
-  }
+  std::byte* const own = shape.for_core(memory, core_.index);
+  const std::uint32_t waiting = ring_.unconsumed();
+  const bool has_overrun = waiting > shape.capacity;
+  // As in any overrun, the oldest are kept.
+  if (has_overrun) ring_.rewind(ring_.position() - (waiting - shape.capacity));
+  // Only an application that scribbles on its ring can make this fail.
+  if (!ring_.move_to(own, shape)) ring_ = {own, shape};
+  if (has_overrun && session_->is_active()) on_overrun();
   for (std::uint32_t index = 0; index < ring_.position(); ++index) abi::set_serial(ring_, index);
 }
 

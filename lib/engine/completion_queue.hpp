@@ -22,7 +22,7 @@ class CompletionRing : public ListHook<> {
 
   /// The session may hold the ring's completions back.
   void set_session(SessionSlice& session) { session_ = &session; }
-  const SessionSlice* session() const { return session_; }
+  SessionSlice* session() const { return session_; }
 
   /// Returns false if the queue has overrun, which it never recovers from.
   bool push(const ibv_wc& completion, bool solicited, abi::Origin origin);

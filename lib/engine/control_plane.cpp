@@ -25,9 +25,12 @@ void ControlPlane::synchronize() {
 }
 
 void ControlPlane::poll() {
+  // Each may take a message, and clients' requests wait meanwhile.
+  constexpr std::size_t max_posts = 16;
   // Posts come before timers, so that an answer which has arrived is never taken to be late.
-  for (std::size_t count = 0; count < max_slice && posts_.front() != nullptr; ++count) {
-    try_allocating(failures_, *posts_.front());
+  for (std::size_t count = 0; count < max_posts && posts_.front() != nullptr; ++count) {
+    try_allocating(failures_, posts_.front()->task);
+    --posts_.front()->budget->used;
     posts_.pop();
   }
   timers_.fire(now_);

@@ -33,6 +33,12 @@ class ControlPlane : NonMovable {
   /// Work on many objects is cut into messages for no more than this many.
   static constexpr std::size_t max_slice = 128;
 
+  /// Limits how many posts of one kind may wait. It must outlive them.
+  struct Budget {
+    std::size_t limit;
+    std::atomic<std::size_t> used = 0;
+  };
+
   /// Without a messenger it shares the first core's time, timers and random numbers.
   ControlPlane(const Core::All& cores, Messenger* messenger, std::uint64_t seed);
 
@@ -63,14 +69,17 @@ class ControlPlane : NonMovable {
 
   // These are for any thread.
 
-  /// Has the control thread run the task soon. Returns false if it is too far behind, or if there
-  /// is no memory.
-  bool post(auto&& task) {
+  /// Has the control thread run the task soon. Returns false if the budget is spent, or if there is
+  /// no memory.
+  bool post(Budget& budget, auto&& task) {
     if (messenger_ == nullptr) {
       task();
       return true;
     }
-    if (posts_.size() >= max_posts || !try_allocating([&] { posts_.push(task); })) return false;
+    if (++budget.used > budget.limit || !try_allocating([&] { posts_.push({task, &budget}); })) {
+      --budget.used;
+      return false;
+    }
     wake();
     return true;
   }
@@ -85,8 +94,10 @@ class ControlPlane : NonMovable {
   }
 
  private:
-  /// Anyone on the network can make a core post, so the queue is bounded.
-  static constexpr std::size_t max_posts = 16384;
+  struct Post {
+    std::function<void()> task;
+    Budget* budget;
+  };
 
   void deliver(CoreIndex core, FunctionRef message);
 
@@ -98,7 +109,7 @@ class ControlPlane : NonMovable {
   std::uint64_t failures_ = 0;
   std::atomic<std::uint64_t> failures_seen_ = 0;
   cm::Context context_;
-  MpscQueue<std::function<void()>> posts_;
+  MpscQueue<Post> posts_;
 };
 
 }  // namespace spindrift::engine

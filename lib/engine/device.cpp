@@ -76,11 +76,12 @@ void Device::on_missing_telemetry() {
                    (config_.spray ? "from the fabric or the peer" : "over plain RoCEv2") + ", so " +
                    fallback.name + " is used there");
   };
-  if (!try_allocating(tell)) has_missed_telemetry_ = false;
+  if (!control_.post(posts_, [tell] { try_allocating(tell); })) has_missed_telemetry_ = false;
 }
 
 bool Device::on_cm_message(const wire::AddressPair& ends, const wire::CmMessage& message) {
-  return control_.post([this, ends, message] { manager_.on_message(*this, ends, message); });
+  return control_.post(posts_,
+                       [this, ends, message] { manager_.on_message(*this, ends, message); });
 }
 
 std::optional<wire::AddressPair> Device::ends_for(std::size_t gid_index,

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -61,7 +62,7 @@ struct DeviceConfig {
   bool outlives_applications = false;
   std::optional<Tenancy> tenancy{};
   Claim* claim = nullptr;  // It is null for a device that is always this engine's.
-  /// Tells the operator something. It is rare, and may come from any core.
+  /// The control thread calls this to tell the operator something.
   std::function<void(const std::string&)> notify = [](const std::string& /*unheard*/) {};
 };
 
@@ -136,7 +137,9 @@ class Device final : public cm::Adapter {
   const Groups& groups() const { return groups_; }
   /// Throws, having changed nothing, if that is not allowed.
   void set_membership(const wire::IpAddress& group, wire::Qpn member, bool is_member);
-  void leave_all_groups(wire::Qpn member);
+  /// Returns one of the groups that the queue pair is in, if there is any.
+  std::optional<wire::IpAddress> any_group_of(wire::Qpn member) const;
+  void leave(const wire::IpAddress& group, wire::Qpn member);
 
   cm::Tenure tenure() const override;
   bool claim() override;
@@ -153,7 +156,6 @@ class Device final : public cm::Adapter {
   congestion::LineProfile profile_of(const net::LinkState& link) const;
   void on_each_slice(auto&& message) const;
   void join(const wire::IpAddress& group, wire::Qpn member);
-  void leave(const wire::IpAddress& group, wire::Qpn member);
   void send_cm_message(CoreIndex core, std::optional<wire::Qpn> after_ack_of,
                        const wire::AddressPair& ends, std::uint8_t traffic_class,
                        const wire::CmMessage& message);
@@ -169,10 +171,13 @@ class Device final : public cm::Adapter {
   Quotas quotas_ = config_.tenancy ? Quotas{*config_.tenancy} : Quotas{};
   net::LinkCounters link_counters_;
   Groups groups_;
+  std::set<std::pair<wire::Qpn, wire::IpAddress>> memberships_;
   Quota::Claim group_sockets_{quotas_.sockets};
   Xrcds xrcds_{quotas_.sockets};
   IntrusiveList<EventSource> listeners_;
   std::vector<std::unique_ptr<DeviceSlice>> slices_;
+  /// Anyone on the network can make a core post, and one device must not crowd the others out.
+  ControlPlane::Budget posts_{4096};
   std::atomic<bool> has_missed_telemetry_ = false;
 };
 

@@ -88,6 +88,7 @@ void Device::join(const wire::IpAddress& group, wire::Qpn member) {
   // Each group takes a socket of the kernel's.
   group_sockets_.exchange(0, is_new ? 1 : 0, [&] { groups_.join(group, member); });
   try {
+    memberships_.emplace(member, group);
     on_each_slice([&](DeviceSlice& slice) { slice.groups().join(group, member); });
     if (is_new) resolver_.set_membership(group, true);
   } catch (...) {
@@ -98,14 +99,17 @@ void Device::join(const wire::IpAddress& group, wire::Qpn member) {
 
 void Device::leave(const wire::IpAddress& group, wire::Qpn member) {
   on_each_slice([&](DeviceSlice& slice) { slice.groups().leave(group, member); });
+  memberships_.erase({member, group});
   groups_.leave(group, member);
   if (!groups_.members(group).empty()) return;
   group_sockets_.give_back(1);
   resolver_.set_membership(group, false);
 }
 
-void Device::leave_all_groups(wire::Qpn member) {
-  while (const auto group = groups_.any_of(member)) leave(*group, member);
+std::optional<wire::IpAddress> Device::any_group_of(wire::Qpn member) const {
+  const auto first = memberships_.lower_bound({member, {}});
+  if (first == memberships_.end() || first->first != member) return {};
+  return first->second;
 }
 
 // ---- The connection manager's adapter

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -21,13 +20,6 @@ class Groups {
     const auto found = groups_.find(group);
     if (found == groups_.end()) return {};
     return found->second;
-  }
-
-  std::optional<wire::IpAddress> any_of(wire::Qpn member) const {
-    for (const auto& [group, all] : groups_) {
-      if (std::ranges::count(all, member) > 0) return group;
-    }
-    return {};
   }
 
   void join(const wire::IpAddress& group, wire::Qpn member) {

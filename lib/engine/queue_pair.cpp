@@ -4,6 +4,7 @@
 #include <cassert>
 
 #include "base/allocation.hpp"
+#include "engine/session_slice.hpp"
 
 namespace spindrift::engine {
 
@@ -195,6 +196,8 @@ bool QueuePair::take_send(transport::WorkRequest& request) {
   if (!sends_ ||
       !with_halves(halves_, [&](auto& halves) { return halves.take_send(*sends_, request); }))
     return false;
+  if (follows_bind_ || request.local == transport::LocalAction::bind) [[unlikely]]
+    follows_bind_ = request.local == transport::LocalAction::bind && device().slices().size() > 1;
   if (is_addressed() && request.status == IBV_WC_SUCCESS) {
     if (!ends_of(request)) {
       request.status = IBV_WC_LOC_QP_OP_ERR;
@@ -204,6 +207,13 @@ bool QueuePair::take_send(transport::WorkRequest& request) {
     }
   }
   return true;
+}
+
+bool QueuePair::await_bind() {
+  constexpr Duration retry_interval = 20us;
+  if (send_completions_->on(core()).session()->has_outlasted_binds()) return true;
+  wake_by(core().now + retry_interval);
+  return false;
 }
 
 bool QueuePair::take_receive(transport::WorkRequest& request) {

@@ -83,7 +83,9 @@ class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueue
 
   bool take_send(transport::WorkRequest& request) override;
   bool take_receive(transport::WorkRequest& request) override;
-  bool has_send() override { return sends_ && sends_->has_any(); }
+  bool has_send() override {
+    return sends_ && sends_->has_any() && (!follows_bind_ || await_bind());
+  }
   transport::Scope receive_scope(wire::Srqn srqn) const override;
   void complete_send(const transport::WorkRequest& request) override;
   void complete_receive(const transport::WorkRequest& request) override;
@@ -106,6 +108,9 @@ class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueue
   void on_overrun();
   [[gnu::cold, gnu::noinline]] void diagnose(const transport::WorkRequest& request) const;
   [[gnu::cold]] void raise_owed_events();
+  /// Returns whether other cores have finished with the window's old key. If not, it looks again
+  /// soon.
+  [[gnu::cold, gnu::noinline]] bool await_bind();
   bool is_addressed() const { return abi::is_addressed(type()); }
   std::optional<wire::AddressPair> ends_of(const transport::WorkRequest& request) const;
   void publish_state();
@@ -123,7 +128,9 @@ class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueue
   std::optional<ReceiveRing> receives_;
   std::uint64_t completed_bytes_ = 0;
   /// It may be on the core's `put_off` list, which shares a hook with `runnable`.
-  bool is_put_off_ = false;
+  bool is_put_off_ : 1 = false;
+  /// The latest request was a bind, on a device of several cores.
+  bool follows_bind_ : 1 = false;
   /// The responder has been flushed in ERR, and time-wait has begun.
   bool has_responded_last_ = false;
   std::uint8_t owed_events_ = 0;  // It has a bit for each event that has found no memory.

@@ -36,21 +36,34 @@ std::byte* Session::locate(const abi::Place& place, std::size_t size) const {
 void Session::while_quiet(SessionSlice& slice, FunctionRef step) {
   if (!slice.is_active()) return step();
   bool has_run = false;
-  bool is_held = false;
+  std::optional<std::uint32_t> held_since;
   const auto message = [&] {
     if (!slice.quiesce()) return;
     step();
     has_run = true;
     slice.quiesce();  // A flush is visible by the time that the request is answered.
-    is_held = !slice.may_publish();
+    if (!slice.may_publish()) held_since = slice.releases();
   };
   while (!has_run) control().call(slice.core().index, message);
-  if (!is_held) return;
-  // The bursts that a bind waits for are over once their cores have taken a message.
-  for (const SessionSlice& other : slices_) {
-    if (other.is_active()) control().call(other.core().index, [] {});
+  if (held_since) await_release(slice, *held_since);
+}
+
+void Session::await_release(SessionSlice& slice, std::uint32_t releases) {
+  // One round is enough unless a further bind comes meanwhile. The bound keeps a client that never
+  // stops binding from holding the control thread.
+  constexpr int max_rounds = 64;
+  const auto is_released = [&] {
+    const bool may_publish = slice.may_publish();
+    slice.core().publish();
+    return may_publish || slice.releases() != releases;
+  };
+  for (int round = 0; round < max_rounds; ++round) {
+    // The bursts that a bind waits for are over once their cores have taken a message.
+    for (const SessionSlice& other : slices_) {
+      if (other.is_active()) control().call(other.core().index, [] {});
+    }
+    if (control().call(slice.core().index, is_released)) return;
   }
-  control().call(slice.core().index, [&] { slice.core().publish(); });
 }
 
 void Session::synchronize() {
@@ -62,6 +75,13 @@ void Session::tear_down_qps() {
   constexpr Duration max_time = 100us;
   const Handle first = teardown_.next_qp;
   const Handle end = std::min<Handle>(first + ControlPlane::max_slice, qps_.end());
+  // To leave one group takes a message to each core, so that is a slice by itself.
+  for (Handle handle = first; handle < end; ++handle) {
+    const OpenQueuePair* open = qps_.find(handle);
+    if (const auto group =
+            open != nullptr ? device_.any_group_of(open->get().number()) : std::nullopt)
+      return device_.leave(*group, open->get().number());
+  }
   std::array<OpenQueuePair::Storage, ControlPlane::max_slice> storage;
   std::array<OpenQueuePair*, ControlPlane::max_slice> batch{};
   for (SessionSlice& slice : slices_) {
@@ -70,7 +90,6 @@ void Session::tear_down_qps() {
     for (Handle handle = first; handle < end; ++handle) {
       OpenQueuePair* open = qps_.find(handle);
       if (open == nullptr || open->core() != slice.core().index) continue;
-      device_.leave_all_groups(open->get().number());
       batch[count] = open;
       handles[count++] = handle;
     }

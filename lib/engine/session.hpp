@@ -78,6 +78,8 @@ class Session : NonMovable {
   void while_quiet(SessionSlice& slice, FunctionRef step);
   /// Recalls an object's unread events and has its core end it, with no event in between.
   abi::Destroyed retire(EventSource& events, SessionSlice& slice, FunctionRef end);
+  /// Waits until the completions that a bind holds back have been published.
+  void await_release(SessionSlice& slice, std::uint32_t releases);
   QueuePair::Parts parts_for(const abi::CreateQueuePair& request);
   abi::CreateQueuePair::Reply add_qp(SessionSlice& slice, OpenXrcd* xrcd, std::uint64_t cookie,
                                      std::size_t ring_bytes, auto&& take_hold);

@@ -138,7 +138,7 @@ ibv_qp_attr Session::handle(const abi::QueryQueuePair& request) const {
 
 abi::Destroyed Session::handle(const abi::DestroyQueuePair& request) {
   OpenQueuePair& open = qps_.at(request.handle);
-  require(!device_.groups().any_of(open.get().number()), EBUSY);
+  require(!device_.any_group_of(open.get().number()), EBUSY);
   SessionSlice& slice = slices_[open.core()];
   const std::size_t ring_bytes = open.get().ring_bytes();
   OpenQueuePair::Storage storage;

@@ -59,6 +59,8 @@ std::size_t SessionSlice::run_copies(transport::Urgency urgency) {
 }
 
 void SessionSlice::await_other_cores() {
+  // What an earlier bind has held back need not wait for this one too.
+  if (awaits_other_cores_) core_.publish();
   for (const SessionSlice& other : all_) {
     const bool may_copy = &other != this && other.is_active();
     awaited_phases_[other.core_.index] = may_copy ? other.core_.phase() : 0;
@@ -71,6 +73,7 @@ bool SessionSlice::have_other_bursts_ended() {
     const std::uint64_t phase = awaited_phases_[other.core_.index];
     return phase % 2 == 1 && other.core_.phase() == phase;
   });
+  if (!awaits_other_cores_) ++releases_;
   return !awaits_other_cores_;
 }
 

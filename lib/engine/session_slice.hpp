@@ -49,6 +49,12 @@ class SessionSlice : public ListHook<> {
   /// A window's old key may have let another core begin a copy. So after a bind, the session's
   /// completions on this core stay unpublished until the other cores' bursts are over.
   bool may_publish() { return !awaits_other_cores_ || have_other_bursts_ended(); }
+  /// Returns whether that wait is over for every bind so far, also for those of this burst.
+  bool has_outlasted_binds() {
+    return binds_seen_ == memory_.keys().binds_by(core_.index) && may_publish();
+  }
+  /// Counts the waits that have ended.
+  std::uint32_t releases() const { return releases_; }
 
  private:
   [[gnu::cold]] void await_other_cores();
@@ -62,6 +68,7 @@ class SessionSlice : public ListHook<> {
   std::deque<QueuePair*> qps_;  // The index is the handle. Other cores' queue pairs are null.
   transport::CopyQueue copies_;
   std::uint32_t binds_seen_ = 0;
+  std::uint32_t releases_ = 0;
   bool awaits_other_cores_ = false;
   std::atomic<bool> is_active_ = false;
   std::atomic<bool> has_run_copies_ = false;

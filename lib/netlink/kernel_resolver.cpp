@@ -197,7 +197,7 @@ void KernelResolver::set_membership(const wire::IpAddress& group, bool is_member
 }
 
 void KernelResolver::diagnose(const net::Silence& silence) {
-  services_.engine.control().post([this, silence] {
+  services_.engine.control().post(diagnoses_, [this, silence] {
     const auto index = device_->gids().index_of(silence.ends.local);
     const net::Gid* gid = index ? device_->gids().at(*index) : nullptr;
     services_.diagnoser.submit({silence, device_->config().name,

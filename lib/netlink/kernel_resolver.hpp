@@ -91,6 +91,7 @@ class KernelResolver final : public net::RouteResolver {
   std::map<wire::AddressPair, Peer> peers_;
   std::multimap<wire::IpAddress, os::Descriptor> groups_;
   MpscQueue<wire::AddressPair> questions_;
+  engine::ControlPlane::Budget diagnoses_{64};
 };
 
 }  // namespace spindrift::netlink

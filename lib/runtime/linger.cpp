@@ -23,12 +23,14 @@ Linger::Linger(CoreRuntime& runtime, Duration more)
       limit_(min_time + std::min<Duration>(8 * max_round_trip_of(runtime.engine()), 2s) + more) {}
 
 bool Linger::is_drained(const std::function<bool()>& is_port_empty) const {
-  return std::ranges::all_of(runtime_.engine().cores(), [&](const auto& core) {
-    return runtime_.engine().control().call(core->index, [&] {
+  bool is_drained = true;
+  for (const auto& core : runtime_.engine().cores()) {
+    is_drained &= runtime_.engine().control().call(core->index, [&] {
       return !runtime_.loop(core->index).burst() && core->spray.retained.used == 0 &&
              is_port_empty();
     });
-  });
+  }
+  return is_drained;
 }
 
 }  // namespace spindrift::runtime

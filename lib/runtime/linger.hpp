@@ -17,8 +17,8 @@ class Linger {
 
   Duration limit() const { return limit_; }
   bool has_expired() const { return std::chrono::steady_clock::now() - start_ >= limit_; }
-  /// Returns whether every core is idle, and its peers have acknowledged all that it has sent.
-  /// Each core also asks `is_port_empty`.
+  /// Runs a burst on each core. Returns whether all are idle, and their peers have acknowledged all
+  /// that they have sent. Each core also asks `is_port_empty`.
   bool is_drained(const std::function<bool()>& is_port_empty = [] { return true; }) const;
 
  private:

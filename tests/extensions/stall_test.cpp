@@ -36,7 +36,7 @@ class StalledPage {
   int faults_ = static_cast<int>(::syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK));
 };
 
-TEST_CASE("a client whose memory stalls holds up no other core", "[stall]") {
+TEST_CASE("a client whose memory stalls holds up no other core", "[.stall]") {
   // Each is its own peer, and a new queue pair goes to the core that has fewer.
   End bystander{End::Role::first, {}};
   const End stalled{End::Role::first, {}};

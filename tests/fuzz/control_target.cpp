@@ -42,7 +42,7 @@ void control_socket(Input input) {
   for (int step = 0; step < 100 && script.has_more(); ++step) {
     const auto operation = static_cast<abi::Operation>(script.below(40));
     Words words = body_from(script, handles);
-    if (operation == abi::Operation::sound && !words.empty()) address_probes(words);
+    if (operation == abi::Operation::send_probes && !words.empty()) address_probes(words);
     std::vector<int> descriptors(script.below(3));
     for (int& each : descriptors) each = engine.files[script.below(engine.files.size())].get();
     const ServedEngine::Answer answer =

@@ -46,8 +46,14 @@ TEST_CASE("a message runs on its core's thread, and brings back its result or it
     CHECK_THROWS_AS(control.call(core, [] { fail(EBUSY, "refused"); }), std::system_error);
   }
   std::thread::id posted_to;
-  control.call(1, [&] { control.post([&] { posted_to = std::this_thread::get_id(); }); });
+  engine::ControlPlane::Budget budget{1};
+  const auto post = [&] {
+    return control.post(budget, [&] { posted_to = std::this_thread::get_id(); });
+  };
+  CHECK(control.call(1, post));
+  CHECK_FALSE(control.call(0, post));
   cores.wait_for_events(Duration{});
+  CHECK(budget.used == 0);
   CHECK(posted_to == std::this_thread::get_id());
 }
 

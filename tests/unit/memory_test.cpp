@@ -143,11 +143,14 @@ TEST_CASE("an atomic write is never undone by another core's fetch-add", "[memor
   std::atomic<std::uint64_t> additions = 0;
   const std::jthread adder{[&](const std::stop_token& stop) {
     transport::AtomicOperands add{.swap_or_add = 1};
-    for (; !stop.stop_requested(); ++additions)
-      space.copy(std::array{Copy{address, &add, 8, Kind::fetch_add}});
+    while (!stop.stop_requested())
+      additions += space.copy(std::array{Copy{address, &add, 8, Kind::fetch_add}}).finished;
   }};
   for (std::uint64_t round = 1; round <= 300; ++round) {
-    space.copy(std::array{Copy::store_word(address, round << 32, 8, Kind::atomic_write)});
+    // A copy that finds the lock taken is put off, and its core offers it again.
+    const std::array write{Copy::store_word(address, round << 32, 8, Kind::atomic_write)};
+    while (space.copy(write).finished == 0) {
+    }
     for (const std::uint64_t before = additions; additions < before + 2;) std::this_thread::yield();
     REQUIRE(word >> 32 == round);
   }

@@ -97,6 +97,8 @@ TEST_CASE("many queue pairs share a completion queue, its arming and its resizin
 
 TEST_CASE("once a window has been rebound, no other queue pair stores through its old key",
           "[parallel]") {
+  // The application may learn of it from the completion, and its peer from a SEND behind the bind.
+  const bool goes_by_send = GENERATE(false, true);
   constexpr std::size_t size = 256 << 10;
   for (int round = 0; round < 10; ++round) {
     Bundle bundle{{.size = size}};
@@ -108,8 +110,14 @@ TEST_CASE("once a window has been rebound, no other queue pair stores through it
                           IBV_SEND_SIGNALED,
                           {region.get(), b.range(0, 0).addr, length, IBV_ACCESS_REMOTE_WRITE}};
       bundle.with(0, [&] { REQUIRE(ibv_bind_mw(b.qp.get(), window.get(), &binding) == 0); });
-      REQUIRE(b.sent().status == IBV_WC_SUCCESS);
+      if (length > 0 || !goes_by_send) {
+        REQUIRE(b.sent().status == IBV_WC_SUCCESS);
+        return;
+      }
+      bundle.with(0, [&] { b.post({}); });
+      REQUIRE(bundle.a.received().status == IBV_WC_SUCCESS);
     };
+    bundle.with(0, [&] { bundle.a.receive({}); });
     bind(size);
     Request write = bundle.request(IBV_WR_RDMA_WRITE, size);
     write.rkey = window->rkey;

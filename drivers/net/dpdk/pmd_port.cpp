@@ -51,7 +51,7 @@ PmdPort::PmdPort(const Plan& plan, std::uint16_t id)
   PmdPort::check_carrier();
 }
 
-std::vector<net::DriverQueue*> PmdPort::ports() { return pointers_to(cores_); }
+std::vector<net::DriverQueue*> PmdPort::driver_queues() { return pointers_to(cores_); }
 
 std::string PmdPort::description() const {
   std::string text = Ethdev::offer_of(port_.id()).driver;

@@ -26,7 +26,7 @@ class PmdPort final : public Port {
 
   explicit PmdPort(const Plan& plan);
 
-  std::vector<net::DriverQueue*> ports() override;
+  std::vector<net::DriverQueue*> driver_queues() override;
   std::uint16_t frame_limit() const override { return mtu_; }
   std::optional<BitRate> rate() const override { return port_.rate(); }
   std::optional<int> numa_node() const override { return node_; }

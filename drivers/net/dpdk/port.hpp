@@ -17,7 +17,7 @@ namespace spindrift::dpdk {
 class Port : public net::PortPoller {
  public:
   /// Returns a queue for each core that the port can serve, which may be fewer than were asked for.
-  virtual std::vector<net::DriverQueue*> ports() = 0;
+  virtual std::vector<net::DriverQueue*> driver_queues() = 0;
   /// Returns the largest IP packet that the port can take, whatever its interface's MTU.
   virtual std::uint16_t frame_limit() const = 0;
   virtual std::optional<BitRate> rate() const = 0;

@@ -67,7 +67,7 @@ RawSocketPort::RawSocketPort(const Plan& plan)
   }
 }
 
-std::vector<net::DriverQueue*> RawSocketPort::ports() {
+std::vector<net::DriverQueue*> RawSocketPort::driver_queues() {
   std::vector<net::DriverQueue*> each;
   each.reserve(cores_.size());
   for (const Core& core : cores_) each.push_back(core.queues.get());

@@ -27,7 +27,7 @@ class RawSocketPort final : public Port {
 
   explicit RawSocketPort(const Plan& plan);
 
-  std::vector<net::DriverQueue*> ports() override;
+  std::vector<net::DriverQueue*> driver_queues() override;
   std::uint16_t frame_limit() const override;
   std::optional<BitRate> rate() const override;
   netlink::PauseReader pause_reader() const override;

@@ -100,7 +100,7 @@ void SocketPort::explain_drop(const wire::IpAddress& source) {
   });
 }
 
-std::vector<DriverQueue*> SocketPort::ports() { return dpdk::pointers_to(cores_); }
+std::vector<DriverQueue*> SocketPort::driver_queues() { return dpdk::pointers_to(cores_); }
 
 std::optional<BitRate> SocketPort::rate() const { return rate_of(plan_.interface); }
 

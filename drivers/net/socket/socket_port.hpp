@@ -34,7 +34,7 @@ class SocketPort final : public dpdk::Port {
   /// Throws, naming the remedy, if the UDP port is taken.
   explicit SocketPort(Plan plan);
 
-  std::vector<DriverQueue*> ports() override;
+  std::vector<DriverQueue*> driver_queues() override;
   std::uint16_t frame_limit() const override { return max_frame; }
   std::optional<BitRate> rate() const override;
   netlink::PauseReader pause_reader() const override;

@@ -137,8 +137,10 @@ class LoadedEngine final : public abi::InProcessEngine {
   void retire() {
     has_retired_ = true;
     os::log("a daemon has taken its interface back, so this program's engine ends");
-    server_.close();
+    // In one message, all contexts go at one instant, and none sees another's end as an error.
     on_core([this] {
+      node_.runtime().set_running(false);
+      server_.close();
       node_.runtime().loop(0).stop();
       backend_->forsake();
     });
