@@ -133,7 +133,6 @@ class Server : NonMovable {
   void open(const Call& call);
   void create_qp(const Call& call);
   void open_xrcd(const Call& call);
-  void release_lease(const Call& call);
   /// Searches only the devices that the caller may see.
   engine::Device& find_device(const Call& call, abi::DeviceName name) const;
   // These are in server_inspection.cpp.
@@ -143,8 +142,11 @@ class Server : NonMovable {
   void send_probes(const Call& call);
   static void read_echoes(const Call& call);
 
+  // These are in server_leases.cpp.
+  void release_lease(const Call& call);
   std::vector<std::uint64_t> lessees_of(pid_t process) const;
   void note_usage();
+
   /// A client with many objects is torn down over several calls of serve(), between other requests.
   void drop(std::uint64_t id);
   /// Gives back at once all that the device's departed clients still hold.

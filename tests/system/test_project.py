@@ -25,7 +25,8 @@ def allowed_includes():
     """For each folder in dependencies.txt: itself, and all that it is built on."""
     allowed = {}
     for folder, lower in re.findall(r"(?m)^([\w/]+):(.*)", (ROOT / "dependencies.txt").read_text()):
-        allowed[ROOT / folder] = {ROOT / folder}.union(*(allowed[ROOT / one] for one in lower.split()))
+        below = (allowed[ROOT / one] for one in lower.split())
+        allowed[ROOT / folder] = {ROOT / folder}.union(*below)
     return allowed
 
 

@@ -161,12 +161,15 @@ def control_load(qps: int, registrations: int) -> list[float]:
         for role in ("server", "client"):
             Path(directory, f"{role}.toml").write_text(
                 'version = 1\ncores = 2\n[[device]]\ninterface = "wire"\n')
-        output = output_of(VETH_PAIR, "--config", directory, transfer, f"""set -e
+        # The server fails when its client is killed, which is how this transfer ends.
+        output = output_of(VETH_PAIR, "--config", directory, f"{transfer} || true", f"""set -e
             ask() {{ spindrift stat --json | jq --exit-status "$1"; }}
             held() {{ ask '[.cores[].max_control_message_ns] | max'; }}
             flows() {{
                 before=$(ask .devices[0].counters.rc_sent)
-                until ask ".devices[0].counters.rc_sent > $before + 100" >&2; do kill -0 $1; done
+                until ask ".devices[0].counters.rc_sent > $before + 100" >/dev/null; do
+                    kill -0 $1
+                done
             }}
             {transfer} {SERVER} >&2 &
             bystander=$!
@@ -178,7 +181,7 @@ def control_load(qps: int, registrations: int) -> list[float]:
             [ $(spindrift stat --by qp | wc --lines) -gt {qps} ]
             held
             kill -KILL $holder
-            until ask '.clients | length == 1' >&2; do sleep 0.1; done
+            until ask '.clients | length == 1' >/dev/null; do sleep 0.1; done
             held
             {CONTROL_LOAD} register {registrations}
             held
