@@ -47,6 +47,7 @@ engine::DeviceConfig lab_device(const LabOptions& options, std::uint32_t host) {
 
 void write_lab_sysfs(const LabOptions& options, const std::filesystem::path& root) {
   std::vector<monitor::SysfsDevice> devices;
+  devices.reserve(options.hosts);
   for (std::uint32_t host = 0; host < options.hosts; ++host)
     devices.emplace_back(lab_device(options, host));
   monitor::write_sysfs_tree(root, devices);

@@ -101,7 +101,8 @@ struct Setting : Label {
       std::optional<Value> value = parse(text);
       if (!value) return false;
       auto& member = std::invoke(field, target);
-      member = static_cast<std::remove_reference_t<decltype(member)>>(std::move(*value));
+      Value& parsed = *value;
+      member = static_cast<std::remove_reference_t<decltype(member)>>(std::move(parsed));
       return true;
     };
   }

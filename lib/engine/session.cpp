@@ -19,6 +19,7 @@ Session::Session(Device& device, std::unique_ptr<memory::AddressSpace> space, Ev
   device.add_listener(port_events_);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): it destroys only the handles that it has found
 Session::~Session() {
   while (!tear_down()) {
   }

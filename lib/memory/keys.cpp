@@ -43,8 +43,7 @@ std::uint32_t Keys::add(const Region& extent, Kind kind, Random& random) {
   for (;;) {
     const auto key = static_cast<std::uint32_t>(random.secret());
     if (index_of(key) == 0 || index_of(key) == index_of(~0U) || find(key) != nullptr) continue;
-    entries_.insert(index_of(key), std::unique_ptr<Entry>{new Entry{extent, key, kind}},
-                    synchronize_);
+    entries_.insert(index_of(key), std::make_unique<Entry>(extent, key, kind), synchronize_);
     return key;
   }
 }
@@ -74,7 +73,7 @@ Region Keys::retire_region(std::uint32_t key, std::unique_ptr<Entry> successor) 
 Region Keys::replace_region(std::uint32_t key, const Region& region) {
   this->region(key);
   check(region);
-  return retire_region(key, std::unique_ptr<Entry>{new Entry{region, key}});
+  return retire_region(key, std::make_unique<Entry>(region, key));
 }
 
 Region Keys::remove_region(std::uint32_t key) { return retire_region(key, nullptr); }

@@ -41,7 +41,7 @@ int dealloc_mw(ibv_mw* mw);
 // completion_queue.cpp
 ibv_cq* create_cq(ibv_context* context, int entries, ibv_comp_channel* channel, int vector);
 ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted);
-int poll_cq(ibv_cq* cq, int most, ibv_wc* completions);
+int poll_cq(ibv_cq* cq, int max_count, ibv_wc* completions);
 int req_notify_cq(ibv_cq* cq, int solicited_only);
 int resize_cq(ibv_cq* cq, int entries);
 int destroy_cq(ibv_cq* cq);
