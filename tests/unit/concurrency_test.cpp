@@ -84,7 +84,7 @@ class IndexReader final : public net::PortPoller {
     for (std::uint32_t key = 1; key <= keys; ++key) found.at(key) = index.find(key);
     std::this_thread::yield();
     for (std::uint32_t key = 1; key <= keys; ++key)
-      wrong += (found.at(key) != nullptr ? found.at(key)->key != key : key == lasting_key) ? 1 : 0;
+      if (found.at(key) != nullptr ? found.at(key)->key != key : key == lasting_key) ++wrong;
     return true;
   }
   Instant before_sleep(wire::CoreIndex /*core*/, Instant now) override { return now; }
