@@ -37,6 +37,14 @@ struct Label {
   std::string meaning{};  // `--help` shows it, with the default in place of "{}".
 };
 
+/// Picks a member of a member out of a target. The expression folds `.*` over the path.
+template <auto... Path>
+struct Nested {
+  auto& operator()(auto& target) const { return (target.*....*Path); }
+};
+template <auto... Path>
+inline constexpr Nested<Path...> nested{};
+
 template <class Target>
 struct Setting : Label {
   /// Returns false if the value is not among those accepted, or throws BadValue to say more.

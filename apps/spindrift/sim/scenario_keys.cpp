@@ -103,16 +103,6 @@ bool read_sizes_file(TrafficTable& table, const std::string& name) {
   return !table.sizes.empty();
 }
 
-template <auto Member>
-auto& of_topology(FabricTable& table) {
-  return table.topology.*Member;
-}
-
-template <auto Member>
-auto& of_switching(FabricTable& table) {
-  return table.switching.*Member;
-}
-
 }  // namespace
 
 const config::Schema<TopTable>& top_keys() {
@@ -130,26 +120,31 @@ const config::Schema<TopTable>& top_keys() {
 const config::Schema<FabricTable>& fabric_keys() {
   using T = FabricTable;
   static const config::Schema<T> all{
-      config::topology_setting<T>(of_topology<&Topology::kind>),
-      {"hosts", config::number(2, max_hosts), of_topology<&Topology::hosts>},
-      {"hosts_per_leaf", config::number(1, max_ports), of_topology<&Topology::hosts_per_leaf>},
-      {"leaves_per_pod", config::number(1, max_ports), of_topology<&Topology::leaves_per_pod>},
-      {"spines_per_pod", config::number(1, max_ports), of_topology<&Topology::spines_per_pod>},
-      {"cores_per_spine", config::number(1, max_ports), of_topology<&Topology::cores_per_spine>},
+      config::topology_setting<T>(config::nested<&T::topology, &Topology::kind>),
+      {"hosts", config::number(2, max_hosts), config::nested<&T::topology, &Topology::hosts>},
+      {"hosts_per_leaf", config::number(1, max_ports),
+       config::nested<&T::topology, &Topology::hosts_per_leaf>},
+      {"leaves_per_pod", config::number(1, max_ports),
+       config::nested<&T::topology, &Topology::leaves_per_pod>},
+      {"spines_per_pod", config::number(1, max_ports),
+       config::nested<&T::topology, &Topology::spines_per_pod>},
+      {"cores_per_spine", config::number(1, max_ports),
+       config::nested<&T::topology, &Topology::cores_per_spine>},
       config::rate_setting<T>(&T::rate),
       {"switch_rate", config::link_rate(), &T::switch_rate},
       config::delay_setting<T>(&T::delay, "100ms"),
       config::jitter_setting<T>(&T::jitter, "100ms"),
       config::loss_setting<T>(&T::loss),
-      {"queue", depth(), of_switching<&Switching::queue>},
-      {"buffer", config::parsed(byte_counts, parse_bytes), of_switching<&Switching::buffer>},
-      {"ecn", config::boolean(), of_switching<&Switching::ecn>},
-      {"mark_from", depth(), of_switching<&Switching::mark_from>},
-      {"mark_to", depth(), of_switching<&Switching::mark_to>},
-      {"mark_chance", config::percentage(), of_switching<&Switching::mark_chance>},
-      {"pfc", config::boolean(), of_switching<&Switching::pfc>},
-      {"pause_from", depth(), of_switching<&Switching::pause_from>},
-      {"telemetry", config::boolean(), of_switching<&Switching::telemetry>},
+      {"queue", depth(), config::nested<&T::switching, &Switching::queue>},
+      {"buffer", config::parsed(byte_counts, parse_bytes),
+       config::nested<&T::switching, &Switching::buffer>},
+      {"ecn", config::boolean(), config::nested<&T::switching, &Switching::ecn>},
+      {"mark_from", depth(), config::nested<&T::switching, &Switching::mark_from>},
+      {"mark_to", depth(), config::nested<&T::switching, &Switching::mark_to>},
+      {"mark_chance", config::percentage(), config::nested<&T::switching, &Switching::mark_chance>},
+      {"pfc", config::boolean(), config::nested<&T::switching, &Switching::pfc>},
+      {"pause_from", depth(), config::nested<&T::switching, &Switching::pause_from>},
+      {"telemetry", config::boolean(), config::nested<&T::switching, &Switching::telemetry>},
   };
   return all;
 }
@@ -157,7 +152,8 @@ const config::Schema<FabricTable>& fabric_keys() {
 const config::Schema<HostsTable>& hosts_keys() {
   using T = HostsTable;
   static const config::Schema<T> all = node::with_transport_keys<T>({
-      config::mtu_setting<T>([](T & table) -> auto& { return table.device.link_state.mtu; }),
+      config::mtu_setting<T>(
+          config::nested<&T::device, &engine::DeviceConfig::link_state, &net::LinkState::mtu>),
       {"round_trip", config::time("1us", "1s"), &T::round_trip},
   });
   return all;

@@ -19,11 +19,6 @@ config::Choices<Driver> interface_drivers() {
   return {{"socket", Driver::socket}, {"af_packet", Driver::af_packet}, {"af_xdp", Driver::af_xdp}};
 }
 
-template <auto Member>
-auto& of_device(DeviceSettings& settings) {
-  return settings.device.*Member;
-}
-
 std::optional<std::string> parse_device_name(const std::string& text) {
   const auto is_allowed = [](unsigned char letter) {
     return std::isalnum(letter) != 0 || letter == '_' || letter == '-';
@@ -147,7 +142,7 @@ const config::Schema<DeviceSettings>& device_keys() {
   using Device = engine::DeviceConfig;
   using Settings = DeviceSettings;
   static const config::Schema<Settings> all = with_transport_keys<Settings>({
-      {"name", device_name(), of_device<&Device::name>},
+      {"name", device_name(), config::nested<&Settings::device, &Device::name>},
       {{"interface", "--iface", "NAME", "Have a device on this interface; may be repeated"},
        "the name of a network interface",
        read_interface},
@@ -156,7 +151,8 @@ const config::Schema<DeviceSettings>& device_keys() {
        config::choice(interface_drivers()),
        &Settings::driver},
       // The ports above are those that packets are sent from.
-      {"udp_port", config::number(1, wire::first_source_port - 1), of_device<&Device::udp_port>},
+      {"udp_port", config::number(1, wire::first_source_port - 1),
+       config::nested<&Settings::device, &Device::udp_port>},
       {"dpdk", "a PCI address such as 0000:03:00.0, auxiliary:NAME, or a virtual device net_NAME",
        [](Settings& settings, const std::string& text) {
          settings.dpdk = text;
@@ -166,10 +162,11 @@ const config::Schema<DeviceSettings>& device_keys() {
       {"addresses", "a list of addresses with their prefix lengths, such as [\"192.0.2.1/24\"]",
        read_address, config::Form::list},
       config::rate_setting<Settings>(&Settings::rate),
-      {"round_trip", config::time("1us", "1s"), of_device<&Device::min_round_trip>},
-      {"weight", config::weight(), of_device<&Device::weight>},
-      {"dscp", config::number(0, 63), of_device<&Device::dscp>},
-      {"cnp_dscp", config::number(0, 63), of_device<&Device::cnp_dscp>},
+      {"round_trip", config::time("1us", "1s"),
+       config::nested<&Settings::device, &Device::min_round_trip>},
+      {"weight", config::weight(), config::nested<&Settings::device, &Device::weight>},
+      {"dscp", config::number(0, 63), config::nested<&Settings::device, &Device::dscp>},
+      {"cnp_dscp", config::number(0, 63), config::nested<&Settings::device, &Device::cnp_dscp>},
   });
   return all;
 }

@@ -17,11 +17,6 @@ using fabric::Conditions;
 constexpr std::uint32_t max_paths = 4096;
 constexpr const char* max_delay = "10s";
 
-template <auto Member>
-auto& of_conditions(LabOptions& options) {
-  return options.conditions.*Member;
-}
-
 bool read_failure(LabOptions& options, const std::string& text) {
   const std::size_t at = text.find('@');
   if (at == std::string::npos) return false;
@@ -82,22 +77,22 @@ const config::Schema<LabOptions>& lab_options() {
        &T::hosts},
       {{"--paths", "N", "Paths between any two hosts ({})"},
        config::number(1, max_paths),
-       of_conditions<&Conditions::paths>},
-      config::rate_setting<T>(of_conditions<&Conditions::rate>),
-      config::delay_setting<T>(of_conditions<&Conditions::delay>, max_delay),
-      config::jitter_setting<T>(of_conditions<&Conditions::jitter>, max_delay),
-      config::loss_setting<T>(of_conditions<&Conditions::loss>),
+       config::nested<&T::conditions, &Conditions::paths>},
+      config::rate_setting<T>(config::nested<&T::conditions, &Conditions::rate>),
+      config::delay_setting<T>(config::nested<&T::conditions, &Conditions::delay>, max_delay),
+      config::jitter_setting<T>(config::nested<&T::conditions, &Conditions::jitter>, max_delay),
+      config::loss_setting<T>(config::nested<&T::conditions, &Conditions::loss>),
       {{"--duplicate", "P%", "Share of frames delivered twice"},
        config::percentage(),
-       of_conditions<&Conditions::duplication>},
+       config::nested<&T::conditions, &Conditions::duplication>},
       {{"--corrupt", "P%", "Share of frames with a flipped bit"},
        config::percentage(),
-       of_conditions<&Conditions::corruption>},
+       config::nested<&T::conditions, &Conditions::corruption>},
       {{"--fail-path", "N@TIME", "Path N drops everything from TIME on; may be repeated"},
        "a path number and a time, such as 3@2s",
        read_failure},
       config::topology_setting<T>(
-          [](T & options) -> auto& { return options.conditions.topology.kind; }),
+          config::nested<&T::conditions, &Conditions::topology, &fabric::Topology::kind>),
       {{"--pfc", config::switch_placeholder, "Switches pause their neighbours, and drop nothing"},
        "no value",
        [](T& options, const std::string& /*on*/) {
@@ -117,9 +112,9 @@ const config::Schema<LabOptions>& lab_options() {
       {{"--weights", "W0,W1,...", "Each host's weight under ufab (1)"},
        fmt::format("for each host {}, such as 1,3", config::weight().accepted),
        read_weights},
-      config::path_policy_setting<T>([](T & options) -> auto& { return options.paths.policy; }),
+      config::path_policy_setting<T>(config::nested<&T::paths, &spray::PathSettings::policy>),
       config::source_ports_setting<T>(
-          [](T & options) -> auto& { return options.paths.pinned_ports; }),
+          config::nested<&T::paths, &spray::PathSettings::pinned_ports>),
       {{"--pcap", "FILE", "Record every frame, as sent"}, config::output_file(), &T::pcap_file},
       {{"--stats", "FILE", "Write the JSON of `stat` at exit"},
        config::output_file(),

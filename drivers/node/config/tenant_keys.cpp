@@ -14,11 +14,6 @@ using engine::Tenancy;
 
 constexpr std::uint64_t max_count = 1U << 30;
 
-template <auto Member>
-auto& of_tenancy(TenantSettings& settings) {
-  return settings.tenancy.*Member;
-}
-
 bool read_tenant_address(TenantSettings& settings, const std::string& text) {
   const auto address = wire::IpAddress::parse(text);
   if (!address || address->is_multicast()) return false;
@@ -83,12 +78,16 @@ const config::Schema<TenantSettings>& tenant_keys() {
       {"group", config::parsed("a number, or the name of a group of this host", parse_group),
        &T::group},
       {"weight", config::weight(), &T::weight},
-      {"rate_limit", config::link_rate(), of_tenancy<&Tenancy::rate_limit>},
-      {"max_queue_pairs", config::number(1, max_count), of_tenancy<&Tenancy::max_qps>},
-      {"max_regions", config::number(1, max_count), of_tenancy<&Tenancy::max_regions>},
+      {"rate_limit", config::link_rate(),
+       config::nested<&TenantSettings::tenancy, &Tenancy::rate_limit>},
+      {"max_queue_pairs", config::number(1, max_count),
+       config::nested<&TenantSettings::tenancy, &Tenancy::max_qps>},
+      {"max_regions", config::number(1, max_count),
+       config::nested<&TenantSettings::tenancy, &Tenancy::max_regions>},
       {"max_ring_memory", config::parsed("a size of 4K or more, such as 64M", parse_ring_memory),
-       of_tenancy<&Tenancy::max_ring_bytes>},
-      {"max_sockets", config::number(4, max_count), of_tenancy<&Tenancy::max_sockets>},
+       config::nested<&TenantSettings::tenancy, &Tenancy::max_ring_bytes>},
+      {"max_sockets", config::number(4, max_count),
+       config::nested<&TenantSettings::tenancy, &Tenancy::max_sockets>},
   };
   return all;
 }

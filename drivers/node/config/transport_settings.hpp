@@ -10,10 +10,11 @@ namespace spindrift::node {
 /// The table has a `device`, and the `directory` from which a plug-in's path is taken.
 template <class Table>
 config::Schema<Table> with_transport_keys(config::Schema<Table> keys) {
+  using Device = engine::DeviceConfig;
   const config::Schema<Table> shared{
-      config::transport_setting<Table>(
-          [](Table & table) -> auto& { return table.device.spray; }, config::Case::any),
-      cc_setting<Table>([](Table & table) -> auto& { return table.device.channel_controller; }),
+      config::transport_setting<Table>(config::nested<&Table::device, &Device::spray>,
+                                       config::Case::any),
+      cc_setting<Table>(config::nested<&Table::device, &Device::channel_controller>),
       {"plain_cc", "an algorithm that needs no telemetry, which plain RoCEv2 cannot carry",
        [](Table& table, const std::string& text) {
          table.device.plain_controller = choose_algorithm(anchored(text, table.directory));
@@ -21,18 +22,14 @@ config::Schema<Table> with_transport_keys(config::Schema<Table> keys) {
        },
        config::Form::joined},
       config::path_policy_setting<Table>(
-          [](Table & table) -> auto& { return table.device.paths.policy; }),
+          config::nested<&Table::device, &Device::paths, &spray::PathSettings::policy>),
       config::source_ports_setting<Table>(
-          [](Table & table) -> auto& { return table.device.paths.pinned_ports; }),
+          config::nested<&Table::device, &Device::paths, &spray::PathSettings::pinned_ports>),
       {"cnp_interval", config::time("1us", "1s"),
-       [](Table & table) -> auto& {return table.device.cnp_interval;
-}
-}  // namespace spindrift::node
-,
-}
-;
-keys.insert(keys.end(), shared.begin(), shared.end());
-return keys;
+       config::nested<&Table::device, &Device::cnp_interval>},
+  };
+  keys.insert(keys.end(), shared.begin(), shared.end());
+  return keys;
 }
 
 template <class Table>
