@@ -10,16 +10,6 @@ void deliver(const Pair& pair, unsigned flags = 0) {
   REQUIRE(pair.b.received().status == IBV_WC_SUCCESS);
 }
 
-ibv_cq* next_completion_event(const End& end) {
-  REQUIRE(eventually([&] { return is_readable(end.channel->fd); }));
-  ibv_cq* cq = nullptr;
-  void* context = nullptr;
-  REQUIRE(ibv_get_cq_event(end.channel.get(), &cq, &context) == 0);
-  CHECK(context == cq->cq_context);
-  ibv_ack_cq_events(cq, 1);
-  return cq;
-}
-
 /// A further round trip has passed, so an event for anything earlier would have come.
 bool has_event_after_round_trip(const Pair& pair) {
   REQUIRE(pair.a.perform(pair.request(IBV_WR_RDMA_READ, 8)) == IBV_WC_SUCCESS);
@@ -33,7 +23,7 @@ TEST_CASE("an armed completion queue gives one event, and an unarmed one none", 
   REQUIRE(ibv_req_notify_cq(pair.b.receive_cq.get(), 0) == 0);
   deliver(pair);
   deliver(pair);
-  CHECK(next_completion_event(pair.b) == pair.b.receive_cq.get());
+  CHECK(pair.b.next_completion_event() == pair.b.receive_cq.get());
   CHECK_FALSE(has_event_after_round_trip(pair));
 }
 
@@ -43,12 +33,12 @@ TEST_CASE("armed for solicited, it waits for a solicited message or a failure", 
   deliver(pair);
   CHECK_FALSE(has_event_after_round_trip(pair));
   deliver(pair, IBV_SEND_SOLICITED);
-  CHECK(next_completion_event(pair.b) == pair.b.receive_cq.get());
+  CHECK(pair.b.next_completion_event() == pair.b.receive_cq.get());
 
   REQUIRE(ibv_req_notify_cq(pair.b.receive_cq.get(), 1) == 0);
   pair.b.receive({pair.b.range(0, 8)});
   REQUIRE(pair.b.move_to(IBV_QPS_ERR) == 0);
-  CHECK(next_completion_event(pair.b) == pair.b.receive_cq.get());
+  CHECK(pair.b.next_completion_event() == pair.b.receive_cq.get());
 }
 
 TEST_CASE("events that are not read for a long time are all kept", "[events]") {
@@ -59,7 +49,7 @@ TEST_CASE("events that are not read for a long time are all kept", "[events]") {
     deliver(pair);
     REQUIRE(has_event_after_round_trip(pair));
   }
-  for (int index = 0; index < count; ++index) next_completion_event(pair.b);
+  for (int index = 0; index < count; ++index) pair.b.next_completion_event();
   CHECK_FALSE(has_event_after_round_trip(pair));
 }
 

@@ -239,6 +239,16 @@ bool End::is_empty(ibv_cq& cq) {
   return ibv_poll_cq(&cq, 1, &completion) == 0;
 }
 
+ibv_cq* End::next_completion_event() const {
+  REQUIRE(eventually([&] { return is_readable(channel->fd); }));
+  ibv_cq* cq = nullptr;
+  void* cookie = nullptr;
+  REQUIRE(ibv_get_cq_event(channel.get(), &cq, &cookie) == 0);
+  CHECK(cookie == cq->cq_context);
+  ibv_ack_cq_events(cq, 1);
+  return cq;
+}
+
 ibv_event_type End::next_event() const {
   REQUIRE(eventually([&] { return is_readable(context->async_fd); }));
   ibv_async_event event{};

@@ -155,6 +155,7 @@ class End {
   static bool is_empty(ibv_cq& cq);
   /// Waits for an asynchronous event, and acknowledges it.
   ibv_event_type next_event() const;
+  ibv_cq* next_completion_event() const;
 
   Options options;
   Bytes bytes;

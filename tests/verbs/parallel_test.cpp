@@ -86,11 +86,7 @@ TEST_CASE("many queue pairs share a completion queue, its arming and its resizin
     CHECK(std::equal(b.bytes.begin(), b.bytes.begin() + Bundle::count * piece,
                      bundle.a.bytes.begin()));
 
-    ibv_cq* notified = nullptr;
-    void* unused = nullptr;
-    REQUIRE(eventually([&] { return is_readable(b.channel->fd); }));
-    REQUIRE(ibv_get_cq_event(b.channel.get(), &notified, &unused) == 0);
-    ibv_ack_cq_events(notified, 1);
+    b.next_completion_event();
     CHECK_FALSE(is_readable(b.channel->fd));
   }
 }
@@ -172,11 +168,7 @@ TEST_CASE("control calls disturb no traffic of their own context", "[parallel][r
       REQUIRE(b.received().status == IBV_WC_SUCCESS);
     }
     CHECK((b.bytes == bundle.a.bytes));
-    ibv_cq* notified = nullptr;
-    void* unused = nullptr;
-    REQUIRE(eventually([&] { return is_readable(b.channel->fd); }));
-    REQUIRE(ibv_get_cq_event(b.channel.get(), &notified, &unused) == 0);
-    ibv_ack_cq_events(notified, 1);
+    b.next_completion_event();
     CHECK_FALSE(is_readable(b.channel->fd));
   }
 }
