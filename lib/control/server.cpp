@@ -125,7 +125,8 @@ void Server::accept_peer(ControlListener& listener) {
 
 void Server::serve(std::optional<Duration> timeout) {
   if (has_backlog_) timeout = std::min(timeout.value_or(backlog_retry), backlog_retry);
-  if (has_closing_peers_) timeout = Duration{};
+  if (std::ranges::any_of(peers_, [](const auto& entry) { return entry.second.is_closing; }))
+    timeout = Duration{};
   const auto events = runtime_.wait_for_events(timeout);
   for (ControlListener& listener : listeners_) listener.failures().flush();
   note_usage();
@@ -159,7 +160,7 @@ void Server::drop(std::uint64_t id) {
   const auto pause_at = std::chrono::steady_clock::now() + max_teardown_time;
   while (peer.client && !peer.client->session().tear_down()) {
     if (std::chrono::steady_clock::now() < pause_at) continue;
-    peer.is_closing = has_closing_peers_ = true;
+    peer.is_closing = true;
     return;
   }
   peers_.erase(found);
@@ -179,7 +180,6 @@ void Server::sweep() {
       if (peer.client) peer.client->flush_events();
     }
   }
-  has_closing_peers_ = false;
   for (auto next = peers_.begin(); next != peers_.end();) {
     const auto& [id, peer] = *next++;
     if (peer.is_closing || (peer.client && peer.client->session().memory().is_gone())) drop(id);

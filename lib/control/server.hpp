@@ -173,7 +173,6 @@ class Server : NonMovable {
   std::uint64_t next_id_ = 0;
   std::optional<std::uint64_t> founder_;
   bool stopped_ = false;
-  bool has_closing_peers_ = false;
   // This is the latest listing that was too long to format on this thread.
   std::future<void> listing_;
 };

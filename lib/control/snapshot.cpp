@@ -22,7 +22,7 @@ Snapshot::Client snapshot_of(const Client& client) {
 }
 
 Snapshot::Device snapshot_of(const engine::Device& device) {
-  Snapshot::Device taken{device.config(), {device.link_state(), device.gids()}};
+  Snapshot::Device taken{device.config(), device.link()};
   if (device.is_tenant()) taken.parent = device.parent().config().name;
   device.quotas().for_each([&](const char* name, const Quota& quota) {
     taken.quotas.push_back({name, quota.used(), quota.limit(), quota.refusals()});

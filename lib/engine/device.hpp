@@ -98,6 +98,7 @@ class Device final : public cm::Adapter {
   net::LinkCounters& link_counters() { return link_counters_; }
   const net::LinkCounters& link_counters() const { return link_counters_; }
 
+  const DeviceLink& link() const { return *link_; }
   const net::LinkState& link_state() const { return link_->state; }
   const GidTable& gids() const { return link_->gids; }
   std::span<const wire::LocalAddress> addresses() const override { return gids().addresses(); }

@@ -188,8 +188,8 @@ void DeviceSlice::on_plain(const wire::Frame& frame, const wire::Bth& bth,
     wanted = on_management(frame, *segment);
   } else {
     QueuePair* target = find(bth.destination);
-    const QueuePair::Sender sender{.ends = frame.envelope.ends(),
-                                   .met_congestion = frame.envelope.is_marked()};
+    const Sender sender{.ends = frame.envelope.ends(),
+                        .met_congestion = frame.envelope.is_marked()};
     wire::PlainStretch stretch{*segment, buffer};
     wanted = target != nullptr &&
              (stretch.info.has_deth ? target->receive_datagram(frame, *segment, buffer)

@@ -59,7 +59,6 @@ class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueue
   /// Throws, having changed nothing, if the change is not allowed.
   void modify(const ibv_qp_attr& change, int mask);
 
-  using Sender = engine::Sender;
   /// These return false if the queue pair is not listening for such a packet.
   bool receive(const Sender& sender, wire::Stretch& stretch);
   bool receive_datagram(const wire::Frame& frame, const wire::Segment& segment,

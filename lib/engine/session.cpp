@@ -84,22 +84,19 @@ void Session::tear_down_qps() {
       return device_.leave(*group, open->get().number());
   }
   std::array<OpenQueuePair::Storage, ControlPlane::max_slice> storage;
-  std::array<OpenQueuePair*, ControlPlane::max_slice> batch{};
   for (SessionSlice& slice : slices_) {
     std::size_t count = 0;
     std::array<Handle, ControlPlane::max_slice> handles{};
     for (Handle handle = first; handle < end; ++handle) {
-      OpenQueuePair* open = qps_.find(handle);
-      if (open == nullptr || open->core() != slice.core().index) continue;
-      batch[count] = open;
-      handles[count++] = handle;
+      const OpenQueuePair* open = qps_.find(handle);
+      if (open != nullptr && open->core() == slice.core().index) handles[count++] = handle;
     }
     for (std::size_t done = 0; done < count;) {
       while_quiet(slice, [&] {
         const Duration deadline = slice.core().clock.timestamp() + max_time;
         do {
           slice.attach(handles[done], nullptr);
-          storage[handles[done] - first] = batch[done]->close();
+          storage[handles[done] - first] = qps_.at(handles[done]).close();
         } while (++done < count && slice.core().clock.timestamp() < deadline);
       });
     }

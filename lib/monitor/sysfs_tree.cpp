@@ -80,7 +80,7 @@ SysfsDevice::SysfsDevice(const engine::Device& device)
     : name(device.config().name),
       guid(device.guid()),
       is_tenant(device.is_tenant()),
-      link{device.link_state(), device.gids()} {}
+      link(device.link()) {}
 
 SysfsDevice::SysfsDevice(const engine::DeviceConfig& config)
     : name(config.name),

@@ -58,11 +58,6 @@ class FrameTap : public Interface {
   /// The frames that follow get this moment as their time.
   virtual void note_time() = 0;
   virtual void on_frame(wire::ByteView frame) = 0;
-
-  void on_frame_now(wire::ByteView frame) {
-    note_time();
-    on_frame(frame);
-  }
 };
 
 class Clock : public Interface {
