@@ -40,6 +40,14 @@ def is_running(pid):
         return False
 
 
+def names_in(directory):
+    """A directory that is gone has none. To ask first whether it exists would be a race."""
+    try:
+        return os.listdir(directory)
+    except FileNotFoundError:
+        return []
+
+
 def is_listening(port):
     tables = "".join(table.read_text() for table in Path("/proc/net").glob("tcp*"))
     return re.search(rf":{port:04X} 0+:0000 0A", tables)

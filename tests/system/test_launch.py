@@ -5,7 +5,7 @@ import os
 import signal
 
 import pytest
-from harness import AS_NOBODY, eventually, is_running, total
+from harness import AS_NOBODY, eventually, is_running, names_in, total
 
 UNUSED = "spindrift: the command did not use a device"
 LAUNCHERS = pytest.mark.parametrize("launcher", ["run", "lab"])
@@ -120,7 +120,7 @@ def test_commands_that_start_and_end_together_all_find_an_engine(shell):
     script = "for i in 1 2 3; do spindrift run -- ibv_devinfo || exit; done"
     for process in [shell.start("sh", "-c", script) for _ in range(6)]:
         assert shell.finish(process).stdout.count("hca_id") == 3
-    assert not directory.exists() or list(directory.iterdir()) == []
+    assert names_in(directory) == []
 
 
 def test_a_run_directory_keeps_the_users_own_files(shell):

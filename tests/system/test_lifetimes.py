@@ -6,7 +6,7 @@ import signal
 import sys
 
 import pytest
-from harness import AS_NOBODY, NOBODY, TIMEOUT, eventually, is_running
+from harness import AS_NOBODY, NOBODY, TIMEOUT, eventually, is_running, names_in
 from hosts import DAEMON, Host, address, neighbours, rping
 
 OWN = address(4, 1, 1)
@@ -144,7 +144,7 @@ def test_a_killed_engine_is_cleared_away_after_its_launcher_has_gone(shell, laun
     process, pid, _ = daemonize(shell, Host(shell, []), launcher)
     shell.finish(process, status=7)
     os.kill(shell.stat()["engine_pid"], signal.SIGKILL)
-    eventually(lambda: not any(directory.glob("*")))
+    eventually(lambda: not names_in(directory))
     assert is_running(pid)
     os.kill(pid, signal.SIGKILL)
 
