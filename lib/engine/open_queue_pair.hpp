@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstring>
 #include <memory>
 #include <new>
 
@@ -20,7 +21,8 @@ class OpenQueuePair : NonMovable {
 
   static Storage allocate() {
     static_assert(alignof(QueuePair) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__);
-    return Storage{::operator new(sizeof(QueuePair))};
+    // Writing to it here spares the core the page faults, which are slow in a virtual machine.
+    return Storage{std::memset(::operator new(sizeof(QueuePair)), 0, sizeof(QueuePair))};
   }
 
   OpenQueuePair(OpenXrcd* xrcd, EventSink& events, std::uint64_t cookie)
