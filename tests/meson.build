@@ -67,6 +67,7 @@ executable('extension-tests',
 )
 
 executable('without', 'support/without.cpp')
+shared_module('stalled-calibration', 'support/stalled_calibration.cpp')
 shared_module('unknown-ioctl', 'support/unknown_ioctl.cpp')
 if not meson.is_cross_build()
   executable('mpi-collectives', 'support/mpi_collectives.cpp', cpp_args: '-DOMPI_SKIP_MPICXX',

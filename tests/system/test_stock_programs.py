@@ -3,10 +3,11 @@
 import re
 
 import pytest
-from harness import HARSH, eventually, is_listening, is_running, total
+from harness import BUILD, HARSH, ROOT, eventually, is_listening, is_running, total
 
 FABRICS = pytest.mark.parametrize("fabric", [[], HARSH], ids=["perfect", "harsh"])
 ITERATIONS = 500
+CALIBRATED = ROOT / "tools/calibrated"
 
 
 def iterations_for(program):
@@ -104,8 +105,37 @@ def test_jitter_alone_causes_few_resends(shell):
     assert 100 * total(stats, "spray_resent") < total(stats, "spray_sent")
 
 
+def write_on_a_limited_link(shell, *wrapper):
+    """Returns perftest's output, and the rate in it."""
+    output = shell.run(*wrapper, "spindrift", "lab", "--rate", "200M", "--delay", "100us", "--mtu",
+                       "1024", "--seed", "7", "--", "pair", "ib_write_bw", "-F", "-n", "300",
+                       "--report_gbits").stdout
+    [rate] = re.findall(r"(?m)^ 65536\s+300\s+\S+\s+(\S+)", output)
+    return output, float(rate)
+
+
 def test_a_limited_link_is_not_exceeded(shell):
-    output, _ = shell.lab(["--rate", "200M", "--delay", "100us", "--mtu", "1024", "--seed", "7"],
-                          "pair", "ib_write_bw", "-F", "-n", "300", "--report_gbits")
+    output, rate = write_on_a_limited_link(shell, CALIBRATED)
     assert re.search(r"Mtu\s+: 1024", output)
-    assert 0 < float(re.search(r"^ 65536\s+300\s+\S+\s+(\S+)", output, re.MULTILINE)[1]) <= 0.21
+    assert 0 < rate <= 0.21
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("wrapper", [[], [CALIBRATED]], ids=["alone", "calibrated"])
+def test_a_run_in_which_perftest_could_not_calibrate_its_timer_is_repeated(shell, wrapper):
+    token = shell.directory / "stall"
+    token.touch()
+    shell.environment |= {"LD_PRELOAD": str(BUILD / "tests/libstalled-calibration.so"),
+                          "STALL_ONCE": str(token)}
+    _, rate = write_on_a_limited_link(shell, *wrapper)
+    assert not token.exists() and (rate > 0) == bool(wrapper)
+
+
+def test_no_other_run_is_repeated_and_none_for_ever(shell):
+    complaint = "echo 'Correlation coefficient r^2: 0.8 < 0.9' >&2"
+    once = "echo run >>runs; echo 0.00"
+    assert shell.run(CALIBRATED, "sh", "-c", once).stdout == "0.00\n"
+    shell.run(CALIBRATED, "sh", "-c", f"{once}; {complaint}; exit 3", status=3)
+    assert (shell.directory / "runs").read_text() == 2 * "run\n"
+    never = shell.run(CALIBRATED, "sh", "-c", f"{once}; {complaint}", status=1)
+    assert not never.stdout and "could not calibrate its timer in 5 runs" in never.stderr

@@ -12,6 +12,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 SPINDRIFT = str(ROOT / "build/apps/spindrift/spindrift")
+CALIBRATED = str(ROOT / "tools/calibrated")
 VETH_PAIR = str(ROOT / "tools/veth-pair")
 CONTROL_LOAD = str(ROOT / "build/control-load")
 SERVER = "192.0.2.1"
@@ -26,8 +27,9 @@ class Failure(Exception):
 
 def output_of(*command: str) -> str:
     # An interruption lets a launcher end what it has started, where killing it would not.
-    done = subprocess.run(["timeout", "--foreground", str(PATIENCE_SECONDS), *command],
-                          stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    limited = ["timeout", "--foreground", str(PATIENCE_SECONDS), *command]
+    done = subprocess.run([CALIBRATED, *limited], stdin=subprocess.DEVNULL, capture_output=True,
+                          text=True)
     if done.returncode != 0:
         raise Failure(f"{shlex.join(command)} ended with status {done.returncode}:\n"
                       f"{done.stdout}{done.stderr}")
@@ -61,13 +63,8 @@ def on_veth(*options: str) -> tuple[str, ...]:
 
 def perftest(launcher: Words, program: str, size: int, column: int, *options: str) -> float:
     words = [program, "--CPU-freq", f"--size={size}", *options]
-    cell = rf"(?m)^ *{size}(?:\s+\S+){{{column - 1}}}\s+"
-    # If perftest loses its CPU while it calibrates its timer, it takes that to run at 0 MHz.
-    for _ in range(3):
-        output = output_of(*launcher, *([shlex.join(words)] if launcher[0] == VETH_PAIR else words))
-        if not re.search(cell + r"(inf|0\.0+)\s", output):
-            break
-    return number_in(output, cell + r"([\d.]+)")
+    output = output_of(*launcher, *([shlex.join(words)] if launcher[0] == VETH_PAIR else words))
+    return number_in(output, rf"(?m)^ *{size}(?:\s+\S+){{{column - 1}}}\s+([\d.]+)")
 
 
 def bandwidth(launcher: Words, operation: str, *options: str, size: int = 65536) -> float:
