@@ -25,10 +25,10 @@ class Failure(Exception):
     """A program failed, or gave no result."""
 
 
-def output_of(*command: str) -> str:
+def output_of(*command: str, wrapper: Words = ()) -> str:
     # An interruption lets a launcher end what it has started, where killing it would not.
     limited = ["timeout", "--foreground", str(PATIENCE_SECONDS), *command]
-    done = subprocess.run([CALIBRATED, *limited], stdin=subprocess.DEVNULL, capture_output=True,
+    done = subprocess.run([*wrapper, *limited], stdin=subprocess.DEVNULL, capture_output=True,
                           text=True)
     if done.returncode != 0:
         raise Failure(f"{shlex.join(command)} ended with status {done.returncode}:\n"
@@ -63,7 +63,8 @@ def on_veth(*options: str) -> tuple[str, ...]:
 
 def perftest(launcher: Words, program: str, size: int, column: int, *options: str) -> float:
     words = [program, "--CPU-freq", f"--size={size}", *options]
-    output = output_of(*launcher, *([shlex.join(words)] if launcher[0] == VETH_PAIR else words))
+    output = output_of(*launcher, *([shlex.join(words)] if launcher[0] == VETH_PAIR else words),
+                       wrapper=[CALIBRATED])
     return number_in(output, rf"(?m)^ *{size}(?:\s+\S+){{{column - 1}}}\s+([\d.]+)")
 
 
