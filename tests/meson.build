@@ -33,7 +33,7 @@ unit_tests = executable('unit-tests',
   include_directories: test_includes,
   override_options: quickly,
   dependencies: [catch, fmt, folders['drivers/host/process'], folders['lib/netlink'],
-                 folders['lib/sim']],
+                 folders['lib/sim'], shared_openssl],
 )
 test('unit', unit_tests, timeout: 600)
 

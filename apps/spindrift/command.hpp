@@ -56,6 +56,7 @@ std::unique_ptr<Command> run_command();
 std::unique_ptr<Command> lab_command();
 std::unique_ptr<Command> env_command();
 std::unique_ptr<Command> daemon_command();
+std::unique_ptr<Command> keygen_command();
 std::unique_ptr<Command> perf_command();
 std::unique_ptr<Command> sim_command();
 std::unique_ptr<Command> stat_command();

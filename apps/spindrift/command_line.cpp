@@ -25,6 +25,7 @@ constexpr auto entries = std::to_array<Entry>({
      "Run a command with a device on an interface, the running engine's, or a loopback one"},
     {"lab", lab_command, "Run a command with devices on an emulated fabric"},
     {"daemon", daemon_command, "Serve real ports, in the foreground"},
+    {"keygen", keygen_command, "Write a new key, with which a cluster encrypts its traffic"},
     {"perf", perf_command, "Measure the engine: a local pair, or client and server on DPDK ports"},
     {"sim", sim_command, "Run real engines on a modelled fabric, in virtual time"},
     {"env", env_command, "Print the variables that `run` sets"},

@@ -15,9 +15,9 @@ simulator = static_library('simulator',
 )
 
 spindrift = executable('spindrift',
-  'command_line.cpp', 'daemon/command.cpp', 'main.cpp', 'perf/client.cpp', 'perf/command.cpp',
-  'perf/prompt.cpp', 'perf/report.cpp', 'run/command.cpp',
+  'command_line.cpp', 'daemon/command.cpp', 'keygen/command.cpp', 'main.cpp', 'perf/client.cpp',
+  'perf/command.cpp', 'perf/prompt.cpp', 'perf/report.cpp', 'run/command.cpp',
   link_with: [simulator, inspect],
-  dependencies: [cli11, needs, shared_dpdk],
+  dependencies: [cli11, needs, shared_dpdk, shared_openssl],
   install: true,
 )

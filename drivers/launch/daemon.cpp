@@ -20,20 +20,25 @@ std::vector<unsigned> spare_cpus(const node::Config& config) {
   return cpus;
 }
 
+std::string key_text(const node::KeyFile& file) {
+  return file ? ", key " + to_string(node::check_key_file("key_file", file).front()) : "";
+}
+
 void print_summary(const node::Config& config) {
   std::string text;
   for (const node::DeviceSettings& settings : config.devices) {
     text += fmt::format(
-        "{} on {} ({}): transport {}, rate {}, round trip {:g} us\n", settings.device.name,
+        "{} on {} ({}): transport {}, rate {}, round trip {:g} us{}\n", settings.device.name,
         settings.interface,
         settings.driver == node::Driver::dpdk ? settings.dpdk : node::name_of(settings.driver),
         settings.device.spray ? "auto" : "plain",
         settings.rate ? fmt::format("{:g} Gbit/s", settings.rate->bits_per_second() / 1e9)
                       : "from the link",
-        to_seconds(settings.device.min_round_trip) * 1e6);
+        to_seconds(settings.device.min_round_trip) * 1e6, key_text(settings.key_file));
   }
   for (const node::TenantSettings& tenant : config.tenants)
-    text += fmt::format("{} on {}: weight {:g}\n", tenant.name, tenant.device, tenant.weight);
+    text += fmt::format("{} on {}: weight {:g}{}\n", tenant.name, tenant.device, tenant.weight,
+                        key_text(tenant.key_file));
   os::write_all(STDOUT_FILENO, fmt::format("{}ok: {}\n", text, node::cores_text(config.cores)));
 }
 

@@ -90,8 +90,7 @@ void require_interfaces(client::Connection& engine, const fs::path& directory,
 }
 
 void require_interfaces(const node::InProcessDirectory& engines, const node::Config& wanted) {
-  const node::Config present =
-      engines.has_config() ? node::load_config({.file = engines.config_file()}) : node::Config{};
+  const node::Config present = engines.has_config() ? engines.config() : node::Config{};
   for (const node::DeviceSettings& settings : wanted.devices) {
     const auto found = std::ranges::find_if(present.devices, [&](const node::DeviceSettings& each) {
       return is_same_interface(each.interface, settings.interface);

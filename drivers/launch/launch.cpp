@@ -10,6 +10,7 @@
 #include "abi/in_process_engine.hpp"
 #include "launch/child.hpp"
 #include "launch/daemon.hpp"
+#include "launch/engine_keys.hpp"
 #include "launch/interface_engine.hpp"
 #include "launch/output_file.hpp"
 #include "launch/private_engine.hpp"
@@ -107,22 +108,24 @@ fs::path directory_for(const std::optional<node::Config>& config) {
 }
 
 LeasedEngine start_shared_engine(const RunDirectory& directory,
-                                 const std::optional<node::Config>& config) {
+                                 const std::optional<node::Config>& config,
+                                 const node::KeyFile& key_file) {
   try {
     if (config) node::check_against_host(*config);
   } catch (...) {
     directory.remove();
     throw;
   }
-  return start_private_engine(control::Lifetime::with_last_user, directory,
-                              [&](node::Service service) {
-                                if (config) return serve_interfaces(*config, std::move(service));
-                                serve_lab({.hosts = 1}, std::move(service), {});
-                              });
+  return start_private_engine(
+      control::Lifetime::with_last_user, directory, [&](node::Service service) {
+        if (config) return serve_interfaces(*config, std::move(service));
+        serve_lab({.hosts = 1, .key_file = key_file}, std::move(service), {});
+      });
 }
 
 LeasedEngine lease_shared_engine(const fs::path& directory,
-                                 const std::optional<node::Config>& config) {
+                                 const std::optional<node::Config>& config,
+                                 const node::KeyFile& key_file) {
   // Between two tries another command may be starting an engine, or the last one ending.
   const auto give_up = std::chrono::steady_clock::now() + max_handover;
   for (;; std::this_thread::sleep_for(5ms)) {
@@ -141,7 +144,7 @@ LeasedEngine lease_shared_engine(const fs::path& directory,
       if (!node::is_claimed(directory))
         throw std::runtime_error(node::explain_daemon_down(directory));
     } else if (const auto claimed = RunDirectory::claim(directory)) {
-      return start_shared_engine(*claimed, config);
+      return start_shared_engine(*claimed, config, key_file);
     }
   }
 }
@@ -211,6 +214,7 @@ int host_lab(const node::LabOptions& options, Child& child, Guise guise, const o
 }  // namespace
 
 int launch_lab(const node::LabOptions& options, const Command& command) {
+  node::check_key_file("--key", options.key_file);
   check_output("--pcap", options.pcap_file);
   check_output("--stats", options.stats_file);
   if (std::error_code ignored; options.in_process && fs::is_other(options.pcap_file, ignored)) {
@@ -261,7 +265,7 @@ int launch_on_interfaces(const node::DaemonOptions& devices, const Command& comm
   Child child{command.words};
   InProcessCommand in_process{child, lab_directory()};
   node::write_interfaces_sysfs(config, node::sysfs_root(in_process.path()));
-  in_process.shared().describe(config.text);
+  in_process.shared().describe(config.text, devices.key_file);
   return in_process.run(client_variables(in_process.path(), command.guise), {});
 }
 
@@ -269,18 +273,21 @@ int launch_run(const node::DaemonOptions& devices, const Command& command) {
   const bool names_interfaces = !devices.interfaces.empty();
   const auto config =
       devices.names_devices() ? std::optional{node::load_config(devices)} : std::nullopt;
+  const WantedKeys keys{devices.key_file, config};
   const fs::path directory =
       names_interfaces ? directory_for_interfaces(*config) : directory_for(config);
   Variables variables = client_variables(directory, command.guise);
   Child child{command.words};
   if (node::InProcessDirectory{directory}.exists() && !RunDirectory::claim(directory)) {
     if (names_interfaces) require_interfaces(node::InProcessDirectory{directory}, *config);
+    keys.require_of(node::InProcessDirectory{directory});
     variables.emplace_back(abi::engine_library_variable, engine_library());
     child.start(variables);
     return child.wait();
   }
-  LeasedEngine engine = lease_shared_engine(directory, config);
+  LeasedEngine engine = lease_shared_engine(directory, config, devices.key_file);
   if (names_interfaces) require_interfaces(engine.lease, directory, *config);
+  keys.require_of(engine.lease, directory);
   const RunDirectory served = RunDirectory::served(directory);
   // A daemon or a lab does not depend on this command, and so needs no keeper.
   if (node::is_offered(directory)) {
@@ -294,7 +301,10 @@ int launch_run(const node::DaemonOptions& devices, const Command& command) {
   if (child.has_survivors()) return status;
   return finishing(status, "leaving the engine", [&] {
     report_disuse(engine.lease.call(abi::ReadUsage{}));
-    if (config && status != 0) report_unverified_packets(engine.lease);
+    if (config && status != 0) {
+      report_unverified_packets(engine.lease);
+      report_key_troubles(engine.lease);
+    }
     if (engine.lease.call(abi::ReleaseLease{}).engine_is_ending == 0) return;
     // The last to leave sees the engine out, so that nothing is left when it returns.
     engine.await_exit();

@@ -1,5 +1,5 @@
 sources = files(
-  'child.cpp', 'daemon.cpp', 'environment.cpp', 'interface_engine.cpp', 'keeper.cpp', 'launch.cpp',
+  'child.cpp', 'daemon.cpp', 'engine_keys.cpp', 'environment.cpp', 'interface_engine.cpp', 'keeper.cpp', 'launch.cpp',
   'output_file.cpp', 'private_engine.cpp',
 )
 args = ['-DSPINDRIFT_LIBRARIES="@0@"'.format(

@@ -53,8 +53,17 @@ void InProcessDirectory::write(const fs::path& file, const std::string& text) co
   share(file, fs::perms{0644});
 }
 
-void InProcessDirectory::describe(const std::string& config_text) const {
+void InProcessDirectory::describe(const std::string& config_text, const KeyFile& key_file) const {
+  // The link comes first, so that no engine finds the configuration without its key.
+  if (key_file) fs::create_symlink(*key_file, path_ / "key");
   write(config_file(), config_text);
+}
+
+Config InProcessDirectory::config() const {
+  const fs::path link = path_ / "key";
+  return load_config(
+      {.file = config_file(),
+       .key_file = fs::is_symlink(link) ? KeyFile{fs::read_symlink(link)} : KeyFile{}});
 }
 
 os::Descriptor InProcessDirectory::describe(const LabOptions& options) const {

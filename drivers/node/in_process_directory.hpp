@@ -4,6 +4,7 @@
 //   options          the lab's, as they were typed
 //   bellN            see fabric/trunk.hpp
 //   config           in place of those, the text of `run`'s configuration
+//   key              a link to the file that --key has named for that
 //   files            a socket, at which the command's keeper hands out the trunk and the capture
 //   pcap-error       a link to the errno that has ended the capture
 //   usageN           exists once some engine has seen that much use
@@ -18,7 +19,7 @@
 #include <vector>
 
 #include "abi/requests.hpp"
-#include "node/config/options.hpp"
+#include "node/config/config.hpp"
 #include "os/descriptor.hpp"
 
 namespace spindrift::node {
@@ -54,7 +55,7 @@ class InProcessDirectory {
   os::Descriptor create(Users users) const;
   /// Returns the trunk.
   os::Descriptor describe(const LabOptions& options) const;
-  void describe(const std::string& config_text) const;
+  void describe(const std::string& config_text, const KeyFile& key_file) const;
   /// Gives the files to whoever is calling at the listener.
   static void hand_out(const os::Descriptor& listener, std::span<const int> files);
   std::error_code capture_failure() const;
@@ -65,7 +66,7 @@ class InProcessDirectory {
 
   // The engines call the rest.
   bool has_config() const { return ::access(config_file().c_str(), F_OK) == 0; }
-  std::filesystem::path config_file() const { return path_ / "config"; }
+  Config config() const;
   LabOptions options() const;
   LabFiles lab_files() const;
   void note_capture_failure(std::error_code failure) const;
@@ -75,6 +76,7 @@ class InProcessDirectory {
   void note(Usage usage) const;
 
  private:
+  std::filesystem::path config_file() const { return path_ / "config"; }
   void write(const std::filesystem::path& file, const std::string& text) const;
   std::filesystem::path mark_of(Usage usage) const;
 

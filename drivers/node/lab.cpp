@@ -31,10 +31,13 @@ engine::DeviceConfig lab_device(const LabOptions& options, std::uint32_t host) {
   engine::DeviceConfig config{.name = lab_device_name(host),
                               .link_state = net::LinkState::emulated(lab_address(host)),
                               .spray = options.spray};
+  use_key_file(config, options.key_file);
   config.link_state.mtu = options.mtu;
   // Packets fill the link's MTU, so it is no larger than the RoCE MTU needs.
-  config.link_state.frame_limit = static_cast<std::uint16_t>(std::min<std::size_t>(
-      config.link_state.frame_limit, transport::mtu_bytes(options.mtu) + wire::max_ip_overhead));
+  config.link_state.frame_limit = static_cast<std::uint16_t>(
+      std::min<std::size_t>(config.link_state.frame_limit,
+                            transport::mtu_bytes(options.mtu) + wire::max_ip_overhead) +
+      config.sealing_overhead());
   config.link_state.rate = options.conditions.rate.value_or(LabOptions::unlimited_rate);
   if (options.algorithm) config.channel_controller = *options.algorithm;
   if (options.algorithm && !options.algorithm->needs_telemetry)

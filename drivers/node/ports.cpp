@@ -70,6 +70,10 @@ netlink::PortFacts facts_with(const DeviceSettings& settings, std::uint16_t fram
   netlink::PortFacts facts{
       ::if_nametoindex(settings.interface.c_str()), frame_limit,
       [given = settings.rate, own_rate] { return given ? given : own_rate(); }};
+  facts.sealing_overhead = settings.device.sealing_overhead();
+  // Its limit is only what the largest RoCE MTU needs, and its rings have room for a seal as well.
+  if (settings.driver == Driver::af_packet)
+    facts.frame_limit = static_cast<std::uint16_t>(frame_limit + facts.sealing_overhead);
   if (settings.driver == Driver::socket) {
     facts.assumed_rate = SocketPort::assumed_rate;
     facts.kernel_routes = true;

@@ -1,5 +1,6 @@
 #include "node/service.hpp"
 
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
@@ -26,8 +27,10 @@ namespace {
 
 /// Polls the cores from this thread until the peers have their last ACKs.
 void linger(runtime::CoreRuntime& runtime) {
-  for (const runtime::Linger linger{runtime}; !linger.is_drained() && !linger.has_expired();)
+  for (const runtime::Linger linger{runtime}; !linger.is_drained() && !linger.has_expired();) {
+    runtime.wait_for_events(Duration{});  // The last datagrams may be waiting for a handshake.
     std::this_thread::sleep_for(100us);
+  }
 }
 
 }  // namespace
@@ -50,6 +53,10 @@ std::filesystem::path Service::make_sysfs_root() const {
 
 void Service::serve(Node& node, const std::function<void()>& on_ready) && {
   engine::Engine& engine = node.engine();
+  // A client of the engine's own user could otherwise trace it, or read the keys in its memory.
+  if (std::ranges::any_of(engine.devices(),
+                          [](const auto& each) { return each->config().has_key(); }))
+    os::check(::prctl(PR_SET_DUMPABLE, 0), "prctl");
   monitor::write_sysfs_tree(sysfs_root(directory), engine);
   monitor::CounterBoard board{engine};
   for (const auto& core : engine.cores())

@@ -98,6 +98,7 @@ void Tenants::add_devices(engine::Engine& engine, netlink::NetlinkMonitor& netli
     config.name = settings.name;
     config.weight = settings.weight;
     config.tenancy = settings.tenancy;
+    use_key_file(config, settings.key_file);
     const fs::path root = sysfs_root(tenant.directory.path());
     tenant.device = &netlink_monitor.add_tenant(std::move(config), parent, root);
     monitor::write_sysfs_tree(root, std::vector<monitor::SysfsDevice>{*tenant.device});

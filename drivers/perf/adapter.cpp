@@ -8,12 +8,13 @@ namespace {
 
 engine::DeviceConfig device_for(const Plan& plan, std::uint32_t index) {
   engine::DeviceConfig config = node::lab_device(plan.settings.lab, 0);
+  node::use_key_file(config, plan.port.key_file);
   const wire::IpAddress address = target_address(plan.port.address, index);
   net::LinkState& link = config.link_state;
   link.mac = plan.port.mac;
   link.addresses.front().address = {address};
-  link.frame_limit =
-      static_cast<std::uint16_t>(transport::mtu_bytes(link.mtu) + wire::max_ip_overhead);
+  link.frame_limit = static_cast<std::uint16_t>(transport::mtu_bytes(link.mtu) +
+                                                wire::max_ip_overhead + config.sealing_overhead());
   link.rate = plan.port.rate.value_or(link.rate);
   if (!plan.settings.copies_by_system_call) config.send_burst = engine::burst_for_direct_copies;
   if (index > 0) config.tenancy = engine::Tenancy{{address}};

@@ -14,17 +14,22 @@ using dpdk::Ethdev;
 
 /// In the range that is set aside for benchmarks.
 constexpr std::uint32_t server_address = 0xc6120001;
-constexpr std::uint16_t full_mtu = 4096 + wire::max_ip_overhead;
 constexpr Duration max_wait_for_carrier = 20s;
 
-dpdk::MbufPool::Shape pool_for_port(std::size_t cores, dpdk::MbufPool::Layout layout = {}) {
+std::uint16_t full_mtu(const Placement& placement) {
+  return 4096 + wire::max_ip_overhead + (placement.key_file ? wire::sealing_overhead : 0);
+}
+
+dpdk::MbufPool::Shape pool_for_port(const Placement& placement,
+                                    dpdk::MbufPool::Layout layout = {}) {
+  const std::size_t cores = placement.cores.value_or(1);
   return {dpdk::buffers_for(dpdk::buffer_limits(layout == dpdk::MbufPool::Layout::dense), cores,
                             cores, std::size_t{2} * Ethdev::usual_descriptors),
-          full_mtu, layout};
+          full_mtu(placement), layout};
 }
 
 dpdk::Eal::Options eal_options(const Placement& placement, const os::ScratchDirectory& scratch) {
-  const std::size_t megabytes = pool_for_port(placement.cores.value_or(1)).megabytes();
+  const std::size_t megabytes = pool_for_port(placement).megabytes();
   const bool needs_dma = !dpdk::devices_allowed_by(placement.eal_arguments).empty();
   return {.megabytes = megabytes,
           .scratch = scratch.path(),
@@ -43,14 +48,16 @@ std::uint16_t only_port() {
   return ports.front();
 }
 
-Ethdev::Setup setup_for(const Ethdev::Offer& offer, std::uint32_t cores) {
+Ethdev::Setup setup_for(const Ethdev::Offer& offer, const Placement& placement) {
+  const std::uint32_t cores = placement.cores.value_or(1);
   if (cores > offer.queues) {
     throw config::UsageError{
         fmt::format("--cores: the port has too few queues; expected at most {}", offer.queues)};
   }
   // Drivers of shared memory and of sockets say 1500, and carry what their arguments allow.
-  return {.queues = static_cast<std::uint16_t>(cores),
-          .mtu = offer.mtu >= full_mtu ? std::optional{full_mtu} : std::nullopt};
+  return {
+      .queues = static_cast<std::uint16_t>(cores),
+      .mtu = offer.mtu >= full_mtu(placement) ? std::optional{full_mtu(placement)} : std::nullopt};
 }
 
 class EthdevPort final : public Port {
@@ -58,8 +65,8 @@ class EthdevPort final : public Port {
   explicit EthdevPort(const Placement& placement)
       : eal_(eal_options(placement, os::ScratchDirectory{})),
         offer_(Ethdev::offer_of(only_port())),
-        pool_(pool_for_port(placement.cores.value_or(1), offer_.layout), offer_.numa_node),
-        port_(only_port(), pool_, setup_for(offer_, placement.cores.value_or(1))) {
+        pool_(pool_for_port(placement, offer_.layout), offer_.numa_node),
+        port_(only_port(), pool_, setup_for(offer_, placement)) {
     port_.start();
     if (port_.queues() > 1) dpdk::steer_by_source_port(port_.id(), port_.queues());
     state_ = {offer_.driver,
@@ -67,6 +74,7 @@ class EthdevPort final : public Port {
                   wire::IpAddress::v4(server_address + (placement.is_server ? 0 : 1))),
               port_.mac(), placement.next_hop};
     state_.has_growing_pool = pool_.grows();
+    state_.key_file = placement.key_file;
     for (std::uint16_t core = 0; core < port_.queues(); ++core) {
       state_.ports.push_back(&queues_.emplace_back(port_, core, port_.queues()));
     }

@@ -21,8 +21,9 @@ dpdk::MbufPool::Shape pool_for(std::size_t cores) {
 
 class FabricPort final : public Port {
  public:
-  FabricPort(Trunks& trunks, Side side)
+  FabricPort(Trunks& trunks, Side side, node::KeyFile key_file)
       : trunks_(trunks),
+        key_file_(std::move(key_file)),
         host_(static_cast<std::uint32_t>(side)),
         eal_({pool_for(trunks.size()).megabytes(), os::ScratchDirectory{}.path()}),
         pool_(pool_for(trunks.size())) {
@@ -37,6 +38,7 @@ class FabricPort final : public Port {
     fabric::Conditions conditions = options.conditions;
     conditions.capacity = options.fabric().capacity;
     state.has_growing_pool = true;
+    state.key_file = key_file_;
     if (state.rate)
       conditions.rate =
           BitRate{state.rate->bits_per_second() / static_cast<double>(trunks_.size())};
@@ -79,6 +81,7 @@ class FabricPort final : public Port {
   };
 
   Trunks& trunks_;
+  node::KeyFile key_file_;
   std::uint32_t host_;
   dpdk::Eal eal_;
   dpdk::MbufPool pool_;
@@ -96,8 +99,8 @@ Trunks create_trunks(std::uint32_t cores) {
   return trunks;
 }
 
-std::unique_ptr<Port> join_fabric(Trunks& trunks, Side side) {
-  return std::make_unique<FabricPort>(trunks, side);
+std::unique_ptr<Port> join_fabric(Trunks& trunks, Side side, const node::KeyFile& key_file) {
+  return std::make_unique<FabricPort>(trunks, side, key_file);
 }
 
 }  // namespace spindrift::perf

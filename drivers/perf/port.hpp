@@ -27,6 +27,7 @@ struct PortInfo {
   std::vector<net::DriverQueue*> ports{};  // Each core has one.
   std::vector<unsigned> cpus{};            // Each core has one, unless they have to share.
   bool has_growing_pool = false;
+  node::KeyFile key_file{};
 };
 
 /// A server's targets count up in the last byte but one, which keeps them clear of the client.
@@ -55,6 +56,6 @@ std::unique_ptr<Port> open_port(const Placement& placement);
 using Trunks = std::deque<fabric::Trunk>;
 Trunks create_trunks(std::uint32_t cores);
 /// The trunks must outlive it.
-std::unique_ptr<Port> join_fabric(Trunks& trunks, Side side);
+std::unique_ptr<Port> join_fabric(Trunks& trunks, Side side, const node::KeyFile& key_file);
 
 }  // namespace spindrift::perf

@@ -47,7 +47,7 @@ Message encode(const Target& target) {
 
 Message encode(const PeerInfo& peer_info) {
   Message json = encode(peer_info.targets.front());
-  json.update({{"mac", peer_info.mac}, {"cores", peer_info.cores}});
+  json.update({{"mac", peer_info.mac}, {"cores", peer_info.cores}, {"keys", peer_info.keys}});
   for (const Target& target : std::span{peer_info.targets}.subspan(1))
     json["further_targets"].push_back(encode(target));
   return json;
@@ -66,6 +66,7 @@ PeerInfo decode_peer_info(const Message& json) {
   PeerInfo peer_info{.targets = {decode_target(json)}};
   json.at("mac").get_to(peer_info.mac);
   json.at("cores").get_to(peer_info.cores);
+  peer_info.keys = json.value("keys", peer_info.keys);
   for (const Message& target : json.value("further_targets", Message::array()))
     peer_info.targets.push_back(decode_target(target));
   if (peer_info.cores == 0 || peer_info.cores > limits::cores)

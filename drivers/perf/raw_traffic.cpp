@@ -93,7 +93,7 @@ class RawCore : NonMovable {
     for (std::size_t index = 0; index < count; ++index) {
       wire::Packet& packet = outgoing_.emplace_back(run_.take(index));
       wire::write_channel_header({.epoch = epoch_}, packet.data());
-      route_.seal(packet, wire::source_port_for(peer_core_, ++sent_ % paths));
+      route_.complete(packet, wire::source_port_for(peer_core_, ++sent_ % paths));
     }
     run_.clear();
     return count > 0;

@@ -37,7 +37,7 @@ os::Descriptor next_client(const os::Descriptor& listener, const os::Descriptor&
 /// A local pair's server has a process of its own. It ends whenever its socket closes.
 class LocalServer : NonMovable {
  public:
-  explicit LocalServer(Trunks& trunks) {
+  LocalServer(Trunks& trunks, const node::KeyFile& key_file) {
     std::array<int, 2> ends{};
     os::check(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
     socket_ = os::Descriptor{ends[0]};
@@ -46,7 +46,7 @@ class LocalServer : NonMovable {
     if (process_ != 0) return;
     socket_ = {};
     try {
-      serve(theirs, *join_fabric(trunks, Side::server), {});
+      serve(theirs, *join_fabric(trunks, Side::server, key_file), {});
     } catch (const std::exception& error) {
       os::log(fmt::format("server: {}", error.what()));
     }
@@ -67,8 +67,8 @@ class LocalServer : NonMovable {
 bool run_local_pair(const Placement& placement, const Director& direct) {
   const os::Descriptor signals = take_signals();
   Trunks trunks = create_trunks(placement.cores.value_or(1));
-  LocalServer process{trunks};
-  const auto port = join_fabric(trunks, Side::client);
+  LocalServer process{trunks, placement.key_file};
+  const auto port = join_fabric(trunks, Side::client, placement.key_file);
   Server server{process.take_socket()};
   return direct(*port, server, signals);
 }

@@ -6,6 +6,18 @@
 #include "os/process.hpp"
 
 namespace spindrift::perf {
+namespace {
+
+/// The run would otherwise only time out. Each end checks that it accepts what the other uses.
+void require_same_key(const std::vector<wire::KeyId>& ours,
+                      const std::vector<wire::KeyId>& theirs) {
+  config::refuse_if(ours.empty() != theirs.empty(), "--key",
+                    "only one end has a key; expected the same file at both");
+  config::refuse_if(!theirs.empty() && std::ranges::count(ours, theirs.front()) == 0, "--key",
+                    "the ends have different keys; expected the same file at both");
+}
+
+}  // namespace
 
 void Run::at_a_cost(auto&& step) {
   const auto start = RealClock::now();
@@ -19,6 +31,7 @@ Run::Run(Port& port, const Settings& settings, std::uint64_t seed, Side side)
     : port_(port),
       plan_{settings, seed, side, port.prepare(settings)},
       meters_(plan_.port.ports.size()) {
+  if (plan_.port.key_file) check_for_key(settings);
   at_a_cost([&] {
     engine::Engine& engine = node_.emplace(adapter_).engine();
     switch (settings.mode) {
@@ -31,6 +44,7 @@ Run::Run(Port& port, const Settings& settings, std::uint64_t seed, Side side)
 
 PeerInfo Run::peer_info() const {
   PeerInfo own{plan_.port.mac, static_cast<std::uint32_t>(meters_.size()), {{plan_.port.address}}};
+  own.keys = node::check_key_file("--key", plan_.port.key_file);
   traffic_->describe(own);
   return own;
 }
@@ -44,6 +58,7 @@ void Run::connect(const PeerInfo& peer) {
         fmt::format("--address: the ends have {} and {}; expected two of one family",
                     plan_.port.address.to_string(), target.address.to_string())};
   }
+  require_same_key(peer_info().keys, peer.keys);
   adapter_.meet(peer);
   at_a_cost([&] { traffic_->connect(peer); });
 }
@@ -51,6 +66,20 @@ void Run::connect(const PeerInfo& peer) {
 void Run::start() {
   started_ = RealClock::now();
   running_.emplace(*node_);
+  serve_handshakes();
+}
+
+void Run::serve_handshakes() {
+  if (!plan_.port.key_file) return;
+  control_thread_ = std::jthread{[this](const std::stop_token& stop) {
+    runtime::CoreRuntime& runtime = node_->runtime();
+    const std::stop_callback wake{stop, [&] { runtime.wake_control_thread(); }};
+    try {
+      while (!stop.stop_requested()) runtime.wait_for_events({});
+    } catch (const std::exception&) {
+      return;  // A core has failed, which tally() reports.
+    }
+  }};
 }
 
 bool Run::pump(CoreIndex core, Instant now) {
@@ -83,6 +112,7 @@ Tally Run::tally_on(CoreIndex core) {
 }
 
 Tally Run::tally() {
+  control_thread_ = {};  // Only one thread at a time may send the cores messages.
   Tally sum;
   for (const auto& core : node_->engine().cores()) {
     sum.combine(node_->engine().control().call(core->index, [&] { return tally_on(core->index); }),
@@ -90,6 +120,7 @@ Tally Run::tally() {
     node_->runtime().loop(core->index).throw_if_failed();
   }
   sum.elapsed_ns /= meters_.size();
+  serve_handshakes();
   return sum;
 }
 

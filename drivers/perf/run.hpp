@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <optional>
+#include <thread>
 
 #include "node/node.hpp"
 #include "perf/adapter.hpp"
@@ -44,6 +45,8 @@ class Run final : net::PortPoller {
   };
 
   void at_a_cost(auto&& step);
+  /// The caller waits on its user and its peer, so under a key a thread stands in for it.
+  void serve_handshakes();
   bool pump(CoreIndex core, Instant now) override;
   Instant before_sleep(CoreIndex /*core*/, Instant now) override { return now; }
   Tally tally_on(CoreIndex core);
@@ -57,6 +60,7 @@ class Run final : net::PortPoller {
   SetupCost setup_cost_;
   RealTime started_;
   std::optional<Running> running_;
+  std::jthread control_thread_;
 };
 
 }  // namespace spindrift::perf

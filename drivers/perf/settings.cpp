@@ -137,6 +137,14 @@ void refuse_plugins(const config::Typed& settings) {
   }
 }
 
+void check_for_key(const Settings& settings) {
+  config::refuse_if(settings.mode == Mode::raw, "--key",
+                    "raw has no transport to protect; expected another mode");
+  node::LabOptions lab = settings.lab;
+  lab.key_file.emplace();
+  check_together(lab);
+}
+
 void check_together(const Settings& settings, bool has_emulated_fabric) {
   check_together(settings.lab);
   if (!has_emulated_fabric) refuse_plugins(settings.typed);

@@ -46,6 +46,8 @@ const config::Schema<Settings>& setting_options();
 void refuse_plugins(const config::Typed& settings);
 /// Throws UsageError if settings contradict each other, or need a fabric that is not there.
 void check_together(const Settings& settings, bool has_emulated_fabric);
+/// Throws UsageError if the settings would not use the key.
+void check_for_key(const Settings& settings);
 
 /// A placement gives one end its role and its port, for as long as it lives.
 struct Placement {
@@ -57,6 +59,7 @@ struct Placement {
   std::optional<std::uint32_t> cores{};
   std::optional<wire::IpAddress> address{};
   std::optional<wire::MacAddress> next_hop{};
+  node::KeyFile key_file{};
   std::vector<std::string> eal_arguments{};
   config::Typed typed{};
 

@@ -25,7 +25,8 @@ struct Target {
 struct PeerInfo {
   wire::MacAddress mac{};
   std::uint32_t cores = 0;
-  std::vector<Target> targets{};  // Only a server of storage has more than one.
+  std::vector<Target> targets{};    // Only a server of storage has more than one.
+  std::vector<wire::KeyId> keys{};  // It uses the first, if it has any.
 
   const wire::IpAddress& address() const { return targets.front().address; }
 };

@@ -100,7 +100,7 @@ struct Open {
   struct Reply {
     std::uint64_t guid = 0;
     std::uint32_t cores = 0;  // Each has a ring in every completion queue.
-    std::uint32_t reserved = 0;
+    std::uint32_t lacks_multicast = 0;
     // These are a tenant's quotas, or 0.
     std::uint32_t max_qps = 0;
     std::uint32_t max_regions = 0;

@@ -94,6 +94,7 @@ Handle Manager::join(Identifier& member, const wire::IpAddress& group, std::uint
   require(member.is_datagram() && member.adapter() != nullptr && group.is_multicast() &&
               member.adapter()->has_route({member.path().ends.local, group}),
           EINVAL);
+  require(member.adapter()->has_multicast(), EOPNOTSUPP);
   const Handle membership = memberships_.create(Membership{&member, cookie});
   try {
     member.memberships_.insert(membership);

@@ -247,6 +247,7 @@ void Server::open(const Call& call) {
   const engine::Quotas& quotas = device.quotas();
   call.reply(abi::Open::Reply{.guid = device.guid(),
                               .cores = static_cast<std::uint32_t>(device.slices().size()),
+                              .lacks_multicast = device.has_multicast() ? 0U : 1U,
                               .max_qps = as_advertised(quotas.qps),
                               .max_regions = as_advertised(quotas.regions)},
              {peer.doorbell.get(), client.async_events().get()});

@@ -14,7 +14,8 @@ Client& Server::Call::client() const {
 }
 
 Viewer Server::Call::viewer() const {
-  return {peer.listener, os::credentials_of(peer.socket->descriptor()).uid};
+  return {peer.listener, os::credentials_of(peer.socket->descriptor()).uid,
+          peer.path_probe ? std::optional{peer.path_probe->peer()} : std::nullopt};
 }
 
 os::Descriptor Server::Call::take_descriptor(std::size_t index) const {

@@ -27,6 +27,8 @@ Snapshot::Device snapshot_of(const engine::Device& device) {
   device.quotas().for_each([&](const char* name, const Quota& quota) {
     taken.quotas.push_back({name, quota.used(), quota.limit(), quota.refusals()});
   });
+  taken.keys = device.keys().exchange().key_ids();
+  taken.peers = device.keys().exchange().peers();
   taken.multicast_groups = device.groups().size();
   device.link_counters().for_each(monitor::appending_to(taken.link_counters));
   for (const auto& slice : device.slices()) {
@@ -40,14 +42,23 @@ Snapshot::Device snapshot_of(const engine::Device& device) {
 }
 
 /// A channel has no owner, so a user is shown those that lead where its own queue pairs do.
-void hide_others_channels(Snapshot::Device& device, const std::vector<Snapshot::Client>& own) {
+/// Of peers it is shown those, and the one that it is probing.
+void hide_others_peers(Snapshot::Device& device, const std::vector<Snapshot::Client>& own,
+                       const std::optional<wire::IpAddress>& probed) {
   std::set<std::pair<std::size_t, wire::IpAddress>> peers;
+  std::set<wire::IpAddress> addresses;
+  if (probed) addresses.insert(*probed);
   for (const Snapshot::Client& client : own) {
     if (client.device != device.config.name) continue;
     for (const engine::QueuePairStatus& qp : client.qps) {
-      if (qp.peer) peers.emplace(wire::core_of(qp.number), qp.peer->address);
+      if (!qp.peer) continue;
+      peers.emplace(wire::core_of(qp.number), qp.peer->address);
+      addresses.insert(qp.peer->address);
     }
   }
+  std::erase_if(device.peers, [&](const handshake::PeerStatus& peer) {
+    return !addresses.contains(peer.ends.peer);
+  });
   for (std::size_t core = 0; core < device.slices.size(); ++core) {
     std::erase_if(device.slices[core].channels, [&](const spray::ChannelStatus& channel) {
       return !peers.contains({core, channel.key.ends.peer});
@@ -75,7 +86,7 @@ Snapshot take_snapshot(runtime::CoreRuntime& runtime, std::span<const Client* co
     if (!viewer.sees(*device)) continue;
     snapshot.devices.push_back(snapshot_of(*device));
     if (!os::is_operator(viewer.user))
-      hide_others_channels(snapshot.devices.back(), snapshot.clients);
+      hide_others_peers(snapshot.devices.back(), snapshot.clients, viewer.probed);
   }
   const cm::Manager& manager = tenant != nullptr ? tenant->manager() : engine.cm();
   snapshot.cm = {viewer.listener.cm_channels().size(), manager.identifier_count(),

@@ -11,6 +11,7 @@ namespace spindrift::control {
 struct Viewer {
   const ControlListener& listener;
   uid_t user;
+  std::optional<wire::IpAddress> probed{};  // `doctor` is sounding this peer.
 
   /// An operator sees the tenants too, but not from inside one of them.
   bool sees(const engine::Device& device) const {

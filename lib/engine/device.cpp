@@ -58,7 +58,10 @@ spray::Settings Device::channel_settings(const net::LinkState& link,
   // A system call for each packet makes an acknowledgement that goes alone cost as much as a
   // message.
   constexpr Duration ack_delay_behind_a_kernel = 200us;
-  return {.frame_limit = link.frame_limit,
+  const std::size_t seal = config_.sealing_overhead();
+  return {.frame_limit =
+              static_cast<std::uint16_t>(std::max<std::size_t>(link.frame_limit, seal) - seal),
+          .sealing_overhead = seal,
           .profile = profile_of(link),
           .algorithm = config_.channel_controller,
           .paths = config_.paths,

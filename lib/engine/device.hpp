@@ -15,6 +15,7 @@
 #include "base/rcu.hpp"
 #include "cm/manager.hpp"
 #include "engine/control_plane.hpp"
+#include "engine/device_keys.hpp"
 #include "engine/device_slice.hpp"
 #include "engine/events.hpp"
 #include "engine/gid_table.hpp"
@@ -61,9 +62,13 @@ struct DeviceConfig {
   /// have sent the ACK before the application sees the message.
   bool outlives_applications = false;
   std::optional<Tenancy> tenancy{};
+  handshake::Settings keys{};
   Claim* claim = nullptr;  // It is null for a device that is always this engine's.
   /// The control thread calls this to tell the operator something.
   std::function<void(const std::string&)> notify = [](const std::string& /*unheard*/) {};
+
+  bool has_key() const { return keys.read_keys != nullptr; }
+  std::size_t sealing_overhead() const { return has_key() ? wire::sealing_overhead : 0; }
 };
 
 /// A device's link at one time. A change publishes a new one.
@@ -97,6 +102,8 @@ class Device final : public cm::Adapter {
   std::span<const std::unique_ptr<DeviceSlice>> slices() const { return slices_; }
   net::LinkCounters& link_counters() { return link_counters_; }
   const net::LinkCounters& link_counters() const { return link_counters_; }
+  DeviceKeys& keys() { return keys_; }
+  const DeviceKeys& keys() const { return keys_; }
 
   const DeviceLink& link() const { return *link_; }
   const net::LinkState& link_state() const { return link_->state; }
@@ -148,6 +155,8 @@ class Device final : public cm::Adapter {
   std::optional<wire::LocalAddress> source_for(const wire::IpAddress& peer,
                                                std::uint32_t scope) const override;
   bool has_route(const wire::AddressPair& ends) const override;
+  /// Keys are made between two hosts, so a group could have none.
+  bool has_multicast() const override { return !config_.has_key(); }
   void send(const wire::AddressPair& ends, std::uint8_t traffic_class,
             const wire::CmMessage& message) override;
   void send_after_last_ack(wire::Qpn qp, const wire::AddressPair& ends, std::uint8_t traffic_class,
@@ -176,6 +185,7 @@ class Device final : public cm::Adapter {
   Quota::Claim group_sockets_{quotas_.sockets};
   Xrcds xrcds_{quotas_.sockets};
   IntrusiveList<EventSource> listeners_;
+  DeviceKeys keys_{*this};
   std::vector<std::unique_ptr<DeviceSlice>> slices_;
   /// Anyone on the network can make a core post, and one device must not crowd the others out.
   ControlPlane::Budget posts_{4096};

@@ -69,6 +69,7 @@ DeviceSlice& Device::least_loaded() const {
 // ---- Multicast
 
 void Device::set_membership(const wire::IpAddress& group, wire::Qpn member, bool is_member) {
+  require(has_multicast() || !is_member, EOPNOTSUPP);
   const bool was_member = std::ranges::count(groups_.members(group), member) > 0;
   const auto is_of_its_family = [&](const wire::LocalAddress& address) {
     return address.ip.is_v4() == group.is_v4();

@@ -43,6 +43,11 @@ DeviceSlice::DeviceSlice(Device& device, Core& core, net::PortQueue& port)
                 own_resources_ ? *own_resources_ : core.spray, *this, scheduler()),
       srd_({*this, core.now, core.timers, transport_counters_}),
       next_hops_(device.resolver(), counters_.tx_unresolved) {
+  if (device.config().has_key()) {
+    associations_ = std::make_unique<net::Associations>(net::Association::Context{
+        *this, pool_, core.now, core.timers, counters_, transport_counters_.allocation_failures,
+        device.config().keys.lifetime});
+  }
   core.devices.push_back(this);
   port.add(*this);
 }
@@ -74,9 +79,21 @@ std::uint64_t DeviceSlice::allocation_failures() const {
                            : 0);
 }
 
+const handshake::Counters& DeviceSlice::handshake_counters() const {
+  return device_.keys().exchange().counters();
+}
+
 net::Encapsulation DeviceSlice::route_to(const wire::AddressPair& ends,
                                          std::uint8_t traffic_class) {
-  return {*this, envelope_for(ends, traffic_class), driver_.checksum()};
+  return {*this, envelope_for(ends, traffic_class), driver_.checksum(), associations()};
+}
+
+void DeviceSlice::send_handshake(const wire::AddressPair& ends, std::uint8_t traffic_class,
+                                 std::uint16_t source_port, wire::ByteView body) {
+  wire::Packet packet = pool_.copy_of(body);
+  if (!packet) return;  // It counts as lost.
+  net::Encapsulation{*this, envelope_for(ends, traffic_class), driver_.checksum()}.send(
+      std::move(packet), source_port);
 }
 
 std::uint32_t DeviceSlice::mtu() const { return transport::mtu_bytes(device_.mtu()); }
@@ -102,13 +119,12 @@ void DeviceSlice::transmit_datagram(const transport::Destination& destination,
   // Programs ask for one hop out of habit, and Linux overrides that too, except for multicast.
   const bool is_multicast = ends->peer.is_multicast();
   if (is_multicast && destination.hop_limit != 0) envelope.hop_limit = destination.hop_limit;
-  net::Encapsulation{*this, envelope, driver_.checksum()}.seal(packet, source_port);
-  if (is_multicast) {
-    port_.return_multicast(packet.bytes(), envelope);
-    send_to(wire::multicast_mac(ends->peer), std::move(packet));
-  } else {
-    transmit(std::move(packet));
-  }
+  const net::Encapsulation route{*this, envelope, driver_.checksum(), associations()};
+  if (!is_multicast) return route.send(std::move(packet), source_port);
+  if (associations_) return;  // Its request has failed already, and this makes doubly sure.
+  route.complete(packet, source_port);
+  port_.return_multicast(packet.bytes(), envelope);
+  send_to(wire::multicast_mac(ends->peer), std::move(packet));
 }
 
 void DeviceSlice::send_last_ack(const TimeWait::Entry& last, spray::Channel* channel) {

@@ -12,6 +12,8 @@
 #include "engine/core.hpp"
 #include "engine/groups.hpp"
 #include "engine/time_wait.hpp"
+#include "handshake/context.hpp"
+#include "net/associations.hpp"
 #include "net/next_hops.hpp"
 #include "net/port_counters.hpp"
 #include "spray/endpoint.hpp"
@@ -25,7 +27,8 @@ class Device;
 class DeviceSlice final : public spray::Host,
                           public srd::Host,
                           public net::PortQueue::Member,
-                          public UseCounted {
+                          public UseCounted,
+                          net::Association::Host {
  public:
   static constexpr std::size_t inbox_capacity = 1024;
   /// A slice holds at most so many frames, apart from its channels' and the port's own.
@@ -42,12 +45,17 @@ class DeviceSlice final : public spray::Host,
   spray::Endpoint& endpoint() { return endpoint_; }
   srd::Endpoint& srd_endpoint() { return srd_; }
   net::NextHops& next_hops() { return next_hops_; }
+  /// Only a device with a key has them.
+  net::Associations* associations() { return associations_.get(); }
   Groups& groups() { return groups_; }
   std::size_t qp_count() const { return qps_.size(); }
   void for_each_counter(auto&& visit) const {
     counters_.for_each(visit);
     transport_counters_.for_each(visit);
     endpoint_.counters().for_each(visit);
+    // The cores' counters are added up, so the first one answers for the control thread.
+    handshake_counters().for_each(
+        [&](const char* name, std::uint64_t count) { visit(name, core_.index == 0 ? count : 0); });
     visit("allocation_failures", allocation_failures());
   }
   std::uint64_t own_allocation_failures() const {
@@ -84,6 +92,7 @@ class DeviceSlice final : public spray::Host,
   /// Returns whether a queue pair that has sent nothing since then has only been waiting for its
   /// turn.
   bool has_been_busy_since(Instant when) const;
+  bool is_waiting_for_keys() const { return associations_ && associations_->is_backed_up(); }
 
   wire::PacketPool& pool() override { return pool_; }
   /// The route has no MAC addresses, which transmit() puts in at the last moment.
@@ -95,9 +104,24 @@ class DeviceSlice final : public spray::Host,
   /// `packet` runs from the BTH through the pad.
   void transmit_datagram(const transport::Destination& destination, std::uint16_t source_port,
                          wire::Packet packet);
+  /// This is the only packet that a device with a key sends unsealed.
+  void send_handshake(const wire::AddressPair& ends, std::uint8_t traffic_class,
+                      std::uint16_t source_port, wire::ByteView body);
 
  private:
+  struct OwnFrame {
+    wire::Frame frame;
+    wire::Packet buffer;
+  };
+  /// These are the answers that strangers have had in the present period.
+  struct Strangers {
+    Instant until{};
+    int answered = 0;
+    std::pair<wire::IpAddress, wire::KeyEpochId> latest{};
+  };
+
   // These are in device_slice.cpp.
+  const handshake::Counters& handshake_counters() const;
   void loop_back(const wire::Packet& frame, Device& to);
   void copy_to(Device& to, const wire::Packet& frame, wire::Vlan vlan);
   void send_to(const wire::MacAddress& next_hop, wire::Packet frame);
@@ -123,6 +147,8 @@ class DeviceSlice final : public spray::Host,
   void on_run(const wire::Frame& frame, const wire::Packet& run);
   void on_frame(const wire::Frame& frame, const wire::Packet& buffer);
   void on_lone_frame(const wire::Frame& frame, const wire::Packet& buffer);
+  /// The frame has passed its ICRC, or has come out of a seal.
+  void on_checked(const wire::Frame& frame, const wire::Packet& buffer);
   bool on_telemetry(const wire::Frame& frame, const wire::Packet& buffer);
   void on_plain(const wire::Frame& frame, const wire::Bth& bth, const wire::Packet& buffer);
   bool on_management(const wire::Frame& frame, const wire::Segment& segment);
@@ -142,6 +168,23 @@ class DeviceSlice final : public spray::Host,
   srd::QueuePair* find_srd(wire::Qpn number) const override;
   void on_missing_telemetry() override;
 
+  // These are in device_slice_sealed.cpp.
+  void on_frame_under_key(const wire::Frame& frame, const wire::Packet& buffer);
+  /// Returns a frame with the headers of the given one, and that UDP payload.
+  std::optional<OwnFrame> as_frame(const wire::Frame& frame, const wire::Packet& buffer,
+                                   wire::ByteView payload);
+  std::optional<wire::ByteView> unseal(const wire::Envelope& from, const wire::SealedHeader& header,
+                                       std::span<std::uint8_t> payload);
+  [[gnu::cold]] void on_unsealed(const wire::Frame& frame, const wire::Packet& buffer);
+  void on_sealed_telemetry(const wire::Packet& buffer, wire::ByteView hop_records);
+  [[gnu::cold]] void on_handshake(const wire::Frame& frame);
+  [[gnu::cold]] void on_unknown_epoch(const wire::Envelope& from, const wire::SealedHeader& header,
+                                      wire::ByteView payload);
+  bool may_answer_stranger(const wire::Envelope& from, wire::KeyEpochId epoch);
+  void ask_for_keys(const net::ChannelKey& key) override;
+  void discard(std::unique_ptr<net::KeyEpoch> epoch) override;
+  bool has_channel(const net::ChannelKey& key) const override { return endpoint_.has_channel(key); }
+
   Device& device_;
   Core& core_;
   net::PortQueue& port_;
@@ -152,6 +195,8 @@ class DeviceSlice final : public spray::Host,
   transport::Counters transport_counters_;
   std::optional<spray::Resources> own_resources_;  // Only a tenant has its own.
   net::FrameTap* tap_ = nullptr;
+  std::unique_ptr<net::Associations> associations_;
+  Strangers strangers_;
   spray::Endpoint endpoint_;
   srd::Endpoint srd_;
   net::NextHops next_hops_;

@@ -101,11 +101,11 @@ void DeviceSlice::share_multicast(wire::ByteView frame, const wire::Envelope& en
 /// run need be a channel's.
 void DeviceSlice::on_run(const wire::Frame& frame, const wire::Packet& run) {
   const wire::Envelope& envelope = frame.envelope;
-  const bool may_be_a_channel = device_.config().spray && !envelope.destination.is_multicast() &&
-                                !envelope.source.is_multicast();
+  const bool may_be_a_channel = device_.config().spray && envelope.is_unicast();
   const net::RunView view{run};
   view.for_each([&](wire::ByteView payload) {
     if (may_be_a_channel && view.is_sound_channel_packet(payload) &&
+        payload[0] != wire::channel_opcode::handshake &&
         wire::read_bth(payload.data()).is_acceptable()) {
       const wire::ByteView body = payload.first(payload.size() - wire::icrc_size);
       return endpoint_.on_packet({envelope, body, run}, core_.now);
@@ -126,17 +126,30 @@ void DeviceSlice::on_run(const wire::Frame& frame, const wire::Packet& run) {
 }
 
 void DeviceSlice::on_frame(const wire::Frame& frame, const wire::Packet& buffer) {
+  if (associations_) return on_frame_under_key(frame, buffer);
   buffer.stride() > 0 ? on_run(frame, buffer) : on_lone_frame(frame, buffer);
 }
 
 void DeviceSlice::on_lone_frame(const wire::Frame& frame, const wire::Packet& buffer) {
   if (!frame.has_valid_icrc()) {
     if (on_telemetry(frame, buffer) || wire::is_uncut_trial(frame.body)) return;
+    const wire::ByteView payload{frame.body.data(), frame.body.size() + wire::icrc_size};
+    if (const auto sealed = wire::SealedHeader::parse(payload)) {
+      ++counters_.rx_unknown_epoch;
+      if (frame.envelope.is_unicast()) on_unknown_epoch(frame.envelope, *sealed, payload);
+      return;
+    }
     ++counters_.rx_icrc_errors;
     if (frame.envelope.source.is_v4() && !wire::is_channel_opcode(frame.body[0]))
       driver_.on_unverifiable(frame.envelope.source);
-    return;
+  } else if (wire::is_handshake(frame.body) && frame.envelope.is_unicast()) {
+    on_handshake(frame);
+  } else {
+    on_checked(frame, buffer);
   }
+}
+
+void DeviceSlice::on_checked(const wire::Frame& frame, const wire::Packet& buffer) {
   const wire::Bth bth = wire::read_bth(frame.body.data());
   const bool is_unicast = !frame.envelope.destination.is_multicast();
   if (!bth.is_acceptable() || frame.envelope.source.is_multicast()) {
@@ -164,7 +177,7 @@ bool DeviceSlice::on_telemetry(const wire::Frame& frame, const wire::Packet& buf
   if (!bare || !bare->has_valid_icrc()) return false;
   const wire::Bth bth = wire::read_bth(bare->body.data());
   if (bth.opcode == wire::channel_opcode::probe && bth.is_acceptable() &&
-      !bare->envelope.source.is_multicast() && !bare->envelope.destination.is_multicast()) {
+      bare->envelope.is_unicast()) {
     endpoint_.on_packet({bare->envelope, bare->body, stripped, telemetry->records}, core_.now);
   } else {
     ++counters_.rx_unwanted;

@@ -74,6 +74,7 @@ void Lane::produce(sched::Allowance& allowance, Instant /*now*/) {
 std::optional<std::uint32_t> Lane::reserve(transport::CopyJob& job, std::uint32_t wanted,
                                            bool is_data, sched::Allowance& allowance) {
   if (sprayed_) return channel_->reserve(wanted, qp().mtu(), is_data, allowance);
+  if (route_.device.is_waiting_for_keys()) return {};
   job.packet = route_.device.pool().allocate();
   return job.packet ? std::optional{std::min(wanted, qp().mtu())} : std::nullopt;
 }

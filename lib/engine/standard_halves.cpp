@@ -24,6 +24,12 @@ void StandardHalves::modify(const ibv_qp_attr& change, int mask) {
   transport_.modify(change, mask);
 }
 
+void StandardHalves::refuse_multicast_under_key(transport::WorkRequest& request) const {
+  if (request.status == IBV_WC_SUCCESS && !device().has_multicast() &&
+      request.destination.address.is_multicast())
+    request.status = IBV_WC_LOC_QP_OP_ERR;
+}
+
 void StandardHalves::connect(const ibv_global_route& to, wire::Qpn peer) {
   const auto ends = device().ends_for(to.sgid_index, wire::IpAddress::from_wire(to.dgid.raw));
   if (!ends || ends->peer.is_multicast()) fail(EINVAL, "no such pair of addresses");

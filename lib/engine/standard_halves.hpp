@@ -34,8 +34,10 @@ class StandardHalves : NonMovable {
   void on_failure() { requests_.withdraw(); }
   /// Returns when it must be called again at the latest.
   Instant progress();
-  static bool take_send(SendRing& sends, transport::WorkRequest& request) {
-    return sends.take(request);
+  bool take_send(SendRing& sends, transport::WorkRequest& request) {
+    if (!sends.take(request)) return false;
+    if (transport_.type() == IBV_QPT_UD) refuse_multicast_under_key(request);
+    return true;
   }
   static abi::Origin origin_of(const SendRing& sends, const transport::WorkRequest& /*request*/) {
     return sends.oldest();
@@ -57,6 +59,7 @@ class StandardHalves : NonMovable {
 
  private:
   Device& device() const { return route_.device.device(); }
+  void refuse_multicast_under_key(transport::WorkRequest& request) const;
   void connect(const ibv_global_route& to, wire::Qpn peer);
   void disconnect();
 

@@ -48,6 +48,8 @@ struct Snapshot {
     std::size_t multicast_groups = 0;
     Counters link_counters{};
     std::vector<Slice> slices{};
+    std::vector<wire::KeyId> keys{};
+    std::vector<handshake::PeerStatus> peers{};
   };
 
   struct Client {
@@ -92,6 +94,7 @@ inline std::size_t Snapshot::rows() const {
   std::size_t count = clients.size();
   for (const Client& client : clients) count += lists_qps ? client.qps.size() : 0;
   for (const Device& device : devices) {
+    count += device.peers.size();
     for (const Slice& slice : device.slices) {
       for (const spray::ChannelStatus& channel : slice.channels)
         count += 1 + (lists_paths ? channel.paths.size() : 0);

@@ -30,7 +30,25 @@ Json describe(const spray::PathStatus& path) {
           {"marked", path.marked}};
 }
 
-Json describe(const spray::ChannelStatus& channel, std::size_t core, bool with_paths) {
+Json describe(const handshake::PeerStatus& peer) {
+  const auto or_null = [](const char* text) { return text != nullptr ? Json(text) : Json(); };
+  return {{"peer", peer.ends.peer.to_string()},
+          {"local", peer.ends.local.ip.to_string()},
+          {"protection", name_of(peer.protection)},
+          {"key", peer.key ? Json(to_string(*peer.key)) : Json()},
+          {"trouble", or_null(trouble_of(peer.protection))},
+          {"remedy", or_null(remedy_for(peer.protection))}};
+}
+
+/// The peers are in the order of their addresses.
+handshake::Protection protection_of(const Snapshot::Device& device, const wire::AddressPair& ends) {
+  const auto peer = std::ranges::lower_bound(device.peers, ends, {}, &handshake::PeerStatus::ends);
+  if (peer != device.peers.end() && peer->ends == ends) return peer->protection;
+  return device.keys.empty() ? handshake::Protection::none : handshake::Protection::handshake;
+}
+
+Json describe(const spray::ChannelStatus& channel, handshake::Protection protection,
+              std::size_t core, bool with_paths) {
   const auto total = [&](auto spray::PathStatus::*field) {
     std::uint64_t sum = 0;
     for (const spray::PathStatus& path : channel.paths) sum += path.*field;
@@ -42,6 +60,7 @@ Json describe(const spray::ChannelStatus& channel, std::size_t core, bool with_p
                  {"peer_core", channel.key.remote_core},
                  {"traffic_class", channel.key.traffic_class},
                  {"state", channel.open ? "open" : "greeting"},
+                 {"protection", name_of(protection)},
                  {"window_bytes", channel.window},
                  {"round_trip_ns", channel.round_trip.count()},
                  {"paths_used", channel.paths_used},
@@ -108,12 +127,17 @@ Json describe(const Snapshot::Device& device, bool with_paths) {
   Json totals = Json::object();
   for (const Snapshot::Slice& slice : device.slices) {
     for (const spray::ChannelStatus& channel : slice.channels)
-      channels.push_back(describe(channel, cores.size(), with_paths));
+      channels.push_back(
+          describe(channel, protection_of(device, channel.key.ends), cores.size(), with_paths));
     for (const auto& [name, value] : slice.counters)
       totals[name] = totals.value(name, std::uint64_t{0}) + value;
     cores.push_back({{"queue_pairs", slice.qps}, {"counters", to_object(slice.counters)}});
   }
   totals.update(to_object(device.link_counters));
+  Json keys = Json::array();
+  for (const wire::KeyId id : device.keys) keys.push_back(to_string(id));
+  Json peers = Json::array();
+  for (const handshake::PeerStatus& peer : device.peers) peers.push_back(describe(peer));
   const engine::DeviceConfig& config = device.config;
   const net::LinkState& link = device.link.state;
   const auto addresses = device.link.gids.addresses();
@@ -128,11 +152,13 @@ Json describe(const Snapshot::Device& device, bool with_paths) {
           {"udp_port", config.udp_port},
           {"sees_ipv4_identification", config.sees_ipv4_identification},
           {"transport", config.spray ? "auto" : "plain"},
+          {"keys", std::move(keys)},
           {"tenant", describe_tenancy(device)},
           {"gids", describe(device.link.gids)},
           {"multicast_groups", device.multicast_groups},
           {"counters", std::move(totals)},
           {"cores", std::move(cores)},
+          {"peers", std::move(peers)},
           {"channels", std::move(channels)}};
 }
 
@@ -212,7 +238,7 @@ void add_engine(Json& sum, const Json& engine) {
     const Json& part = engine.at("devices").at(index);
     for (const char* name : {"multicast_groups", "counters", "cores"})
       add(device[name], part.at(name));
-    append(device["channels"], part.at("channels"));
+    for (const char* name : {"peers", "channels"}) append(device[name], part.at(name));
   }
 }
 

@@ -2,9 +2,9 @@
 
 namespace spindrift::net {
 
-std::optional<ibv_mtu> max_mtu_within(std::size_t frame_limit) {
+std::optional<ibv_mtu> max_mtu_within(std::size_t frame_limit, std::size_t sealing_overhead) {
   for (const ibv_mtu mtu : {IBV_MTU_4096, IBV_MTU_2048, IBV_MTU_1024, IBV_MTU_512, IBV_MTU_256}) {
-    if ((128U << mtu) + wire::max_ip_overhead <= frame_limit) return mtu;
+    if ((128U << mtu) + wire::max_ip_overhead + sealing_overhead <= frame_limit) return mtu;
   }
   return {};
 }

@@ -47,7 +47,7 @@ struct LinkState {
 };
 
 /// Returns none if not even the smallest RoCE MTU fits.
-std::optional<ibv_mtu> max_mtu_within(std::size_t frame_limit);
+std::optional<ibv_mtu> max_mtu_within(std::size_t frame_limit, std::size_t sealing_overhead = 0);
 
 struct NextHop {
   wire::MacAddress mac{};

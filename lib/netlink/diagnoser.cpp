@@ -15,7 +15,7 @@ constexpr std::size_t max_recent_peers = 16;
 
 std::string diagnosis(const Diagnoser::Case& troubled) {
   const std::size_t mtu = transport::mtu_bytes(troubled.silence.mtu);
-  const std::size_t needed = mtu + wire::max_ip_overhead;
+  const std::size_t needed = mtu + wire::max_ip_overhead + troubled.sealing_overhead;
   if (!may_ping()) {
     return fmt::format("`spindrift doctor {}` checks the paths to it, and their MTU",
                        troubled.silence.ends.peer.to_string());

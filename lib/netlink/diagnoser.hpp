@@ -20,6 +20,7 @@ class Diagnoser : NonMovable {
     net::Silence silence;
     std::string device;
     std::string interface;
+    std::size_t sealing_overhead = 0;
   };
 
   /// Any thread may call this. It looks at each peer at most once in a while, and logs one line.

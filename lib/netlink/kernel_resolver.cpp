@@ -56,7 +56,7 @@ net::LinkState link_state_of(const PortFacts& facts, const std::vector<NetworkIn
   }
   link.frame_limit =
       static_cast<std::uint16_t>(std::min<std::uint32_t>(base->second.mtu, facts.frame_limit));
-  const auto mtu = net::max_mtu_within(link.frame_limit);
+  const auto mtu = net::max_mtu_within(link.frame_limit, facts.sealing_overhead);
   link.mtu = mtu.value_or(IBV_MTU_256);
   link.is_up = base->second.is_running && mtu;
   const std::optional<BitRate> rate = facts.rate();
@@ -198,10 +198,13 @@ void KernelResolver::set_membership(const wire::IpAddress& group, bool is_member
 
 void KernelResolver::diagnose(const net::Silence& silence) {
   services_.engine.control().post(diagnoses_, [this, silence] {
+    // The log names that cause already.
+    if (device_->keys().exchange().has_trouble_with(silence.ends)) return;
     const auto index = device_->gids().index_of(silence.ends.local);
     const net::Gid* gid = index ? device_->gids().at(*index) : nullptr;
     services_.diagnoser.submit({silence, device_->config().name,
-                                gid != nullptr ? gid->interface : device_->link_state().interface});
+                                gid != nullptr ? gid->interface : device_->link_state().interface,
+                                facts_.sealing_overhead});
   });
 }
 

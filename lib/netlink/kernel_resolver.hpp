@@ -26,6 +26,7 @@ struct PortFacts {
   BitRate assumed_rate = BitRate::gigabits(10);  // It applies if the link reports no rate.
   /// If the port's packets go through the kernel, that finds their next hop.
   bool kernel_routes = false;
+  std::size_t sealing_overhead = 0;  // It is the device's, and a key leaves less for the RoCE MTU.
   /// This is called when the interface or one of its VLANs comes or goes.
   std::function<void(const VlanInterfaces&, engine::ControlPlane&)> on_interfaces{};
 };

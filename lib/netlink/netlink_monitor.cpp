@@ -32,7 +32,9 @@ std::string describe_link(const engine::Device& device) {
       addresses.back() += fmt::format(" on VLAN {}", static_cast<int>(vlan));
   }
   if (addresses.empty()) addresses.emplace_back("no address");
-  return fmt::format("{}, RoCE MTU {}, {}", device.link_state().is_up ? "up" : "down",
+  const std::vector<wire::KeyId> keys = device.keys().exchange().key_ids();
+  return fmt::format("{}{}, RoCE MTU {}, {}", device.link_state().is_up ? "up" : "down",
+                     keys.empty() ? "" : ", key " + to_string(keys.front()),
                      transport::mtu_bytes(device.mtu()), fmt::join(addresses, ", "));
 }
 
@@ -45,6 +47,7 @@ NetlinkMonitor::NetlinkMonitor(engine::Engine& engine, std::filesystem::path sys
       timer_(poller_, os::create_timer(), timer, Trigger::edge) {}
 
 KernelResolver& NetlinkMonitor::add_resolver(PortFacts facts, engine::DeviceConfig& config) {
+  facts.sealing_overhead = config.sealing_overhead();
   KernelResolver& resolver = resolvers_.emplace_back(
       KernelResolver::Services{engine_, requests_, diagnoser_, questions_.descriptor()},
       std::move(facts));

@@ -16,6 +16,10 @@ Duration max_round_trip_of(const engine::Engine& engine) {
   return longest;
 }
 
+bool has_unsent_for_want_of_keys(engine::DeviceSlice* slice) {
+  return slice->associations() != nullptr && slice->associations()->has_waiting();
+}
+
 }  // namespace
 
 Linger::Linger(CoreRuntime& runtime, Duration more)
@@ -27,7 +31,7 @@ bool Linger::is_drained(const std::function<bool()>& is_port_empty) const {
   for (const auto& core : runtime_.engine().cores()) {
     is_drained &= runtime_.engine().control().call(core->index, [&] {
       return !runtime_.loop(core->index).burst() && core->spray.retained.used == 0 &&
-             is_port_empty();
+             std::ranges::none_of(core->devices, has_unsent_for_want_of_keys) && is_port_empty();
     });
   }
   return is_drained;

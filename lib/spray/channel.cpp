@@ -248,7 +248,10 @@ void Channel::replace_connection(std::unique_ptr<Connection> next) {
   const bool was_open = connection_ != nullptr;
   connection_ = std::move(next);
   dropped_srd_.reset();
-  if (was_open) ++context_.counters.channel_restarts;
+  if (was_open) {
+    ++context_.counters.channel_restarts;
+    route_.renew_keys(key_.remote_core);
+  }
   if (connection_) ++context_.counters.channels_opened;
   for (Flow* flow = flows_.front(); flow != nullptr; flow = flows_.after(*flow)) {
     flow->latest_ = Flow::none;

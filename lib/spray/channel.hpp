@@ -10,6 +10,7 @@
 #include <memory>
 #include <optional>
 
+#include "net/channel_key.hpp"
 #include "spray/connection.hpp"
 #include "spray/context.hpp"
 #include "spray/flow.hpp"
@@ -17,15 +18,7 @@
 
 namespace spindrift::spray {
 
-struct ChannelKey {
-  wire::AddressPair ends;
-  std::uint8_t traffic_class = 0;  // It lacks the ECN bits.
-  wire::CoreIndex remote_core = 0;
-
-  bool operator==(const ChannelKey&) const = default;
-  // NOLINTNEXTLINE(modernize-use-nullptr): it misreads the comparison that the compiler writes
-  std::strong_ordering operator<=>(const ChannelKey&) const = default;
-};
+using net::ChannelKey;
 
 struct ChannelStatus {
   ChannelKey key;

@@ -30,8 +30,9 @@ std::size_t Connection::stride_for(std::size_t mtu) const {
 }
 
 Bytes Connection::max_run_size() const {
+  const std::size_t seals = wire::max_run_packets * context_.settings.sealing_overhead;
   return std::min({controller_->window() / min_runs_in_a_window, pacer_.max_burst(),
-                   Bytes{wire::max_run_size}});
+                   static_cast<Bytes>(wire::max_run_size - seals)});
 }
 
 std::size_t Connection::max_run_packets(std::size_t stride) const {
@@ -53,7 +54,9 @@ PathIndex Connection::path_for(const wire::Packet& packet) {
 }
 
 wire::RunBuilder::Shape Connection::run_shape(std::size_t mtu, std::size_t buffers) const {
-  wire::RunBuilder::Shape shape{.stride = stride_for(mtu), .is_contiguous = sends_runs_};
+  wire::RunBuilder::Shape shape{.stride = stride_for(mtu),
+                                .is_contiguous = sends_runs_,
+                                .wants_sums = context_.settings.sealing_overhead == 0};
   shape.max_packets = shape.is_contiguous ? max_run_packets(shape.stride)
                                           : std::min(buffers, wire::max_run_packets);
   if (shape.max_packets * shape.payload_room() < 2 * mtu)

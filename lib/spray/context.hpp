@@ -49,7 +49,8 @@ struct Resources {
 };
 
 struct Settings {
-  std::uint16_t frame_limit = 0;  // No IP packet may be larger.
+  std::uint16_t frame_limit = 0;     // No IP packet may be larger, before it is sealed.
+  std::size_t sealing_overhead = 0;  // Each grows by this much on its way out.
   congestion::LineProfile profile{};
   congestion::Algorithm algorithm = congestion::default_for_channels();
   PathSettings paths{};

@@ -24,6 +24,7 @@ class Endpoint : NonMovable {
   /// Finds the channel, or makes one and starts greeting. Gives none if there are too many.
   /// Attach a flow to it before the burst ends. Throws, having made none, if there is no memory.
   Channel* channel_to(ChannelKey key, Instant now);
+  bool has_channel(const ChannelKey& key) const { return by_key_.contains(key); }
   std::unique_ptr<PathProbe> begin_path_probe(const wire::AddressPair& ends,
                                               std::uint8_t traffic_class) {
     return std::make_unique<PathProbe>(context_, ends, traffic_class);

@@ -18,6 +18,7 @@ std::uint16_t PathProbe::send(std::uint16_t path, std::size_t size, Instant now)
   const std::uint16_t port = context_.settings.paths.any_port(0, path);
   probes_.push_back({now});
   const std::size_t headers = route_.ip_overhead() + wire::bth_size + wire::channel_header_size;
+  size -= std::min(size, context_.settings.sealing_overhead);
   size = std::max(headers, std::min<std::size_t>(size, context_.settings.frame_limit));
   wire::Packet packet = context_.host.pool().allocate_for(size);
   if (!packet) return port;  // The probe counts as lost.

@@ -19,6 +19,7 @@ class PathProbe : public ListHook<PathProbe> {
   std::uint16_t send(std::uint16_t path, std::size_t size, Instant now);
   void on_reset(const wire::AddressPair& ends, wire::Epoch epoch, Instant now);
 
+  const wire::IpAddress& peer() const { return ends_.peer; }
   std::size_t count() const { return probes_.size(); }
   /// Returns the round trip of the probe with this index, or zero while it has no answer.
   Duration round_trip(std::size_t index) const {

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "wire/icrc.hpp"
+#include "wire/sealed.hpp"
 #include "wire/telemetry.hpp"
 
 namespace spindrift::wire {
@@ -85,7 +86,13 @@ void write_channel_header(const ChannelHeader& header, std::uint8_t* body) {
 }
 
 bool is_uncut_trial(ByteView body) {
-  return body.size() == 2 * channel_headers_size + icrc_size && body[0] == channel_opcode::probe;
+  constexpr std::size_t stride = channel_headers_size + icrc_size;
+  constexpr std::size_t sealed_stride = stride + sealing_overhead;
+  if (body.size() + icrc_size == 2 * stride) return body[0] == channel_opcode::probe;
+  if (body.size() + icrc_size != 2 * sealed_stride) return false;
+  const auto first = SealedHeader::parse(body);
+  const auto second = SealedHeader::parse(body.subspan(sealed_stride));
+  return first && second && first->epoch == second->epoch;
 }
 
 void prepend_channel_headers(Packet& packet, const Bth& bth, const ChannelHeader& header) {

@@ -22,6 +22,9 @@ inline constexpr std::uint8_t rc = 0xc0;
 /// The low five bits of an XRC opcode, which are below 0x18, are added to this.
 inline constexpr std::uint8_t xrc = 0xe0;
 inline constexpr std::uint8_t srd = 0xf8;
+/// These two have no channel header. They are in this range so as to be steered by their port.
+inline constexpr std::uint8_t handshake = 0xf9;
+inline constexpr std::uint8_t sealed = 0xfa;
 /// A tombstone is sequenced and empty, apart from any RC ACK in its header.
 inline constexpr std::uint8_t tombstone = 0xfc;
 inline constexpr std::uint8_t probe = 0xfd;
@@ -91,7 +94,8 @@ struct ChannelPacket {
 /// `body` runs from the BTH through the pad.
 std::optional<ChannelPacket> parse_channel_packet(ByteView body);
 
-/// A trial of runs is two bare probes in one. This tells one that nothing has cut up.
+/// A trial of runs is two bare probes in one. This tells one that nothing has cut up, sealed or
+/// not.
 bool is_uncut_trial(ByteView body);
 
 /// Puts a BTH and the channel header in front of what `packet` holds.

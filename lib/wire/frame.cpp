@@ -280,11 +280,16 @@ void FrameTemplate::prepend(Packet& packet, std::uint16_t source_port,
   udp.u16(udp_length);
 }
 
-void FrameTemplate::seal(Packet& packet, std::uint16_t source_port) const {
+void FrameTemplate::complete(Packet& packet, std::uint16_t source_port) const {
   prepend(packet, source_port, icrc_size);
   const std::uint32_t icrc =
       htole32(compute_icrc(packet.bytes().subspan(link_size_), packet.buffer().payload_sum));
   std::memcpy(packet.append(icrc_size).data(), &icrc, icrc_size);
+}
+
+std::uint8_t FrameTemplate::traffic_class() const {
+  const std::uint8_t* ip = &headers_[link_size_];
+  return ip[0] == ipv4_without_options ? ip[1] : static_cast<std::uint8_t>(Reader{ip}.u16() >> 4);
 }
 
 std::size_t FrameTemplate::ip_overhead() const { return size_ - link_size_ + icrc_size; }

@@ -46,6 +46,7 @@ struct Envelope {
 
   /// Returns the ends as the receiver sees them.
   AddressPair ends() const { return {{destination, vlan}, source}; }
+  bool is_unicast() const { return !source.is_multicast() && !destination.is_multicast(); }
   bool is_marked() const { return (traffic_class & ecn_mask) == ecn_marked; }
 };
 
@@ -101,11 +102,14 @@ class FrameTemplate {
   explicit FrameTemplate(const Envelope& envelope, Checksum checksum = Checksum::computed);
 
   /// Turns a body, from the BTH through the pad, into a frame.
-  void seal(Packet& packet, std::uint16_t source_port) const;
+  void complete(Packet& packet, std::uint16_t source_port) const;
   /// Puts the headers in front of a UDP payload, of which `unwritten` bytes are still to come.
   void prepend(Packet& packet, std::uint16_t source_port, std::size_t unwritten = 0) const;
-  /// Returns what seal() adds, not counting Ethernet's header.
+  /// Returns what complete() adds, not counting Ethernet's header.
   std::size_t ip_overhead() const;
+  /// Returns the ends as the sender sees them.
+  AddressPair ends() const { return ends_of(headers_.data()); }
+  std::uint8_t traffic_class() const;
 
  private:
   std::array<std::uint8_t, 66> headers_{};

@@ -76,7 +76,8 @@ Piece RunBuilder::add_record(const Headers& headers, Record& record, std::uint32
   end_.used = static_cast<std::uint16_t>(piece.data + padded(size) - body_);
   assert(end_.used + icrc_size <= shape_.stride);
 
-  if (const std::size_t index = count() - 1; size >= min_summed && sum_ends_[index] == 0) {
+  if (const std::size_t index = count() - 1;
+      size >= min_summed && shape_.wants_sums && sum_ends_[index] == 0) {
     sum_ends_[index] = static_cast<std::uint16_t>(piece.data + size - body_);
     piece.sum = shape_.is_contiguous ? &sums_[index] : &buffers_[index].buffer().payload_sum;
   }

@@ -21,6 +21,7 @@ class RunBuilder : NonMovable {
     std::size_t max_packets = 0;
     /// A run lies in one buffer for a port that takes runs, and otherwise in one for each packet.
     bool is_contiguous = false;
+    bool wants_sums = true;  // A packet that is to be sealed has no ICRC.
 
     /// Returns the payload that a full packet holds in the middle of an XRC message, and so in any.
     std::size_t payload_room() const {

@@ -60,7 +60,7 @@ class Meddler : NonMovable {
       }
     }
     wire::Packet frame = world_.pool().copy_of(body);
-    wire::FrameTemplate{envelope}.seal(frame, envelope.source_port);
+    wire::FrameTemplate{envelope}.complete(frame, envelope.source_port);
     world_.host(0).inject(std::move(frame));
   }
 

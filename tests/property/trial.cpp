@@ -130,7 +130,7 @@ bool Trial::on_frame(const wire::Frame& frame) {
   if (frame.body[0] != wire::ud_send_only) return true;
   if (old_greetings_.size() < 8) {
     if (wire::Packet copy = world_.pool().copy_of(frame.body)) {
-      wire::FrameTemplate{frame.envelope}.seal(copy, frame.envelope.source_port);
+      wire::FrameTemplate{frame.envelope}.complete(copy, frame.envelope.source_port);
       old_greetings_.emplace_back(frame.envelope.source == hosts_[0]->address() ? 0 : 1, copy);
     }
   }

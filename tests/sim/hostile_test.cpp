@@ -43,7 +43,7 @@ class Forger {
   }
 
   wire::Packet seal(wire::Packet packet) const {
-    wire::FrameTemplate{envelope}.seal(packet, wire::first_source_port);
+    wire::FrameTemplate{envelope}.complete(packet, wire::first_source_port);
     return packet;
   }
 
@@ -289,7 +289,7 @@ TEST_CASE("mangled frames with good ICRCs never reach outside the regions", "[ho
           pair.world.pool().copy_of(frame.body.first(std::max(size, wire::bth_size)));
       copy.data()[random.below(std::min<std::size_t>(copy.size(), 64))] =
           static_cast<std::uint8_t>(random.next());
-      wire::FrameTemplate{frame.envelope}.seal(copy, frame.envelope.source_port);
+      wire::FrameTemplate{frame.envelope}.complete(copy, frame.envelope.source_port);
       pair.a.host.inject(copy);
       return true;
     });

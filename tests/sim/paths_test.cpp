@@ -130,7 +130,7 @@ TEST_CASE("without telemetry a channel falls back, and the device says so once",
     if (cause == "an earlier peer" && frame.body[0] == wire::ud_send_only) {
       wire::Packet greeting = world.pool().copy_of(frame.body);
       greeting.data()[wire::bth_size + 8 + 51] = 0;
-      wire::FrameTemplate{frame.envelope}.seal(greeting, frame.envelope.source_port);
+      wire::FrameTemplate{frame.envelope}.complete(greeting, frame.envelope.source_port);
       (frame.envelope.source == a.host.address() ? a.host : b.host).inject(greeting);
       return false;
     }

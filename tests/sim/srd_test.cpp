@@ -114,7 +114,7 @@ TEST_CASE("an engine from before SRD fails it at once, and is sent none", "[srd]
     greeting->takes_srd = false;
     wire::Packet older = pair.world.pool().allocate();
     wire::write_greeting(older, *greeting);
-    wire::FrameTemplate{frame.envelope}.seal(older, frame.envelope.source_port);
+    wire::FrameTemplate{frame.envelope}.complete(older, frame.envelope.source_port);
     pair.b.host.inject(std::move(older));
     return false;
   });
@@ -266,7 +266,7 @@ TEST_CASE("SRD takes no data and no answer that does not fit its request", "[srd
     wire::make_room_for_channel_header(forged);
     carrier->header.source = data->source;
     wire::write_channel_header(carrier->header, forged.data());
-    wire::FrameTemplate{frame.envelope}.seal(forged, frame.envelope.source_port);
+    wire::FrameTemplate{frame.envelope}.complete(forged, frame.envelope.source_port);
     pair.b.host.inject(std::move(forged));
     return false;
   });

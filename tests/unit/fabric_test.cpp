@@ -34,7 +34,7 @@ class Bench {
     for (std::uint32_t number = 0; number < count; ++number) {
       wire::Packet packet = pool_.copy_of(std::vector<std::uint8_t>(1168));  // 1250 on the wire
       wire::wrap_payload(packet, {.bth = {.psn = wire::Psn{number}}});
-      route.seal(packet, static_cast<std::uint16_t>(number % ports));
+      route.complete(packet, static_cast<std::uint16_t>(number % ports));
       fabric_.send(HostId{from}, packet, now_);
     }
   }

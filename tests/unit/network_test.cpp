@@ -74,7 +74,7 @@ TEST_CASE("frames wait for their next hop, within bounds", "[network]") {
     wire::write_congestion_notice(frame, {});
     wire::FrameTemplate{
         {.vlan = ends.local.vlan, .source = ends.local.ip, .destination = ends.peer}}
-        .seal(frame, 0);
+        .complete(frame, 0);
     return hops.find(frame);
   };
   for (int count = 0; count < 300; ++count) REQUIRE(find() == nullptr);

@@ -11,7 +11,7 @@ Packet bare_probe(PacketPool& pool, const char* address) {
   Packet probe = pool.allocate();
   prepend_channel_headers(probe, {.opcode = channel_opcode::probe}, {});
   const IpAddress ip = IpAddress::parse(address).value();
-  FrameTemplate{{.vlan = Vlan{7}, .source = ip, .destination = ip}}.seal(probe, 0xc010);
+  FrameTemplate{{.vlan = Vlan{7}, .source = ip, .destination = ip}}.complete(probe, 0xc010);
   return probe;
 }
 

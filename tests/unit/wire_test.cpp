@@ -50,7 +50,7 @@ TEST_CASE("every captured frame parses, has a matching ICRC, and is rebuilt exac
 
       Packet rebuilt = pool.copy_of(segment.payload);
       wrap_payload(rebuilt, segment);
-      FrameTemplate{frame.envelope}.seal(rebuilt, frame.envelope.source_port);
+      FrameTemplate{frame.envelope}.complete(rebuilt, frame.envelope.source_port);
       CHECK(copy_of(rebuilt.bytes()) == captured);
     }
   }
@@ -277,7 +277,7 @@ TEST_CASE("a VLAN tag, and a checksum left to the port, do not disturb the ICRC"
                  .destination = ends.peer,
                  .traffic_class = 26 << 2},
                 Checksum::left_to_port}
-      .seal(packet, first_source_port);
+      .complete(packet, first_source_port);
   CHECK(copy_of(packet.bytes().subspan(12, 4)) == Buffer{0x81, 0, 3 << 5 | 1, 0x23});
   CHECK(ends_of(packet.data()) == ends);
   CHECK(lacks_checksum(packet.data()) == is_v4);

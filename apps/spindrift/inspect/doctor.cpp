@@ -105,11 +105,20 @@ void check_link(Findings& findings, const Json& device) {
       "MTU", finding,
       fmt::format("for {}, which is faster, set an MTU of {} or more on {} and all along "
                   "the path (not with af_xdp)",
-                  best, best + wire::max_ip_overhead, interface));
+                  best, best + overhead_of(device), interface));
+}
+
+void check_key(Findings& findings, const Json& device) {
+  const std::string name = text(device.at("name"));
+  Findings::ok("key", key_of(device) == "none"
+                          ? name + " has none, so its traffic is not protected"
+                          : fmt::format("{} uses {}, and accepts only what is protected", name,
+                                        key_of(device)));
+  for (const Json& peer : device.value("peers", Json::array())) report_trouble(findings, peer);
 }
 
 void check_other_stacks(Findings& findings, const Json& device) {
-  if (device.value("sees_ipv4_identification", true)) return;
+  if (device.value("sees_ipv4_identification", true) || key_of(device) != "none") return;
   const std::string name = text(device.at("name"));
   const double dropped = number(device.at("counters"), "rx_icrc_errors");
   if (dropped > 0) {
@@ -132,6 +141,10 @@ void check_counters(const Json& device) {
   constexpr std::array symptoms{
       Symptom{"rx_icrc_errors", "frames arrived damaged",
               "check the cables, and that nothing does NAT"},
+      Symptom{"rx_tag_errors", "sealed frames arrived damaged or forged",
+              "check the cables, and that nothing does NAT"},
+      Symptom{"rx_unsealed", "frames were dropped for not being protected",
+              "give every peer the key; other RoCE stacks cannot have it"},
       Symptom{"tx_too_long", "frames no longer fitted the MTU", "raise it again, or connect anew"},
       Symptom{"tx_unresolved", "frames had no route or neighbour",
               "see `ip route` and `ip neighbour`"},
@@ -168,12 +181,14 @@ bool doctor(const Request& request) {
     check_config(findings, "hugepages", node::check_hugepages, *config);
     check_config(findings, "cores", node::check_cpus, *config);
     check_config(findings, "binding", node::check_ports, *config);
+    check_config(findings, "key", node::check_keys, *config);
   } else {
     check_memory(devices);
     check_cores(devices);
   }
   for (const Json& device : devices) {
     check_link(findings, device);
+    check_key(findings, device);
     check_other_stacks(findings, device);
     check_counters(device);
   }

@@ -5,6 +5,7 @@
 
 #include "base/text.hpp"
 #include "diagnostics/engine.hpp"
+#include "wire/sealed.hpp"
 
 namespace spindrift::app::inspect {
 
@@ -18,6 +19,17 @@ inline std::string text(const Json& value) {
 
 /// A number that an earlier engine does not have counts as 0.
 inline double number(const Json& object, const char* key) { return object.value(key, 0.0); }
+
+/// Returns the id of the key that a device uses, or "none".
+inline std::string key_of(const Json& device) {
+  const Json keys = device.value("keys", Json::array());
+  return keys.empty() ? "none" : text(keys.front());
+}
+
+/// Returns how much larger than its RoCE MTU a device's IP packets may be.
+inline std::size_t overhead_of(const Json& device) {
+  return wire::max_ip_overhead + (key_of(device) == "none" ? 0 : wire::sealing_overhead);
+}
 
 inline bool is_emulated(const Json& device) { return device.value("driver", "") == "emulated"; }
 

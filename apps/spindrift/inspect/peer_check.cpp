@@ -109,23 +109,46 @@ bool can_probe(const Json& device) {
   return device.value("tenant", Json{}).is_null() && device.at("transport") != "plain";
 }
 
+/// Returns what the device knows of the peer's key, now that it has been probed, or null.
+Json protection_of(client::Connection& engine, const Json& device, const Peer& peer) {
+  const Json now = diagnostics::statistics(engine, device.at("name").get<std::string>());
+  for (const Json& each : now.at("devices").at(0).value("peers", Json::array())) {
+    if (each.at("peer") == peer.address.to_string()) return each;
+  }
+  return {};
+}
+
 void probe_from(Findings& findings, client::Connection& engine, const Json& device,
                 const Peer& peer) {
-  const auto needed =
-      static_cast<std::size_t>(
-          std::min(number(device, "mtu") + wire::max_ip_overhead, number(device, "frame_limit"))) /
-      4 * 4;
+  const auto needed = static_cast<std::size_t>(
+                          std::min(number(device, "mtu") + static_cast<double>(overhead_of(device)),
+                                   number(device, "frame_limit"))) /
+                      4 * 4;
   const Paths paths = diagnostics::survey_paths(engine, device.at("name"), peer, needed);
-  if (std::ranges::all_of(paths, &SurveyedPath::is_dead))
-    return explain_silence(findings, device, peer);
+  const Json protection = protection_of(engine, device, peer);
+  if (std::ranges::all_of(paths, &SurveyedPath::is_dead)) {
+    if (protection.is_null() || !report_trouble(findings, protection))
+      explain_silence(findings, device, peer);
+    return;
+  }
   Findings::ok("peer",
                fmt::format("{} answers {}", peer.address.to_string(), text(device.at("name"))));
+  if (key_of(device) != "none" && !protection.is_null())
+    Findings::ok("key",
+                 peer.address.to_string() + " is protected by " + text(protection.at("key")));
   print_paths(paths);
   judge_loss(findings, paths);
   judge_sizes(findings, device, paths, needed);
 }
 
 }  // namespace
+
+bool report_trouble(Findings& findings, const Json& peer) {
+  if (peer.at("trouble").is_null()) return false;
+  findings.problem("key", text(peer.at("peer")) + ' ' + text(peer.at("trouble")),
+                   text(peer.at("remedy")));
+  return true;
+}
 
 void check_peer(Findings& findings, client::Connection& engine, const Json& devices,
                 const Peer& peer) {

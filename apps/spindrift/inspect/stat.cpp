@@ -29,6 +29,21 @@ std::string describe_tenancy(const Json& tenant) {
   return lines;
 }
 
+std::string describe_keys(const Json& device) {
+  const auto keys = device.value("keys", std::vector<std::string>{});
+  std::string lines =
+      keys.empty() ? "  no key: traffic is not protected\n"
+                   : fmt::format("  key {}, accepts {}\n", keys.front(), fmt::join(keys, ", "));
+  for (const Json& peer : device.value("peers", Json::array())) {
+    const Json& trouble = peer.at("trouble");
+    lines += fmt::format("  peer {}: {}\n", text(peer.at("peer")),
+                         !trouble.is_null()         ? text(trouble) + "; " + text(peer.at("remedy"))
+                         : peer.at("key").is_null() ? "no answer to the handshake yet"
+                                                    : "protected by key " + text(peer.at("key")));
+  }
+  return lines;
+}
+
 std::string summary_of(const Json& all) {
   std::string table;
   for (const Json& device : all.at("devices")) {
@@ -45,6 +60,7 @@ std::string summary_of(const Json& all) {
                       core, text(cores[core].at("queue_pairs")), text(counters.at("tx_packets")),
                       text(counters.at("rx_packets")), text(counters.at("handed_over")));
     }
+    table += describe_keys(device);
     for (const Json& channel : device.at("channels")) {
       table += fmt::format(
           "  channel to {}: {}, window {} B, round trip {:.1f} us, {} paths used, {} retired\n",

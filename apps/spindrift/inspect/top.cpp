@@ -94,15 +94,31 @@ std::string peers_of(const Json& channels, Rates& rates) {
     const double used = number(channel, "paths_used");
     rows.insert(
         {sent,
-         {text(channel.at("device")), text(channel.at("peer")), brief(sent),
+         {text(channel.at("device")), text(channel.at("peer")),
+          text(channel.value("protection", Json{})), brief(sent),
           time_text(number(channel, "round_trip_ns")), brief(number(channel, "window_bytes")),
           share(rate("lost"), sent), share(rate("marked"), sent),
           fmt::format("{}/{}", std::max(used - number(channel, "paths_retired"), 0.0), used),
           channel.at("state") == "open" ? health_of(channel, key, rates) : "greeting"}});
   }
-  Table table{{"DEVICE", "PEER", "PACKETS", "RTT", "WINDOW", "LOSS", "ECN", "PATHS", "HEALTH"}};
+  Table table{{"DEVICE", "PEER", "PROTECTION", "PACKETS", "RTT", "WINDOW", "LOSS", "ECN", "PATHS",
+               "HEALTH"}};
   for (auto& [sent, row] : rows) table.push_back(std::move(row));
-  return aligned(std::move(table), 2, 1);
+  return aligned(std::move(table), 3, 1);
+}
+
+/// A peer whose key does not match may never get as far as a channel.
+std::string troubles_of(const Json& all) {
+  constexpr std::size_t max_lines = 3;
+  std::vector<std::string> lines;
+  for (const Json& device : all.at("devices")) {
+    for (const Json& peer : device.value("peers", Json::array())) {
+      if (peer.at("trouble").is_null() || lines.size() == max_lines) continue;
+      lines.push_back(fmt::format("{}: {} {}\n", text(device.at("name")), text(peer.at("peer")),
+                                  text(peer.at("trouble"))));
+    }
+  }
+  return fmt::format("{}", fmt::join(lines, ""));
 }
 
 }  // namespace
@@ -123,8 +139,9 @@ void top(const Request& request) {
     rates.begin_picture();
     const std::string picture = fmt::format(
         "spindrift top: {} clients, {} channels. Counts are for a second. q quits.\n"
-        "Paths: . clean  e marked  ! losing  X retired  _ idle\n\n\t{}\n\t{}",
-        all.at("clients").size(), channel_count, devices_of(all, rates), peers_of(channels, rates));
+        "Paths: . clean  e marked  ! losing  X retired  _ idle\n{}\n\t{}\n\t{}",
+        all.at("clients").size(), channel_count, troubles_of(all), devices_of(all, rates),
+        peers_of(channels, rates));
     const auto next = Clock::now() + request.interval.value_or(1s);
     do {
       Terminal::show(picture);

@@ -83,7 +83,9 @@ Layout layout_of(View view) {
       return {3,
               {device, peer, state, core, column("CLASS", "traffic_class"), round_trip,
                column("WINDOW", "window_bytes"), column("IN-FLIGHT", "in_flight_bytes"), sent, lost,
-               marked, column("PATHS", "paths_used"), column("RETIRED", "paths_retired")}};
+               marked, column("PATHS", "paths_used"), column("RETIRED", "paths_retired"),
+               column("PROTECTION", "protection")},
+              1};
     case View::path: break;
   }
   return {

@@ -53,7 +53,8 @@ const config::Schema<Placement>& placement_options() {
        &Placement::address},
       {{"--next-hop", "MAC", "A router's address, if the peer is not on this link"},
        config::parsed("a MAC address, such as 02:00:00:00:00:01", parse_mac),
-       &Placement::next_hop}};
+       &Placement::next_hop},
+      node::key_setting(&Placement::key_file)};
   return all;
 }
 
@@ -70,7 +71,7 @@ void check_role(const PerfRequest& request) {
   config::refuse_if(!placement.is_server && placement.serves_once, "--once", for_server);
   for (const auto& [name, value] : placement.typed) {
     config::refuse_if(!placement.is_server && name == "--listen", name, for_server);
-    config::refuse_if(is_local && name != "--cores", name,
+    config::refuse_if(is_local && name != "--cores" && name != "--key", name,
                       "a local pair has no use for it; expected --server or --client");
   }
   if (placement.is_server) {
@@ -84,6 +85,8 @@ void check_role(const PerfRequest& request) {
                     placement.is_server ? "--server" : "--client",
                     "no port is named; expected EAL arguments, such as `-- -a 0000:03:00.0`");
   perf::check_together(request.settings, is_local);
+  if (!node::check_key_file("--key", placement.key_file).empty())
+    perf::check_for_key(request.settings);
 }
 
 class PerfCommand final : public Command {

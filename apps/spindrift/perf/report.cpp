@@ -128,6 +128,7 @@ std::string PerfReport::heading() const {
   std::string text =
       fmt::format("{}{}, {} core{} here and {} at the server", describe(plan_.settings, false),
                   plan_.port.description, cores, cores == 1 ? "" : "s", server_cores_);
+  if (plan_.port.key_file) text += ", encrypted";
   if (const std::uint32_t all = plan_.settings.qps + plan_.settings.idle_qps;
       plan_.settings.idle_qps > 0 && plan_.settings.mode != perf::Mode::raw) {
     text += fmt::format("; set up in {:.3f} s, with {} B of heap for each queue pair",
@@ -188,6 +189,7 @@ std::string PerfReport::json(const Reading& span) const {
   const Json all{{"version", 1},
                  {"settings", to_object(plan_.settings)},
                  {"port", plan_.port.description},
+                 {"encrypted", plan_.port.key_file.has_value()},
                  {"line_gbit_per_s",
                   plan_.port.rate ? Json(plan_.port.rate->bits_per_second() / 1e9) : Json{}},
                  {"cycles_per_second", dpdk::Eal::cycles_per_second()},

@@ -56,6 +56,8 @@ class RunCommand final : public Command {
       launch::exit_like(launch::launch_on_interfaces(devices_, program));
     node::LabOptions loopback{.in_process = true};
     config::apply_named(node::lab_options(), loopback, "--hosts", "1");
+    if (devices_.key_file)
+      config::apply_named(node::lab_options(), loopback, "--key", *devices_.key_file);
     launch::exit_like(launch::launch_lab(loopback, {invocation.tail, own_guise(efa_)}));
   }
 

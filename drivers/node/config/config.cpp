@@ -110,7 +110,8 @@ config::Schema<DaemonOptions> interface_options() {
     return true;
   };
   return {{*config::find_key(device_keys(), "interface"), "", add_interface},
-          option_for(device_keys(), "driver", &DaemonOptions::driver)};
+          option_for(device_keys(), "driver", &DaemonOptions::driver),
+          key_setting(&DaemonOptions::key_file)};
 }
 
 config::Schema<DaemonOptions> daemon_options() {
@@ -126,6 +127,7 @@ config::Schema<DaemonOptions> daemon_options() {
 Config load_config(const DaemonOptions& options) {
   Config config = config_from(options);
   if (options.metrics) apply_option(daemon_keys(), config, "metrics", *options.metrics);
+  if (options.key_file) apply_option(daemon_keys(), config, "key_file", *options.key_file);
   complete(config);
   complete_tenants(config);
   return config;

@@ -26,6 +26,7 @@ struct TenantSettings {
   std::optional<std::filesystem::path> directory{};
   std::optional<uid_t> user{};
   std::optional<gid_t> group{};
+  KeyFile key_file{};  // Without one, it has its device's.
 };
 
 enum class Driver : std::uint8_t { socket, af_packet, af_xdp, dpdk };
@@ -37,6 +38,7 @@ struct DeviceSettings {
   std::string interface {};
   Driver driver = Driver::socket;
   std::optional<BitRate> rate{};
+  KeyFile key_file{};  // Without one, it gets the configuration's.
   /// This stays empty, so a plug-in's path must be absolute: others may read the file elsewhere.
   std::filesystem::path directory{};
   // These are for a port that DPDK owns.
@@ -60,6 +62,7 @@ struct Config {
   runtime::Idle idle = runtime::Idle::sleep;
   Hugepages hugepages = Hugepages::where_present;
   std::optional<Endpoint> metrics{};
+  KeyFile key_file{};
   std::vector<DeviceSettings> devices{};
   std::vector<TenantSettings> tenants{};
   std::string text{};  // It is its file's, or would give the same interfaces and drivers.
@@ -73,7 +76,8 @@ Config load_config(const DaemonOptions& options);
 void check_cpus(const Config& config);
 void check_ports(const Config& config);
 void check_hugepages(const Config& config);
-/// Makes all three checks.
+void check_keys(const Config& config);
+/// Makes all four checks.
 void check_against_host(const Config& config);
 
 }  // namespace spindrift::node

@@ -143,7 +143,17 @@ void check_hugepages(const Config& config) {
   }
 }
 
+void check_keys(const Config& config) {
+  const auto check = [](const auto& table) {
+    if (table.origins.has("key_file")) check_key_file(table.origins.of("key_file"), table.key_file);
+  };
+  check(config);
+  std::ranges::for_each(config.devices, check);
+  std::ranges::for_each(config.tenants, check);
+}
+
 void check_against_host(const Config& config) {
+  check_keys(config);
   check_cpus(config);
   check_ports(config);
   check_hugepages(config);

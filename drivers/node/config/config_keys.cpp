@@ -68,6 +68,8 @@ std::optional<Endpoint> parse_endpoint(const std::string& text) {
 void complete(DeviceSettings& settings, std::size_t index) {
   const config::Origins& origins = settings.origins;
   check_transport_keys(settings);
+  use_key_file(settings.device, settings.key_file);
+  if (settings.key_file) require_channels_for_key(settings, origins, "transport");
   if (!origins.has("name")) settings.device.name = fmt::format("spindrift{}", index);
   if (!settings.dpdk.empty()) settings.driver = Driver::dpdk;
   if (settings.driver == Driver::socket) {
@@ -97,6 +99,13 @@ void complete(DeviceSettings& settings, std::size_t index) {
 }
 
 }  // namespace
+
+void require_channels_for_key(const DeviceSettings& device, const config::Origins& origins,
+                              const char* key) {
+  if (device.device.spray) return;
+  origins.refuse(key, "under a key, plain RoCEv2 is neither sent nor accepted",
+                 "the transport auto, or no key");
+}
 
 std::string name_of(Driver driver) {
   for (const auto& [name, value] : interface_drivers()) {
@@ -134,6 +143,7 @@ const config::Schema<Config>& daemon_keys() {
        config::parsed("a TCP port on loopback, such as 9479, or 192.0.2.1:9479 or [::]:9479",
                       parse_endpoint),
        &Config::metrics},
+      key_setting(&Config::key_file),
   };
   return all;
 }
@@ -162,6 +172,7 @@ const config::Schema<DeviceSettings>& device_keys() {
       {"addresses", "a list of addresses with their prefix lengths, such as [\"192.0.2.1/24\"]",
        read_address, config::Form::list},
       config::rate_setting<Settings>(&Settings::rate),
+      key_setting(&Settings::key_file),
       {"round_trip", config::time("1us", "1s"),
        config::nested<&Settings::device, &Device::min_round_trip>},
       {"weight", config::weight(), config::nested<&Settings::device, &Device::weight>},
@@ -187,6 +198,7 @@ void complete(Config& config) {
   std::set<std::pair<std::string, std::string>> taken;
   for (std::size_t index = 0; index < config.devices.size(); ++index) {
     DeviceSettings& settings = config.devices[index];
+    if (!settings.key_file) settings.key_file = config.key_file;
     complete(settings, index);
     for (const auto& [key, value] : {std::pair{"name", settings.device.name},
                                      {"interface", settings.interface},

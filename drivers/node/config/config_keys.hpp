@@ -15,5 +15,8 @@ config::Syntax<std::string> device_name();
 void complete(Config& config);
 /// Does the same for the tenants, once the devices are complete.
 void complete_tenants(Config& config);
+/// Throws UsageError, which points at that key, if the device is to speak only plain RoCEv2.
+void require_channels_for_key(const DeviceSettings& device, const config::Origins& origins,
+                              const char* key);
 
 }  // namespace spindrift::node

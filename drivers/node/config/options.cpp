@@ -115,6 +115,7 @@ const config::Schema<LabOptions>& lab_options() {
       config::path_policy_setting<T>(config::nested<&T::paths, &spray::PathSettings::policy>),
       config::source_ports_setting<T>(
           config::nested<&T::paths, &spray::PathSettings::pinned_ports>),
+      key_setting<T>(&T::key_file),
       {{"--pcap", "FILE", "Record every frame, as sent"}, config::output_file(), &T::pcap_file},
       {{"--stats", "FILE", "Write the JSON of `stat` at exit"},
        config::output_file(),
@@ -139,6 +140,9 @@ void check_together(const LabOptions& options) {
   check_switches(options);
   if (options.paths.lacks_ports())
     throw config::UsageError{"--path-policy: no ports to pin; expected --source-ports too"};
+  config::refuse_if(
+      options.key_file && !options.spray, "--transport",
+      "under a key, plain RoCEv2 is neither sent nor accepted; expected auto, or no --key");
   if (!options.weights.empty() && options.weights.size() != options.hosts) {
     throw config::UsageError{fmt::format("--weights: {} for {} hosts; expected one for each",
                                          options.weights.size(), options.hosts)};

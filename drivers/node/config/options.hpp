@@ -10,6 +10,7 @@
 #include "config/setting.hpp"
 #include "congestion/controller.hpp"
 #include "fabric/fabric.hpp"
+#include "node/config/key_choice.hpp"
 #include "spray/path_settings.hpp"
 
 namespace spindrift::node {
@@ -23,6 +24,7 @@ struct LabOptions {
   std::optional<congestion::Algorithm> algorithm{};  // Channels and plain peers both use it.
   spray::PathSettings paths{};
   std::vector<double> weights{};  // Each host has one, or none has.
+  KeyFile key_file{};
   std::string pcap_file{};
   std::string stats_file{};
   bool in_process = false;
@@ -45,13 +47,14 @@ struct DaemonOptions {
   std::optional<std::string> driver{};
   std::optional<std::string> cores{};
   std::optional<std::string> metrics{};
+  KeyFile key_file{};
   bool only_check = false;
 
   bool names_devices() const { return file || !interfaces.empty(); }
 };
 
 const config::Schema<LabOptions>& lab_options();
-/// `run` has these two of the daemon's options, which name interfaces and their driver.
+/// `run` has these of the daemon's options, which name interfaces, their driver and their key.
 config::Schema<DaemonOptions> interface_options();
 config::Schema<DaemonOptions> daemon_options();
 

@@ -77,6 +77,7 @@ const config::Schema<TenantSettings>& tenant_keys() {
        &T::user},
       {"group", config::parsed("a number, or the name of a group of this host", parse_group),
        &T::group},
+      key_setting(&T::key_file),
       {"weight", config::weight(), &T::weight},
       {"rate_limit", config::link_rate(),
        config::nested<&TenantSettings::tenancy, &Tenancy::rate_limit>},
@@ -102,6 +103,10 @@ void complete_tenants(Config& config) {
     if (tenant.tenancy.addresses.empty())
       origins.refuse("addresses", "a tenant with no address", "at least one in `addresses`");
     find_device(tenant, config);
+    for (const DeviceSettings& each : config.devices) {
+      if (tenant.key_file && each.device.name == tenant.device)
+        require_channels_for_key(each, origins, "key_file");
+    }
     if (++count_by_device[tenant.device] > Tenancy::max_on_a_port) {
       origins.refuse("device", "too many tenants on " + tenant.device,
                      fmt::format("at most {}", Tenancy::max_on_a_port));

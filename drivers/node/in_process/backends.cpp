@@ -99,7 +99,7 @@ std::unique_ptr<Backend> join_lab(const InProcessDirectory& shared,
 std::unique_ptr<Backend> take_interfaces(const InProcessDirectory& shared,
                                          const std::filesystem::path& scratch) {
   return std::make_unique<InterfaceBackend>(
-      load_config({.file = shared.config_file()}),
+      shared.config(),
       InterfaceBackend::Setup{
           .run_directory = shared.path().parent_path(), .scratch = scratch, .is_in_process = true});
 }

@@ -70,9 +70,11 @@ ibv_device_attr_ex describe_device(const abi::Open::Reply& device) {
   about.max_srq = limits::max_srq;
   about.max_srq_wr = limits::work_queue_depth;
   about.max_srq_sge = limits::max_sge;
-  about.max_mcast_grp = limits::multicast_groups;
-  about.max_mcast_qp_attach = limits::group_members;
-  about.max_total_mcast_qp_attach = limits::multicast_groups * limits::group_members;
+  if (device.lacks_multicast == 0) {
+    about.max_mcast_grp = limits::multicast_groups;
+    about.max_mcast_qp_attach = limits::group_members;
+    about.max_total_mcast_qp_attach = limits::multicast_groups * limits::group_members;
+  }
   about.max_qp_rd_atom = about.max_qp_init_rd_atom = limits::reads_in_flight;
   about.max_res_rd_atom = limits::max_qp * limits::reads_in_flight;
   about.atomic_cap = IBV_ATOMIC_HCA;

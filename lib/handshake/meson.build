@@ -1,0 +1,1 @@
+sources = files('exchange.cpp', 'key_store.cpp', 'troubles.cpp')

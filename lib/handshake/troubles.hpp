@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+
+#include "handshake/context.hpp"
+
+namespace spindrift::handshake {
+
+enum class Protection : std::uint8_t {
+  none,       // This device has no key, and the peer has shown none.
+  sealed,     // Both ends have the keys.
+  handshake,  // The peer has not answered.
+  wrong_key,  // One end does not accept the key that the other uses.
+  peer_has_no_key,
+  peer_needs_key,
+};
+
+/// Returns the word that `stat` shows.
+const char* name_of(Protection protection);
+/// Returns what is wrong, as a sentence about the peer without its subject. It is null if nothing
+/// is.
+const char* trouble_of(Protection protection);
+/// Returns what the operator should do about that.
+const char* remedy_for(Protection protection);
+
+/// These are the peers whose keys have lately not matched ours. Nothing that says so can be
+/// authentic, so it is only ever shown, and a stranger can fill no more than this small table.
+class Troubles {
+ public:
+  explicit Troubles(const Context& context) : context_(context) {}
+
+  void note(const wire::AddressPair& ends, Protection cause);
+  void clear(const wire::AddressPair& ends) { by_ends_.erase(ends); }
+  bool has(const wire::AddressPair& ends) const {
+    const auto found = by_ends_.find(ends);
+    return found != by_ends_.end() && context_.now < found->second.until;
+  }
+  std::map<wire::AddressPair, Protection> recent() const;
+
+ private:
+  struct Trouble {
+    Protection cause;
+    Instant until;
+  };
+
+  const Context& context_;
+  std::map<wire::AddressPair, Trouble> by_ends_;
+  Instant lines_counted_until_{};
+  int lines_ = 0;
+};
+
+}  // namespace spindrift::handshake
