@@ -79,6 +79,7 @@ foreach line : import('fs').read('dependencies.txt').split('\n')
 endforeach
 
 executable('control-load', 'tools/benchmarks/control_load.cpp', dependencies: verbs)
+executable('tls-stream', 'tools/benchmarks/tls_stream.cpp', dependencies: shared_openssl)
 subdir('share')
 if get_option('tests')
   subdir('tests')

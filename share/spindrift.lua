@@ -9,7 +9,7 @@ local spindrift = Proto("spindrift", "Spindrift channel")
 local ROCE_PORT = 4791
 local BTH_SIZE, HEADER_SIZE, ICRC_SIZE = 12, 32, 4
 local RC_ACK_SIZE, FIRST_RECORD_SIZE, RECORD_SIZE, XRCETH_SIZE = 12, 4, 8, 4
-local RC, XRC, SRD, TELEMETRY = 0xc0, 0xe0, 0xf8, 0xfb
+local RC, XRC, SRD, HANDSHAKE, SEALED, TELEMETRY = 0xc0, 0xe0, 0xf8, 0xf9, 0xfa, 0xfb
 local TOMBSTONE, PROBE, SACK, RESET = 0xfc, 0xfd, 0xfe, 0xff
 local RESEND, ANSWERS_PROBE, HAS_RC_ACK = 0x01, 0x02, 0x04
 local SEQUENCES = 4294967296
@@ -26,7 +26,9 @@ local operations = {
   [0x16] = {"SEND Last with Invalidate", 4}, [0x17] = {"SEND Only with Invalidate", 4},
   [0x1d] = {"Atomic WRITE", 16},
 }
-local opcodes = {[SRD] = "SRD", [TOMBSTONE] = "Tombstone", [PROBE] = "Probe", [SACK] = "SACK", [RESET] = "Reset"}
+local opcodes = {[SRD] = "SRD", [TOMBSTONE] = "Tombstone", [PROBE] = "Probe", [SACK] = "SACK", [RESET] = "Reset",
+  [HANDSHAKE] = "Handshake", [SEALED] = "Sealed"}
+local handshake_kinds = {"Offer", "Answer", "Finish", "Done", "Forgotten", "Refusal", "Keyless"}
 local extended_sizes = {}
 for code, operation in pairs(operations) do
   opcodes[RC + code], extended_sizes[RC + code] = "RC " .. operation[1], operation[2]
@@ -76,6 +78,13 @@ field("payload", "bytes", "Payload")
 field("marked", "uint32", "Arrived with Congestion Experienced")
 field("sack_first", "uint32", "SACK from")
 field("sack_last", "uint32", "SACK through")
+field("handshake_kind", "uint8", "Kind", base.DEC, handshake_kinds)
+field("key", "uint32", "Cluster key's id", base.HEX)
+field("initiator", "uint32", "Initiator's key epoch", base.HEX)
+field("responder", "uint32", "Responder's key epoch", base.HEX)
+field("key_epoch", "uint32", "Key epoch", base.HEX)
+field("number", "uint32", "Packet number")
+field("ciphertext", "bytes", "Ciphertext and tag")
 field("telemetry", "bytes", "Telemetry")
 field("body", "bytes", "Body")
 field("icrc", "uint32", "ICRC", base.HEX)
@@ -213,10 +222,31 @@ local function dissect_headers(packet, tree)
   return summary .. " Ack=" .. header(16, 4):uint()
 end
 
+local function dissect_sealed(packet, size, tree)
+  tree:add(fields.opcode, packet(0, 1))
+  tree:add(fields.key_epoch, packet(4, 4))
+  tree:add(fields.number, packet(8, 4))
+  add_bytes(tree, fields.ciphertext, packet, BTH_SIZE, size - BTH_SIZE)
+  return "Sealed Number=" .. packet(8, 4):uint()
+end
+
+local function dissect_handshake(packet, tree)
+  local header = packet(BTH_SIZE):tvb()
+  tree:add(fields.opcode, packet(0, 1))
+  tree:add(fields.handshake_kind, header(1, 1))
+  tree:add(fields.key, header(4, 4))
+  tree:add(fields.initiator, header(8, 4))
+  tree:add(fields.responder, header(12, 4))
+  add_bytes(tree, fields.body, header, 20, header(16, 2):uint())
+  return "Handshake " .. (handshake_kinds[header(1, 1):uint()] or "Reserved")
+end
+
 --- `packet` is what was captured from the BTH on, and `size` runs through the ICRC.
 local function dissect_packet(packet, size, tree)
   local opcode, start, stop = packet(0, 1):uint(), BTH_SIZE + HEADER_SIZE, size - ICRC_SIZE
+  if opcode == SEALED and packet:len() >= BTH_SIZE then return dissect_sealed(packet, size, tree) end
   if packet:len() < start then return "[cut short]" end
+  if opcode == HANDSHAKE then return dissect_handshake(packet, tree) end
   local summary = dissect_headers(packet, tree)
   if has_flag(packet(BTH_SIZE + 20, 1):uint(), HAS_RC_ACK) then
     if math.min(stop, packet:len()) < start + RC_ACK_SIZE then return summary .. " [cut short]" end
@@ -239,6 +269,11 @@ end
 local function stride_of(datagram)
   local headers_size = BTH_SIZE + HEADER_SIZE
   if datagram:len() < 2 * headers_size then return nil end
+  if datagram(0, 1):uint() == SEALED then
+    -- Here it is known by the first eight bytes of its header.
+    local second = datagram:raw(0, datagram:len()):find(datagram:raw(0, 8), BTH_SIZE + 1, true)
+    return second and second - 1
+  end
   local bytes, epoch = datagram:raw(0, datagram:len()), datagram:raw(BTH_SIZE + 4, 4)
   local next_sequence = (datagram(BTH_SIZE + 12, 4):uint() + 1) % SEQUENCES
   local found = headers_size + BTH_SIZE + 4

@@ -56,7 +56,7 @@ void SendQueue::add(const ibv_send_wr& request, const abi::SendEntry::Datagram* 
   const std::uint32_t srq = request.qp_type.xrc.remote_srqn;
   if (destination != nullptr) {
     entry.operands.datagram = *destination;
-    set_remote(request.wr.rdma.remote_addr, request.wr.rdma.rkey);
+    if (type_ == abi::srd_type) set_remote(request.wr.rdma.remote_addr, request.wr.rdma.rkey);
   } else if (abi::is_addressed(type_)) {
     // The request has room for a destination or for remote memory, and not for both.
     if (request.opcode != IBV_WR_SEND && request.opcode != IBV_WR_SEND_WITH_IMM) refuse(EINVAL);

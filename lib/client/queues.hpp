@@ -42,7 +42,7 @@ class SendQueue : NonMovable {
 
   /// This is ibv_post_send.
   Posted post(ibv_send_wr* list, ibv_send_wr** refused) { return post(list, refused, nullptr); }
-  /// This takes any requests of SRD, and sends them all to one destination.
+  /// This takes any requests of SRD or UD, and sends them all to one destination.
   Posted post_to(const abi::SendEntry::Datagram& destination, ibv_send_wr* list) {
     return post(list, nullptr, &destination);
   }

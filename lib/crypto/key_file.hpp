@@ -1,4 +1,4 @@
-// A key file has one cluster key on each line. See doc/encryption.md.
+// A key file has one cluster key on each line. See doc/deployment.md.
 #pragma once
 
 #include <filesystem>

@@ -251,15 +251,15 @@ std::vector<PeerStatus> Exchange::peers() const {
     context_.host.for_each_association(
         [&](const net::Association& each) { associations.push_back(each.status()); });
   }
-  const std::map<wire::AddressPair, Protection> troubles = troubles_.recent();
   std::map<wire::AddressPair, PeerStatus> by_ends;
-  for (const auto& [ends, cause] : troubles) by_ends[ends] = {ends, cause};
+  for (const auto& [ends, cause] : troubles_.recent()) by_ends[ends] = {ends, cause};
   for (const net::AssociationStatus& each : associations) {
     const wire::AddressPair& ends = each.key.ends;
     PeerStatus& peer =
         by_ends.try_emplace(ends, PeerStatus{ends, Protection::handshake}).first->second;
-    // A trouble may be forged, and the peer's own packets disprove it.
-    if (each.sends_under && (each.is_answered || !troubles.contains(ends)))
+    // A trouble may be forged, and the peer's own packets since then, or just now, disprove it.
+    const Duration since = troubles_.time_since(ends).value_or(Duration::max());
+    if (each.sends_under && each.silence <= std::max<Duration>(since, 1s))
       peer = {ends, Protection::sealed, each.sends_under};
   }
   std::vector<PeerStatus> all;

@@ -37,7 +37,9 @@ class Exchange : NonMovable {
 
   std::vector<wire::KeyId> key_ids() const { return store_.ids(); }
   std::vector<PeerStatus> peers() const;
-  bool has_trouble_with(const wire::AddressPair& ends) const { return troubles_.has(ends); }
+  bool has_trouble_with(const wire::AddressPair& ends) const {
+    return troubles_.time_since(ends).has_value();
+  }
   std::size_t under_way() const { return initiated_.size() + answered_.size(); }
   const Counters& counters() const { return counters_; }
 

@@ -57,6 +57,12 @@ void Troubles::note(const wire::AddressPair& ends, Protection cause) {
                          remedy_for(cause));
 }
 
+std::optional<Duration> Troubles::time_since(const wire::AddressPair& ends) const {
+  const auto found = by_ends_.find(ends);
+  if (found == by_ends_.end() || context_.now >= found->second.until) return {};
+  return context_.now - (found->second.until - memory);
+}
+
 std::map<wire::AddressPair, Protection> Troubles::recent() const {
   std::map<wire::AddressPair, Protection> causes;
   for (const auto& [ends, trouble] : by_ends_) {

@@ -31,10 +31,8 @@ class Troubles {
 
   void note(const wire::AddressPair& ends, Protection cause);
   void clear(const wire::AddressPair& ends) { by_ends_.erase(ends); }
-  bool has(const wire::AddressPair& ends) const {
-    const auto found = by_ends_.find(ends);
-    return found != by_ends_.end() && context_.now < found->second.until;
-  }
+  /// Gives nothing unless that peer has had a trouble lately.
+  std::optional<Duration> time_since(const wire::AddressPair& ends) const;
   std::map<wire::AddressPair, Protection> recent() const;
 
  private:

@@ -40,7 +40,7 @@ Association::~Association() {
 
 AssociationStatus Association::status() const {
   return {key_, sending_ != nullptr ? std::optional{sending_->epoch->names().key} : std::nullopt,
-          last_heard_ >= last_sent_ || context_.now - last_heard_ < max_keep};
+          context_.now - last_heard_};
 }
 
 // ---- Sending

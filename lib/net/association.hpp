@@ -18,7 +18,7 @@ namespace spindrift::net {
 struct AssociationStatus {
   ChannelKey key;
   std::optional<wire::KeyId> sends_under{};
-  bool is_answered = false;  // The peer was heard after the last packet to it, or just now.
+  Duration silence{};  // So long ago the peer was last heard.
 };
 
 class Association final : Timer {

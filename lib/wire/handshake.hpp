@@ -1,4 +1,4 @@
-// These packets carry TLS's flights, and say why a packet was refused. See doc/encryption.md.
+// These packets carry TLS's flights, and say why a packet was refused. See doc/protocol.md.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// Under a key, each packet travels inside a sealed one. See doc/encryption.md.
+// Under a key, each packet travels inside a sealed one. See doc/protocol.md.
 #pragma once
 
 #include <array>

@@ -5,6 +5,6 @@ fuzz_sources = files('control_target.cpp', 'party.cpp', 'rings_target.cpp', 'ser
 executable('fuzzer', 'main.cpp', fuzz_sources,
   include_directories: test_includes,
   link_args: '-fsanitize=fuzzer',
-  dependencies: [folders['drivers/node'], folders['lib/sim'], shared_dpdk, shared_openssl],
+  dependencies: [fmt, folders['drivers/node'], folders['lib/sim'], shared_dpdk, shared_openssl],
   build_by_default: false,
 )

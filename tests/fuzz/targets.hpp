@@ -32,6 +32,8 @@ class Script {
 
 void plain_frames(Input input);
 void channel_packets(Input input);
+void handshake_packets(Input input);
+void sealed_packets(Input input);
 void cm_messages(Input input);
 void shared_rings(Input input);
 void control_socket(Input input);
@@ -43,7 +45,9 @@ struct Target {
 
 /// The configuration has one too, which only the fuzzer's own program links.
 inline constexpr std::array targets{
-    Target{"frames", plain_frames}, Target{"channel", channel_packets}, Target{"cm", cm_messages},
-    Target{"rings", shared_rings}, Target{"control", control_socket}};
+    Target{"frames", plain_frames},   Target{"channel", channel_packets},
+    Target{"cm", cm_messages},        Target{"handshake", handshake_packets},
+    Target{"sealed", sealed_packets}, Target{"rings", shared_rings},
+    Target{"control", control_socket}};
 
 }  // namespace spindrift::fuzz

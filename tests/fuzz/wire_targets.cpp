@@ -1,17 +1,43 @@
-// A peer that drops, repeats and rewrites real frames, and gives each a good ICRC.
+// A peer that drops, repeats and rewrites real frames, and gives each a good ICRC or MAC.
 #include "fuzz/party.hpp"
 #include "sim/cm_host.hpp"
+#include "sim/keys.hpp"
 
 namespace spindrift::fuzz {
 namespace {
 
+/// This says what the hosts speak, and so what is rewritten.
+enum class Wire : std::uint8_t { plain, channel, handshake, sealed };
+
+/// With this a rewritten packet passes its tag, as if its forger had the keys.
+class NoCipher final : public net::Cipher {
+  void encrypt(std::uint32_t number, const wire::AssociatedData& /*associated*/,
+               wire::ByteView plaintext, std::uint8_t* to) override {
+    wire::Writer out{to};
+    out.bytes(plaintext);
+    out.u64(number);
+    out.u64(0);
+  }
+  bool decrypt(std::uint32_t /*number*/, const wire::AssociatedData& /*associated*/,
+               std::span<std::uint8_t> /*text*/, const wire::Tag& /*tag*/) override {
+    return true;
+  }
+};
+
 class Meddler : NonMovable {
  public:
-  Meddler(sim::World& world, Script& script) : world_(world), script_(script) {
+  Meddler(sim::World& world, Script& script, Wire spoken)
+      : world_(world), script_(script), spoken_(spoken) {
     world.set_tap([this](const wire::Frame& frame) {
       ++frames_;
-      if (heard_.size() == max_heard) heard_.pop_front();
-      heard_.push_back({frame.envelope, {frame.body.begin(), frame.body.end()}});
+      const bool is_sealed = spoken_ == Wire::sealed;
+      if (spoken_ < Wire::handshake || wire::is_handshake(frame.body) != is_sealed) {
+        if (heard_.size() == max_heard) heard_.pop_front();
+        // The end of a tag is where an ICRC would be.
+        const wire::ByteView body{frame.body.data(),
+                                  frame.body.size() + (is_sealed ? wire::icrc_size : 0)};
+        heard_.push_back({frame.envelope, {body.begin(), body.end()}});
+      }
       return (std::exchange(drops_, drops_ >> 1) & 1) == 0;
     });
   }
@@ -59,20 +85,36 @@ class Meddler : NonMovable {
         default: byte = script_.byte();
       }
     }
+    if (spoken_ == Wire::handshake && script_.below(4) != 0) sign(envelope, body);
+    // A number from the future gets past the replay window.
+    if (spoken_ == Wire::sealed && script_.below(4) != 0)
+      wire::Writer{&body[8]}.u32(20'000 + ++forged_);
     wire::Packet frame = world_.pool().copy_of(body);
-    wire::FrameTemplate{envelope}.complete(frame, envelope.source_port);
+    spoken_ == Wire::sealed ? wire::prepend_headers(frame, envelope)
+                            : wire::FrameTemplate{envelope}.complete(frame, envelope.source_port);
     world_.host(0).inject(std::move(frame));
+  }
+
+  static void sign(const wire::Envelope& envelope, std::span<std::uint8_t> body) {
+    static const auto key = crypto::parse_keys(sim::key_line(1)).front();
+    if (body.size() < sizeof(wire::Mac)) return;
+    const std::size_t size = body.size() - sizeof(wire::Mac);
+    wire::Writer{&body[size]}.bytes(
+        key->mac_of(envelope.source, envelope.destination, body.first(size)));
   }
 
   sim::World& world_;
   Script& script_;
+  Wire spoken_;
+  std::uint32_t forged_ = 0;
   std::deque<Heard> heard_;
   std::uint64_t frames_ = 0;
   std::uint32_t drops_ = 0;
 };
 
 /// The frames that are rewritten are all between the first two hosts.
-void with_meddled_hosts(Input input, bool spray, auto&& meddle) {
+void with_meddled_hosts(Input input, Wire spoken, auto&& meddle) {
+  const bool spray = spoken != Wire::plain;
   Script script{input};
   sim::World world{{.rate = BitRate::gigabits(10), .delay = 1us}, 1};
   const std::size_t kind = script.below(8);
@@ -83,9 +125,18 @@ void with_meddled_hosts(Input input, bool spray, auto&& meddle) {
   const std::vector<std::string> names = congestion::algorithm_names();
   options.device.channel_controller =
       congestion::find_algorithm(names[script.below(names.size())]).value();
+  if (spoken >= Wire::handshake) {
+    sim::give_key(options);
+    options.device.keys.lifetime.packets = 8U << script.below(8);
+    if (spoken == Wire::sealed && script.below(4) != 0) {
+      options.device.keys.create_cipher = [](const crypto::PacketKey& /*unused*/) {
+        return std::make_unique<NoCipher>();
+      };
+    }
+  }
   for (int count = 0; count < 3; ++count) world.add_host(options);
   {
-    Meddler meddler{world, script};
+    Meddler meddler{world, script, spoken};
     meddle(world, script, meddler);
   }
   {
@@ -122,12 +173,20 @@ void answer(sim::CmApplication& application, std::size_t choice) {
 
 }  // namespace
 
-void plain_frames(Input input) { with_meddled_hosts(input, false, meddle_with_transfers); }
+void plain_frames(Input input) { with_meddled_hosts(input, Wire::plain, meddle_with_transfers); }
 
-void channel_packets(Input input) { with_meddled_hosts(input, true, meddle_with_transfers); }
+void channel_packets(Input input) {
+  with_meddled_hosts(input, Wire::channel, meddle_with_transfers);
+}
+
+void handshake_packets(Input input) {
+  with_meddled_hosts(input, Wire::handshake, meddle_with_transfers);
+}
+
+void sealed_packets(Input input) { with_meddled_hosts(input, Wire::sealed, meddle_with_transfers); }
 
 void cm_messages(Input input) {
-  with_meddled_hosts(input, false, [](sim::World& world, Script& script, Meddler& meddler) {
+  with_meddled_hosts(input, Wire::plain, [](sim::World& world, Script& script, Meddler& meddler) {
     sim::CmApplication client{world.host(0)};
     sim::CmApplication server{world.host(1)};
     server.listen(cm::PortSpace::tcp, 4);

@@ -37,8 +37,8 @@ class CmTrial : NonMovable {
   explicit CmTrial(std::uint64_t seed)
       : random_(seed),
         world_(harsher(draw_conditions(random_)), random_.next()),
-        applications_{sim::CmApplication{world_.add_host()},
-                      sim::CmApplication{world_.add_host({.cores = 2})}} {}
+        applications_{sim::CmApplication{world_.add_host(keyed_by_seed(seed))},
+                      sim::CmApplication{world_.add_host(keyed_by_seed(seed, {.cores = 2}))}} {}
 
   sim::World& world() { return world_; }
 

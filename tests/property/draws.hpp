@@ -7,7 +7,7 @@
 
 #include "engine/device.hpp"
 #include "fabric/fabric.hpp"
-#include "sim/world.hpp"
+#include "sim/keys.hpp"
 
 namespace spindrift::property {
 
@@ -68,6 +68,12 @@ inline void draw_control(Random& random, engine::DeviceConfig& device) {
   if (!device.channel_controller.needs_telemetry)
     device.plain_controller = device.channel_controller;
   device.paths.policy = one_of(random, {adaptive, adaptive, oblivious, single});
+}
+
+/// One trial in eight is under a key.
+inline sim::HostOptions keyed_by_seed(std::uint64_t seed, sim::HostOptions options = {}) {
+  if (seed % 8 == 0) sim::give_key(options);
+  return options;
 }
 
 /// Half of all hosts hand runs to a kernel. Some of those have jumbo frames.

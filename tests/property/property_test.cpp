@@ -56,6 +56,25 @@ TEST_CASE("RC keeps to its model when allocations fail", "[property]") {
     CHECK(tally["allocation_failures"] > 200);
 }
 
+TEST_CASE("under a key RC keeps to its model, and no key has a nonce twice", "[property]") {
+  Tally tally;
+  if (!for_seeds(300, [&](std::uint64_t seed) { run_trial_under_key(seed, tally); })) return;
+  CHECK(tally["encryptions"] > 100'000);
+  CHECK(tally["packet keys"] > 3000);
+  for (const char* event :
+       {"peer restarts", "partitions", "spray_channel_restarts", "spray_resent", "spray_tombstones",
+        "spray_resets_sent", "rx_tag_errors", "rx_replays", "rx_unknown_epoch", "handed_over"}) {
+    INFO(event);
+    CHECK(tally[event] >= 15);
+  }
+}
+
+TEST_CASE("under a key RC keeps to its model when allocations fail", "[property]") {
+  Tally tally;
+  if (for_seeds(100, [&](std::uint64_t seed) { run_trial_under_key(seed, tally, true); }))
+    CHECK(tally["allocation_failures"] > 100);
+}
+
 TEST_CASE("a seed gives the same run twice", "[property]") {
   Tally first;
   Tally second;

@@ -56,8 +56,8 @@ std::uint32_t run_uc(std::uint64_t seed, bool is_short_of_memory = false) {
   sim::World world{conditions, random.next()};
   std::optional<sim::Shortages> shortages;
   if (is_short_of_memory) shortages.emplace(world, sim::Shortages::draw(seed, 1ms));
-  Slotted sender{world, world.add_host()};
-  Slotted receiver{world, world.add_host()};
+  Slotted sender{world, world.add_host(keyed_by_seed(seed))};
+  Slotted receiver{world, world.add_host(keyed_by_seed(seed))};
   std::ranges::copy(random_bytes(random, sender.bytes.size()), sender.bytes.begin());
   Application::QueuePair from{sender.application, {IBV_QPT_UC}};
   Application::QueuePair to{receiver.application, {IBV_QPT_UC}};

@@ -26,7 +26,7 @@ class SrdTrial : NonMovable {
       if (random_.chance(0.3)) options.limits.retained = spray::Budget::of_buffers(32, 16);
       draw_port(random_, options);
       draw_control(random_, options.device);
-      nodes_.emplace_back(world_.add_host(options));
+      nodes_.emplace_back(world_.add_host(keyed_by_seed(seed, options)));
       start(nodes_.back());
     }
   }

@@ -6,6 +6,7 @@
 
 #include "property/stream.hpp"
 #include "sim/fuse.hpp"
+#include "sim/keys.hpp"
 
 namespace spindrift::property {
 namespace {
@@ -44,7 +45,8 @@ struct Connection {
 
 class Trial {
  public:
-  Trial(std::uint64_t seed, Tally& tally, std::optional<double> lateness);
+  Trial(std::uint64_t seed, Tally& tally, std::optional<double> lateness,
+        const std::function<void(sim::HostOptions&)>& give_key = {});
   void run();
   sim::World& world() { return world_; }
 
@@ -78,7 +80,8 @@ class Trial {
   std::list<Connection> connections_;
 };
 
-Trial::Trial(std::uint64_t seed, Tally& tally, std::optional<double> lateness)
+Trial::Trial(std::uint64_t seed, Tally& tally, std::optional<double> lateness,
+             const std::function<void(sim::HostOptions&)>& give_key)
     : tally_(tally),
       lateness_(lateness),
       random_(seed),
@@ -86,7 +89,7 @@ Trial::Trial(std::uint64_t seed, Tally& tally, std::optional<double> lateness)
       world_(conditions_, random_.next()),
       partition_to_come_(random_.chance(0.15)),
       disturbance_(one_of(random_, {0.0, 0.01, 0.03})) {
-  const std::uint32_t transport = random_.below(8);
+  const std::uint32_t transport = give_key ? 7 : random_.below(8);
   engine::BufferLimits limits;
   if (random_.chance(0.2)) {
     limits.early = spray::Budget::of_buffers(random_.below(24), 16);
@@ -109,6 +112,7 @@ Trial::Trial(std::uint64_t seed, Tally& tally, std::optional<double> lateness)
     // Only a channel can cut its packets to fit.
     if (transport > 3 && random_.chance(0.3))
       link.frame_limit = one_of<std::uint16_t>(random_, {576, 1500});
+    if (give_key) give_key(options);
     hosts_[host] = &world_.add_host(options);
     start_application(host);
   }
@@ -335,6 +339,23 @@ void run_trial_short_of_memory(std::uint64_t seed, Tally& tally) {
   Trial trial{seed, tally, {}};
   const sim::Shortages shortages{trial.world(), sim::Shortages::draw(seed, 40ms)};
   trial.run();
+}
+
+void run_trial_under_key(std::uint64_t seed, Tally& tally, bool is_short_of_memory) {
+  sim::NonceWitness witness;
+  Random random{~seed};
+  Trial trial{seed, tally, {}, [&](sim::HostOptions& host) {
+                sim::give_key(host);
+                host.device.keys.lifetime.packets = one_of(random, {100U, 1000U, 1U << 28});
+                // The witness allocates as it records, and would share the shortage.
+                if (!is_short_of_memory) witness.watch(host);
+              }};
+  std::optional<sim::Shortages> shortages;
+  if (is_short_of_memory) shortages.emplace(trial.world(), sim::Shortages::draw(seed, 40ms));
+  trial.run();
+  expect(witness.repeats == 0, "a nonce was used twice under one key");
+  tally["encryptions"] += witness.encryptions;
+  tally["packet keys"] += witness.uses.size();
 }
 
 }  // namespace spindrift::property

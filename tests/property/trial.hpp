@@ -16,5 +16,7 @@ using Tally = std::map<std::string, std::uint64_t>;
 void run_trial(std::uint64_t seed, Tally& tally, std::optional<double> lateness = {});
 /// The same, with a few times at which the engines and the fabric have no memory.
 void run_trial_short_of_memory(std::uint64_t seed, Tally& tally);
+/// The same under a key, with short key lifetimes. It also fails if a key has a nonce twice.
+void run_trial_under_key(std::uint64_t seed, Tally& tally, bool is_short_of_memory = false);
 
 }  // namespace spindrift::property

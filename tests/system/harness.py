@@ -63,6 +63,11 @@ def memif(shell, role):
     return f"net_memif0,role={role},socket={shell.directory}/memif,socket-abstract=no,bsize=4352"
 
 
+def new_key(shell, name="key"):
+    shell.run("spindrift", "keygen", name)
+    return shell.directory / name
+
+
 def total(stats, counter):
     return sum(device["counters"][counter] for device in stats["devices"])
 

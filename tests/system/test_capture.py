@@ -4,7 +4,7 @@ import re
 import struct
 
 import pytest
-from harness import AS_NOBODY, ROOT, shared_file, total
+from harness import AS_NOBODY, ROOT, new_key, shared_file, total
 from hosts import address, exchange, routed
 
 
@@ -49,6 +49,19 @@ def test_plain_traffic_is_standard_roce(shell, placement):
     assert {int(frame[4]) for frame in frames} == {0, 1, 2, 6, 7, 8, 12, 13, 14, 15, 17, 18, 20}
     assert {frame[5] for frame in frames if frame[4] in ("6", "12")} == {"65536"}
     assert len({tuple(frame[6:]) for frame in frames}) == len({frame[6] for frame in frames})
+
+
+def test_the_dissector_reads_what_a_key_leaves_in_clear(shell, dissect):
+    key = new_key(shell)
+    shell.lab(["--key", key, "--pcap", "lab.pcap"], "pair", "ib_write_bw", "-F", "-n", "5")
+    frames = dissect("handshake_kind", "key", "responder", "initiator", "key_epoch", "number")
+    shakes = [frame for frame in frames if frame["handshake_kind"]]
+    assert {frame["handshake_kind"] for frame in shakes} == {"1", "2", "3", "4"}
+    assert {frame["key"] for frame in shakes} == {"0x" + key.read_text()[-9:-1]}
+    sealed = [(frame["key_epoch"], int(frame["number"])) for frame in frames if frame not in shakes]
+    assert len(set(sealed)) == len(sealed) > 80
+    assert {epoch for epoch, _ in sealed} <= {frame[end] for frame in shakes
+                                              for end in ("initiator", "responder")}
 
 
 def test_one_sprayed_queue_pair_uses_many_source_ports(shell):

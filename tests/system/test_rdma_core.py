@@ -4,7 +4,8 @@ import gzip
 import re
 from pathlib import Path
 
-from harness import ROOT
+import pytest
+from harness import HARSH, ROOT, new_key
 
 INSTALLED = Path("/usr/share/doc/rdma-core/tests")
 
@@ -34,6 +35,13 @@ def test_the_vendor_neutral_tests_pass(shell):
     assert ran - len(skipped) >= 120
     documented = re.findall(r"`(\w+)`", (ROOT / "doc/conformance.md").read_text())
     assert {name.removeprefix("test_") for name in skipped} <= set(documented)
+
+
+def test_they_pass_under_a_key(shell):
+    report = run_suite(shell, "mlx5|efa|cuda", ["--key", new_key(shell)])
+    print(report)
+    ran, skipped = map(int, re.search(r"(?ms)^Ran (\d+) tests.*^OK \(skipped=(\d+)", report).groups())
+    assert ran - skipped >= 120
 
 
 def test_an_unknown_release_is_refused_in_one_line(shell):

@@ -3,7 +3,8 @@
 import re
 
 import pytest
-from harness import eventually
+from harness import eventually, new_key
+from hosts import Transfer, neighbours
 
 
 class Terminal:
@@ -40,10 +41,24 @@ def test_it_shows_traffic_and_follows_the_terminals_size(shell, terminal):
     terminal.shows(r"^DEVICE +STATE +TX-Gbit/s +RX-Gbit/s +ECN .* RESENT +PAUSE$")
     terminal.shows(r"^spindrift1 +up +0\.[1-9]\d\d +0\.0\d\d( +0){4} +[1-9]\d* +0$")
     # The busier direction comes first, with its loss and a mark for each path.
-    terminal.shows(r"HEALTH\nspindrift1 +127\.0\.0\.1 +\d+k? +[\d.]+ [um]s +\d+k? +(?!0\.0)[\d.]+%"
-                   r" +[\d.]+% +\d+/64 +(?=.*X)(?=.*!)[.e!X_]{64}$")
+    terminal.shows(r"HEALTH\nspindrift1 +127\.0\.0\.1 +none +\d+k? +[\d.]+ [um]s +\d+k?"
+                   r" +(?!0\.0)[\d.]+% +[\d.]+% +\d+/64 +(?=.*X)(?=.*!)[.e!X_]{64}$")
     terminal.tmux("resize-window", "-x", "30", "-y", "5")
     terminal.shows(r"\Aspindrift top.{,17}\nPaths.*\n\nDEVICE.*\nspindrift0 .*\n\Z")
+
+
+def test_it_says_whether_a_peer_is_protected(shell, terminal, machine):
+    hosts = neighbours(machine)
+    del shell.environment["SPINDRIFT_RUN_DIR"]
+    options = f"--iface eth0 --key {new_key(shell)}"
+    with hosts[0].daemon(options):
+        terminal.type(f"nsenter --target={hosts[0].pid} --mount env -u SPINDRIFT_RUN_DIR "
+                      "spindrift top --interval 100ms", "Enter")
+        with hosts[1].daemon(options), Transfer(*hosts):
+            terminal.shows(r"PEER +PROTECTION .*\nspindrift0 +198\.18\.1\.2 +protected ")
+        with hosts[1].daemon():
+            hosts[1].start("spindrift doctor 198.18.1.1")
+            terminal.shows(r"^spindrift0: 198\.18\.1\.2 has no key")
 
 
 @pytest.mark.parametrize("ending, status", [("q", 0), ("C-c", 0), ("engine", 1)])

@@ -103,7 +103,8 @@ TEST_CASE("each type of queue pair refuses the requests that it does not have", 
   }
 }
 
-TEST_CASE("multicast reaches each member once, the sender among them", "[ud][lossless]") {
+TEST_CASE("multicast reaches each member once, the sender among them",
+          "[ud][lossless][multicast]") {
   const DatagramPair pair;
   const End third{End::Role::second, pair.a.options};
   third.connect({});

@@ -125,6 +125,35 @@ class Planner:
                    gigabits(VETH, "iperf3"))
         self.tcp(VETH, "iperf3 -Z -l 1M", "-Z -l 1M")
 
+    def encryption(self) -> None:
+        """Each ratio has its own measures without a key, so that its parts are taken together."""
+        veth = link_need(VETH)
+
+        def write(link: str, place: str, what: str, *key: str) -> str:
+            launcher = on_veth(*LINKS[link], *PLACES[place], *key)
+            return self.measure(gigabits(f"encryption, {at(link, place)}", what),
+                                partial(programs.bandwidth, launcher, "write", self.timed), veth)
+
+        for link, place in ((VETH, IN_PROCESS), (VETH, DAEMONS), (JUMBO, IN_PROCESS)):
+            where, has_targets = f"encryption, {at(link, place)}", (link, place) == (VETH, IN_PROCESS)
+            bare = write(link, place, "no key")
+            keyed = write(link, place, "a key", "--encrypt")
+            rival = self.measure(gigabits(where, "TLS 1.3 over TCP"),
+                                 partial(programs.tls, LINKS[link], self.seconds), veth)
+            self.ratio(f"{where}: a key / none", keyed, bare,
+                       target=Target(0.55) if has_targets else None)
+            self.ratio(f"{where}: a key / TLS", keyed, rival,
+                       target=Target(1) if has_targets else None)
+
+        def latencies() -> Sequence[float]:
+            bare, keyed = (programs.latency(on_veth(*PLACES[IN_PROCESS], *key), "send", 64,
+                                            10_000 * self.seconds) for key in ([], ["--encrypt"]))
+            return [keyed - bare, bare, keyed]
+
+        self.measures.append(Measure(
+            [f"encryption, {at(VETH, IN_PROCESS)}: ib_send_lat, {what}, us"
+             for what in ("added by a key", "no key", "a key")], latencies, [veth], at_most(1)))
+
     def lossy_router(self) -> None:
         rivals = [self.tcp(ROUTER, f"iperf3 with {name.upper()}", f"--congestion={name}",
                            tcp_need(name)) for name in ("cubic", "bbr")]
@@ -257,6 +286,7 @@ def plan(seconds: int) -> Plan:
     planner.other_ways()
     planner.bandwidth_on(JUMBO)
     planner.bandwidth_on(SEGMENTED)
+    planner.encryption()
     planner.lossy_router()
     planner.small_messages()
     planner.shared_memory()

@@ -15,6 +15,7 @@ SPINDRIFT = str(ROOT / "build/apps/spindrift/spindrift")
 CALIBRATED = str(ROOT / "tools/calibrated")
 VETH_PAIR = str(ROOT / "tools/veth-pair")
 CONTROL_LOAD = str(ROOT / "build/control-load")
+TLS_STREAM = str(ROOT / "build/tls-stream")
 SERVER = "192.0.2.1"
 PATIENCE_SECONDS = 120
 
@@ -117,6 +118,12 @@ def tcp(link: Words, seconds: int, options: str = "") -> float:
     if "error" in report:  # with --json its status does not tell
         raise Failure(f"iperf3: {report['error']}")
     return float(report["end"]["sum_received"]["bits_per_second"]) / 1e9
+
+
+def tls(link: Words, seconds: int) -> float:
+    output = output_of(VETH_PAIR, *link, shlex.quote(TLS_STREAM),
+                       shlex.join([TLS_STREAM, SERVER, str(seconds)]))
+    return number_in(output, r"([\d.]+) Gbit/s")
 
 
 def tcp_latency(seconds: int, polling: bool) -> float:

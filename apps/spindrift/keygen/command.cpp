@@ -1,4 +1,4 @@
-// This is `spindrift keygen`. See doc/encryption.md.
+// This is `spindrift keygen`. See doc/deployment.md.
 #include "command.hpp"
 
 #include <fmt/format.h>
