@@ -6,6 +6,7 @@
 
 #include <vector>
 
+#include "base/event_limit.hpp"
 #include "base/flat_index.hpp"
 #include "base/handle_table.hpp"
 #include "base/inbox.hpp"
@@ -113,12 +114,6 @@ class DeviceSlice final : public spray::Host,
     wire::Frame frame;
     wire::Packet buffer;
   };
-  /// These are the answers that strangers have had in the present period.
-  struct Strangers {
-    Instant until{};
-    int answered = 0;
-    std::pair<wire::IpAddress, wire::KeyEpochId> latest{};
-  };
 
   // These are in device_slice.cpp.
   const handshake::Counters& handshake_counters() const;
@@ -196,7 +191,8 @@ class DeviceSlice final : public spray::Host,
   std::optional<spray::Resources> own_resources_;  // Only a tenant has its own.
   net::FrameTap* tap_ = nullptr;
   std::unique_ptr<net::Associations> associations_;
-  Strangers strangers_;
+  EventLimit answers_to_strangers_{16, 10ms};
+  std::pair<wire::IpAddress, wire::KeyEpochId> latest_stranger_{};
   spray::Endpoint endpoint_;
   srd::Endpoint srd_;
   net::NextHops next_hops_;

@@ -119,14 +119,10 @@ void DeviceSlice::on_unknown_epoch(const wire::Envelope& from, const wire::Seale
 
 /// One answer serves a whole stream, and a flood must not keep the control thread busy.
 bool DeviceSlice::may_answer_stranger(const wire::Envelope& from, wire::KeyEpochId epoch) {
-  constexpr Duration period = 10ms;
-  constexpr int max_in_a_period = 16;
-  if (core_.now >= strangers_.until) strangers_ = {core_.now + period};
   const std::pair stream{from.source, epoch};
-  if (strangers_.answered == max_in_a_period || strangers_.latest == stream) return false;
-  strangers_.latest = stream;
-  ++strangers_.answered;
-  return true;
+  if (stream == latest_stranger_ && answers_to_strangers_.is_in_period(core_.now)) return false;
+  latest_stranger_ = stream;
+  return answers_to_strangers_.admits(core_.now);
 }
 
 // ---- What the associations need

@@ -241,6 +241,7 @@ void Exchange::send(const wire::AddressPair& ends, Message message, const Key& k
 
 void Exchange::refuse(const wire::AddressPair& ends, Protection cause) {
   troubles_.note(ends, cause);
+  if (!refusals_.admits(context_.now)) return;
   const Key key = store_.keys().empty() ? nullptr : store_.keys().front();
   send(ends, {.kind = key ? Kind::refusal : Kind::keyless}, key);
 }

@@ -92,6 +92,7 @@ class Exchange : NonMovable {
   Context context_;
   KeyStore store_{context_};
   Troubles troubles_{context_};
+  EventLimit refusals_{16, 10ms};  // Each may cost a look-up of a next hop.
   Counters counters_;
   Table initiated_;
   Table answered_;

@@ -8,8 +8,6 @@ namespace {
 
 constexpr std::size_t max_troubles = 256;
 constexpr Duration memory = 60s;
-constexpr int max_lines = 16;
-constexpr Duration time_for_lines = 10s;
 
 struct Words {
   const char* name;
@@ -48,11 +46,7 @@ void Troubles::note(const wire::AddressPair& ends, Protection cause) {
         std::ranges::min_element(by_ends_, {}, [](const auto& each) { return each.second.until; }));
   }
   by_ends_.insert_or_assign(ends, Trouble{cause, now + memory});
-  if (now >= lines_counted_until_) {
-    lines_counted_until_ = now + time_for_lines;
-    lines_ = 0;
-  }
-  if (is_news && ++lines_ <= max_lines)
+  if (is_news && lines_.admits(now))
     context_.host.notify(ends.peer.to_string() + ' ' + trouble_of(cause) + "; " +
                          remedy_for(cause));
 }

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/event_limit.hpp"
 #include "handshake/context.hpp"
 
 namespace spindrift::handshake {
@@ -43,8 +44,7 @@ class Troubles {
 
   const Context& context_;
   std::map<wire::AddressPair, Trouble> by_ends_;
-  Instant lines_counted_until_{};
-  int lines_ = 0;
+  EventLimit lines_{16, 10s};
 };
 
 }  // namespace spindrift::handshake

@@ -6,7 +6,8 @@ import shlex
 import subprocess
 
 import pytest
-from harness import ROOT, TIMEOUT, assert_passed, cases
+from harness import ROOT, TIMEOUT, assert_passed, cases, new_key
+from independent import check_exported_write
 
 BUILD = ROOT / "build-arm64"
 EMULATED = ["qemu-aarch64", "-L", BUILD / "sysroot"]
@@ -24,6 +25,10 @@ def test_unit(shell, name, tags):
     shell.environment["SPINDRIFT_TEST_SEEDS"] = "50"
     done = shell.run(*EMULATED, BUILD / "tests/unit-tests", name, timeout=8 * TIMEOUT)
     assert_passed(done.stdout)
+
+
+def test_what_arm64_has_sealed_is_decrypted_independently(shell):
+    check_exported_write(shell, *EMULATED, BUILD / "tests/unit-tests")
 
 
 def test_the_icrc_is_summed_with_pmull_or_the_crc_instructions(shell):
@@ -47,7 +52,8 @@ def test_a_stock_arm64_program_runs_on_the_installed_provider(shell, waiting):
 
 
 @pytest.mark.parametrize("options", [["write"], ["read"], ["send"], ["write", "--transport=plain"],
-                                     ["write", "--service=srd"]], ids=" ".join)
+                                     ["write", "--service=srd"], ["write", "--key=key"],
+                                     ["read", "--key=key"]], ids=" ".join)
 @pytest.mark.parametrize("arm_role", ["server", "client"])
 def test_an_arm64_engine_and_an_x86_one_exchange_checked_data(machine, arm_role, options):
     """Over a TAP, since qemu-user has no af_packet rings, and memif's differ between the two."""
@@ -61,11 +67,13 @@ def test_an_arm64_engine_and_an_x86_one_exchange_checked_data(machine, arm_role,
         return host.start(shlex.join(map(str, [*program, "perf", *words, "--",
                                                "--vdev", f"{port},iface=tap0"])))
 
-    server = perf("server", "--server", "--once", "--listen=127.0.0.1")
+    new_key(machine.shell)
+    key = [option for option in options if option.startswith("--key")]
+    server = perf("server", "--server", "--once", "--listen=127.0.0.1", *key)
     assert any("waiting for clients" in line for line in server.stderr)
     client = perf("client", *options, "--check", "--json", "--duration=2s",
                   "--mtu=1024", "--client=127.0.0.1")
     report = json.loads(machine.shell.finish(client).stdout)
     machine.shell.finish(server)
     assert report["port"] == ("net_tap" if arm_role == "client" else "net_af_packet")
-    assert report["total"]["checked_bytes"] > 1 << 20
+    assert report["total"]["checked_bytes"] > 1 << 20 and report["encrypted"] == bool(key)

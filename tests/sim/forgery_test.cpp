@@ -239,6 +239,7 @@ TEST_CASE("a flood from strangers leaves nothing behind", "[keys]") {
   CHECK(pair.b->host.slice().endpoint().status().size() == 1);
   CHECK(exchange_of(*pair.b).peers().size() == 1 + 256);
   CHECK(pair.log.size() == 16);
+  CHECK(pair.b->total("tx_packets") < 400);
   check_undisturbed(pair, handshakes);
   pair.world.run_for(61s);
   CHECK(exchange_of(*pair.b).peers().size() == 1);

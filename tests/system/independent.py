@@ -15,6 +15,7 @@ import sys
 import zlib
 from pathlib import Path
 
+from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
@@ -62,6 +63,38 @@ def unseal(key, iv, source_port, payload):
     return AESGCM(key).decrypt(nonce(iv, number), payload[12:], associated)
 
 
+def udp_payloads(capture):
+    """Gives the source port and the payload of each IPv4 frame."""
+    rest = capture.read_bytes()[24:]
+    while rest:
+        size = struct.unpack_from("I", rest, 8)[0]
+        yield int.from_bytes(rest[16 + 34:16 + 36], "big"), rest[16 + 42:16 + size]
+        rest = rest[16 + size:]
+
+
+def check_exported_write(shell, *unit_tests):
+    shell.run("env", "SPINDRIFT_TEST_EXPORT=.", *unit_tests,
+              "a WRITE's capture and its packet keys are exported")
+    keys = [[bytes.fromhex(word) for word in line.split()]
+            for line in (shell.directory / "keys").read_text().splitlines()]
+
+    def opened(port, payload):
+        for key, iv in keys:
+            try:
+                return unseal(key, iv, port, payload)
+            except InvalidTag:
+                continue
+        raise AssertionError("no key opens a sealed packet")
+
+    packets = [opened(port, payload) for port, payload in udp_payloads(shell.directory / "lab.pcap")
+               if payload[0] == SEALED]
+    [write] = [packet for packet in packets if packet[0] == 0xC0 + 0x0A]
+    target = map(int, (shell.directory / "target").read_text().split())
+    text = b"no byte is ever wrong"
+    assert write[12 + 32 + 4:].startswith(struct.pack(">QII", *target, len(text)) + text)
+    assert any(b"SPINDRFT" in packet for packet in packets)
+
+
 def expand(secret, label, context, size=32):
     info = struct.pack(">H", size) + vector(1, b"tls13 " + label) + vector(1, context)
     first = mac(secret, info + b"\x01")
@@ -90,9 +123,10 @@ class TlsClient:
         extensions = {43: b"\x02\x03\x04", 10: b"\0\x02\0\x1d", 45: b"\x01\x01",
                       51: vector(2, b"\0\x1d" + vector(2, share)),
                       41: identities + vector(2, vector(1, bytes(32)))}
-        hello = b"\x01" + vector(3, b"\x03\x03" + os.urandom(32) + b"\0\0\x02\x13\x01\x01\0" + vector(
-            2, b"".join(struct.pack(">H", kind) + vector(2, text)
-                        for kind, text in extensions.items())))
+        listed = b"".join(struct.pack(">H", kind) + vector(2, text)
+                          for kind, text in extensions.items())
+        choices = b"\0" + vector(2, b"\x13\x01") + vector(1, b"\0")
+        hello = b"\x01" + vector(3, b"\x03\x03" + os.urandom(32) + choices + vector(2, listed))
         binder = finished(expand(self.early, b"ext binder", digest(b"")), hello[:-35])
         self.transcript = hello[:-32] + binder
 
@@ -135,13 +169,15 @@ class Peer:
         self.receiver.settimeout(100)
 
     def signature(self, ends, body):
-        return mac(self.key.mac_key, b"".join(bytes(10) + b"\xff\xff" + end for end in ends) + body)[:16]
+        gids = b"".join(bytes(10) + b"\xff\xff" + end for end in ends)
+        return mac(self.key.mac_key, gids + body)[:16]
 
     def with_icrc(self, body):
         size = 8 + len(body) + 4
-        headers = struct.pack(">BBHHHBBH4s4sHHHH", 0x45, 0xFF, 20 + size, 0, 0x4000, 0xFF, 17, 0xFFFF,
-                              *self.ends, self.SOURCE_PORT, PORT, size, 0xFFFF)
-        return body + struct.pack("<I", zlib.crc32(b"\xff" * 8 + headers + body[:4] + b"\xff" + body[5:]))
+        headers = struct.pack(">BBHHHBBH4s4sHHHH", 0x45, 0xFF, 20 + size, 0, 0x4000, 0xFF, 17,
+                              0xFFFF, *self.ends, self.SOURCE_PORT, PORT, size, 0xFFFF)
+        masked = b"\xff" * 8 + headers + body[:4] + b"\xff" + body[5:]
+        return body + struct.pack("<I", zlib.crc32(masked))
 
     def exchange(self, payload):
         self.sender.sendto(payload, (self.peer, PORT))

@@ -2,26 +2,15 @@
 
 import json
 import re
-import struct
 
 import independent
 import pytest
-from cryptography.exceptions import InvalidTag
 from harness import (BUILD, HARSH, MPI_TRANSPORTS, MPIRUN, TIMEOUT, assert_passed, eventually,
                      memif, new_key, total)
 from hosts import Host, Transfer, address, converse, neighbours, routed, rping, run_the_usual
 
 ENDS = address(4, 1, 1), address(4, 1, 2)
 QUICK = "~[large]~[alone]~[multicast]"
-
-
-def udp_payloads(capture):
-    """Gives the source port and the payload of each IPv4 frame."""
-    rest = capture.read_bytes()[24:]
-    while rest:
-        size = struct.unpack_from("I", rest, 8)[0]
-        yield int.from_bytes(rest[16 + 34:16 + 36], "big"), rest[16 + 42:16 + size]
-        rest = rest[16 + size:]
 
 
 def check_all_was_sealed(stats):
@@ -61,13 +50,14 @@ def test_open_mpi(shell, over):
 def test_a_capture_has_no_payload_key_or_address_of_memory(shell, placement):
     def shown(*options):
         output, _ = shell.lab([*placement, *options, "--pcap", "lab.pcap"], "sh", "-c", """set -e
-            pair ib_write_bw -F -n 5; pair ibv_ud_pingpong -g 0 -n 5; pair ibv_uc_pingpong -g 0 -n 5""")
+            pair ib_write_bw -F -n 5
+            for kind in ud uc; do pair ibv_${kind}_pingpong -g 0 -n 5; done""")
         rkey, memory = re.search(r"remote address:.* RKey 0x(\w+) VAddr 0x(\w+)", output).groups()
         wanted = {"R_Key": int(rkey, 16).to_bytes(4, "big"), "payload": b"\x7b" * 16,
                   "address": int(memory, 16).to_bytes(8, "big")[:6], "greeting": b"SPINDRFT"}
         capture = shell.directory / "lab.pcap"
         content = capture.read_bytes()
-        opcodes = {payload[0] for _, payload in udp_payloads(capture)}
+        opcodes = {payload[0] for _, payload in independent.udp_payloads(capture)}
         capture.unlink()
         # Any four bytes turn up by chance in so much ciphertext, but not in each of the WRITEs.
         return {name for name, each in wanted.items() if content.count(each) >= 2}, opcodes
@@ -77,28 +67,10 @@ def test_a_capture_has_no_payload_key_or_address_of_memory(shell, placement):
 
 
 def test_a_captured_write_is_decrypted_from_the_manual_and_its_exported_key(shell):
-    shell.run("env", "SPINDRIFT_TEST_EXPORT=.", BUILD / "tests/unit-tests",
-              "a WRITE's capture and its packet keys are exported")
-    keys = [[bytes.fromhex(word) for word in line.split()]
-            for line in (shell.directory / "keys").read_text().splitlines()]
-
-    def opened(port, payload):
-        for key, iv in keys:
-            try:
-                return independent.unseal(key, iv, port, payload)
-            except InvalidTag:
-                continue
-        pytest.fail("no key opens a sealed packet")
-
-    packets = [opened(port, payload) for port, payload in udp_payloads(shell.directory / "lab.pcap")
-               if payload[0] == independent.SEALED]
-    [write] = [packet for packet in packets if packet[0] == 0xC0 + 0x0A]
-    target = map(int, (shell.directory / "target").read_text().split())
-    assert write[12 + 32 + 4:].startswith(struct.pack(">QII", *target, 21) + b"no byte is ever wrong")
-    assert any(b"SPINDRFT" in packet for packet in packets)
+    independent.check_exported_write(shell, BUILD / "tests/unit-tests")
 
 
-def test_multicast_is_refused_and_not_advertised(shell):
+def test_groups_are_refused_and_not_advertised(shell):
     output, _ = shell.lab(["--key", new_key(shell)], "sh", "-c",
                           "ibv_devinfo -v; ! mckey -m 239.1.2.3 -b 127.0.0.1 2>&1")
     assert re.search(r"max_mcast_grp:\s+0\n", output) and "Operation not supported" in output
@@ -120,18 +92,19 @@ def test_perfs_ends_must_have_the_same_key(machine):
     for option, status, words in (("", 1, "only one end has a key"),
                                   (f"--key {new_key(shell, 'other')}", 1, "different keys"),
                                   (f"--key {key}", 0, "all right")):
-        assert words in host.run(f"spindrift perf --client 127.0.0.1 --check --duration 300ms {option} "
-                                 f"-- --vdev {memif(shell, 'client')}", status)
+        assert words in host.run(f"spindrift perf --client 127.0.0.1 --check --duration 300ms "
+                                 f"{option} -- --vdev {memif(shell, 'client')}", status)
 
 
 @pytest.mark.parametrize("family, mtu, drivers", [(4, 1500, ("socket", "socket")),
                                                   (6, 9000, ("af_packet", "socket"))])
-def test_cores_of_two_daemons_through_a_router_that_drops_and_damages(machine, family, mtu, drivers):
+def test_cores_of_two_daemons_through_a_harsh_router(machine, family, mtu, drivers):
     server, client, router = routed(machine, mtu)
     router.filter("udp dport 4791 numgen random mod 50 == 0 drop")
     # The kernel would drop a packet whose checksum is wrong, and IPv6 must have one.
     if family == 4:
-        router.filter("udp dport 4791 numgen random mod 200 == 0 @th,200,8 set 0x55 udp checksum set 0")
+        router.filter("udp dport 4791 numgen random mod 200 == 0 "
+                      "@th,200,8 set 0x55 udp checksum set 0")
     options = f"--iface eth0 --cores 2 --key {new_key(machine.shell)} --driver"
     with server.daemon(f"{options} {drivers[0]}"), client.daemon(f"{options} {drivers[1]}"):
         run_the_usual(server, client, (address(family, 1, 1), address(family, 2, 2)), 50)
@@ -167,8 +140,8 @@ def test_a_wrong_or_missing_key_is_named_at_both_ends(machine, has_another):
         # An engine that `run` starts has no log, so `run` says it.
         hosts[1].launcher = f"spindrift run --iface eth0 {options[1]} --"
         program = "ib_write_bw -F -n 5 --qp-timeout 10"
-        assert f"{ENDS[0]} {causes[1]}" in converse(hosts[0], program, hosts[1], f"{program} {ENDS[0]}",
-                                                    hosts[0].is_listening, status=1)
+        assert f"{ENDS[0]} {causes[1]}" in converse(
+            hosts[0], program, hosts[1], f"{program} {ENDS[0]}", hosts[0].is_listening, status=1)
         assert hosts[0].counter("rx_write_requests") == 0
         assert first.log().count(f"{ENDS[1]} {causes[0]}") == 1
         with hosts[1].daemon(f"--iface eth0 {options[1]}"):
@@ -176,7 +149,8 @@ def test_a_wrong_or_missing_key_is_named_at_both_ends(machine, has_another):
                 finding = host.run(f"spindrift doctor {peer}", status=1)
                 assert re.search(rf"PROBLEM +key +{peer} {cause}.*\n +Fix: give .*\n\Z", finding)
                 assert f"peer {peer}: {cause}" in host.run("spindrift stat")
-                assert [each["protection"] for each in host.stat()["devices"][0]["peers"]] == [state]
+                [listed] = host.stat()["devices"][0]["peers"]
+                assert listed["protection"] == state
 
 
 def test_a_key_is_rotated_as_the_manual_says_and_no_connection_is_lost(machine):
@@ -192,7 +166,8 @@ def test_a_key_is_rotated_as_the_manual_says_and_no_connection_is_lost(machine):
         for lines in ([old, new], [new, old], [new]):
             for host, file in zip(hosts, files):
                 file.write_text("".join(lines))
-                eventually(lambda: host.stat()["devices"][0]["keys"] == [line[-9:-1] for line in lines])
+                ids = [line[-9:-1] for line in lines]
+                eventually(lambda: host.stat()["devices"][0]["keys"] == ids)
                 transfer.goes_on()
         for host in hosts:
             assert host.stat()["devices"][0]["peers"][0]["key"] == new[-9:-1]

@@ -38,7 +38,8 @@ def test_a_bad_key_file_is_refused_with_the_reason(shell, command):
     def complaint():
         done = shell.run("spindrift", *command.split(), status=2)
         assert line[16:30] not in done.stderr and done.stderr.count("\n") == 1
-        assert f"{'config.toml:4: key_file' if 'config' in command else '--key'}: {key}" in done.stderr
+        origin = "config.toml:4: key_file" if "config" in command else "--key"
+        assert f"{origin}: {key}" in done.stderr
         return done.stderr
 
     key.chmod(0o640)
@@ -57,10 +58,11 @@ def test_a_bad_key_file_is_refused_with_the_reason(shell, command):
 
 def test_what_cannot_have_a_key_is_refused(shell):
     key = new_key(shell)
-    for words, reason in ((["lab", "--key", key, "--transport", "plain", "--", "true"], "neither sent"),
-                          (["perf", "raw", "--key", key], "no transport to protect"),
-                          (["lab", "--key", "", "--", "true"], "bad value"),
-                          (["lab", "--key", key.read_text().strip(), "--", "true"], "this is a key")):
+    for words, reason in (
+            (["lab", "--key", key, "--transport", "plain", "--", "true"], "neither sent"),
+            (["perf", "raw", "--key", key], "no transport to protect"),
+            (["lab", "--key", "", "--", "true"], "bad value"),
+            (["lab", "--key", key.read_text().strip(), "--", "true"], "this is a key")):
         complaint = shell.run("spindrift", *words, status=2).stderr
         assert reason in complaint and key.read_text()[16:30] not in complaint
     for lines, reason in ((f'key_file = "{key}"\ntransport = "plain"', "neither sent"),

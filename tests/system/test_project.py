@@ -77,7 +77,7 @@ def test_what_loads_into_applications_exports_only_its_entry_points():
     engine = BUILD / "drivers/node/in_process/libspindrift-engine.so"
     assert symbols(engine, "--dynamic", "--defined-only", "--extern-only") == {
         "spindrift_start_engine"}
-    assert "librte" not in output_of("ldd", engine)
+    assert not re.search("librte|libssl|libcrypto", output_of("ldd", engine))
 
 
 def has_namespaces():
@@ -128,7 +128,7 @@ def test_the_benchmark_runs(tmp_path):
             assert "BBR" in title or "better TCP" in title or (
                 "another user" in title and os.geteuid() != 0), row
         else:
-            assert row["median"] > 0 or "idle daemon" in title, row
+            assert row["median"] > 0 or "idle daemon" in title or "added by" in title, row
     shown = re.findall(r"plots/([\w-]+\.svg)", (ROOT / "doc/performance.md").read_text())
     assert sorted(shown) == sorted(path.name for path in tmp_path.iterdir())
     assert "MTU 1500, two daemons: WRITE<" in (tmp_path / "bandwidth.svg").read_text()

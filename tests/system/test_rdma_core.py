@@ -4,14 +4,13 @@ import gzip
 import re
 from pathlib import Path
 
-import pytest
 from harness import HARSH, ROOT, new_key
 
 INSTALLED = Path("/usr/share/doc/rdma-core/tests")
 
 
 def run_suite(shell, left_out, options=(), choice=()):
-    (shell.directory / "tests").mkdir()
+    (shell.directory / "tests").mkdir(exist_ok=True)
     for path in INSTALLED.glob("*.py*"):
         if not re.match(f"test_({left_out})", path.name):
             text = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
@@ -37,11 +36,22 @@ def test_the_vendor_neutral_tests_pass(shell):
     assert {name.removeprefix("test_") for name in skipped} <= set(documented)
 
 
-def test_they_pass_under_a_key(shell):
-    report = run_suite(shell, "mlx5|efa|cuda", ["--key", new_key(shell)])
-    print(report)
-    ran, skipped = map(int, re.search(r"(?ms)^Ran (\d+) tests.*^OK \(skipped=(\d+)", report).groups())
-    assert ran - skipped >= 120
+def test_they_pass_under_a_key_and_on_a_harsh_fabric(shell):
+    def passed(options, choice=()):
+        report = run_suite(shell, "mlx5|efa|cuda", ["--key", key, *options], choice)
+        print(report)
+        assert re.search(r"(?m)^OK", report)
+        entries = re.split(r"(?m)^(?=test_\w+ \()", report)[1:]
+        return [entry.split()[0] for entry in entries if "... skipped" not in entry]
+
+    key = new_key(shell)
+    on_perfect = passed([])
+    assert len(on_perfect) >= 120
+    # These wait for each datagram, which nothing resends.
+    reliable = [name for name in on_perfect
+                if not re.search("_udp?_traffic|events_ud|_ex_ud_", name)]
+    assert len(reliable) >= 110
+    assert passed(HARSH, [f"-k*.{name}" for name in reliable]) == reliable
 
 
 def test_an_unknown_release_is_refused_in_one_line(shell):

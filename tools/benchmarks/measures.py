@@ -135,7 +135,8 @@ class Planner:
                                 partial(programs.bandwidth, launcher, "write", self.timed), veth)
 
         for link, place in ((VETH, IN_PROCESS), (VETH, DAEMONS), (JUMBO, IN_PROCESS)):
-            where, has_targets = f"encryption, {at(link, place)}", (link, place) == (VETH, IN_PROCESS)
+            where = f"encryption, {at(link, place)}"
+            has_targets = (link, place) == (VETH, IN_PROCESS)
             bare = write(link, place, "no key")
             keyed = write(link, place, "a key", "--encrypt")
             rival = self.measure(gigabits(where, "TLS 1.3 over TCP"),
@@ -145,9 +146,12 @@ class Planner:
             self.ratio(f"{where}: a key / TLS", keyed, rival,
                        target=Target(1) if has_targets else None)
 
+        def small(*key: str) -> float:
+            return programs.latency(on_veth(*PLACES[IN_PROCESS], *key), "send", 64,
+                                    10_000 * self.seconds)
+
         def latencies() -> Sequence[float]:
-            bare, keyed = (programs.latency(on_veth(*PLACES[IN_PROCESS], *key), "send", 64,
-                                            10_000 * self.seconds) for key in ([], ["--encrypt"]))
+            bare, keyed = small(), small("--encrypt")
             return [keyed - bare, bare, keyed]
 
         self.measures.append(Measure(
