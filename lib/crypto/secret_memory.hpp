@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <new>
 
+#include "base/non_movable.hpp"
+
 namespace spindrift::crypto {
 
 /// Any thread may call these two, but they take a lock. The first throws std::bad_alloc.
@@ -24,13 +26,8 @@ struct Secret {
 };
 
 /// Its destructor wipes the stack that calls from this scope have used, and left keys in.
-class StackWiper {
- public:
+struct StackWiper : NonMovable {
   StackWiper() = default;
-  StackWiper(const StackWiper&) = delete;
-  StackWiper(StackWiper&&) = delete;
-  StackWiper& operator=(const StackWiper&) = delete;
-  StackWiper& operator=(StackWiper&&) = delete;
   [[gnu::noinline]] ~StackWiper();
 };
 

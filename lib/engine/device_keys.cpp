@@ -42,11 +42,13 @@ void DeviceKeys::discard(std::unique_ptr<net::KeyEpoch> epoch) {
   try_allocating([&] {
     // The task empties the holder, so it does not matter which thread lets go of that last.
     auto holder = std::make_shared<std::unique_ptr<net::KeyEpoch>>(std::move(epoch));
-    post(from_cores_, [holder] { holder->reset(); });
+    post(from_cores_, [holder] { *holder = nullptr; });
   });
 }
 
-std::size_t DeviceKeys::cores() const { return device_.slices().size(); }
+std::uint8_t DeviceKeys::cores() const {
+  return static_cast<std::uint8_t>(device_.slices().size());
+}
 
 void DeviceKeys::call(CoreIndex core, FunctionRef message) {
   device_.control().call(core, message);

@@ -27,7 +27,7 @@ class DeviceKeys final : handshake::Host {
  private:
   bool post(ControlPlane::Budget& budget, auto&& task);
 
-  std::size_t cores() const override;
+  std::uint8_t cores() const override;
   void call(CoreIndex core, FunctionRef message) override;
   net::Associations& associations(CoreIndex core) override;
   void send(const wire::AddressPair& ends, std::uint8_t traffic_class,

@@ -24,7 +24,7 @@ struct Settings {
 
 class Host : public Interface {
  public:
-  virtual std::size_t cores() const = 0;
+  virtual std::uint8_t cores() const = 0;
   /// Runs the message on that core. Only there may associations() be used.
   virtual void call(wire::CoreIndex core, FunctionRef message) = 0;
   virtual net::Associations& associations(wire::CoreIndex core) = 0;

@@ -41,13 +41,13 @@ void Exchange::Handshake::on_timer(Instant now) {
 
 Exchange::Exchange(const Context& context) : context_(context) {}
 
-Exchange::Handshake& Exchange::add(Table& table, const Name& name, Key key) {
+Exchange::Handshake& Exchange::add(Table& table, const Name& name, const Key& key) {
   if (table.size() == max_handshakes) {
     table.erase(std::ranges::min_element(table, {},
                                          [](const auto& each) { return each.second.give_up_at; }));
   }
   const Role role = &table == &initiated_ ? Role::client : Role::server;
-  return table.try_emplace(name, *this, name, std::move(key), role).first->second;
+  return table.try_emplace(name, *this, name, key, role).first->second;
 }
 
 wire::KeyEpochId Exchange::new_id(wire::CoreIndex core) {
@@ -72,9 +72,9 @@ void Exchange::begin(wire::CoreIndex core, const net::ChannelKey& key) {
 
 void Exchange::on_packet(const wire::AddressPair& ends, wire::ByteView body) {
   const auto message = Message::parse(body);
-  Key key = message ? store_.find(message->key) : nullptr;
+  const Key key = message ? store_.find(message->key) : nullptr;
   if (key && key->has_made(ends.peer, ends.local.ip, body))
-    return on_authentic(ends, *message, std::move(key));
+    return on_authentic(ends, *message, key);
   ++counters_.rejected;
   if (!message || key) return;
   const bool has_key = !store_.keys().empty();
@@ -87,11 +87,11 @@ void Exchange::on_packet(const wire::AddressPair& ends, wire::ByteView body) {
   message->kind == Kind::offer ? refuse(ends, cause) : troubles_.note(ends, cause);
 }
 
-void Exchange::on_authentic(const wire::AddressPair& ends, const Message& message, Key key) {
+void Exchange::on_authentic(const wire::AddressPair& ends, const Message& message, const Key& key) {
   bool is_sound = true;
   switch (message.kind) {
     case Kind::offer:
-    case Kind::finish: is_sound = on_initiators(ends, message, std::move(key)); break;
+    case Kind::finish: is_sound = on_initiators(ends, message, key); break;
     case Kind::answer:
     case Kind::done: is_sound = on_responders(ends, message); break;
     case Kind::forgotten: on_forgotten(ends, message); break;
@@ -101,14 +101,15 @@ void Exchange::on_authentic(const wire::AddressPair& ends, const Message& messag
   if (!is_sound) ++counters_.rejected;
 }
 
-bool Exchange::on_initiators(const wire::AddressPair& ends, const Message& message, Key key) {
+bool Exchange::on_initiators(const wire::AddressPair& ends, const Message& message,
+                             const Key& key) {
   const Name name{core_of(message.responder),
                   {ends, message.traffic_class, core_of(message.initiator)},
                   message.initiator};
   const auto found = answered_.find(name);
   const bool is_new = found == answered_.end();
   if (is_new && (message.kind != Kind::offer || name.core >= context_.host.cores())) return false;
-  Handshake& handshake = is_new ? add(answered_, name, std::move(key)) : found->second;
+  Handshake& handshake = is_new ? add(answered_, name, key) : found->second;
   Message& last = handshake.last;
   if (message.kind == Kind::finish && message.responder != last.responder) return false;
 

@@ -75,10 +75,10 @@ class Exchange : NonMovable {
   };
   using Table = std::map<Name, Handshake>;
 
-  Handshake& add(Table& table, const Name& name, Key key);
+  Handshake& add(Table& table, const Name& name, const Key& key);
   wire::KeyEpochId new_id(wire::CoreIndex core);
-  void on_authentic(const wire::AddressPair& ends, const Message& message, Key key);
-  bool on_initiators(const wire::AddressPair& ends, const Message& message, Key key);
+  void on_authentic(const wire::AddressPair& ends, const Message& message, const Key& key);
+  bool on_initiators(const wire::AddressPair& ends, const Message& message, const Key& key);
   bool on_responders(const wire::AddressPair& ends, const Message& message);
   void on_forgotten(const wire::AddressPair& ends, const Message& notice);
   /// Gives TLS the peer's flight, and makes its reply our next packet.

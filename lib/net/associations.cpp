@@ -48,6 +48,7 @@ std::variant<wire::ByteView, Associations::Failure> Associations::open(
   return *body;
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes an association
 void Associations::confirm(wire::KeyEpochId id) {
   if (Association::Slot* slot = context_.slots.find(id)) slot->owner->confirm(*slot);
 }

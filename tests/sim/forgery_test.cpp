@@ -163,7 +163,7 @@ TEST_CASE("a packet that is reflected to its sender is refused", "[keys]") {
   std::uint64_t sealed = 0;
   std::uint64_t others = 0;
   const std::vector<Recorded> all = pair.wire;
-  const Recorded& to_a = *std::find_if(all.rbegin(), all.rend(), [&](const Recorded& each) {
+  const Recorded& to_a = *std::ranges::find_if(all.rbegin(), all.rend(), [&](const Recorded& each) {
     return each.is_sealed() && each.envelope.destination == pair.a.host.address();
   });
   for (const Recorded& frame : all) {

@@ -73,7 +73,7 @@ struct KeyedPair {
 
   /// Returns the latest sealed frame from `a` that is large enough to hold so many bytes.
   Recorded latest_with(std::size_t size) const {
-    const auto found = std::find_if(wire.rbegin(), wire.rend(), [&](const Recorded& each) {
+    const auto found = std::ranges::find_if(wire.rbegin(), wire.rend(), [&](const Recorded& each) {
       return each.is_sealed() && each.envelope.source == a.host.address() &&
              each.payload.size() > size;
     });

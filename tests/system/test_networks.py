@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from harness import MPI_TRANSPORTS, eventually
+from harness import MPI_TRANSPORTS, eventually, new_key
 from hosts import (address, await_path, converse, exchange, neighbours, routed, rping,
                    run_the_usual)
 
@@ -188,15 +188,23 @@ def test_link_local_addresses(machine):
 @pytest.mark.parametrize("over, each_rank", [
     ("ucx", "-x SPINDRIFT_RUN_DIR -x SYSFS_PATH -x RDMAV_DRIVERS -x LD_PRELOAD"),
     ("libfabric", "{0}/spindrift run --")], ids=["ucx", "libfabric"])
-def test_an_mpi_job_with_no_inherited_environment(machine, installed, over, each_rank):
+@pytest.mark.parametrize("has_key", [False, True], ids=["no key", "key and loss"])
+def test_an_mpi_job_with_no_inherited_environment(machine, installed, over, each_rank, has_key):
     first, second = neighbours(machine, 9000)
+    options = "--iface eth0" + f" --key {new_key(machine.shell)}" * has_key
+    for host in (first, second) if has_key else ():
+        host.cut_up_runs()
+        host.nft("""table inet f { chain input { type filter hook input priority 0;
+            udp dport 4791 numgen random mod 50 == 0 drop;
+            udp dport 4791 numgen random mod 200 == 0 @th,200,8 set 0x55 udp checksum set 0;
+            }; }""")
     ssh = machine.shell.directory / "remote-shell"
     ssh.write_text(f"""#!/bin/sh
         shift
         exec nsenter --target={second.pid} --net --mount --uts env -i PATH=/usr/bin sh -c "$*"
         """)
     ssh.chmod(0o755)
-    with first.daemon(), second.daemon():
+    with first.daemon(options), second.daemon(options):
         output = first.verbs(
             f"mpirun --allow-run-as-root --host localhost:2,{address(4, 1, 2)}:2 --bind-to none "
             f"--mca plm_rsh_agent {ssh} --mca btl self {MPI_TRANSPORTS[over]} "
@@ -204,6 +212,7 @@ def test_an_mpi_job_with_no_inherited_environment(machine, installed, over, each
         assert sorted(output.splitlines()) == [f"rank {rank} of 4: 0 wrong" for rank in range(4)]
         for host in (first, second):
             assert host.counter("rx_bytes") > 16 << 20 and host.counter("tx_looped_back") > 0
+            assert (host.counter("handshakes") > 0) == has_key
 
 
 @pytest.mark.parametrize("driver, cause", [

@@ -85,10 +85,10 @@ TEST_CASE("a key file may be saved or pasted in any usual way", "[crypto]") {
   first.pop_back();
   second.pop_back();
   const std::string capitals = first.substr(0, 16) + "ABAB" + first.substr(20);
-  for (const std::string& text :
-       {first + "\r\n" + second + "\r\n", first + "\r" + second, first + " \t\n  " + second + " ",
-        "\xef\xbb\xbf" + first + "\xc2\xa0\n\n\xef\xbb\xbf" + second, capitals + "\n" + second,
-        "# in use\n" + first + " # new\n\n" + second + "\n\n"}) {
+  for (const char* form :
+       {"{0}\r\n{1}\r\n", "{0}\r{1}", "{0} \t\n  {1} ", "{2}\n{1}",
+        "\xef\xbb\xbf{0}\xc2\xa0\n\n\xef\xbb\xbf{1}", "# in use\n{0} # new\n\n{1}\n\n"}) {
+    const std::string text = fmt::format(fmt::runtime(form), first, second, capitals);
     CAPTURE(text);
     CHECK(ids_of(parse_keys(text)) == ids);
   }

@@ -29,18 +29,20 @@ std::string describe_tenancy(const Json& tenant) {
   return lines;
 }
 
+std::string protection_of(const Json& peer) {
+  if (!peer.at("trouble").is_null())
+    return text(peer.at("trouble")) + "; " + text(peer.at("remedy"));
+  if (peer.at("key").is_null()) return "no answer to the handshake yet";
+  return "protected by key " + text(peer.at("key"));
+}
+
 std::string describe_keys(const Json& device) {
   const auto keys = device.value("keys", std::vector<std::string>{});
   std::string lines =
       keys.empty() ? "  no key: traffic is not protected\n"
                    : fmt::format("  key {}, accepts {}\n", keys.front(), fmt::join(keys, ", "));
-  for (const Json& peer : device.value("peers", Json::array())) {
-    const Json& trouble = peer.at("trouble");
-    lines += fmt::format("  peer {}: {}\n", text(peer.at("peer")),
-                         !trouble.is_null()         ? text(trouble) + "; " + text(peer.at("remedy"))
-                         : peer.at("key").is_null() ? "no answer to the handshake yet"
-                                                    : "protected by key " + text(peer.at("key")));
-  }
+  for (const Json& peer : device.value("peers", Json::array()))
+    lines += fmt::format("  peer {}: {}\n", text(peer.at("peer")), protection_of(peer));
   return lines;
 }
 
