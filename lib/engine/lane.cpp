@@ -35,6 +35,10 @@ void Lane::leave() {
 
 bool Lane::channel_is_usable() const { return channel_ != nullptr && channel_->carries_rc(); }
 
+void Lane::hurry_channel() {
+  if (channel_ != nullptr) channel_->hurry(route_.device.now());
+}
+
 void Lane::set_sprayed(bool sprayed) {
   if (std::exchange(sprayed_, sprayed) == sprayed) return;
   assert(can_switch());
@@ -161,6 +165,8 @@ bool Lane::is_at_work_on(std::optional<wire::Psn> psn, Instant since) const {
 void RequestLane::update() {
   transport::Requester& requester = qp().requester();
   const bool usable = channel_is_usable();
+  // Its one path may be dead. Greetings take others, but have backed off to few before it gives up.
+  if (!usable && requester.has_timed_out()) hurry_channel();
   const bool is_draining = usable && requester.has_unacknowledged() && !requester.has_timed_out();
   if (usable != is_sprayed() && can_switch() && !is_draining) {
     if (usable) requester.go_back();

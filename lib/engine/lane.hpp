@@ -62,6 +62,7 @@ class Lane : public spray::Flow, public transport::PacketSink {
   /// Returns null in a channel, for datagrams, and until a plain flow has been created.
   PlainFlow* plain_flow() const { return is_plain() ? route_.plain.get() : nullptr; }
   const spray::Channel* channel() const { return channel_; }
+  [[gnu::cold]] void hurry_channel();
   bool channel_is_usable() const;
   /// Packets out for copying were promised room by the present carrier, and must go to it.
   bool can_switch() const { return staged_ == 0; }

@@ -35,6 +35,15 @@ double share_of_first_spine(Pair& pair, int count) {
   return static_cast<double>(after[0] - before[0]) / all;
 }
 
+TEST_CASE("a connection starts though half of the paths are dead", "[paths]") {
+  for (std::uint64_t seed = 1; seed <= 500; ++seed) {
+    Pair pair{{.fabric = {.paths = 4, .failures = {{1, 0s}, {2, 0s}}}, .size = 4096, .seed = seed}};
+    pair.a.post(IBV_WR_RDMA_WRITE, pair.b, 4096);
+    CAPTURE(seed);
+    REQUIRE(pair.await() == IBV_WC_SUCCESS);
+  }
+}
+
 TEST_CASE("each policy uses the source ports that it should", "[paths]") {
   const std::vector<std::uint16_t> pinned{49152, 50000, 65520};
   const PathPolicy policy =
