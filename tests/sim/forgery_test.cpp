@@ -7,6 +7,10 @@ namespace {
 
 using handshake::Protection;
 
+void flip_bit(std::uint8_t* bytes, std::size_t bit) {
+  bytes[bit / 8] ^= static_cast<std::uint8_t>(1U << bit % 8);
+}
+
 std::uint64_t refusals_of(const Side& side) {
   std::uint64_t sum = 0;
   for (const char* counter : {"rx_tag_errors", "rx_replays", "rx_unknown_epoch", "rx_unsealed",
@@ -101,11 +105,13 @@ TEST_CASE("a sealed packet with any one bit flipped is counted, and stores nothi
   };
   for (std::size_t bit = 0; bit < 8 * original.payload.size(); ++bit) {
     CAPTURE(bit);
-    try_flipped([&](Recorded& frame) { frame.payload[bit / 8] ^= 1 << bit % 8; });
-    if (bit < 16) try_flipped([&](Recorded& frame) { frame.envelope.source_port ^= 1 << bit; });
+    try_flipped([&](Recorded& frame) { flip_bit(frame.payload.data(), bit); });
+    if (bit < 16)
+      try_flipped([&](Recorded& frame) {
+        frame.envelope.source_port ^= static_cast<std::uint16_t>(1U << bit);
+      });
     if (bit < 32)
-      try_flipped(
-          [&](Recorded& frame) { frame.envelope.source.bytes[12 + bit / 8] ^= 1 << bit % 8; });
+      try_flipped([&](Recorded& frame) { flip_bit(&frame.envelope.source.bytes[12], bit); });
   }
   try_flipped([](Recorded& frame) { frame.payload.resize(frame.payload.size() - 4); });
   try_flipped([](Recorded& frame) { frame.payload.resize(frame.payload.size() + 4); });
@@ -206,7 +212,7 @@ TEST_CASE("a handshake packet with any one bit flipped and a good ICRC is refuse
         std::span{frame.payload}.first(frame.payload.size() - wire::icrc_size);
     for (std::size_t bit = 0; bit < 8 * body.size(); ++bit) {
       wire::Packet changed = pair.world.pool().copy_of(body);
-      changed.data()[bit / 8] ^= 1 << bit % 8;
+      flip_bit(changed.data(), bit);
       const std::uint64_t before = pair.b->total("handshake_rejects") + refusals_of(*pair.b);
       pair.inject(pair.with_icrc(std::move(changed), pair.a.host.address()));
       REQUIRE(pair.b->total("handshake_rejects") + refusals_of(*pair.b) == before + 1);
