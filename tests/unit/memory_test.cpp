@@ -20,9 +20,9 @@ std::uint64_t address_of(const os::Mapping& mapping, std::size_t offset = 0) {
 }
 
 host::ProcessFiles memory_of(pid_t process) {
-  const std::string directory = "/proc/" + std::to_string(process);
-  return host::ProcessFiles::given(os::Descriptor{::open((directory + "/mem").c_str(), O_RDWR)},
-                                   os::Descriptor{::open((directory + "/maps").c_str(), O_RDONLY)});
+  const os::Descriptor directory{::open(("/proc/" + std::to_string(process)).c_str(), O_PATH)};
+  return host::ProcessFiles::given(os::Descriptor{::openat(directory.get(), "mem", O_RDWR)},
+                                   os::Descriptor{::openat(directory.get(), "maps", O_RDONLY)});
 }
 
 /// A copy of this process that does nothing until it is killed.

@@ -3,8 +3,6 @@
 #include <fcntl.h>
 #include <sys/prctl.h>
 
-#include <string>
-
 #include "os/log.hpp"
 
 namespace spindrift::verbs {
@@ -18,9 +16,11 @@ struct OwnFiles {
 
 OwnFiles open_own_files(std::uint64_t guard) {
   // A thread's map goes with the thread, and the process's files are empty once its first has gone.
-  for (const std::string directory : {"/proc/self/", "/proc/thread-self/"}) {
-    OwnFiles files{os::Descriptor{::open((directory + "mem").c_str(), O_RDWR | O_CLOEXEC)},
-                   os::Descriptor{::open((directory + "maps").c_str(), O_RDONLY | O_CLOEXEC)}};
+  for (const char* path : {"/proc/self", "/proc/thread-self"}) {
+    // Asked for the map by its whole path, qemu-user gives a copy, which the engine refuses.
+    const os::Descriptor directory{::open(path, O_PATH | O_CLOEXEC)};
+    OwnFiles files{os::Descriptor{::openat(directory.get(), "mem", O_RDWR | O_CLOEXEC)},
+                   os::Descriptor{::openat(directory.get(), "maps", O_RDONLY | O_CLOEXEC)}};
     char byte = 0;
     if (files.maps && ::pread(files.memory.get(), &byte, 1, static_cast<off_t>(guard)) == 1)
       return files;
