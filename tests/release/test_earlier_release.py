@@ -20,6 +20,7 @@ def earlier():
         source.mkdir(exist_ok=True)
         subprocess.run(["bash", "-ec", f"""set -o pipefail
             git -C .. archive {RELEASE} | tar -x
+            tools/deps
             [[ -f build/build.ninja ]] || meson setup build -Doptimization=0 -Ddebug=false
             meson compile -C build"""], cwd=source, check=True, timeout=1800)
     return build / "apps/spindrift"
