@@ -19,6 +19,7 @@ OwnFiles open_own_files(std::uint64_t guard) {
   for (const char* path : {"/proc/self", "/proc/thread-self"}) {
     // Asked for the map by its whole path, qemu-user gives a copy, which the engine refuses.
     const os::Descriptor directory{::open(path, O_PATH | O_CLOEXEC)};
+    if (!directory) continue;
     OwnFiles files{os::Descriptor{::openat(directory.get(), "mem", O_RDWR | O_CLOEXEC)},
                    os::Descriptor{::openat(directory.get(), "maps", O_RDONLY | O_CLOEXEC)}};
     char byte = 0;
