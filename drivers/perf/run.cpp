@@ -58,7 +58,7 @@ void Run::connect(const PeerInfo& peer) {
         fmt::format("--address: the ends have {} and {}; expected two of one family",
                     plan_.port.address.to_string(), target.address.to_string())};
   }
-  require_same_key(peer_info().keys, peer.keys);
+  require_same_key(node::check_key_file("--key", plan_.port.key_file), peer.keys);
   adapter_.meet(peer);
   at_a_cost([&] { traffic_->connect(peer); });
 }

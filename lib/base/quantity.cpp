@@ -46,10 +46,9 @@ std::optional<double> convert(const std::optional<Quantity>& quantity,
 
 }  // namespace
 
-/// Text copied from a document may have a space that does not break.
-std::string_view trimmed(std::string_view text) {
+std::string_view trimmed(std::string_view text, std::initializer_list<std::string_view> blanks) {
   for (std::size_t before = 0; std::exchange(before, text.size()) != text.size();) {
-    for (const std::string_view space : {" ", "\t", "\u00a0", "\u202f"}) {
+    for (const std::string_view space : blanks) {
       if (text.starts_with(space)) text.remove_prefix(space.size());
       if (text.ends_with(space)) text.remove_suffix(space.size());
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,8 +11,10 @@
 
 namespace spindrift {
 
-/// Without spaces at its ends.
-std::string_view trimmed(std::string_view text);
+/// Without any of those at its ends. Text copied from a document may have a space that does not
+/// break.
+std::string_view trimmed(std::string_view text, std::initializer_list<std::string_view> blanks = {
+                                                    " ", "\t", "\u00a0", "\u202f"});
 
 /// "42"
 std::optional<std::uint64_t> parse_count(std::string_view text);

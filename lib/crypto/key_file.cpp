@@ -11,6 +11,7 @@
 #include <cstring>
 
 #include "base/bad_value.hpp"
+#include "base/quantity.hpp"
 #include "crypto/openssl.hpp"
 #include "os/descriptor.hpp"
 #include "os/error.hpp"
@@ -33,17 +34,6 @@ constexpr std::size_t digits = 2 * (sizeof Spelt::secret + sizeof Spelt::id);
 struct FileText : Secret {
   std::array<char, max_file + 1> bytes{};
 };
-
-/// Editors and web pages add byte order marks and no-break spaces, as well as the usual blanks.
-std::string_view trimmed(std::string_view line) {
-  for (std::size_t before = 0; std::exchange(before, line.size()) != line.size();) {
-    for (const std::string_view blank : {" ", "\t", "\xc2\xa0", "\xef\xbb\xbf"}) {
-      if (line.starts_with(blank)) line.remove_prefix(blank.size());
-      if (line.ends_with(blank)) line.remove_suffix(blank.size());
-    }
-  }
-  return line;
-}
 
 void decode(std::string_view hex, std::span<std::uint8_t> into) {
   for (std::size_t at = 0; at < into.size(); ++at) {
@@ -105,7 +95,9 @@ Keyring parse_keys(std::string_view text) {
     const std::string_view whole = text.substr(0, text.find_first_of("\r\n"));
     text.remove_prefix(whole.size());
     if (!text.empty()) text.remove_prefix(text.starts_with("\r\n") ? 2 : 1);
-    const std::string_view line = trimmed(whole.substr(0, whole.find('#')));
+    // Editors and web pages add byte order marks and no-break spaces, as well as the usual blanks.
+    const std::string_view line =
+        trimmed(whole.substr(0, whole.find('#')), {" ", "\t", "\u00a0", "\ufeff"});
     if (line.empty()) continue;
     if (keys.size() == max_keys)
       throw BadValue{"it has too many keys", fmt::format("at most {}", max_keys)};

@@ -74,8 +74,8 @@ class Application final : engine::EventSink {
     void connect(const wire::IpAddress& peer, std::uint32_t peer_number,
                  const ConnectionOptions& options);
     void move_to(ibv_qp_state state);
-    // These are for SRD.
-    bool is_srd() const { return qp_.type() == abi::srd_type; }
+    // These are for SRD and UD.
+    bool is_addressed() const { return abi::is_addressed(qp_.type()); }
     void make_ready(const ConnectionOptions& options = {}) { connect({}, 0, options); }
     abi::SendEntry::Datagram as_destination() const {
       return client::destination_of({address().bytes, number()});

@@ -87,15 +87,7 @@ struct KeyedPair {
   }
 
   /// Sends `b` a datagram, which nothing above the seal would tell from its copy.
-  void send_datagram(std::uint32_t size = 200) {
-    ibv_sge range{a.address(), size, a.key};
-    ibv_send_wr request{};
-    request.sg_list = &range;
-    request.num_sge = 1;
-    request.opcode = IBV_WR_SEND;
-    request.send_flags = IBV_SEND_SIGNALED;
-    REQUIRE(a.qp.post_to(b->qp.as_destination(), request) == 0);
-  }
+  void send_datagram() { a.post(IBV_WR_SEND, *b, 200); }
 
   std::size_t take_receives() {
     std::size_t count = 0;

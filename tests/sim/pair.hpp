@@ -60,7 +60,8 @@ struct Side : NonMovable {
     } else {
       request.wr.rdma = {peer.address(offset), peer.key};
     }
-    REQUIRE((on.is_srd() ? on.post_to(peer.qp.as_destination(), request) : on.post(request)) == 0);
+    REQUIRE((on.is_addressed() ? on.post_to(peer.qp.as_destination(), request)
+                               : on.post(request)) == 0);
   }
   void post_receive(std::uint32_t length) {
     ibv_sge range{address(), length, key};

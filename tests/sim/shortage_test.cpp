@@ -81,16 +81,7 @@ TEST_CASE("without memory a datagram is lost whole, and the next one arrives", "
     for (int round = 0; round < 2; ++round) {
       a.fill(world.random());
       b.post_receive(transport::grh_size + size);
-      ibv_sge range{a.address(), size, a.key};
-      ibv_send_wr request{};
-      request.sg_list = &range;
-      request.num_sge = 1;
-      request.opcode = IBV_WR_SEND;
-      request.send_flags = IBV_SEND_SIGNALED;
-      const auto [route, number, qkey] = b.qp.as_destination();
-      client::AddressHandle handle{{}, route};
-      request.wr.ud = {&handle.fields, number, qkey};
-      REQUIRE(a.qp.post(request) == 0);
+      a.post(IBV_WR_SEND, b, size);
       REQUIRE(await(world, a.qp) == IBV_WC_SUCCESS);
       world.run_for(50ms);
       if (const auto received = b.qp.poll_receive()) {
