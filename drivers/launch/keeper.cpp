@@ -82,11 +82,20 @@ class Reaper {
     ::sigaddset(&signals, SIGCHLD);
     endings_ = os::Descriptor{os::check(::signalfd(-1, &signals, SFD_CLOEXEC), "signalfd")};
     ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+    // The command waits until this function has closed the gate's other end. By then the keeper has
+    // the name by which an engine knows it, and has left the launcher's process group.
+    auto [gate, hold] = os::socket_pair();
     command_ = os::check(::fork(), "fork");
-    if (command_ == 0) execute();
+    if (command_ == 0) {
+      hold = {};
+      receive_report(gate);  // Nothing is ever sent.
+      execute();
+    }
+    gate = {};
     tell({Report::Kind::started, command_});
     std::vector<int> kept = duties_.descriptors;
-    kept.insert(kept.end(), {duties_.lease, duties_.listener, launcher_.get(), endings_.get()});
+    kept.insert(kept.end(),
+                {duties_.lease, duties_.listener, launcher_.get(), endings_.get(), hold.get()});
     node::detach(keeper_name, kept);
     node::silence(STDERR_FILENO);
   }

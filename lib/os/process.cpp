@@ -12,6 +12,7 @@
 #include <filesystem>
 #include <fstream>
 #include <string>
+#include <utility>
 
 namespace spindrift::os {
 
@@ -35,8 +36,14 @@ pid_t parent_of(pid_t process) {
 std::vector<pid_t> lineage_of(pid_t process) {
   std::vector<pid_t> lineage;
   while (process > 0 && std::ranges::count(lineage, process) == 0) {
-    lineage.push_back(process);
-    process = parent_of(process);
+    const pid_t parent = parent_of(process);
+    if (parent == 0 && !lineage.empty() && parent_of(lineage.back()) != process) {
+      // This ancestor has just ended, so the walk goes on from its child's new parent.
+      process = lineage.back();
+      lineage.pop_back();
+    } else {
+      lineage.push_back(std::exchange(process, parent));
+    }
   }
   return lineage;
 }

@@ -33,6 +33,13 @@ def eventually(condition):
     return result
 
 
+def await_server(process, ready):
+    """A server that ends early shows its own output, since its client's would not say why."""
+    eventually(lambda: process.poll() is not None or ready())
+    assert process.poll() is None, "\n".join([str(process.args),
+                                              *process.communicate(timeout=TIMEOUT)])
+
+
 def is_running(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"

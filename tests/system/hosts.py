@@ -8,7 +8,7 @@ import shlex
 import subprocess
 
 import pytest
-from harness import TIMEOUT, eventually
+from harness import TIMEOUT, await_server, eventually
 
 # .ci/run points this at a build with ThreadSanitizer.
 DAEMON = os.environ.get("SPINDRIFT_TEST_DAEMON", "spindrift")
@@ -227,7 +227,7 @@ def routed(machine, mtu=1500):
 def converse(server, its_command, client, command, ready, status=0):
     """Runs the client once the server is ready, and returns the output of both."""
     process = server.start(f"{server.launcher} {its_command}")
-    eventually(lambda: process.poll() is not None or ready())
+    await_server(process, ready)
     output = client.verbs(command, status)
     if status != 0:
         return output

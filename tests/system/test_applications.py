@@ -9,7 +9,7 @@ import re
 import socket
 
 import pytest
-from harness import AS_NOBODY, MPI_TRANSPORTS, MPIRUN, eventually, is_listening, total
+from harness import AS_NOBODY, MPI_TRANSPORTS, MPIRUN, await_server, is_listening, total
 
 FABRICS = {"perfect": ["lab"], "lossy": ["lab", "--loss", "1%", "--jitter", "50us"], "run": ["run"]}
 RELIABLE = pytest.mark.parametrize("engine", FABRICS, indirect=True)
@@ -34,8 +34,7 @@ class Engine:
     def serve(self, server, client, ready=None):
         """Runs the client once the server is ready: by default, once it listens with rdma_cm."""
         process = self.start(server)
-        ready = ready or (lambda: self.shell.stat()["cm"]["listeners"])
-        eventually(lambda: process.poll() is not None or ready())
+        await_server(process, ready or (lambda: self.shell.stat()["cm"]["listeners"]))
         return self.run(client) + self.shell.finish(process).stdout
 
     def check_carried(self, payload):
