@@ -12,11 +12,15 @@
 namespace spindrift::congestion {
 namespace {
 
-using Block = std::vector<std::max_align_t>;
+/// A vector of max_align_t would be aligned as well, but its padding would not be zeroed.
+struct alignas(std::max_align_t) Chunk {
+  std::array<std::byte, alignof(std::max_align_t)> bytes{};
+};
+using Block = std::vector<Chunk>;
 
 constexpr std::size_t max_block = 1 << 20;
 
-Block zeroed_block(std::size_t size) { return Block(size / sizeof(std::max_align_t) + 1); }
+Block zeroed_block(std::size_t size) { return Block(size / sizeof(Chunk) + 1); }
 std::int64_t nanoseconds(Instant time) { return time.time_since_epoch().count(); }
 
 class Plugged final : public Controller {

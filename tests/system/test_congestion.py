@@ -10,6 +10,33 @@ from harness import ROOT, total
 PINGPONG = ["pair", "ibv_rc_pingpong", "-g", "0", "-c", "-s", "65536", "-n", "100"]
 EXAMPLE = (ROOT / "doc/examples/aimd.c").read_text()
 
+# It says, of each block that it is given, how many bytes are not zero and how far it is misaligned.
+INSPECTOR = """
+#include <spindrift_cc.h>
+#include <stdio.h>
+enum { size = 5001 };
+static void inspect(const char* name, const unsigned char* block) {
+  int dirty = 0;
+  for (int at = 0; at < size; ++at) dirty += block[at] != 0;
+  fprintf(stderr, "%s %d %d\\n", name, dirty, (int)((uintptr_t)block % 16));
+}
+static void start(void* state, const struct spindrift_cc_link* link, const void* parameters) {
+  (void)link;
+  inspect("state", state);
+  inspect("parameters", parameters);
+}
+static void on_ack(void* state, const struct spindrift_cc_ack* ack) {
+  *(int64_t*)state = ack->bytes;
+}
+static struct spindrift_cc_limits limits(const void* state) {
+  (void)state;
+  return (struct spindrift_cc_limits){.window_bytes = 100000};
+}
+const struct spindrift_cc_algorithm spindrift_cc = {
+    .version = SPINDRIFT_CC_VERSION, .name = "inspector", .state_size = size,
+    .parameters_size = size, .start = start, .on_ack = on_ack, .limits = limits};
+"""
+
 
 def build_plugin(shell, installed, source=EXAMPLE):
     """Outside the tree, against the installed header alone."""
@@ -43,6 +70,13 @@ def test_a_plugin_steers_a_lab_from_any_directory(shell, installed, placement):
               "stats.json", "--", "sh", "-c", 'cd / && "$@"', "-", *PINGPONG)
     devices = json.loads((shell.directory / "stats.json").read_text())["devices"]
     assert {channel["window_bytes"] for each in devices for channel in each["channels"]} == {12345}
+
+
+def test_a_plugins_state_and_parameters_start_as_zeros(shell, installed):
+    build_plugin(shell, installed, INSPECTOR)
+    shell.environment["MALLOC_PERTURB_"] = "1"  # Fresh memory would be zero by luck.
+    done = shell.run("spindrift", "lab", "--cc", "./libmine.so", "--", *PINGPONG)
+    assert set(done.stderr.splitlines()) == {"state 0 0", "parameters 0 0"}
 
 
 def test_the_example_plugin_fills_an_incast_and_heeds_its_parameter(shell, installed):
