@@ -60,8 +60,7 @@ void WantedKeys::require_of(const node::InProcessDirectory& engines) const {
     require(settings.device.name, ids_in("key_file", settings.key_file), directory);
 }
 
-void report_key_troubles(client::Connection& engine) {
-  const Json statistics = Json::parse(node::read_statistics(engine));
+void report_key_troubles(const Json& statistics) {
   for (const Json& device : statistics.at("devices")) {
     for (const Json& peer : device.at("peers")) {
       if (peer.at("trouble").is_null()) continue;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <nlohmann/json_fwd.hpp>
 
 #include "client/connection.hpp"
 #include "node/config/config.hpp"
@@ -30,6 +31,6 @@ class WantedKeys {
 };
 
 /// An engine that `run` starts has no log, so this says at the end whose keys did not match.
-void report_key_troubles(client::Connection& engine);
+void report_key_troubles(const nlohmann::json& statistics);
 
 }  // namespace spindrift::launch

@@ -101,8 +101,7 @@ void require_interfaces(const node::InProcessDirectory& engines, const node::Con
   }
 }
 
-void report_unverified_packets(client::Connection& engine) {
-  const Json statistics = Json::parse(node::read_statistics(engine));
+void report_unverified_packets(const Json& statistics) {
   for (const Json& device : statistics.at("devices")) {
     const std::uint64_t count = device.at("counters").at("rx_icrc_errors");
     if (count == 0 || device.value("sees_ipv4_identification", true)) continue;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <nlohmann/json_fwd.hpp>
 
 #include "client/connection.hpp"
 #include "node/config/config.hpp"
@@ -19,6 +20,6 @@ void require_interfaces(client::Connection& engine, const std::filesystem::path&
 void require_interfaces(const node::InProcessDirectory& engines, const node::Config& wanted);
 
 /// An engine that `run` starts has no log, so this says at the end what it would have said.
-void report_unverified_packets(client::Connection& engine);
+void report_unverified_packets(const nlohmann::json& statistics);
 
 }  // namespace spindrift::launch

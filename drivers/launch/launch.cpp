@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include <cstring>
+#include <nlohmann/json.hpp>
 #include <thread>
 
 #include "abi/in_process_engine.hpp"
@@ -302,8 +303,9 @@ int launch_run(const node::DaemonOptions& devices, const Command& command) {
   return finishing(status, "leaving the engine", [&] {
     report_disuse(engine.lease.call(abi::ReadUsage{}));
     if (config && status != 0) {
-      report_unverified_packets(engine.lease);
-      report_key_troubles(engine.lease);
+      const auto statistics = nlohmann::json::parse(node::read_statistics(engine.lease));
+      report_unverified_packets(statistics);
+      report_key_troubles(statistics);
     }
     if (engine.lease.call(abi::ReleaseLease{}).engine_is_ending == 0) return;
     // The last to leave sees the engine out, so that nothing is left when it returns.

@@ -33,11 +33,16 @@ def eventually(condition):
     return result
 
 
-def await_server(process, ready):
-    """A server that ends early shows its own output, since its client's would not say why."""
+def read_when_there(path):
+    eventually(path.exists)
+    return path.read_text()
+
+
+def await_server(process, ready, log=None):
+    """A server that ends early shows its own output: its log if it has one, or else its pipes."""
     eventually(lambda: process.poll() is not None or ready())
-    assert process.poll() is None, "\n".join([str(process.args),
-                                              *process.communicate(timeout=TIMEOUT)])
+    assert process.poll() is None, (
+        f"{process.args}\n{log() if log else ''.join(process.communicate(timeout=TIMEOUT))}")
 
 
 def is_running(pid):

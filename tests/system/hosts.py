@@ -121,8 +121,7 @@ class Daemon:
     def __init__(self, host, options):
         self.host = host
         self.process, self.log = host.watch(f"{DAEMON} daemon {options}")
-        eventually(lambda: self.process.poll() is not None or ": ready in" in self.log())
-        assert self.process.poll() is None, self.log()
+        await_server(self.process, lambda: ": ready in" in self.log(), self.log)
         self.pid = eventually(self.when_up)
 
     def when_up(self):

@@ -6,7 +6,8 @@ import signal
 import sys
 
 import pytest
-from harness import AS_NOBODY, NOBODY, TIMEOUT, eventually, is_running, names_in
+from harness import (AS_NOBODY, NOBODY, TIMEOUT, await_server, eventually, is_running, names_in,
+                     read_when_there)
 from hosts import DAEMON, Host, address, neighbours, rping
 
 OWN = address(4, 1, 1)
@@ -38,11 +39,6 @@ PRIVATE = pytest.mark.parametrize("launcher",
                                   ["run", "run --in-process", "lab", "lab --in-process"])
 
 
-def read_when_there(path):
-    eventually(path.exists)
-    return path.read_text()
-
-
 def daemonize(shell, host, launcher):
     """Returns the launcher, the daemonized process's id and its run directory."""
     (shell.directory / "daemonize.py").write_text(DAEMONIZER)
@@ -59,8 +55,7 @@ def uses_its_device_and_cleans_up(shell, pid, directory):
 
 def watch_events(host, launcher):
     process, log = host.watch(f"spindrift {launcher} -- sh -c {shlex.quote(WATCHER)}")
-    eventually(lambda: "async event FD" in log() or process.poll() is not None)
-    assert process.poll() is None, log()
+    await_server(process, lambda: "async event FD" in log(), log)
     return process, log
 
 

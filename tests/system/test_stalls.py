@@ -5,7 +5,7 @@ import shlex
 import signal
 
 import pytest
-from harness import AS_NOBODY, TIMEOUT, eventually
+from harness import AS_NOBODY, TIMEOUT, eventually, read_when_there
 from hosts import Host
 
 LAUNCHERS = pytest.mark.parametrize("launcher", ["run", "lab"])
@@ -41,6 +41,5 @@ def test_a_process_is_admitted_if_its_parent_ends_meanwhile(shell, root, launche
     os.kill(pid, signal.SIGKILL)
     eventually(lambda: not os.path.exists(f"/proc/{pid}"))
     tracer.kill()
-    eventually((shell.directory / "devices").exists)
-    assert "PORT_ACTIVE" in (shell.directory / "devices").read_text()
+    assert "PORT_ACTIVE" in read_when_there(shell.directory / "devices")
     shell.finish(command)
