@@ -70,7 +70,9 @@ executable('extension-tests',
 executable('without', 'support/without.cpp')
 shared_module('stalled-calibration', 'support/stalled_calibration.cpp')
 shared_module('unknown-ioctl', 'support/unknown_ioctl.cpp')
+shared_module('combined-channels', 'support/combined_channels.cpp')
 if not meson.is_cross_build()
+  shared_module('stand-in-driver', 'support/stand_in_driver.cpp', dependencies: dpdk[0])
   executable('mpi-collectives', 'support/mpi_collectives.cpp', cpp_args: '-DOMPI_SKIP_MPICXX',
              dependencies: dependency('ompi-c', include_type: 'system'))
 endif

@@ -28,6 +28,7 @@ dpdk::Eal::Options eal_options_for(const Config& config, const InterfaceBackend:
   options.telemetry = true;
   for (const DeviceSettings& settings : config.devices) {
     if (settings.driver == Driver::dpdk) options.devices.push_back(settings.dpdk);
+    if (!settings.vf.empty()) options.devices.push_back(settings.vf);
   }
   // A socket gains nothing from hugepages, and they may have been set aside for something else.
   options.hugepages = config.hugepages == Hugepages::always ||
@@ -70,8 +71,7 @@ void InterfaceBackend::add_devices(runtime::CoreRuntime& runtime) {
 InterfaceBackend::Ports InterfaceBackend::open_ports() const {
   Ports ports;
   for (const DeviceSettings& settings : config_.devices)
-    ports.push_back(
-        open_port(settings, config_, {eal_options_.hugepages, setup_.find_xdp_program}));
+    ports.push_back(open_port(settings, config_, {setup_.find_xdp_program}));
   return ports;
 }
 

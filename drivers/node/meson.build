@@ -1,7 +1,7 @@
 sources = files(
   'config/algorithm_choice.cpp', 'config/config.cpp', 'config/config_check.cpp',
   'config/config_keys.cpp', 'config/key_choice.cpp', 'config/options.cpp',
-  'config/tenant_keys.cpp', 'detach.cpp',
+  'config/owned_port_check.cpp', 'config/tenant_keys.cpp', 'detach.cpp',
   'handover.cpp', 'in_process_directory.cpp', 'interface_backend.cpp', 'lab.cpp', 'node.cpp',
   'ports.cpp', 'run_directory.cpp', 'service.cpp', 'statistics.cpp', 'stop_signals.cpp',
   'tenants.cpp',

@@ -4,7 +4,7 @@
 #include <net/if.h>
 
 #include "net/af_packet/packet_port.hpp"
-#include "net/dpdk/eal.hpp"
+#include "net/dpdk/adapters.hpp"
 #include "net/dpdk/pmd_port.hpp"
 #include "net/raw_socket/raw_socket_port.hpp"
 #include "net/socket/socket_port.hpp"
@@ -45,23 +45,29 @@ PmdPort::Plan owned_plan(const DeviceSettings& settings, const Config& config) {
           settings.addresses, config.cores,       config.tenants_on(settings).size()};
 }
 
-std::size_t megabytes_for(const DeviceSettings& settings, const Config& config) {
+std::size_t megabytes_for(const DeviceSettings& settings, const Config& config,
+                          bool has_hugepages) {
+  using Layout = dpdk::MbufPool::Layout;
   if (settings.driver == Driver::socket) return dpdk::RunPool::dpdk_megabytes;
-  if (settings.driver == Driver::dpdk) return owned_plan(settings, config).pool().megabytes();
-  return shared_plan(settings, config).pool().megabytes();
+  if (settings.driver != Driver::dpdk) return shared_plan(settings, config).megabytes();
+  const bool is_apart = !has_hugepages && dpdk::bus_of(settings.dpdk) == dpdk::Bus::pci;
+  return owned_plan(settings, config)
+      .pool(is_apart ? Layout::one_mapping : Layout::for_any_port)
+      .megabytes();
 }
 
-std::unique_ptr<dpdk::Port> open_pmd_port(const DeviceSettings& settings, const Config& config,
-                                          bool has_hugepages) {
+std::size_t megabytes_for(const Config& config, bool has_hugepages) {
+  std::size_t total = 0;
+  for (const DeviceSettings& settings : config.devices)
+    total += megabytes_for(settings, config, has_hugepages);
+  return total;
+}
+
+std::unique_ptr<dpdk::Port> open_pmd_port(const DeviceSettings& settings, const Config& config) {
   try {
     return std::make_unique<PmdPort>(owned_plan(settings, config));
   } catch (const std::exception& error) {
-    const bool needs_dma = !has_hugepages && dpdk::bus_of(settings.dpdk) == dpdk::Bus::pci;
-    throw std::runtime_error(
-        fmt::format("{}: {}{}", settings.device.name, error.what(),
-                    needs_dma ? fmt::format("; without an IOMMU it needs {} MiB of hugepages",
-                                            hugepage_megabytes_for(config))
-                              : ""));
+    throw std::runtime_error(fmt::format("{}: {}", settings.device.name, error.what()));
   }
 }
 
@@ -95,22 +101,18 @@ void require_privilege(const Config& config) {
   }
 }
 
-std::size_t megabytes_for(const Config& config) {
-  std::size_t total = 0;
-  for (const DeviceSettings& settings : config.devices) total += megabytes_for(settings, config);
-  return total;
-}
+std::size_t megabytes_for(const Config& config) { return megabytes_for(config, false); }
 
 std::size_t hugepage_megabytes_for(const Config& config) {
   constexpr std::size_t for_queues_and_tables = 16;
-  return megabytes_for(config) + for_queues_and_tables;
+  return megabytes_for(config, true) + for_queues_and_tables;
 }
 
 std::unique_ptr<dpdk::Port> open_port(const DeviceSettings& settings, const Config& config,
                                       const PortSetup& setup) {
   if (settings.driver == Driver::socket)
     return std::make_unique<SocketPort>(socket_plan(settings, config));
-  if (settings.driver == Driver::dpdk) return open_pmd_port(settings, config, setup.has_hugepages);
+  if (settings.driver == Driver::dpdk) return open_pmd_port(settings, config);
   RawSocketPort::Plan plan = shared_plan(settings, config);
   if (settings.driver == Driver::af_xdp) plan.xdp_program = setup.find_xdp_program();
   return std::make_unique<RawSocketPort>(plan);

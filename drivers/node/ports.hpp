@@ -13,13 +13,12 @@ namespace spindrift::node {
 /// Throws if a device's driver needs a capability that this process lacks.
 void require_privilege(const Config& config);
 
-/// Returns what the ports' pools take of DPDK's memory.
+/// Returns what the ports' pools take of DPDK's memory where there are no hugepages.
 std::size_t megabytes_for(const Config& config);
-/// Returns that and whatever else DPDK keeps in hugepages.
+/// Returns what the pools, and whatever else DPDK keeps, take of hugepages.
 std::size_t hugepage_megabytes_for(const Config& config);
 
 struct PortSetup {
-  bool has_hugepages = false;
   /// It is called only for a device that needs the program.
   std::filesystem::path (*find_xdp_program)() = nullptr;
 };

@@ -1,5 +1,6 @@
 #include <thread>
 
+#include "net/dpdk/adapters.hpp"
 #include "net/dpdk/eal.hpp"
 #include "net/dpdk/ethdev_queue.hpp"
 #include "net/dpdk/flow_steering.hpp"
@@ -29,11 +30,14 @@ dpdk::MbufPool::Shape pool_for_port(const Placement& placement,
 }
 
 dpdk::Eal::Options eal_options(const Placement& placement, const os::ScratchDirectory& scratch) {
-  const std::size_t megabytes = pool_for_port(placement).megabytes();
-  const bool needs_dma = !dpdk::devices_allowed_by(placement.eal_arguments).empty();
-  return {.megabytes = megabytes,
+  using Layout = dpdk::MbufPool::Layout;
+  const std::vector<std::string> named = dpdk::devices_allowed_by(placement.eal_arguments);
+  const bool is_one_adapter = named.size() == 1 && dpdk::bus_of(named.front()) == dpdk::Bus::pci;
+  const Layout in_small_pages = is_one_adapter ? Layout::one_mapping : Layout::for_any_port;
+  return {.megabytes = pool_for_port(placement, in_small_pages).megabytes(),
           .scratch = scratch.path(),
-          .hugepages = needs_dma && dpdk::free_hugepage_megabytes() > megabytes,
+          .hugepages = !named.empty() &&
+                       dpdk::free_hugepage_megabytes() > pool_for_port(placement).megabytes(),
           .arguments = placement.eal_arguments};
 }
 
@@ -50,9 +54,10 @@ std::uint16_t only_port() {
 
 Ethdev::Setup setup_for(const Ethdev::Offer& offer, const Placement& placement) {
   const std::uint32_t cores = placement.cores.value_or(1);
-  if (cores > offer.queues) {
+  if (const std::uint16_t queues = offer.queues_for(static_cast<std::uint16_t>(cores));
+      queues < cores) {
     throw config::UsageError{
-        fmt::format("--cores: the port has too few queues; expected at most {}", offer.queues)};
+        fmt::format("--cores: the port cannot have {} queues; expected at most {}", cores, queues)};
   }
   // Drivers of shared memory and of sockets say 1500, and carry what their arguments allow.
   return {
@@ -76,7 +81,7 @@ class EthdevPort final : public Port {
     state_.has_growing_pool = pool_.grows();
     state_.key_file = placement.key_file;
     for (std::uint16_t core = 0; core < port_.queues(); ++core) {
-      state_.ports.push_back(&queues_.emplace_back(port_, core, port_.queues()));
+      state_.ports.push_back(&queues_.emplace_back(port_, core));
     }
     // As in testpmd, the first CPU is the main thread's, if there is one to spare.
     const std::vector<unsigned>& named = eal_.named_cpus();

@@ -2,6 +2,8 @@
 // member of a target, and that member's initialiser is its default.
 #pragma once
 
+#include <fmt/ranges.h>
+
 #include <concepts>
 #include <functional>
 #include <string>

@@ -1,5 +1,7 @@
 #include "config/syntax.hpp"
 
+#include <fmt/ranges.h>
+
 #include <cctype>
 
 namespace spindrift::config {

@@ -1,5 +1,7 @@
 #include "config/toml_file.hpp"
 
+#include <fmt/ranges.h>
+
 #include <cstring>
 #include <fstream>
 #include <sstream>

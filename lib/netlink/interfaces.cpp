@@ -110,6 +110,13 @@ std::uint16_t channels_of(const std::string& interface) {
   return static_cast<std::uint16_t>(std::max(channels.combined_count, 1U));
 }
 
+std::uint16_t receive_queues_of(const std::string& interface) {
+  ethtool_channels channels{};
+  channels.cmd = ETHTOOL_GCHANNELS;
+  ask_ethtool(interface, &channels);
+  return static_cast<std::uint16_t>(std::max(channels.combined_count + channels.rx_count, 1U));
+}
+
 void bring_up(const std::string& interface, const wire::MacAddress& mac, std::uint32_t mtu,
               const std::vector<Prefix>& addresses) {
   Netlink netlink;

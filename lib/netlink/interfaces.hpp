@@ -37,8 +37,10 @@ std::string name_of(std::uint32_t interface);
 bool ask_ethtool(const std::string& interface, void* command);
 /// Returns none while the link is down, and for many virtual interfaces.
 std::optional<BitRate> speed_of(const std::string& interface);
-/// Returns how many queues the frames that arrive are spread over.
+/// Returns how many channels both receive and send, which is one if the driver does not say.
 std::uint16_t channels_of(const std::string& interface);
+/// Returns how many queues the frames that arrive are spread over.
+std::uint16_t receive_queues_of(const std::string& interface);
 
 struct Prefix {
   wire::IpAddress address;

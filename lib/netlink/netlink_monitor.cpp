@@ -1,6 +1,7 @@
 #include "netlink/netlink_monitor.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

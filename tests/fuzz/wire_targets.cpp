@@ -1,4 +1,5 @@
 // A peer that drops, repeats and rewrites real frames, and gives each a good ICRC or MAC.
+#include <utility>
 #include "fuzz/party.hpp"
 #include "sim/cm_host.hpp"
 #include "sim/keys.hpp"

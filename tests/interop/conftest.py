@@ -1,9 +1,10 @@
 """One guest for the whole run, on a switch with one test host.
 
-    near ── switch ── rxe, virtio and e1000, which are the guest's
+    near ── switch ── rxe, virtio, e1000 and rss, which are the guest's
 """
 
 import re
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -11,9 +12,15 @@ import pytest
 from harness import BUILD, TIMEOUT, Shell, eventually
 from hosts import Host, address, await_path, this_machine
 
+# Debian 13's QEMU has Intel's igb. Before that, virtio is the only adapter on which DPDK has RSS.
+HAS_IGB = '"igb"' in subprocess.run(["qemu-system-x86_64", "-device", "help"], text=True,
+                                    capture_output=True, timeout=TIMEOUT).stdout
+WITH_RSS = "igb" if HAS_IGB else ("virtio-net-pci,mq=on,vectors=6,rss=on,iommu_platform=on,"
+                                  "disable-legacy=on")
 # The PCI slot of each adapter, and QEMU's name for it. The first is for commands.
 ADAPTERS = {"control": (3, "virtio-net-pci"), "rxe": (4, "virtio-net-pci"),
-            "virtio": (5, "virtio-net-pci,mq=on,vectors=6"), "e1000": (6, "e1000")}
+            "virtio": (5, "virtio-net-pci,mq=on,vectors=6"), "e1000": (6, "e1000"),
+            "rss": (7, WITH_RSS)}
 
 
 class SoftRoce(Host):
@@ -44,6 +51,7 @@ class World:
         self.near.run("ethtool --offload eth0 tx off")
         prefix = [*self.switch.prefix, Path(__file__).with_name("in-guest")]
         self.guest, self.rxe = Host(shell, prefix), SoftRoce(shell, prefix)
+        self.rss_driver = "net_e1000_igb" if HAS_IGB else "net_virtio"
         self.boot()
         self.guest.script(f"""ip address add {address(4, 1, 2)}/24 dev eth1
                               ip address add {address(6, 1, 2)}/64 dev eth1 nodad
@@ -53,9 +61,11 @@ class World:
 
     def boot(self):
         command = ("qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 2048 -nodefaults -nographic "
+                   "-machine q35 -device intel-iommu,intremap=on,aw-bits=39 "
                    f"-serial stdio -no-reboot -kernel {BUILD}/guest/vmlinuz "
                    f"-initrd {BUILD}/guest/initramfs -append "
-                   "'console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests' "
+                   "'console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests "
+                   "intel_iommu=on iommu=pt' "
                    "-virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,"
                    "multidevs=remap")
         for name, (slot, model) in ADAPTERS.items():
@@ -68,20 +78,20 @@ class World:
             assert qemu.poll() is None, self.console()
             return condition
 
-        eventually(lambda: is_up("e1000" in self.switch.run("ip link")))
+        eventually(lambda: is_up("rss" in self.switch.run("ip link")))
         self.switch.script("""ip link add name switch up type bridge mcast_snooping 0
-            for port in near rxe virtio e1000; do ip link set $port master switch up; done
+            for port in near rxe virtio e1000 rss; do ip link set $port master switch up; done
             ip address add 198.19.0.1/24 dev control; ip link set control up""")
         self.switch.nft(
             "table bridge f { chain forward { type filter hook forward priority 0; }; }")
         eventually(lambda: is_up(self.guest.start("true").wait(timeout=TIMEOUT) == 0))
 
-    def give_to_dpdk(self, adapter):
+    def give_to_dpdk(self, adapter, driver="uio_pci_generic"):
         """Returns its PCI address."""
         name = f"0000:00:0{ADAPTERS[adapter][0]}.0"
         self.guest.script(f"""cd /sys/bus/pci/devices/{name}
             [[ ! -e driver ]] || echo {name} >driver/unbind
-            echo uio_pci_generic >driver_override; echo {name} >/sys/bus/pci/drivers_probe""")
+            echo {driver} >driver_override; echo {name} >/sys/bus/pci/drivers_probe""")
         return name
 
 

@@ -1,6 +1,7 @@
 // Connections are made, refused, ended and abandoned at random moments on a bad fabric.
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "property/draws.hpp"
 #include "property/seeds.hpp"

@@ -1,6 +1,7 @@
 // What UC and XRC promise, on random fabrics.
 #include <algorithm>
 #include <deque>
+#include <utility>
 
 #include "property/draws.hpp"
 #include "property/seeds.hpp"

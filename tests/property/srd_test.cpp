@@ -2,6 +2,7 @@
 // once, with the right bytes, and one that fails at most once.
 #include <deque>
 #include <map>
+#include <utility>
 
 #include "property/draws.hpp"
 #include "property/seeds.hpp"

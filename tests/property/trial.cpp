@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <list>
+#include <utility>
 
 #include "property/stream.hpp"
 #include "sim/fuse.hpp"

@@ -1,4 +1,6 @@
 // What honest hosts get under a key.
+#include <fmt/ranges.h>
+
 #include <fcntl.h>
 
 #include <fstream>

@@ -1,5 +1,6 @@
 // RC's behaviour when particular packets are lost, and in time. Most run both plain and sprayed.
 #include <cstring>
+#include <utility>
 
 #include "sim/pair.hpp"
 

@@ -1,5 +1,6 @@
 // SRD's placement, and what it does about peers that are gone, foreign or hostile.
 #include <deque>
+#include <utility>
 
 #include "sim/pair.hpp"
 

@@ -31,7 +31,7 @@ def test_systemd_accepts_the_unit_and_finds_it_hardened(shell, unit):
 
 
 @pytest.mark.parametrize("driver", ["socket", "af_packet", "af_xdp"])
-def test_the_units_capabilities_are_enough_and_it_is_told_of_readiness(machine, unit, driver):
+def test_the_units_capabilities_are_enough_also_after_a_crash(machine, unit, driver):
     server, client = neighbours(machine)
     server.cut_up_runs()
     kept = re.search("CapabilityBoundingSet=(.*)", unit)[1].lower().replace("cap_", ",+").split()
@@ -40,8 +40,11 @@ def test_the_units_capabilities_are_enough_and_it_is_told_of_readiness(machine, 
         manager.settimeout(TIMEOUT)
         bounded = Host(machine.shell, [*client.prefix, "env", "NOTIFY_SOCKET=notify", "setpriv",
                                        f"--bounding-set=-all{''.join(kept)}", "--no-new-privs"])
+        killed = bounded.daemon(f"--iface eth0 --driver {driver}")
+        client.script(f"kill -9 {killed.pid}")
+        killed.process.wait(timeout=TIMEOUT)
         with server.daemon(), bounded.daemon(f"--iface eth0 --driver {driver}"):
-            assert manager.recv(100) == b"READY=1"
+            assert [manager.recv(100) for _ in range(2)] == [b"READY=1"] * 2
             assert client.stat()["devices"][0]["sees_ipv4_identification"]
             for user in ([], AS_NOBODY):
                 client.launcher = shlex.join([*user, "spindrift", "run", "--"])

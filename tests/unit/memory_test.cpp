@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <thread>
+#include <utility>
 
 #include "host/process/process_space.hpp"
 #include "os/mapping.hpp"

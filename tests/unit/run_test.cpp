@@ -1,4 +1,5 @@
 // Runs and their records, from the builder to the reader.
+#include <utility>
 #include "base/random.hpp"
 #include "sim/heap_pool.hpp"
 #include "support/catch.hpp"

@@ -1,3 +1,4 @@
+#include <utility>
 #include "sim/heap_pool.hpp"
 #include "spray/negotiation.hpp"
 #include "spray/reassembly.hpp"

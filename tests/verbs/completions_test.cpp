@@ -1,5 +1,6 @@
 // What programs rely on in an adapter's completions and handles.
 #include <atomic>
+#include <utility>
 
 #include "verbs/fixture.hpp"
 

@@ -1,5 +1,6 @@
 #include <cerrno>
 #include <list>
+#include <utility>
 
 #include "verbs/fixture.hpp"
 

@@ -1,5 +1,7 @@
 #include "inspect/peer_check.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "net/route_resolver.hpp"

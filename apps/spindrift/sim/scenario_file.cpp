@@ -1,5 +1,7 @@
 #include "sim/scenario_file.hpp"
 
+#include <fmt/ranges.h>
+
 #include <deque>
 
 #include "config/toml_file.hpp"

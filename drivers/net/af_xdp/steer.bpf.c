@@ -1,5 +1,5 @@
 // The XDP program: RoCE frames go to the engine's socket for their queue, and all else to the
-// kernel. With no socket, as after a daemon was killed, everything goes to the kernel.
+// kernel. With no socket, everything goes to the kernel.
 #include <linux/bpf.h>
 #include <linux/if_ether.h>
 #include <linux/in.h>

@@ -11,16 +11,19 @@
 #include <sys/un.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cstdlib>
 #include <fstream>
 #include <optional>
 #include <stdexcept>
 #include <utility>
 
+#include "net/dpdk/adapters.hpp"
 #include "net/dpdk/interrupt_thread.hpp"
 #include "os/error.hpp"
 #include "os/scheduling.hpp"
+
+// DPDK exports this for its drivers, whose headers distributions do not install.
+extern "C" void rte_bus_unregister(rte_bus* bus);
 
 namespace spindrift::dpdk {
 namespace {
@@ -60,6 +63,12 @@ std::vector<std::string> memory_arguments(const Eal::Options& options) {
           fmt::format("-m{}", 2 * options.megabytes + own_megabytes)};
 }
 
+bool names_device_on(Bus bus, const Eal::Options& options) {
+  return std::ranges::count(options.devices, bus, bus_of) +
+             std::ranges::count(devices_allowed_by(options.arguments), bus, bus_of) >
+         0;
+}
+
 std::vector<std::string> arguments_for(const Eal::Options& options) {
   std::vector<std::string> words{"spindrift", "--log-level=*:error"};
   const std::filesystem::path socket = options.scratch / "dpdk/rte/dpdk_telemetry.v2";
@@ -68,17 +77,12 @@ std::vector<std::string> arguments_for(const Eal::Options& options) {
   if (!names_cpus(options))
     words.push_back(fmt::format("--lcores=0@{}", std::max(::sched_getcpu(), 0)));
   std::ranges::move(memory_arguments(options), std::back_inserter(words));
-  std::vector<std::string> named = devices_allowed_by(options.arguments);
-  for (const std::string& device : options.devices) {
+  for (const std::string& device : options.devices)
     words.push_back((bus_of(device) == Bus::virtual_device ? "--vdev=" : "--allow=") + device);
-    named.push_back(device);
-  }
   // A bus with no device named on it would offer all of its own.
-  if (std::ranges::count(named, Bus::pci, bus_of) == 0) words.emplace_back("--no-pci");
-  if (std::ranges::count(named, Bus::auxiliary, bus_of) == 0 &&
-      rte_bus_find_by_name("auxiliary") != nullptr) {
+  if (!names_device_on(Bus::pci, options)) words.emplace_back("--no-pci");
+  if (!names_device_on(Bus::auxiliary, options) && rte_bus_find_by_name("auxiliary") != nullptr)
     words.emplace_back("--allow=auxiliary:");
-  }
   words.insert(words.end(), options.arguments.begin(), options.arguments.end());
   return words;
 }
@@ -96,29 +100,6 @@ std::vector<unsigned> cpus_of_lcores() {
 }
 
 }  // namespace
-
-Bus bus_of(const std::string& device) {
-  const std::string name = device.substr(0, device.find(','));
-  std::string shape = name;
-  std::ranges::replace_if(
-      shape, [](unsigned char letter) { return std::isxdigit(letter) != 0; }, '0');
-  if (shape == "0000:00:00.0" || shape == "00:00.0") return Bus::pci;
-  if (name.starts_with("auxiliary:") && !name.ends_with(':')) return Bus::auxiliary;
-  return name.starts_with("net_") ? Bus::virtual_device : Bus::none;
-}
-
-std::vector<std::string> devices_allowed_by(const std::vector<std::string>& arguments) {
-  std::vector<std::string> devices;
-  bool follows = false;
-  for (const std::string& word : arguments) {
-    if (word == "--") break;  // DPDK reads no further.
-    if (std::exchange(follows, word == "-a" || word == "--allow")) devices.push_back(word);
-    for (const std::string_view joined : {"-a", "--allow="}) {
-      if (!follows && word.starts_with(joined)) devices.push_back(word.substr(joined.size()));
-    }
-  }
-  return devices;
-}
 
 std::size_t free_hugepage_megabytes() {
   constexpr std::string_view prefix = "hugepages-";  // The size in kB follows it.
@@ -144,6 +125,10 @@ Eal::Eal(const Options& options) {
   std::vector<char*> arguments;
   arguments.reserve(words.size());
   for (std::string& word : words) arguments.push_back(word.data());
+
+  // VMBus has no list of allowed devices, and would take those that another program uses.
+  rte_bus* const vmbus = rte_bus_find_by_name("vmbus");
+  if (vmbus != nullptr && !names_device_on(Bus::vmbus, options)) rte_bus_unregister(vmbus);
 
   const TemporaryVariable scratch{"RUNTIME_DIRECTORY", options.scratch};
   rte_openlog_stream(stderr);

@@ -9,12 +9,6 @@
 
 namespace spindrift::dpdk {
 
-enum class Bus { none, pci, auxiliary, virtual_device };
-
-/// `device` is DPDK's name for it, which may be followed by a comma and its driver's arguments.
-Bus bus_of(const std::string& device);
-/// Returns the devices that EAL arguments allow by name.
-std::vector<std::string> devices_allowed_by(const std::vector<std::string>& arguments);
 std::size_t free_hugepage_megabytes();
 
 /// DPDK's environment, with no files shared with other processes. It takes no device that is not
@@ -22,7 +16,7 @@ std::size_t free_hugepage_megabytes();
 class Eal : NonMovable {
  public:
   struct Options {
-    std::size_t megabytes;          // for packet buffers
+    std::size_t megabytes;          // for packet buffers, if there are no hugepages
     std::filesystem::path scratch;  // DPDK insists on making a directory, and makes it here
     bool hugepages = false;
     bool telemetry = false;  // Its socket goes in the scratch directory.

@@ -14,27 +14,23 @@ constexpr std::size_t min_burst = 8;
 
 }  // namespace
 
-EthdevQueue::EthdevQueue(Ethdev& port, std::uint16_t first, std::uint16_t step) : port_(port) {
-  for (std::uint16_t queue = first; queue < port.queues(); queue += step) numbers_.push_back(queue);
+EthdevQueue::EthdevQueue(Ethdev& port, std::uint16_t number) : port_(port), number_(number) {
   if (port.is_memif()) gate_.emplace();
 }
 
 std::size_t EthdevQueue::receive(std::span<wire::Packet> frames) {
+  if (frames.size() < min_burst) return 0;
+  std::array<rte_mbuf*, max_burst> mbufs;
+  const auto room = static_cast<std::uint16_t>(std::min(frames.size(), mbufs.size()));
+  const std::size_t arrived =
+      guarded([&] { return rte_eth_rx_burst(port_.id(), number_, mbufs.data(), room); });
   std::size_t count = 0;
-  for (std::size_t tried = 0; tried < numbers_.size() && count + min_burst <= frames.size();
-       ++tried) {
-    if (++turn_ == numbers_.size()) turn_ = 0;
-    std::array<rte_mbuf*, max_burst> mbufs;
-    const auto room = static_cast<std::uint16_t>(std::min(frames.size() - count, mbufs.size()));
-    const std::size_t arrived =
-        guarded([&] { return rte_eth_rx_burst(port_.id(), numbers_[turn_], mbufs.data(), room); });
-    for (rte_mbuf* mbuf : std::span{mbufs}.first(arrived)) {
-      // Some adapters use only a power of two of each buffer.
-      if (rte_pktmbuf_linearize(mbuf) == 0) {
-        frames[count++] = port_.pool().adopt(mbuf);
-      } else {
-        rte_pktmbuf_free(mbuf);
-      }
+  for (rte_mbuf* mbuf : std::span{mbufs}.first(arrived)) {
+    // Some adapters use only a power of two of each buffer.
+    if (rte_pktmbuf_linearize(mbuf) == 0) {
+      frames[count++] = port_.pool().adopt(mbuf);
+    } else {
+      rte_pktmbuf_free(mbuf);
     }
   }
   has_received_ |= count > 0;
@@ -61,7 +57,7 @@ std::size_t EthdevQueue::transmit(std::span<const wire::Packet> frames) {
     std::ranges::transform(burst, mbufs.begin(),
                            [this](const auto& frame) { return prepare(frame); });
     const std::size_t taken = guarded([&] {
-      return rte_eth_tx_burst(port_.id(), numbers_.front(), mbufs.data(),
+      return rte_eth_tx_burst(port_.id(), number_, mbufs.data(),
                               static_cast<std::uint16_t>(burst.size()));
     });
     sent += taken;

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <optional>
 #include <utility>
-#include <vector>
 
 #include "net/dpdk/ethdev.hpp"
 #include "net/dpdk/memif_gate.hpp"
@@ -11,18 +10,17 @@
 
 namespace spindrift::dpdk {
 
-/// One core's share of a port's queues. It receives on every `step`th queue from `first`, and sends
-/// on `first`.
+/// The receive queue and the transmit queue of a port that have one number, for one core.
 class EthdevQueue : public net::DriverQueue {
  public:
-  EthdevQueue(Ethdev& port, std::uint16_t first, std::uint16_t step);
+  EthdevQueue(Ethdev& port, std::uint16_t number);
 
   wire::PacketPool& pool() override { return port_.pool(); }
   wire::Checksum checksum() const override { return port_.checksum(); }
   std::size_t receive(std::span<wire::Packet> frames) override;
   std::size_t transmit(std::span<const wire::Packet> frames) override;
 
-  const std::vector<std::uint16_t>& numbers() const { return numbers_; }
+  std::uint16_t number() const { return number_; }
   // These two return whether any frame has gone that way since they were last called.
   bool has_sent() { return std::exchange(has_sent_, false); }
   bool has_received() { return std::exchange(has_received_, false); }
@@ -32,8 +30,7 @@ class EthdevQueue : public net::DriverQueue {
   rte_mbuf* prepare(const wire::Packet& frame) const;
 
   Ethdev& port_;
-  std::vector<std::uint16_t> numbers_;
-  std::size_t turn_ = 0;
+  std::uint16_t number_;
   std::optional<MemifGate> gate_;
   bool has_sent_ = false;
   bool has_received_ = false;

@@ -1,11 +1,13 @@
 # Only the ports see DPDK's headers and compiler flags.
 dpdk = [dependency('libdpdk', include_type: 'system'), cpp.find_library('rte_net_ring')]
 
-# The auxiliary bus has to be there before DPDK starts, to be told to take no device.
-auxiliary_bus = []
-if cpp.find_library('rte_bus_auxiliary', required: false).found()
-  auxiliary_bus = ['-Wl,--push-state,--no-as-needed,-lrte_bus_auxiliary,--pop-state']
-endif
+# These buses have to be there before DPDK starts, to be kept from taking any device.
+early_buses = []
+foreach bus : ['rte_bus_auxiliary', 'rte_bus_vmbus']
+  if cpp.find_library(bus, required: false).found()
+    early_buses += '-Wl,--push-state,--no-as-needed,-l@0@,--pop-state'.format(bus)
+  endif
+endforeach
 
 # ThreadSanitizer does not understand DPDK's own inline synchronisation, and is told its effect.
 hidden_from_sanitizer = []
@@ -19,21 +21,21 @@ dpdk_args = hidden_from_sanitizer + packet_path_args + ['-DALLOW_EXPERIMENTAL_AP
 
 # These are linked against the shared DPDK in the program, and against a private one in process.
 sources = files(
-  'eal.cpp', 'ethdev.cpp', 'ethdev_queue.cpp', 'flow_steering.cpp', 'growing_mempool.cpp',
-  'interrupt_thread.cpp', 'mbuf_pool.cpp', 'memif_gate.cpp', 'pmd_port.cpp', 'run_pool.cpp',
-  'tap.cpp', 'telemetry_commands.cpp',
+  'adapters.cpp', 'eal.cpp', 'ethdev.cpp', 'ethdev_queue.cpp', 'flow_steering.cpp',
+  'growing_mempool.cpp', 'interrupt_thread.cpp', 'mbuf_pool.cpp', 'memif_gate.cpp', 'pmd_port.cpp',
+  'run_pool.cpp', 'tap.cpp', 'telemetry_commands.cpp',
 )
 internal = [dpdk_headers]
 args = dpdk_args
 
-# It stands in front of some of the shared DPDK's functions, which a private one would define twice.
-memif_handlers = static_library('memif-handlers', 'memif_handlers.cpp',
+# These stand in front of some of the shared DPDK's functions, which a private one would define twice.
+interposers = static_library('interposers', 'memif_handlers.cpp', 'no_custom_scans.cpp',
   dependencies: [dpdk_headers, needs],
 )
 shared_dpdk = declare_dependency(
-  link_whole: memif_handlers,
+  link_whole: interposers,
   dependencies: [dpdk[0].partial_dependency(link_args: true, links: true), dpdk[1]],
-  link_args: auxiliary_bus,
+  link_args: [early_buses, '-Wl,--export-dynamic-symbol=rte_vdev_add_custom_scan'],
 )
 
 # An engine inside an application has a private copy of the little of DPDK that it needs. The shared
@@ -44,7 +46,19 @@ foreach part : ['bus_vdev', 'eal', 'ethdev', 'mbuf', 'mempool', 'mempool_ring', 
   private_dpdk += '-l:librte_@0@.a'.format(part)
 endforeach
 private_dpdk += '-Wl,--no-whole-archive'
-foreach part : ['net', 'meter', 'ring', 'kvargs', 'telemetry']
-  private_dpdk += '-l:librte_@0@.a'.format(part)
+# What those are built on differs between releases. The linker takes from DPDK's own list only what
+# they refer to, where meson's static dependency would take every driver whole.
+pkg_config_environment = {}
+if meson.is_cross_build()
+  pkg_config_environment = {
+    'PKG_CONFIG_LIBDIR': ':'.join(meson.get_external_property('pkg_config_libdir')),
+    'PKG_CONFIG_SYSROOT_DIR': meson.get_external_property('sys_root'),
+  }
+endif
+under_private_dpdk = []
+foreach word : run_command(find_program('pkg-config'), '--static', '--libs-only-L', '--libs-only-l',
+                           'libdpdk', env: pkg_config_environment, check: true).stdout().split()
+  if not word.startswith('-lrte_') and word not in private_dpdk
+    under_private_dpdk += word
+  endif
 endforeach
-private_dpdk += ['-lnuma', '-lbsd']

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <rte_ethdev.h>
+#include <rte_version.h>
 
 #include <algorithm>
 
@@ -19,9 +20,15 @@ constexpr int nap_divisor = 8;
 constexpr Duration max_nap = 1ms;
 
 Ethdev::Setup setup_for(const Ethdev::Offer& offer, const PmdPort::Plan& plan) {
+  Ethdev::Setup setup{.queues = offer.queues_for(plan.cores)};
   // memif refuses any MTU above 1500, and carries frames of any size.
-  return {.queues = std::min(plan.cores, offer.queues),
-          .mtu = offer.driver == "net_memif" ? std::nullopt : std::optional{plan.mtu}};
+  if (offer.driver == "net_memif") return setup;
+  if (plan.mtu > offer.mtu) {
+    throw std::runtime_error(fmt::format("`mtu` is {}, and {} of {} takes at most {}", plan.mtu,
+                                         offer.driver, rte_version(), offer.mtu));
+  }
+  setup.mtu = plan.mtu;
+  return setup;
 }
 
 }  // namespace
@@ -57,6 +64,7 @@ std::string PmdPort::description() const {
   std::string text = Ethdev::offer_of(port_.id()).driver;
   if (node_) text += fmt::format(", NUMA node {}", *node_);
   if (port_.checksum() == wire::Checksum::left_to_port) text += ", checksum offload";
+  if (port_.has_rss()) text += ", RSS";
   if (is_steered_) text += ", flow steering";
   return text;
 }

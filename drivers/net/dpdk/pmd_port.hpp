@@ -47,7 +47,7 @@ class PmdPort final : public Port {
   class SortingQueue final : public EthdevQueue {
    public:
     SortingQueue(Ethdev& port, std::uint16_t index, const Tap& tap)
-        : EthdevQueue(port, index, port.queues()), tap_(tap) {}
+        : EthdevQueue(port, index), tap_(tap) {}
 
     std::size_t receive(std::span<wire::Packet> frames) override;
 

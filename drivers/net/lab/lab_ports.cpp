@@ -35,7 +35,7 @@ net::DriverQueue& LabPorts::add_host(const wire::IpAddress& address) {
   if (id < 0) fail("cannot create a ring port");
   cable.port = std::make_unique<Ethdev>(static_cast<std::uint16_t>(id), pool_, Ethdev::Setup{});
   cable.port->start();
-  cable.queues = std::make_unique<EthdevQueue>(*cable.port, 0, 1);
+  cable.queues = std::make_unique<EthdevQueue>(*cable.port, 0);
   return *cables_.emplace_back(std::move(cable)).queues;
 }
 

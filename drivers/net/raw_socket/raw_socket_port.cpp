@@ -4,6 +4,7 @@
 
 #include "net/af_packet/packet_port.hpp"
 #include "net/af_xdp/xdp_port.hpp"
+#include "net/raw_socket/xdp_queue.hpp"
 #include "netlink/sockets.hpp"
 #include "os/log.hpp"
 #include "os/process.hpp"
@@ -39,9 +40,15 @@ std::uint16_t RawSocketPort::Plan::queues() const {
 
 MbufPool::Shape RawSocketPort::Plan::pool() const {
   const bool is_xdp = driver == SocketDriver::af_xdp;
-  return {.buffers = buffers_for(buffer_limits(!is_xdp), std::min(cores, queues()), queues(),
+  const std::uint16_t sending = std::min(cores, queues());
+  return {.buffers = buffers_for(buffer_limits(!is_xdp), sending, sending,
                                  is_xdp ? 3 * xdp_descriptors : 0, tenants),
           .layout = is_xdp ? MbufPool::Layout::one_page_each : MbufPool::Layout::dense};
+}
+
+std::size_t RawSocketPort::Plan::megabytes() const {
+  const std::size_t only_receiving = queues() - std::min(cores, queues());
+  return pool().megabytes() + only_receiving * xdp_receiving_pool.megabytes();
 }
 
 RawSocketPort::RawSocketPort(const Plan& plan)
@@ -49,21 +56,25 @@ RawSocketPort::RawSocketPort(const Plan& plan)
   const bool is_xdp = driver_ == SocketDriver::af_xdp;
   const PacketRing ring = is_xdp ? PacketRing{} : PacketRing::max_for(plan.queues());
   sockets_ = sockets_opened_by(is_xdp ? AF_XDP : AF_PACKET, [&] {
-    port_ = is_xdp ? open_xdp_port(plan.interface, plan.queues(), pool_, plan.xdp_program)
-                   : open_packet_port(plan.interface, plan.queues(), ring, pool_);
+    port_ = is_xdp
+                ? open_xdp_port(plan.interface, plan.queues(), plan.cores, pool_, plan.xdp_program)
+                : open_packet_port(plan.interface, plan.queues(), ring, pool_);
   });
   if (sockets_.size() != port_->queues())
     throw std::runtime_error("cannot find the driver's sockets");
   if (is_xdp) {
+    xdp_link_ = tie_xdp_program_to_process(plan.interface);
     port_->start();
   } else {
     start_packet_port(*port_, sockets_);
   }
   const std::uint16_t count = std::min(plan.cores, port_->queues());
   for (std::uint16_t core = 0; core < count; ++core) {
-    cores_.push_back(
-        {is_xdp ? std::make_unique<SocketQueue>(*port_, core, count, sockets_[core])
-                : std::make_unique<PacketQueue>(*port_, core, count, sockets_[core], ring)});
+    if (is_xdp) {
+      cores_.push_back({std::make_unique<XdpQueue>(*port_, core, count, sockets_[core])});
+    } else {
+      cores_.push_back({std::make_unique<PacketQueue>(*port_, core, sockets_[core], ring)});
+    }
   }
 }
 

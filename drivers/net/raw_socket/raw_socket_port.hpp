@@ -23,6 +23,8 @@ class RawSocketPort final : public Port {
 
     std::uint16_t queues() const;
     MbufPool::Shape pool() const;
+    /// Returns how much of DPDK's memory all its pools take.
+    std::size_t megabytes() const;
   };
 
   explicit RawSocketPort(const Plan& plan);
@@ -48,6 +50,7 @@ class RawSocketPort final : public Port {
   SocketDriver driver_;
   MbufPool pool_;
   std::unique_ptr<Ethdev> port_;
+  os::Descriptor xdp_link_;
   std::vector<int> sockets_;  // These are the driver's own, one for each queue.
   std::vector<Core> cores_;
   std::vector<os::Descriptor> roce_port_;

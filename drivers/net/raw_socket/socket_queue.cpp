@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 
@@ -21,17 +22,19 @@ SocketQueue::Outcome SocketQueue::ask_kernel() const {
 
 bool SocketQueue::flush() { return ask_kernel() == Outcome::done; }
 
-PacketQueue::PacketQueue(Ethdev& port, std::uint16_t first, std::uint16_t step, int socket,
-                         PacketRing ring)
-    : SocketQueue(port, first, step, socket),
+PacketQueue::PacketQueue(Ethdev& port, std::uint16_t number, int socket, PacketRing ring)
+    : SocketQueue(port, number, socket),
       ring_(ring),
       rings_(os::Mapping::of_socket(socket, 2 * ring.size())) {}
 
 std::size_t PacketQueue::transmit(std::span<const wire::Packet> frames) {
+  // At a slot that is not free the driver would wait for the link, for as long as that is paused.
+  const std::size_t room = free_slots(frames.size());
   // The driver ends with a call like ask_kernel(), and says nothing of its outcome.
   errno = 0;
-  const std::size_t taken = EthdevQueue::transmit(frames);
-  if (errno == ENOBUFS) flush();
+  const std::size_t taken = EthdevQueue::transmit(frames.first(room));
+  next_slot_ = (next_slot_ + taken) % ring_.frames;
+  if (errno == ENOBUFS || room == 0) flush();
   return taken;
 }
 
@@ -47,6 +50,16 @@ bool PacketQueue::flush() {
 tpacket2_hdr& PacketQueue::slot(std::size_t index) const {
   const std::size_t offset = ring_.size() + index % ring_.frames * PacketRing::frame_size;
   return *reinterpret_cast<tpacket2_hdr*>(&rings_.bytes()[offset]);
+}
+
+std::size_t PacketQueue::free_slots(std::size_t wanted) const {
+  constexpr std::uint32_t busy =
+      TP_STATUS_SEND_REQUEST | TP_STATUS_SENDING | TP_STATUS_WRONG_FORMAT;
+  std::size_t count = 0;
+  while (count < std::min(wanted, ring_.frames) &&
+         (std::atomic_ref{slot(next_slot_ + count).tp_status}.load() & busy) == 0)
+    ++count;
+  return count;
 }
 
 bool PacketQueue::is_waiting(std::size_t index) const {

@@ -1,5 +1,7 @@
 #include "node/config/algorithm_choice.hpp"
 
+#include <fmt/ranges.h>
+
 #include <dlfcn.h>
 
 #include "base/bad_value.hpp"

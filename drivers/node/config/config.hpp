@@ -43,6 +43,7 @@ struct DeviceSettings {
   std::filesystem::path directory{};
   // These are for a port that DPDK owns.
   std::string dpdk{};
+  std::string vf{};  // A VMBus device sends through this PCI function while it is there.
   std::uint16_t mtu = 1500;
   std::vector<netlink::Prefix> addresses{};
 };

@@ -1,15 +1,15 @@
 // This checks a configuration against the host.
-#include <fstream>
-#include <set>
+#include <fmt/ranges.h>
 
 #include "config/syntax.hpp"
+#include "net/dpdk/adapters.hpp"
 #include "net/dpdk/eal.hpp"
 #include "node/config/config.hpp"
+#include "node/config/owned_port_check.hpp"
 #include "node/ports.hpp"
 #include "os/scheduling.hpp"
 
 namespace spindrift::node {
-namespace fs = std::filesystem;
 namespace {
 
 /// The socket port takes any. The others send Ethernet frames.
@@ -36,57 +36,21 @@ void check_shared(const DeviceSettings& settings, const Config& config) {
                     settings.interface),
         interfaces_for(settings.driver));
   }
+  if (const std::uint16_t queues = netlink::receive_queues_of(found->name);
+      settings.driver == Driver::af_xdp && queues > netlink::channels_of(found->name)) {
+    settings.origins.refuse(
+        "driver",
+        fmt::format("{} receives on {} queues, and AF_XDP would hear only {}", found->name, queues,
+                    netlink::channels_of(found->name)),
+        fmt::format("socket, or only combined channels or one queue: see ethtool --set-channels {}",
+                    found->name));
+  }
   for (const DeviceSettings& other : config.devices) {
     const auto lower = netlink::find_interface(other.interface);
     if (!lower || lower->index != found->parent) continue;
     settings.origins.refuse("interface",
                             fmt::format("{} is a VLAN of {}", found->name, lower->name),
                             fmt::format("only {}, which serves its VLANs too", lower->name));
-  }
-}
-
-std::string network_adapters() {
-  std::set<std::string> names;
-  std::error_code none;
-  for (const auto& device : fs::directory_iterator{"/sys/bus/pci/devices", none}) {
-    std::string kind;
-    std::ifstream{device.path() / "class"} >> kind;
-    if (kind.starts_with("0x02")) names.insert(device.path().filename());
-  }
-  return names.empty() ? "a PCI network adapter, of which this host has none"
-                       : config::one_of({names.begin(), names.end()});
-}
-
-void check_pci(const DeviceSettings& settings, std::string address) {
-  if (std::ranges::count(address, ':') == 1) address = "0000:" + address;
-  const fs::path device = fs::path{"/sys/bus/pci/devices"} / config::lower_case(address);
-  if (!fs::exists(device))
-    settings.origins.refuse("dpdk", "no PCI device " + address, network_adapters());
-  std::error_code unbound;
-  const std::string driver = fs::read_symlink(device / "driver", unbound).filename();
-  // The last three share an adapter with DPDK.
-  const std::set<std::string> usable{"vfio-pci",  "uio_pci_generic", "igb_uio",
-                                     "mlx5_core", "mlx4_core",       "mana"};
-  if (!usable.contains(driver)) {
-    settings.origins.refuse(
-        "dpdk", fmt::format("{} is bound to {}", address, unbound ? "no driver" : driver),
-        "vfio-pci or uio_pci_generic: dpdk-devbind.py --bind=vfio-pci " + address);
-  }
-}
-
-void check_owned(const DeviceSettings& settings) {
-  const std::string name = settings.dpdk.substr(0, settings.dpdk.find(','));
-  const dpdk::Bus bus = dpdk::bus_of(name);
-  if (bus == dpdk::Bus::pci) check_pci(settings, name);
-  if (bus == dpdk::Bus::auxiliary &&
-      !fs::exists("/sys/bus/auxiliary/devices/" + name.substr(name.find(':') + 1))) {
-    settings.origins.refuse("dpdk", "no device " + name,
-                            "one of those in /sys/bus/auxiliary/devices");
-  }
-  if (const auto found = netlink::find_interface(settings.interface);
-      found && found->kind != "tun") {
-    settings.origins.refuse("interface", found->name + " exists",
-                            "a new name, or that of a TAP, for the kernel's side of the port");
   }
 }
 
@@ -127,7 +91,7 @@ void check_ports(const Config& config) {
     if (settings.dpdk.empty()) {
       check_shared(settings, config);
     } else {
-      check_owned(settings);
+      check_owned_port(settings, config);
     }
     for (const TenantSettings* tenant : config.tenants_on(settings))
       check_addresses(*tenant, settings);
@@ -136,6 +100,16 @@ void check_ports(const Config& config) {
 
 void check_hugepages(const Config& config) {
   const std::size_t free = dpdk::free_hugepage_megabytes();
+  for (const DeviceSettings& settings : config.devices) {
+    if (!dpdk::lacks_iommu(settings.dpdk)) continue;
+    const std::string problem = dpdk::bare_name_of(settings.dpdk) + " is behind no IOMMU, and ";
+    if (config.hugepages == Hugepages::none)
+      config.origins.refuse("hugepages", problem + "so needs them", "auto or true");
+    if (free >= hugepage_megabytes_for(config)) continue;
+    settings.origins.refuse("dpdk", fmt::format("{}{} MiB of hugepages are free", problem, free),
+                            fmt::format("{} MiB (see vm.nr_hugepages), or vfio-pci and an IOMMU",
+                                        hugepage_megabytes_for(config)));
+  }
   if (config.hugepages == Hugepages::always && free < hugepage_megabytes_for(config)) {
     config.origins.refuse(
         "hugepages", fmt::format("{} MiB of them are free", free),

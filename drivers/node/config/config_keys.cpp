@@ -5,7 +5,7 @@
 #include <cctype>
 #include <set>
 
-#include "net/dpdk/eal.hpp"
+#include "net/dpdk/adapters.hpp"
 #include "net/socket/source_ports.hpp"
 #include "node/config/transport_settings.hpp"
 
@@ -80,6 +80,9 @@ void complete(DeviceSettings& settings, std::size_t index) {
     origins.refuse("udp_port", fmt::format("{} always uses 4791", name_of(settings.driver)),
                    "it only with the driver socket");
   }
+  if (origins.has("vf") && dpdk::bus_of(settings.dpdk) != dpdk::Bus::vmbus)
+    origins.refuse("vf", "only Hyper-V pairs a port with a function",
+                   "`dpdk = \"vmbus:UUID\"` too");
   if (settings.dpdk.empty()) {
     if (settings.interface.empty())
       origins.refuse("interface", "a device with no port", "`interface` or `dpdk`");
@@ -163,10 +166,17 @@ const config::Schema<DeviceSettings>& device_keys() {
       // The ports above are those that packets are sent from.
       {"udp_port", config::number(1, wire::first_source_port - 1),
        config::nested<&Settings::device, &Device::udp_port>},
-      {"dpdk", "a PCI address such as 0000:03:00.0, auxiliary:NAME, or a virtual device net_NAME",
+      {"dpdk",
+       "a PCI address such as 0000:03:00.0, auxiliary:NAME, vmbus:UUID, or a virtual device "
+       "net_NAME",
        [](Settings& settings, const std::string& text) {
          settings.dpdk = text;
          return dpdk::bus_of(text) != dpdk::Bus::none;
+       }},
+      {"vf", "a PCI address such as 0002:00:02.0",
+       [](Settings& settings, const std::string& text) {
+         settings.vf = text;
+         return dpdk::bus_of(text) == dpdk::Bus::pci;
        }},
       {"mtu", config::number(576, 9600), &Settings::mtu},
       {"addresses", "a list of addresses with their prefix lengths, such as [\"192.0.2.1/24\"]",
