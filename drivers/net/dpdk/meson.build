@@ -46,8 +46,8 @@ foreach part : ['bus_vdev', 'eal', 'ethdev', 'mbuf', 'mempool', 'mempool_ring', 
   private_dpdk += '-l:librte_@0@.a'.format(part)
 endforeach
 private_dpdk += '-Wl,--no-whole-archive'
-# What those are built on differs between releases. The linker takes from DPDK's own list only what
-# they refer to, where meson's static dependency would take every driver whole.
+# What those are built on differs between releases, so the linker gets all the libraries that
+# pkg-config names, and takes what is referred to. The static libdpdk would bring every driver.
 pkg_config_environment = {}
 if meson.is_cross_build()
   pkg_config_environment = {
@@ -55,10 +55,12 @@ if meson.is_cross_build()
     'PKG_CONFIG_SYSROOT_DIR': meson.get_external_property('sys_root'),
   }
 endif
-under_private_dpdk = []
-foreach word : run_command(find_program('pkg-config'), '--static', '--libs-only-L', '--libs-only-l',
-                           'libdpdk', env: pkg_config_environment, check: true).stdout().split()
-  if not word.startswith('-lrte_') and word not in private_dpdk
-    under_private_dpdk += word
-  endif
+foreach package : [['libdpdk'], ['--static', 'libdpdk-libs']]
+  foreach word : run_command(find_program('pkg-config'), '--libs-only-L', '--libs-only-l', package,
+                             env: pkg_config_environment, check: true).stdout().split()
+    linked = word.startswith('-lrte_') ? '-l:lib@0@.a'.format(word.substring(2)) : word
+    if linked not in private_dpdk
+      private_dpdk += linked
+    endif
+  endforeach
 endforeach
