@@ -16,7 +16,7 @@ BUILD = Path(os.environ.get("SPINDRIFT_TEST_BUILD", ROOT / "build")).resolve()
 NOBODY = 65534
 AS_NOBODY = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
 HARSH = ["--loss", "2%", "--jitter", "50us", "--duplicate", "1%", "--corrupt", "0.5%"]
-MPIRUN = "mpirun --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo --mca btl self"
+MPIRUN = "mpirun --allow-run-as-root --oversubscribe --mca btl self"
 MPI_TRANSPORTS = {
     "ucx": "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any "
            "-x UCX_TLS=rc_verbs,ud_verbs,self",

@@ -180,10 +180,13 @@ def test_libfabric(engine, port, provider):
 @RELIABLE
 @pytest.mark.parametrize("transport", ["rc_verbs", "ud_verbs"])
 def test_ucx(engine, port, transport):
+    # Where it is built with MPI, it expects mpirun unless its input is a terminal.
+    alone = "-P 0" * ("-P <" in engine.shell.run("sh", "-c", "ucx_perftest -h || true").stdout)
+
     def perftest(device):
         # RC needs UD beside it, to set itself up.
         transports = ",".join({transport, "ud_verbs"})
-        return f"env UCX_TLS={transports} UCX_NET_DEVICES={device}:1 ucx_perftest -p {port}"
+        return f"env UCX_TLS={transports} UCX_NET_DEVICES={device}:1 ucx_perftest {alone} -p {port}"
 
     client = f"{perftest(engine.client_device)} {SERVER} -t tag_bw -s 65536 -n 300 -w 9"
     output = engine.serve(perftest("spindrift0"), client, lambda: is_listening(port))

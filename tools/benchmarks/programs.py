@@ -136,6 +136,9 @@ def tcp_latency(seconds: int, polling: bool) -> float:
 
 def ucx_rate(messages: int) -> float:
     program = "UCX_TLS=tcp UCX_NET_DEVICES=wire ucx_perftest"
+    # Where it is built with MPI, it expects mpirun unless its input is a terminal.
+    if "-P <" in subprocess.getoutput("ucx_perftest -h"):
+        program += " -P 0"
     output = output_of(VETH_PAIR, program, f"{program} {SERVER} -t tag_bw -s 8 -n {messages}")
     return number_in(output, r"Final:.* (\d+)\n") / 1e6
 
