@@ -1,6 +1,6 @@
 """One guest for the whole run, on a switch with one test host.
 
-    near ── switch ── rxe, virtio, e1000 and rss, which are the guest's
+    near ── switch ── rxe, virtio, e1000 and vfio, which are the guest's
 """
 
 import re
@@ -12,15 +12,14 @@ import pytest
 from harness import BUILD, TIMEOUT, Shell, eventually
 from hosts import Host, address, await_path, this_machine
 
-# Debian 13's QEMU has Intel's igb. Before that, virtio is the only adapter on which DPDK has RSS.
+# Debian 13's QEMU has Intel's igb, with RSS. Before that, virtio's RSS stalls once a queue is full.
 HAS_IGB = '"igb"' in subprocess.run(["qemu-system-x86_64", "-device", "help"], text=True,
                                     capture_output=True, timeout=TIMEOUT).stdout
-WITH_RSS = "igb" if HAS_IGB else ("virtio-net-pci,mq=on,vectors=6,rss=on,iommu_platform=on,"
-                                  "disable-legacy=on")
+BEHIND_IOMMU = "igb" if HAS_IGB else "virtio-net-pci,mq=on,iommu_platform=on,disable-legacy=on"
 # The PCI slot of each adapter, and QEMU's name for it. The first is for commands.
 ADAPTERS = {"control": (3, "virtio-net-pci"), "rxe": (4, "virtio-net-pci"),
             "virtio": (5, "virtio-net-pci,mq=on,vectors=6"), "e1000": (6, "e1000"),
-            "rss": (7, WITH_RSS)}
+            "vfio": (7, BEHIND_IOMMU)}
 
 
 class SoftRoce(Host):
@@ -51,7 +50,7 @@ class World:
         self.near.run("ethtool --offload eth0 tx off")
         prefix = [*self.switch.prefix, Path(__file__).with_name("in-guest")]
         self.guest, self.rxe = Host(shell, prefix), SoftRoce(shell, prefix)
-        self.rss_driver = "net_e1000_igb" if HAS_IGB else "net_virtio"
+        self.has_igb = HAS_IGB
         self.boot()
         self.guest.script(f"""ip address add {address(4, 1, 2)}/24 dev eth1
                               ip address add {address(6, 1, 2)}/64 dev eth1 nodad
@@ -78,9 +77,9 @@ class World:
             assert qemu.poll() is None, self.console()
             return condition
 
-        eventually(lambda: is_up("rss" in self.switch.run("ip link")))
+        eventually(lambda: is_up("vfio" in self.switch.run("ip link")))
         self.switch.script("""ip link add name switch up type bridge mcast_snooping 0
-            for port in near rxe virtio e1000 rss; do ip link set $port master switch up; done
+            for port in near rxe virtio e1000 vfio; do ip link set $port master switch up; done
             ip address add 198.19.0.1/24 dev control; ip link set control up""")
         self.switch.nft(
             "table bridge f { chain forward { type filter hook forward priority 0; }; }")

@@ -42,26 +42,26 @@ def test_a_pci_adapter(world, adapter, host, features):
 
 
 @pytest.mark.parametrize("hugepages", [0, pytest.param(160, marks=pytest.mark.long)])
-def test_vfio_behind_an_iommu_and_rss_over_two_queues(world, hugepages):
+def test_vfio_behind_an_iommu_with_two_queues(world, hugepages):
     """Without hugepages, two cores' buffers are more small pages than VFIO would map."""
     guest, near, subnet = world.guest, world.near, 10 + bool(hugepages)
     guest.run(f"sysctl vm.nr_hugepages={hugepages} net.ipv4.conf.all.arp_ignore=1")
     near.attach("eth0", subnet, 1)
-    device = world.give_to_dpdk("rss", "vfio-pci").removeprefix("0000:")
+    device = world.give_to_dpdk("vfio", "vfio-pci").removeprefix("0000:")
     settings = f"""cores = 2
         [[device]]
         dpdk = "{device}"
         addresses = ["{address(4, subnet, 2)}/24", "{address(6, subnet, 2)}/64"]"""
     with guest.configured(settings) as daemon:
-        assert re.search(rf"\({world.rss_driver}.*, RSS{', hugepages' * bool(hugepages)}, 2 cores",
-                         daemon.log())
+        features = "net_e1000_igb, checksum offload, RSS" if world.has_igb else "net_virtio"
+        assert f"({features}{', hugepages' * bool(hugepages)}, 2 cores)" in daemon.log()
         rping(guest, near, address(4, subnet, 2), count=10)
         for family in (4, 6):
             ends = address(family, subnet, 2), address(family, subnet, 1)
             exchange(guest, near, "ib_write_bw -q 2 -n 20", ends, via=address(4, subnet, 2))
         [stats] = guest.stat()["devices"]
         # RSS knows nothing of queue pairs, so each core gets frames of the other's.
-        for core in stats["cores"]:
+        for core in stats["cores"] if world.has_igb else ():
             assert core["counters"]["handed_over"] > 100
         assert stats["counters"]["rx_icrc_errors"] == 0
 

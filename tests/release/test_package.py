@@ -1,14 +1,12 @@
 """The two ways to install: the Debian package, and a prefix."""
 
 import os
-import re
 import shutil
-from pathlib import Path
 
 import pytest
 from harness import ROOT
+from roots import OWN_SUITE, SLOW, Root
 
-SLOW = 1800
 PINGPONG = ["spindrift", "lab", "--loss", "1%", "--", "bash", "/pair", "ibv_rc_pingpong", "-g", "0",
             "-c", "-n", "200"]
 
@@ -34,13 +32,6 @@ systemctl show -p Result -p NRestarts spindrift
 """
 
 
-def suite_and_mirror(shell):
-    """Those of this host, whose libraries the package is built against."""
-    suite = re.search("VERSION_CODENAME=(.*)", Path("/etc/os-release").read_text())[1]
-    return suite, shell.run("apt-get", "indextargets", "--format", "$(REPO_URI)",
-                            f"Codename: {suite}").stdout.split()[0]
-
-
 def boot(shell, tree, script):
     """Starts the root's systemd in a container, and returns what the script has printed there."""
     (tree / "trial").write_text(f"exec >/trial.log 2>&1\n{script}")
@@ -61,20 +52,13 @@ def online(shell):
 
 
 def test_the_package_runs_in_a_fresh_root_and_purges_cleanly(online, root):
-    shell, tree = online, online.directory / "root"
+    shell = online
     package = ROOT / shell.run(ROOT / "tools/package", timeout=SLOW).stdout.strip()
-    suite, mirror = suite_and_mirror(shell)
-    shell.run("unshare", "--mount", "debootstrap", "--variant=minbase", "--include=systemd,man-db",
-              suite, tree, mirror, timeout=SLOW)
+    # The package is built against this host's libraries.
+    fresh = Root(shell, OWN_SUITE, "systemd", "man-db")
+    tree, inside = fresh.tree, fresh.run
     shutil.copy(package, tree / "spindrift.deb")
     shutil.copy(ROOT / "tools/pair", tree)
-
-    def inside(*command, isolation=()):
-        return shell.run("unshare", "--mount", "--pid", "--fork", *isolation, "sh", "-ec",
-                         'mount -t proc proc "$0/proc"; mount --rbind /sys "$0/sys"; '
-                         'ip link set lo up; exec chroot "$0" "$@"' if isolation else
-                         'mount -t proc proc "$0/proc"; exec chroot "$0" "$@"',
-                         tree, *command, timeout=SLOW)
 
     def traces():
         # man keeps a formatted copy of the page that systemd-analyze has asked it for.
@@ -84,7 +68,9 @@ def test_the_package_runs_in_a_fresh_root_and_purges_cleanly(online, root):
     inside("apt-get", "update")
     inside("apt-get", "install", "--yes", "--no-install-recommends", "/spindrift.deb",
            "ibverbs-utils", "iproute2")
-    assert "200 iters" in inside("setpriv", "--reuid=65534", *PINGPONG, isolation=["--net"]).stdout
+    assert "200 iters" in inside("sh", "-ec", 'ip link set lo up; "$@"', "sh", "setpriv",
+                                 "--reuid=65534", *PINGPONG, isolation=["--net"]).stdout
+    assert "librte-net-ena" in inside("apt-get", "install", "--simulate", "--fix-policy").stdout
     assert inside("systemd-analyze", "verify", "spindrift.service").stderr == ""
     assert any("multi-user.target.wants" in path for path in traces())
     trial = boot(shell, tree, SERVICE_TRIAL)

@@ -1,5 +1,6 @@
 """What `lab --pcap` and `capture` record, as tshark reads it."""
 
+import os
 import re
 import struct
 
@@ -10,7 +11,9 @@ from hosts import address, exchange, routed
 
 def read(shell, *fields, options=()):
     columns = [word for field in fields for word in ("-e", field)]
-    output = shell.run("tshark", "-n", "-r", "lab.pcap", "-o", "ip.check_checksum:TRUE", *options,
+    # Debian 13's tshark runs no script for root.
+    output = shell.run("sh", "-c", '"$@" <lab.pcap', "sh", *AS_NOBODY * (os.geteuid() == 0),
+                       "tshark", "-n", "-r", "-", "-o", "ip.check_checksum:TRUE", *options,
                        "-T", "fields", *columns).stdout
     return [line.split("\t") for line in output.splitlines()]
 

@@ -15,7 +15,7 @@ KINDS = ["rc-polling", "rc-blocking", "srd-polling", "srd-blocking"]
 def expect(clients, word):
     for client in clients:
         line = client.stdout.readline()
-        if line.startswith("Filters"):
+        while line.startswith(("Filters", "Randomness")):
             line = client.stdout.readline()
         assert line == word + "\n", line + "".join(client.communicate(timeout=TIMEOUT))
 

@@ -38,7 +38,7 @@ input()
 statuses = []
 while len(statuses) < COUNT:
     statuses += [completion.status for completion in queue.poll(COUNT)[1]]
-print(set(statuses), target.read(len(data), 0) == data)
+print(set(map(int, statuses)), target.read(len(data), 0) == data)
 """
 
 

@@ -1,0 +1,43 @@
+"""What a user of Debian 13 does first, in one fresh root. Each test installs what it needs."""
+
+import os
+import re
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness import ROOT, Shell
+from roots import Root
+
+
+@pytest.fixture(scope="module")
+def checkout():
+    """Runs a script in a clone of this repository, and returns its output."""
+    with tempfile.TemporaryDirectory(prefix="spindrift-test-") as name:
+        shell = Shell(None, Path(name))
+        shell.environment = dict(os.environ, CI="true")
+        root = Root(shell, "trixie", "git")
+        shell.run("git", "clone", ROOT.as_uri(), root.tree / "spindrift")
+        yield lambda script: root.run("bash", "-ec", f"cd /spindrift; {script}").stdout
+        shell.close()
+
+
+def test_the_demonstration_runs(checkout):
+    output = checkout("tools/demo")
+    assert len(re.findall(r"(?m)^(ib_write_bw|iperf3), .* \d+\.\d+$", output)) == 3, output
+    assert len(re.findall(r"(?m)^(no loss|1% loss).* \d+\.\d%$", output)) == 3, output
+
+
+def test_the_tests_pass_and_the_build_has_no_warning(checkout):
+    output = checkout("tools/build; meson configure build -Dwerror=true; tools/test -q")
+    assert re.search(r"\n\d{4} passed, 0 failed\n$", output)
+
+
+def test_its_kernel_and_its_qemus_adapters_work(checkout):
+    output = checkout("tools/interop -rP -k test_guest")
+    assert "net_e1000_igb" in output and re.search(r"\n\d+ passed, 0 failed\n$", output)
+
+
+def test_the_package_builds_and_runs(checkout):
+    assert "200 iters" in checkout("""apt-get install --yes "./$(tools/package)"
+        /usr/bin/spindrift lab --loss 1% -- tools/pair ibv_rc_pingpong -g 0 -c -n 200""")
