@@ -65,12 +65,12 @@ rte_hypervisor rte_hypervisor_get() {
 
 int rte_eal_init(int argc, char** argv) {
   static std::vector<std::string> words;
-  for (const std::string_view word : std::vector<std::string_view>{argv, argv + argc}) {
+  for (const std::string& word : std::vector<std::string>{argv, argv + argc}) {
     if (!word.starts_with("--allow=")) {
       if (word != "--no-pci") words.emplace_back(word);
       continue;
     }
-    std::fprintf(stderr, "stand-in: %s\n", word.data());
+    std::fprintf(stderr, "stand-in: %s\n", word.c_str());
     if (device().empty() || !word.ends_with(device())) continue;
     words.push_back(std::string{"--vdev="} + carrier + ",iface=eth0,blocksz=69632,framesz=4352," +
                     "qpairs=" + std::string{variable("STAND_IN_QUEUES")});

@@ -93,7 +93,7 @@ void MbufPool::create_in_pages(const char* name, const Shape& shape) {
 void MbufPool::create_in_one_mapping(const char* name, const Shape& shape) {
   // The adapter is given virtual addresses, and many IOMMUs translate only 39 bits of them.
   static std::uintptr_t low_address = 1ULL << 37;
-  const std::size_t size =
+  const auto size =
       RTE_ALIGN_CEIL(shape.buffers * rte_mempool_calc_obj_size(object_size_for(shape), 0, nullptr),
                      os::Mapping::huge_page);
   os::Mapping memory = os::Mapping::anonymous(size, reinterpret_cast<void*>(low_address));
