@@ -68,6 +68,7 @@ executable('extension-tests',
 )
 
 executable('without', 'support/without.cpp')
+executable('libc-views', 'support/libc_views.cpp', override_options: quickly)
 shared_module('stalled-calibration', 'support/stalled_calibration.cpp')
 shared_module('unknown-ioctl', 'support/unknown_ioctl.cpp')
 if not meson.is_cross_build()

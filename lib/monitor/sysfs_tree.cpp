@@ -26,6 +26,12 @@ void write_line(const fs::path& path, std::string_view text) {
   write_file(path, text);
 }
 
+void write_link(const fs::path& target, const fs::path& path) {
+  fs::create_directories(path.parent_path());
+  fs::remove(path);
+  fs::create_symlink(target, path);
+}
+
 /// Returns text such as "fe80:0000:...".
 std::string in_groups(wire::ByteView bytes) {
   std::string text;
@@ -57,6 +63,24 @@ void write_port(const fs::path& port) {
     fs::create_directory(port / name);
 }
 
+/// Scripts go from a device to its interface this way.
+void write_interface(const fs::path& interfaces, const std::string& name) {
+  write_line(interfaces / name / "dev_port", "0");
+  write_line(interfaces / name / "dev_id", "0x0");
+  for (const char* file : {"address", "ifindex", "mtu", "operstate"})
+    write_link(fs::path{"/sys/class/net"} / name / file, interfaces / name / file);
+}
+
+/// The shim shows this link as a character device, which the `dev` files must match.
+void write_node(const fs::path& root, const std::string& name) {
+  write_link("/dev/null", root / "dev/infiniband" / name);
+}
+
+void write_class_entry(const fs::path& entry, std::string_view abi_version) {
+  write_line(entry / "abi_version", abi_version);
+  write_line(entry / "dev", "1:3");
+}
+
 void write_device(const fs::path& device, const SysfsDevice& described) {
   std::array<std::uint8_t, 8> guid{};
   wire::Writer{guid.data()}.u64(described.guid);
@@ -69,8 +93,7 @@ void write_device(const fs::path& device, const SysfsDevice& described) {
   write_line(device / "hca_type", "Spindrift");
   write_line(device / "board_id", "spindrift");
   write_line(device / "device/numa_node", "-1");
-  write_line(
-      device / "device/net" / as_seen(described, described.link.state.interface) / "dev_port", "0");
+  write_interface(device / "device/net", as_seen(described, described.link.state.interface));
   write_port(device / "ports/1");
 }
 
@@ -128,16 +151,21 @@ void write_sysfs_tree(const fs::path& root, const engine::Engine& engine) {
 void write_sysfs_tree(const fs::path& root, const std::vector<SysfsDevice>& devices) {
   const fs::path verbs = root / "class/infiniband_verbs";
   write_line(verbs / "abi_version", "6");
-  write_line(root / "class/misc/rdma_cm/abi_version", "4");
+  write_class_entry(root / "class/misc/rdma_cm", "4");
+  write_node(root, "rdma_cm");
   std::size_t index = 0;
   for (const SysfsDevice& each : devices) {
     const std::string node = fmt::format("uverbs{}", index++);
-    write_line(verbs / node / "ibdev", each.name);
-    write_line(verbs / node / "dev", "1:3");  // The shim opens /dev/null in its place.
     const fs::path device = root / "class/infiniband" / each.name;
     write_device(device, each);
     update_sysfs_port(root, each);
-    write_line(device / "device/infiniband_verbs" / node / "ibdev", each.name);
+    for (const fs::path& entry : {verbs / node, device / "device/infiniband_verbs" / node}) {
+      write_class_entry(entry, "1");
+      write_line(entry / "ibdev", each.name);
+    }
+    write_link(fs::path{"../../infiniband"} / each.name / "device", verbs / node / "device");
+    // No device is listed before it has its node.
+    write_node(root, node);
   }
 }
 

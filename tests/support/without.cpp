@@ -4,6 +4,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -28,6 +29,12 @@ int main(int count, char** arguments) {
     refuse(SYS_process_vm_writev, EPERM);
   }
   if (lacks("userfaultfd")) refuse(SYS_userfaultfd, EPERM);
+  if (lacks("netlink")) {
+    filter.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_socket, 0, 4));
+    filter.push_back(BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args)));
+    refuse(AF_NETLINK, EAFNOSUPPORT);
+    filter.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
+  }
   if (lacks("procmap-query")) {
     constexpr unsigned procmap_query = 0xc0686611;
     filter.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 0, 3));

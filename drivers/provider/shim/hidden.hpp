@@ -1,11 +1,12 @@
-// The shim is preloaded into every process of a command, so it allocates nothing, needs only libc,
-// and passes on whatever is not about RDMA.
+// The shim is preloaded into every process of a command, so it needs only libc, allocates only in
+// calls that do so anyway, and passes on whatever is not about RDMA.
 #pragma once
 
 #include <dlfcn.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <cerrno>
 #include <cstdint>
 #include <cstring>
 
@@ -26,10 +27,24 @@ inline std::uint64_t round_up_to_page(std::uint64_t bytes) {
   return (bytes + page - 1) & -page;
 }
 
-inline bool is_in_libfabric(const void* code) {
+inline bool is_in_library(const void* code, const char* name) {
   Dl_info library{};
-  return ::dladdr(code, &library) != 0 && std::strstr(library.dli_fname, "libfabric") != nullptr;
+  return ::dladdr(code, &library) != 0 && std::strstr(library.dli_fname, name) != nullptr;
 }
+
+inline bool is_in_libfabric(const void* code) { return is_in_library(code, "libfabric"); }
+
+/// Puts errno back when it goes.
+class KeptErrno {
+ public:
+  KeptErrno() = default;
+  KeptErrno(const KeptErrno&) = delete;
+  KeptErrno& operator=(const KeptErrno&) = delete;
+  ~KeptErrno() { errno = error_; }
+
+ private:
+  int error_ = errno;
+};
 
 /// The function that a hook hides. Constant-initialised, as hooks can run before constructors do.
 template <class Function>

@@ -1,6 +1,6 @@
-// Stands in for the little that libibverbs, librdmacm and libfabric ask of the kernel, paths apart.
+// Stands in for the little that libibverbs, librdmacm and libfabric ask of the kernel, apart from
+// finding devices.
 #include <fcntl.h>
-#include <linux/netlink.h>
 #include <pthread.h>
 #include <rdma/ib_user_verbs.h>
 #include <sys/socket.h>
@@ -13,6 +13,7 @@
 
 #include "abi/cm_abi.hpp"
 #include "provider/shim/hidden.hpp"
+#include "provider/shim/netlink.hpp"
 
 namespace spindrift::shim {
 namespace {
@@ -31,11 +32,10 @@ bool is_cm_channel(int descriptor) {
 bool may_be_of_events(int descriptor, std::size_t size) {
   if (size != sizeof(ib_uverbs_comp_event_desc) && size != sizeof(ib_uverbs_async_event_desc))
     return false;
-  const int error = errno;
+  const KeptErrno kept;
   int type = 0;
   socklen_t length = sizeof type;
   ::getsockopt(descriptor, SOL_SOCKET, SO_TYPE, &type, &length);
-  errno = error;
   return type == SOCK_SEQPACKET;
 }
 
@@ -139,21 +139,13 @@ SPINDRIFT_EXPORT(int, __fxstat64, (int /*version*/, int descriptor, struct stat*
   return hook_fstat(descriptor, status);
 }
 
-// Where the kernel has ib_core, RDMA netlink answers and libibverbs never reads the sysfs tree.
-SPINDRIFT_HOOK(int, socket, (int domain, int type, int protocol)) {
-  if (domain != AF_NETLINK || protocol != NETLINK_RDMA) {
-    return real_socket.get()(domain, type, protocol);
-  }
-  errno = EPROTONOSUPPORT;
-  return -1;
-}
-
 SPINDRIFT_HOOK(ssize_t, write, (int descriptor, const void* data, std::size_t size)) {
   std::optional<int> error;
   if (const Hooks* provider = hooks(); provider != nullptr && data != nullptr) {
     error = create_channel(*provider, descriptor, data, size);
     if (!error) error = execute_cm_command(*provider, descriptor, data, size);
   }
+  if (!error && answer_netlink(descriptor, data, size)) error = 0;
   if (!error) return real_write.get()(descriptor, data, size);
   if (*error == 0) return static_cast<ssize_t>(size);
   errno = *error;

@@ -12,6 +12,7 @@
 #include <cstdarg>
 
 #include "provider/shim/hidden.hpp"
+#include "provider/shim/overlay.hpp"
 
 namespace spindrift::shim {
 namespace {
@@ -107,6 +108,12 @@ long watched(long number, const Arguments& given, auto&& call) {
   }
 }
 
+/// Its first two arguments are a directory and a path.
+bool looks_up_path(long number) {
+  return number == SYS_openat || number == SYS_newfstatat || number == SYS_statx ||
+         number == SYS_faccessat || number == SYS_faccessat2 || number == SYS_readlinkat;
+}
+
 template <class Word>
 std::uint64_t as_argument(Word word) {
   if constexpr (std::is_pointer_v<Word>) {
@@ -189,7 +196,8 @@ SPINDRIFT_HOOK(int, dlclose, (void* library)) {
   return result;
 }
 
-// UCX and libfabric patch libc's wrappers, and then make the calls this way.
+// UCX and libfabric patch libc's wrappers, and then make the calls this way. libuv asks for statx
+// so.
 SPINDRIFT_HOOK(long, syscall, (long number, ...)) {
   Arguments given{};
   va_list rest;
@@ -199,6 +207,14 @@ SPINDRIFT_HOOK(long, syscall, (long number, ...)) {
   const auto call = [&] {
     return real_syscall.get()(number, given[0], given[1], given[2], given[3], given[4], given[5]);
   };
+  if (looks_up_path(number)) {
+    return redirected(static_cast<int>(given[0]), reinterpret_cast<const char*>(given[1]),
+                      [&](int at, const char* path) {
+                        given[0] = as_argument(at);
+                        given[1] = as_argument(path);
+                        return call();
+                      });
+  }
   PageWatcher* watcher = number == SYS_brk && given[0] != 0 ? page_watcher() : nullptr;
   if (watcher == nullptr) return watched(number, given, call);
   // It gives the break as it then is, and no error.

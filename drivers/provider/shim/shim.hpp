@@ -27,9 +27,15 @@ struct Hooks {
   int (*read_last_event)(int descriptor, void* event, std::size_t size);
   /// Also from a signal handler, or the child of a vfork.
   void (*on_immediate_exit)();
+  /// Some copy of libibverbs may be about to list the devices.
+  void (*on_listing)();
   /// Null while no context has registered memory.
   const std::atomic<PageWatcher*>* page_watcher;
 };
+
+/// As in abi/requests.hpp, which needs more than libc.
+inline constexpr const char* run_directory_variable = "SPINDRIFT_RUN_DIR";
+inline constexpr const char* socket_name = "control";
 
 using SetHooks = void (*)(const Hooks*);
 inline constexpr const char* set_hooks_symbol = "spindrift_shim_set_hooks";

@@ -3,7 +3,6 @@
 
 namespace spindrift::verbs {
 
-void install_hooks();
 bool has_shim();
 
 }  // namespace spindrift::verbs

@@ -1,32 +1,19 @@
 #include "provider/verbs/private_abi.hpp"
 
-#include <dlfcn.h>
-
-#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <memory>
-#include <string>
 
 #include "provider/verbs/context.hpp"
 #include "provider/verbs/errors.hpp"
-#include "provider/verbs/hooks.hpp"
-#include "provider/verbs/known_versions.hpp"
-#include "provider/verbs/slots.hpp"
 
 namespace spindrift::verbs {
 namespace {
 
-/// Their symbol versions change with the interface's, so they cannot be linked against.
-struct PrivateFunctions {
-  void (*register_driver)(const DeviceOperations*) = nullptr;
-  void* (*init_and_alloc_context)(ibv_device*, int, std::size_t, void*, std::uint32_t) = nullptr;
-  void (*set_ops)(void* block, const Slots*) = nullptr;
-  void (*uninit_context)(void* block) = nullptr;
-};
-
-PrivateFunctions libibverbs;
-Layout layout;
+const Library& library_of(const ibv_device* device) {
+  return *reinterpret_cast<const Library*>(
+      reinterpret_cast<const DeviceFields*>(device)->operations);
+}
 
 /// libibverbs' part of a context grows at the front, and ends with the ibv_context.
 constexpr std::size_t block_size = 4096;
@@ -53,7 +40,7 @@ ibv_context* find_context(void* block, const ibv_device* device) {
 }
 
 void* open_context(ibv_device* device, int command_fd, void* /*private_data*/) {
-  ibv_context* exposed = allocate_context(device, command_fd, layout.slots);
+  ibv_context* exposed = allocate_context(device, command_fd, library_of(device).layout.slots);
   if (exposed == nullptr) return nullptr;
   const int error = errno_of([&] {
     const std::lock_guard lock{Process::get().mutex};
@@ -66,46 +53,19 @@ void* open_context(ibv_device* device, int command_fd, void* /*private_data*/) {
   return nullptr;
 }
 
-constexpr DeviceOperations device_operations{
-    // Every device in the tree that SYSFS_PATH names is the engine's.
-    .match_device = [](void* /*sysfs_device*/) { return Context::is_configured(); },
-    .alloc_context = open_context,
-    .alloc_device = [](void* /*sysfs_device*/) { return std::calloc(1, sizeof(DeviceFields)); },
-    .free_device = std::free};
-
-bool find_private_functions() {
-  void* handle = ::dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD);
-  const auto find = [&]<class Function>(Function*& function, const std::string& name) {
-    function = reinterpret_cast<Function*>(::dlsym(handle, name.c_str()));
-    return function != nullptr;
-  };
-  if (handle == nullptr) return false;
-  for (const int version : known_versions) {
-    if (find(libibverbs.register_driver, register_driver_stem + std::to_string(version))) break;
-  }
-  return libibverbs.register_driver != nullptr &&
-         find(libibverbs.init_and_alloc_context, "_verbs_init_and_alloc_context") &&
-         find(libibverbs.set_ops, "verbs_set_ops") &&
-         find(libibverbs.uninit_context, "verbs_uninit_context");
-}
-
-[[gnu::constructor]] void register_provider() {
-  const auto found = find_private_functions() ? discover_layout() : std::nullopt;
-  if (!found) {
-    std::fprintf(
-        stderr,
-        "spindrift: this libibverbs is not supported, so no device is listed; expected %s\n",
-        known_releases);
-    return;
-  }
-  layout = *found;
-  install_hooks();
-  libibverbs.register_driver(&device_operations);
-}
-
 }  // namespace
 
+DeviceOperations device_operations() {
+  return {
+      // Every device in the tree that SYSFS_PATH names is the engine's.
+      .match_device = [](void* /*sysfs_device*/) { return Context::is_configured(); },
+      .alloc_context = open_context,
+      .alloc_device = [](void* /*sysfs_device*/) { return std::calloc(1, sizeof(DeviceFields)); },
+      .free_device = std::free};
+}
+
 ibv_context* allocate_context(ibv_device* device, int command_fd, const Slots& slots) {
+  const Functions& libibverbs = library_of(device).functions;
   void* block = libibverbs.init_and_alloc_context(device, command_fd, block_size, nullptr, 0);
   if (block == nullptr) return nullptr;
   ibv_context* context = find_context(block, device);
@@ -123,6 +83,7 @@ void* block_of(ibv_context* context) { return tail_of(context).block; }
 
 void free_context(ibv_context* context) {
   void* block = block_of(context);
+  const Functions& libibverbs = library_of(context->device).functions;
   errno_of([&] {
     if (tail_of(context).context == nullptr) return;
     std::unique_lock lock{Process::get().mutex};
@@ -144,13 +105,21 @@ void reopen_if_lost(ibv_context* context) {
   tail_of(context).context = fresh.release();
 }
 
-bool has_batch_atomic_write() {
-  return layout.extended_qp_flag > offsetof(ibv_qp_ex, wr_atomic_write);
+bool has_batch_atomic_write(const ibv_context& context) {
+  return library_of(context.device).layout.extended_qp_flag > offsetof(ibv_qp_ex, wr_atomic_write);
 }
 
 void mark_as_extended(ibv_qp_ex& qp) {
+  const Layout& layout = library_of(qp.qp_base.context->device).layout;
   std::memcpy(reinterpret_cast<std::byte*>(&qp) + layout.extended_qp_flag, &extended_qp_bit,
               sizeof extended_qp_bit);
 }
 
 }  // namespace spindrift::verbs
+
+// The provider is linked against no libibverbs, since a process may have several, under any names.
+// So its own calls of this come here, and go to the copy that the context belongs to.
+int ibv_query_gid(ibv_context* context, std::uint8_t port_num, int index, ibv_gid* gid) {
+  return spindrift::verbs::library_of(context->device)
+      .functions.query_gid(context, port_num, index, gid);
+}

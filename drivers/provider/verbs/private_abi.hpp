@@ -1,6 +1,6 @@
 // libibverbs' private interface to providers. No package ships its header, and it changes between
-// releases, so what can move is found at run time. Nothing outside these files and slots.cpp
-// depends on it.
+// releases, so what can move is found at run time. Nothing outside these files, libraries.cpp
+// and slots.cpp depends on it.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -64,6 +64,25 @@ struct Layout {
 };
 inline constexpr std::uint32_t extended_qp_bit = 2;
 
+/// What the provider calls in libibverbs. The symbol versions of all but the last change with the
+/// interface's.
+struct Functions {
+  void (*register_driver)(const DeviceOperations*) = nullptr;
+  void* (*init_and_alloc_context)(ibv_device*, int, std::size_t, void*, std::uint32_t) = nullptr;
+  void (*set_ops)(void* block, const Slots*) = nullptr;
+  void (*uninit_context)(void* block) = nullptr;
+  decltype(::ibv_query_gid)* query_gid = nullptr;
+};
+
+/// One copy of libibverbs. Each device points to the operations of the copy that has listed it.
+struct Library {
+  DeviceOperations operations;
+  Functions functions;
+  Layout layout;
+};
+
+DeviceOperations device_operations();
+
 /// A context with these operations, or none. It owns `command_fd` either way.
 ibv_context* allocate_context(ibv_device* device, int command_fd, const Slots& slots);
 /// What alloc_context must return for it.
@@ -74,7 +93,7 @@ Context& context_of(ibv_context* context);
 void reopen_if_lost(ibv_context* context);
 
 /// Releases before 44 have no room for it in ibv_qp_ex.
-bool has_batch_atomic_write();
+bool has_batch_atomic_write(const ibv_context& context);
 /// Makes ibv_qp_to_qp_ex accept it. Call this last: in early releases the flag lies where later
 /// ones have operations.
 void mark_as_extended(ibv_qp_ex& qp);

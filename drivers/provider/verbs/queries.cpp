@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "abi/capabilities.hpp"
+#include "abi/device_flags.hpp"
 #include "base/limits.hpp"
 #include "base/link_speed.hpp"
 #include "provider/verbs/context.hpp"
@@ -55,9 +56,7 @@ ibv_device_attr_ex describe_device(const abi::Open::Reply& device) {
   identify(about);
   about.max_mr_size = ~std::uint64_t{0};
   about.page_size_cap = ~std::uint64_t{0xfff};
-  about.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
-                           IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_XRC |
-                           IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+  about.device_cap_flags = abi::device_capabilities;
   about.max_qp = within_quota(limits::max_qp, device.max_qps);
   about.max_qp_wr = limits::work_queue_depth;
   about.max_sge = about.max_sge_rd = limits::max_sge;

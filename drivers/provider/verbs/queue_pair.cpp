@@ -30,7 +30,7 @@ bool has_fitting_flags(const ibv_qp_init_attr_ex& wanted) {
 }
 
 /// Of the other fields that may be there, only those that ask for nothing are accepted.
-void check_extensions(const ibv_qp_init_attr_ex& wanted) {
+void check_extensions(const ibv_context& context, const ibv_qp_init_attr_ex& wanted) {
   const auto asks = [&](std::uint32_t field, auto ibv_qp_init_attr_ex::*value) {
     return (wanted.comp_mask & field) != 0 ? wanted.*value : 0;
   };
@@ -38,7 +38,7 @@ void check_extensions(const ibv_qp_init_attr_ex& wanted) {
                                   IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_MAX_TSO_HEADER |
                                   IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
   std::uint64_t offered = abi::operations_of(wanted.qp_type);
-  if (!has_batch_atomic_write()) offered &= ~std::uint64_t{IBV_QP_EX_WITH_ATOMIC_WRITE};
+  if (!has_batch_atomic_write(context)) offered &= ~std::uint64_t{IBV_QP_EX_WITH_ATOMIC_WRITE};
   require((offered != 0 || wanted.qp_type == IBV_QPT_XRC_RECV) &&
               (wanted.comp_mask & ~known) == 0 && has_fitting_flags(wanted) &&
               asks(IBV_QP_INIT_ATTR_MAX_TSO_HEADER, &ibv_qp_init_attr_ex::max_tso_header) == 0 &&
@@ -253,7 +253,7 @@ ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* wanted) {
 
 ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* wanted) {
   return pointer_from([&] {
-    check_extensions(*wanted);
+    check_extensions(*context, *wanted);
     ibv_qp_ex* qp = QueuePair::create(context, normalised(context, *wanted));
     wanted->cap = QueuePair::of(qp).created_with().cap;
     // An XRC receiver has no domain, but librdmacm gives one and reads it back.
