@@ -171,7 +171,7 @@ def test_rdma_lists_devices_and_links(lab):
     guids = lab("cat /sys/class/infiniband/*/node_guid").split()
     devices = json.loads(lab("rdma -j -d dev"))
     assert [(each["ifindex"], each["ifname"], each["node_type"], each["node_guid"])
-            for each in devices] == [(0, DEVICES[0], "ca", guids[0]), (1, DEVICES[1], "ca", guids[1])]
+            for each in devices] == [(n, DEVICES[n], "ca", guids[n]) for n in (0, 1)]
     assert "XRC" in devices[0]["caps"]
     assert [line.strip() for line in lab("rdma link").splitlines()] == [
         f"link {name}/1 state ACTIVE physical_state LINK_UP netdev lo" for name in DEVICES]
@@ -180,6 +180,18 @@ def test_rdma_lists_devices_and_links(lab):
     assert "copy-on-fork on" in lab("rdma system")
     assert "Wrong device name" in lab("rdma link show spindrift2/1 2>&1", status=1)
     assert "not supported" in lab("rdma dev set spindrift0 name other 2>&1", status=1)
+
+
+def test_a_netlink_request_may_be_sent_in_any_way(lab):
+    """UCX gathers it from two parts, and gives no address."""
+    assert lab('"$@"', sys.executable, "-c", """import os, re, socket, struct
+link = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 20)
+parts = [struct.pack("IHHII", 24, 5 << 10 | 1, 1, 7, 0), struct.pack("HHI", 8, 1, 1)]
+whole = b"".join(parts)
+for send in (lambda: link.sendmsg(parts), lambda: link.send(whole),
+             lambda: link.sendto(whole, (0, 0)), lambda: os.write(link.fileno(), whole)):
+    print(send(), *re.findall(r"spindrift\\d", str(link.recv(4096))))
+""") == 4 * "24 spindrift1\n"
 
 
 ORDER = f"""ibv_devices | awk 'NR > 2 {{ print $1 }}' | xargs
@@ -247,7 +259,8 @@ def test_nothing_is_found_where_there_is_no_engine(shell, engine):
     paths = ["/dev/infiniband", "/dev/infiniband/uverbs0", "/dev/infiniband/rdma_cm",
              "/sys/class/infiniband", "/sys/class/misc/rdma_cm"]
     assert found_by(shell.run(*inside, sys.executable, "-c", PROBE, *paths).stdout) == []
-    listed = shell.run(*inside, "sh", "-c", "ls /dev /sys/class; rdma link; ibv_devices; :").stdout
+    assert "Failed to get IB devices list" in shell.run(*inside, "ibv_devices", status=1).stderr
+    listed = shell.run(*inside, "sh", "-c", "ls /dev /sys/class; rdma link; :").stdout
     assert not re.search("infiniband|spindrift", listed)
 
 

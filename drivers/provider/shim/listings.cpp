@@ -154,9 +154,15 @@ int scan(DIR* stream, dirent*** result, Filter* filter, Order* order) {
 }  // namespace
 
 SPINDRIFT_HOOK(DIR*, opendir, (const char* given)) {
-  return redirected(AT_FDCWD, given, [](int /*at*/, const char* path) {
-    return attend(real_opendir.get()(path), path);
-  });
+  DIR* opened = nullptr;
+  if (given != nullptr && is_list_of_killed_engine(given)) {
+    errno = ENOENT;
+  } else {
+    opened = redirected(AT_FDCWD, given, [](int /*at*/, const char* path) {
+      return attend(real_opendir.get()(path), path);
+    });
+  }
+  return opened;
 }
 
 SPINDRIFT_HOOK(DIR*, fdopendir, (int descriptor)) {

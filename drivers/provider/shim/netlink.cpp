@@ -5,6 +5,8 @@
 #include <linux/netlink.h>
 #include <sys/socket.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <cstring>
@@ -19,11 +21,25 @@ namespace {
 
 constinit std::atomic<bool> has_given_netlink{false};
 
-bool is_for_kernel(const void* address, socklen_t size) {
+constexpr std::size_t max_request = 1024;
+
+/// A message with no address goes to the kernel.
+bool may_be_for_kernel(const void* address, socklen_t size) {
+  if (!has_given_netlink.load(std::memory_order_relaxed)) return false;
+  if (address == nullptr || size == 0) return true;
   sockaddr_nl to{};
-  if (size < sizeof to || !has_given_netlink.load(std::memory_order_relaxed)) return false;
+  if (size < sizeof to) return false;
   std::memcpy(&to, address, sizeof to);
   return to.nl_family == AF_NETLINK && to.nl_pid == 0;
+}
+
+/// It makes no system call, since every write comes here.
+bool begins_request(const void* first, std::size_t first_size, std::size_t size) {
+  nlmsghdr header{};
+  if (first == nullptr || first_size < sizeof header || size > max_request) return false;
+  std::memcpy(&header, first, sizeof header);
+  return header.nlmsg_len >= sizeof header && header.nlmsg_len <= size &&
+         NLMSG_ALIGN(header.nlmsg_len) >= size && (header.nlmsg_flags & NLM_F_REQUEST) != 0;
 }
 
 bool is_given_netlink(int descriptor) {
@@ -53,6 +69,19 @@ std::uint32_t connect_to_itself(int descriptor) {
   return own.nl_pid;
 }
 
+/// Returns the size of the request that it has answered, or 0.
+std::size_t answer_gathered(int descriptor, std::span<const iovec> parts) {
+  std::size_t size = 0;
+  for (const iovec& part : parts) size += std::min(part.iov_len, max_request + 1);
+  if (parts.empty() || !begins_request(parts[0].iov_base, parts[0].iov_len, size)) return 0;
+  std::array<char, max_request> request{};
+  void* end = request.data();
+  for (const iovec& part : parts) {
+    if (part.iov_len > 0) end = ::mempcpy(end, part.iov_base, part.iov_len);
+  }
+  return answer_netlink(descriptor, request.data(), size) ? size : 0;
+}
+
 }  // namespace
 
 SPINDRIFT_HOOK(int, socket, (int domain, int type, int protocol)) {
@@ -77,34 +106,29 @@ SPINDRIFT_HOOK(ssize_t, send, (int descriptor, const void* data, std::size_t siz
 SPINDRIFT_HOOK(ssize_t, sendto,
                (int descriptor, const void* data, std::size_t size, int flags, const sockaddr* to,
                 socklen_t to_size)) {
-  if ((to == nullptr || is_for_kernel(to, to_size)) && answer_netlink(descriptor, data, size))
+  if (may_be_for_kernel(to, to_size) && answer_netlink(descriptor, data, size))
     return static_cast<ssize_t>(size);
   return real_sendto.get()(descriptor, data, size, flags, to, to_size);
 }
 
 SPINDRIFT_HOOK(ssize_t, sendmsg, (int descriptor, const msghdr* message, int flags)) {
-  if (message != nullptr && message->msg_name != nullptr && message->msg_iovlen == 1 &&
-      is_for_kernel(message->msg_name, message->msg_namelen) &&
-      answer_netlink(descriptor, message->msg_iov->iov_base, message->msg_iov->iov_len)) {
-    return static_cast<ssize_t>(message->msg_iov->iov_len);
+  // Without a copy, a part may be an offset into a device's memory.
+  if (message != nullptr && (flags & MSG_ZEROCOPY) == 0 &&
+      may_be_for_kernel(message->msg_name, message->msg_namelen)) {
+    if (const std::size_t size =
+            answer_gathered(descriptor, {message->msg_iov, message->msg_iovlen}))
+      return static_cast<ssize_t>(size);
   }
   return real_sendmsg.get()(descriptor, message, flags);
 }
 
 bool answer_netlink(int descriptor, const void* data, std::size_t size) {
-  constexpr std::size_t max_request = 1024;
-  nlmsghdr header{};
-  if (!has_given_netlink.load(std::memory_order_relaxed) || data == nullptr ||
-      size < sizeof header || size > max_request) {
+  if (!has_given_netlink.load(std::memory_order_relaxed) || !begins_request(data, size, size))
     return false;
-  }
-  std::memcpy(&header, data, sizeof header);
-  if (header.nlmsg_len < sizeof header || NLMSG_ALIGN(header.nlmsg_len) != NLMSG_ALIGN(size) ||
-      header.nlmsg_len > size || (header.nlmsg_flags & NLM_F_REQUEST) == 0) {
-    return false;
-  }
   const KeptErrno kept;
   if (!is_given_netlink(descriptor)) return false;
+  nlmsghdr header{};
+  std::memcpy(&header, data, sizeof header);
   const std::span attributes{static_cast<const char*>(data) + sizeof header,
                              header.nlmsg_len - sizeof header};
   answer_nldev(header, attributes, connect_to_itself(descriptor), descriptor);

@@ -230,11 +230,12 @@ void answer_nldev(const nlmsghdr& request, std::span<const char> attributes, std
   } else {
     error = EOPNOTSUPP;
   }
+  // Some readers look for the end only at the start of a datagram.
+  answer.flush();
   if (error == 0 && is_dump(request)) {
     answer.begin(NLMSG_DONE, NLM_F_MULTI);
     answer.add_bytes(&error, sizeof error);
   } else if (error != 0 || (request.nlmsg_flags & NLM_F_ACK) != 0) {
-    answer.flush();
     const nlmsgerr verdict{-error, request};
     answer.begin(NLMSG_ERROR, NLM_F_CAPPED);
     answer.add_bytes(&verdict, sizeof verdict);

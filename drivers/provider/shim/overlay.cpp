@@ -95,6 +95,13 @@ bool has_engine() {
   return nodes_graft.is_present(status);
 }
 
+bool is_list_of_killed_engine(const char* path) {
+  const char* root = may_name_graft(path) ? tree_root() : nullptr;
+  return root != nullptr && begins_with(path, root) &&
+         std::strcmp(path + std::strlen(root), "/class/infiniband_verbs") == 0 &&
+         was_engine_killed();
+}
+
 const Parent* parent_with(const struct stat& status) {
   struct Identity {
     std::atomic<dev_t> device;

@@ -66,6 +66,8 @@ inline constexpr const char* node_target = "/dev/null";
 const char* tree_root();
 /// False also for the tree that a killed engine has left.
 bool has_engine();
+/// Whether it is the directory that libibverbs lists, in such a tree.
+bool is_list_of_killed_engine(const char* path);
 
 /// These two give null for any other directory. The first makes no system call once it has run.
 const Parent* parent_with(const struct stat& status);

@@ -60,6 +60,14 @@ std::vector<std::string> loaded_copies() {
   return paths;
 }
 
+/// The calls that such a copy makes to itself go to the other, whose layout may not be its own.
+bool is_shadowed(void* handle) {
+  const std::string name = register_driver_stem + std::to_string(version_of_two_layouts);
+  const void* own = ::dlsym(handle, name.c_str());
+  const void* first = own != nullptr ? ::dlsym(RTLD_DEFAULT, name.c_str()) : nullptr;
+  return first != nullptr && first != own;
+}
+
 std::optional<Library> examine(void* handle) {
   const auto find = [&]<class Function>(Function*& function, const std::string& name) {
     function = reinterpret_cast<Function*>(::dlsym(handle, name.c_str()));
@@ -100,11 +108,16 @@ void register_with(const std::string& path) {
   // It is never closed, so that the copy stays what it was found to be.
   void* handle = ::dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
   if (handle == nullptr) return;
-  const std::optional<Library> library = examine(handle);
+  const bool is_unsafe = is_shadowed(handle);
+  const std::optional<Library> library = is_unsafe ? std::nullopt : examine(handle);
   lock.lock();
   if (!copies().met.insert(path).second) return;
   if (library) {
     library->functions.register_driver(&copies().served.emplace_back(*library).operations);
+  } else if (is_unsafe) {
+    os::log(path +
+            " lists no device, since the symbols of another libibverbs of rdma-core 59 to 63 hide "
+            "its own; load both with RTLD_LOCAL");
   } else {
     os::log((path.ends_with("/libibverbs.so.1") ? "this libibverbs" : path) +
             " is not supported, so no device is listed; expected " + known_releases);
