@@ -128,6 +128,16 @@ def test_every_walk_meets_the_same_files(lab, root):
         assert rdma_lines(f'libc-views {way} "$1"') == expected, way
 
 
+def test_the_kernels_own_adapters_are_hidden(lab, machine):
+    output = lab('unshare --mount sh -ec "$1"', """
+        mount -t tmpfs tmpfs /sys/class
+        env -u LD_PRELOAD mkdir -p /sys/class/infiniband/mlx5_0 /sys/class/infiniband_mad/umad0
+        test ! -e /sys/class/infiniband/mlx5_0; test ! -e /sys/class/infiniband_mad; find /sys/class
+        libc-views nftw /sys/class; libc-views fts /sys/class; libc-views glob '/sys/class/*'""")
+    assert not re.search("mlx5|_mad", output)
+    assert output.count("/sys/class/infiniband/spindrift1\n") == 4
+
+
 def test_nodes_are_character_devices(lab):
     listing = lab("ls -l /dev/infiniband 2>&1").splitlines()[1:]
     assert [(line[:10], line.split()[-1]) for line in listing] == [

@@ -111,7 +111,8 @@ DIR* attend(DIR* stream, const char* path) {
   if (stream == nullptr) return nullptr;
   const KeptErrno kept;
   struct stat status {};
-  if (::fstat(::dirfd(stream), &status) != 0) return stream;
+  const int descriptor = ::dirfd(stream);
+  if (descriptor < 0 || ::fstat(descriptor, &status) != 0) return stream;
   if (const Overlaid directory{status, path}) {
     if (Listing* listing = listings.add(stream)) listing->directory = directory;
   }

@@ -194,7 +194,7 @@ class Traversal {
   }
 
   void unshow() {
-    if (path_ == nullptr) return;
+    if (last_ == nullptr || path_ == nullptr) return;
     last_->fts_path = std::exchange(path_, nullptr);
     last_->fts_pathlen = size_;
     last_->fts_level = level_;
