@@ -52,14 +52,14 @@ std::uint32_t first_index() {
 class TreeDevice {
  public:
   TreeDevice(const char* root, std::uint32_t number) : root_(root) {
-    std::array<char, 32> node{};
-    std::snprintf(node.data(), node.size(), "/uverbs%u", number);
+    std::snprintf(node_.data(), node_.size(), "uverbs%u", number);
     // The node is made last.
-    if (::access(PathBuffer{root, "/dev/infiniband", node.data()}.c_str(), F_OK) == 0)
-      name_ = read_line({root, "/class/infiniband_verbs", node.data(), "/ibdev"});
+    if (::access(PathBuffer{root, "/dev/infiniband/", node_.data()}.c_str(), F_OK) == 0)
+      name_ = read_line({root, "/class/infiniband_verbs/", node_.data(), "/ibdev"});
   }
 
   bool exists() const { return name_[0] != '\0'; }
+  const Line& node() const { return node_; }
   const Line& name() const { return name_; }
   Line text(const char* file) const { return read_line(path_of(file)); }
 
@@ -94,6 +94,7 @@ class TreeDevice {
   }
 
   const char* root_;
+  Line node_{};
   Line name_{};
 };
 
@@ -148,17 +149,25 @@ class Answer {
   std::size_t start_ = 0;
 };
 
-std::optional<std::uint32_t> find_attribute(std::span<const char> attributes, std::uint16_t type) {
+/// Empty if there is none.
+std::span<const char> find_attribute(std::span<const char> attributes, std::uint16_t type) {
   nlattr header{};
-  std::uint32_t value = 0;
-  for (std::size_t at = 0; at + sizeof header + sizeof value <= attributes.size();
+  for (std::size_t at = 0; at + sizeof header <= attributes.size();
        at += NLA_ALIGN(header.nla_len)) {
     std::memcpy(&header, &attributes[at], sizeof header);
-    std::memcpy(&value, &attributes[at + sizeof header], sizeof value);
-    if (header.nla_len < sizeof header) break;
-    if (header.nla_type == type && header.nla_len == sizeof header + sizeof value) return value;
+    if (header.nla_len < sizeof header || at + header.nla_len > attributes.size()) break;
+    if (header.nla_type == type)
+      return attributes.subspan(at + sizeof header, header.nla_len - sizeof header);
   }
   return {};
+}
+
+std::optional<std::uint32_t> find_number(std::span<const char> attributes, std::uint16_t type) {
+  const std::span<const char> bytes = find_attribute(attributes, type);
+  std::uint32_t value = 0;
+  if (bytes.size() != sizeof value) return {};
+  std::memcpy(&value, bytes.data(), sizeof value);
+  return value;
 }
 
 void describe_device(Answer& answer, const TreeDevice& device) {
@@ -206,12 +215,30 @@ int list_devices(Answer& answer, const nlmsghdr& request, std::span<const char> 
     for (std::uint32_t index = first; describe(index);) ++index;
     return 0;
   }
-  const auto index = find_attribute(attributes, RDMA_NLDEV_ATTR_DEV_INDEX);
+  const auto index = find_number(attributes, RDMA_NLDEV_ATTR_DEV_INDEX);
   if (is_of_ports && !is_dump(request) &&
-      find_attribute(attributes, RDMA_NLDEV_ATTR_PORT_INDEX) != 1U) {
+      find_number(attributes, RDMA_NLDEV_ATTR_PORT_INDEX) != 1U) {
     return EINVAL;
   }
   return index && describe(*index) ? 0 : EINVAL;
+}
+
+/// Returns an errno or 0. librdmacm finds its own node without an answer.
+int name_node(Answer& answer, const nlmsghdr& request, std::span<const char> attributes) {
+  const std::span<const char> type = find_attribute(attributes, RDMA_NLDEV_ATTR_CHARDEV_TYPE);
+  if (type.size() != sizeof "uverbs" || std::strncmp(type.data(), "uverbs", type.size()) != 0)
+    return EOPNOTSUPP;
+  const char* root = tree_root();
+  const auto index = find_number(attributes, RDMA_NLDEV_ATTR_DEV_INDEX);
+  if (root == nullptr || !index) return EINVAL;
+  const TreeDevice device{root, *index - first_index()};
+  struct stat status {};
+  if (!device.exists() || ::stat(node_target, &status) != 0) return EINVAL;
+  answer.begin(request.nlmsg_type, 0);
+  answer.add(RDMA_NLDEV_ATTR_CHARDEV, std::uint64_t{status.st_rdev});
+  answer.add(RDMA_NLDEV_ATTR_CHARDEV_ABI, std::uint64_t{1});
+  answer.add(RDMA_NLDEV_ATTR_CHARDEV_NAME, device.node());
+  return 0;
 }
 
 }  // namespace
@@ -222,6 +249,8 @@ void answer_nldev(const nlmsghdr& request, std::span<const char> attributes, std
   int error = 0;
   if (is_command(request, RDMA_NLDEV_CMD_GET) || is_command(request, RDMA_NLDEV_CMD_PORT_GET)) {
     error = list_devices(answer, request, attributes);
+  } else if (is_command(request, RDMA_NLDEV_CMD_GET_CHARDEV)) {
+    error = name_node(answer, request, attributes);
   } else if (is_command(request, RDMA_NLDEV_CMD_SYS_GET)) {
     answer.begin(request.nlmsg_type, 0);
     answer.add(RDMA_NLDEV_SYS_ATTR_NETNS_MODE, std::uint8_t{1});  // shared by all namespaces
