@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import pytest
 from harness import AS_NOBODY, MPI_TRANSPORTS, MPIRUN, assert_passed, total
@@ -86,3 +87,12 @@ def test_registration_caches_work_over_memory_that_comes_and_goes(shell, over, s
     assert total(stats, "rx_read_requests") + total(stats, "rx_write_requests") > 50
     if over == "libfabric" and "disabled" not in setting:
         assert re.search(r"MR cache stats: .*hits [1-9]", done.stderr)
+
+
+def test_a_library_that_patches_the_allocators_calls_finds_libcs(shell):
+    """Open MPI 5 does so, and would not hear of what free() unmaps if it patched the shim."""
+    script = """from ctypes import CDLL, c_void_p, cast
+for name in "mmap munmap mremap madvise brk mprotect".split():
+    print(len({cast(CDLL(scope)[name], c_void_p).value for scope in (None, "libc.so.6")}))"""
+    done = shell.run("spindrift", "run", "--", sys.executable, "-c", script)
+    assert done.stdout.split() == ["1"] * 5 + ["2"]

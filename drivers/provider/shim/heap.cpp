@@ -143,7 +143,7 @@ SPINDRIFT_HOOK(int, malloc_trim, (size_t kept)) {
   return real_malloc_trim.get()(kept);
 }
 
-SPINDRIFT_HOOK(int, brk, (void* end)) {
+SPINDRIFT_HOOK_UNLISTED(int, brk, (void* end)) {
   const Trim trim{page_watcher(), above(reinterpret_cast<std::uintptr_t>(end))};
   return real_brk.get()(end);
 }

@@ -75,12 +75,26 @@ class Hidden {
   extern "C" [[gnu::visibility("default")]] Result hook_##name parameters __asm__(#name); \
   Result hook_##name parameters
 
-// The same, with `real_NAME` for the function that it hides. That is looked up at the start, since
-// signal handlers call these and may not call dlsym.
-#define SPINDRIFT_HOOK(Result, name, parameters)                           \
+// Defines `real_NAME`, the function that a hook hides. That is looked up at the start, since signal
+// handlers call hooks and may not call dlsym.
+#define SPINDRIFT_FIND_REAL(Result, name, parameters)                      \
   namespace {                                                              \
   constinit spindrift::shim::Hidden<Result parameters> real_##name{#name}; \
   [[gnu::constructor]] void find_##name() { real_##name.get(); }           \
-  }                                                                        \
-  SPINDRIFT_EXPORT(Result, name, parameters)
+  }
+
+// Begins the definition of a hook that has `real_NAME`.
+#define SPINDRIFT_HOOK(Result, name, parameters) \
+  SPINDRIFT_FIND_REAL(Result, name, parameters) SPINDRIFT_EXPORT(Result, name, parameters)
+
+// The same, for a call that glibc's allocator makes too. Open MPI watches those by overwriting the
+// code that dlsym finds, which has to be libc's, or its cache keeps what free() has given back. So
+// this hook has only a version that is not the default: programs link to it, and dlsym passes it
+// by.
+#define SPINDRIFT_HOOK_UNLISTED(Result, name, parameters)                                       \
+  SPINDRIFT_FIND_REAL(Result, name, parameters)                                                 \
+  __asm__(".symver versioned_" #name ", " #name "@" SPINDRIFT_FIRST_GLIBC);                     \
+  extern "C"                                                                                    \
+      [[gnu::visibility("default")]] Result hook_##name parameters __asm__("versioned_" #name); \
+  Result hook_##name parameters
 // NOLINTEND(bugprone-macro-parentheses)

@@ -138,8 +138,8 @@ auto wrapped(long number, Real* real, Words... words) {
 
 }  // namespace
 
-SPINDRIFT_HOOK(void*, mmap,
-               (void* at, size_t size, int rights, int flags, int file, off_t offset)) {
+SPINDRIFT_HOOK_UNLISTED(void*, mmap,
+                        (void* at, size_t size, int rights, int flags, int file, off_t offset)) {
   return wrapped(SYS_mmap, real_mmap.get(), at, size, rights, flags, file, offset);
 }
 
@@ -148,11 +148,12 @@ SPINDRIFT_EXPORT(void*, mmap64,
   return hook_mmap(at, size, rights, flags, file, offset);
 }
 
-SPINDRIFT_HOOK(int, munmap, (void* at, size_t size)) {
+SPINDRIFT_HOOK_UNLISTED(int, munmap, (void* at, size_t size)) {
   return wrapped(SYS_munmap, real_munmap.get(), at, size);
 }
 
-SPINDRIFT_HOOK(void*, mremap, (void* at, size_t old_size, size_t new_size, int flags, ...)) {
+SPINDRIFT_HOOK_UNLISTED(void*, mremap,
+                        (void* at, size_t old_size, size_t new_size, int flags, ...)) {
   va_list rest;
   va_start(rest, flags);
   void* target = (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0 ? va_arg(rest, void*) : nullptr;
@@ -164,7 +165,7 @@ SPINDRIFT_HOOK(int, remap_file_pages, (void* at, size_t size, int rights, size_t
   return wrapped(SYS_remap_file_pages, real_remap_file_pages.get(), at, size, rights, page, flags);
 }
 
-SPINDRIFT_HOOK(int, madvise, (void* at, size_t size, int advice)) {
+SPINDRIFT_HOOK_UNLISTED(int, madvise, (void* at, size_t size, int advice)) {
   return wrapped(SYS_madvise, real_madvise.get(), at, size, advice);
 }
 
