@@ -10,39 +10,41 @@ INSTALLED = Path("/usr/share/doc/rdma-core/tests")
 
 
 def run_suite(shell, left_out, options=(), choice=()):
+    """Returns the names of the tests that passed, and of those that were skipped."""
     (shell.directory / "tests").mkdir(exist_ok=True)
     for path in INSTALLED.glob("*.py*"):
         if not re.match(f"test_({left_out})", path.name):
             text = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
             (shell.directory / "tests" / path.name.removesuffix(".gz")).write_bytes(text)
-    return shell.run("spindrift", "lab", *options, "--", "/usr/bin/python3", "-B",
-                     "tests/run_tests.py", "--verbose", *choice).stderr
+    report = shell.run("spindrift", "lab", *options, "--", "/usr/bin/python3", "-B",
+                       "tests/run_tests.py", "--verbose", *choice).stderr
+    print(report)
+    # Python may write a warning between a test's name and its result.
+    entries = re.split(r"(?m)^(?=test_\w+ \()", report)[1:]
+    skipped = [entry.split()[0] for entry in entries if re.search(r"\bskipped ['\"]", entry)]
+    assert re.search(rf"(?m)^Ran {len(entries)} tests.*\n\nOK", report)
+    assert not skipped or f"OK (skipped={len(skipped)})" in report
+    return [name for entry in entries if (name := entry.split()[0]) not in skipped], skipped
+
+
+def are_documented(skipped):
+    documented = re.findall(r"`(\w+)`", (ROOT / "doc/conformance.md").read_text())
+    return {name.removeprefix("test_") for name in skipped} <= set(documented)
 
 
 def test_the_tests_of_efa_pass(shell):
-    report = run_suite(shell, "mlx5|cuda|(?!addr|efa)", ["--efa"], ["-k", "test_efa"])
-    print(report)
-    assert re.search(r"^Ran 16 tests.*^OK \(skipped=2\)", report, re.MULTILINE | re.DOTALL)
+    passed, skipped = run_suite(shell, "mlx5|cuda|(?!addr|efa)", ["--efa"], ["-k", "test_efa"])
+    assert len(passed) >= 14 and are_documented(skipped), skipped
 
 
 def test_the_vendor_neutral_tests_pass(shell):
-    report = run_suite(shell, "mlx5|efa|cuda")
-    ran = int(re.search(r"^Ran (\d+) tests", report, re.MULTILINE)[1])
-    entries = re.split(r"^(?=test_\w+ \()", report, flags=re.MULTILINE)
-    skipped = [entry.split()[0] for entry in entries if "... skipped" in entry]
-    assert f"OK (skipped={len(skipped)})" in report
-    assert ran - len(skipped) >= 120
-    documented = re.findall(r"`(\w+)`", (ROOT / "doc/conformance.md").read_text())
-    assert {name.removeprefix("test_") for name in skipped} <= set(documented)
+    passed, skipped = run_suite(shell, "mlx5|efa|cuda")
+    assert len(passed) >= 120 and are_documented(skipped), skipped
 
 
 def test_they_pass_under_a_key_and_on_a_harsh_fabric(shell):
     def passed(options, choice=()):
-        report = run_suite(shell, "mlx5|efa|cuda", ["--key", key, *options], choice)
-        print(report)
-        assert re.search(r"(?m)^OK", report)
-        entries = re.split(r"(?m)^(?=test_\w+ \()", report)[1:]
-        return [entry.split()[0] for entry in entries if "... skipped" not in entry]
+        return run_suite(shell, "mlx5|efa|cuda", ["--key", key, *options], choice)[0]
 
     key = new_key(shell)
     on_perfect = passed([])
