@@ -1,8 +1,9 @@
 # The commands take no time to run, and would take long to optimise.
 quickly_built = ['optimization=1']
 inspect = static_library('inspect',
-  'inspect/capture.cpp', 'inspect/command.cpp', 'inspect/doctor.cpp', 'inspect/peer_check.cpp',
-  'inspect/sample.cpp', 'inspect/stat.cpp', 'inspect/terminal.cpp', 'inspect/top.cpp',
+  'inspect/capture.cpp', 'inspect/command.cpp', 'inspect/doctor.cpp', 'inspect/doctor_report.cpp',
+  'inspect/link_check.cpp', 'inspect/peer_check.cpp', 'inspect/sample.cpp',
+  'inspect/silence_check.cpp', 'inspect/stat.cpp', 'inspect/terminal.cpp', 'inspect/top.cpp',
   'inspect/views.cpp', 'table.cpp',
   override_options: quickly_built,
   dependencies: needs,

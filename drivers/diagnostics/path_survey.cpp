@@ -32,6 +32,8 @@ class Prober {
   Prober(client::Connection& engine, const std::string& device, const Peer& peer)
       : engine_(engine), request_{abi::device_name(device), peer.address.bytes, peer.scope} {}
 
+  const wire::IpAddress& source() const { return source_; }
+
   /// Waits until all are answered, or for long enough.
   std::vector<Echo> probe(std::span<const Probe> probes) {
     std::vector<Echo> echoes(probes.size());
@@ -40,6 +42,7 @@ class Prober {
       request_.count = static_cast<std::uint16_t>(std::min(batch, probes.size() - first));
       std::ranges::copy(probes.subspan(first, request_.count), request_.probes.begin());
       const abi::SendProbes::Reply reply = engine_.call(request_);
+      source_ = {reply.source};
       for (std::size_t index = 0; index < request_.count; ++index)
         echoes[first + index].source_port = reply.source_ports[index];
       std::this_thread::sleep_for(between_batches);
@@ -63,6 +66,7 @@ class Prober {
 
   client::Connection& engine_;
   abi::SendProbes request_;
+  wire::IpAddress source_;
 };
 
 std::vector<Probe> small_probes(std::size_t paths, std::size_t each) {
@@ -133,15 +137,15 @@ Peer Peer::named(const std::string& name) {
   return {wire::IpAddress::from_wire(v6.sin6_addr.s6_addr), v6.sin6_scope_id};
 }
 
-std::vector<SurveyedPath> survey_paths(client::Connection& engine, const std::string& device,
-                                       const Peer& peer, std::size_t max_size) {
+Survey survey_paths(client::Connection& engine, const std::string& device, const Peer& peer,
+                    std::size_t max_size) {
   Prober prober{engine, device, peer};
   std::vector<SurveyedPath> paths = list_paths(prober);
   measure_round_trips(prober, paths);
   constexpr std::size_t middle = size_step * sizes_in_a_round;
   for (const std::size_t step : {max_size, middle * sizes_in_a_round, middle, size_step})
     try_sizes(prober, paths, step, max_size);
-  return paths;
+  return {prober.source(), std::move(paths)};
 }
 
 }  // namespace spindrift::diagnostics

@@ -29,8 +29,13 @@ struct SurveyedPath {
   bool is_dead() const { return round_trips.empty(); }
 };
 
+struct Survey {
+  wire::IpAddress source;  // The probes came from this address of the device's.
+  std::vector<SurveyedPath> paths;
+};
+
 /// Tries IP packets of up to `max_size` bytes. Throws std::system_error if the engine refuses.
-std::vector<SurveyedPath> survey_paths(client::Connection& engine, const std::string& device,
-                                       const Peer& peer, std::size_t max_size);
+Survey survey_paths(client::Connection& engine, const std::string& device, const Peer& peer,
+                    std::size_t max_size);
 
 }  // namespace spindrift::diagnostics

@@ -1,7 +1,5 @@
 #include "launch/interface_engine.hpp"
 
-#include <net/if.h>
-
 #include <nlohmann/json.hpp>
 
 #include "net/socket/listener.hpp"
@@ -17,8 +15,8 @@ namespace {
 using Json = nlohmann::json;
 
 bool is_same_interface(const std::string& one, const std::string& other) {
-  const unsigned index = ::if_nametoindex(one.c_str());  // This also knows alternative names.
-  return index != 0 && index == ::if_nametoindex(other.c_str());
+  const unsigned index = netlink::index_of(one);
+  return index != 0 && index == netlink::index_of(other);
 }
 
 /// Returns the device that has the interface as its own or as one of its VLANs, or null.
@@ -67,8 +65,11 @@ fs::path directory_for_interfaces(const node::Config& wanted) {
   for (const fs::path& daemon : {fs::path{node::system_directory}, node::user_directory()}) {
     if (serves(daemon, wanted)) return daemon;
   }
+  for (const fs::path& own : node::served_interface_directories()) {
+    if (serves(own, wanted)) return own;
+  }
   const node::DeviceSettings& first = wanted.devices.front();
-  const unsigned index = ::if_nametoindex(first.interface.c_str());
+  const unsigned index = netlink::index_of(first.interface);
   // The check throws, and lists the interfaces that exist.
   if (index == 0) node::check_ports(wanted);
   return node::interface_directory(index);
@@ -98,6 +99,19 @@ void require_interfaces(const node::InProcessDirectory& engines, const node::Con
     if (found == present.devices.end())
       refuse_interface(engines.path().parent_path(), settings.interface);
     require_driver(settings, node::name_of(found->driver));
+  }
+}
+
+void report_diagnoses(const Json& statistics, Duration since) {
+  for (const Json& device : statistics.at("devices")) {
+    const auto tell = [&](const std::string& text) {
+      os::log(device.at("name").get<std::string>() + ": " + text);
+    };
+    if (!device.value("trouble", Json{}).is_null())
+      tell(net::Trouble{device.at("trouble"), device.at("remedy")}.to_string());
+    for (const Json& diagnosis : device.value("diagnoses", Json::array())) {
+      if (diagnosis.at("age_ns") <= since.count()) tell(diagnosis.at("text"));
+    }
   }
 }
 

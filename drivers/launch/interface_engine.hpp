@@ -21,5 +21,7 @@ void require_interfaces(const node::InProcessDirectory& engines, const node::Con
 
 /// An engine that `run` starts has no log, so this says at the end what it would have said.
 void report_unverified_packets(const nlohmann::json& statistics);
+/// Prints what the engine has found out in that time about peers that do not answer.
+void report_diagnoses(const nlohmann::json& statistics, Duration since);
 
 }  // namespace spindrift::launch

@@ -271,6 +271,7 @@ int launch_on_interfaces(const node::DaemonOptions& devices, const Command& comm
 }
 
 int launch_run(const node::DaemonOptions& devices, const Command& command) {
+  const auto start = std::chrono::steady_clock::now();
   const bool names_interfaces = !devices.interfaces.empty();
   const auto config =
       devices.names_devices() ? std::optional{node::load_config(devices)} : std::nullopt;
@@ -304,6 +305,7 @@ int launch_run(const node::DaemonOptions& devices, const Command& command) {
     report_disuse(engine.lease.call(abi::ReadUsage{}));
     if (config && status != 0) {
       const auto statistics = nlohmann::json::parse(node::read_statistics(engine.lease));
+      report_diagnoses(statistics, std::chrono::steady_clock::now() - start);
       report_unverified_packets(statistics);
       report_key_troubles(statistics);
     }

@@ -62,6 +62,7 @@ void InterfaceBackend::add_devices(runtime::CoreRuntime& runtime) {
     devices_.push_back(&add_device(config_.devices[index], *ports_[index]));
   tenants_.add_devices(runtime.engine(), *netlink_monitor_);
   if (!setup_.is_in_process) return;
+  netlink_monitor_->log_troubles();
   // The addresses may have changed since the command started.
   for (const engine::Device* device : devices_)
     monitor::update_sysfs_port(sysfs_root(setup_.run_directory), *device);
@@ -79,6 +80,7 @@ engine::Device& InterfaceBackend::add_device(const DeviceSettings& settings, dpd
   engine::DeviceConfig device = settings.device;
   device.notify = os::log;
   device.driver = port.description();
+  device.dpdk_port = settings.dpdk;
   device.has_hugepages = eal_options_.hugepages;
   device.sees_ipv4_identification = port.sees_ipv4_identification();
   if (setup_.is_in_process && settings.driver != Driver::socket)
@@ -90,7 +92,11 @@ engine::Device& InterfaceBackend::add_device(const DeviceSettings& settings, dpd
     let.insert(tenant->tenancy.addresses.begin(), tenant->tenancy.addresses.end());
   netlink::PortFacts facts = facts_of(settings, port);
   facts.has_address = [let](const wire::IpAddress& address) { return !let.contains(address); };
-  return netlink_monitor_->add_device(std::move(device), std::move(facts), port.driver_queues());
+  engine::Device& added =
+      netlink_monitor_->add_device(std::move(device), std::move(facts), port.driver_queues());
+  if (const auto& trouble = added.link_state().trouble)
+    throw std::runtime_error(trouble->to_string());
+  return added;
 }
 
 std::vector<net::PortPoller*> InterfaceBackend::pollers() {
@@ -112,7 +118,7 @@ std::vector<unsigned> InterfaceBackend::cpus_for(std::size_t core) const {
   return os::allowed_cpus();
 }
 
-void InterfaceBackend::log_ports(bool only_unusable) const {
+void InterfaceBackend::log_ports(bool only_unusable) {
   for (std::size_t index = 0; index < devices_.size(); ++index) {
     const engine::Device& device = *devices_[index];
     if (only_unusable && device.link_state().is_up && !device.addresses().empty()) continue;
@@ -121,6 +127,7 @@ void InterfaceBackend::log_ports(bool only_unusable) const {
                         config.driver, config.has_hugepages ? ", hugepages" : "",
                         cores_text(device.slices().size()), netlink::describe_link(device)));
   }
+  netlink_monitor_->log_troubles();
 }
 
 void InterfaceBackend::attach(control::Server& server) {
@@ -150,6 +157,7 @@ void InterfaceBackend::complete(engine::Device& device, monitor::Subject& subjec
 
 void InterfaceBackend::forsake() noexcept {
   for (const auto& port : ports_) port->forsake();
+  if (netlink_monitor_) netlink_monitor_->forsake();
   claims_.clear();
 }
 
@@ -173,10 +181,19 @@ void check_for_in_process(const Config& config) {
 void write_interfaces_sysfs(const Config& config, const std::filesystem::path& root) {
   netlink::Netlink kernel;
   const std::vector<netlink::NetworkInterface> all = netlink::read_interfaces(kernel);
+  const netlink::Topology host{all};
+  const auto is_unnamed = [&](const netlink::NetworkInterface& interface) {
+    return std::ranges::none_of(config.devices, [&](const DeviceSettings& each) {
+      return netlink::index_of(kernel, each.interface) == interface.index;
+    });
+  };
   std::vector<monitor::SysfsDevice> devices;
   for (const DeviceSettings& settings : config.devices) {
     engine::DeviceConfig device = settings.device;
-    device.link_state = netlink::link_state_of(expected_facts_of(settings), all);
+    const netlink::PortFacts facts = expected_facts_of(settings);
+    device.link_state = netlink::link_state_of(
+        facts, host,
+        netlink::attachment_to(host, facts.interface, !facts.kernel_routes, is_unnamed));
     devices.emplace_back(device);
   }
   monitor::write_sysfs_tree(root, devices);

@@ -33,8 +33,9 @@ class InterfaceBackend final : public Backend {
   void complete(engine::Device& device, monitor::Subject& subject) override;
   void forsake() noexcept override;
 
-  /// Logs a line for each device that has a port, or only for those that cannot be used.
-  void log_ports(bool only_unusable) const;
+  /// Logs a line for each device that has a port, or only for those that cannot be used, and
+  /// then what stands in their way.
+  void log_ports(bool only_unusable);
 
  private:
   using Ports = std::vector<std::unique_ptr<dpdk::Port>>;

@@ -1,7 +1,6 @@
 #include "node/ports.hpp"
 
 #include <linux/capability.h>
-#include <net/if.h>
 
 #include "net/af_packet/packet_port.hpp"
 #include "net/dpdk/eal.hpp"
@@ -68,9 +67,10 @@ std::unique_ptr<dpdk::Port> open_pmd_port(const DeviceSettings& settings, const 
 netlink::PortFacts facts_with(const DeviceSettings& settings, std::uint16_t frame_limit,
                               const std::function<std::optional<BitRate>()>& own_rate) {
   netlink::PortFacts facts{
-      ::if_nametoindex(settings.interface.c_str()), frame_limit,
+      netlink::index_of(settings.interface), frame_limit,
       [given = settings.rate, own_rate] { return given ? given : own_rate(); }};
   facts.sealing_overhead = settings.device.sealing_overhead();
+  if (settings.driver != Driver::dpdk) facts.name = settings.interface;
   // Its limit is only what the largest RoCE MTU needs, and its rings have room for a seal as well.
   if (settings.driver == Driver::af_packet)
     facts.frame_limit = static_cast<std::uint16_t>(frame_limit + facts.sealing_overhead);
@@ -118,7 +118,7 @@ std::unique_ptr<dpdk::Port> open_port(const DeviceSettings& settings, const Conf
 
 netlink::PortFacts facts_of(const DeviceSettings& settings, dpdk::Port& port) {
   netlink::PortFacts facts = facts_with(settings, port.frame_limit(), [&] { return port.rate(); });
-  facts.on_interfaces = std::bind_front(&dpdk::Port::follow, &port);
+  facts.on_change = std::bind_front(&dpdk::Port::follow, &port);
   return facts;
 }
 

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <net/if.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
@@ -84,17 +83,6 @@ bool is_barred(const fs::path& directory) {
   return ::faccessat(AT_FDCWD, socket.c_str(), W_OK, AT_EACCESS) != 0 && errno == EACCES;
 }
 
-/// Returns the directory of an engine that `run --iface` has started for this user.
-std::optional<fs::path> served_interface_directory() {
-  const std::unique_ptr<struct if_nameindex, decltype(&::if_freenameindex)> interfaces{
-      ::if_nameindex(), ::if_freenameindex};
-  for (const auto* each = interfaces.get(); each != nullptr && each->if_index != 0; ++each) {
-    fs::path path = interface_prefix() + std::to_string(each->if_index);
-    if (!is_open_to_others(path) && is_served(path)) return path;
-  }
-  return {};
-}
-
 }  // namespace
 
 void refuse_if_planted(const fs::path& path) {
@@ -129,7 +117,8 @@ fs::path run_directory() {
   const bool is_down = is_reserved(system_directory) && !is_barred(system_directory);
   if ((!is_down || is_reserved(user_directory())) && is_served(user_directory()))
     return user_directory();
-  return served_interface_directory().value_or(is_down ? system_directory : user_directory());
+  if (const auto served = served_interface_directories(); !served.empty()) return served.front();
+  return is_down ? system_directory : user_directory();
 }
 
 /// It is not under TMPDIR or XDG_RUNTIME_DIR, which differ between one user's shells and jobs.
@@ -139,6 +128,20 @@ fs::path interface_directory(unsigned interface) {
   fs::path path = interface_prefix() + std::to_string(interface);
   check_ownership(path);
   return path;
+}
+
+std::vector<fs::path> served_interface_directories() {
+  // A directory keeps its name when its interface comes back with another index.
+  const std::string prefix = interface_prefix();
+  std::vector<fs::path> served;
+  std::error_code unreadable;
+  for (const auto& entry : fs::directory_iterator{user_directory().parent_path(), unreadable}) {
+    const fs::path& path = entry.path();
+    if (path.native().starts_with(prefix) && !is_open_to_others(path) && is_served(path))
+      served.push_back(path);
+  }
+  std::ranges::sort(served);
+  return served;
 }
 
 fs::path default_daemon_directory() {

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <vector>
 
 #include "os/descriptor.hpp"
 
@@ -26,6 +27,8 @@ std::filesystem::path user_directory();
 /// Returns the user's directory for `run --iface`, which differs in each network namespace. Throws
 /// if someone else has taken its name.
 std::filesystem::path interface_directory(unsigned interface);
+/// Returns those of them in which an engine answers.
+std::vector<std::filesystem::path> served_interface_directories();
 /// A daemon that is given no directory takes the system's, if it may write there.
 std::filesystem::path default_daemon_directory();
 std::filesystem::path sysfs_root(const std::filesystem::path& run_directory);

@@ -222,6 +222,10 @@ bool Connection::on_message(const CmMessage& message) {
       assume_ready();
       return true;
     case CmKind::reject:
+      if (state_ == State::requesting && message.status == reject_reason::invalid_mtu &&
+          on_invalid_mtu(message))
+        return true;
+      [[fallthrough]];
     case CmKind::datagram_reply:
       if (is_over() || (is_datagram() && role_ == Role::passive)) return false;
       tell(is_datagram() && message.status == 0 ? News::established : News::rejected, message);
@@ -265,6 +269,18 @@ bool Connection::on_reply(const CmMessage& reply) {
   resend_at_ = give_up_at_ = never;
   remote_id_ = reply.local_id;
   reply_ = reply;
+  return true;
+}
+
+/// The peer's link is narrower than ours, so the request goes again with the next smaller MTU. It
+/// is a new transaction, so that a late REJ of the last one lowers the MTU no further. Returns
+/// false if there is nothing left to try.
+bool Connection::on_invalid_mtu(const CmMessage& rejection) {
+  if (rejection.transaction != request_.transaction) return true;
+  if (request_.mtu <= IBV_MTU_256) return false;
+  --request_.mtu;
+  request_.transaction = context_.random.secret();
+  send_until_answered(State::requesting, request_);
   return true;
 }
 

@@ -106,6 +106,7 @@ class Connection final : Timer {
   void give_up();
   bool on_repeat(std::uint8_t answered);
   bool on_reply(const wire::CmMessage& reply);
+  bool on_invalid_mtu(const wire::CmMessage& rejection);
   bool on_receipt(const wire::CmMessage& receipt);
   void on_disconnect_request(const wire::CmMessage& request);
 

@@ -85,8 +85,11 @@ Snapshot take_snapshot(runtime::CoreRuntime& runtime, std::span<const Client* co
   for (const auto& device : engine.devices()) {
     if (!viewer.sees(*device)) continue;
     snapshot.devices.push_back(snapshot_of(*device));
-    if (!os::is_operator(viewer.user))
+    if (os::is_operator(viewer.user)) {
+      snapshot.devices.back().diagnoses = device->resolver().recent_diagnoses();
+    } else {
       hide_others_peers(snapshot.devices.back(), snapshot.clients, viewer.probed);
+    }
   }
   const cm::Manager& manager = tenant != nullptr ? tenant->manager() : engine.cm();
   snapshot.cm = {viewer.listener.cm_channels().size(), manager.identifier_count(),

@@ -42,8 +42,9 @@ inline constexpr sched::Allowance burst_for_direct_copies{32 * sched::charge_for
 struct DeviceConfig {
   std::string name;
   net::LinkState link_state{};  // This is only the initial state.
-  // These four are only for the operator.
+  // These five are only for the operator.
   std::string driver = "emulated";
+  std::string dpdk_port{};  // Only a port that DPDK owns has this name.
   bool has_hugepages = false;
   std::uint16_t udp_port = wire::roce_port;  // The port puts this on the wire.
   bool sees_ipv4_identification = true;

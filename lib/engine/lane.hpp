@@ -48,6 +48,10 @@ class Lane : public spray::Flow, public transport::PacketSink {
 
   /// Returns the channel that it sends through at present, or null.
   spray::Channel* carrier() const { return sprayed_ ? channel_ : nullptr; }
+  /// Returns 0 without an open channel.
+  std::uint16_t peer_frame_limit() const {
+    return channel_ != nullptr ? channel_->peer_frame_limit() : 0;
+  }
   /// Sends the ACKs that are held for a reply.
   void release_acks();
 

@@ -233,13 +233,20 @@ void QueuePair::diagnose(const transport::WorkRequest& request) const {
   const auto ends = ends_of(request);
   if (!ends) return;
   try_allocating(slice_.transport_counters().allocation_failures, [&] {
-    device().resolver().diagnose({*ends, attributes().path_mtu});
+    device().resolver().diagnose(
+        {*ends, attributes().path_mtu,
+         standard() != nullptr ? standard()->peer_frame_limit() : std::uint16_t{0},
+         request.status == IBV_WC_RETRY_EXC_ERR});
   });
 }
 
 void QueuePair::complete_send(const transport::WorkRequest& request) {
-  if (request.status == IBV_WC_RETRY_EXC_ERR) diagnose(request);
-  if (request.status == IBV_WC_SUCCESS) completed_bytes_ += request.length;
+  if (request.status == IBV_WC_SUCCESS) {
+    completed_bytes_ += request.length;
+  } else if (request.status == IBV_WC_RETRY_EXC_ERR || request.status == IBV_WC_REM_INV_REQ_ERR ||
+             request.status == IBV_WC_BAD_RESP_ERR) {
+    diagnose(request);
+  }
   // An unsignalled request still completes visibly if it fails (InfiniBand, 10.7.3.1).
   const bool is_silent = !request.signalled && request.status == IBV_WC_SUCCESS;
   const bool fits = with_halves(halves_, [&](auto& halves) {

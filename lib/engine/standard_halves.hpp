@@ -48,6 +48,7 @@ class StandardHalves : NonMovable {
 
   /// Both addresses are zero until the queue pair is connected.
   const wire::AddressPair& ends() const { return route_.ends; }
+  std::uint16_t peer_frame_limit() const { return requests_.peer_frame_limit(); }
   /// These three return false if the queue pair is not listening for such a packet.
   bool receive(const Sender& sender, wire::Stretch& stretch);
   bool receive_datagram(const wire::Frame& frame, const wire::Segment& segment,

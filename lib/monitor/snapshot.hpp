@@ -50,6 +50,7 @@ struct Snapshot {
     std::vector<Slice> slices{};
     std::vector<wire::KeyId> keys{};
     std::vector<handshake::PeerStatus> peers{};
+    std::vector<net::Diagnosis> diagnoses{};
   };
 
   struct Client {

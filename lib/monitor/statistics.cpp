@@ -58,6 +58,7 @@ Json describe(const spray::ChannelStatus& channel, handshake::Protection protect
                  {"local", channel.key.ends.local.ip.to_string()},
                  {"core", core},
                  {"peer_core", channel.key.remote_core},
+                 {"peer_frame_limit", channel.peer_frame_limit},
                  {"traffic_class", channel.key.traffic_class},
                  {"state", channel.open ? "open" : "greeting"},
                  {"protection", name_of(protection)},
@@ -121,6 +122,25 @@ Json describe_tenancy(const Snapshot::Device& device) {
           {"quotas", std::move(quotas)}};
 }
 
+Json describe_settings(const engine::DeviceConfig& config, const net::LinkState& link) {
+  return {{"dpdk", config.dpdk_port.empty() ? Json() : Json(config.dpdk_port)},
+          {"channel_congestion", config.channel_controller.name},
+          {"plain_congestion", config.plain_controller.name},
+          {"rate_bits_per_s", link.rate.bits_per_second()},
+          {"is_rate_assumed", link.is_rate_assumed},
+          {"round_trip_ns", config.min_round_trip.count()},
+          {"source_ports", config.paths.pinned_ports.size()},
+          {"dscp", config.dscp},
+          {"cnp_dscp", config.cnp_dscp}};
+}
+
+Json describe(const std::vector<net::Diagnosis>& diagnoses) {
+  Json all = Json::array();
+  for (const auto& [age, text] : diagnoses)
+    all.push_back({{"age_ns", age.count()}, {"text", text}});
+  return all;
+}
+
 Json describe(const Snapshot::Device& device, bool with_paths) {
   Json channels = Json::array();
   Json cores = Json::array();
@@ -145,6 +165,8 @@ Json describe(const Snapshot::Device& device, bool with_paths) {
           {"address", addresses.empty() ? "" : addresses.front().ip.to_string()},
           {"interface", link.interface},
           {"state", link.is_up ? "up" : "down"},
+          {"trouble", link.trouble ? Json(link.trouble->cause) : Json()},
+          {"remedy", link.trouble ? Json(link.trouble->remedy) : Json()},
           {"mtu", transport::mtu_bytes(link.mtu)},
           {"frame_limit", link.frame_limit},
           {"driver", config.driver},
@@ -152,6 +174,8 @@ Json describe(const Snapshot::Device& device, bool with_paths) {
           {"udp_port", config.udp_port},
           {"sees_ipv4_identification", config.sees_ipv4_identification},
           {"transport", config.spray ? "auto" : "plain"},
+          {"settings", describe_settings(config, link)},
+          {"diagnoses", describe(device.diagnoses)},
           {"keys", std::move(keys)},
           {"tenant", describe_tenancy(device)},
           {"gids", describe(device.link.gids)},

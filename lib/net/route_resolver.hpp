@@ -28,6 +28,15 @@ struct Gid {
   bool operator==(const Gid&) const = default;
 };
 
+/// Something that an operator should mend. The log and `doctor` both show it.
+struct Trouble {
+  std::string cause;
+  std::string remedy;
+
+  bool operator==(const Trouble&) const = default;
+  std::string to_string() const { return cause + ". Fix: " + remedy; }
+};
+
 /// The state of a device's link.
 struct LinkState {
   std::string interface = "lo";
@@ -38,6 +47,7 @@ struct LinkState {
   BitRate rate = BitRate::gigabits(100);
   bool is_rate_assumed = false;  // The link does not report its rate.
   std::vector<Gid> addresses{};
+  std::optional<Trouble> trouble{};  // It keeps the port from serving some or all of them.
 
   bool operator==(const LinkState&) const = default;
 
@@ -56,10 +66,18 @@ struct NextHop {
   bool operator==(const NextHop&) const = default;
 };
 
-/// A queue pair that has run out of retries.
+/// A queue pair that has run out of retries, or whose peer makes no sense of its packets.
 struct Silence {
   wire::AddressPair ends;
   ibv_mtu mtu = IBV_MTU_256;
+  std::uint16_t peer_frame_limit = 0;  // It is known if a channel to the peer is open.
+  bool has_timed_out = true;
+};
+
+/// What has been found out about a peer.
+struct Diagnosis {
+  Duration age{};
+  std::string text;
 };
 
 class RouteResolver : public Interface {
@@ -71,6 +89,7 @@ class RouteResolver : public Interface {
                                                        std::uint32_t scope) = 0;
   virtual bool has_route(const wire::AddressPair& ends) = 0;
   virtual void set_membership(const wire::IpAddress& /*group*/, bool /*is_member*/) {}
+  virtual std::vector<Diagnosis> recent_diagnoses() const { return {}; }
 
   // Any core may call these two, which do not wait.
   /// Returns nothing if the answer is to come later, through Device::learn().

@@ -19,6 +19,10 @@ namespace {
 /// This is IFF_LOWER_UP, which <net/if.h> lacks. IFF_RUNNING follows it up to a second late.
 constexpr unsigned has_carrier = 1U << 16;
 
+/// A veth or a tunnel also has an IFLA_LINK, but is not on that interface's link.
+constexpr std::array stacked_kinds{"vlan", "macvlan", "macvtap", "ipvlan", "ipvtap", "macsec"};
+constexpr std::size_t max_alternative_name = 127;
+
 NetworkInterface read_link(const nlmsghdr& message) {
   const auto& header = header_of<ifinfomsg>(message);
   const Attributes attributes{message, sizeof header};
@@ -28,15 +32,22 @@ NetworkInterface read_link(const nlmsghdr& message) {
       .name = attributes.text(IFLA_IFNAME),
       .kind = details.text(IFLA_INFO_KIND),
       .is_ethernet = header.ifi_type == ARPHRD_ETHER,
+      .is_loopback = (header.ifi_flags & IFF_LOOPBACK) != 0,
+      .is_up = (header.ifi_flags & IFF_UP) != 0,
       .is_running = (header.ifi_flags & IFF_UP) != 0 && (header.ifi_flags & has_carrier) != 0,
       .is_promiscuous = (header.ifi_flags & IFF_PROMISC) != 0,
       .mac = attributes.value<wire::MacAddress>(IFLA_ADDRESS).value_or(wire::MacAddress{}),
       .mtu = attributes.value<std::uint32_t>(IFLA_MTU).value_or(0),
-      .addresses = {}};
+      .master = attributes.value<std::uint32_t>(IFLA_MASTER).value_or(0),
+      .addresses = {},
+      .subnets = {}};
+  if (std::ranges::count(stacked_kinds, link.kind) > 0 &&
+      attributes.bytes(IFLA_LINK_NETNSID).empty())
+    link.lower = attributes.value<std::uint32_t>(IFLA_LINK).value_or(0);
   const Attributes vlan = details.nested(IFLA_INFO_DATA);
-  if (link.kind == "vlan" && attributes.bytes(IFLA_LINK_NETNSID).empty() &&
+  if (link.kind == "vlan" && link.lower != 0 &&
       vlan.value<std::uint16_t>(IFLA_VLAN_PROTOCOL) == htons(ETHERTYPE_VLAN)) {
-    link.parent = attributes.value<std::uint32_t>(IFLA_LINK).value_or(0);
+    link.parent = link.lower;
     link.vlan = vlan.value<wire::Vlan>(IFLA_VLAN_ID).value_or(wire::Vlan::none);
   }
   return link;
@@ -54,10 +65,20 @@ void read_address(const nlmsghdr& message, std::vector<NetworkInterface>& interf
   if (address && owner != interfaces.end() && !is_unfit &&
       std::ranges::count(owner->addresses, *address) == 0) {
     owner->addresses.push_back(*address);
+    owner->subnets.push_back({*address, header.ifa_prefixlen});
   }
 }
 
 }  // namespace
+
+bool Prefix::contains(const wire::IpAddress& other) const {
+  if (address.is_v4() != other.is_v4()) return false;
+  for (unsigned bit = 0; bit < length; ++bit) {
+    if (((address.on_wire()[bit / 8] ^ other.on_wire()[bit / 8]) & (0x80U >> bit % 8)) != 0)
+      return false;
+  }
+  return true;
+}
 
 bool ask_ethtool(const std::string& interface, void* command) {
   const os::Descriptor socket{::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
@@ -81,12 +102,26 @@ std::vector<NetworkInterface> read_interfaces(Netlink& netlink) {
   }
 }
 
+std::uint32_t index_of(Netlink& netlink, const std::string& name) {
+  if (name.size() > max_alternative_name) return 0;
+  std::uint32_t index = 0;
+  // The kernel looks either attribute up among both kinds of name.
+  netlink.ask(Request{RTM_GETLINK, 0, ifinfomsg{}}.with(
+                  name.size() < IF_NAMESIZE ? IFLA_IFNAME : IFLA_ALT_IFNAME,
+                  {reinterpret_cast<const std::uint8_t*>(name.c_str()), name.size() + 1}),
+              [&](const nlmsghdr& message) { index = header_of<ifinfomsg>(message).ifi_index; });
+  return index;
+}
+
+std::uint32_t index_of(const std::string& name) {
+  Netlink netlink;
+  return index_of(netlink, name);
+}
+
 std::optional<NetworkInterface> find_interface(const std::string& name) {
   Netlink netlink;
   const auto all = read_interfaces(netlink);
-  // This also knows an interface's alternative names.
-  const auto found =
-      std::ranges::find(all, ::if_nametoindex(name.c_str()), &NetworkInterface::index);
+  const auto found = std::ranges::find(all, index_of(netlink, name), &NetworkInterface::index);
   return found != all.end() ? std::optional{*found} : std::nullopt;
 }
 

@@ -1,7 +1,6 @@
 // The kernel's network interfaces.
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,24 +10,37 @@
 
 namespace spindrift::netlink {
 
+struct Prefix {
+  wire::IpAddress address;
+  std::uint8_t length = 0;
+
+  bool contains(const wire::IpAddress& other) const;
+};
+
 struct NetworkInterface {
   std::uint32_t index = 0;
   std::string name;
   std::string kind;  // "veth", "vlan", "tun" and so on; empty for hardware
   bool is_ethernet = false;
-  bool is_running = false;
+  bool is_loopback = false;
+  bool is_up = false;
+  bool is_running = false;  // It is up, and has a carrier.
   bool is_promiscuous = false;
   wire::MacAddress mac{};
   std::uint32_t mtu = 0;
   std::uint32_t parent = 0;  // An 802.1Q interface has one, if that is in this namespace.
   wire::Vlan vlan = wire::Vlan::none;
+  // A VLAN, a macvlan and their like are stacked on this one, if that is in this namespace.
+  std::uint32_t lower = 0;
+  std::uint32_t master = 0;                // This is its bridge, bond, team or VRF.
   std::vector<wire::IpAddress> addresses;  // These can be used now, and will last.
+  std::vector<Prefix> subnets;             // Each address has one.
 };
 
-/// The indices of an interface, under Vlan::none, and of the VLANs on it.
-using VlanInterfaces = std::map<wire::Vlan, std::uint32_t>;
-
 std::vector<NetworkInterface> read_interfaces(Netlink& netlink);
+/// This also knows alternative names, of any length. Returns 0 if no interface has the name.
+std::uint32_t index_of(Netlink& netlink, const std::string& name);
+std::uint32_t index_of(const std::string& name);
 std::optional<NetworkInterface> find_interface(const std::string& name);
 /// An interface can be renamed. The name is empty if it has gone.
 std::string name_of(std::uint32_t interface);
@@ -39,11 +51,6 @@ bool ask_ethtool(const std::string& interface, void* command);
 std::optional<BitRate> speed_of(const std::string& interface);
 /// Returns how many queues the frames that arrive are spread over.
 std::uint16_t channels_of(const std::string& interface);
-
-struct Prefix {
-  wire::IpAddress address;
-  std::uint8_t length = 0;
-};
 
 /// Throws if the kernel refuses.
 void bring_up(const std::string& interface, const wire::MacAddress& mac, std::uint32_t mtu,

@@ -1,4 +1,4 @@
-// Finds a device's routes and next hops in the kernel, for one interface and the VLANs on it.
+// Finds a device's routes and next hops in the kernel, for one interface and those above it.
 // Except where it says otherwise, all of this runs on the control thread.
 #pragma once
 
@@ -8,8 +8,8 @@
 
 #include "base/mpsc_queue.hpp"
 #include "engine/engine.hpp"
+#include "netlink/attachment.hpp"
 #include "netlink/diagnoser.hpp"
-#include "netlink/interfaces.hpp"
 #include "netlink/routes.hpp"
 
 namespace spindrift::netlink {
@@ -27,14 +27,16 @@ struct PortFacts {
   /// If the port's packets go through the kernel, that finds their next hop.
   bool kernel_routes = false;
   std::size_t sealing_overhead = 0;  // It is the device's, and a key leaves less for the RoCE MTU.
-  /// This is called when the interface or one of its VLANs comes or goes.
-  std::function<void(const VlanInterfaces&, engine::ControlPlane&)> on_interfaces{};
+  /// The port follows whichever interface has this name, and may borrow others' addresses. It is
+  /// empty for a port that has made its own interface.
+  std::string name{};
+  /// This is called when the attachment changes. It returns what keeps the port from serving that.
+  std::function<std::optional<net::Trouble>(const Attachment&, engine::ControlPlane&)> on_change{};
 };
 
-/// Returns the state of the port's link, given all interfaces. What a missing one cannot say stays
-/// as it was.
-net::LinkState link_state_of(const PortFacts& facts, const std::vector<NetworkInterface>& all,
-                             net::LinkState link = {});
+/// Returns the state of the port's link. What a missing interface cannot say stays as it was.
+net::LinkState link_state_of(const PortFacts& facts, const Topology& host,
+                             const Attachment& attachment, net::LinkState link = {});
 
 class KernelResolver final : public net::RouteResolver {
  public:
@@ -45,12 +47,20 @@ class KernelResolver final : public net::RouteResolver {
     const os::Descriptor& alarm;  // Ringing it brings a call of answer_questions().
   };
 
-  KernelResolver(const Services& services, PortFacts facts)
-      : services_(services), facts_(std::move(facts)) {}
+  /// A tenant's resolver has a parent, which must follow first.
+  KernelResolver(const Services& services, PortFacts facts, KernelResolver* parent)
+      : services_(services), facts_(std::move(facts)), parent_(parent) {}
 
   /// Picks the device's own interfaces out of all, and returns the state of its link.
-  net::LinkState follow(const std::vector<NetworkInterface>& all);
-  bool has_lost_interface() const { return interfaces_.empty(); }
+  net::LinkState follow(const Topology& host);
+  /// The interface has been deleted or has left the namespace, though it may be back by now.
+  void on_departure(std::uint32_t interface);
+  const Attachment& attachment() const { return parent_ != nullptr ? parent_->own_ : own_; }
+  /// Returns whether follow() should be called again soon, since nothing announces the end of a
+  /// trouble such as a taken UDP port.
+  bool awaits_others() const { return is_refused_claim_ || (trouble_ && facts_.kernel_routes); }
+  /// This is the last call in the child of a fork.
+  void forsake() noexcept { claims_.clear(); }
   void attach(engine::Device& device) { device_ = &device; }
   const PortFacts& facts() const { return facts_; }
   engine::Device& device() const { return *device_; }
@@ -67,6 +77,7 @@ class KernelResolver final : public net::RouteResolver {
                                                std::uint32_t scope) override;
   bool has_route(const wire::AddressPair& ends) override;
   void set_membership(const wire::IpAddress& group, bool is_member) override;
+  std::vector<net::Diagnosis> recent_diagnoses() const override;
   // Any core may call these two.
   std::optional<net::NextHop> find_next_hop(const wire::AddressPair& ends) override;
   void diagnose(const net::Silence& silence) override;
@@ -78,7 +89,15 @@ class KernelResolver final : public net::RouteResolver {
     bool is_fresh = false;
   };
 
-  void tell_port_of_interfaces();
+  Attachment find_attachment(const Topology& host);
+  void tell_port(Attachment attachment);
+  void count_member(const wire::IpAddress& group, bool is_member);
+  void join(const wire::IpAddress& group);
+  bool is_another_devices(const Route& route) const;
+  std::optional<Way> way_for(const wire::AddressPair& ends) const;
+  /// Returns whether the kernel's tables show one.
+  bool report_obstacle(const wire::AddressPair& ends);
+  void explain(const net::Silence& silence);
   engine::Device* local_device(const wire::AddressPair& ends) const;
   std::optional<Route> route_for(const wire::AddressPair& ends) const;
   Peer resolve(const wire::AddressPair& ends) const;
@@ -87,10 +106,16 @@ class KernelResolver final : public net::RouteResolver {
   Services services_;
   PortFacts facts_;
   engine::Device* device_ = nullptr;
-  std::map<wire::Vlan, NetworkInterface> interfaces_;
-  VlanInterfaces told_to_port_;
+  KernelResolver* parent_;
+  // A tenant has no use for these six.
+  Attachment own_{.interface = facts_.interface};
+  std::uint32_t departures_ = 0;
+  std::map<std::uint32_t, os::Descriptor> claims_;  // Whoever made the port has claimed the first.
+  bool is_refused_claim_ = false;
+  std::optional<net::Trouble> trouble_;
+  std::map<wire::IpAddress, std::size_t> devices_in_group_;
   std::map<wire::AddressPair, Peer> peers_;
-  std::multimap<wire::IpAddress, os::Descriptor> groups_;
+  std::map<wire::IpAddress, std::vector<os::Descriptor>> groups_;
   MpscQueue<wire::AddressPair> questions_;
   engine::ControlPlane::Budget diagnoses_{64};
 };

@@ -1,11 +1,14 @@
 #include "netlink/netlink_monitor.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "base/allocation.hpp"
 #include "monitor/sysfs_tree.hpp"
+#include "netlink/host_troubles.hpp"
+#include "netlink/roce_adapters.hpp"
 #include "os/alarm.hpp"
 #include "os/log.hpp"
 #include "transport/attributes.hpp"
@@ -21,6 +24,34 @@ enum Source : std::uint8_t { news, questions, timer };
 
 constexpr unsigned subjects = RTMGRP_LINK | RTMGRP_NEIGH | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR |
                               RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE | RTMGRP_IPV4_RULE;
+
+std::vector<wire::IpAddress> addresses_of(const Attachment& attachment) {
+  std::vector<wire::IpAddress> addresses;
+  addresses.reserve(attachment.addresses.size());
+  for (const ServedAddress& each : attachment.addresses) addresses.push_back(each.address.ip);
+  return addresses;
+}
+
+std::vector<net::Trouble> troubles_of(const KernelResolver& resolver, const Topology& host,
+                                      const std::vector<wire::IpAddress>& served) {
+  const engine::DeviceConfig& config = resolver.device().config();
+  const net::LinkState& link = resolver.device().link_state();
+  std::vector<net::Trouble> found;
+  const auto add = [&](const std::optional<net::Trouble>& trouble) {
+    if (trouble) found.push_back(*trouble);
+  };
+  add(link.trouble);
+  const NetworkInterface* interface = host.find(resolver.attachment().interface);
+  if (interface == nullptr) return found;
+  const bool is_socket = resolver.facts().kernel_routes;
+  const PortOnHost port{host, *interface, addresses_of(resolver.attachment()), !is_socket};
+  add(link.is_up ? why_no_address(port) : why_down(port, config.sealing_overhead()));
+  std::ranges::for_each(hazards_of(port, served), add);
+  if (config.udp_port == wire::roce_port)
+    std::ranges::for_each(adapters_keeping_roce_port(host, interface, config.dpdk_port, is_socket),
+                          add);
+  return found;
+}
 
 }  // namespace
 
@@ -46,30 +77,32 @@ NetlinkMonitor::NetlinkMonitor(engine::Engine& engine, std::filesystem::path sys
       questions_(poller_, os::create_alarm(), questions, Trigger::edge),
       timer_(poller_, os::create_timer(), timer, Trigger::edge) {}
 
-KernelResolver& NetlinkMonitor::add_resolver(PortFacts facts, engine::DeviceConfig& config) {
+KernelResolver& NetlinkMonitor::add_resolver(PortFacts facts, engine::DeviceConfig& config,
+                                             KernelResolver* parent) {
   facts.sealing_overhead = config.sealing_overhead();
   KernelResolver& resolver = resolvers_.emplace_back(
       KernelResolver::Services{engine_, requests_, diagnoser_, questions_.descriptor()},
-      std::move(facts));
-  config.link_state = resolver.follow(read_interfaces(requests_));
+      std::move(facts), parent);
+  const std::vector<NetworkInterface> all = read_interfaces(requests_);
+  config.link_state = resolver.follow(Topology{all});
   return resolver;
 }
 
 engine::Device& NetlinkMonitor::add_device(engine::DeviceConfig config, PortFacts facts,
                                            std::span<net::DriverQueue* const> ports) {
-  KernelResolver& resolver = add_resolver(std::move(facts), config);
+  KernelResolver& resolver = add_resolver(std::move(facts), config, nullptr);
   resolver.attach(engine_.add_device(std::move(config), resolver, ports));
   return resolver.device();
 }
 
 engine::Device& NetlinkMonitor::add_tenant(engine::DeviceConfig config, engine::Device& parent,
                                            std::filesystem::path sysfs_root) {
-  PortFacts facts = static_cast<const KernelResolver&>(parent.resolver()).facts();
-  facts.on_interfaces = {};  // The parent's resolver already tells the port.
+  auto& owner = static_cast<KernelResolver&>(parent.resolver());
+  PortFacts facts = owner.facts();
   facts.has_address = [own = config.tenancy.value().addresses](const wire::IpAddress& address) {
     return std::ranges::count(own, address) > 0;
   };
-  KernelResolver& resolver = add_resolver(std::move(facts), config);
+  KernelResolver& resolver = add_resolver(std::move(facts), config, &owner);
   resolver.attach(engine_.add_tenant(std::move(config), resolver, parent));
   tenants_roots_[&resolver.device()] = std::move(sysfs_root);
   return resolver.device();
@@ -87,7 +120,8 @@ void NetlinkMonitor::serve() {
     os::set_timer(timer_.descriptor(), catch_up_delay);
     is_timing_ = true;
   }
-  if (!is_timing_ && std::ranges::any_of(resolvers_, &KernelResolver::has_peers)) {
+  if (!is_timing_ && (std::ranges::any_of(resolvers_, &KernelResolver::has_peers) ||
+                      std::ranges::any_of(resolvers_, &KernelResolver::awaits_others))) {
     os::set_timer(timer_.descriptor(), 1s);
     is_timing_ = true;
   }
@@ -98,6 +132,7 @@ void NetlinkMonitor::on_event(std::uint64_t source) {
   if (source == timer) {
     is_timing_ = false;
     if (is_behind_) return catch_up();
+    if (std::ranges::any_of(resolvers_, &KernelResolver::awaits_others)) follow_interfaces();
   }
   for (KernelResolver& resolver : resolvers_) {
     if (source == questions) resolver.answer_questions();
@@ -126,6 +161,11 @@ void NetlinkMonitor::read_notifications() {
       routes_changed = true;  // Routes that vanish with a link or an address are not announced.
       interfaces_changed |= type < RTM_NEWROUTE;
     }
+    // A bridge says the same of a port that leaves it, but in its own family.
+    if (type == RTM_DELLINK && header_of<ifinfomsg>(message).ifi_family == AF_UNSPEC) {
+      for (KernelResolver& resolver : resolvers_)
+        resolver.on_departure(header_of<ifinfomsg>(message).ifi_index);
+    }
   });
   if (interfaces_changed || !is_complete) follow_interfaces();
   if (routes_changed || !is_complete) {
@@ -151,12 +191,7 @@ void NetlinkMonitor::follow_interfaces() {
   const std::vector<NetworkInterface> all = read_interfaces(requests_);
   for (KernelResolver& resolver : resolvers_) {
     engine::Device& device = resolver.device();
-    const bool had_interface = !resolver.has_lost_interface();
-    net::LinkState link = resolver.follow(all);
-    if (had_interface && resolver.has_lost_interface()) {
-      os::log(fmt::format("{}: {} has gone; start the daemon again when it is back",
-                          device.config().name, link.interface));
-    }
+    net::LinkState link = resolver.follow(Topology{all});
     if (link == device.link_state()) continue;
 
     const std::string before = describe_link(device);
@@ -166,6 +201,32 @@ void NetlinkMonitor::follow_interfaces() {
     const std::string after = describe_link(device);
     if (after != before) os::log(fmt::format("{}: {}", device.config().name, after));
   }
+  log_troubles(Topology{all});
+}
+
+void NetlinkMonitor::log_troubles() {
+  const std::vector<NetworkInterface> all = read_interfaces(requests_);
+  log_troubles(Topology{all});
+}
+
+void NetlinkMonitor::log_troubles(const Topology& host) {
+  std::vector<wire::IpAddress> served;
+  for (const KernelResolver& resolver : resolvers_)
+    std::ranges::copy(addresses_of(resolver.attachment()), std::back_inserter(served));
+  std::vector<std::string> lines;
+  for (const KernelResolver& resolver : resolvers_) {
+    if (resolver.device().is_tenant()) continue;
+    for (const net::Trouble& trouble : troubles_of(resolver, host, served))
+      lines.push_back(resolver.device().config().name + ": " + trouble.to_string());
+  }
+  for (const std::string& line : lines) {
+    if (std::ranges::count(logged_troubles_, line) == 0) os::log(line);
+  }
+  logged_troubles_ = std::move(lines);
+}
+
+void NetlinkMonitor::forsake() noexcept {
+  for (KernelResolver& resolver : resolvers_) resolver.forsake();
 }
 
 }  // namespace spindrift::netlink

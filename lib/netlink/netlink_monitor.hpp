@@ -28,9 +28,15 @@ class NetlinkMonitor : NonMovable {
   const os::Descriptor& descriptor() const { return poller_.descriptor(); }
   /// The control thread calls it. After a want of memory it reads everything again, a little later.
   void serve();
+  /// Logs what stands in the way of each device, unless that has been logged already.
+  void log_troubles();
+  /// This is the last call in the child of a fork.
+  void forsake() noexcept;
 
  private:
-  KernelResolver& add_resolver(PortFacts facts, engine::DeviceConfig& config);
+  KernelResolver& add_resolver(PortFacts facts, engine::DeviceConfig& config,
+                               KernelResolver* parent);
+  void log_troubles(const Topology& host);
   void on_event(std::uint64_t source);
   void catch_up();
   void read_notifications();
@@ -52,6 +58,7 @@ class NetlinkMonitor : NonMovable {
   // This device's applications have yet to hear of its change.
   engine::Device* changed_ = nullptr;
   std::vector<ibv_event_type> events_;
+  std::vector<std::string> logged_troubles_;
   std::deque<KernelResolver> resolvers_;
 };
 

@@ -1,6 +1,5 @@
 #include "netlink/path_mtu.hpp"
 
-#include <net/if.h>
 #include <netinet/icmp6.h>
 #include <netinet/in.h>
 #include <netinet/ip_icmp.h>
@@ -88,9 +87,9 @@ bool may_ping() {
       os::Descriptor{::socket(AF_INET, SOCK_RAW | SOCK_CLOEXEC, IPPROTO_ICMP)});
 }
 
-std::optional<std::size_t> measure_path_mtu(const wire::AddressPair& ends,
-                                            const std::string& interface, std::size_t limit) {
-  const Pinger pinger{ends, ::if_nametoindex(interface.c_str())};
+std::optional<std::size_t> measure_path_mtu(const wire::AddressPair& ends, std::uint32_t interface,
+                                            std::size_t limit) {
+  const Pinger pinger{ends, interface};
   std::size_t passes = 0;
   for (std::size_t low = smallest, high = limit; low <= high;) {
     const std::size_t step = (high - low) / sizes_in_a_round + 1;

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <optional>
-#include <string>
 
 #include "wire/address.hpp"
 
@@ -13,7 +12,7 @@ bool may_ping();
 
 /// Returns the size of the largest IP packet, up to `limit`, that gets to the peer unfragmented as
 /// a ping and is answered, or none if no ping is. It takes up to two seconds.
-std::optional<std::size_t> measure_path_mtu(const wire::AddressPair& ends,
-                                            const std::string& interface, std::size_t limit);
+std::optional<std::size_t> measure_path_mtu(const wire::AddressPair& ends, std::uint32_t interface,
+                                            std::size_t limit);
 
 }  // namespace spindrift::netlink

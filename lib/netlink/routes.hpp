@@ -26,15 +26,23 @@ std::optional<Route> find_route(Netlink& netlink, const wire::IpAddress& destina
                                 const std::optional<wire::IpAddress>& source,
                                 std::uint32_t interface);
 
+/// Asked for a way out of one interface, IPv4 makes up a route to the link if it has none. This
+/// returns whether the tables really have one.
+bool has_listed_route(Netlink& netlink, const wire::IpAddress& destination,
+                      const wire::IpAddress& source, std::uint32_t interface);
+
 struct NeighbourEntry {
   Neighbour neighbour;
   std::optional<wire::MacAddress> mac{};
   bool is_fresh = false;  // An entry that is not fresh must be confirmed if it is used.
+  std::uint16_t state = NUD_NONE;
+  bool was_asked_for = false;  // An entry that is merely flushed also fails, but without that.
 
   /// Reads an RTM_NEWNEIGH or an RTM_DELNEIGH.
   static NeighbourEntry of(const nlmsghdr& message);
 };
 
+NeighbourEntry find_neighbour(Netlink& netlink, const Neighbour& neighbour);
 /// Returns what the kernel knows now. Unless that is fresh, the kernel is also made to find out, as
 /// if it had a packet to send.
 NeighbourEntry use_neighbour(Netlink& netlink, const Neighbour& neighbour);

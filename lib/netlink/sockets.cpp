@@ -1,7 +1,6 @@
 #include "netlink/sockets.hpp"
 
 #include <linux/filter.h>
-#include <net/if.h>
 #include <netinet/in.h>
 #include <netinet/udp.h>
 #include <sys/un.h>
@@ -10,9 +9,8 @@
 #include <cstring>
 #include <string>
 
-#include "netlink/netlink.hpp"
+#include "netlink/interfaces.hpp"
 #include "os/error.hpp"
-#include "os/poller.hpp"
 #include "os/process.hpp"
 #include "wire/frame.hpp"
 
@@ -44,6 +42,16 @@ bool bind_to_port(const os::Descriptor& socket, bool is_v4, std::uint16_t port) 
   return ::bind(socket.get(), any.get(), SocketAddress::size) == 0;
 }
 
+bool bind_to(const os::Descriptor& socket, const wire::IpAddress& address, std::uint16_t port,
+             std::uint32_t interface) {
+  return try_option(socket, address.is_v4() ? int{IPPROTO_IP} : int{IPPROTO_IPV6},
+                    address.is_v4() ? IP_FREEBIND : IPV6_FREEBIND, 1) &&
+         (interface == 0 ||
+          try_option(socket, SOL_SOCKET, SO_BINDTOIFINDEX, static_cast<int>(interface))) &&
+         ::bind(socket.get(), SocketAddress{address, port, interface}.get(), SocketAddress::size) ==
+             0;
+}
+
 bool discard_arrivals(const os::Descriptor& socket) {
   sock_filter discard = BPF_STMT(BPF_RET | BPF_K, 0);
   return try_option(socket, SOL_SOCKET, SO_ATTACH_FILTER, sock_fprog{1, &discard});
@@ -58,36 +66,14 @@ int ask_for_buffer(const os::Descriptor& socket, int forcing_option, int option,
   return bytes;
 }
 
-std::vector<os::Descriptor> hold_roce_port(std::uint32_t interface) {
-  std::vector<os::Descriptor> sockets;
-  for (const bool is_v4 : {true, false}) {
-    os::Descriptor socket = open_udp_socket(is_v4);
-    if (!socket && errno == EAFNOSUPPORT) continue;
-    // Bound to the interface, it leaves the port free on the others.
-    const bool is_held =
-        socket && discard_arrivals(socket) && try_option(socket, SOL_SOCKET, SO_REUSEADDR, 1) &&
-        try_option(socket, SOL_SOCKET, SO_BINDTOIFINDEX, static_cast<int>(interface)) &&
-        (is_v4 || try_option(socket, IPPROTO_UDP, UDP_NO_CHECK6_RX, 1)) &&
-        bind_to_port(socket, is_v4, wire::roce_port);
-    if (!is_held) os::check(-1, "cannot hold UDP port 4791");
-    sockets.push_back(std::move(socket));
-  }
-  return sockets;
-}
-
-Knock knock(const wire::IpAddress& peer, std::uint16_t port, std::uint32_t interface) {
-  const os::Descriptor socket{
-      os::check(::socket(family_of(peer), SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket")};
-  if (::connect(socket.get(), SocketAddress{peer, port, interface}.get(), SocketAddress::size) != 0)
-    return Knock::unreachable;
-  for (int tries = 0; tries < 3; ++tries) {
-    char nothing = 0;
-    const bool has_failed =
-        ::send(socket.get(), &nothing, 0, 0) < 0 ||
-        (os::wait_readable(socket, 300ms) && ::recv(socket.get(), &nothing, 1, 0) < 0);
-    if (has_failed) return errno == ECONNREFUSED ? Knock::port_closed : Knock::unreachable;
-  }
-  return Knock::unanswered;
+os::Descriptor hold_roce_port(const wire::IpAddress& address, std::uint32_t interface) {
+  os::Descriptor socket = open_udp_socket(address.is_v4());
+  const bool is_held = socket && discard_arrivals(socket) &&
+                       try_option(socket, SOL_SOCKET, SO_REUSEADDR, 1) &&
+                       (address.is_v4() || try_option(socket, IPPROTO_UDP, UDP_NO_CHECK6_RX, 1)) &&
+                       bind_to(socket, address, wire::roce_port, interface);
+  if (!is_held) os::check(-1, "cannot hold UDP port 4791");
+  return socket;
 }
 
 os::Descriptor join_group(const wire::IpAddress& group, std::uint32_t interface) {
@@ -102,7 +88,7 @@ os::Descriptor join_group(const wire::IpAddress& group, std::uint32_t interface)
 
 sockaddr_un abstract_name(const std::string& prefix, const std::string& interface) {
   sockaddr_un name{AF_UNIX, {}};
-  (prefix + "-" + std::to_string(::if_nametoindex(interface.c_str())))
+  (prefix + "-" + std::to_string(index_of(interface)))
       .copy(&name.sun_path[1], sizeof name.sun_path - 1);
   return name;
 }

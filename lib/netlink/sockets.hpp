@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include <vector>
+#include <string>
 
 #include "os/descriptor.hpp"
 #include "wire/address.hpp"
@@ -31,20 +31,20 @@ bool try_option(const os::Descriptor& socket, int level, int name, const auto& v
 }
 /// Binds the socket to the UDP port on every address.
 bool bind_to_port(const os::Descriptor& socket, bool is_v4, std::uint16_t port);
+/// Binds the socket to an address, which may be gone again by now, and unless `interface` is 0 to
+/// what arrives on that.
+bool bind_to(const os::Descriptor& socket, const wire::IpAddress& address, std::uint16_t port,
+             std::uint32_t interface);
 bool discard_arrivals(const os::Descriptor& socket);
 
 /// Goes past the host's limit where the process may. Sizes are as the kernel counts, with its
 /// overhead. Returns the size that the buffer now has.
 int ask_for_buffer(const os::Descriptor& socket, int forcing_option, int option, int bytes);
 
-/// Opens sockets on an interface's UDP port for RoCE that discard everything, so that the kernel,
+/// Opens a socket on an address's UDP port for RoCE that discards everything, so that the kernel,
 /// which sees our frames too, does not answer "port unreachable". Throws if another program holds
 /// that UDP port.
-std::vector<os::Descriptor> hold_roce_port(std::uint32_t interface);
-
-/// What ICMP says of a datagram to a UDP port. It takes no privilege, and up to a second.
-enum class Knock : std::uint8_t { unanswered, port_closed, unreachable };
-Knock knock(const wire::IpAddress& peer, std::uint16_t port, std::uint32_t interface);
+os::Descriptor hold_roce_port(const wire::IpAddress& address, std::uint32_t interface);
 
 /// While the socket is open, the interface's filter and the switches let the group's frames in.
 os::Descriptor join_group(const wire::IpAddress& group, std::uint32_t interface);

@@ -44,7 +44,8 @@ ChannelStatus Channel::status() const {
           .paths_used = connection_->paths().used(),
           .paths_retired = connection_->paths().retired(),
           .in_flight = connection_->scoreboard().bytes_in_flight(),
-          .paths = connection_->paths().status()};
+          .paths = connection_->paths().status(),
+          .peer_frame_limit = peer_frame_limit()};
 }
 
 bool Channel::can_carry(std::size_t size) const {

@@ -29,6 +29,7 @@ struct ChannelStatus {
   std::size_t paths_retired = 0;
   Bytes in_flight = 0;
   std::vector<PathStatus> paths{};
+  std::uint16_t peer_frame_limit = 0;
 };
 
 class Channel final : public sched::Source,
@@ -42,6 +43,7 @@ class Channel final : public sched::Source,
   wire::ChannelId id() const { return id_; }
   ChannelStatus status() const;
   bool is_open() const { return connection_ != nullptr; }
+  std::uint16_t peer_frame_limit() const { return is_open() ? negotiation_.peer().frame_limit : 0; }
   bool carries_srd() const { return is_open() && negotiation_.peer().takes_srd; }
   /// RC's messages are cut to fit, so this needs only the link of the smallest RoCE MTU.
   bool carries_rc() const { return can_carry(256); }

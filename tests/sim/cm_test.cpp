@@ -173,18 +173,17 @@ TEST_CASE("only the peer, with both ids, can end a connection", "[cm]") {
   CHECK(send(hosts.near));
 }
 
-TEST_CASE("a request for another transport or a larger MTU is rejected with its reason", "[cm]") {
+TEST_CASE("a request for another transport is rejected with its reason", "[cm]") {
   Hosts hosts;
   hosts.server.listen();
   hosts.dropped = CmKind::request;
   hosts.client.connect(hosts.server.address);
   hosts.world.run_for(1ms);
   wire::CmMessage request = hosts.sent.at(0);
-  const int reason = GENERATE(9, 26);
-  ++(reason == 9 ? request.transport : request.mtu);
+  ++request.transport;
   hosts.dropped.reset();
   hosts.near.device().send({{hosts.near.address()}, hosts.server.address}, 0, request);
-  CHECK(hosts.await(hosts.client, EventType::rejected).status == reason);
+  CHECK(hosts.await(hosts.client, EventType::rejected).status == 9);
 }
 
 }  // namespace

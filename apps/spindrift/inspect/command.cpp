@@ -1,7 +1,9 @@
 #include "command.hpp"
 
 #include "abi/inspection.hpp"
+#include "diagnostics/self_test.hpp"
 #include "inspect/commands.hpp"
+#include "launch/environment.hpp"
 
 namespace spindrift::app {
 namespace inspect {
@@ -65,10 +67,14 @@ const Options& capture_options() {
 }
 
 const Options& doctor_options() {
-  static const Options all{device_option("Only this device"),
-                           {{"--config", "FILE", "Check this configuration against the host too"},
-                            config::name("a configuration file"),
-                            &Request::config}};
+  static const Options all{
+      device_option("Only this device"),
+      {{"--config", "FILE", "Check this configuration against the host too"},
+       config::name("a configuration file"),
+       &Request::config},
+      {{"--report", "[FILE]", "Also write a new file, to send with a bug report"},
+       config::any_text(),
+       &Request::report}};
   return all;
 }
 
@@ -116,8 +122,21 @@ class DoctorCommand final : public Command {
   void declare(Parser& parser) override {
     parser.add_operand("PEER", request_.peer, "An address or a host's name");
     parser.add_options(doctor_options(), request_);
+    parser.add_flag("--self-test", request_.is_self_test,
+                    "Only send checked traffic through the devices of `run` or `lab`");
   }
-  bool run(const Invocation& /*invocation*/) override { return doctor(request_); }
+  bool run(const Invocation& invocation) override {
+    if (request_.is_self_test) {
+      config::refuse_if(request_.peer || request_.config || request_.report, "--self-test",
+                        "it does nothing else; expected at most --device with it");
+      return diagnostics::run_self_test(request_.device);
+    }
+    // The shim would hide the host's own RDMA adapters.
+    launch::leave_shim(invocation.argv);
+    if (!request_.report) return doctor(request_);
+    write_report(request_);
+    return true;
+  }
 
  private:
   Request request_;

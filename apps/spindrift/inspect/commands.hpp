@@ -12,5 +12,7 @@ void top(const Request& request);
 void capture(const Request& request);
 /// Returns whether it found no problem.
 bool doctor(const Request& request);
+/// This is `doctor --report`.
+void write_report(Request request);
 
 }  // namespace spindrift::app::inspect

@@ -1,9 +1,10 @@
-// The doctor judges this host by these checks.
+#include "inspect/doctor.hpp"
+
 #include "diagnostics/rdma_core.hpp"
 #include "inspect/commands.hpp"
+#include "inspect/link_check.hpp"
 #include "inspect/peer_check.hpp"
 #include "net/dpdk/eal.hpp"
-#include "net/route_resolver.hpp"
 #include "net/socket/listener.hpp"
 #include "node/config/config.hpp"
 #include "node/in_process_directory.hpp"
@@ -22,14 +23,14 @@ void check_rdma_core(Findings& findings) {
     return findings.problem("rdma-core", found->release + " is not supported",
                             fmt::format("use {}", verbs::known_releases));
   }
-  Findings::ok("rdma-core", found->release);
+  findings.ok("rdma-core", found->release);
 }
 
 std::optional<client::Connection> reach_engine(Findings& findings, const std::string& directory) {
   try {
     client::Connection engine{directory};
-    Findings::ok("daemon", "it answers in " + directory);
-    Findings::ok("permission", fmt::format("user {} may use it", ::geteuid()));
+    findings.ok("daemon", "it answers in " + directory);
+    findings.ok("permission", fmt::format("user {} may use it", ::geteuid()));
     return engine;
   } catch (const std::system_error& error) {
     if (error.code() == std::errc::permission_denied) {
@@ -53,7 +54,7 @@ void check_config(Findings& findings, const char* topic, void (*check)(const nod
                   const node::Config& config) {
   try {
     check(config);
-    Findings::ok(topic, "as the configuration needs");
+    findings.ok(topic, "as the configuration needs");
   } catch (const config::UsageError& error) {
     constexpr std::string_view joint = "; expected ";
     const std::string message = error.what();
@@ -62,7 +63,7 @@ void check_config(Findings& findings, const char* topic, void (*check)(const nod
   }
 }
 
-void check_memory(const Json& devices) {
+void check_memory(Findings& findings, const Json& devices) {
   const std::size_t free = dpdk::free_hugepage_megabytes();
   const auto lacks_them = [](const Json& device) {
     const std::string driver = device.value("driver", "socket");
@@ -70,50 +71,28 @@ void check_memory(const Json& devices) {
     return is_owned && !device.value("hugepages", false);
   };
   if (std::ranges::any_of(devices, lacks_them)) {
-    return Findings::note("hugepages", "a port that DPDK owns has none, which is slower",
-                          "sysctl vm.nr_hugepages=256, and start the daemon again");
+    return findings.note("hugepages", "a port that DPDK owns has none, which is slower",
+                         "sysctl vm.nr_hugepages=256, and start the daemon again");
   }
-  Findings::ok("hugepages", fmt::format("{} MiB free; only ports that DPDK owns want them", free));
+  findings.ok("hugepages", fmt::format("{} MiB free; only ports that DPDK owns want them", free));
 }
 
-void check_cores(const Json& devices) {
+void check_cores(Findings& findings, const Json& devices) {
   std::size_t cores = 1;
   for (const Json& device : devices) cores = std::max(cores, device.at("cores").size());
   const std::size_t cpus = os::allowed_cpus().size();
   const std::string finding = fmt::format("{} polling, on {} CPUs", cores, cpus);
-  if (cores < cpus) return Findings::ok("cores", finding);
-  Findings::note("cores", finding + ", which leaves none to applications",
-                 "use fewer cores, or more CPUs");
-}
-
-void check_link(Findings& findings, const Json& device) {
-  const std::string name = text(device.at("name"));
-  const std::string interface = text(device.at("interface"));
-  Findings::ok("binding",
-               fmt::format("{} is on {} ({})", name, interface, device.value("driver", "?")));
-  if (device.at("state") != "up") {
-    findings.problem("link", name + " is down",
-                     fmt::format("check the cable, and `ip link set {} up`", interface));
-  }
-  if (device.at("gids").empty()) {
-    findings.problem("link", name + " has no address", "ip address add ADDRESS dev " + interface);
-  }
-  constexpr std::size_t best = 4096;
-  const std::string finding = fmt::format("{} has RoCE MTU {}", name, text(device.at("mtu")));
-  if (device.at("mtu") == best || is_emulated(device)) return Findings::ok("MTU", finding);
-  Findings::note(
-      "MTU", finding,
-      fmt::format("for {}, which is faster, set an MTU of {} or more on {} and all along "
-                  "the path (not with af_xdp)",
-                  best, best + overhead_of(device), interface));
+  if (cores < cpus) return findings.ok("cores", finding);
+  findings.note("cores", finding + ", which leaves none to applications",
+                "use fewer cores, or more CPUs");
 }
 
 void check_key(Findings& findings, const Json& device) {
   const std::string name = text(device.at("name"));
-  Findings::ok("key", key_of(device) == "none"
-                          ? name + " has none, so its traffic is not protected"
-                          : fmt::format("{} uses {}, and accepts only what is protected", name,
-                                        key_of(device)));
+  findings.ok("key", key_of(device) == "none"
+                         ? name + " has none, so its traffic is not protected"
+                         : fmt::format("{} uses {}, and accepts only what is protected", name,
+                                       key_of(device)));
   for (const Json& peer : device.value("peers", Json::array())) report_trouble(findings, peer);
 }
 
@@ -127,12 +106,11 @@ void check_other_stacks(Findings& findings, const Json& device) {
         fmt::format("{} has no raw socket, and {:.0f} packets failed their ICRC", name, dropped),
         net::foreign_stack_advice);
   }
-  Findings::note("plain RoCE",
-                 name + " has no raw socket, so over IPv4 its peers must be Spindrift",
-                 net::foreign_stack_advice);
+  findings.note("plain RoCE", name + " has no raw socket, so over IPv4 its peers must be Spindrift",
+                net::foreign_stack_advice);
 }
 
-void check_counters(const Json& device) {
+void check_counters(Findings& findings, const Json& device) {
   struct Symptom {
     const char* counter;
     const char* meaning;
@@ -155,7 +133,7 @@ void check_counters(const Json& device) {
   for (const auto& [counter, meaning, fix] : symptoms) {
     const double count = number(device.at("counters"), counter);
     if (count == 0) continue;
-    Findings::note(
+    findings.note(
         "counters",
         fmt::format("{}: {:.0f} {} ({})", text(device.at("name")), count, meaning, counter), fix);
   }
@@ -163,37 +141,45 @@ void check_counters(const Json& device) {
 
 }  // namespace
 
-bool doctor(const Request& request) {
-  const auto config =
-      request.config ? std::optional{node::load_config({.file = request.config})} : std::nullopt;
-  const auto peer =
-      request.peer ? std::optional{diagnostics::Peer::named(*request.peer)} : std::nullopt;
-  Findings findings;
-  check_rdma_core(findings);
-  const std::filesystem::path directory =
-      diagnostics::expected_run_directory(config ? config->run_directory : std::nullopt);
-  if (node::InProcessDirectory{directory}.is_in_use())
+Examination::Examination(const Request& request)
+    : device_(request.device),
+      config_(request.config ? std::optional{node::load_config({.file = request.config})}
+                             : std::nullopt),
+      peer_(request.peer ? std::optional{diagnostics::Peer::named(*request.peer)} : std::nullopt),
+      directory_(
+          diagnostics::expected_run_directory(config_ ? config_->run_directory : std::nullopt)) {}
+
+void Examination::run() {
+  check_rdma_core(findings_);
+  if (node::InProcessDirectory{directory_}.is_in_use())
     diagnostics::connect_to_engine("doctor");  // It throws, and says why.
-  auto engine = reach_engine(findings, directory);
-  const Json devices =
-      engine ? diagnostics::statistics(*engine, request.device).at("devices") : Json::array();
-  if (config && !engine) {  // A running daemon has passed these, and holds what they look for.
-    check_config(findings, "hugepages", node::check_hugepages, *config);
-    check_config(findings, "cores", node::check_cpus, *config);
-    check_config(findings, "binding", node::check_ports, *config);
-    check_config(findings, "key", node::check_keys, *config);
+  auto engine = reach_engine(findings_, directory_);
+  if (engine) statistics_ = diagnostics::statistics(*engine, device_);
+  const Json devices = engine ? statistics_.at("devices") : Json::array();
+  if (config_ && !engine) {  // A running daemon has passed these, and holds what they look for.
+    check_config(findings_, "hugepages", node::check_hugepages, *config_);
+    check_config(findings_, "cores", node::check_cpus, *config_);
+    check_config(findings_, "binding", node::check_ports, *config_);
+    check_config(findings_, "key", node::check_keys, *config_);
   } else {
-    check_memory(devices);
-    check_cores(devices);
+    check_memory(findings_, devices);
+    check_cores(findings_, devices);
   }
+  if (!engine) return check_idle_adapters(findings_, config_);
+  const EngineHost host{diagnostics::statistics(*engine, "")};
   for (const Json& device : devices) {
-    check_link(findings, device);
-    check_key(findings, device);
-    check_other_stacks(findings, device);
-    check_counters(device);
+    check_link(findings_, host, device);
+    check_key(findings_, device);
+    check_other_stacks(findings_, device);
+    check_counters(findings_, device);
   }
-  if (engine && peer) check_peer(findings, *engine, devices, *peer);
-  return findings.problems() == 0;
+  if (peer_) check_peer(findings_, *engine, host, devices, *peer_);
+}
+
+bool doctor(const Request& request) {
+  Examination examination{request};
+  examination.run();
+  return examination.findings().problems() == 0;
 }
 
 }  // namespace spindrift::app::inspect

@@ -31,6 +31,16 @@ inline std::size_t overhead_of(const Json& device) {
   return wire::max_ip_overhead + (key_of(device) == "none" ? 0 : wire::sealing_overhead);
 }
 
+inline bool is_socket(const Json& device) { return device.value("driver", "socket") == "socket"; }
+
+inline bool is_tenant(const Json& device) { return !device.value("tenant", Json{}).is_null(); }
+
+/// It is empty unless DPDK owns the device's port.
+inline std::string dpdk_port_of(const Json& device) {
+  const Json port = device.value("settings", Json::object()).value("dpdk", Json{});
+  return port.is_null() ? "" : port.get<std::string>();
+}
+
 inline bool is_emulated(const Json& device) { return device.value("driver", "") == "emulated"; }
 
 }  // namespace spindrift::app::inspect

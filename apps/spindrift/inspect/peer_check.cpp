@@ -1,11 +1,12 @@
 #include "inspect/peer_check.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
-#include "net/route_resolver.hpp"
-#include "netlink/sockets.hpp"
+#include "inspect/silence_check.hpp"
+#include "netlink/reachability.hpp"
 #include "table.hpp"
-#include "wire/frame.hpp"
 
 namespace spindrift::app::inspect {
 namespace {
@@ -14,8 +15,6 @@ using diagnostics::Peer;
 using diagnostics::SurveyedPath;
 using Paths = std::vector<SurveyedPath>;
 
-/// traceroute uses this UDP port, because nothing listens on it.
-constexpr std::uint16_t unused_port = 33434;
 constexpr double notable_loss = 0.01;
 
 std::string time_of(Duration time) { return time_text(static_cast<double>(time.count())); }
@@ -24,7 +23,7 @@ double loss_of(const SurveyedPath& path) {
   return 1 - static_cast<double>(path.round_trips.size()) / SurveyedPath::probes;
 }
 
-void print_paths(const Paths& paths) {
+void print_paths(Findings& findings, const Paths& paths) {
   Table table{{"PORT", "LEAST-RTT", "MEDIAN-RTT", "LOSS", "LARGEST"}};
   for (const SurveyedPath& path : paths) {
     auto& row = table.emplace_back(table.front().size(), "-");
@@ -35,32 +34,7 @@ void print_paths(const Paths& paths) {
     row[2] = time_of(path.round_trips[path.round_trips.size() / 2]);
     row[4] = std::to_string(path.max_packet);
   }
-  os::write_all(STDOUT_FILENO, "\n" + aligned(std::move(table), 0) + "\n");
-}
-
-void explain_silence(Findings& findings, const Json& device, const Peer& peer) {
-  using netlink::Knock;
-  const std::string name = peer.address.to_string();
-  const auto knock = [&](std::uint16_t port) {
-    return is_emulated(device) ? Knock::unanswered : netlink::knock(peer.address, port, peer.scope);
-  };
-  const auto port = device.value("udp_port", wire::roce_port);
-  if (knock(port) == Knock::port_closed) {
-    findings.problem(
-        "peer", fmt::format("{} has UDP port {} closed: no daemon runs there", name, port),
-        "start one there; if there is one, look for a firewall that rejects that port");
-  } else if (knock(unused_port) == Knock::port_closed) {
-    findings.problem(
-        "peer", fmt::format("{} answers other UDP, so port {} is filtered", name, port),
-        fmt::format("let UDP to port {} pass both ways, without NAT. Ignore this if the peer "
-                    "speaks only plain RoCEv2, which answers no probes",
-                    port));
-  } else {
-    findings.problem(
-        "peer", name + " answers nothing",
-        fmt::format("check that it is up, its routes, and that firewalls pass UDP to port {}",
-                    port));
-  }
+  findings.show("\n" + aligned(std::move(table), 0) + "\n");
 }
 
 void judge_loss(Findings& findings, const Paths& paths) {
@@ -74,7 +48,7 @@ void judge_loss(Findings& findings, const Paths& paths) {
     }
   }
   if (dead.empty()) {
-    Findings::ok("paths", fmt::format("all {} answer", paths.size()));
+    findings.ok("paths", fmt::format("all {} answer", paths.size()));
   } else {
     findings.problem("paths",
                      fmt::format("{} of {} are dead, there or back: source ports {}", dead.size(),
@@ -83,9 +57,9 @@ void judge_loss(Findings& findings, const Paths& paths) {
   }
   loss /= static_cast<double>(paths.size() - dead.size());
   if (loss >= notable_loss) {
-    Findings::note("loss",
-                   fmt::format("{:.1f}% on the paths that answer, there and back", 100 * loss),
-                   "look at the switches' drop and error counters");
+    findings.note("loss",
+                  fmt::format("{:.1f}% on the paths that answer, there and back", 100 * loss),
+                  "look at the switches' drop and error counters");
   }
 }
 
@@ -95,18 +69,22 @@ void judge_sizes(Findings& findings, const Json& device, const Paths& paths, std
     if (!path.is_dead()) min_size = std::min(min_size, path.max_packet);
   }
   if (min_size == needed)
-    return Findings::ok("path MTU", fmt::format("packets of {} bytes get through", needed));
+    return findings.ok("path MTU", fmt::format("packets of {} bytes get through", needed));
   findings.problem(
       "path MTU",
       fmt::format(
           "MTU mismatch: only packets of up to {} bytes get through, and RoCE MTU {} needs {}",
           min_size, text(device.at("mtu")), needed),
-      fmt::format("raise the MTU of the peer and of every hop, or set that of {} to {}",
-                  text(device.at("interface")), min_size));
+      fmt::format(
+          "raise the MTU of the peer and of every hop, or set that of {} to {}. If only the "
+          "peer's own link is narrower, rdma_cm and perftest agree on its RoCE MTU by themselves",
+          text(device.at("interface")), min_size));
 }
 
+bool is_up(const Json& device) { return device.at("state") == "up"; }
+
 bool can_probe(const Json& device) {
-  return device.value("tenant", Json{}).is_null() && device.at("transport") != "plain";
+  return !is_tenant(device) && device.at("transport") != "plain";
 }
 
 /// Returns what the device knows of the peer's key, now that it has been probed, or null.
@@ -118,25 +96,24 @@ Json protection_of(client::Connection& engine, const Json& device, const Peer& p
   return {};
 }
 
-void probe_from(Findings& findings, client::Connection& engine, const Json& device,
-                const Peer& peer) {
+void probe_from(Findings& findings, client::Connection& engine, const EngineHost& host,
+                const Json& device, const Peer& peer) {
   const auto needed = static_cast<std::size_t>(
                           std::min(number(device, "mtu") + static_cast<double>(overhead_of(device)),
                                    number(device, "frame_limit"))) /
                       4 * 4;
-  const Paths paths = diagnostics::survey_paths(engine, device.at("name"), peer, needed);
+  const auto [source, paths] = diagnostics::survey_paths(engine, device.at("name"), peer, needed);
   const Json protection = protection_of(engine, device, peer);
   if (std::ranges::all_of(paths, &SurveyedPath::is_dead)) {
     if (protection.is_null() || !report_trouble(findings, protection))
-      explain_silence(findings, device, peer);
+      findings.problem("peer", explain_silence(host, device, source, peer.address));
     return;
   }
-  Findings::ok("peer",
-               fmt::format("{} answers {}", peer.address.to_string(), text(device.at("name"))));
+  findings.ok("peer",
+              fmt::format("{} answers {}", peer.address.to_string(), text(device.at("name"))));
   if (key_of(device) != "none" && !protection.is_null())
-    Findings::ok("key",
-                 peer.address.to_string() + " is protected by " + text(protection.at("key")));
-  print_paths(paths);
+    findings.ok("key", peer.address.to_string() + " is protected by " + text(protection.at("key")));
+  print_paths(findings, paths);
   judge_loss(findings, paths);
   judge_sizes(findings, device, paths, needed);
 }
@@ -150,24 +127,34 @@ bool report_trouble(Findings& findings, const Json& peer) {
   return true;
 }
 
-void check_peer(Findings& findings, client::Connection& engine, const Json& devices,
-                const Peer& peer) {
+void check_peer(Findings& findings, client::Connection& engine, const EngineHost& host,
+                const Json& devices, const Peer& peer) {
   for (const Json& device : devices) {
-    if (!can_probe(device)) continue;
+    if (!can_probe(device) || !is_up(device)) continue;
     try {
-      return probe_from(findings, engine, device, peer);
+      return probe_from(findings, engine, host, device, peer);
     } catch (const std::system_error& refusal) {
       if (refusal.code() != std::errc::network_unreachable)
         diagnostics::explain_refusal(refusal, "doctor");
     }
   }
-  if (std::ranges::any_of(devices, can_probe)) {
-    findings.problem("peer", "no device has a route to " + peer.address.to_string(),
-                     "add one through a device's interface; see `ip route`");
-  } else {
-    findings.problem("peer", "tenants and plain devices send no probes",
-                     "probe from the host, on a device with transport = \"auto\"");
+  const std::string name = peer.address.to_string();
+  const auto first = std::ranges::find_if(devices, can_probe);
+  if (first == devices.end()) {
+    return findings.problem("peer", "tenants and plain devices send no probes",
+                            "probe from the host, on a device with transport = \"auto\"");
   }
+  if (const auto down = std::ranges::find_if_not(devices, is_up); down != devices.end()) {
+    return findings.note(
+        "peer", fmt::format("{} was not probed, as {} is down", name, text(down->at("name"))),
+        "mend its link first");
+  }
+  const std::string none = "no device has a route to " + name;
+  if (host.interface_of(*first) == nullptr)
+    return findings.problem("peer", none, "add one through a device's interface; see `ip route`");
+  netlink::Netlink kernel;
+  const net::Trouble why = netlink::no_route(kernel, peer.address, first->at("interface"));
+  findings.problem("peer", none + ": " + why.cause, why.remedy);
 }
 
 }  // namespace spindrift::app::inspect

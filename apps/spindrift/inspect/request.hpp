@@ -24,6 +24,8 @@ struct Request {
   // These are for `doctor`.
   std::optional<std::string> peer{};
   std::optional<std::string> config{};
+  std::optional<std::string> report{};  // If it is empty, a name is chosen.
+  bool is_self_test = false;
 };
 
 const std::string& name_of(View view);

@@ -8,7 +8,7 @@
 #include "engine/device_slice.hpp"
 #include "engine/tenancy.hpp"
 #include "net/dpdk/mbuf_pool.hpp"
-#include "netlink/interfaces.hpp"
+#include "netlink/attachment.hpp"
 #include "netlink/pause_frames.hpp"
 
 namespace spindrift::dpdk {
@@ -30,9 +30,11 @@ class Port : public net::PortPoller {
   /// Without the identification, the plain IPv4 packets of other RoCE stacks cannot be checked.
   virtual bool sees_ipv4_identification() const { return true; }
 
-  /// The control thread calls this with the interfaces that there now are.
-  virtual void follow(const netlink::VlanInterfaces& /*interfaces*/,
-                      engine::ControlPlane& /*control*/) {}
+  /// The control thread calls this with what the port is now to serve. Returns what prevents that.
+  virtual std::optional<net::Trouble> follow(const netlink::Attachment& /*attachment*/,
+                                             engine::ControlPlane& /*control*/) {
+    return {};
+  }
   /// The kernel cannot see the carrier of some ports. An adapter may be slow to tell it, so the
   /// control thread asks, by check_carrier().
   virtual bool needs_carrier_checks() const { return false; }

@@ -2,11 +2,14 @@
 // each queue, and a core sleeps on those.
 #pragma once
 
+#include <deque>
 #include <filesystem>
+#include <list>
 
 #include "net/dpdk/port.hpp"
 #include "net/raw_socket/socket_queue.hpp"
 #include "netlink/interfaces.hpp"
+#include "os/poller.hpp"
 
 namespace spindrift::dpdk {
 
@@ -33,24 +36,48 @@ class RawSocketPort final : public Port {
   netlink::PauseReader pause_reader() const override;
   std::string description() const override;
   bool has_growing_pool() const override { return pool_.grows(); }
-  void follow(const netlink::VlanInterfaces& interfaces, engine::ControlPlane& control) override;
+  std::optional<net::Trouble> follow(const netlink::Attachment& attachment,
+                                     engine::ControlPlane& control) override;
   void forsake() noexcept override { roce_port_.clear(); }
   std::vector<int> descriptors(wire::CoreIndex core) const override;
   Instant before_sleep(wire::CoreIndex core, Instant now) override;
 
  private:
-  struct Core {
+  /// The engine keeps this queue and sleeps on this poller, while the driver's come and go with
+  /// the interface.
+  struct Core final : net::DriverQueue {
+    explicit Core(MbufPool& its_pool) : buffers(its_pool) {}
+
+    wire::PacketPool& pool() override { return buffers; }
+    std::size_t receive(std::span<wire::Packet> frames) override {
+      return queues ? queues->receive(frames) : 0;
+    }
+    std::size_t transmit(std::span<const wire::Packet> frames) override {
+      return queues ? queues->transmit(frames) : frames.size();
+    }
+
+    MbufPool& buffers;
     std::unique_ptr<SocketQueue> queues;
     bool is_stuck = false;
+    os::Poller poller;
+    std::list<os::Poller::Watch> watches;
   };
+  using Queues = std::vector<std::unique_ptr<SocketQueue>>;
 
-  std::uint32_t interface_;
-  SocketDriver driver_;
+  /// Opens the driver on the plan's interface, and returns a queue for each core.
+  Queues open();
+  void close(engine::ControlPlane& control);
+  void reopen(std::uint32_t interface, engine::ControlPlane& control);
+  void hold_roce_port(const netlink::Attachment& attachment);
+
+  Plan plan_;
+  std::uint16_t queue_count_;
+  std::uint32_t incarnation_ = 0;
   MbufPool pool_;
   std::unique_ptr<Ethdev> port_;
-  std::vector<int> sockets_;  // These are the driver's own, one for each queue.
-  std::vector<Core> cores_;
+  std::deque<Core> cores_;
   std::vector<os::Descriptor> roce_port_;
+  bool is_roce_port_taken_ = false;
 };
 
 }  // namespace spindrift::dpdk

@@ -19,7 +19,6 @@ namespace {
 /// Each core gets this much. It holds a few milliseconds of traffic, for which a core may be kept
 /// off its CPU.
 constexpr int receive_buffer_bytes = 8 << 20;
-constexpr int max_sockets_per_core = 16;
 
 /// This opcode and all above it are the channel's.
 constexpr std::uint32_t first_channel_opcode = 0xc0;
@@ -89,11 +88,16 @@ void steer(const os::Descriptor& socket, bool is_v4, std::uint32_t cores, std::u
 }
 
 /// Returns the size of the buffer that it got.
-int prepare(const os::Descriptor& socket, const ListenPlan& plan) {
+int prepare(const os::Descriptor& socket) {
   os::check(socket.get(), "cannot open a socket");
-  if (!netlink::try_option(socket, SOL_SOCKET, SO_BINDTOIFINDEX, static_cast<int>(plan.interface)))
-    os::check(-1, "cannot bind a socket to it, which before Linux 5.7 takes CAP_NET_RAW");
   return netlink::ask_for_buffer(socket, SO_RCVBUFFORCE, SO_RCVBUF, receive_buffer_bytes);
+}
+
+void bind_to_inlet(const os::Descriptor& socket, const Inlet& inlet, std::uint16_t port) {
+  if (netlink::bind_to(socket, inlet.address.ip, port, inlet.interface)) return;
+  os::check(-1, errno == EPERM
+                    ? "cannot bind a socket to it, which before Linux 5.7 takes CAP_NET_RAW"
+                    : "cannot bind a socket");
 }
 
 void set_udp_options(const os::Descriptor& socket, const ListenPlan& plan, bool is_v4) {
@@ -115,25 +119,24 @@ os::Descriptor raw_socket() {
 
 }  // namespace
 
-std::vector<os::Descriptor> open_udp_listeners(const ListenPlan& plan, bool is_v4) {
+std::vector<os::Descriptor> open_udp_listeners(const ListenPlan& plan) {
+  const bool is_v4 = plan.inlet.address.ip.is_v4();
   std::vector<os::Descriptor> sockets;
   std::uint32_t per_core = 1;
   while (sockets.size() < std::size_t{per_core} * plan.cores) {
     os::Descriptor socket = netlink::open_udp_socket(is_v4);
-    if (!socket && errno == EAFNOSUPPORT) return {};
-    const int granted = prepare(socket, plan);
+    const int granted = prepare(socket);
     set_udp_options(socket, plan, is_v4);
     // The first socket binds alone, so that it finds any other holder of the UDP port. Only this
     // user's sockets can join it afterwards.
     if (sockets.empty()) {
-      per_core = std::min((receive_buffer_bytes + granted - 1) / granted, max_sockets_per_core);
+      per_core =
+          std::min<int>((receive_buffer_bytes + granted - 1) / granted, plan.max_sockets_per_core);
     } else {
       set_option(sockets.front(), SOL_SOCKET, SO_REUSEPORT, 1);
       set_option(socket, SOL_SOCKET, SO_REUSEPORT, 1);
-      set_option(socket, is_v4 ? int{IPPROTO_IP} : int{IPPROTO_IPV6},
-                 is_v4 ? IP_MULTICAST_ALL : IPV6_MULTICAST_ALL, 0);
     }
-    if (!netlink::bind_to_port(socket, is_v4, plan.udp_port)) os::check(-1, "cannot bind a socket");
+    bind_to_inlet(socket, plan.inlet, plan.udp_port);
     sockets.push_back(std::move(socket));
   }
   if (sockets.size() > 1) steer(sockets.front(), is_v4, plan.cores, per_core);
@@ -142,9 +145,10 @@ std::vector<os::Descriptor> open_udp_listeners(const ListenPlan& plan, bool is_v
 
 os::Descriptor open_raw_listener(const ListenPlan& plan) {
   os::Descriptor socket = raw_socket();
-  prepare(socket, plan);
+  prepare(socket);
   filter_foreign(socket, plan.udp_port, true);
-  // Until it had its filter, it took every UDP packet of the host.
+  bind_to_inlet(socket, plan.inlet, 0);
+  // Until it had its filter and its address, it took every UDP packet of the host.
   while (::recv(socket.get(), nullptr, 0, 0) >= 0) {
   }
   return socket;

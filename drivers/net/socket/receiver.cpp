@@ -94,12 +94,12 @@ void add_link_header(wire::Packet& packet, wire::Vlan vlan, std::uint16_t udp_po
 Receiver::Receiver(wire::PacketPool& pool, std::uint16_t udp_port)
     : pool_(pool), udp_port_(udp_port) {}
 
-void Receiver::add(os::Descriptor socket, wire::Vlan vlan, Kind kind) {
-  sources_.emplace_back(poller_, std::move(socket), vlan, kind);
+void Receiver::add(os::Descriptor socket, const Inlet& inlet, Kind kind) {
+  sources_.emplace_back(poller_, std::move(socket), inlet, kind);
 }
 
-void Receiver::remove(wire::Vlan vlan) {
-  sources_.remove_if([vlan](const Source& source) { return source.vlan == vlan; });
+void Receiver::remove(const Inlet& inlet) {
+  sources_.remove_if([&](const Source& source) { return source.inlet == inlet; });
   last_busy_ = nullptr;
   is_steady_ = false;
   direct_reads_left_ = 0;
@@ -206,9 +206,9 @@ wire::Packet Receiver::take_frame(const Source& source, std::size_t slot) {
     frame.append(header.msg_len);
   }
   if (source.kind == Kind::raw) {
-    add_link_header(frame, source.vlan, udp_port_);
+    add_link_header(frame, source.inlet.address.vlan, udp_port_);
   } else {
-    restore_headers(frame, header.msg_hdr, source.vlan);
+    restore_headers(frame, header.msg_hdr, source.inlet.address.vlan);
   }
   return frame;
 }

@@ -12,6 +12,7 @@
 #include <list>
 #include <span>
 
+#include "net/socket/listener.hpp"
 #include "os/poller.hpp"
 #include "wire/frame.hpp"
 
@@ -23,8 +24,8 @@ class Receiver : NonMovable {
 
   Receiver(wire::PacketPool& pool, std::uint16_t udp_port);
 
-  void add(os::Descriptor socket, wire::Vlan vlan, Kind kind);
-  void remove(wire::Vlan vlan);
+  void add(os::Descriptor socket, const Inlet& inlet, Kind kind);
+  void remove(const Inlet& inlet);
   /// This is the last call in the child of a fork, which must not keep the UDP port.
   void forsake() noexcept;
 
@@ -41,13 +42,13 @@ class Receiver : NonMovable {
   static constexpr std::size_t max_bytes_per_poll = max_batch * wire::run_room * 3 / 4;
 
   struct Source {
-    Source(os::Poller& poller, os::Descriptor socket, wire::Vlan its_vlan, Kind its_kind)
+    Source(os::Poller& poller, os::Descriptor socket, const Inlet& its_inlet, Kind its_kind)
         : watch(poller, std::move(socket), reinterpret_cast<std::uintptr_t>(this)),
-          vlan(its_vlan),
+          inlet(its_inlet),
           kind(its_kind) {}
 
     os::Poller::Watch watch;
-    wire::Vlan vlan;
+    Inlet inlet;
     Kind kind;
   };
   /// What a message's header points to.

@@ -122,9 +122,10 @@ SendSocket* Sender::describe(std::span<const wire::Packet> frames, std::size_t s
                              iovec* payloads) {
   const wire::Packet& frame = frames.front();
   const auto parsed = wire::parse_frame(frame.bytes());
-  const auto interface = parsed ? interfaces_.find(parsed->envelope.vlan) : interfaces_.end();
-  if (interface == interfaces_.end()) {
-    errno = ENODEV;
+  const auto interface =
+      parsed ? exits_.find({parsed->envelope.source, parsed->envelope.vlan}) : exits_.end();
+  if (interface == exits_.end()) {
+    errno = EADDRNOTAVAIL;
     return nullptr;
   }
   const wire::Envelope& envelope = parsed->envelope;
@@ -203,6 +204,7 @@ void Sender::report(int error, const wire::Packet& frame) {
   if (error == ENOBUFS || reported_errors_.contains(error)) return;
   const char* hint = "";
   if (error == EPERM) hint = "; see this host's firewall";
+  if (error == EMSGSIZE) hint = "; the interface that has the address has a smaller MTU";
   if (error == EADDRINUSE)
     hint = "; other programs hold the UDP source ports, so set `source_ports`";
   try_allocating([&] {

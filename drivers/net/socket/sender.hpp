@@ -6,12 +6,12 @@
 #include <sys/socket.h>
 
 #include <functional>
+#include <map>
 #include <set>
 #include <span>
 #include <string>
 
 #include "net/socket/source_ports.hpp"
-#include "netlink/interfaces.hpp"
 
 namespace spindrift::net {
 
@@ -23,7 +23,10 @@ class Sender : NonMovable {
   Sender(std::vector<std::uint16_t> source_ports, std::uint16_t udp_port, Notify notify)
       : ports_(std::move(source_ports)), udp_port_(udp_port), notify_(std::move(notify)) {}
 
-  void follow(netlink::VlanInterfaces interfaces) { interfaces_ = std::move(interfaces); }
+  /// Each address's packets leave by that interface, or with 0 by the kernel's choice.
+  using Exits = std::map<wire::LocalAddress, std::uint32_t>;
+
+  void swap_exits(Exits& exits) { exits_.swap(exits); }
   /// net::DriverQueue describes these two.
   std::uint16_t source_port_for(std::uint16_t wanted, bool is_v4, bool names_core);
   std::size_t transmit(std::span<const wire::Packet> frames);
@@ -52,7 +55,7 @@ class Sender : NonMovable {
   SourcePorts ports_;
   std::uint16_t udp_port_;
   Notify notify_;
-  netlink::VlanInterfaces interfaces_;
+  Exits exits_;
   std::array<Message, max_batch> messages_{};
   std::array<mmsghdr, max_batch> headers_{};
   std::array<iovec, max_batch> payloads_{};

@@ -8,6 +8,12 @@
 namespace spindrift::net {
 namespace {
 
+// Where the host allows only small buffers, a core makes up for that with more sockets. The process
+// may be an application, so only the first few addresses get many.
+constexpr std::size_t max_main_addresses = 4;
+constexpr std::uint16_t sockets_for_main_address = 16;
+constexpr std::uint16_t sockets_for_other_address = 2;
+
 std::size_t max_packets_for(const SocketPort::Plan& plan) {
   return dpdk::buffers_for(engine::BufferLimits::growing(), plan.cores, 0, 0, plan.tenants);
 }
@@ -25,67 +31,95 @@ std::optional<BitRate> SocketPort::rate_of(const netlink::NetworkInterface& inte
                                 : std::nullopt;
 }
 
-void SocketPort::listen_on(wire::Vlan vlan, std::uint32_t interface, auto&& on_core) {
-  const ListenPlan plan{interface, plan_.udp_port, plan_.cores, has_raw_socket_};
-  const auto add = [&](std::size_t core, os::Descriptor socket, Receiver::Kind kind) {
-    on_core(core, [&] { cores_[core].receiver.add(std::move(socket), vlan, kind); });
-  };
-  try {
-    for (const bool is_v4 : {true, false}) {
-      std::size_t number = 0;
-      for (os::Descriptor& socket : open_udp_listeners(plan, is_v4))
-        add(number++ % cores_.size(), std::move(socket), Receiver::Kind::udp);
-    }
-    if (has_raw_socket_) add(0, open_raw_listener(plan), Receiver::Kind::raw);
-  } catch (const std::system_error& error) {
-    const std::string name = netlink::name_of(interface);
-    if (error.code() != std::errc::address_in_use)
-      throw std::runtime_error(fmt::format("{}: {}", name, error.what()));
-    throw std::runtime_error(fmt::format(
-        "UDP port {0} is taken on {1}, by Soft-RoCE or another program (see `rdma link` and `ss "
-        "-ulpn sport = {0}`); stop that, use the driver af_packet, or set `udp_port` on every host",
-        plan_.udp_port, name));
-  }
-}
-
 SocketPort::SocketPort(Plan plan)
     : plan_(std::move(plan)),
       has_raw_socket_(may_open_raw_listener()),
-      pool_(max_packets_for(plan_), max_runs_for(plan_)),
-      interfaces_{{wire::Vlan::none, plan_.interface.index}} {
-  while (cores_.size() < plan_.cores) cores_.emplace_back(*this).sender.follow(interfaces_);
-  listen_on(wire::Vlan::none, plan_.interface.index,
-            [](std::size_t /*core*/, FunctionRef step) { step(); });
+      pool_(max_packets_for(plan_), max_runs_for(plan_)) {
+  while (cores_.size() < plan_.cores) cores_.emplace_back(*this);
 }
 
-void SocketPort::follow(const netlink::VlanInterfaces& interfaces, engine::ControlPlane& control) {
-  const auto is_in = [](const netlink::VlanInterfaces& all, const auto& entry) {
-    return std::ranges::find(all, entry) != all.end();
+std::map<Inlet, std::uint16_t> SocketPort::inlets_of(const netlink::Attachment& attachment) const {
+  // VLANs keep tenants apart, so there a packet must arrive on the interface of its address.
+  const bool is_strict =
+      plan_.tenants > 0 && std::ranges::any_of(attachment.addresses, [](const auto& each) {
+        return each.address.vlan != wire::Vlan::none;
+      });
+  std::map<Inlet, std::uint16_t> inlets;
+  for (const netlink::ServedAddress& each : attachment.addresses) {
+    const bool is_main = inlets.size() < max_main_addresses && !each.address.ip.is_link_local();
+    inlets[{each.address, is_strict ? each.exit : each.scope}] =
+        is_main ? sockets_for_main_address : sockets_for_other_address;
+  }
+  for (const wire::IpAddress& group : attachment.groups) {
+    for (const auto& [interface, vlan] : attachment.links_for(group))
+      inlets[{{group, vlan}, interface}] = 1;
+  }
+  return inlets;
+}
+
+void SocketPort::listen_on(const Inlet& inlet, std::uint16_t max_sockets,
+                           engine::ControlPlane& control) {
+  // Every socket would get a copy of a group's packets, so the first core takes them for all.
+  const std::uint16_t cores = inlet.address.ip.is_multicast() ? std::uint16_t{1} : plan_.cores;
+  const ListenPlan plan{inlet, plan_.udp_port, cores, max_sockets, has_raw_socket_};
+  const auto add = [&](std::size_t core, os::Descriptor socket, Receiver::Kind kind) {
+    control.call(static_cast<wire::CoreIndex>(core),
+                 [&] { cores_[core].receiver.add(std::move(socket), inlet, kind); });
   };
-  const auto on_core = [&](std::size_t core, FunctionRef step) {
-    control.call(static_cast<wire::CoreIndex>(core), step);
-  };
-  const auto on_each_core = [&](auto&& step) {
-    for (std::size_t core = 0; core < cores_.size(); ++core)
-      on_core(core, [&] { step(cores_[core]); });
-  };
-  on_each_core([&](Queue& queue) {
-    queue.sender.follow(interfaces);
-    for (const auto& old : interfaces_) {
-      if (!is_in(interfaces, old)) queue.receiver.remove(old.first);
-    }
+  try {
+    std::size_t number = 0;
+    for (os::Descriptor& socket : open_udp_listeners(plan))
+      add(number++ % cores, std::move(socket), Receiver::Kind::udp);
+    if (has_raw_socket_ && inlet.address.ip.is_v4())
+      add(0, open_raw_listener(plan), Receiver::Kind::raw);
+    inlets_.insert(inlet);
+  } catch (...) {
+    stop_listening(inlet, control);
+    throw;
+  }
+}
+
+void SocketPort::stop_listening(const Inlet& inlet, engine::ControlPlane& control) {
+  for (std::size_t core = 0; core < cores_.size(); ++core)
+    control.call(static_cast<wire::CoreIndex>(core), [&] { cores_[core].receiver.remove(inlet); });
+}
+
+Trouble SocketPort::trouble_of(const std::system_error& error, const Inlet& inlet) const {
+  const std::string address = inlet.address.ip.to_string();
+  if (error.code() != std::errc::address_in_use) {
+    return {fmt::format("{} on {}: {}", address, plan_.interface.name, error.what()),
+            "see `ulimit -n` and the host's free memory"};
+  }
+  return {fmt::format("UDP port {0} is taken on {1}, by Soft-RoCE or another program (for {2}: see "
+                      "`rdma link` and `ss -ulpn sport = {0}`)",
+                      plan_.udp_port, plan_.interface.name, address),
+          "stop that, use the driver af_packet, or set `udp_port` on every host"};
+}
+
+std::optional<Trouble> SocketPort::follow(const netlink::Attachment& attachment,
+                                          engine::ControlPlane& control) {
+  if (attachment.interface != 0) plan_.interface.index = attachment.interface;
+  for (std::size_t core = 0; core < cores_.size(); ++core) {
+    Sender::Exits exits;
+    for (const netlink::ServedAddress& each : attachment.addresses) exits[each.address] = each.exit;
+    control.call(static_cast<wire::CoreIndex>(core),
+                 [&] { cores_[core].sender.swap_exits(exits); });
+  }
+  const std::map<Inlet, std::uint16_t> wanted = inlets_of(attachment);
+  std::erase_if(inlets_, [&](const Inlet& inlet) {
+    if (wanted.contains(inlet)) return false;
+    stop_listening(inlet, control);
+    return true;
   });
-  for (const auto& entry : interfaces) {
-    if (is_in(interfaces_, entry)) continue;
-    // An earlier call may have run out of memory halfway.
-    on_each_core([&](Queue& queue) { queue.receiver.remove(entry.first); });
+  std::optional<Trouble> trouble;
+  for (const auto& [inlet, max_sockets] : wanted) {
     try {
-      listen_on(entry.first, entry.second, on_core);
-    } catch (const std::runtime_error& error) {
-      plan_.notify(error.what());  // The other VLANs go on.
+      if (!inlets_.contains(inlet)) listen_on(inlet, max_sockets, control);
+    } catch (const std::system_error& error) {
+      if (!trouble) trouble = trouble_of(error, inlet);  // The other addresses go on.
     }
   }
-  interfaces_ = netlink::VlanInterfaces{interfaces};
+  return trouble;
 }
 
 void SocketPort::forsake() noexcept {

@@ -4,6 +4,9 @@
 
 #include <atomic>
 #include <deque>
+#include <map>
+#include <set>
+#include <system_error>
 
 #include "net/dpdk/port.hpp"
 #include "net/dpdk/run_pool.hpp"
@@ -31,7 +34,7 @@ class SocketPort final : public dpdk::Port {
   /// Returns none for a virtual interface, whose speed is only a placeholder.
   static std::optional<BitRate> rate_of(const netlink::NetworkInterface& interface);
 
-  /// Throws, naming the remedy, if the UDP port is taken.
+  /// It listens from the first call of follow().
   explicit SocketPort(Plan plan);
 
   std::vector<DriverQueue*> driver_queues() override;
@@ -41,7 +44,8 @@ class SocketPort final : public dpdk::Port {
   std::string description() const override { return "socket"; }
   bool has_growing_pool() const override { return true; }
   bool sees_ipv4_identification() const override { return has_raw_socket_; }
-  void follow(const netlink::VlanInterfaces& interfaces, engine::ControlPlane& control) override;
+  std::optional<Trouble> follow(const netlink::Attachment& attachment,
+                                engine::ControlPlane& control) override;
   void forsake() noexcept override;
   std::vector<int> descriptors(wire::CoreIndex core) const override;
   bool is_level_triggered() const override { return true; }
@@ -76,15 +80,18 @@ class SocketPort final : public dpdk::Port {
     SocketPort& port_;
   };
 
-  /// `on_core` runs a step on the core with that index.
-  void listen_on(wire::Vlan vlan, std::uint32_t interface, auto&& on_core);
+  /// Gives each inlet the most sockets that a core may have for it.
+  std::map<Inlet, std::uint16_t> inlets_of(const netlink::Attachment& attachment) const;
+  void listen_on(const Inlet& inlet, std::uint16_t max_sockets, engine::ControlPlane& control);
+  void stop_listening(const Inlet& inlet, engine::ControlPlane& control);
+  Trouble trouble_of(const std::system_error& error, const Inlet& inlet) const;
   void explain_drop(const wire::IpAddress& source);
 
   Plan plan_;
   bool has_raw_socket_;
   dpdk::RunPool pool_;
   std::deque<Queue> cores_;
-  netlink::VlanInterfaces interfaces_;
+  std::set<Inlet> inlets_;
   std::atomic<bool> has_explained_drop_ = false;
 };
 
