@@ -59,7 +59,9 @@ bool DeviceSlice::is_for_us(const wire::Envelope& envelope) const {
     return (takes_runs_ || envelope.destination_mac == wire::multicast_mac(envelope.destination)) &&
            is_on(envelope.vlan);
   }
-  return (takes_runs_ || wire::is_same(envelope.destination_mac, device_.link_state().mac)) &&
+  const net::LinkState& link = device_.link_state();
+  return (takes_runs_ || wire::is_same(envelope.destination_mac, link.mac) ||
+          std::ranges::count(link.other_macs, envelope.destination_mac) > 0) &&
          std::ranges::find(ours, envelope.ends().local) != ours.end();
 }
 

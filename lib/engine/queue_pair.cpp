@@ -132,6 +132,8 @@ void QueuePair::end_connection() {
 
 void QueuePair::on_failure(transport::Failure why) {
   failure_ = why;
+  if (why.cause == transport::Failure::Cause::invalid_request && standard() != nullptr)
+    diagnose(standard()->ends(), false);
   if (const EventSource* holder = listeners_.front()) holder->sink().on_failure(status());
   with_halves(halves_, [](auto& halves) { halves.on_failure(); });
   publish_state();
@@ -229,14 +231,11 @@ transport::Scope QueuePair::receive_scope(wire::Srqn srqn) const {
   return srq != nullptr ? srq->scope_for(number()) : transport::Scope{};
 }
 
-void QueuePair::diagnose(const transport::WorkRequest& request) const {
-  const auto ends = ends_of(request);
+void QueuePair::diagnose(const std::optional<wire::AddressPair>& ends, bool has_timed_out) const {
   if (!ends) return;
+  const std::uint16_t limit = standard() != nullptr ? standard()->peer_frame_limit() : 0;
   try_allocating(slice_.transport_counters().allocation_failures, [&] {
-    device().resolver().diagnose(
-        {*ends, attributes().path_mtu,
-         standard() != nullptr ? standard()->peer_frame_limit() : std::uint16_t{0},
-         request.status == IBV_WC_RETRY_EXC_ERR});
+    device().resolver().diagnose({*ends, attributes().path_mtu, limit, has_timed_out});
   });
 }
 
@@ -245,7 +244,7 @@ void QueuePair::complete_send(const transport::WorkRequest& request) {
     completed_bytes_ += request.length;
   } else if (request.status == IBV_WC_RETRY_EXC_ERR || request.status == IBV_WC_REM_INV_REQ_ERR ||
              request.status == IBV_WC_BAD_RESP_ERR) {
-    diagnose(request);
+    diagnose(ends_of(request), request.status == IBV_WC_RETRY_EXC_ERR);
   }
   // An unsignalled request still completes visibly if it fails (InfiniBand, 10.7.3.1).
   const bool is_silent = !request.signalled && request.status == IBV_WC_SUCCESS;

@@ -105,7 +105,8 @@ class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueue
   /// Returns false if the queue has overrun.
   bool report(CompletionQueue& completions, ibv_wc completion, bool solicited, abi::Origin origin);
   void on_overrun();
-  [[gnu::cold, gnu::noinline]] void diagnose(const transport::WorkRequest& request) const;
+  [[gnu::cold, gnu::noinline]] void diagnose(const std::optional<wire::AddressPair>& ends,
+                                             bool has_timed_out) const;
   [[gnu::cold]] void raise_owed_events();
   /// Returns whether other cores have finished with the window's old key. If not, it looks again
   /// soon.

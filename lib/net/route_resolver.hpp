@@ -47,6 +47,7 @@ struct LinkState {
   BitRate rate = BitRate::gigabits(100);
   bool is_rate_assumed = false;  // The link does not report its rate.
   std::vector<Gid> addresses{};
+  std::vector<wire::MacAddress> other_macs{};  // The host may answer ARP with these too.
   std::optional<Trouble> trouble{};  // It keeps the port from serving some or all of them.
 
   bool operator==(const LinkState&) const = default;

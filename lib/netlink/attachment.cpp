@@ -105,6 +105,18 @@ ServedAddress served_from(const Topology& host, const Holder& holder, const wire
           is_ambiguous ? exit : host.vrf_of(*holder.exit)};
 }
 
+void add_rivals(const Topology& host, const NetworkInterface& named, const NetworkInterface& holder,
+                Attachment& attachment) {
+  const Topology::List uppers = host.above(named);
+  for (const NetworkInterface* rival : host.arp_rivals_of(holder)) {
+    if (std::ranges::count(uppers, rival) > 0) {
+      if (rival->mac != attachment.mac) attachment.other_macs.push_back(rival->mac);
+    } else if (std::ranges::count(attachment.siblings, rival->index) == 0) {
+      attachment.siblings.push_back(rival->index);
+    }
+  }
+}
+
 }  // namespace
 
 const ServedAddress* Attachment::find(const wire::LocalAddress& address) const {
@@ -143,6 +155,8 @@ Attachment attachment_to(const Topology& host, std::uint32_t interface, bool sen
   }
   for (const Holder& holder : holders) {
     if (sends_frames && holder.exit->mac != attachment.mac) continue;
+    if (sends_frames && has_routable(*holder.interface, true))
+      add_rivals(host, *named, *holder.exit, attachment);
     if (holder.is_borrowed) attachment.mtu = std::min(attachment.mtu, holder.exit->mtu);
     for (const wire::IpAddress& ip : holder.interface->addresses) {
       if ((holder.interface == holder.exit || is_routable(ip)) &&

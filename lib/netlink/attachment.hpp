@@ -31,6 +31,10 @@ struct Attachment {
   wire::MacAddress mac{};
   std::vector<ServedAddress> addresses{};
   std::set<wire::IpAddress> groups{};
+  // These are for a port that sends frames. Other interfaces may answer ARP for its addresses. It
+  // sees the frames that then go to these MAC addresses, and not those that go to the siblings.
+  std::vector<wire::MacAddress> other_macs{};
+  std::vector<std::uint32_t> siblings{};
 
   bool operator==(const Attachment&) const = default;
 

@@ -28,17 +28,6 @@ std::optional<wire::IpAddress> routable_outside(const NetworkInterface& interfac
   return {};
 }
 
-/// Returns the port's first IPv4 address, and the interface that has it.
-std::optional<std::pair<Prefix, const NetworkInterface*>> first_subnet(const PortOnHost& port) {
-  for (const NetworkInterface* holder : port.host.above(port.interface)) {
-    for (const Prefix& subnet : holder->subnets) {
-      if (subnet.address.is_v4() && std::ranges::count(port.addresses, subnet.address) > 0)
-        return {{subnet, holder}};
-    }
-  }
-  return {};
-}
-
 std::optional<net::Trouble> unserved_addresses(const PortOnHost& port,
                                                const std::vector<wire::IpAddress>& served) {
   const Topology::List uppers = port.host.above(port.interface);
@@ -57,30 +46,23 @@ std::optional<net::Trouble> unserved_addresses(const PortOnHost& port,
       fmt::format("if peers use such an address, name its interface: --iface {}", example)};
 }
 
-/// Frames for another interface's MAC address never reach a port that takes frames.
+/// What a peer sends to another adapter never reaches a port that DPDK owns.
 std::optional<net::Trouble> arp_flux(const PortOnHost& port) {
-  const auto first = first_subnet(port);
-  if (!first) return {};
-  const auto& [subnet, holder] = *first;
-  const Topology::List link = port.host.on_link_of(*holder);
   std::vector<std::string> rivals;
-  for (const NetworkInterface& each : port.host.all()) {
-    const auto is_in_subnet = std::bind_front(&Prefix::contains, subnet);
-    const bool hears_requests =
-        std::ranges::count(link, &each) > 0 || std::ranges::any_of(each.addresses, is_in_subnet);
-    if (hears_requests && each.is_ethernet && each.is_running && !has_no_link(each) &&
-        each.mac != holder->mac && each.master == holder->master) {
-      const int ignoring = ipv4_setting(each.name, "arp_ignore");
-      if (ignoring == 0 || ignoring == 3) rivals.push_back(each.name);
-    }
+  for (const NetworkInterface* each : port.host.arp_rivals_of(port.interface)) {
+    constexpr int ignores_only_host_scope = 3;
+    const int ignoring = ipv4_setting(each->name, "arp_ignore");
+    if (each->lower != port.interface.index &&
+        (ignoring == 0 || ignoring == ignores_only_host_scope))
+      rivals.push_back(each->name);
   }
   if (rivals.empty()) return {};
   return net::Trouble{
-      fmt::format("ARP requests for {} on {} may be answered by {}, and this driver does not get "
-                  "the frames that then go to that MAC address",
-                  subnet.address.to_string(), holder->name, first_few(rivals)),
-      "use the driver socket; or `sysctl net.ipv4.conf.all.arp_ignore=1 "
-      "net.ipv4.conf.all.arp_announce=2` here, and `ip neighbour flush all` on the peers"};
+      fmt::format("ARP requests for the addresses of {} may be answered by {}, and DPDK does not "
+                  "get the frames that then go to that MAC address",
+                  port.interface.name, first_few(rivals)),
+      "`sysctl net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2` here, and `ip "
+      "neighbour flush all` on the peers"};
 }
 
 std::optional<net::Trouble> shared_bond(const PortOnHost& port) {
@@ -162,10 +144,8 @@ std::vector<net::Trouble> hazards_of(const PortOnHost& port,
     if (trouble) found.push_back(std::move(*trouble));
   };
   if (std::ranges::any_of(port.addresses, is_routable)) add(unserved_addresses(port, served));
-  if (port.sends_frames) {
-    add(arp_flux(port));
-    add(shared_bond(port));
-  }
+  if (port.owns_adapter) add(arp_flux(port));
+  if (port.sends_frames) add(shared_bond(port));
   return found;
 }
 

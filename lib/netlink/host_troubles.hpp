@@ -15,6 +15,7 @@ struct PortOnHost {
   const NetworkInterface& interface;
   std::vector<wire::IpAddress> addresses;  // It and its tenants serve these.
   bool sends_frames = false;
+  bool owns_adapter = false;
 };
 
 /// Returns nothing if the kernel shows no cause.

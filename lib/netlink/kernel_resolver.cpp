@@ -44,6 +44,7 @@ net::LinkState link_state_of(const PortFacts& facts, const Topology& host,
   } else if (link.mac == wire::MacAddress{}) {
     link.mac = stand_in_mac(*named);
   }
+  link.other_macs = attachment.other_macs;
   link.frame_limit =
       static_cast<std::uint16_t>(std::min<std::uint32_t>(attachment.mtu, facts.frame_limit));
   const auto mtu = net::max_mtu_within(link.frame_limit, facts.sealing_overhead);
@@ -312,10 +313,10 @@ void KernelResolver::explain(const net::Silence& silence) {
   const auto theirs = net::max_mtu_within(silence.peer_frame_limit);
   if (theirs && (silence.mtu > *theirs || silence.mtu == device_->mtu())) {
     if (auto trouble = unequal_mtus(way->peer, silence.mtu, silence.peer_frame_limit)) {
-      trouble->cause = fmt::format(
-          "a request failed, {}: {}",
-          silence.mtu > *theirs ? "since the path MTUs differ" : "and the path MTUs may differ",
-          trouble->cause);
+      trouble->cause = fmt::format("a request failed, {}: {}",
+                                   silence.mtu > *theirs ? "since the path MTUs differ"
+                                                         : "as it would if the path MTUs differed",
+                                   trouble->cause);
       services_.diagnoser.report(name, way->peer, *trouble);
     }
   }

@@ -44,7 +44,8 @@ std::vector<net::Trouble> troubles_of(const KernelResolver& resolver, const Topo
   const NetworkInterface* interface = host.find(resolver.attachment().interface);
   if (interface == nullptr) return found;
   const bool is_socket = resolver.facts().kernel_routes;
-  const PortOnHost port{host, *interface, addresses_of(resolver.attachment()), !is_socket};
+  const PortOnHost port{host, *interface, addresses_of(resolver.attachment()), !is_socket,
+                        !config.dpdk_port.empty()};
   add(link.is_up ? why_no_address(port) : why_down(port, config.sealing_overhead()));
   std::ranges::for_each(hazards_of(port, served), add);
   if (config.udp_port == wire::roce_port)

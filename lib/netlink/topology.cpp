@@ -72,4 +72,22 @@ Topology::List Topology::on_link_of(const NetworkInterface& interface) const {
   });
 }
 
+Topology::List Topology::arp_rivals_of(const NetworkInterface& interface) const {
+  const List link = on_link_of(interface);
+  const auto is_in_a_subnet = [&](const wire::IpAddress& address) {
+    return address.is_v4() && std::ranges::any_of(interface.subnets, [&](const Prefix& subnet) {
+             return subnet.contains(address);
+           });
+  };
+  List rivals;
+  for (const NetworkInterface& each : all_) {
+    if (&each != &interface && each.is_ethernet && each.is_up && !has_no_link(each) &&
+        each.master == interface.master &&
+        (std::ranges::count(link, &each) > 0 ||
+         std::ranges::any_of(each.addresses, is_in_a_subnet)))
+      rivals.push_back(&each);
+  }
+  return rivals;
+}
+
 }  // namespace spindrift::netlink

@@ -34,6 +34,9 @@ class Topology {
   List below(const NetworkInterface& interface) const;
   /// Returns those that hear the interface's broadcasts, as far as this host's stacking shows.
   List on_link_of(const NetworkInterface& interface) const;
+  /// Returns the others that Linux may let answer ARP for the interface's addresses: those on its
+  /// link, and those with an address in one of its subnets.
+  List arp_rivals_of(const NetworkInterface& interface) const;
 
  private:
   List gather(const NetworkInterface& first, auto&& leads_to) const;

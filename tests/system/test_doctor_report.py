@@ -32,16 +32,17 @@ def report_of(shell, output):
 
 def test_an_adapter_that_keeps_the_udp_port(machine):
     host, _ = neighbours(machine)
-    host.script("ip link add br up type bridge; ip link set eth0 master br")
-    host.attach("br", 2, 1)
+    host.script("ip link add br0 up type bridge; ip link set eth0 master br0")
+    host.attach("br0", 2, 1)
     fit_adapter(host, "mlx5_core", "rocep59s0")
-    remedies = rf"(?s)keeps UDP port 4791.*{DEVLINK} driverinit; devlink dev reload pci/{PCI}.*udp_port"
-    with host.daemon("--iface br") as daemon:
+    remedies = (rf"(?s)keeps UDP port 4791.*{DEVLINK} driverinit; devlink dev reload pci/{PCI}"
+                ".*udp_port")
+    with host.daemon("--iface br0") as daemon:
         assert re.search(remedies, daemon.log())
         assert re.search("PROBLEM adapter.*", host.run("spindrift doctor", status=1))
         assert re.search(remedies, host.verbs("spindrift doctor", status=1))
     assert re.search(remedies, host.run("spindrift run --iface eth0 --in-process -- ibv_devinfo"))
-    with host.configured('[[device]]\ninterface = "br"\nudp_port = 4792') as daemon:
+    with host.configured('[[device]]\ninterface = "br0"\nudp_port = 4792') as daemon:
         assert "keeps" not in daemon.log() + host.verbs("spindrift doctor")
 
 
@@ -69,7 +70,7 @@ def test_an_adapter_that_dpdk_is_to_own(machine, name, port, handle):
     host = machine.namespace()
     fit_adapter(host, "mlx5_core", "mlx5_2", name=name)
     (machine.shell.directory / "own.toml").write_text(f'version = 1\n[[device]]\ndpdk = "{port}"')
-    assert re.search(rf"PROBLEM adapter .*\n.*devlink dev reload {handle}.*socket and set `udp_port`",
+    assert re.search(rf"PROBLEM adapter .*\n.*dev reload {handle}.*socket and set `udp_port`",
                      host.run("spindrift doctor --config own.toml", status=1))
 
 

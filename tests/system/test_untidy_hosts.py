@@ -45,11 +45,11 @@ def await_state(state, *hosts):
 def two_nics_on_one_subnet(machine):
     """The server's routes prefer eth0, and its address is on eth1."""
     server, client, switch = (machine.namespace() for _ in range(3))
-    switch.run("ip link add br up type bridge")
+    switch.run("ip link add switch up type bridge")
     for number, (host, name, own) in enumerate(
             [(server, "eth0", 3), (server, "eth1", 1), (client, "eth0", 2)]):
         host.wire(name, switch, f"port{number}")
-        switch.run(f"ip link set port{number} up master br")
+        switch.run(f"ip link set port{number} up master switch")
         host.attach(name, 1, own)
     server.run("sysctl net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.eth1.rp_filter=0")
     await_path(server, client, [SERVER])
@@ -120,24 +120,35 @@ def test_an_address_that_is_not_above_is_named(machine):
             assert re.search(rf"(?s)upper has .*, and {SERVER} is on eth0.*--iface eth0", output)
 
 
-def test_arp_is_answered_by_the_interface_below(machine):
+@pytest.mark.parametrize("named, driver", [
+    ("upper", "socket"), ("upper", "af_packet"), pytest.param("eth0", "af_packet", marks=LONG),
+    pytest.param("eth0", "af_xdp", marks=LONG)])
+def test_arp_is_answered_by_the_interface_below(machine, named, driver):
     server, client = with_address_above(machine, MACVLAN)
     client.run(f"ip neighbour replace {SERVER} dev eth0 lladdr {mac_of(server, 'eth0')}")
-    with client.daemon():
-        with server.daemon("--iface upper"):
-            works(server, client)
-        with server.daemon("--iface upper --driver af_packet") as daemon:
-            for output in (daemon.log(), server.run("spindrift doctor")):
-                assert re.search(r"(?s)ARP .* answered by eth0.*arp_ignore=1", output)
-            server.run("sysctl net.ipv4.conf.all.arp_ignore=1")
-            assert "ARP" not in server.run("spindrift doctor")
+    with server.daemon(f"--iface {named} --driver {driver}"), client.daemon():
+        works(server, client)
+        assert server.counter("rx_packets") <= client.counter("tx_packets")
 
 
-def test_two_nics_on_one_subnet_with_an_engine_each(machine):
+def test_arp_that_would_pass_a_port_of_dpdk_s_by_is_named(machine):
+    server, _ = two_nics_on_one_subnet(machine)
+    server.run("ip address flush dev eth1")
+    settings = f'[[device]]\ndpdk = "net_af_packet0,iface=eth1"\naddresses = ["{SERVER}/24"]'
+    with server.configured(settings) as daemon:
+        for output in (daemon.log(), server.run("spindrift doctor")):
+            assert re.search(r"(?s)ARP .* answered by eth0.*arp_ignore=1", output)
+        server.run("sysctl net.ipv4.conf.all.arp_ignore=1")
+        assert "ARP" not in server.run("spindrift doctor")
+
+
+@pytest.mark.parametrize("driver", ["socket", pytest.param("af_packet", marks=LONG),
+                                    pytest.param("af_xdp", marks=LONG)])
+def test_two_nics_on_one_subnet_with_an_engine_each(machine, driver):
     server, client = two_nics_on_one_subnet(machine)
     client.run(f"ip neighbour replace {SERVER} dev eth0 lladdr {mac_of(server, 'eth0')}")
     other = Host(machine.shell, [*server.prefix, "env", "SPINDRIFT_RUN_DIR=run"])
-    with server.daemon("--iface eth1"), other.daemon(), client.daemon():
+    with server.daemon(f"--iface eth1 --driver {driver}"), other.daemon(), client.daemon():
         works(server, client)
         works(client, server, CLIENT)
         assert other.counter("rx_packets") == 0

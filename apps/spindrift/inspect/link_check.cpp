@@ -127,7 +127,7 @@ void check_link(Findings& findings, const EngineHost& host, const Json& device) 
   if (const netlink::NetworkInterface* interface = host.interface_of(device);
       interface != nullptr && !is_tenant(device))
     port.emplace(netlink::PortOnHost{host.topology(), *interface, host.addresses_of(device),
-                                     !is_socket(device)});
+                                     !is_socket(device), !dpdk_port_of(device).empty()});
   check_state(findings, device, port);
   if (port) {
     for (const net::Trouble& hazard : netlink::hazards_of(*port, host.all_addresses()))

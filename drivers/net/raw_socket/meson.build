@@ -1,3 +1,3 @@
-sources = files('raw_socket_port.cpp', 'socket_queue.cpp')
+sources = files('raw_socket_port.cpp', 'socket_queue.cpp', 'stray_receiver.cpp')
 internal = [dpdk_headers]
 args = dpdk_args

@@ -10,6 +10,7 @@
 #include "netlink/sockets.hpp"
 #include "os/log.hpp"
 #include "os/process.hpp"
+#include "wire/sealed.hpp"
 
 namespace spindrift::dpdk {
 namespace {
@@ -128,6 +129,7 @@ std::string RawSocketPort::description() const {
 std::optional<net::Trouble> RawSocketPort::follow(const netlink::Attachment& attachment,
                                                   engine::ControlPlane& control) {
   hold_roce_port(attachment);
+  receive_strays(attachment, control);
   if (attachment.interface != plan_.interface.index || attachment.incarnation != incarnation_)
     close(control);
   incarnation_ = attachment.incarnation;
@@ -144,6 +146,21 @@ std::optional<net::Trouble> RawSocketPort::follow(const netlink::Attachment& att
     close(control);
     throw;
   }
+}
+
+void RawSocketPort::receive_strays(const netlink::Attachment& attachment,
+                                   engine::ControlPlane& control) {
+  Core& first = cores_.front();
+  std::unique_ptr<StrayReceiver> strays;
+  try {
+    if (!attachment.siblings.empty()) {
+      strays = std::make_unique<StrayReceiver>(attachment, frame_limit() + wire::sealing_overhead,
+                                               pool_, first.poller);
+    }
+  } catch (const std::system_error& error) {
+    os::log(plan_.interface.name + ": " + error.what());
+  }
+  control.call(0, [&] { strays.swap(first.strays); });
 }
 
 void RawSocketPort::hold_roce_port(const netlink::Attachment& attachment) {
@@ -171,6 +188,7 @@ Instant RawSocketPort::before_sleep(wire::CoreIndex core, Instant now) {
   constexpr Duration retry_interval = 100us;
   if (core >= cores_.size()) return never;
   Core& own = cores_[core];
+  if (own.strays && own.strays->before_sleep()) return now;
   if (!own.queues || (!own.queues->has_sent() && !own.is_stuck)) return never;
   own.is_stuck = !own.queues->flush();
   return own.is_stuck ? now + retry_interval : never;

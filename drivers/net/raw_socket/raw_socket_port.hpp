@@ -8,6 +8,7 @@
 
 #include "net/dpdk/port.hpp"
 #include "net/raw_socket/socket_queue.hpp"
+#include "net/raw_socket/stray_receiver.hpp"
 #include "netlink/interfaces.hpp"
 #include "os/poller.hpp"
 
@@ -50,7 +51,8 @@ class RawSocketPort final : public Port {
 
     wire::PacketPool& pool() override { return buffers; }
     std::size_t receive(std::span<wire::Packet> frames) override {
-      return queues ? queues->receive(frames) : 0;
+      const std::size_t count = queues ? queues->receive(frames) : 0;
+      return strays ? count + strays->receive(frames.subspan(count)) : count;
     }
     std::size_t transmit(std::span<const wire::Packet> frames) override {
       return queues ? queues->transmit(frames) : frames.size();
@@ -61,6 +63,7 @@ class RawSocketPort final : public Port {
     bool is_stuck = false;
     os::Poller poller;
     std::list<os::Poller::Watch> watches;
+    std::unique_ptr<StrayReceiver> strays;  // Only the first core may have one.
   };
   using Queues = std::vector<std::unique_ptr<SocketQueue>>;
 
@@ -68,6 +71,7 @@ class RawSocketPort final : public Port {
   Queues open();
   void close(engine::ControlPlane& control);
   void reopen(std::uint32_t interface, engine::ControlPlane& control);
+  void receive_strays(const netlink::Attachment& attachment, engine::ControlPlane& control);
   void hold_roce_port(const netlink::Attachment& attachment);
 
   Plan plan_;
