@@ -2,6 +2,7 @@
 // Except where it says otherwise, all of this runs on the control thread.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <map>
 #include <vector>
@@ -93,10 +94,12 @@ class KernelResolver final : public net::RouteResolver {
   void tell_port(Attachment attachment);
   void count_member(const wire::IpAddress& group, bool is_member);
   void join(const wire::IpAddress& group);
+  std::optional<wire::LocalAddress> choose_source(const wire::IpAddress& peer, std::uint32_t scope);
+  void note_interest(const wire::AddressPair& ends);
   bool is_another_devices(const Route& route) const;
   std::optional<Way> way_for(const wire::AddressPair& ends) const;
   /// Returns whether the kernel's tables show one.
-  bool report_obstacle(const wire::AddressPair& ends);
+  bool report_obstacle(const wire::AddressPair& ends) const;
   void explain(const net::Silence& silence);
   engine::Device* local_device(const wire::AddressPair& ends) const;
   std::optional<Route> route_for(const wire::AddressPair& ends) const;
@@ -115,6 +118,8 @@ class KernelResolver final : public net::RouteResolver {
   std::optional<net::Trouble> trouble_;
   std::map<wire::IpAddress, std::size_t> devices_in_group_;
   std::map<wire::AddressPair, Peer> peers_;
+  /// Applications have lately asked for these, and may give up before they send a packet.
+  std::map<wire::AddressPair, std::chrono::steady_clock::time_point> asked_for_;
   std::map<wire::IpAddress, std::vector<os::Descriptor>> groups_;
   MpscQueue<wire::AddressPair> questions_;
   engine::ControlPlane::Budget diagnoses_{64};

@@ -57,7 +57,8 @@ def two_nics_on_one_subnet(machine):
 
 
 @pytest.mark.parametrize("upper, driver", [
-    (MACVLAN, "socket"), (BRIDGE, "socket"), (MACVLAN, "af_packet"),
+    (MACVLAN, "socket"), pytest.param(BRIDGE, "socket", marks=LONG),
+    pytest.param(MACVLAN, "af_packet", marks=LONG),
     pytest.param(STACKED, "socket", marks=LONG), pytest.param(BRIDGE, "af_packet", marks=LONG),
     pytest.param(STACKED, "af_xdp", marks=LONG)], ids=[
         "macvlan", "bridge", "macvlan-af_packet", "stacked", "bridge-af_packet", "stacked-af_xdp"])
@@ -92,6 +93,7 @@ def test_an_interface_above_is_left_alone_if_the_named_one_has_an_address(machin
             assert other.stat()["devices"][0]["address"] == address(4, 2, 1)
 
 
+@LONG
 def test_two_members_of_a_bridge_do_not_both_get_its_address(machine):
     server, client = with_address_above(machine, BRIDGE)
     server.wire("eth1", client, "eth1")
@@ -102,7 +104,7 @@ def test_two_members_of_a_bridge_do_not_both_get_its_address(machine):
         works(server, client)
 
 
-@pytest.mark.parametrize("named", ["eth0", "lo"])
+@pytest.mark.parametrize("named", ["eth0", pytest.param("lo", marks=LONG)])
 def test_the_address_is_on_lo(machine, named):
     server, client = neighbours(machine)
     server.script(f"""ip address flush dev eth0 scope global; ip address add {SERVER}/32 dev lo
@@ -111,6 +113,7 @@ def test_the_address_is_on_lo(machine, named):
         works(client, server, CLIENT)
 
 
+@LONG
 def test_an_address_that_is_not_above_is_named(machine):
     server, client = neighbours(machine)
     server.script(f"{MACVLAN}; ip link set upper up")
@@ -166,6 +169,7 @@ def test_a_strict_reverse_path_filter_is_named(machine):
         works(client, server, CLIENT)
 
 
+@LONG
 def test_a_route_through_another_interface_is_named_and_not_taken(machine):
     server, client = neighbours(machine)
     server.wire("eth1", client, "eth1")
@@ -209,6 +213,7 @@ def test_an_interface_leaves_and_returns_while_the_engine_is_stopped(machine, dr
         works(server, client)
 
 
+@LONG
 def test_a_renamed_interface_stays_until_another_gets_the_name(machine):
     server, client = neighbours(machine)
     name = "an-alternative-name-that-is-long"
@@ -226,6 +231,7 @@ def test_a_renamed_interface_stays_until_another_gets_the_name(machine):
         works(server, client)
 
 
+@LONG
 def test_commands_go_on_sharing_an_engine_whose_interface_came_back(machine):
     server, client = neighbours(machine)
     server.launcher = "spindrift run --iface eth0 --"
@@ -237,6 +243,21 @@ def test_commands_go_on_sharing_an_engine_whose_interface_came_back(machine):
     with client.daemon():
         works(server, client)
     machine.shell.finish(holder)
+
+
+@LONG
+@pytest.mark.parametrize("driver", ["socket", "af_packet"])
+def test_an_engine_in_process_outlasts_its_interface(machine, driver):
+    server, client = neighbours(machine)
+    user = Host(machine.shell, [*server.prefix, "env", "SPINDRIFT_RUN_DIR=run"])
+    listener = user.start(
+        f"spindrift run --iface eth0 --driver {driver} --in-process -- rping -s -V -C 3")
+    eventually(lambda: server.run("ss -Huan sport = 4791") and user.has_cm_listener())
+    server.run("ip link delete eth0")
+    plug_in(server, client)
+    with client.daemon():
+        client.verbs(f"rping -c -V -C 3 -a {SERVER}")
+    assert "eth0 has gone" in machine.shell.finish(listener).stderr
 
 
 @LONG
@@ -295,10 +316,19 @@ def test_a_neighbour_that_does_not_exist(machine, driver, gateway):
         assert re.search(cause, client.run(f"spindrift doctor {peer}", status=1))
 
 
+@LONG
+def test_run_names_a_neighbour_that_its_command_has_given_up_on(machine):
+    _, client = neighbours(machine)
+    client.run("sysctl net.ipv4.neigh.eth0.retrans_time_ms=60000")
+    failed = client.start("spindrift run --iface eth0 -- timeout 3 rping -c -a 198.18.1.9")
+    assert "198.18.1.9 answers nothing, not even ARP" in failed.communicate()[1]
+
+
+@LONG
 @pytest.mark.parametrize("place, rule, cause", [
     ("here", "drop", "this host's firewall does not let"),
-    pytest.param("there", "reject with icmpx admin-prohibited", f"firewall .* at {SERVER} rejects",
-                 marks=LONG)], ids=["here", "there"])
+    ("there", "reject with icmpx admin-prohibited", f"firewall .* at {SERVER} rejects")],
+    ids=["here", "there"])
 def test_doctor_tells_firewalls_apart(machine, place, rule, cause):
     server, client = neighbours(machine)
     host, hook = (client, "output") if place == "here" else (server, "input")
@@ -308,6 +338,7 @@ def test_doctor_tells_firewalls_apart(machine, place, rule, cause):
         assert re.search(cause, client.run(f"spindrift doctor {SERVER}", status=1))
 
 
+@LONG
 def test_doctor_says_why_a_link_is_down(machine):
     server, client = neighbours(machine)
     with server.daemon():
