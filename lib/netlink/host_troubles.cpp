@@ -28,6 +28,13 @@ std::optional<wire::IpAddress> routable_outside(const NetworkInterface& interfac
   return {};
 }
 
+/// Such an interface's addresses are all served, if only by tenants that the asker may not see.
+bool is_always_served(const PortOnHost& port, const NetworkInterface& interface) {
+  return &interface == &port.interface ||
+         (interface.parent == port.interface.index &&
+          (!port.sends_frames || interface.mac == port.interface.mac));
+}
+
 std::optional<net::Trouble> unserved_addresses(const PortOnHost& port,
                                                const std::vector<wire::IpAddress>& served) {
   const Topology::List uppers = port.host.above(port.interface);
@@ -35,7 +42,8 @@ std::optional<net::Trouble> unserved_addresses(const PortOnHost& port,
   std::string example;
   for (const NetworkInterface& each : port.host.all()) {
     const auto address = routable_outside(each, served);
-    if (!address || !each.is_up || (!has_no_link(each) && std::ranges::count(uppers, &each) == 0))
+    if (!address || !each.is_up || is_always_served(port, each) ||
+        (!has_no_link(each) && std::ranges::count(uppers, &each) == 0))
       continue;
     found.push_back(fmt::format("{} on {}", address->to_string(), each.name));
     if (example.empty()) example = each.name;
@@ -119,7 +127,8 @@ std::optional<net::Trouble> why_no_address(const PortOnHost& port) {
   for (const Topology::List* related : {&uppers, &link, &lowers}) {
     for (const NetworkInterface* each : *related) {
       const auto address = routable_outside(*each, {});
-      if (!address || each == &port.interface) continue;
+      if (!address) continue;
+      if (is_always_served(port, *each)) return {};
       const std::string cause =
           fmt::format("{}, and {} is on {}", lack, address->to_string(), each->name);
       if (!each->is_up)
