@@ -12,6 +12,7 @@
 #include <span>
 
 #include "base/text.hpp"
+#include "base/units.hpp"
 #include "client/connecting.hpp"
 #include "os/descriptor.hpp"
 #include "os/error.hpp"

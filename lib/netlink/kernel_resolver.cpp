@@ -97,13 +97,6 @@ void KernelResolver::review() {
 
 std::optional<wire::LocalAddress> KernelResolver::choose_source(const wire::IpAddress& peer,
                                                                 std::uint32_t scope) {
-  // The kernel's route to another tenant would lead to its loopback interface.
-  for (const wire::LocalAddress& address : device_->addresses()) {
-    if (!peer.is_link_local() && !address.ip.is_link_local() &&
-        address.ip.is_v4() == peer.is_v4() && local_device({address, peer}) != nullptr) {
-      return address;
-    }
-  }
   const bool is_scoped = peer.is_link_local() && scope != 0;
   const auto route = is_scoped ? std::nullopt : find_route(services_.netlink, peer, {}, 0);
   const std::uint32_t exit = is_scoped ? scope : route.value_or(Route{}).via.interface;
@@ -133,6 +126,13 @@ std::optional<wire::LocalAddress> KernelResolver::choose_source(const wire::IpAd
 
 std::optional<wire::LocalAddress> KernelResolver::source_for(const wire::IpAddress& peer,
                                                              std::uint32_t scope) {
+  // The kernel's route to another tenant would lead to its loopback interface.
+  for (const wire::LocalAddress& address : device_->addresses()) {
+    if (!peer.is_link_local() && !address.ip.is_link_local() &&
+        address.ip.is_v4() == peer.is_v4() && local_device({address, peer}) != nullptr) {
+      return address;
+    }
+  }
   const auto source = choose_source(peer, scope);
   if (source) note_interest({*source, peer});
   return source;

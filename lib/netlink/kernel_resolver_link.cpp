@@ -141,7 +141,9 @@ void KernelResolver::count_member(const wire::IpAddress& group, bool is_member) 
   if (is_member) {
     ++devices;
     changed.groups.insert(group);
-  } else if (devices == 0 || --devices == 0) {
+  } else if (devices > 1) {
+    --devices;
+  } else {
     devices_in_group_.erase(group);
     changed.groups.erase(group);
   }
