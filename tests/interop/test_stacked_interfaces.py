@@ -8,7 +8,7 @@ BOND = "ip link add bond0 type bond mode active-backup; ip link set eth0 master 
 # Each makes the interface `upper`, and says how the client reaches it.
 STACKS = {
     "bond": ("ip link add upper type bond; ip link set eth0 master upper", ""),
-    "ipvlan": ("ip link add upper link eth0 type ipvlan", ""),
+    "ipvlan": ("ip link add upper link eth0 type ipvlan mode l2", ""),
     "bridge on a VLAN on a bond": (
         f"""{BOND}; ip link set bond0 up; ip link add bond0.5 link bond0 up type vlan id 5
             ip link add upper type bridge; ip link set bond0.5 master upper""", ".5"),
