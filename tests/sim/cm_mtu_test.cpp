@@ -14,7 +14,8 @@ HostOptions host_with_mtu(ibv_mtu mtu) {
 TEST_CASE("both ends of a connection get the smaller of their MTUs", "[cm]") {
   const ibv_mtu of_client = GENERATE(IBV_MTU_256, IBV_MTU_1024, IBV_MTU_4096);
   const ibv_mtu of_server = GENERATE(IBV_MTU_256, IBV_MTU_1024, IBV_MTU_4096);
-  // Over the long way a request is repeated before its answer comes, so each REJ comes twice or more.
+  // Over the long way a request is repeated before its answer comes, so each REJ comes twice or
+  // more.
   World world{{.delay = GENERATE(as<Duration>{}, 10us, 20ms)}, 1};
   CmApplication client{world.add_host(host_with_mtu(of_client))};
   CmApplication server{world.add_host(host_with_mtu(of_server))};
