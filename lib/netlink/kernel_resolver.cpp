@@ -1,7 +1,8 @@
 #include "netlink/kernel_resolver.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <climits>
 
 #include "netlink/sockets.hpp"
 #include "os/alarm.hpp"
@@ -11,80 +12,12 @@ namespace {
 
 /// Each question takes system calls, during which the control thread serves nobody.
 constexpr std::size_t questions_at_once = 16;
-
-/// A tunnel has no MAC address, and a device's GUID comes from one. This makes up a locally
-/// administered one, which is the same at each start and unlikely to be another host's.
-wire::MacAddress stand_in_mac(const NetworkInterface& interface) {
-  std::array<char, HOST_NAME_MAX + 1> host{};
-  ::gethostname(host.data(), host.size() - 1);
-  std::string identity = std::string{host.data()} + '/' + interface.name;
-  if (!interface.addresses.empty()) identity += '/' + interface.addresses.front().to_string();
-  wire::MacAddress mac{0x02};
-  const std::uint64_t hash = std::hash<std::string>{}(identity);
-  std::memcpy(&mac[1], &hash, mac.size() - 1);
-  return mac;
-}
-
-std::map<wire::Vlan, NetworkInterface> own_interfaces(const PortFacts& facts,
-                                                      const std::vector<NetworkInterface>& all) {
-  std::map<wire::Vlan, NetworkInterface> own;
-  for (const NetworkInterface& each : all) {
-    if (each.index == facts.interface) {
-      own[wire::Vlan::none] = each;
-    } else if (each.parent == facts.interface && each.vlan != wire::Vlan::none) {
-      own[each.vlan] = each;
-    }
-  }
-  return own;
-}
+constexpr std::size_t max_interests = 16;
+constexpr Duration interest_lasts = 10s;
+/// By now the kernel has asked twice for a neighbour.
+constexpr Duration time_to_answer = 1500ms;
 
 }  // namespace
-
-net::LinkState link_state_of(const PortFacts& facts, const std::vector<NetworkInterface>& all,
-                             net::LinkState link) {
-  const auto interfaces = own_interfaces(facts, all);
-  link.is_up = false;
-  link.addresses.clear();
-  const auto base = interfaces.find(wire::Vlan::none);
-  if (base == interfaces.end()) return link;
-
-  link.interface = base->second.name;
-  if (base->second.mac != wire::MacAddress{}) {
-    link.mac = base->second.mac;
-  } else if (link.mac == wire::MacAddress{}) {
-    link.mac = stand_in_mac(base->second);
-  }
-  link.frame_limit =
-      static_cast<std::uint16_t>(std::min<std::uint32_t>(base->second.mtu, facts.frame_limit));
-  const auto mtu = net::max_mtu_within(link.frame_limit, facts.sealing_overhead);
-  link.mtu = mtu.value_or(IBV_MTU_256);
-  link.is_up = base->second.is_running && mtu;
-  const std::optional<BitRate> rate = facts.rate();
-  link.rate = rate.value_or(facts.assumed_rate);
-  link.is_rate_assumed = !rate;
-  for (const auto& [vlan, interface] : interfaces) {
-    // A port that takes frames would not take those for another MAC address.
-    if (!facts.kernel_routes && interface.mac != link.mac) continue;
-    for (const wire::IpAddress& address : interface.addresses) {
-      if (facts.has_address(address)) link.addresses.push_back({{address, vlan}, interface.name});
-    }
-  }
-  return link;
-}
-
-net::LinkState KernelResolver::follow(const std::vector<NetworkInterface>& all) {
-  interfaces_ = own_interfaces(facts_, all);
-  tell_port_of_interfaces();
-  return link_state_of(facts_, all, device_ != nullptr ? device_->link_state() : net::LinkState{});
-}
-
-void KernelResolver::tell_port_of_interfaces() {
-  VlanInterfaces indices;
-  for (const auto& [vlan, interface] : interfaces_) indices[vlan] = interface.index;
-  if (!facts_.on_interfaces || indices == told_to_port_) return;
-  facts_.on_interfaces(indices, services_.engine.control());
-  told_to_port_ = std::move(indices);
-}
 
 // ---- Next hops
 
@@ -96,9 +29,9 @@ engine::Device* KernelResolver::local_device(const wire::AddressPair& ends) cons
 }
 
 std::optional<Route> KernelResolver::route_for(const wire::AddressPair& ends) const {
-  const auto interface = interfaces_.find(ends.local.vlan);
-  if (interface == interfaces_.end()) return {};
-  return find_route(services_.netlink, ends.peer, ends.local.ip, interface->second.index);
+  const ServedAddress* own = attachment().find(ends.local);
+  if (own == nullptr) return {};
+  return find_route(services_.netlink, ends.peer, ends.local.ip, own->exit);
 }
 
 KernelResolver::Peer KernelResolver::resolve(const wire::AddressPair& ends) const {
@@ -107,7 +40,7 @@ KernelResolver::Peer KernelResolver::resolve(const wire::AddressPair& ends) cons
   }
   const auto route = route_for(ends);
   if (!route) return {};
-  if (facts_.kernel_routes) return {.hop = net::NextHop{}, .is_fresh = true};
+  if (facts_.kernel_routes) return {route->via, net::NextHop{}, true};
   const NeighbourEntry entry = use_neighbour(services_.netlink, route->via);
   return {route->via, entry.mac ? std::optional{net::NextHop{*entry.mac}} : std::nullopt,
           entry.is_fresh};
@@ -135,9 +68,16 @@ void KernelResolver::answer_questions() {
 }
 
 void KernelResolver::on_neighbour(const NeighbourEntry& entry) {
+  const bool is_absent = entry.state == NUD_FAILED && entry.was_asked_for;
+  for (const auto& [ends, when] : asked_for_) {
+    if (is_absent && route_for(ends).value_or(Route{}).via == entry.neighbour)
+      report_obstacle(ends);
+  }
   const auto hop = entry.mac ? std::optional{net::NextHop{*entry.mac}} : std::nullopt;
   for (const auto& [ends, peer] : peers_) {
-    if (peer.via == entry.neighbour) change(ends, {peer.via, hop, entry.is_fresh});
+    if (peer.via != entry.neighbour) continue;
+    if (is_absent) report_obstacle(ends);
+    if (!facts_.kernel_routes) change(ends, {peer.via, hop, entry.is_fresh});
   }
 }
 
@@ -155,6 +95,35 @@ void KernelResolver::review() {
 
 // ---- For applications
 
+std::optional<wire::LocalAddress> KernelResolver::choose_source(const wire::IpAddress& peer,
+                                                                std::uint32_t scope) {
+  const bool is_scoped = peer.is_link_local() && scope != 0;
+  const auto route = is_scoped ? std::nullopt : find_route(services_.netlink, peer, {}, 0);
+  const std::uint32_t exit = is_scoped ? scope : route.value_or(Route{}).via.interface;
+  std::vector<const ServedAddress*> fitting;
+  for (const wire::LocalAddress& address : device_->addresses()) {
+    const ServedAddress* own = attachment().find(address);
+    if (own == nullptr) continue;
+    if (route && route->source == address.ip && (own->exit == exit || own->exit == 0))
+      return address;
+    if (address.ip.is_v4() == peer.is_v4() && address.ip.is_link_local() == peer.is_link_local())
+      fitting.push_back(own);
+  }
+  if (const auto own = std::ranges::find(fitting, exit, &ServedAddress::exit);
+      exit != 0 && own != fitting.end())
+    return (*own)->address;
+  if (is_scoped || (route && is_another_devices(*route))) return {};
+  // The kernel prefers another interface, or finds a route only once it knows the source.
+  for (const ServedAddress* own : fitting) {
+    if (has_listed_route(services_.netlink, peer, own->address.ip, own->exit)) return own->address;
+  }
+  if (attachment().interface != 0) {
+    services_.diagnoser.report(device_->config().name, peer,
+                               no_route(services_.netlink, peer, device_->link_state().interface));
+  }
+  return {};
+}
+
 std::optional<wire::LocalAddress> KernelResolver::source_for(const wire::IpAddress& peer,
                                                              std::uint32_t scope) {
   // The kernel's route to another tenant would lead to its loopback interface.
@@ -164,48 +133,88 @@ std::optional<wire::LocalAddress> KernelResolver::source_for(const wire::IpAddre
       return address;
     }
   }
-  const bool is_scoped = peer.is_link_local() && scope != 0;
-  const auto route = is_scoped ? std::nullopt : find_route(services_.netlink, peer, {}, 0);
-  const std::uint32_t exit = is_scoped ? scope : route.value_or(Route{}).via.interface;
-  std::optional<wire::LocalAddress> chosen;
-  for (const wire::LocalAddress& address : device_->addresses()) {
-    const auto interface = interfaces_.find(address.vlan);
-    if (interface == interfaces_.end() || interface->second.index != exit) continue;
-    if (route && route->source == address.ip) return address;
-    if (!chosen && address.ip.is_v4() == peer.is_v4() &&
-        address.ip.is_link_local() == peer.is_link_local()) {
-      chosen = address;
-    }
-  }
-  return chosen;
+  const auto source = choose_source(peer, scope);
+  if (source) note_interest({*source, peer});
+  return source;
+}
+
+void KernelResolver::note_interest(const wire::AddressPair& ends) {
+  const auto now = std::chrono::steady_clock::now();
+  std::erase_if(asked_for_, [&](const auto& entry) { return now - entry.second > interest_lasts; });
+  if (asked_for_.size() < max_interests && !ends.peer.is_multicast()) asked_for_.emplace(ends, now);
+}
+
+bool KernelResolver::is_another_devices(const Route& route) const {
+  const std::string exit = name_of(route.via.interface);
+  return !device_->is_tenant() &&
+         std::ranges::any_of(services_.engine.devices(), [&](const auto& other) {
+           return other.get() != device_ && !other->is_tenant() &&
+                  std::ranges::count(other->link_state().addresses, exit, &net::Gid::interface) > 0;
+         });
 }
 
 bool KernelResolver::has_route(const wire::AddressPair& ends) {
+  note_interest(ends);
   return ends.peer.is_multicast() || local_device(ends) != nullptr || route_for(ends);
 }
 
-void KernelResolver::set_membership(const wire::IpAddress& group, bool is_member) {
-  groups_.erase(group);
-  if (!is_member) return;
-  std::multimap<wire::IpAddress, os::Descriptor> joined;
-  for (const auto& [vlan, interface] : interfaces_) {
-    if (std::ranges::count(interface.addresses, group.is_v4(), &wire::IpAddress::is_v4) > 0) {
-      joined.emplace(group, join_group(group, interface.index));
+// ---- Diagnoses
+
+std::optional<Way> KernelResolver::way_for(const wire::AddressPair& ends) const {
+  const ServedAddress* own = attachment().find(ends.local);
+  if (own == nullptr) return {};
+  return Way{ends.local.ip, ends.peer, own->exit};
+}
+
+bool KernelResolver::report_obstacle(const wire::AddressPair& ends) const {
+  const auto way = way_for(ends);
+  if (!way || local_device(ends) != nullptr) return false;
+  const auto obstacle = obstacle_on(services_.netlink, *way);
+  if (obstacle) services_.diagnoser.report(device_->config().name, ends.peer, *obstacle);
+  return obstacle.has_value();
+}
+
+void KernelResolver::explain(const net::Silence& silence) {
+  const std::string& name = device_->config().name;
+  const auto way = way_for(silence.ends);
+  // The log names these causes already.
+  if (!way || !device_->link_state().is_up ||
+      device_->keys().exchange().has_trouble_with(silence.ends))
+    return;
+  if (silence.has_timed_out && report_obstacle(silence.ends)) return;
+  // No queue pair of the peer's can have a path MTU that its port lacks. If its port has more than
+  // ours, and we ask for all we can, it may well have done the same.
+  const auto theirs = net::max_mtu_within(silence.peer_frame_limit);
+  if (theirs && (silence.mtu > *theirs || silence.mtu == device_->mtu())) {
+    if (auto trouble = unequal_mtus(way->peer, silence.mtu, silence.peer_frame_limit)) {
+      trouble->cause = fmt::format("a request failed, {}: {}",
+                                   silence.mtu > *theirs ? "since the path MTUs differ"
+                                                         : "as it would if the path MTUs differed",
+                                   trouble->cause);
+      services_.diagnoser.report(name, way->peer, *trouble);
     }
   }
-  groups_.merge(joined);
+  if (silence.has_timed_out) {
+    services_.diagnoser.submit({silence, *way, name,
+                                attachment().find(silence.ends.local)->interface,
+                                facts_.sealing_overhead});
+  }
 }
 
 void KernelResolver::diagnose(const net::Silence& silence) {
-  services_.engine.control().post(diagnoses_, [this, silence] {
-    // The log names that cause already.
-    if (device_->keys().exchange().has_trouble_with(silence.ends)) return;
-    const auto index = device_->gids().index_of(silence.ends.local);
-    const net::Gid* gid = index ? device_->gids().at(*index) : nullptr;
-    services_.diagnoser.submit({silence, device_->config().name,
-                                gid != nullptr ? gid->interface : device_->link_state().interface,
-                                facts_.sealing_overhead});
-  });
+  services_.engine.control().post(diagnoses_, [this, silence] { explain(silence); });
+}
+
+std::vector<net::Diagnosis> KernelResolver::recent_diagnoses() const {
+  // A command that has given up ends before the kernel does.
+  const auto now = std::chrono::steady_clock::now();
+  for (const auto& [ends, when] : asked_for_) {
+    const auto route =
+        now - when > time_to_answer && now - when < interest_lasts ? route_for(ends) : std::nullopt;
+    if (route && find_neighbour(services_.netlink, route->via).state == NUD_INCOMPLETE)
+      report_obstacle(ends);
+  }
+  return services_.diagnoser.recent(device_->config().name);
 }
 
 }  // namespace spindrift::netlink
