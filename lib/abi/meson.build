@@ -1,3 +1,3 @@
-sources = files('page_map.cpp', 'salvage.cpp')
+sources = files('page_map.cpp', 'route_check.cpp', 'salvage.cpp')
 external = [verbs_headers]
 args = packet_path_args

@@ -67,6 +67,7 @@ struct RequestHeader {
   std::uint32_t reserved = 0;
 };
 
+/// If the request was refused for a mistake, the rest of the reply is the reason, as text.
 struct ReplyHeader {
   std::int32_t error = 0;  // an errno
   std::uint32_t reserved = 0;

@@ -1,5 +1,6 @@
 #include "client/connection.hpp"
 
+#include "base/mistake.hpp"
 #include "os/error.hpp"
 #include "os/socket.hpp"
 
@@ -29,13 +30,15 @@ std::span<const std::byte> Connection::exchange(std::span<const std::byte> reque
   // An engine that turns a connection away says why before it closes.
   if (!survives([&] { os::send_message(socket_, request, descriptors); }) || !survives(receive))
     survives(receive);
-  if (received.size < sizeof(abi::ReplyHeader)) fail(EIO, "the engine has gone");
+  if (received.size < sizeof(abi::ReplyHeader)) fail_because(EIO, "the engine has gone");
   received_ = std::move(received.descriptors);
   const std::span<const std::byte> reply{reply_.data(), received.size};
   const int error = abi::decode<abi::ReplyHeader>(reply).error;
-  if (error == EPROTONOSUPPORT) fail(error, "the engine is of another release; restart it");
-  if (error != 0) fail(error, "the engine refused");
-  return reply.subspan(sizeof(abi::ReplyHeader));
+  const auto body = reply.subspan(sizeof(abi::ReplyHeader));
+  if (error == 0) return body;
+  if (error == EPROTONOSUPPORT) fail_because(error, "the engine is of another release; restart it");
+  if (body.empty()) fail(error, "the engine refused");
+  fail_because(error, std::string_view{reinterpret_cast<const char*>(body.data()), body.size()});
 }
 
 os::Descriptor Connection::take_descriptor(std::size_t index) {

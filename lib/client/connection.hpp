@@ -16,7 +16,8 @@ class Connection {
   explicit Connection(const std::string& run_directory);
   explicit Connection(os::Descriptor socket) : socket_(std::move(socket)) {}
 
-  /// Throws std::system_error with the engine's errno, or with EIO if the engine is gone.
+  /// Throws std::system_error with the engine's errno, or with EIO if the engine is gone. That
+  /// is a Mistake if the engine has given a reason.
   template <class Request>
   typename Request::Reply call(const Request& request, std::span<const int> descriptors = {}) {
     return abi::decode<typename Request::Reply>(exchange(

@@ -7,6 +7,8 @@
 
 #include "base/allocation.hpp"
 #include "base/limits.hpp"
+#include "base/mistake.hpp"
+#include "base/verbs_names.hpp"
 
 namespace spindrift::client {
 namespace {
@@ -48,8 +50,8 @@ void SendQueue::add(const ibv_send_wr& request, const abi::SendEntry::Datagram* 
   entry.immediate = request.imm_data;
   if (request.opcode == IBV_WR_BIND_MW) {
     const auto& [window, key, info] = request.bind_mw;
-    if (window == nullptr || window->type != IBV_MW_TYPE_2) return refuse(EINVAL);
-    return set_binding(*window, key, info);
+    if (check_window(window)) set_binding(*window, key, info);
+    return;
   }
   if (request.opcode == IBV_WR_LOCAL_INV) return;
 
@@ -59,7 +61,8 @@ void SendQueue::add(const ibv_send_wr& request, const abi::SendEntry::Datagram* 
     if (type_ == abi::srd_type) set_remote(request.wr.rdma.remote_addr, request.wr.rdma.rkey);
   } else if (abi::is_addressed(type_)) {
     // The request has room for a destination or for remote memory, and not for both.
-    if (request.opcode != IBV_WR_SEND && request.opcode != IBV_WR_SEND_WITH_IMM) refuse(EINVAL);
+    if (request.opcode != IBV_WR_SEND && request.opcode != IBV_WR_SEND_WITH_IMM)
+      refuse_because("an ibv_send_wr cannot name both a destination and its memory; use ibv_wr_*");
     const auto& to = request.wr.ud;
     if (error_ == 0) set_destination(to.ah, to.remote_qpn, to.remote_qkey);
   } else if (request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
@@ -70,7 +73,8 @@ void SendQueue::add(const ibv_send_wr& request, const abi::SendEntry::Datagram* 
     entry.operands.remote = {request.wr.rdma.remote_addr, request.wr.rdma.rkey, srq, 0, 0};
   }
 
-  if (static_cast<std::uint32_t>(request.num_sge) > capacity_.max_send_sge) return refuse(EINVAL);
+  if (static_cast<std::uint32_t>(request.num_sge) > capacity_.max_send_sge)
+    return refuse_sg_list(request.num_sge);
   const std::span<const ibv_sge> sg_list{request.sg_list,
                                          static_cast<std::size_t>(request.num_sge)};
   if (request.opcode != IBV_WR_ATOMIC_WRITE &&
@@ -85,9 +89,11 @@ void SendQueue::add(const ibv_send_wr& request, const abi::SendEntry::Datagram* 
 void SendQueue::add(std::uint64_t id, ibv_wr_opcode opcode, unsigned flags) {
   latest_ = &spare_;
   latest_length_ = 0;
-  if (!abi::takes(type_, opcode)) refuse(abi::takes(IBV_QPT_RC, opcode) ? EINVAL : EOPNOTSUPP);
-  if (state_of(ring_) < IBV_QPS_RTS) refuse(EINVAL);
-  if (type_ == abi::srd_type && (flags & IBV_SEND_FENCE) != 0) refuse(EINVAL);  // SRD has no order.
+  if (!abi::takes(type_, opcode)) refuse_opcode(opcode);
+  if (const ibv_qp_state state = state_of(ring_); state < IBV_QPS_RTS)
+    refuse_because("the queue pair is in ", name_of_state(state), "; take it to RTS first");
+  if (type_ == abi::srd_type && (flags & IBV_SEND_FENCE) != 0)
+    refuse_because("SRD has no order; leave IBV_SEND_FENCE out");
   if (error_ != 0) return;
   std::byte* slot = ring_.claim();
   const bool takes_credit =
@@ -114,7 +120,8 @@ void SendQueue::set_remote(std::uint64_t address, std::uint32_t rkey) {
 }
 
 void SendQueue::set_sg_list(std::span<const ibv_sge> sg_list) {
-  if (latest_ == &spare_ || sg_list.size() > capacity_.max_send_sge) return refuse(EINVAL);
+  if (latest_ == &spare_) return refuse_stray_data();
+  if (sg_list.size() > capacity_.max_send_sge) return refuse_sg_list(std::ssize(sg_list));
   latest_->count = static_cast<std::uint16_t>(sg_list.size());
   copy_sg_list(data(), sg_list);
   for (const ibv_sge& sge : sg_list) latest_length_ += sge.length;
@@ -124,16 +131,18 @@ void SendQueue::append_inline(const void* bytes, std::size_t size) {
   const std::size_t used = latest_->count;
   const std::size_t room =
       latest_->opcode == IBV_WR_ATOMIC_WRITE ? sizeof(std::uint64_t) : capacity_.max_inline_data;
-  if (latest_ == &spare_ || !carries_data() || used > room || size > room - used) {
-    return refuse(EINVAL);
-  }
+  if (latest_ == &spare_) return refuse_stray_data();
+  if (!carries_data() || used > room || size > room - used) return refuse_inline(used + size, room);
   if (size > 0) std::memcpy(data() + used, bytes, size);
   latest_->flags |= IBV_SEND_INLINE;
   latest_->count = static_cast<std::uint16_t>(used + size);
 }
 
 void SendQueue::set_destination(const ibv_ah* handle, std::uint32_t qp, std::uint32_t qkey) {
-  if (handle == nullptr || !abi::is_addressed(type_)) return refuse(EINVAL);
+  if (!abi::is_addressed(type_))
+    return refuse_because(name_of_type(type_), " is connected, and takes no address handle");
+  if (handle == nullptr)
+    return refuse_because("the address handle is NULL; expected one from ibv_create_ah");
   latest_->operands.datagram = {reinterpret_cast<const AddressHandle*>(handle)->route, qp, qkey};
 }
 
@@ -149,6 +158,49 @@ void SendQueue::set_binding(ibv_mw& window, std::uint32_t key, const ibv_mw_bind
 
 void SendQueue::refuse(int error) {
   if (error_ == 0) error_ = error;
+}
+
+bool SendQueue::check_window(const ibv_mw* window) {
+  if (window != nullptr && window->type == IBV_MW_TYPE_2) return true;
+  refuse_because("BIND_MW takes a window of type 2; bind one of type 1 with ibv_bind_mw");
+  return false;
+}
+
+void SendQueue::refuse_opcode(ibv_wr_opcode opcode) {
+  if (error_ != 0) return;
+  const char* name = name_of_opcode(opcode);
+  error_ = name != nullptr ? EINVAL : EOPNOTSUPP;
+  try_allocating([&] {
+    std::string taken;
+    for (unsigned each = 0; each <= IBV_WR_ATOMIC_WRITE; ++each) {
+      if (abi::takes(type_, each))
+        taken += concatenate(taken.empty() ? "" : ", ", name_of_opcode(each));
+    }
+    explain("posting a send: ", name_of_type(type_), " does not take the opcode ",
+            name != nullptr ? name : std::to_string(opcode), "; expected one of ", taken);
+  });
+}
+
+void SendQueue::refuse_sg_list(std::int64_t count) {
+  refuse_because("the request has ", count, " SGEs, and the queue pair's max_send_sge is ",
+                 capacity_.max_send_sge, "; create it with more, up to ", limits::max_sge);
+}
+
+void SendQueue::refuse_inline(std::size_t size, std::size_t room) {
+  if (!carries_data()) {
+    refuse_because("only a SEND or a WRITE takes inline data; give this request an SGE");
+  } else if (latest_->opcode == IBV_WR_ATOMIC_WRITE) {
+    refuse_because("an ATOMIC_WRITE has ", size, " bytes; expected ", room);
+  } else {
+    refuse_because("the request has ", size,
+                   " bytes inline, and the queue pair's max_inline_data is ", room,
+                   "; create it with more, up to ", limits::inline_size,
+                   ", or send from a region without IBV_SEND_INLINE");
+  }
+}
+
+void SendQueue::refuse_stray_data() {
+  refuse_because("data was set with no request; call ibv_wr_send or its like first");
 }
 
 std::uint8_t SendQueue::backlog() const {
@@ -184,7 +236,9 @@ Posted ReceiveQueue::post(ibv_recv_wr* list, ibv_recv_wr** refused) {
   const std::uint32_t before = ring_.position();
   int error = 0;
   for (; list != nullptr && error == 0; list = list->next) {
-    error = state_of(ring_) != IBV_QPS_RESET ? add(*list) : EINVAL;
+    error = state_of(ring_) != IBV_QPS_RESET
+                ? add(*list)
+                : refuse_because("the queue pair is in RESET; take it to INIT first");
     if (error != 0 && refused != nullptr) *refused = list;
   }
   if (ring_.position() == before) return {error};
@@ -195,7 +249,11 @@ Posted ReceiveQueue::post(ibv_recv_wr* list, ibv_recv_wr** refused) {
 
 int ReceiveQueue::add(const ibv_recv_wr& request) {
   const abi::ReceiveEntry entry{request.wr_id, static_cast<std::uint32_t>(request.num_sge)};
-  if (entry.count > max_sge_) return EINVAL;
+  if (entry.count > max_sge_) {
+    return refuse_because("the request has ", request.num_sge, " SGEs, and the queue takes ",
+                          max_sge_, "; create it with a larger max_recv_sge or max_sge, up to ",
+                          limits::max_sge);
+  }
   std::byte* slot = ring_.claim();
   if (slot == nullptr) return ENOMEM;
   if (credits_ != nullptr && !credits_->take(ring_.shape().capacity)) {

@@ -3,6 +3,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <cerrno>
 #include <cstddef>
 #include <functional>
 #include <span>
@@ -12,6 +13,7 @@
 #include "abi/ring.hpp"
 #include "base/non_movable.hpp"
 #include "client/credits.hpp"
+#include "client/explanation.hpp"
 
 namespace spindrift::client {
 
@@ -59,6 +61,13 @@ class SendQueue : NonMovable {
   void set_binding(ibv_mw& window, std::uint32_t key, const ibv_mw_bind_info& info);
   /// Fails the batch, unless it has failed already.
   void refuse(int error);
+  /// Fails it with EINVAL likewise, and says why.
+  [[gnu::cold, gnu::noinline]] void refuse_because(auto... reason) {
+    if (error_ == 0) explain("posting a send: ", reason...);
+    refuse(EINVAL);
+  }
+  /// Returns whether requests bind the window, which must be of type 2. If not, the batch fails.
+  bool check_window(const ibv_mw* window);
   Posted complete();
   void abort();
 
@@ -70,6 +79,10 @@ class SendQueue : NonMovable {
     return reinterpret_cast<std::byte*>(latest_) + abi::send_entry_size(type_);
   }
   bool carries_data() const;
+  [[gnu::cold, gnu::noinline]] void refuse_opcode(ibv_wr_opcode opcode);
+  [[gnu::cold, gnu::noinline]] void refuse_sg_list(std::int64_t count);
+  [[gnu::cold, gnu::noinline]] void refuse_inline(std::size_t size, std::size_t room);
+  [[gnu::cold, gnu::noinline]] void refuse_stray_data();
   std::uint8_t backlog() const;
 
   abi::RingProducer ring_;
@@ -102,6 +115,10 @@ class ReceiveQueue {
 
  private:
   int add(const ibv_recv_wr& request);
+  [[gnu::cold, gnu::noinline]] static int refuse_because(auto... reason) {
+    explain("posting a receive: ", reason...);
+    return EINVAL;
+  }
 
   abi::RingProducer ring_;
   std::uint32_t max_sge_;

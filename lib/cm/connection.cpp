@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/allocation.hpp"
+#include "base/mistake.hpp"
 #include "base/refusal.hpp"
 
 namespace spindrift::cm {
@@ -53,11 +54,25 @@ CmMessage rejection_of(const CmMessage& message, std::uint16_t reason) {
   return answer;
 }
 
+void check_private_data(std::size_t size, std::size_t room) {
+  if (size > room) fail_because(EINVAL, "private_data_len is ", size, "; expected at most ", room);
+}
+
 CmMessage disconnect_reply_to(const CmMessage& request) {
   return {.kind = CmKind::disconnect_reply,
           .transaction = request.transaction,
           .local_id = request.remote_id,
           .remote_id = request.local_id};
+}
+
+bool may_be_from(const CmMessage& rejection, const CmMessage& introduction) {
+  return rejection.info_size < sizeof rejection.guid || rejection.guid == introduction.guid;
+}
+
+void turn_down(Context& context, const Connection::Path& path, const CmMessage& request,
+               std::uint16_t reason) {
+  ++context.counters.rejects_sent;
+  path.adapter->send(path.ends, path.traffic_class, rejection_of(request, reason));
 }
 
 Connection::Connection(Context& context, Keeper& keeper, const Path& path, std::uint32_t id,
@@ -81,6 +96,11 @@ Connection::Connection(Context& context, Keeper& keeper, const Path& path, std::
   request_.retries = retries;
   ++context_.counters.requests_sent;
   send_until_answered(State::requesting, request_);
+}
+
+const CmMessage* Connection::peer() const {
+  if (role_ == Role::passive) return &request_;
+  return reply_ ? &*reply_ : nullptr;
 }
 
 CmMessage Connection::compose(CmKind kind) const {
@@ -133,7 +153,10 @@ void Connection::tell(News news, const CmMessage& cause) {
 // ---- The application's moves
 
 void Connection::send_reply(CmMessage reply) {
-  require(state_ == State::requested, EINVAL);
+  require(!is_over(), EINVAL);  // That the peer has given up is no mistake.
+  if (state_ != State::requested)
+    fail_because(EINVAL,
+                 "the id has no request to answer; accept the id of a CONNECT_REQUEST, once");
   reply.transaction = request_.transaction;
   if (is_datagram()) {
     reply.local_id = request_.local_id;
@@ -154,7 +177,9 @@ void Connection::confirm() {
 }
 
 void Connection::reject(std::uint16_t reason, std::span<const std::uint8_t> private_data) {
-  require(state_ < State::established, EINVAL);
+  require(!is_over(), EINVAL);
+  if (state_ == State::established)
+    fail_because(EINVAL, "the connection is established; end it with rdma_disconnect");
   CmMessage rejection = compose(CmKind::reject);
   rejection.status = reason;
   if (state_ == State::requested) {
@@ -163,7 +188,12 @@ void Connection::reject(std::uint16_t reason, std::span<const std::uint8_t> priv
   } else {
     rejection.answered = state_ == State::replied_to ? answers_reply : answers_neither;
   }
-  require(private_data.size() <= wire::private_data_size(rejection.kind), EINVAL);
+  // Linux finds the connection by this, since the sender may never have learnt the other's id.
+  if (reason == reject_reason::timeout) {
+    rejection.guid = path_.adapter->guid();
+    rejection.info_size = sizeof rejection.guid;
+  }
+  check_private_data(private_data.size(), wire::private_data_size(rejection.kind));
   std::ranges::copy(private_data, rejection.private_data.begin());
   ++context_.counters.rejects_sent;
   enter_time_wait(rejection);
@@ -224,6 +254,7 @@ bool Connection::on_message(const CmMessage& message) {
     case CmKind::reject:
     case CmKind::datagram_reply:
       if (is_over() || (is_datagram() && role_ == Role::passive)) return false;
+      if (peer() != nullptr && !may_be_from(message, *peer())) return false;
       tell(is_datagram() && message.status == 0 ? News::established : News::rejected, message);
       enter_time_wait();
       return true;

@@ -22,7 +22,7 @@ namespace spindrift::cm {
 /// These are the values of a REJ's reason field (12.6.7.2).
 namespace reject_reason {
 inline constexpr std::uint16_t no_resources = 3;
-inline constexpr std::uint16_t timeout = 4;
+inline constexpr std::uint16_t timeout = wire::rejected_for_timeout;
 inline constexpr std::uint16_t invalid_id = 6;
 inline constexpr std::uint16_t no_listener = 8;
 inline constexpr std::uint16_t invalid_transport = 9;
@@ -31,9 +31,14 @@ inline constexpr std::uint16_t invalid_mtu = 26;
 inline constexpr std::uint16_t consumer = 28;
 }  // namespace reject_reason
 
+/// Throws EINVAL, with the reason, if an application's private data does not fit its message.
+void check_private_data(std::size_t size, std::size_t room);
 /// Returns the REJ, or the failed SIDR reply, that answers a message.
 wire::CmMessage rejection_of(const wire::CmMessage& message, std::uint16_t reason);
 wire::CmMessage disconnect_reply_to(const wire::CmMessage& request);
+/// Returns false if a REJ names another CA than the REQ or REP did. Only one for a timeout names
+/// any.
+bool may_be_from(const wire::CmMessage& rejection, const wire::CmMessage& introduction);
 
 class Connection final : Timer {
  public:
@@ -73,6 +78,8 @@ class Connection final : Timer {
   const std::optional<wire::CmMessage>& reply() const { return reply_; }
   /// Returns the first PSN that this end expects to receive, which its REQ or REP announces.
   std::uint32_t starting_psn() const { return starting_psn_; }
+  /// Returns the REQ or REP in which the other end described itself, if it has.
+  const wire::CmMessage* peer() const;
   bool is_over() const { return state_ >= State::disconnecting; }
 
   void observe(Observer& observer) { observer_ = &observer; }
@@ -138,5 +145,9 @@ class Connection final : Timer {
   bool was_granted_time_ = false;
   bool was_established_ = false;
 };
+
+/// Rejects a request for which there is no connection.
+void turn_down(Context& context, const Connection::Path& path, const wire::CmMessage& request,
+               std::uint16_t reason);
 
 }  // namespace spindrift::cm

@@ -1,7 +1,9 @@
 #include "cm/identifier.hpp"
 
 #include <algorithm>
+#include <array>
 
+#include "base/mistake.hpp"
 #include "cm/manager.hpp"
 
 namespace spindrift::cm {
@@ -61,8 +63,23 @@ std::optional<SocketAddress> Identifier::source() const {
 }
 
 Connection& Identifier::connection() const {
-  if (connection_ == nullptr) fail(EINVAL, "not connected");
-  return *connection_;
+  if (connection_ != nullptr) return *connection_;
+  require(state_ != State::connecting, EINVAL);  // That a connection has ended is no mistake.
+  fail_because(EINVAL,
+               "the id has no connection; expected the new id that came with a CONNECT_REQUEST");
+}
+
+void Identifier::require_state(State due, const char* remedy) const {
+  constexpr std::array descriptions{"has no address yet",
+                                    "is bound",
+                                    "is listening",
+                                    "is still resolving its address",
+                                    "has resolved its address",
+                                    "has resolved its route",
+                                    "has a connection",
+                                    "has had a connection"};
+  if (state_ == due) return;
+  fail_because(EINVAL, "the id ", descriptions.at(static_cast<std::size_t>(state_)), "; ", remedy);
 }
 
 void Identifier::report(Event event) {
@@ -81,21 +98,24 @@ void Identifier::set_reuse_address(bool reuses) {
 }
 
 void Identifier::set_v6_only(bool only) {
-  require(state_ <= State::bound, EINVAL);
+  if (state_ != State::idle) require_state(State::bound, "set RDMA_OPTION_ID_AFONLY before that");
   binding_.is_v6_only = only;
 }
 
 void Identifier::bind(const SocketAddress& address) {
-  require(state_ == State::idle, EINVAL);
+  require_state(State::idle, "use a new id for each address");
   const auto path = address.is_any() ? Connection::Path{} : manager_.path_from(address);
-  if (!path) fail(EADDRNOTAVAIL, "no device has that address");
+  if (!path) {
+    fail_because(EADDRNOTAVAIL, "no device has the address ", address.ip.to_string(),
+                 "; use 0.0.0.0 or a device's address (", manager_.list_addresses(),
+                 "), or serve its interface with a daemon or `spindrift run --iface`");
+  }
 
   // As on Linux, a loopback address gives no device yet. If it did, libfabric would take it for
   // that device's own, and hand it to peers on other hosts.
   const bool has_device = path->adapter != nullptr && path->ends.local.ip == address.ip;
   require(!has_device || path->adapter->claim(), EBUSY);
   binding_.address = address;
-  binding_.bound_at = manager_.context().now;
   manager_.ports().add(binding_, manager_.context().random);
   holds_port_ = true;
   if (has_device) path_ = *path;
@@ -104,7 +124,7 @@ void Identifier::bind(const SocketAddress& address) {
 
 void Identifier::listen(std::uint32_t backlog) {
   if (state_ == State::idle) bind({wire::IpAddress::v4(0)});
-  require(state_ == State::bound, EINVAL);
+  require_state(State::bound, "listen once, on an id that has only been bound");
   manager_.claim_any();
   Binding listening = binding_;
   listening.is_listening = true;
@@ -112,32 +132,53 @@ void Identifier::listen(std::uint32_t backlog) {
   binding_ = listening;
   backlog_ = backlog == 0 ? max_backlog : std::min(backlog, max_backlog);
   state_ = State::listening;
+  manager_.on_listen();
 }
 
 void Identifier::resolve_address(const std::optional<SocketAddress>& source,
-                                 const SocketAddress& destination) {
+                                 const SocketAddress& destination, Duration timeout) {
   const bool is_v4 = destination.ip.is_v4();
+  const auto check_family = [&](const SocketAddress& own) {
+    if (own.ip.is_v4() == is_v4) return;
+    fail_because(EINVAL, "the source ", own.ip.to_string(), " and the destination ",
+                 destination.ip.to_string(),
+                 " are of different families; expected both IPv4 or both IPv6");
+  };
   if (state_ == State::idle) {
-    require(!source || source->ip.is_v4() == is_v4, EINVAL);
+    if (source) check_family(*source);
     bind(source.value_or(SocketAddress{is_v4 ? wire::IpAddress::v4(0) : wire::IpAddress{}}));
   }
-  require(state_ == State::bound && binding_.address.ip.is_v4() == is_v4, EINVAL);
+  require_state(State::bound, "use a new id for each connection");
+  check_family(binding_.address);
 
   manager_.claim_any(destination);
   const auto way = manager_.find_way(path_, destination);
-  if (!way) {
-    report({EventType::address_error, -EHOSTUNREACH});
-    return;
+  destination_ = {way ? way->destination : destination.ip, destination.port, destination.scope};
+  if (!way) return report({EventType::address_error, -EHOSTUNREACH});
+  if (way->path.adapter->seek_neighbour(way->path.ends)) return on_neighbour(way->path, true);
+  NeighbourWait::Observer& observer = *this;
+  wait_ = std::make_unique<NeighbourWait>(manager_.context(), observer, way->path, timeout);
+  manager_.add_wait(*wait_);
+  state_ = State::resolving;
+}
+
+/// After an error the application may try again, also with another address.
+void Identifier::on_neighbour(const Connection::Path& path, bool has_answered) {
+  // The report comes first because it may throw.
+  report(has_answered ? Event{EventType::address_resolved}
+                      : Event{EventType::address_error, -ETIMEDOUT});
+  state_ = has_answered ? State::resolved : State::bound;
+  if (has_answered) {
+    path_ = path;
+    const wire::IpAddress peer = destination_.value_or(SocketAddress{}).ip;
+    if (binding_.address.is_any())
+      binding_.address.ip = is_loopback(peer) ? peer : path.ends.local.ip;
   }
-  path_ = way->path;
-  if (binding_.address.is_any()) binding_.address.ip = way->source;
-  destination_ = {way->destination, destination.port, destination.scope};
-  state_ = State::resolved;
-  report({EventType::address_resolved});
+  wait_.reset();
 }
 
 void Identifier::resolve_route() {
-  require(state_ == State::resolved, EINVAL);
+  require_state(State::resolved, "call this once, after RDMA_CM_EVENT_ADDR_RESOLVED");
   path_.traffic_class = options_.traffic_class;
   state_ = State::routed;
   report({EventType::route_resolved});
@@ -147,7 +188,7 @@ void Identifier::resolve_route() {
 
 CmMessage Identifier::describe(CmKind kind, const Parameters& parameters) const {
   const std::size_t offset = header_size(kind);
-  require(parameters.private_data.size() <= wire::private_data_size(kind) - offset, EINVAL);
+  check_private_data(parameters.private_data.size(), wire::private_data_size(kind) - offset);
   CmMessage message{.kind = kind,
                     .guid = path_.adapter->guid(),
                     .qkey = is_datagram() ? datagram_qkey : 0,
@@ -164,8 +205,14 @@ CmMessage Identifier::describe(CmKind kind, const Parameters& parameters) const 
 }
 
 void Identifier::connect(const Parameters& parameters) {
-  if (state_ != State::routed || !destination_) fail(EINVAL, "no route");
-  require(type_ != IBV_QPT_XRC_RECV && !path_.ends.peer.is_multicast(), EINVAL);
+  require_state(State::routed, "call this once, after RDMA_CM_EVENT_ROUTE_RESOLVED");
+  if (!destination_) fail(EINVAL, "no route");
+  if (type_ == IBV_QPT_XRC_RECV)
+    fail_because(EINVAL, "an id for XRC_RECV can only listen; connect from one for XRC_SEND");
+  if (path_.ends.peer.is_multicast()) {
+    fail_because(EINVAL, path_.ends.peer.to_string(),
+                 " is a multicast group; join it with rdma_join_multicast");
+  }
   CmMessage request =
       describe(is_datagram() ? CmKind::datagram_request : CmKind::request, parameters);
   wire::IpHeader{binding_.address.ip, destination_->ip, binding_.address.port}.write_to(request);
@@ -230,7 +277,7 @@ void Identifier::disconnect() {
 }
 
 Change Identifier::attributes_for(ibv_qp_state state) const {
-  require(path_.adapter != nullptr, EINVAL);
+  if (path_.adapter == nullptr) fail_because(EINVAL, no_device_yet);
   Change change = change_to(state, type_, connection_);
   change.attributes.timeout = options_.ack_timeout.value_or(change.attributes.timeout);
   return change;

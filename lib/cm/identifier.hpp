@@ -4,11 +4,13 @@
 // Each call carries out the librdmacm function of its name, or throws std::system_error.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 
 #include "cm/connection.hpp"
 #include "cm/events.hpp"
+#include "cm/neighbour_wait.hpp"
 #include "cm/ports.hpp"
 #include "cm/queue_pair_attributes.hpp"
 
@@ -16,7 +18,12 @@ namespace spindrift::cm {
 
 class Manager;
 
-class Identifier final : public ListHook<EventQueue>, private Connection::Observer {
+inline constexpr const char* no_device_yet =
+    "the id has no device yet; bind it to a device's address, or resolve an address first";
+
+class Identifier final : public ListHook<EventQueue>,
+                         private Connection::Observer,
+                         private NeighbourWait::Observer {
  public:
   struct Options {
     std::uint8_t traffic_class = 0;
@@ -45,8 +52,8 @@ class Identifier final : public ListHook<EventQueue>, private Connection::Observ
 
   void bind(const SocketAddress& address);
   void listen(std::uint32_t backlog);
-  void resolve_address(const std::optional<SocketAddress>& source,
-                       const SocketAddress& destination);
+  void resolve_address(const std::optional<SocketAddress>& source, const SocketAddress& destination,
+                       Duration timeout);
   void resolve_route();
   void connect(const Parameters& parameters);
   void accept(const Parameters& parameters, std::uint64_t cookie);
@@ -64,6 +71,7 @@ class Identifier final : public ListHook<EventQueue>, private Connection::Observ
     idle,
     bound,
     listening,
+    resolving,
     resolved,
     routed,
     unannounced,  // A listener has made it for a request that the application has yet to read.
@@ -72,6 +80,10 @@ class Identifier final : public ListHook<EventQueue>, private Connection::Observ
 
   void on_news(Connection::News news, const wire::CmMessage& cause) override;
   void on_time_wait_over(bool was_established) override;
+  void on_neighbour(const Connection::Path& path, bool has_answered) override;
+
+  /// Throws EINVAL, with the reason, unless the identifier is in that state.
+  void require_state(State due, const char* remedy) const;
 
   /// Returns the REJ reason for which this listener turns a request down, if any (12.6.7.2).
   std::optional<std::uint16_t> objection_to(const wire::CmMessage& request,
@@ -92,6 +104,7 @@ class Identifier final : public ListHook<EventQueue>, private Connection::Observ
   bool holds_port_ = false;
   std::optional<SocketAddress> destination_;
   Connection::Path path_;
+  std::unique_ptr<NeighbourWait> wait_;
   Connection* connection_ = nullptr;
   std::uint32_t backlog_ = 0;  // There is room for so many more unread requests.
   std::uint32_t events_read_ = 0;

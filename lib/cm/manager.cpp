@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/allocation.hpp"
+#include "base/mistake.hpp"
 
 namespace spindrift::cm {
 namespace {
@@ -12,14 +13,6 @@ using wire::CmMessage;
 
 /// Connections in time-wait count, so this bounds what a flood of requests can hold.
 constexpr std::size_t max_connections = 1U << 19;
-/// A server such as qperf tells its client the port before it listens there.
-constexpr Duration max_wait_for_listen = 100ms;
-constexpr wire::IpAddress v4_loopback{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1}};
-constexpr wire::IpAddress v6_loopback{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}};
-
-bool is_loopback(const wire::IpAddress& address) {
-  return address == v4_loopback || address == v6_loopback;
-}
 
 bool is_request(const CmMessage& message) {
   return message.kind == CmKind::request || message.kind == CmKind::datagram_request;
@@ -36,7 +29,10 @@ ibv_qp_type type_in(PortSpace space, ibv_qp_type asked) {
         return asked;
       }
   }
-  fail(EINVAL, "no such port space");
+  if (space == PortSpace::ib)
+    fail_because(EINVAL, "qp_type is ", int{asked}, "; expected that of RC, UC, UD or XRC");
+  fail_because(EINVAL, "the port space is ", in_hex(static_cast<std::uint16_t>(space)),
+               "; expected RDMA_PS_TCP, RDMA_PS_UDP, RDMA_PS_IB or RDMA_PS_IPOIB");
 }
 
 }  // namespace
@@ -91,10 +87,16 @@ void Manager::migrate(Identifier& identifier, EventQueue& to) {
 }
 
 Handle Manager::join(Identifier& member, const wire::IpAddress& group, std::uint64_t cookie) {
-  require(member.is_datagram() && member.adapter() != nullptr && group.is_multicast() &&
-              member.adapter()->has_route({member.path().ends.local, group}),
-          EINVAL);
-  require(member.adapter()->has_multicast(), EOPNOTSUPP);
+  if (!member.is_datagram())
+    fail_because(EINVAL, "the id is for connections; expected one of RDMA_PS_UDP");
+  if (member.adapter() == nullptr) fail_because(EINVAL, no_device_yet);
+  const wire::LocalAddress& own = member.path().ends.local;
+  if (!group.is_multicast() || !member.adapter()->has_route({own, group})) {
+    fail_because(EINVAL, "the group is ", group.to_string(),
+                 "; expected a multicast address in the family of ", own.ip.to_string());
+  }
+  if (!member.adapter()->has_multicast())
+    fail_because(EOPNOTSUPP, "a device with a key has no multicast; use one without");
   const Handle membership = memberships_.create(Membership{&member, cookie});
   try {
     member.memberships_.insert(membership);
@@ -156,6 +158,23 @@ std::optional<Connection::Path> Manager::path_from(const SocketAddress& address)
   return {};
 }
 
+std::string Manager::list_addresses() const {
+  constexpr std::size_t max_listed = 4;
+  std::string list;
+  std::size_t count = 0;
+  for (const Adapter* adapter : adapters_) {
+    for (const wire::LocalAddress& address : adapter->addresses()) {
+      if (++count > max_listed) return list + " and more";
+      list += (list.empty() ? "" : ", ") + address.ip.to_string();
+    }
+  }
+  return list.empty() ? "none" : list;
+}
+
+void Manager::on_some_neighbour() {
+  waits_.for_each([](NeighbourWait& wait) { wait.look_soon(); });
+}
+
 void Manager::claim_any(const std::optional<SocketAddress>& peer) {
   if (std::ranges::count(adapters_, Tenure::ours, &Adapter::tenure) > 0) return;
   const auto its_own = peer ? path_from(*peer) : std::nullopt;
@@ -190,8 +209,7 @@ std::optional<Manager::Way> Manager::find_way(const Connection::Path& from,
     }
   }
   if (path.adapter == nullptr) return {};
-  return Way{path, is_loopback(destination.ip) ? destination.ip : path.ends.local.ip,
-             destination.ip};
+  return Way{path, destination.ip};
 }
 
 // ---- Connections
@@ -226,10 +244,15 @@ void Manager::destroy(Connection& connection) {
 Connection* Manager::addressee(const Adapter& adapter, const wire::AddressPair& ends,
                                const CmMessage& message) const {
   // A message names its connection by the receiver's communication id. A requester has not learnt
-  // that id when it sends a REQ, or a REJ that gives the REQ up.
-  if (is_request(message) || (message.kind == CmKind::reject && message.remote_id == 0)) {
+  // that id when it sends a REQ, or a REJ that gives the REQ up. As on Linux, a REJ with a CA GUID
+  // goes by its sender's name, whatever else it says.
+  const bool lacks_our_id =
+      is_request(message) || (message.kind == CmKind::reject && message.remote_id == 0);
+  if (lacks_our_id || message.info_size > 0) {
     const auto found = passive_.find({&adapter, ends, message.local_id});
-    return found != passive_.end() ? found->second : nullptr;
+    if (found != passive_.end() && may_be_from(message, found->second->request()))
+      return found->second;
+    if (lacks_our_id) return nullptr;
   }
   const auto found = connections_.find(message.kind == CmKind::datagram_reply ? message.local_id
                                                                               : message.remote_id);
@@ -254,7 +277,7 @@ void Manager::dispatch(Adapter& adapter, const wire::AddressPair& ends, const Cm
     adapter.send(ends, 0, disconnect_reply_to(message));
   } else if (message.kind == CmKind::reply) {
     adapter.send(ends, 0, rejection_of(message, reject_reason::invalid_id));
-  } else {
+  } else if (message.kind != CmKind::reject || !early_.withdraw({&adapter, ends}, message)) {
     ++context_.counters.ignored;
   }
 }
@@ -273,27 +296,37 @@ void Manager::admit(Identifier& listener, const Connection::Path& path, const Cm
   }
 }
 
-/// A REQ that nobody listens for is rejected as an invalid service id (12.6.7.2).
-void Manager::on_request(const Connection::Path& path, const CmMessage& request) {
-  ++context_.counters.requests_received;
+bool Manager::give_to_listener(const Connection::Path& path, const CmMessage& request) {
   const auto addresses = wire::IpHeader::of(request);
   Identifier* listener =
       addresses ? ports_.listener_for(request.service, addresses->destination) : nullptr;
-  if (listener == nullptr && addresses &&
-      ports_.was_bound_after(context_.now - max_wait_for_listen, request.service,
-                             addresses->destination))
-    return;  // The requester will try again.
-  auto objection = listener != nullptr ? listener->objection_to(request, *path.adapter)
-                                       : reject_reason::no_listener;
-  if (listener != nullptr && addresses && !objection) {
+  if (!addresses || listener == nullptr) return false;
+  if (const auto objection = listener->objection_to(request, *path.adapter)) {
+    turn_down(context_, path, request, *objection);
+  } else if (listener->backlog_ == 0) {
     // A full backlog drops the request, as TCP's does, so that the next try may find room.
-    if (listener->backlog_ == 0) return;
-    if (connections_.size() < max_connections && !identifiers_.is_full())
-      return admit(*listener, path, request, *addresses);
+  } else if (connections_.size() < max_connections && !identifiers_.is_full()) {
+    admit(*listener, path, request, *addresses);
+  } else {
+    turn_down(context_, path, request, reject_reason::no_resources);
   }
-  ++context_.counters.rejects_sent;
-  path.adapter->send(path.ends, path.traffic_class,
-                     rejection_of(request, objection.value_or(reject_reason::no_resources)));
+  return true;
+}
+
+void Manager::on_request(const Connection::Path& path, const CmMessage& request) {
+  ++context_.counters.requests_received;
+  if (give_to_listener(path, request) || early_.hold({path, request})) return;
+  turn_down(context_, path, request, reject_reason::no_listener);
+}
+
+void Manager::on_listen() {
+  const auto take = [this](const EarlyRequests::Request& early) {
+    bool is_taken = true;  // Without memory it counts as lost, and the requester tries again.
+    try_allocating(context_.allocation_failures,
+                   [&] { is_taken = give_to_listener(early.path, early.message); });
+    return is_taken;
+  };
+  early_.offer(take);
 }
 
 }  // namespace spindrift::cm

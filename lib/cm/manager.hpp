@@ -5,11 +5,13 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <tuple>
 #include <unordered_map>
 #include <vector>
 
 #include "base/handle_table.hpp"
+#include "cm/early_requests.hpp"
 #include "cm/identifier.hpp"
 
 namespace spindrift::cm {
@@ -28,11 +30,14 @@ class Manager final : Connection::Keeper {
   void add_adapter(Adapter& adapter) { adapters_.push_back(&adapter); }
   /// Without memory, the message counts as lost.
   void on_message(Adapter& adapter, const wire::AddressPair& ends, const wire::CmMessage& message);
+  /// A neighbour has answered, for which identifiers may be waiting.
+  void on_some_neighbour();
 
   const Counters& counters() const { return context_.counters; }
   std::size_t identifier_count() const { return identifiers_.size(); }
   std::size_t listener_count() const { return ports_.listener_count(); }
   std::size_t connection_count() const { return connections_.size(); }
+  std::size_t early_request_count() const { return early_.size(); }
 
   // Applications call the following, which throw std::system_error.
   Identifier& create(EventQueue& events, PortSpace space, ibv_qp_type type, std::uint64_t cookie);
@@ -58,11 +63,15 @@ class Manager final : Connection::Keeper {
   // Identifiers use the following.
   struct Way {
     Connection::Path path;
-    wire::IpAddress source;
     wire::IpAddress destination;
   };
   Context& context() { return context_; }
   Ports& ports() { return ports_; }
+  void add_wait(NeighbourWait& wait) { waits_.push_back(wait); }
+  /// Gives a new listener the requests that came just before it.
+  void on_listen();
+  /// Returns some of the devices' addresses, as text.
+  std::string list_addresses() const;
   /// Returns the near half of a path, if the address is ours.
   std::optional<Connection::Path> path_from(const SocketAddress& address) const;
   /// Makes sure that some adapter is ours, if it can. One that has the peer's address is chosen
@@ -83,12 +92,16 @@ class Manager final : Connection::Keeper {
                         const wire::CmMessage& message) const;
   void dispatch(Adapter& adapter, const wire::AddressPair& ends, const wire::CmMessage& message);
   void on_request(const Connection::Path& path, const wire::CmMessage& request);
+  /// Returns false, having done nothing, if nobody listens for the request.
+  bool give_to_listener(const Connection::Path& path, const wire::CmMessage& request);
   void admit(Identifier& listener, const Connection::Path& path, const wire::CmMessage& request,
              const wire::IpHeader& addresses);
 
   Context context_;
   std::vector<Adapter*> adapters_;
   Ports ports_;
+  EarlyRequests early_{context_};
+  IntrusiveList<NeighbourWait, NeighbourWait> waits_;
   std::unordered_map<std::uint32_t, std::unique_ptr<Connection>> connections_;
   std::map<RemoteName, Connection*> passive_;
   /// An application may still have handles of an engine that has gone, which must name nothing.

@@ -1,4 +1,5 @@
 sources = files(
-  'connection.cpp', 'identifier.cpp', 'manager.cpp', 'ports.cpp', 'queue_pair_attributes.cpp',
+  'connection.cpp', 'early_requests.cpp', 'identifier.cpp', 'manager.cpp', 'neighbour_wait.cpp',
+  'ports.cpp', 'queue_pair_attributes.cpp',
 )
 external = [verbs_headers]

@@ -61,12 +61,4 @@ Identifier* Ports::listener_for(std::uint64_t service, const wire::IpAddress& ad
   return nullptr;
 }
 
-bool Ports::was_bound_after(Instant when, std::uint64_t service,
-                            const wire::IpAddress& address) const {
-  const auto [first, end] = bindings_.equal_range(service);
-  return std::any_of(first, end, [&](const auto& entry) {
-    return entry.second->bound_at > when && entry.second->covers(address);
-  });
-}
-
 }  // namespace spindrift::cm

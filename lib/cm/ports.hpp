@@ -5,10 +5,17 @@
 #include <map>
 
 #include "base/random.hpp"
-#include "base/units.hpp"
 #include "wire/address.hpp"
 
 namespace spindrift::cm {
+
+inline constexpr wire::IpAddress v4_loopback{
+    {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1}};
+inline constexpr wire::IpAddress v6_loopback{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}};
+
+inline bool is_loopback(const wire::IpAddress& address) {
+  return address == v4_loopback || address == v6_loopback;
+}
 
 struct SocketAddress {
   wire::IpAddress ip{};
@@ -31,7 +38,6 @@ struct Binding {
   bool reuses_address = false;
   bool is_v6_only = false;
   bool is_listening = false;
-  Instant bound_at{};
 
   std::uint64_t service() const {
     return std::uint64_t{static_cast<std::uint16_t>(space)} << 16 | address.port;
@@ -48,7 +54,6 @@ class Ports {
   void check(const Binding& binding) const;
   std::size_t listener_count() const;
   Identifier* listener_for(std::uint64_t service, const wire::IpAddress& address) const;
-  bool was_bound_after(Instant when, std::uint64_t service, const wire::IpAddress& address) const;
 
  private:
   std::multimap<std::uint64_t, const Binding*> bindings_;

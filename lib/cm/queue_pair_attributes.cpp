@@ -12,12 +12,6 @@ std::uint8_t within_limit(std::uint8_t reads) {
   return std::min<std::uint8_t>(reads, limits::reads_in_flight);
 }
 
-/// Returns the REQ or REP in which the other end described itself.
-const wire::CmMessage* peer_of(const Connection& connection) {
-  if (connection.role() == Connection::Role::passive) return &connection.request();
-  return connection.reply() ? &*connection.reply() : nullptr;
-}
-
 Change to_init(ibv_qp_type type, const Connection* connection) {
   Change change{.mask = IBV_QP_PKEY_INDEX | IBV_QP_PORT};
   change.attributes.port_num = 1;
@@ -28,7 +22,7 @@ Change to_init(ibv_qp_type type, const Connection* connection) {
   }
   change.mask |= IBV_QP_ACCESS_FLAGS;
   if (connection == nullptr) return change;
-  const wire::CmMessage* peer = peer_of(*connection);
+  const wire::CmMessage* peer = connection->peer();
   const bool serves_reads =
       (peer != nullptr ? peer->initiator_depth : connection->request().responder_resources) > 0;
   change.attributes.qp_access_flags =
@@ -88,7 +82,7 @@ Change change_to(ibv_qp_state state, ibv_qp_type type, const Connection* connect
   if (state == IBV_QPS_INIT || type == IBV_QPT_UD) {
     change = to_init(type, connection);
   } else {
-    const wire::CmMessage* peer = connection != nullptr ? peer_of(*connection) : nullptr;
+    const wire::CmMessage* peer = connection != nullptr ? connection->peer() : nullptr;
     if (peer == nullptr || (state != IBV_QPS_RTR && state != IBV_QPS_RTS)) {
       fail(EINVAL, "no attributes for that state");
     }

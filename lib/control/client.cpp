@@ -73,11 +73,12 @@ void Client::on_async_event(ibv_event_type type, std::uint64_t cookie) {
   async_events_.push({cookie, type, 0});
 }
 
-void Client::on_failure(const engine::QueuePairStatus& failed) noexcept {
+void Client::on_failure(const engine::QueuePairStatus& failed,
+                        const transport::FailedRequest& request) noexcept {
   try {
     const engine::Device& device = session_.device();
     if (failures_.add(device.config().name, fmt::format("process {} ({})", process_, command_),
-                      failed))
+                      failed, request))
       device.control().wake();
   } catch (const std::exception&) {
     return;  // A line in the log is not worth ending the engine for.

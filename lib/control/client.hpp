@@ -48,7 +48,8 @@ class Client final : engine::EventSink {
   void on_completion_event(abi::Handle channel, std::uint64_t cookie) override;
   void on_async_event(ibv_event_type type, std::uint64_t cookie) override;
   abi::Destroyed recall(abi::Handle channel, std::uint64_t cookie) override;
-  void on_failure(const engine::QueuePairStatus& failed) noexcept override;
+  void on_failure(const engine::QueuePairStatus& failed,
+                  const transport::FailedRequest& request) noexcept override;
   std::span<std::byte> map_arena(const os::Descriptor& file);
 
   pid_t process_;

@@ -7,6 +7,7 @@
 
 #include "abi/cm_abi.hpp"
 #include "abi/encoding.hpp"
+#include "base/mistake.hpp"
 
 namespace spindrift::control {
 namespace {
@@ -155,7 +156,9 @@ void set_option(cm::Identifier& identifier, const rdma_ucm_set_option& option) {
   require(option.level == RDMA_OPTION_ID && option.optname <= RDMA_OPTION_ID_ACK_TIMEOUT, ENOSYS);
   const bool is_flag =
       option.optname == RDMA_OPTION_ID_REUSEADDR || option.optname == RDMA_OPTION_ID_AFONLY;
-  require(option.optlen == (is_flag ? sizeof(int) : 1), EINVAL);
+  if (const std::size_t size = is_flag ? sizeof(int) : 1; option.optlen != size)
+    fail_because(EINVAL, "optlen is ", option.optlen, "; expected ", size, " for option ",
+                 option.optname);
   const auto value = std::as_bytes(std::span{&option.optval, 1});
   const auto byte = abi::decode<std::uint8_t>(value);
   switch (option.optname) {
@@ -164,7 +167,9 @@ void set_option(cm::Identifier& identifier, const rdma_ucm_set_option& option) {
     case RDMA_OPTION_ID_AFONLY: return identifier.set_v6_only(abi::decode<int>(value) != 0);
     case RDMA_OPTION_ID_TOS: identifier.options().traffic_class = byte; break;
     default:
-      require(!identifier.is_datagram() && byte <= 31, EINVAL);
+      if (identifier.is_datagram())
+        fail_because(EINVAL, "datagrams have no ACK timeout; set it only on an id for connections");
+      if (byte > 31) fail_because(EINVAL, "the ACK timeout is ", byte, "; expected at most 31");
       identifier.options().ack_timeout = byte;
   }
 }
@@ -206,7 +211,8 @@ class CommandHandler {
     const bool has_source = command.src_addr.sin6_family != AF_UNSPEC;
     find(command).resolve_address(
         has_source ? std::optional{read_address(command.src_addr)} : std::nullopt,
-        read_address(command.dst_addr));
+        read_address(command.dst_addr),
+        std::chrono::milliseconds{static_cast<std::int32_t>(command.timeout_ms)});
   }
 
   void execute(const rdma_ucm_resolve_route& command) const { find(command).resolve_route(); }

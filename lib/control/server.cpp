@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/mistake.hpp"
 #include "control/snapshot.hpp"
 #include "os/alarm.hpp"
 #include "os/error.hpp"
@@ -34,6 +35,16 @@ constexpr std::uint64_t tag(Source source, std::uint64_t peer = 0) {
 constexpr Duration backlog_retry = 1ms;
 /// A teardown keeps other requests waiting for about this long at a time.
 constexpr Duration max_teardown_time = 1ms;
+
+// These say why a connection is turned away.
+constexpr std::string_view not_admitted =
+    "this user has no permission to use the engine, which root's `spindrift run` or `lab` started "
+    "for its own command; run the program under that command, or start a daemon";
+constexpr std::string_view over_quota =
+    "the tenant has used up its max_sockets; end some of its programs, or raise that";
+constexpr std::string_view out_of_memory = "the engine has no memory for another program";
+constexpr std::string_view out_of_descriptors =
+    "the engine has no descriptor left for another program; raise its limit of open files";
 
 os::Descriptor open_spare() { return os::Descriptor{::open("/", O_PATH | O_CLOEXEC)}; }
 
@@ -71,9 +82,14 @@ Server::Server(runtime::CoreRuntime& runtime, Setup setup)
   peers_.at(*founder_).has_lease = true;
 }
 
-void Server::send_refusal(const os::Descriptor& socket, int error) {
-  const abi::ReplyHeader refusal{error};
-  os::send_message(socket, std::as_bytes(std::span{&refusal, 1}));
+void Server::send_refusal(const os::Descriptor& socket, int error, std::string_view reason) {
+  struct {
+    abi::ReplyHeader header;
+    std::array<char, abi::max_message - sizeof(abi::ReplyHeader)> text;
+  } refusal{{error}, {}};
+  const std::size_t size = reason.copy(refusal.text.data(), refusal.text.size());
+  os::send_message(socket,
+                   std::as_bytes(std::span{&refusal, 1}).first(sizeof refusal.header + size));
 }
 
 void Server::add_listener(engine::Device& tenant, const std::string& directory) {
@@ -100,7 +116,8 @@ std::uint64_t Server::add_peer(ControlListener& listener, os::Descriptor socket)
     Peer& peer = peers_.try_emplace(id, listener, runtime_.engine().control()).first->second;
     peer.socket.emplace(poller_, std::move(socket), tag(Source::socket, id));
   } catch (...) {
-    if (socket) send_refusal(socket, ENOMEM);
+    const bool is_over_quota = listener.sockets().used() == listener.sockets().limit();
+    if (socket) send_refusal(socket, ENOMEM, is_over_quota ? over_quota : out_of_memory);
     peers_.erase(id);
     throw;
   }
@@ -108,17 +125,24 @@ std::uint64_t Server::add_peer(ControlListener& listener, os::Descriptor socket)
 }
 
 void Server::accept_peer(ControlListener& listener) {
+  const auto turn_away = [](const os::Descriptor& socket) {
+    try {
+      send_refusal(socket, EMFILE, out_of_descriptors);
+    } catch (const std::exception&) {
+      return;  // The client has left already.
+    }
+  };
   const auto accept = [&] {
     return os::Descriptor{::accept4(listener.listener().get(), nullptr, nullptr, SOCK_CLOEXEC)};
   };
   if (os::Descriptor socket = accept()) {
     const ucred who = os::credentials_of(socket);
     if (admits_ && listener.tenant() == nullptr && !os::is_operator(who.uid) && !admits_(who.pid))
-      return send_refusal(socket, EACCES);
+      return send_refusal(socket, EACCES, not_admitted);
     add_peer(listener, std::move(socket));
   } else if (errno == EMFILE || errno == ENFILE) {
     spare_ = {};
-    accept();
+    turn_away(accept());
     spare_ = open_spare();
   }
 }
@@ -204,6 +228,8 @@ void Server::on_readable(std::uint64_t id) {
     require(header.version == abi::client_protocol_version, EPROTONOSUPPORT);
     dispatch(header.operation,
              {id, found->second, message.subspan(sizeof header), received.descriptors});
+  } catch (const Mistake& mistake) {
+    send_refusal(socket, mistake.code().value(), mistake.reason());
   } catch (const std::system_error& error) {
     send_refusal(socket, error.code().value());
   } catch (const std::bad_alloc&) {

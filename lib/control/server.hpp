@@ -122,7 +122,7 @@ class Server : NonMovable {
     void forward() const;
   };
 
-  static void send_refusal(const os::Descriptor& socket, int error);
+  static void send_refusal(const os::Descriptor& socket, int error, std::string_view reason = {});
 
   void listen(engine::Device* tenant, const std::string& directory);
   std::uint64_t add_peer(ControlListener& listener, os::Descriptor socket);

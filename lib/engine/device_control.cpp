@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/limits.hpp"
+#include "base/mistake.hpp"
 #include "engine/device.hpp"
 
 namespace spindrift::engine {
@@ -69,14 +70,22 @@ DeviceSlice& Device::least_loaded() const {
 // ---- Multicast
 
 void Device::set_membership(const wire::IpAddress& group, wire::Qpn member, bool is_member) {
-  require(has_multicast() || !is_member, EOPNOTSUPP);
+  if (is_member && !has_multicast())
+    fail_because(EOPNOTSUPP, "a device with a key has no multicast; use one without");
   const bool was_member = std::ranges::count(groups_.members(group), member) > 0;
   const auto is_of_its_family = [&](const wire::LocalAddress& address) {
     return address.ip.is_v4() == group.is_v4();
   };
-  require(group.is_multicast() &&
-              (was_member || (is_member && std::ranges::any_of(addresses(), is_of_its_family))),
-          EINVAL);
+  if (!group.is_multicast()) {
+    fail_because(EINVAL, "the GID ", group.to_string(),
+                 " is no multicast group; expected one in ff00::/8, or mapped from 224.0.0.0/4");
+  }
+  if (!was_member && !is_member)
+    fail_because(EINVAL, "the queue pair is not attached to the group ", group.to_string());
+  if (!was_member && std::ranges::none_of(addresses(), is_of_its_family)) {
+    fail_because(EINVAL, "the device has no address in the family of the group ", group.to_string(),
+                 "; expected a group in the family of one of its GIDs");
+  }
   if (!is_member) return leave(group, member);
   if (!was_member) join(group, member);
 }
@@ -135,6 +144,10 @@ std::optional<wire::LocalAddress> Device::source_for(const wire::IpAddress& peer
 
 bool Device::has_route(const wire::AddressPair& ends) const {
   return ends.local.ip.is_v4() == ends.peer.is_v4() && resolver_.has_route(ends);
+}
+
+bool Device::seek_neighbour(const wire::AddressPair& ends) {
+  return resolver_.seek_neighbour(ends);
 }
 
 void Device::send_cm_message(CoreIndex core, std::optional<wire::Qpn> after_ack_of,

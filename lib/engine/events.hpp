@@ -23,7 +23,8 @@ class EventSink : public Interface {
   /// calls it.
   virtual abi::Destroyed recall(abi::Handle channel, std::uint64_t cookie) = 0;
   /// Tells the operator that a queue pair has failed.
-  virtual void on_failure(const QueuePairStatus& /*failed*/) noexcept {}
+  virtual void on_failure(const QueuePairStatus& /*failed*/,
+                          const transport::FailedRequest& /*request*/) noexcept {}
 };
 
 /// The events of one object, counted because destroying it has to wait for them.

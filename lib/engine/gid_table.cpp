@@ -22,7 +22,11 @@ bool GidTable::update(std::vector<net::Gid> addresses) {
   std::ranges::stable_sort(addresses, {}, rank);
   for (net::Gid& added : addresses) {
     auto* free = std::ranges::find(slots_, std::optional<net::Gid>{});
-    if (free != slots_.end()) *free = std::move(added);
+    if (free != slots_.end()) {
+      *free = std::move(added);
+    } else if (rank(added) < rank(*std::ranges::min_element(slots_, {}, rank))) {
+      slots_.back() = std::move(added);  // A table full of IPv6 still makes room for IPv4.
+    }
   }
   std::swap(slots_.front(), *std::ranges::min_element(slots_, {}, rank));
 
@@ -38,7 +42,8 @@ std::optional<std::uint8_t> GidTable::index_of(const wire::LocalAddress& address
     return slot && slot->address == address;
   });
   if (found == slots_.end()) return {};
-  return found - slots_.begin();
+  const auto slot = found - slots_.begin();
+  return slot < 2 ? 2 * slot : slot + 2;
 }
 
 }  // namespace spindrift::engine

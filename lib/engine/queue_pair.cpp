@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cassert>
 
+#include "abi/route_check.hpp"
 #include "base/allocation.hpp"
 #include "engine/session_slice.hpp"
 
@@ -104,8 +105,13 @@ QueuePairStatus QueuePair::status() const {
 
 void QueuePair::modify(const ibv_qp_attr& change, int mask) {
   assert(core().is_current());
-  require(transport::is_valid_change(type(), context_.state(), change, mask, device().mtu()),
-          EINVAL);
+  transport::check_change(type(), context_.state(), change, mask, device().mtu());
+  if ((mask & IBV_QP_AV) != 0) {
+    abi::check_route(change.ah_attr, [this](int index) {
+      const net::Gid* gid = device().gids().at(index);
+      return gid != nullptr ? gid->address.ip.bytes : abi::Gid{};
+    });
+  }
   if ((mask & IBV_QP_STATE) != 0 && change.qp_state == IBV_QPS_RESET) {
     end_connection();
     if (sends_) sends_->discard();
@@ -130,9 +136,9 @@ void QueuePair::end_connection() {
   if (srq_ != nullptr || xrcd_) halves->flush_receives_in_hand();
 }
 
-void QueuePair::on_failure(transport::Failure why) {
+void QueuePair::on_failure(transport::Failure why, const transport::FailedRequest& request) {
   failure_ = why;
-  if (const EventSource* holder = listeners_.front()) holder->sink().on_failure(status());
+  if (const EventSource* holder = listeners_.front()) holder->sink().on_failure(status(), request);
   with_halves(halves_, [](auto& halves) { halves.on_failure(); });
   publish_state();
 }

@@ -89,7 +89,7 @@ class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueue
   void complete_send(const transport::WorkRequest& request) override;
   void complete_receive(const transport::WorkRequest& request) override;
   void raise(ibv_event_type event) override;
-  void on_failure(transport::Failure why) override;
+  void on_failure(transport::Failure why, const transport::FailedRequest& request) override;
   void on_timer(Instant /*now*/) override { needs_attention(); }
 
   /// Gives the queue pair's number back if it throws.

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "base/verbs_names.hpp"
 #include "transport/context.hpp"
 #include "wire/address.hpp"
 
@@ -23,20 +24,8 @@ struct QueuePairStatus {
   std::uint64_t completed_bytes;  // It counts only the queue pair's own requests.
   transport::Failure failure;
 
-  const char* type_name() const {
-    switch (type) {
-      case IBV_QPT_RC: return "RC";
-      case IBV_QPT_UC: return "UC";
-      case IBV_QPT_UD: return "UD";
-      case IBV_QPT_XRC_SEND: return "XRC_SEND";
-      case IBV_QPT_XRC_RECV: return "XRC_RECV";
-      default: return "SRD";
-    }
-  }
-  const char* state_name() const {
-    constexpr std::array names{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
-    return names.at(state);
-  }
+  const char* type_name() const { return name_of_type(type); }
+  const char* state_name() const { return name_of_state(state); }
 };
 
 }  // namespace spindrift::engine

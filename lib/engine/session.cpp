@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/mistake.hpp"
+
 namespace spindrift::engine {
 
 Session::Session(Device& device, std::unique_ptr<memory::AddressSpace> space, EventSink& events,
@@ -23,6 +25,11 @@ Session::Session(Device& device, std::unique_ptr<memory::AddressSpace> space, Ev
 Session::~Session() {
   while (!tear_down()) {
   }
+}
+
+void Session::require_unused(const UseCounted& object, const char* noun, const char* users) {
+  if (!object.is_in_use()) return;
+  fail_because(EBUSY, "the ", noun, " is still in use; first destroy the ", users, " that use it");
 }
 
 std::byte* Session::locate(const abi::Place& place, std::size_t size) const {

@@ -69,6 +69,8 @@ class Session : NonMovable {
   bool tear_down();
 
  private:
+  /// Throws EBUSY, with the reason, if other objects depend on this one.
+  static void require_unused(const UseCounted& object, const char* noun, const char* users);
   std::byte* locate(const abi::Place& place, std::size_t size) const;
   memory::Region region_of(const abi::RegisterRegion& request);
   std::size_t completion_rings_size(std::uint32_t entries) const;

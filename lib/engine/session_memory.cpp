@@ -1,5 +1,6 @@
 // Requests about protection domains, regions and windows. The cores read the keys without a lock,
 // so a registration sends them no message, and the end of one waits for a grace period.
+#include "base/mistake.hpp"
 #include "engine/session.hpp"
 
 namespace spindrift::engine {
@@ -22,7 +23,7 @@ abi::Created Session::handle(const abi::AllocPd& /*request*/) {
 }
 
 abi::Done Session::handle(const abi::DeallocPd& request) {
-  require(!pds_.at(request.handle).is_in_use(), EBUSY);
+  require_unused(pds_.at(request.handle), "protection domain", "queue pairs, queues and keys");
   pds_.destroy(request.handle);
   return {};
 }
@@ -61,7 +62,8 @@ abi::Done Session::handle(const abi::DeregisterRegion& request) {
 
 abi::Created Session::handle(const abi::CreateWindow& request) {
   UseCounted& owner = pds_.at(request.pd);
-  require(request.type == IBV_MW_TYPE_1 || request.type == IBV_MW_TYPE_2, EINVAL);
+  if (request.type != IBV_MW_TYPE_1 && request.type != IBV_MW_TYPE_2)
+    fail_because(EINVAL, "the type is ", request.type, "; expected IBV_MW_TYPE_1 or IBV_MW_TYPE_2");
   const std::uint32_t key = region_quota_.pay_for(1, [&] {
     return memory_.keys().add_window(transport::PdId{request.pd},
                                      static_cast<ibv_mw_type>(request.type), random());

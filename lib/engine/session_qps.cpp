@@ -1,6 +1,8 @@
 // Requests about queue pairs. Each goes as a message to the core that owns the queue pair.
 #include <cstring>
 
+#include "base/mistake.hpp"
+#include "base/verbs_names.hpp"
 #include "engine/session.hpp"
 
 namespace spindrift::engine {
@@ -10,16 +12,23 @@ namespace {
 /// they do not name uninitialised.
 ibv_qp_attr with_valid_enumerations(const abi::ModifyQueuePair& request) {
   ibv_qp_attr attributes = request.attributes;
-  const auto check = [&](int name, auto& field, std::uint32_t largest) {
+  const auto check = [&](int bit, auto& field, std::uint32_t largest, const char* name,
+                         const char* expected) {
     std::uint32_t value = 0;
     std::memcpy(&value, &field, sizeof value);
-    if ((request.mask & name) != 0) return require(value <= largest, EINVAL);
-    std::memset(&field, 0, sizeof field);
+    if ((request.mask & bit) == 0) {
+      std::memset(&field, 0, sizeof field);
+    } else if (value > largest) {
+      fail_because(EINVAL, name, " is ", value, "; expected ", expected);
+    }
   };
-  check(IBV_QP_STATE, attributes.qp_state, IBV_QPS_ERR);
-  check(IBV_QP_CUR_STATE, attributes.cur_qp_state, IBV_QPS_ERR);
-  check(IBV_QP_PATH_MTU, attributes.path_mtu, IBV_MTU_4096);
-  check(IBV_QP_PATH_MIG_STATE, attributes.path_mig_state, IBV_MIG_ARMED);
+  constexpr const char* states = "one of IBV_QPS_RESET to IBV_QPS_ERR";
+  check(IBV_QP_STATE, attributes.qp_state, IBV_QPS_ERR, "qp_state", states);
+  check(IBV_QP_CUR_STATE, attributes.cur_qp_state, IBV_QPS_ERR, "cur_qp_state", states);
+  check(IBV_QP_PATH_MTU, attributes.path_mtu, IBV_MTU_4096, "path_mtu",
+        "an ibv_mtu such as IBV_MTU_1024, and not a count of bytes");
+  check(IBV_QP_PATH_MIG_STATE, attributes.path_mig_state, IBV_MIG_ARMED, "path_mig_state",
+        "IBV_MIG_MIGRATED");
   return attributes;
 }
 
@@ -62,7 +71,8 @@ QueuePair::Parts Session::parts_for(const abi::CreateQueuePair& request) {
         locate(request.receive_ring, abi::receive_ring_shape(request.capacity).bytes());
   } else {
     parts.srq = &srqs_.at(request.srq);
-    require(parts.srq->completions() == nullptr, EINVAL);  // It must not be an XRC queue.
+    if (parts.srq->completions() != nullptr)
+      fail_because(EINVAL, "the shared receive queue is of XRC; expected one of IBV_SRQT_BASIC");
   }
   return parts;
 }
@@ -112,7 +122,10 @@ abi::CreateQueuePair::Reply Session::handle(const abi::CreateQueuePair& request)
 abi::CreateQueuePair::Reply Session::handle(const abi::OpenQueuePair& request) {
   OpenXrcd& xrcd = xrcds_.at(request.xrcd);
   const auto found = xrcd.xrcd->receivers.find(wire::Qpn{request.number});
-  if (found == xrcd.xrcd->receivers.end()) fail(EINVAL, "not in the domain");
+  if (found == xrcd.xrcd->receivers.end()) {
+    fail_because(EINVAL, "the XRC domain has no queue pair ", in_hex(request.number),
+                 "; expected the number of an XRC_RECV in it");
+  }
   return add_qp(slices_.front(), &xrcd, request.cookie, 0,
                 [&](OpenQueuePair& open) { open.hold(*found->second); });
 }
@@ -126,7 +139,8 @@ abi::Done Session::handle(const abi::ModifyQueuePair& request) {
 
 abi::Done Session::handle(const abi::ChangeMembership& request) {
   const QueuePair& qp = qps_.at(request.qp).get();
-  require(qp.type() == IBV_QPT_UD, EINVAL);
+  if (qp.type() != IBV_QPT_UD)
+    fail_because(EINVAL, "the queue pair is ", name_of_type(qp.type()), "; only UD has multicast");
   device_.set_membership({request.group}, qp.number(), request.is_member != 0);
   return {};
 }
@@ -138,7 +152,10 @@ ibv_qp_attr Session::handle(const abi::QueryQueuePair& request) const {
 
 abi::Destroyed Session::handle(const abi::DestroyQueuePair& request) {
   OpenQueuePair& open = qps_.at(request.handle);
-  require(!device_.any_group_of(open.get().number()), EBUSY);
+  if (const auto group = device_.any_group_of(open.get().number())) {
+    fail_because(EBUSY, "the queue pair is still in the multicast group ", group->to_string(),
+                 "; call ibv_detach_mcast or rdma_leave_multicast first");
+  }
   SessionSlice& slice = slices_[open.core()];
   const std::size_t ring_bytes = open.get().ring_bytes();
   OpenQueuePair::Storage storage;

@@ -1,5 +1,6 @@
 // Requests about completion queues and shared receive queues.
 
+#include "base/mistake.hpp"
 #include "engine/session.hpp"
 
 namespace spindrift::engine {
@@ -59,14 +60,17 @@ abi::Done Session::handle(const abi::ResizeCompletionQueue& request) {
         cq.on(slice.core()).end_resize();
       });
     }
-    require(fits, EINVAL);
+    if (!fits) {
+      fail_because(EINVAL, "cqe is ", request.entries, ", and ", waiting,
+                   " completions are waiting; poll them first, or ask for that many");
+    }
   });
   return {};
 }
 
 abi::Destroyed Session::handle(const abi::DestroyCompletionQueue& request) {
   CompletionQueue& cq = completion_queues_.at(request.handle);
-  require(!cq.is_in_use(), EBUSY);
+  require_unused(cq, "completion queue", "queue pairs and XRC queues");
   // A ring whose event has found no memory is still on its core's list.
   for (SessionSlice& slice : slices_)
     while_quiet(slice, [&] { IntrusiveList<CompletionRing>::remove(cq.on(slice.core())); });
@@ -81,7 +85,7 @@ abi::Created Session::handle(const abi::OpenXrcd& request, std::optional<XrcdFil
 }
 
 abi::Done Session::handle(const abi::CloseXrcd& request) {
-  require(!xrcds_.at(request.handle).is_in_use(), EBUSY);
+  require_unused(xrcds_.at(request.handle), "XRC domain", "queue pairs and shared receive queues");
   xrcds_.destroy(request.handle);
   return {};
 }
@@ -117,7 +121,10 @@ abi::CreateSrq::Reply Session::handle(const abi::CreateSrq& request) {
 
 abi::Done Session::handle(const abi::ModifySrq& request) {
   Srq& srq = srqs_.at(request.handle);
-  require((request.mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)) == 0, EINVAL);
+  if ((request.mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)) != 0) {
+    fail_because(EINVAL, "the mask is ", in_hex(static_cast<unsigned>(request.mask)),
+                 "; expected IBV_SRQ_MAX_WR, IBV_SRQ_LIMIT or both");
+  }
   const auto modify = [&](std::byte* ring) {
     control().call(srq.device().core().index, [&] { srq.modify(request, ring); });
   };
@@ -137,7 +144,7 @@ ibv_srq_attr Session::handle(const abi::QuerySrq& request) const {
 
 abi::Destroyed Session::handle(const abi::DestroySrq& request) {
   Srq& srq = srqs_.at(request.handle);
-  require(!srq.is_in_use(), EBUSY);
+  require_unused(srq, "shared receive queue", "queue pairs");
   // An XRC receiver may be storing into one of its receives.
   const abi::Destroyed destroyed =
       retire(srq.events(), slices_[srq.device().core().index], [&] { srq.withdraw(); });

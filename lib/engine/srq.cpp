@@ -1,5 +1,7 @@
 #include "engine/srq.hpp"
 
+#include "base/mistake.hpp"
+
 namespace spindrift::engine {
 
 Srq::Srq(const Parts& parts, const abi::CreateSrq& request)
@@ -37,8 +39,13 @@ bool Srq::take(transport::WorkRequest& request) {
 
 void Srq::modify(const abi::ModifySrq& request, std::byte* ring) {
   const std::uint32_t limit = (request.mask & IBV_SRQ_LIMIT) != 0 ? request.limit : limit_;
-  require(limit <= (ring != nullptr ? request.entries : ring_.capacity()), EINVAL);
-  require(ring == nullptr || ring_.move_to(ring, request.entries), EINVAL);
+  const std::uint32_t depth = ring != nullptr ? request.entries : ring_.capacity();
+  if (limit > depth)
+    fail_because(EINVAL, "srq_limit is ", limit, "; expected at most max_wr, which is ", depth);
+  if (ring != nullptr && !ring_.move_to(ring, request.entries)) {
+    fail_because(EINVAL, "max_wr is ", request.entries, ", and ", ring_.waiting(),
+                 " receives are posted; ask for at least that many");
+  }
   limit_ = limit;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/mistake.hpp"
 #include "base/refusal.hpp"
 #include "engine/device.hpp"
 
@@ -32,7 +33,11 @@ void StandardHalves::refuse_multicast_under_key(transport::WorkRequest& request)
 
 void StandardHalves::connect(const ibv_global_route& to, wire::Qpn peer) {
   const auto ends = device().ends_for(to.sgid_index, wire::IpAddress::from_wire(to.dgid.raw));
-  if (!ends || ends->peer.is_multicast()) fail(EINVAL, "no such pair of addresses");
+  if (!ends) fail(EINVAL, "no such pair of addresses");
+  if (ends->peer.is_multicast()) {
+    fail_because(EINVAL, "the peer's GID ", ends->peer.to_string(),
+                 " is a multicast group, which only UD can send to; expected a host's address");
+  }
   disconnect();
   transport_.requester().go_back();
   route_.ends = *ends;

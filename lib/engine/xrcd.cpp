@@ -1,5 +1,7 @@
 #include "engine/xrcd.hpp"
 
+#include "base/mistake.hpp"
+
 namespace spindrift::engine {
 
 wire::Srqn Xrcd::add(Srq& queue, Random& random) {
@@ -18,7 +20,8 @@ Srq* Xrcd::find(wire::Srqn number) const {
 
 std::shared_ptr<Xrcd> Xrcds::open(const abi::OpenXrcd& request, std::optional<XrcdFile> file) {
   if (!file) {
-    require(request.may_create != 0, EINVAL);
+    if (request.may_create == 0)
+      fail_because(EINVAL, "fd is -1, which asks for a new domain; put O_CREAT in oflags");
     return std::make_shared<Xrcd>(sockets_);
   }
   std::erase_if(named_, [](const auto& entry) { return entry.second.expired(); });

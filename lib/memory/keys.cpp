@@ -1,8 +1,10 @@
 #include "memory/keys.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/limits.hpp"
+#include "base/mistake.hpp"
 #include "base/refusal.hpp"
 
 namespace spindrift::memory {
@@ -24,9 +26,16 @@ void check(const Region& region) {
                                  IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB |
                                  IBV_ACCESS_OPTIONAL_RANGE;
   require((region.access & ~supported) == 0, EOPNOTSUPP);
-  require(region.address + region.length >= region.address &&
-              region.iova + region.length >= region.iova && may_grant(region.access, region.access),
-          EINVAL);
+  if (const std::uint64_t start = std::max(region.address, region.iova);
+      start + region.length < start) {
+    fail_because(EINVAL, "a length of ", region.length, " from ", in_hex(start),
+                 " wraps round the address space; check the length");
+  }
+  if (!may_grant(region.access, region.access)) {
+    fail_because(EINVAL, "the access ", in_hex(region.access), " has IBV_ACCESS_REMOTE_",
+                 (region.access & IBV_ACCESS_REMOTE_WRITE) != 0 ? "WRITE" : "ATOMIC",
+                 "; add IBV_ACCESS_LOCAL_WRITE, which that needs");
+  }
 }
 
 }  // namespace
@@ -65,7 +74,10 @@ const Region& Keys::region(std::uint32_t key) const {
 Region Keys::retire_region(std::uint32_t key, std::unique_ptr<Entry> successor) {
   const Region before = region(key);
   std::uint32_t none = 0;
-  require(find(key)->windows.compare_exchange_strong(none, retired), EBUSY);
+  if (!find(key)->windows.compare_exchange_strong(none, retired)) {
+    fail_because(EBUSY, "the region with the key ", in_hex(key),
+                 " still has a window bound to it; invalidate or deallocate that first");
+  }
   entries_.replace(index_of(key), std::move(successor), synchronize_);
   return before;
 }

@@ -18,6 +18,19 @@ bool log_has_room() {
   return ::poll(&log, 1, 0) > 0 && log.revents == POLLOUT;
 }
 
+std::string describe(const transport::FailedRequest& request) {
+  if (request.opcode == nullptr) return "";
+  std::string text = fmt::format("; {}", request.opcode);
+  const auto add = [&](const char* key, const transport::Sge& range) {
+    text += fmt::format(", {} {:#x} for {} bytes at {:#x}", key, range.key, range.length,
+                        range.address);
+  };
+  if (request.window) text += fmt::format(", window's key {:#x}", *request.window);
+  if (request.remote) add("rkey", *request.remote);
+  if (request.local) add("lkey", *request.local);
+  return text;
+}
+
 }  // namespace
 
 bool FailureLog::Ration::take() {
@@ -28,7 +41,8 @@ bool FailureLog::Ration::take() {
 }
 
 bool FailureLog::add(std::string_view device, std::string_view holder,
-                     const engine::QueuePairStatus& failed) {
+                     const engine::QueuePairStatus& failed,
+                     const transport::FailedRequest& request) {
   const bool was_asked = failed.failure.cause == transport::Failure::Cause::asked;
   if (was_asked && scope_ == Scope::unasked) return false;
   Ration& ration = rations_[was_asked ? 1 : 0];
@@ -36,7 +50,7 @@ bool FailureLog::add(std::string_view device, std::string_view holder,
     ++ration.left_out;
     return false;
   }
-  ration.waiting.push({std::string{device}, std::string{holder}, failed});
+  ration.waiting.push({std::string{device}, std::string{holder}, failed, request});
   return true;
 }
 
@@ -50,15 +64,15 @@ void FailureLog::flush() {
 }
 
 void FailureLog::Ration::write(const Line& line) {
-  const auto& [device, holder, failed] = line;
+  const auto& [device, holder, failed, request] = line;
   const std::string peer =
       failed.peer ? fmt::format(" to {:#x} at {}", static_cast<std::uint32_t>(failed.peer->number),
                                 failed.peer->address.to_string())
                   : "";
   const std::uint64_t missing = left_out.exchange(0);
-  os::log(fmt::format("{}: queue pair {:#x} ({}{}) of {} is in {}: {}{}", device,
+  os::log(fmt::format("{}: queue pair {:#x} ({}{}) of {} is in {}: {}{}{}", device,
                       static_cast<std::uint32_t>(failed.number), failed.type_name(), peer, holder,
-                      failed.state_name(), failed.failure.explanation(),
+                      failed.state_name(), failed.failure.explanation(), describe(request),
                       missing > 0 ? fmt::format(" ({} earlier lines left out)", missing) : ""));
 }
 

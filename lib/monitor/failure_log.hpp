@@ -20,7 +20,8 @@ class FailureLog {
   explicit FailureLog(Scope scope) : scope_(scope) {}
 
   /// Any core may call this. Returns whether flush() now has work.
-  bool add(std::string_view device, std::string_view holder, const engine::QueuePairStatus& failed);
+  bool add(std::string_view device, std::string_view holder, const engine::QueuePairStatus& failed,
+           const transport::FailedRequest& request);
   void flush();
 
  private:
@@ -28,6 +29,7 @@ class FailureLog {
     std::string device;
     std::string holder;
     engine::QueuePairStatus failed;
+    transport::FailedRequest request;
   };
 
   struct Ration {

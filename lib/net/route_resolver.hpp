@@ -70,6 +70,8 @@ class RouteResolver : public Interface {
   virtual std::optional<wire::LocalAddress> source_for(const wire::IpAddress& peer,
                                                        std::uint32_t scope) = 0;
   virtual bool has_route(const wire::AddressPair& ends) = 0;
+  /// Returns false while the next hop to the peer has not answered, and has it asked for.
+  virtual bool seek_neighbour(const wire::AddressPair& /*ends*/) { return true; }
   virtual void set_membership(const wire::IpAddress& /*group*/, bool /*is_member*/) {}
 
   // Any core may call these two, which do not wait.

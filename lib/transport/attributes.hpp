@@ -37,9 +37,10 @@ struct Attributes {
   ibv_qp_attr in_full() const;
 };
 
-/// Returns whether ibv_modify_qp may do this to a queue pair whose port has this MTU.
-bool is_valid_change(ibv_qp_type type, ibv_qp_state from, const ibv_qp_attr& change, int mask,
-                     ibv_mtu port_mtu);
+/// Throws EINVAL, with the reason, unless ibv_modify_qp may do this to a queue pair whose port has
+/// this MTU. The route is left to the caller, which knows the GIDs.
+void check_change(ibv_qp_type type, ibv_qp_state from, const ibv_qp_attr& change, int mask,
+                  ibv_mtu port_mtu);
 constexpr std::uint32_t mtu_bytes(ibv_mtu mtu) { return 128U << mtu; }
 
 /// An RNR retry count of 7 sets no limit (C9-132).

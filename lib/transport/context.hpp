@@ -36,7 +36,7 @@ class WorkQueues : public Interface {
   virtual void complete_receive(const WorkRequest& request) = 0;
   virtual void raise(ibv_event_type event) = 0;
   /// The queue pair has entered ERR or SQE, and has flushed nothing yet.
-  virtual void on_failure(Failure why) = 0;
+  virtual void on_failure(Failure why, const FailedRequest& request) = 0;
   /// Asks for a call of progress().
   virtual void needs_attention() = 0;
   /// Asks for a call of progress() in a while, because there is no memory for some work now.
@@ -136,10 +136,10 @@ struct Context {
   void modify(const ibv_qp_attr& change, int mask);
 
   /// Enters ERR, or SQE for an error in an unreliable queue pair's send queue (10.3.1).
-  void fail(Failure why, ibv_qp_state to = IBV_QPS_ERR) {
+  void fail(Failure why, const FailedRequest& request = {}, ibv_qp_state to = IBV_QPS_ERR) {
     if (has_failed() || state() == to) return;
     attributes.qp_state = to;
-    queues.on_failure(why);
+    queues.on_failure(why, request);
     queues.needs_attention();
   }
 

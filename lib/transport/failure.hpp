@@ -3,6 +3,9 @@
 #include <infiniband/verbs.h>
 
 #include <cstdint>
+#include <optional>
+
+#include "transport/work_request.hpp"
 
 namespace spindrift::transport {
 
@@ -25,6 +28,19 @@ struct Failure {
 
   /// Returns the reason in a few words.
   const char* explanation() const;
+};
+
+/// What is known of the request behind a failure. Its keys are secrets, so it goes only to the log.
+struct FailedRequest {
+  const char* opcode = nullptr;           // It is null if no request is at fault.
+  std::optional<Sge> remote{};            // This is the memory that an R_Key names, at either end.
+  std::optional<Sge> local{};             // This is the SGE at fault, or else the first.
+  std::optional<std::uint32_t> window{};  // The key was to be bound or invalidated.
+
+  static FailedRequest of_send(const Scope& scope, const WorkRequest& request);
+  static FailedRequest of_receive(const Scope& scope, const WorkRequest& receive);
+  /// `range` is what the peer's request named. For a SEND it has at most a key to invalidate.
+  static FailedRequest of_peer(wire::Operation operation, const std::optional<Sge>& range);
 };
 
 }  // namespace spindrift::transport

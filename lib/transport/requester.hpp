@@ -88,6 +88,7 @@ class Requester final : CopyListener {
   void on_timeout();
 
   void retire();
+  [[gnu::cold, gnu::noinline]] void fail_for(const WorkRequest& request);
   void flush();
 
   Context& context_;

@@ -215,15 +215,17 @@ void Requester::progress(Instant now) {
 void Requester::retire() {
   while (WorkRequest* request = requests_.front()) {
     if (request->jobs > 0) return;
-    if (request->status != IBV_WC_SUCCESS) {
-      context_.fail({Failure::Cause::own_request, static_cast<std::uint8_t>(request->status)},
-                    context_.is_reliable() ? IBV_QPS_ERR : IBV_QPS_SQE);
-      return;
-    }
+    if (request->status != IBV_WC_SUCCESS) return fail_for(*request);
     if (request->end > acked_ || request == local_) return;
     if (request->awaits_response()) --reads_in_flight_;
     context_.complete_send(*request);
   }
+}
+
+void Requester::fail_for(const WorkRequest& request) {
+  context_.fail({Failure::Cause::own_request, static_cast<std::uint8_t>(request.status)},
+                FailedRequest::of_send(context_.scope, request),
+                context_.is_reliable() ? IBV_QPS_ERR : IBV_QPS_SQE);
 }
 
 void Requester::flush() {

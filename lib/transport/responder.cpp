@@ -24,7 +24,7 @@ void Responder::on_request(wire::Stretch& request) {
   }
   const Scope scope = remote_scope(request.srq);
   if (scope.memory == nullptr || !is_in_place(request)) {
-    refuse(NakCode::invalid_request);
+    refuse(request, NakCode::invalid_request);
     return;
   }
   srq_ = request.srq;
@@ -77,9 +77,9 @@ bool Responder::is_in_place(const wire::Stretch& request) const {
 }
 
 /// An operation that the queue pair has not enabled is an invalid request (C9-82).
-bool Responder::check_access(unsigned access) {
+bool Responder::check_access(const wire::Stretch& request, unsigned access) {
   if ((context_.attributes.qp_access_flags & access) != 0) return true;
-  refuse(NakCode::invalid_request);
+  refuse(request, NakCode::invalid_request);
   return false;
 }
 
@@ -93,14 +93,15 @@ void Responder::on_write(const wire::Stretch& request, const Scope& scope) {
   const wire::OpcodeInfo& info = request.info;
   const std::uint32_t size = request.size;
   if (info.position.first) {
-    if (!check_access(IBV_ACCESS_REMOTE_WRITE)) return;
+    if (!check_access(request, IBV_ACCESS_REMOTE_WRITE)) return;
     write_left_ = {request.address, request.length, request.rkey};
     write_length_ = request.length;
+    write_start_ = expected_;
   }
   // The payloads must add up to the length in the RETH (9.7.4.1.6).
   if (write_length_ > limits::message_size ||
       (info.position.last ? size != write_left_.length : size >= write_left_.length)) {
-    refuse(NakCode::invalid_request);
+    refuse(request, NakCode::invalid_request);
     return;
   }
   // A bad R_Key, range or right is a remote access error (C9-89). All that is left of the WRITE is
@@ -110,7 +111,7 @@ void Responder::on_write(const wire::Stretch& request, const Scope& scope) {
     const bool fails_a_receive =
         info.immediate_kind == wire::ImmediateKind::immediate && context_.is_reliable();
     if (fails_a_receive && !context_.make_room_to_take()) return;
-    refuse(NakCode::remote_access);
+    refuse(request, NakCode::remote_access);
     if (fails_a_receive) fail_receive_of_write();
     return;
   }
@@ -137,11 +138,11 @@ void Responder::on_write(const wire::Stretch& request, const Scope& scope) {
 /// A READ's length (C9-94) and its whole range (C9-89) are checked before any of it is answered.
 void Responder::on_read(const wire::Stretch& request, const Scope& scope) {
   const Sge sge{request.address, request.length, request.rkey};
-  if (!check_access(IBV_ACCESS_REMOTE_READ)) return;
+  if (!check_access(request, IBV_ACCESS_REMOTE_READ)) return;
   if (sge.length > limits::message_size) {
-    refuse(NakCode::invalid_request);
+    refuse(request, NakCode::invalid_request);
   } else if (!scope.translate(sge, IBV_ACCESS_REMOTE_READ)) {
-    refuse(NakCode::remote_access);
+    refuse(request, NakCode::remote_access);
   } else if (const Response* response =
                  remember(request, {.packets = context_.packets_for(sge.length),
                                     .sge = sge,
@@ -158,19 +159,20 @@ void Responder::on_atomic(const wire::Stretch& request, const Scope& scope) {
   const bool only_stores = operation == Operation::atomic_write;
   const unsigned access = only_stores ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC;
   const Sge sge{request.address, sizeof(std::uint64_t), request.rkey};
-  if (!check_access(access)) return;
+  if (!check_access(request, access)) return;
   if (sge.address % sge.length != 0 ||
       (only_stores && (request.length != sge.length || request.size != sge.length))) {
-    refuse(NakCode::invalid_request);
+    refuse(request, NakCode::invalid_request);
     return;
   }
   const auto address = scope.translate(sge, access);
   if (!address) {
-    refuse(NakCode::remote_access);
+    refuse(request, NakCode::remote_access);
     return;
   }
   Response* response =
       remember(request, {.packets = 1,
+                         .sge = sge,
                          .atomic = {request.swap_or_add, request.compare},
                          .stage = only_stores ? Stage::answering : Stage::executing});
   if (response == nullptr) return;
@@ -199,7 +201,7 @@ Response* Responder::remember(const wire::Stretch& request, const Response& resp
     return nullptr;  // The request counts as lost.
   Response* kept = responses_->add(response);
   if (kept == nullptr) {
-    refuse(NakCode::invalid_request);
+    refuse(request, NakCode::invalid_request);
     return nullptr;
   }
   kept->psn = expected_;
@@ -251,12 +253,43 @@ void Responder::on_duplicate(const wire::Stretch& request) {
 }
 
 /// Refuses the request that has the expected PSN. Without reliability, its message is only dropped.
-void Responder::refuse(NakCode code) {
-  if (context_.is_reliable()) {
-    stop(code, expected_);
-  } else {
-    drop_message();
+void Responder::refuse(const wire::Stretch& request, NakCode code) {
+  if (!context_.is_reliable()) return drop_message();
+  stop(code, expected_);
+  const wire::OpcodeInfo& info = request.info;
+  std::optional<Sge> range;
+  if (info.operation == Operation::send) {
+    if (info.immediate_kind == wire::ImmediateKind::invalidate) range = {0, 0, request.immediate};
+  } else if (info.operation == Operation::fetch_add || info.operation == Operation::compare_swap) {
+    range = {request.address, sizeof(std::uint64_t), request.rkey};
+  } else if (info.position.first) {
+    range = {request.address, request.length, request.rkey};
+  } else if (in_progress_ == Operation::write) {
+    range = whole_write();
   }
+  blame(info.operation, range);
+}
+
+void Responder::refuse_late(wire::Psn psn) {
+  // Only the latest WRITE's range is remembered, and only until a refusal's takes its place.
+  const bool is_of_latest_write =
+      write_length_ > 0 && psn.steps_from(write_start_) < context_.packets_for(write_length_);
+  const Response* response = responses_ ? responses_->containing(psn) : nullptr;
+  stop(NakCode::remote_access, psn);
+  if (response != nullptr) return blame(response->request, response->sge);
+  blame(Operation::write, is_of_latest_write ? std::optional{whole_write()} : std::nullopt);
+}
+
+Sge Responder::whole_write() const {
+  return {write_left_.address + write_left_.length - write_length_, write_length_, write_left_.key};
+}
+
+void Responder::blame(Operation operation, const std::optional<Sge>& range) {
+  refusal_.operation = operation;
+  refusal_.has_range = range.has_value();
+  if (!range) return;
+  write_left_ = *range;
+  write_length_ = 0;
 }
 
 void Responder::drop_message() {
@@ -302,7 +335,7 @@ void Responder::on_copied(CopyJob& job, CopyOutcome outcome) {
       refuse_receive(*job.request, IBV_WC_LOC_PROT_ERR, job.psn);
     } else {
       if (job.request != nullptr) job.request->status = IBV_WC_LOC_ACCESS_ERR;
-      stop(NakCode::remote_access, job.psn);
+      refuse_late(job.psn);
     }
   }
 

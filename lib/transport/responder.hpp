@@ -62,6 +62,8 @@ class Responder final : CopyListener {
     wire::Psn psn{};
     wire::NakCode code{};
     bool reported_by_completion = false;
+    wire::Operation operation = wire::Operation::unknown;
+    bool has_range = false;  // The range is kept in `write_left_`, to keep a queue pair small.
 
     Failure::Cause cause() const {
       using enum Failure::Cause;
@@ -78,7 +80,7 @@ class Responder final : CopyListener {
   // responder.cpp
   bool check_sequence(wire::Stretch& request);
   bool is_in_place(const wire::Stretch& request) const;
-  bool check_access(unsigned access);
+  bool check_access(const wire::Stretch& request, unsigned access);
   Scope remote_scope(wire::Srqn srq) const;
   void on_write(const wire::Stretch& request, const Scope& scope);
   void on_read(const wire::Stretch& request, const Scope& scope);
@@ -86,7 +88,12 @@ class Responder final : CopyListener {
   void on_duplicate(const wire::Stretch& request);
   Response* remember(const wire::Stretch& request, const Response& response);
   void accept(const wire::Stretch& request, std::uint32_t packets);
-  void refuse(wire::NakCode code);
+  [[gnu::cold, gnu::noinline]] void refuse(const wire::Stretch& request, wire::NakCode code);
+  /// Stops at the request that has this PSN, whose memory has turned out to be out of reach.
+  [[gnu::cold, gnu::noinline]] void refuse_late(wire::Psn psn);
+  /// Says which request has just been refused, for the log.
+  void blame(wire::Operation operation, const std::optional<Sge>& range);
+  Sge whole_write() const;
   void drop_message();
   void stop(wire::NakCode code, wire::Psn psn, bool reported_by_completion = false);
   void submit(CopyJob&& job, Memory* memory = nullptr, std::span<const Copy> copies = {});
@@ -104,6 +111,7 @@ class Responder final : CopyListener {
   void end_receive(const wire::Headers& last);
   void refuse_receive(WorkRequest& receive, ibv_wc_status status, wire::Psn psn);
   void fail_receive_of_write();
+  [[gnu::cold, gnu::noinline]] void fail_for_refusal();
   bool can_complete(const WorkRequest& receive) const;
 
   // responder_answers.cpp
@@ -132,6 +140,7 @@ class Responder final : CopyListener {
   std::unique_ptr<ResponseQueue> responses_;  // The first READ or atomic creates it.
 
   Refusal refusal_;
+  wire::Psn write_start_;  // The latest WRITE began with this PSN.
   std::optional<wire::Syndrome> owed_;
   Phase phase_ = Phase::in_sequence;
 };

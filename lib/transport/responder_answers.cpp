@@ -42,7 +42,7 @@ bool Responder::send_response(Response& response, sched::Allowance& allowance) {
   if (!address) {
     // A late duplicate may well find the region gone, and gets no NAK for that (C9-115).
     response.give_up();
-    if (!response.was_answered()) stop(wire::NakCode::remote_access, psn);
+    if (!response.was_answered()) refuse_late(psn);
     return true;
   }
   CopyJob job{.listener = this, .psn = psn};

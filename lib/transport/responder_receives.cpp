@@ -88,7 +88,7 @@ void Responder::on_send(const wire::Stretch& request) {
   if (info.immediate_kind == wire::ImmediateKind::invalidate) {
     const Scope scope = remote_scope(srq_);
     if (scope.memory == nullptr || !scope.memory->invalidate(scope.user, request.immediate)) {
-      refuse(NakCode::remote_access);
+      refuse(request, NakCode::remote_access);
       return;
     }
   }
@@ -151,20 +151,27 @@ bool Responder::can_complete(const WorkRequest& receive) const {
          (receive.status == IBV_WC_SUCCESS || was_too_short);
 }
 
+/// An error of class A or C moves the responder's own queue pair to ERR. It raises an event unless
+/// a completion reports it (9.9.3).
+void Responder::fail_for_refusal() {
+  FailedRequest failed = FailedRequest::of_peer(
+      refusal_.operation, refusal_.has_range ? std::optional{write_left_} : std::nullopt);
+  receives_.for_each([&](const WorkRequest& receive) {
+    if (failed.opcode == nullptr && receive.status != IBV_WC_SUCCESS)
+      failed = FailedRequest::of_receive(context_.queues.receive_scope(receive.srq), receive);
+  });
+  context_.fail({refusal_.cause()}, failed);
+  if (refusal_.reported_by_completion) return;
+  context_.queues.raise(refusal_.code == NakCode::remote_access ? IBV_EVENT_QP_ACCESS_ERR
+                                                                : IBV_EVENT_QP_REQ_ERR);
+}
+
 void Responder::progress() {
   while (!receives_.empty() && can_complete(*receives_.front()))
     context_.complete_receive(*receives_.front());
   if (jobs_ > 0) return;  // The application's buffers are in use, or the NAK has not gone.
 
-  // An error of class A or C moves the responder's own queue pair to ERR. It raises an event unless
-  // a completion reports it (9.9.3).
-  if (phase_ == Phase::refused && !context_.has_failed()) {
-    context_.fail({refusal_.cause()});
-    if (!refusal_.reported_by_completion) {
-      context_.queues.raise(refusal_.code == NakCode::remote_access ? IBV_EVENT_QP_ACCESS_ERR
-                                                                    : IBV_EVENT_QP_REQ_ERR);
-    }
-  }
+  if (phase_ == Phase::refused && !context_.has_failed()) fail_for_refusal();
   if (!context_.has_failed()) return;
   receiving_ = nullptr;
   context_.flush_receives(receives_);

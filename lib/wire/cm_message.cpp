@@ -66,6 +66,9 @@ void for_each_field(auto& message, auto&& field) {
     case CmKind::reject:
       field(message.answered, At{8}, 2);
       field(message.status, At{10}, 16);
+      if (message.status != rejected_for_timeout) break;
+      field(message.info_size, At{9}, 7);
+      field(message.guid, At{12}, 64);
       break;
     case CmKind::reply:
       field(message.qkey, At{8}, 32);

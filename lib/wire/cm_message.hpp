@@ -24,6 +24,9 @@ enum class CmKind : std::uint16_t {
   datagram_reply,
 };
 
+/// A REJ with this reason has its sender's CA GUID as its additional information (12.6.7.2).
+inline constexpr std::uint16_t rejected_for_timeout = 4;
+
 /// The kind says which fields count. "Local" is the sender's side.
 struct CmMessage {
   CmKind kind{};
@@ -64,8 +67,9 @@ struct CmMessage {
   std::uint8_t service_timeout = 0;
   std::uint8_t retries = 0;
 
-  std::uint8_t answered = 0;  // An MRA or a REJ answers a REQ (0), a REP (1) or neither (2).
-  std::uint16_t status = 0;   // This is a REJ's reason, or SIDR's status.
+  std::uint8_t answered = 0;   // An MRA or a REJ answers a REQ (0), a REP (1) or neither (2).
+  std::uint16_t status = 0;    // This is a REJ's reason, or SIDR's status.
+  std::uint8_t info_size = 0;  // A REJ for a timeout has so many bytes of `guid`: 8, or none.
   std::array<std::uint8_t, 224> private_data{};
 };
 

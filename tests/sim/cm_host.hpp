@@ -23,7 +23,7 @@ class CmApplication final : public cm::EventQueue {
   cm::Identifier& connect(const wire::IpAddress& to, const cm::Parameters& parameters = {},
                           cm::PortSpace space = cm::PortSpace::tcp) {
     cm::Identifier& identifier = manager.create(*this, space, IBV_QPT_RC, 1);
-    identifier.resolve_address({}, {to, port});
+    identifier.resolve_address({}, {to, port}, 2s);
     identifier.resolve_route();
     remove_those_of(identifier, [](const cm::Event& /*any*/) { return true; });
     identifier.connect(parameters);

@@ -59,21 +59,94 @@ TEST_CASE("a listener on loopback has no device, and hears its own host", "[cm]"
   CHECK(hosts.await(hosts.server, EventType::connect_request).subject->adapter() != nullptr);
 }
 
-TEST_CASE("a request for a port that has just been bound waits for its listener", "[cm]") {
+TEST_CASE("a request that comes within 100 ms before its listener connects", "[cm]") {
   Hosts hosts;
-  cm::Identifier& bound =
-      hosts.server.manager.create(hosts.server, cm::PortSpace::tcp, IBV_QPT_RC, 1);
-  hosts.far.engine().cores().front()->read_clock();  // as the control plane does for each request
-  bound.bind({hosts.server.address, CmApplication::port});
-  hosts.client.connect(hosts.server.address);
-  hosts.world.run_for(90ms);
-  CHECK(hosts.client.empty());
-  if (GENERATE(true, false)) {
-    bound.listen(0);
-    hosts.await(hosts.server, EventType::connect_request, 100ms);
-  } else {
-    CHECK(hosts.await(hosts.client, EventType::rejected, 100ms).status == 8);
+  const auto space = GENERATE(cm::PortSpace::tcp, cm::PortSpace::udp);
+  hosts.client.connect(hosts.server.address, {}, space);
+  hosts.world.run_for(GENERATE(1ms, 100ms));
+  hosts.dropped = space == cm::PortSpace::tcp ? CmKind::request : CmKind::datagram_request;
+  hosts.server.listen(space);
+  REQUIRE_FALSE(hosts.server.empty());
+  hosts.await(hosts.server, EventType::connect_request).subject->accept({}, 2);
+  hosts.await(hosts.client,
+              space == cm::PortSpace::tcp ? EventType::connect_response : EventType::established);
+  CHECK(hosts.server.empty());
+}
+
+TEST_CASE("a request that gets no listener is rejected, and its repeat is not held", "[cm]") {
+  Hosts hosts;
+  const bool is_sidr = GENERATE(false, true);
+  const auto space = is_sidr ? cm::PortSpace::udp : cm::PortSpace::tcp;
+  hosts.client.connect(hosts.server.address, {}, space);
+  CHECK(hosts.await(hosts.client, is_sidr ? EventType::unreachable : EventType::rejected, 160ms)
+            .status == (is_sidr ? 1 : 8));
+  const wire::CmMessage repeat = hosts.sent.front();
+  hosts.near.device().send({{hosts.near.address()}, hosts.server.address}, 0, repeat);
+  hosts.world.run_for(1ms);
+  hosts.server.listen(space);
+  CHECK(hosts.server.empty());
+}
+
+TEST_CASE("a request that is given up before its listener comes is forgotten", "[cm]") {
+  Hosts hosts;
+  cm::Identifier& active = hosts.client.connect(hosts.server.address);
+  hosts.world.run_for(1ms);
+  CHECK(hosts.server.manager.early_request_count() == 1);
+  hosts.client.manager.destroy(active);
+  hosts.world.run_for(1ms);
+  hosts.server.listen();
+  CHECK(hosts.server.empty());
+}
+
+TEST_CASE("only so many requests wait for a listener, and the rest are rejected at once", "[cm]") {
+  Hosts hosts;
+  constexpr std::size_t most = cm::EarlyRequests::max_count;
+  for (std::size_t count = 0; count < most + 5; ++count) {
+    hosts.client.connect(hosts.server.address);
+    hosts.world.run_for(20us);
   }
+  hosts.world.run_for(1ms);
+  CHECK(hosts.server.manager.early_request_count() == most);
+  CHECK(hosts.count(CmKind::reject) == 5);
+  hosts.world.run_for(200ms);
+  CHECK(hosts.server.manager.early_request_count() == 0);
+}
+
+TEST_CASE("a REJ for a timeout names its sender's CA, and is matched by that", "[cm]") {
+  Hosts hosts;
+  hosts.server.listen();
+  cm::Identifier& active = hosts.client.connect(hosts.server.address);
+  cm::Identifier& passive = *hosts.await(hosts.server, EventType::connect_request).subject;
+  hosts.dropped = CmKind::reply;
+  passive.accept({}, 2);
+  hosts.world.run_for(1ms);
+  hosts.dropped = CmKind::reject;
+  hosts.client.manager.destroy(active);
+  hosts.world.run_for(1ms);
+  wire::CmMessage rejection = hosts.sent.back();
+  REQUIRE((rejection.kind == CmKind::reject && rejection.status == 4));
+
+  // Linux's cm_rej_msg has the length in the top seven bits of byte 9, and the GUID from byte 12.
+  wire::Packet packet = hosts.world.pool().allocate();
+  wire::write_cm_message(packet, rejection);
+  const wire::ByteView body = packet.bytes().last(232);
+  CHECK(body[9] == 8 << 1);
+  CHECK(wire::Reader{&body[12]}.u64() == hosts.near.device().guid());
+
+  hosts.dropped = CmKind::reply;
+  const auto is_heeded = [&] {
+    hosts.near.device().send({{hosts.near.address()}, hosts.server.address}, 0, rejection);
+    hosts.world.run_for(1ms);
+    return !hosts.server.empty();
+  };
+  ++rejection.guid;
+  CHECK_FALSE(is_heeded());
+  SECTION("whatever it has for our id") {
+    --rejection.guid;
+    rejection.remote_id = GENERATE(0U, 12345U);
+  }
+  SECTION("unless it names none") { rejection.info_size = 0; }
+  CHECK(is_heeded());
 }
 
 TEST_CASE("a REQ that nobody answers is repeated, and ends as unreachable", "[cm]") {

@@ -269,7 +269,7 @@ TEST_CASE("a tenant cannot use another's keys or queue pairs", "[tenants]") {
   own.qp = victim.qp.number();
   CHECK(read(own, thief.key) == IBV_WC_REM_INV_RD_REQ_ERR);
   abi::SendEntry::Datagram proper = victim.qp.as_destination();
-  for (proper.route.gid_index = 1; proper.route.gid_index != 0; ++proper.route.gid_index)
+  for (proper.route.gid_index = 4; proper.route.gid_index != 0; ++proper.route.gid_index)
     REQUIRE(read(proper, thief.key) ==
             IBV_WC_LOC_QP_OP_ERR);  // there is no other address to send from
   CHECK(thief.is_blank());

@@ -29,13 +29,19 @@ class Engine:
         return self.shell.start("spindrift", "run", "--", *command.split())
 
     def run(self, command):
-        return self.shell.finish(self.start(command)).stdout
+        return self.finish(self.start(command))
+
+    def finish(self, process):
+        """What a sound program probes for is refused without a word."""
+        done = self.shell.finish(process)
+        assert not re.search(r"spindrift: (ibv_|rdma_|posting)", done.stderr), done.stderr
+        return done.stdout
 
     def serve(self, server, client, ready=None):
         """Runs the client once the server is ready: by default, once it listens with rdma_cm."""
         process = self.start(server)
         await_server(process, ready or (lambda: self.shell.stat()["cm"]["listeners"]))
-        return self.run(client) + self.shell.finish(process).stdout
+        return self.run(client) + self.finish(process)
 
     def check_carried(self, payload):
         stats = self.shell.stat()

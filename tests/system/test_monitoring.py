@@ -200,7 +200,7 @@ def test_a_hostile_name_stays_text_in_every_output(machine):
 def test_each_end_of_a_failed_connection_gets_a_line_with_its_reason(shell):
     log = shell.run("spindrift", "lab", "--", "verbs-tests", "[errors]").stderr
     lines = re.findall(r"queue pair (0x\w+) \(RC to (0x\w+) at 127\.0\.0\.\d\) of process \d+ "
-                       r"\(verbs-tests\) is in ERR: (.*)", log)
+                       r"\(verbs-tests\) is in ERR: ([^;\n]*)", log)
     reasons = {own: (peer, why) for own, peer, why in lines}
     refused = [peer for peer, why in reasons.values() if "REM_ACCESS_ERR" in why]
     assert {reasons[peer][1] for peer in refused} == {"the peer used a bad key or range"}

@@ -39,7 +39,7 @@ def hold(user, options):
 
 
 def ipv4_gids(output):
-    return re.findall(r"GID\[.*ffff:([\d.]+)", output)
+    return sorted(set(re.findall(r"GID\[.*ffff:([\d.]+)", output)))
 
 
 @PLACEMENTS

@@ -111,8 +111,8 @@ def test_a_container_has_its_tenants_device_and_no_other(machine):
 
             assert re.findall(r"hca_id:\s+(\S+)", blue.verbs("ibv_devinfo")) == ["blue"]
             assert re.findall(r"hca_id:\s+(\S+)", host.verbs("ibv_devinfo")) == ["spindrift0"]
-            assert re.findall(r"GID\[.*ffff:([\d.]+)", blue.verbs("ibv_devinfo -v")) == [BLUE]
-            assert re.findall(r"GID\[.*ffff:([\d.]+)", host.verbs("ibv_devinfo -v")) == [PORT]
+            assert re.findall(r"GID\[.*ffff:([\d.]+)", blue.verbs("ibv_devinfo -v")) == [BLUE] * 3
+            assert re.findall(r"GID\[.*ffff:([\d.]+)", host.verbs("ibv_devinfo -v")) == [PORT] * 3
             assert not re.search("green|spindrift0", json.dumps(blue.stat()).replace(
                 '"port": "spindrift0"', ""))
 

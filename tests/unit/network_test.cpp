@@ -27,18 +27,41 @@ TEST_CASE("GIDs keep their numbers, and the first is IPv4 if any is", "[network]
 
   CHECK(table.update({gid("fe80::1"), gid("2001:db8::1"), gid("192.0.2.1"), gid("192.0.2.2")}));
   CHECK(at(table, 0) == "192.0.2.1");
-  CHECK(at(table, 1) == "fe80::1");
-  CHECK(at(table, 3) == "192.0.2.2");
+  CHECK(at(table, 2) == "fe80::1");
+  CHECK(at(table, 5) == "192.0.2.2");
 
   CHECK(table.update({gid("2001:db8::1"), gid("192.0.2.1"), gid("192.0.2.2")}));
-  CHECK(at(table, 1).empty());
-  CHECK(table.index_of(gid("192.0.2.2").address) == 3);
+  CHECK(at(table, 2).empty());
+  CHECK(table.index_of(gid("192.0.2.2").address) == 5);
 
   std::vector<net::Gid> many;
   for (int host = 1; host < 100; ++host) many.push_back(gid("192.0.2." + std::to_string(host)));
   CHECK(table.update(many));
-  CHECK(table.addresses().size() == abi::gid_table_size);
+  CHECK(table.addresses().size() == abi::max_addresses);
   CHECK_FALSE(table.update(many));
+}
+
+TEST_CASE("GIDs 0, 1 and 3 are the first IPv4 address, and cost no other its place", "[network]") {
+  GidTable table;
+  std::vector<net::Gid> addresses;
+  const auto check = [&](const std::string& first) {
+    table.update(addresses);
+    for (const std::size_t index : {0U, 1U, 3U}) CHECK(at(table, index) == first);
+    for (const wire::LocalAddress& address : table.addresses())
+      CHECK(table.at(table.index_of(address).value())->address == address);
+    CHECK(table.addresses().size() == std::min<std::size_t>(addresses.size(), 32));
+    CHECK(at(table, abi::gid_table_size).empty());
+  };
+  check("");
+  for (int host = 1; host <= 32; ++host)
+    addresses.push_back(gid("2001:db8::" + std::to_string(host)));
+  check("2001:db8::1");
+  addresses.push_back(gid("192.0.2.1"));
+  check("192.0.2.1");
+  addresses = {gid("fe80::1"), gid("192.0.2.1"), gid("192.0.2.2")};
+  check("192.0.2.1");
+  addresses.erase(addresses.begin() + 1);
+  check("192.0.2.2");
 }
 
 TEST_CASE("the active MTU leaves room for the largest headers", "[network]") {

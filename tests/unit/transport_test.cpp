@@ -13,7 +13,7 @@ class EndlessQueues final : public WorkQueues, public PacketSink {
   void complete_send(const WorkRequest& request) override { count(request); }
   void complete_receive(const WorkRequest& request) override { count(request); }
   void raise(ibv_event_type /*event*/) override {}
-  void on_failure(Failure /*why*/) override {}
+  void on_failure(Failure /*why*/, const FailedRequest& /*request*/) override {}
   void put_off() override {}
   void needs_attention() override {}
 

@@ -18,7 +18,7 @@ bool read_tenant_address(TenantSettings& settings, const std::string& text) {
   const auto address = wire::IpAddress::parse(text);
   if (!address || address->is_multicast()) return false;
   settings.tenancy.addresses.push_back(*address);
-  return settings.tenancy.addresses.size() <= abi::gid_table_size;
+  return settings.tenancy.addresses.size() <= abi::max_addresses;
 }
 
 /// The highest id is refused, because chown takes it for no change.

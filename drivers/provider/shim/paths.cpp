@@ -12,6 +12,7 @@
 #include <cstring>
 #include <string_view>
 
+#include "provider/shim/absence.hpp"
 #include "provider/shim/hidden.hpp"
 
 namespace spindrift::shim {
@@ -111,7 +112,11 @@ SPINDRIFT_REDIRECT(char*, __realpath_chk, (Path given, char* resolved, size_t si
                    (path, resolved, size))
 
 SPINDRIFT_REDIRECT(int, chdir, (Path given), (path))
-SPINDRIFT_REDIRECT(DIR*, opendir, (Path given), (path))
+SPINDRIFT_HOOK(DIR*, opendir, (Path given)) {
+  DIR* opened = redirected(given, [](const char* path) { return real_opendir.get()(path); });
+  if (opened == nullptr) explain_if_no_devices(given);
+  return opened;
+}
 SPINDRIFT_REDIRECT(int, scandir, (Path given, void* names, void* filter, void* order),
                    (path, names, filter, order))
 SPINDRIFT_REDIRECT(int, scandir64, (Path given, void* names, void* filter, void* order),

@@ -50,7 +50,7 @@ void add_requests(ibv_qp_ex& to) {
     batch_of(qp).append_inline(value, sizeof(std::uint64_t));
   };
   to.wr_bind_mw = [](ibv_qp_ex* qp, ibv_mw* mw, std::uint32_t rkey, const ibv_mw_bind_info* info) {
-    if (mw->type != IBV_MW_TYPE_2) batch_of(qp).refuse(EINVAL);
+    if (!batch_of(qp).check_window(mw)) return;
     add(qp, IBV_WR_BIND_MW);
     batch_of(qp).set_binding(*mw, rkey, *info);
   };

@@ -7,6 +7,7 @@
 #include "os/error.hpp"
 #include "os/replacement.hpp"
 #include "os/socket.hpp"
+#include "provider/verbs/cm_explanations.hpp"
 #include "provider/verbs/errors.hpp"
 #include "provider/verbs/private_abi.hpp"
 #include "provider/verbs/process.hpp"
@@ -99,6 +100,10 @@ class Execution {
       return with_engine();
     } catch (const std::system_error& error) {
       const int code = error.code().value();
+      if (code == EADDRNOTAVAIL && number_ == RDMA_USER_CM_CMD_BIND_IP &&
+          is_search_for_devices(read_body<rdma_ucm_bind_ip>(command_))) {
+        fail(code, "no device has that address");  // That is no mistake.
+      }
       if (code == ENOENT && is_to_end() && ledger_.has_removed_ids(id_)) return end_locally();
       // The engine's descriptors do not all close at once.
       const bool may_have_ended = !process_.cm || code == EIO || code == EBADF;
@@ -133,8 +138,17 @@ class Execution {
       const auto event = abi::decode<rdma_ucm_event_resp>(reply);
       ledger_.count_event(event.uid);
       if (event.event == connect_request_event) ledger_.add(id_, event.id, 0);
+      // The event has been taken, and must reach the application whatever happens here.
+      errno_of([&] { explain_cm_event(event, [&] { return query_route(event.id); }); });
     }
     return reply;
+  }
+
+  rdma_ucm_query_route_resp query_route(std::uint32_t id) const {
+    const auto query =
+        abi::encode(rdma_ucm_cmd_hdr{RDMA_USER_CM_CMD_QUERY_ROUTE, 0, 0}, rdma_ucm_query{0, id, 0});
+    return abi::decode<rdma_ucm_query_route_resp>(
+        call_engine(process_, abi::decode<abi::CmCommand>(query), std::array{channel_}));
   }
 
   Reply without_engine() {
@@ -192,7 +206,7 @@ class Execution {
 
 int open_cm_channel() {
   int channel = -1;
-  const int error = errno_of([&] {
+  const int error = errno_of("rdma_create_event_channel", [&] {
     Process& process = Process::get();
     const std::lock_guard lock{process.mutex};
     channel = open_channel(process).release();
@@ -201,10 +215,10 @@ int open_cm_channel() {
 }
 
 int execute_cm_command(int channel, int descriptor, const void* command, std::size_t size) {
-  return errno_of([&] {
-    abi::CmCommand request;
-    std::memcpy(request.bytes.data(), command, std::min(size, request.bytes.size()));
-    const auto header = abi::decode<rdma_ucm_cmd_hdr>(request.bytes);
+  abi::CmCommand request;
+  std::memcpy(request.bytes.data(), command, std::min(size, request.bytes.size()));
+  const auto header = abi::decode<rdma_ucm_cmd_hdr>(request.bytes);
+  return errno_of(name_of_cm_command(header.cmd), [&] {
     if (header.cmd == RDMA_USER_CM_CMD_SET_OPTION) inline_option(request);
     Process& process = Process::get();
     const std::lock_guard lock{process.mutex};

@@ -1,6 +1,7 @@
 // Polling touches only shared memory, for as long as it finds something.
 #include "provider/verbs/completion_queue.hpp"
 
+#include "base/mistake.hpp"
 #include "client/objects.hpp"
 #include "provider/verbs/context.hpp"
 #include "provider/verbs/domains.hpp"
@@ -14,7 +15,9 @@ constexpr std::uint64_t timestamp_flags =
     IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
 
 std::uint32_t checked(std::uint32_t entries) {
-  require(entries > 0 && entries <= limits::completion_queue_depth, EINVAL);
+  if (entries == 0)
+    fail_because(EINVAL, "cqe is 0; expected 1 to ", limits::completion_queue_depth);
+  require(entries <= limits::completion_queue_depth, EINVAL);
   return entries;
 }
 
@@ -28,6 +31,8 @@ std::uint32_t flags_of(const ibv_cq_init_attr_ex& wanted) {
 
 class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue, ibv_cq> {
  public:
+  static constexpr const char* noun = "completion queue";
+
   CompletionQueue(ibv_context* context, const ibv_cq_init_attr_ex& wanted)
       : Object(context),
         has_timestamps_((wanted.wc_flags & timestamp_flags) != 0),
@@ -35,7 +40,10 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue, ibv_cq> {
                                                       : nullptr),
         poll_mutex_((flags_of(wanted) & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) == 0),
         cq_(new_rings(wanted.cqe)) {
-    require(wanted.comp_vector == 0, EINVAL);
+    if (wanted.comp_vector != 0) {
+      fail_because(EINVAL, "comp_vector is ", static_cast<int>(wanted.comp_vector),
+                   "; expected 0, since num_comp_vectors is 1");
+    }
     const abi::CreateCompletionQueue request{
         .cookie = reinterpret_cast<std::uintptr_t>(&exposed()),
         .channel =
@@ -53,7 +61,7 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue, ibv_cq> {
   DeadEngineFlusher::CompletionQueue& recovery() { return recovery_; }
 
   int poll(int max_count, ibv_wc* completions) {
-    if (context_.is_inherited()) return -(errno = EPERM);
+    if (context_.is_inherited()) return -(errno = refuse_to_child("ibv_poll_cq"));
     int count = 0;
     context_.poll([&] {
       const std::lock_guard lock{poll_mutex_};
@@ -67,7 +75,7 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue, ibv_cq> {
 
   // These serve ibv_start_poll and its kin.
   int start_poll() {
-    if (context_.is_inherited()) return EPERM;
+    if (context_.is_inherited()) return refuse_to_child("ibv_start_poll");
     const bool found = context_.poll([this] {
       poll_mutex_.lock();
       if (next_poll() == 0) return true;
@@ -105,7 +113,7 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue, ibv_cq> {
   Timestamps& timestamps() { return timestamps_; }
 
   int arm(bool solicited_only) {
-    if (context_.is_inherited()) return EPERM;
+    if (context_.is_inherited()) return refuse_to_child("ibv_req_notify_cq");
     const std::lock_guard lock{arm_mutex_};
     recovery_.is_owed_event.store(true, std::memory_order_relaxed);
     cq_.poller().arm(solicited_only);
@@ -227,15 +235,16 @@ ibv_cq* create_cq(ibv_context* context, int entries, ibv_comp_channel* channel, 
 }
 
 ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted) {
-  return pointer_from([&] {
+  return pointer_from("ibv_create_cq", [&] {
     require(
         (wanted->wc_flags & ~(IBV_WC_STANDARD_FLAGS | timestamp_flags)) == 0 &&
             (wanted->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) == 0 &&
             (flags_of(*wanted) & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED) == 0,
         EOPNOTSUPP);
-    require(!has(*wanted, IBV_CQ_INIT_ATTR_MASK_PD) ||
-                Domain::within(context, wanted->parent_domain).is_parent(),
-            EINVAL);
+    if (has(*wanted, IBV_CQ_INIT_ATTR_MASK_PD) &&
+        !Domain::within(context, wanted->parent_domain).is_parent())
+      fail_because(EINVAL,
+                   "parent_domain is a plain domain; expected one from ibv_alloc_parent_domain");
     ibv_cq_ex* cq = CompletionQueue::create(context, *wanted);
     add_polling_functions(*cq);
     return cq;
@@ -251,9 +260,10 @@ int req_notify_cq(ibv_cq* cq, int solicited_only) {
 }
 
 int resize_cq(ibv_cq* cq, int entries) {
-  return errno_of([&] { CompletionQueue::named(cq).resize(static_cast<std::uint32_t>(entries)); });
+  return errno_of("ibv_resize_cq",
+                  [&] { CompletionQueue::named(cq).resize(static_cast<std::uint32_t>(entries)); });
 }
 
-int destroy_cq(ibv_cq* cq) { return CompletionQueue::destroy(cq); }
+int destroy_cq(ibv_cq* cq) { return CompletionQueue::destroy("ibv_destroy_cq", cq); }
 
 }  // namespace spindrift::verbs

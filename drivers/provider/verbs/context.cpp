@@ -13,6 +13,7 @@
 
 #include <thread>
 
+#include "base/mistake.hpp"
 #include "base/units.hpp"
 #include "os/entropy.hpp"
 #include "os/error.hpp"
@@ -55,7 +56,11 @@ Context::Context(ibv_context& exposed)
       arenas_(
           [this](const os::Descriptor& file) { call(abi::AddArena{}, std::array{file.get()}); }),
       guard_(map_guard()) {
-  if (!has_shim()) fail(ENODEV, "the shim is not preloaded");
+  if (!has_shim()) {
+    fail_because(ENODEV,
+                 "libspindrift-shim.so is not preloaded; keep the LD_PRELOAD that `spindrift run` "
+                 "or `spindrift env` sets");
+  }
   const os::Descriptor arena = arenas_.start(gate_offset + sizeof(abi::CopyGate));
   abi::Open request{.guard = reinterpret_cast<std::uintptr_t>(guard_.bytes().data()),
                     .arena_address = reinterpret_cast<std::uintptr_t>(arenas_.first().data())};
@@ -97,7 +102,7 @@ abi::QueryPort::Reply Context::port() {
 }
 
 void Context::require_opener() const {
-  if (::getpid() != opener_) fail(EPERM, "opened by another process");
+  if (::getpid() != opener_) fail_because(EPERM, forked_child);
 }
 
 client::Arenas& Context::arenas() {
@@ -125,14 +130,14 @@ void Context::remove_object(const void* exposed) {
   objects_.erase(exposed);
 }
 
-void Context::require_object(const void* exposed, abi::Handle handle) {
+bool Context::has_object(const void* exposed, abi::Handle handle) {
   require_opener();
   for (Context* each = this; each != nullptr; each = each->predecessor_.get()) {
     const std::lock_guard lock{each->objects_mutex_};
     const auto found = each->objects_.find(exposed);
-    if (found != each->objects_.end() && found->second == handle) return;
+    if (found != each->objects_.end() && found->second == handle) return true;
   }
-  fail(ENOENT, "no such object");
+  return false;
 }
 
 /// The engine, or the peer, may be waiting for this very core. Yielding does not free it for a
@@ -247,7 +252,7 @@ abi::Handle Context::channel_handle(const ibv_comp_channel& channel) {
   const std::lock_guard lock{mutex_};
   const auto found = channels_.find(channel.fd);
   if (found == channels_.end() || channel.context->cmd_fd != command_fd_) {
-    fail(EINVAL, "another context's channel");
+    fail_because(EINVAL, "the completion channel is of another ibv_context; make both on one");
   }
   return found->second.handle;
 }

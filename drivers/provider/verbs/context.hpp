@@ -48,8 +48,8 @@ class Context : NonMovable {
   // The application's objects are known by the addresses of their public structures.
   void add_object(const void* exposed, abi::Handle handle);
   void remove_object(const void* exposed);
-  /// Throws ENOENT unless it is one of this context's, or of a predecessor's.
-  void require_object(const void* exposed, abi::Handle handle);
+  /// Returns whether it is one of this context's, or of a predecessor's. Throws in a forked child.
+  bool has_object(const void* exposed, abi::Handle handle);
 
   /// Returns whether this is a forked child, whose requests would act on its parent's objects.
   bool is_inherited() const { return generation_ != fork_generation(); }

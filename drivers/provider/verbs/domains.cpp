@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "base/mistake.hpp"
 #include "provider/verbs/context.hpp"
 #include "provider/verbs/operations.hpp"
 
@@ -19,7 +20,11 @@ Domain::Domain(Domain& inner, const ThreadDomain* thread)
 }
 
 void Domain::close() {
-  require(dependents_.count() == 0, EBUSY);
+  if (const long count = dependents_.count()) {
+    fail_because(EBUSY, "the protection domain is still in use, by ", count,
+                 " of the regions, windows, queue pairs, queues and address handles made on it; "
+                 "destroy those first");
+  }
   if (!is_parent()) context_.call_to_end(abi::DeallocPd{exposed().handle});
 }
 
@@ -34,12 +39,12 @@ Xrcd::Xrcd(ibv_context* context, const ibv_xrcd_init_attr& wanted) : Object(cont
 void Xrcd::close() { context_.call_to_end(abi::CloseXrcd{handle}); }
 
 ibv_pd* alloc_pd(ibv_context* context) {
-  return pointer_from([&] { return Domain::create(context); });
+  return pointer_from("ibv_alloc_pd", [&] { return Domain::create(context); });
 }
 
 // Its allocator is never called: rings have to lie in memory that is shared with the engine.
 ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* wanted) {
-  return pointer_from([&] {
+  return pointer_from("ibv_alloc_parent_domain", [&] {
     constexpr unsigned known =
         IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
     require((wanted->comp_mask & ~known) == 0, EINVAL);
@@ -49,24 +54,27 @@ ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* w
   });
 }
 
-int dealloc_pd(ibv_pd* pd) { return Domain::destroy(pd); }
+int dealloc_pd(ibv_pd* pd) { return Domain::destroy("ibv_dealloc_pd", pd); }
 
 ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* wanted) {
-  return pointer_from([&] {
+  return pointer_from("ibv_alloc_td", [&] {
     require(wanted->comp_mask == 0, EINVAL);
     return ThreadDomain::create(context);
   });
 }
 
-int dealloc_td(ibv_td* td) { return ThreadDomain::destroy(td); }
+int dealloc_td(ibv_td* td) { return ThreadDomain::destroy("ibv_dealloc_td", td); }
 
 ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* wanted) {
-  return pointer_from([&] {
-    require(wanted->comp_mask == (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS), EINVAL);
+  return pointer_from("ibv_open_xrcd", [&] {
+    if (wanted->comp_mask != (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS)) {
+      fail_because(EINVAL, "comp_mask is ", in_hex(wanted->comp_mask),
+                   "; expected IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS");
+    }
     return Xrcd::create(context, *wanted);
   });
 }
 
-int close_xrcd(ibv_xrcd* xrcd) { return Xrcd::destroy(xrcd); }
+int close_xrcd(ibv_xrcd* xrcd) { return Xrcd::destroy("ibv_close_xrcd", xrcd); }
 
 }  // namespace spindrift::verbs

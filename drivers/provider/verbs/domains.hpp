@@ -1,14 +1,20 @@
 #pragma once
 
 #include "abi/requests.hpp"
+#include "base/mistake.hpp"
 #include "provider/verbs/objects.hpp"
 
 namespace spindrift::verbs {
 
 struct ThreadDomain : Object<ibv_td, ThreadDomain> {
+  static constexpr const char* noun = "thread domain";
+
   explicit ThreadDomain(ibv_context* context) : Object(context) { exposed().context = context; }
 
-  void close() const { require(dependents.count() == 0, EBUSY); }
+  void close() const {
+    if (dependents.count() > 0)
+      fail_because(EBUSY, "the thread domain is still in use; deallocate its parent domains first");
+  }
 
   Dependents dependents;
 };
@@ -16,6 +22,8 @@ struct ThreadDomain : Object<ibv_td, ThreadDomain> {
 /// A protection domain, or a parent domain, which to the engine is the one inside it.
 class Domain : public Object<ibv_pd, Domain> {
  public:
+  static constexpr const char* noun = "protection domain";
+
   explicit Domain(ibv_context* context);
   Domain(Domain& inner, const ThreadDomain* thread);
 
@@ -31,6 +39,8 @@ class Domain : public Object<ibv_pd, Domain> {
 };
 
 struct Xrcd : Object<ibv_xrcd, Xrcd> {
+  static constexpr const char* noun = "XRC domain";
+
   Xrcd(ibv_context* context, const ibv_xrcd_init_attr& wanted);
   void close();
 

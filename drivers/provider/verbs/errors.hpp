@@ -6,7 +6,9 @@
 #include <cerrno>
 #include <system_error>
 
+#include "base/mistake.hpp"
 #include "base/refusal.hpp"
+#include "client/explanation.hpp"
 
 namespace spindrift::verbs {
 
@@ -28,6 +30,27 @@ int errno_of(auto&& action) noexcept {
   return error;
 }
 
+/// The same, and a mistake is explained on standard error under the verb's name.
+int errno_of(const char* verb, auto&& action) noexcept {
+  return errno_of([&] {
+    try {
+      action();
+    } catch (const Mistake& mistake) {
+      client::explain(verb, ": ", mistake.reason());
+      throw;
+    }
+  });
+}
+
+inline constexpr const char* forked_child =
+    "the context belongs to the process that opened it; a forked child must open the device itself";
+
+/// For the data path, where a forked child's call would act on its parent's rings.
+[[gnu::cold]] inline int refuse_to_child(const char* verb) {
+  client::explain(verb, ": ", forked_child);
+  return EPERM;
+}
+
 /// For verbs that post a list.
 template <class Request>
 int refuse_all(Request* list, Request** refused, int error) {
@@ -39,6 +62,12 @@ int refuse_all(Request* list, Request** refused, int error) {
 auto pointer_from(auto&& action) noexcept {
   decltype(action()) result = nullptr;
   errno_of([&] { result = action(); });
+  return result;
+}
+
+auto pointer_from(const char* verb, auto&& action) noexcept {
+  decltype(action()) result = nullptr;
+  errno_of(verb, [&] { result = action(); });
   return result;
 }
 

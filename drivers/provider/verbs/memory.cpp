@@ -1,6 +1,7 @@
 // Regions and windows.
 #include <sys/mman.h>
 
+#include "client/explanation.hpp"
 #include "provider/verbs/context.hpp"
 #include "provider/verbs/domains.hpp"
 #include "provider/verbs/objects.hpp"
@@ -34,7 +35,8 @@ class WatchedPages {
                                             bool for_writing) {
     // A mistaken length should not cost an arena.
     constexpr std::uint64_t suspicious = std::uint64_t{1} << 32;
-    require(range.size() < suspicious || is_usable(range, for_writing), EFAULT);
+    if (range.size() >= suspicious && !is_usable(range, for_writing))
+      fail_as_unusable(range, for_writing);
     return context.arenas().allocate(std::bit_ceil(abi::PageMap::bytes_for(range)));
   }
 
@@ -44,6 +46,8 @@ class WatchedPages {
 
 class Region : public Object<RegionFields, Region, ibv_mr> {
  public:
+  static constexpr const char* noun = "region";
+
   Region(ibv_pd* pd, abi::RegisterRegion wanted)
       : Object(pd->context),
         domain_(Domain::within(pd->context, pd).hold()),
@@ -61,7 +65,8 @@ class Region : public Object<RegionFields, Region, ibv_mr> {
     Dependents::Hold domain = Domain::within(exposed().region.context, pd).hold();
     wanted.pd = pd->handle;
     const bool keeps_pages = !moves && pages_ && (wanted.access & IBV_ACCESS_ON_DEMAND) == 0;
-    require(!keeps_pages || is_usable(range_of(wanted), is_written(wanted)), EFAULT);
+    if (keeps_pages && !is_usable(range_of(wanted), is_written(wanted)))
+      fail_as_unusable(range_of(wanted), is_written(wanted));
     std::unique_ptr<WatchedPages> pages = keeps_pages ? nullptr : watch(wanted);
     context_.call(abi::ReregisterRegion{wanted, exposed().region.handle});
     if (!keeps_pages) pages_ = std::move(pages);
@@ -83,8 +88,8 @@ class Region : public Object<RegionFields, Region, ibv_mr> {
 
   /// A region on demand follows its addresses, which need not be mapped yet.
   std::unique_ptr<WatchedPages> watch(abi::RegisterRegion& wanted) {
-    require(wanted.address + wanted.length >= wanted.address, EINVAL);
     wanted.has_page_map = 0;
+    if (wanted.address + wanted.length < wanted.address) return nullptr;  // The engine refuses it.
     if ((wanted.access & IBV_ACCESS_ON_DEMAND) != 0 || wanted.length == 0) return nullptr;
     auto pages = std::make_unique<WatchedPages>(context_, range_of(wanted), is_written(wanted));
     pages->add_to(wanted);
@@ -98,6 +103,8 @@ class Region : public Object<RegionFields, Region, ibv_mr> {
 
 class Window : public Object<ibv_mw, Window> {
  public:
+  static constexpr const char* noun = "window";
+
   Window(ibv_pd* pd, ibv_mw_type type)
       : Object(pd->context), domain_(Domain::within(pd->context, pd).hold()) {
     const std::uint32_t key = context_.call(abi::CreateWindow{pd->handle, type}).handle;
@@ -123,7 +130,7 @@ bool fault_in(std::uint64_t address, std::size_t length, bool for_writing) {
 }  // namespace
 
 ibv_mr* reg_mr(ibv_pd* pd, void* start, std::size_t length, std::uint64_t iova, int access) {
-  return pointer_from([&] {
+  return pointer_from("ibv_reg_mr", [&] {
     const abi::RegisterRegion wanted{pd->handle, static_cast<std::uint32_t>(access),
                                      reinterpret_cast<std::uintptr_t>(start), iova, length};
     return &Region::create(pd, wanted)->region;
@@ -131,7 +138,7 @@ ibv_mr* reg_mr(ibv_pd* pd, void* start, std::size_t length, std::uint64_t iova, 
 }
 
 int rereg_mr(ibv_mr* mr, int changes, ibv_pd* pd, void* start, std::size_t length, int access) {
-  return errno_of([&] {
+  return errno_of("ibv_rereg_mr", [&] {
     abi::RegisterRegion wanted = Region::named(mr).registered();
     if ((changes & IBV_REREG_MR_CHANGE_PD) == 0) pd = mr->pd;
     if ((changes & IBV_REREG_MR_CHANGE_ACCESS) != 0)
@@ -144,11 +151,11 @@ int rereg_mr(ibv_mr* mr, int changes, ibv_pd* pd, void* start, std::size_t lengt
   });
 }
 
-int dereg_mr(ibv_mr* mr) { return Region::destroy(mr); }
+int dereg_mr(ibv_mr* mr) { return Region::destroy("ibv_dereg_mr", mr); }
 
 int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, std::uint32_t flags, ibv_sge* ranges,
               std::uint32_t count) {
-  return errno_of([&] {
+  return errno_of("ibv_advise_mr", [&] {
     require(advice <= IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT, EOPNOTSUPP);
     require((flags & ~IBV_ADVISE_MR_FLAG_FLUSH) == 0, EINVAL);
     const bool for_writing = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
@@ -163,19 +170,23 @@ int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, std::uint32_t flags, ibv_
 }
 
 ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
-  return pointer_from([&] { return Window::create(pd, type); });
+  return pointer_from("ibv_alloc_mw", [&] { return Window::create(pd, type); });
 }
 
 int bind_mw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* binding) {
-  if (qp->qp_type == IBV_QPT_XRC_RECV || qp->context != mw->context) return errno = EINVAL;
   QueuePair& ours = QueuePair::of(qp);
+  if (qp->qp_type == IBV_QPT_XRC_RECV || qp->context != mw->context) {
+    client::explain("ibv_bind_mw: expected a queue pair that sends, of the window's ibv_context");
+    return errno = EINVAL;
+  }
   client::SendQueue& sends = ours.start_batch();
-  if ((binding->bind_info.mw_access_flags & IBV_ACCESS_ZERO_BASED) != 0) sends.refuse(EINVAL);
+  if ((binding->bind_info.mw_access_flags & IBV_ACCESS_ZERO_BASED) != 0)
+    sends.refuse_because("a window of type 1 cannot have IBV_ACCESS_ZERO_BASED; use type 2");
   sends.add(binding->wr_id, IBV_WR_BIND_MW, binding->send_flags);
   sends.set_binding(*mw, ibv_inc_rkey(mw->rkey), binding->bind_info);
   return ours.complete_batch();
 }
 
-int dealloc_mw(ibv_mw* mw) { return Window::destroy(mw); }
+int dealloc_mw(ibv_mw* mw) { return Window::destroy("ibv_dealloc_mw", mw); }
 
 }  // namespace spindrift::verbs

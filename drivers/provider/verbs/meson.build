@@ -1,7 +1,7 @@
 # The provider registers itself from a constructor, so it exports nothing, and it brings its own C++
 # library into others' processes.
 provider = shared_module('spindrift-rdmav34',
-  'address_handles.cpp', 'batch.cpp', 'cm.cpp', 'cm_ledger.cpp',
+  'address_handles.cpp', 'batch.cpp', 'cm.cpp', 'cm_explanations.cpp', 'cm_ledger.cpp',
   'completion_queue.cpp', 'context.cpp', 'credit_index.cpp', 'dead_engine_flusher.cpp',
   'domains.cpp', 'hooks.cpp', 'interfaces.cpp', 'memory.cpp', 'opening.cpp', 'own_mappings.cpp',
   'page_watch.cpp', 'private_abi.cpp', 'process.cpp', 'queries.cpp', 'queue_pair.cpp', 'slots.cpp',

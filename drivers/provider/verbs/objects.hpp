@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 
+#include "base/mistake.hpp"
 #include "base/non_movable.hpp"
 #include "provider/verbs/context.hpp"
 #include "provider/verbs/errors.hpp"
@@ -16,6 +17,7 @@
 namespace spindrift::verbs {
 
 /// Base of an object that the application knows by a public structure, which starts with `Head`.
+/// Messages call it by `Self::noun`.
 template <class Public, class Self, class Head = Public>
 class Object : NonMovable {
  public:
@@ -26,15 +28,21 @@ class Object : NonMovable {
 
   /// Throws ENOENT unless the structure is a live object's, with the handle that it was given.
   static Self& named(Head* exposed) {
-    context_of(exposed->context).require_object(exposed, handle_in(*exposed));
+    if (!context_of(exposed->context).has_object(exposed, handle_in(*exposed)))
+      fail_because(ENOENT, "the ", Self::noun, " has been destroyed, or its handle overwritten");
     return of(exposed);
   }
 
   /// The same, for one that another of that context is to be made from.
   static Self& within(ibv_context* context, Head* exposed) {
-    if (exposed == nullptr || exposed->context != context) fail(EINVAL, "not of this context");
+    if (exposed == nullptr) fail_because(EINVAL, "the ", Self::noun, " is NULL; make one first");
+    if (exposed->context != context) {
+      fail_because(EINVAL, "the ", Self::noun,
+                   " is of another ibv_context; make all the objects on one");
+    }
     Self& self = named(exposed);
-    require(&self.context() == &context_of(context), EIO);
+    if (&self.context() != &context_of(context))
+      fail_because(EIO, "the ", Self::noun, " is of an engine that has gone; make it again");
     return self;
   }
 
@@ -56,8 +64,10 @@ class Object : NonMovable {
   }
 
   /// Returns an errno, having changed nothing, if its close() throws.
-  static int destroy(Head* exposed) {
-    return errno_of([&] {
+  static int destroy(const char* verb, Head* exposed) {
+    // A forked child's exit handlers try this, and that they fail is no mistake.
+    if (context_of(exposed->context).is_inherited()) return errno = EPERM;
+    return errno_of(verb, [&] {
       Self& self = named(exposed);
       self.close();
       self.context().remove_object(exposed);

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <sys/prctl.h>
 
-#include "os/log.hpp"
+#include "base/mistake.hpp"
 
 namespace spindrift::verbs {
 namespace {
@@ -55,10 +55,15 @@ abi::Open::Reply open_device(client::Connection& engine, const abi::Open& reques
       return ask(open_as_if_dumpable(request.guard));
     }
   } catch (const std::system_error& error) {
-    if (error.code().value() == EPROTONOSUPPORT)
-      os::log("the engine is of another release than this provider; restart it");
-    if (error.code().value() == EPERM) {
-      os::log(
+    const int code = error.code().value();
+    if (code == ENODEV) {
+      fail_because(code, "the engine has no device ", request.device.data(),
+                   " for this program; take SYSFS_PATH and ", abi::run_directory_variable,
+                   " from one `spindrift run` or `spindrift env`");
+    }
+    if (code == EPERM) {
+      fail_because(
+          code,
           "the engine cannot reach this process's memory; mount /proc here, or run the engine as "
           "this user or as root");
     }

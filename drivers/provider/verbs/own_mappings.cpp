@@ -3,6 +3,9 @@
 #include <fcntl.h>
 
 #include <atomic>
+#include <cerrno>
+
+#include "base/mistake.hpp"
 
 namespace spindrift::verbs {
 
@@ -21,6 +24,23 @@ os::MemoryMap::Lookup OwnMappings::find(std::uint64_t address) const {
   }
   if (is_unknown()) found = os::probe_own_mapping(address);
   return is_unknown() ? map_.scan(address) : found;
+}
+
+void fail_as_unusable(AddressRange range, bool for_writing) {
+  const OwnMappings mappings;
+  std::uint64_t first = range.start;
+  mappings.for_each(range, for_writing, [&](const os::Vma& usable) { first = usable.range.end; });
+  const auto [outcome, vma] = mappings.find(first);
+  const char* fault =
+      "is read-only; leave IBV_ACCESS_LOCAL_WRITE and remote writes out, or register writable "
+      "memory";
+  if (outcome != os::MemoryMap::Outcome::found) {
+    fault = "is not mapped; check the address and the length, or give IBV_ACCESS_ON_DEMAND";
+  } else if (!vma.is_readable) {
+    fault = "cannot be read, as a guard page or a GPU's memory cannot; register host memory";
+  }
+  fail_because(EFAULT, "of the ", range.size(), " bytes at ", in_hex(range.start), ", the one at ",
+               in_hex(first), " ", fault);
 }
 
 }  // namespace spindrift::verbs

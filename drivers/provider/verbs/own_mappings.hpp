@@ -32,4 +32,7 @@ class OwnMappings {
   os::MemoryMap map_;
 };
 
+/// Throws EFAULT for a range that for_each() has turned down, and says which byte is at fault.
+[[noreturn]] void fail_as_unusable(AddressRange range, bool for_writing);
+
 }  // namespace spindrift::verbs

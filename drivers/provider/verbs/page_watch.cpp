@@ -154,7 +154,8 @@ PageWatch::Region::Region(Subscriber& subscriber, abi::PageMap pages, bool for_w
     is_of_a_file |= mapping.is_of_a_file;
     is_watched_by_kernel_ &= watch.userfault_->watch(mapping.range);
   };
-  require(OwnMappings{}.for_each(pages.region(), for_writing, follow), EFAULT);
+  if (!OwnMappings{}.for_each(pages.region(), for_writing, follow))
+    fail_as_unusable(pages.region(), for_writing);
   if (is_of_a_file || !is_watched_by_kernel_) subscriber.gate_.expect_faults();
   // Another thread's munmap may have freed these addresses, and its event is not about this region.
   watch.userfault_->await_events();

@@ -55,7 +55,7 @@ ibv_context* find_context(void* block, const ibv_device* device) {
 void* open_context(ibv_device* device, int command_fd, void* /*private_data*/) {
   ibv_context* exposed = allocate_context(device, command_fd, layout.slots);
   if (exposed == nullptr) return nullptr;
-  const int error = errno_of([&] {
+  const int error = errno_of("ibv_open_device", [&] {
     const std::lock_guard lock{Process::get().mutex};
     tail_of(exposed).context = std::make_unique<Context>(*exposed).release();
     Process::get().contexts[command_fd] = exposed;

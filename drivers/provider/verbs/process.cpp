@@ -6,6 +6,8 @@
 #include <cstdlib>
 #include <memory>
 
+#include "abi/absence.hpp"
+#include "base/mistake.hpp"
 #include "os/error.hpp"
 #include "os/log.hpp"
 #include "provider/verbs/page_watch.hpp"
@@ -32,6 +34,16 @@ abi::InProcessEngine* start_engine(const char* library, const char* directory) {
   return engine;
 }
 
+client::Connection connect_to(const std::string& directory) {
+  try {
+    return client::Connection{directory};
+  } catch (const std::system_error& error) {
+    const auto reason = abi::explain_absence(directory, error.code().value());
+    if (reason.front() == '\0') throw;
+    fail_because(error.code().value(), reason.data());
+  }
+}
+
 }  // namespace
 
 Process& Process::get() {
@@ -52,14 +64,15 @@ Process& Process::get() {
 }
 
 client::Connection Process::connect() {
-  if (!hosted_directory.empty()) return client::Connection{hosted_directory};
+  if (!hosted_directory.empty()) return connect_to(hosted_directory);
   const char* directory = run_directory();
-  if (directory == nullptr) fail(ENODEV, "no engine is named");
+  if (directory == nullptr)
+    fail_because(ENODEV, abi::run_directory_variable, " is not set; use `spindrift run`");
   const char* library = engine_library(directory);
-  if (library == nullptr) return client::Connection{directory};
+  if (library == nullptr) return connect_to(directory);
   in_process = start_engine(library, directory);
   hosted_directory = in_process->directory();
-  return client::Connection{hosted_directory};
+  return connect_to(hosted_directory);
 }
 
 const char* run_directory() { return std::getenv(abi::run_directory_variable); }

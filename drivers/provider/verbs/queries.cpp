@@ -10,6 +10,7 @@
 #include "abi/capabilities.hpp"
 #include "base/limits.hpp"
 #include "base/link_speed.hpp"
+#include "base/mistake.hpp"
 #include "provider/verbs/context.hpp"
 #include "provider/verbs/efa.hpp"
 #include "provider/verbs/operations.hpp"
@@ -116,8 +117,11 @@ int query_device(ibv_context* context, const ibv_query_device_ex_input* input,
 }
 
 int query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* attributes) {
-  if (port != 1) return errno = EINVAL;
-  return errno_of([&] { *attributes = describe_port(context_of(context).port()); });
+  return errno_of("ibv_query_port", [&] {
+    if (port != 1)
+      fail_because(EINVAL, "port_num is ", port, "; expected 1, the device's only port");
+    *attributes = describe_port(context_of(context).port());
+  });
 }
 
 int query_rt_values(ibv_context* /*context*/, ibv_values_ex* values) {

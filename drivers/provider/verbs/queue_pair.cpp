@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/mistake.hpp"
+#include "client/explanation.hpp"
 #include "provider/verbs/completion_queue.hpp"
 #include "provider/verbs/domains.hpp"
 #include "provider/verbs/operations.hpp"
@@ -53,12 +55,14 @@ ibv_qp_init_attr_ex normalised(ibv_context* context, const ibv_qp_init_attr_ex& 
   wanted.qp_context = given.qp_context;
   wanted.qp_type = given.qp_type;
   if (given.qp_type == IBV_QPT_XRC_RECV) {
-    require((given.comp_mask & IBV_QP_INIT_ATTR_XRCD) != 0, EINVAL);
+    if ((given.comp_mask & IBV_QP_INIT_ATTR_XRCD) == 0)
+      fail_because(EINVAL, "XRC_RECV needs an XRC domain; put IBV_QP_INIT_ATTR_XRCD in comp_mask");
     Xrcd::within(context, given.xrcd);
     wanted.xrcd = given.xrcd;
     return wanted;
   }
-  require((given.comp_mask & IBV_QP_INIT_ATTR_PD) != 0, EINVAL);
+  if ((given.comp_mask & IBV_QP_INIT_ATTR_PD) == 0)
+    fail_because(EINVAL, "it needs a protection domain; put IBV_QP_INIT_ATTR_PD in comp_mask");
   Domain::within(context, given.pd);
   require_completion_queue(context, given.send_cq);
   wanted.pd = given.pd;
@@ -87,8 +91,21 @@ ibv_qp_init_attr_ex normalised(ibv_context* context, const ibv_qp_init_attr_ex& 
   return wanted;
 }
 
+[[gnu::cold]] int refuse_without_sends() {
+  client::explain("posting a send: XRC_RECV has no send queue; post to the peer's XRC_SEND");
+  return EINVAL;
+}
+
+[[gnu::cold]] int refuse_without_receives(const ibv_qp_init_attr& made) {
+  client::explain("posting a receive: ",
+                  made.srq != nullptr ? "the queue pair has a shared receive queue"
+                                      : "XRC has no receive queue",
+                  "; use ibv_post_srq_recv");
+  return EINVAL;
+}
+
 int change_membership(ibv_qp* qp, const ibv_gid& group, bool is_member) {
-  return errno_of([&] {
+  return errno_of(is_member ? "ibv_attach_mcast" : "ibv_detach_mcast", [&] {
     const abi::ChangeMembership request{std::to_array(group.raw), qp->handle, is_member ? 1U : 0U};
     Context& context = QueuePair::named(qp).context();
     is_member ? context.call(request) : context.call_to_end(request);
@@ -192,7 +209,8 @@ int QueuePair::finish(client::Posted posted) {
 
 int QueuePair::post(ibv_send_wr* list, ibv_send_wr** refused) {
   auto& sends = qp_.sends();
-  if (!sends || context_.is_inherited()) return refuse_all(list, refused, sends ? EPERM : EINVAL);
+  if (!sends) return refuse_all(list, refused, refuse_without_sends());
+  if (context_.is_inherited()) return refuse_all(list, refused, refuse_to_child("ibv_post_send"));
   std::unique_lock lock{send_mutex_};
   const client::Posted posted = sends->post(list, refused);
   lock.unlock();
@@ -201,9 +219,8 @@ int QueuePair::post(ibv_send_wr* list, ibv_send_wr** refused) {
 
 int QueuePair::post(ibv_recv_wr* list, ibv_recv_wr** refused) {
   auto& receives = qp_.receives();
-  if (!receives || context_.is_inherited()) {
-    return refuse_all(list, refused, receives ? EPERM : EINVAL);
-  }
+  if (!receives) return refuse_all(list, refused, refuse_without_receives(created_with_));
+  if (context_.is_inherited()) return refuse_all(list, refused, refuse_to_child("ibv_post_recv"));
   std::unique_lock lock{receive_mutex_};
   const client::Posted posted = receives->post(list, refused);
   lock.unlock();
@@ -212,7 +229,7 @@ int QueuePair::post(ibv_recv_wr* list, ibv_recv_wr** refused) {
 
 client::SendQueue& QueuePair::start_batch() {
   if (context_.is_inherited()) {
-    batch().refuse(EPERM);
+    batch().refuse(refuse_to_child("ibv_wr_start"));
   } else {
     send_mutex_.lock();
   }
@@ -252,7 +269,7 @@ ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* wanted) {
 }
 
 ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* wanted) {
-  return pointer_from([&] {
+  return pointer_from("ibv_create_qp", [&] {
     check_extensions(*wanted);
     ibv_qp_ex* qp = QueuePair::create(context, normalised(context, *wanted));
     wanted->cap = QueuePair::of(qp).created_with().cap;
@@ -267,19 +284,22 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* wanted) {
 }
 
 ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* wanted) {
-  return pointer_from([&] {
+  return pointer_from("ibv_open_qp", [&] {
     constexpr std::uint32_t needed =
         IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
-    require((wanted->comp_mask & ~IBV_QP_OPEN_ATTR_CONTEXT) == needed &&
-                wanted->qp_type == IBV_QPT_XRC_RECV,
-            EINVAL);
+    if ((wanted->comp_mask & ~IBV_QP_OPEN_ATTR_CONTEXT) != needed) {
+      fail_because(EINVAL, "comp_mask is ", in_hex(wanted->comp_mask),
+                   "; expected IBV_QP_OPEN_ATTR_NUM, _XRCD and _TYPE");
+    }
+    if (wanted->qp_type != IBV_QPT_XRC_RECV)
+      fail_because(EINVAL, "qp_type is ", int{wanted->qp_type}, "; expected IBV_QPT_XRC_RECV");
     Xrcd::within(context, wanted->xrcd);
     return &QueuePair::create(context, *wanted)->qp_base;
   });
 }
 
 int modify_qp(ibv_qp* qp, ibv_qp_attr* change, int mask) {
-  return errno_of([&] {
+  return errno_of("ibv_modify_qp", [&] {
     const abi::ModifyQueuePair request{qp->handle, mask, *change};
     Context& context = QueuePair::named(qp).context();
     const bool is_to_fail = (mask & IBV_QP_STATE) != 0 && change->qp_state == IBV_QPS_ERR;
@@ -290,7 +310,7 @@ int modify_qp(ibv_qp* qp, ibv_qp_attr* change, int mask) {
 }
 
 int query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int /*mask*/, ibv_qp_init_attr* created_with) {
-  return errno_of([&] {
+  return errno_of("ibv_query_qp", [&] {
     *attributes = QueuePair::named(qp).context().call(abi::QueryQueuePair{qp->handle});
     *created_with = QueuePair::of(qp).created_with();
     attributes->cap = created_with->cap;
@@ -313,6 +333,6 @@ int detach_mcast(ibv_qp* qp, const ibv_gid* group, std::uint16_t /*lid*/) {
   return change_membership(qp, *group, false);
 }
 
-int destroy_qp(ibv_qp* qp) { return QueuePair::destroy(qp); }
+int destroy_qp(ibv_qp* qp) { return QueuePair::destroy("ibv_destroy_qp", qp); }
 
 }  // namespace spindrift::verbs

@@ -10,6 +10,8 @@ namespace spindrift::verbs {
 
 class QueuePair : public Object<ibv_qp_ex, QueuePair, ibv_qp> {
  public:
+  static constexpr const char* noun = "queue pair";
+
   /// `wanted` has been checked, and is null or zero in what its type does not have.
   QueuePair(ibv_context* context, const ibv_qp_init_attr_ex& wanted);
   /// Makes another handle on an XRC receiver.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/mistake.hpp"
 #include "client/objects.hpp"
 #include "provider/verbs/completion_queue.hpp"
 #include "provider/verbs/context.hpp"
@@ -17,12 +18,15 @@ bool is_xrc(const ibv_srq_init_attr_ex& wanted) {
 }
 
 std::uint32_t checked_depth(std::uint32_t entries, std::uint32_t max_sge) {
+  if (entries == 0) fail_because(EINVAL, "max_wr is 0; expected 1 to ", limits::work_queue_depth);
   require(abi::is_within_limits(entries, max_sge), EINVAL);
   return entries;
 }
 
 class Srq : public Object<ibv_srq, Srq> {
  public:
+  static constexpr const char* noun = "shared receive queue";
+
   /// The sizes in `wanted` are raised to the real ones.
   Srq(ibv_context* context, ibv_srq_init_attr_ex& wanted)
       : Object(context),
@@ -56,7 +60,8 @@ class Srq : public Object<ibv_srq, Srq> {
   const std::shared_ptr<client::Credits>& credits() const { return credits_; }
 
   int post(ibv_recv_wr* list, ibv_recv_wr** refused) {
-    if (context_.is_inherited()) return refuse_all(list, refused, EPERM);
+    if (context_.is_inherited())
+      return refuse_all(list, refused, refuse_to_child("ibv_post_srq_recv"));
     const std::lock_guard lock{mutex_};
     const int error = srq_.post(list, refused);
     if (error != 0) errno = error;
@@ -109,15 +114,18 @@ ibv_srq* create_srq(ibv_pd* pd, ibv_srq_init_attr* wanted) {
 }
 
 ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* wanted) {
-  return pointer_from([&] {
+  return pointer_from("ibv_create_srq", [&] {
     const auto has = [&](std::uint32_t field) { return (wanted->comp_mask & field) != 0; };
     require(wanted->comp_mask < IBV_SRQ_INIT_ATTR_TM &&
                 (!has(IBV_SRQ_INIT_ATTR_TYPE) || wanted->srq_type <= IBV_SRQT_XRC),
             EOPNOTSUPP);
-    require(has(IBV_SRQ_INIT_ATTR_PD), EINVAL);
+    if (!has(IBV_SRQ_INIT_ATTR_PD))
+      fail_because(EINVAL, "it needs a protection domain; put IBV_SRQ_INIT_ATTR_PD in comp_mask");
     Domain::within(context, wanted->pd);
     if (is_xrc(*wanted)) {
-      require(has(IBV_SRQ_INIT_ATTR_XRCD) && has(IBV_SRQ_INIT_ATTR_CQ), EINVAL);
+      if (!has(IBV_SRQ_INIT_ATTR_XRCD) || !has(IBV_SRQ_INIT_ATTR_CQ))
+        fail_because(EINVAL,
+                     "XRC needs IBV_SRQ_INIT_ATTR_XRCD and IBV_SRQ_INIT_ATTR_CQ in comp_mask");
       Xrcd::within(context, wanted->xrcd);
       require_completion_queue(context, wanted->cq);
     }
@@ -132,18 +140,19 @@ int get_srq_num(ibv_srq* srq, std::uint32_t* number) {
 }
 
 int modify_srq(ibv_srq* srq, ibv_srq_attr* change, int mask) {
-  return errno_of([&] { Srq::named(srq).modify(*change, mask); });
+  return errno_of("ibv_modify_srq", [&] { Srq::named(srq).modify(*change, mask); });
 }
 
 int query_srq(ibv_srq* srq, ibv_srq_attr* attributes) {
-  return errno_of(
-      [&] { *attributes = Srq::named(srq).context().call(abi::QuerySrq{srq->handle}); });
+  return errno_of("ibv_query_srq", [&] {
+    *attributes = Srq::named(srq).context().call(abi::QuerySrq{srq->handle});
+  });
 }
 
 int post_srq_recv(ibv_srq* srq, ibv_recv_wr* list, ibv_recv_wr** refused) {
   return Srq::of(srq).post(list, refused);
 }
 
-int destroy_srq(ibv_srq* srq) { return Srq::destroy(srq); }
+int destroy_srq(ibv_srq* srq) { return Srq::destroy("ibv_destroy_srq", srq); }
 
 }  // namespace spindrift::verbs
