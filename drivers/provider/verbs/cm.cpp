@@ -123,6 +123,8 @@ class Execution {
     const bool migrates = number_ == RDMA_USER_CM_CMD_MIGRATE_ID;
     const Reply reply =
         call_engine(process_, command_, std::span{channels}.first(migrates ? 2 : 1));
+    if (number_ == RDMA_USER_CM_CMD_CONNECT || number_ == RDMA_USER_CM_CMD_ACCEPT)
+      process_.has_connected = true;
     if (migrates) {
       ledger_.move(os::id_of(channels[1]).second, id_, migration.id);
     } else if (number_ == RDMA_USER_CM_CMD_CREATE_ID) {

@@ -69,7 +69,13 @@ class Object : NonMovable {
     if (context_of(exposed->context).is_inherited()) return errno = EPERM;
     return errno_of(verb, [&] {
       Self& self = named(exposed);
-      self.close();
+      try {
+        self.close();
+      } catch (const Mistake& mistake) {
+        // fio and qperf end each good run by destroying what is in use, and ignore the refusal.
+        require(mistake.code().value() != EBUSY || !Process::get().has_connected, EBUSY);
+        throw;
+      }
       self.context().remove_object(exposed);
       std::default_delete<Self>{}(&self);
     });

@@ -25,6 +25,7 @@ struct Process {
   std::optional<client::Connection> cm;  // made on first use, and again in a child
   CmLedger cm_ledger;
   bool may_have_lost_devices = false;
+  std::atomic<bool> has_connected = false;  // through rdma_cm
   /// A forked child has none, and is an ordinary client of its parent's.
   abi::InProcessEngine* in_process = nullptr;
   std::string hosted_directory;
