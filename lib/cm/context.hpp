@@ -36,6 +36,8 @@ class Adapter : public Interface {
   virtual bool has_route(const wire::AddressPair& ends) const = 0;
   /// Returns false while the next hop to the peer has not answered, and has it asked for.
   virtual bool seek_neighbour(const wire::AddressPair& ends) = 0;
+  /// The next hop has not answered in time, which the operator may want to know.
+  virtual void on_absent_neighbour(const wire::AddressPair& ends) = 0;
   virtual bool has_multicast() const { return true; }
   virtual void send(const wire::AddressPair& ends, std::uint8_t traffic_class,
                     const wire::CmMessage& message) = 0;

@@ -27,8 +27,9 @@ NeighbourWait::NeighbourWait(Context& context, Observer& observer, const Connect
 void NeighbourWait::on_timer(Instant now) {
   const auto look = [&] {
     const bool has_answered = path_.adapter->seek_neighbour(path_.ends);
-    if (has_answered || now >= deadline_) return observer_.on_neighbour(path_, has_answered);
-    wake_by(std::min(deadline_, now + look_interval));
+    if (!has_answered && now < deadline_) return wake_by(std::min(deadline_, now + look_interval));
+    if (!has_answered) path_.adapter->on_absent_neighbour(path_.ends);
+    observer_.on_neighbour(path_, has_answered);
   };
   if (!try_allocating(context_.allocation_failures, look)) wake_by(now + allocation_retry);
 }

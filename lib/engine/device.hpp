@@ -156,6 +156,7 @@ class Device final : public cm::Adapter {
                                                std::uint32_t scope) const override;
   bool has_route(const wire::AddressPair& ends) const override;
   bool seek_neighbour(const wire::AddressPair& ends) override;
+  void on_absent_neighbour(const wire::AddressPair& ends) override;
   /// Keys are made between two hosts, so a group could have none.
   bool has_multicast() const override { return !config_.has_key(); }
   void send(const wire::AddressPair& ends, std::uint8_t traffic_class,

@@ -150,6 +150,10 @@ bool Device::seek_neighbour(const wire::AddressPair& ends) {
   return resolver_.seek_neighbour(ends);
 }
 
+void Device::on_absent_neighbour(const wire::AddressPair& ends) {
+  resolver_.diagnose({ends, mtu()});
+}
+
 void Device::send_cm_message(CoreIndex core, std::optional<wire::Qpn> after_ack_of,
                              const wire::AddressPair& ends, std::uint8_t traffic_class,
                              const wire::CmMessage& message) {

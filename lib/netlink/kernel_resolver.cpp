@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <climits>
 
-#include "netlink/neighbour_search.hpp"
 #include "netlink/sockets.hpp"
 #include "os/alarm.hpp"
 
@@ -184,15 +183,6 @@ std::optional<wire::LocalAddress> KernelResolver::source_for(const wire::IpAddre
 
 bool KernelResolver::has_route(const wire::AddressPair& ends) {
   return ends.peer.is_multicast() || local_device(ends) != nullptr || route_for(ends);
-}
-
-bool KernelResolver::seek_neighbour(const wire::AddressPair& ends) {
-  if (ends.peer.is_multicast() || local_device(ends) != nullptr) return true;
-  const auto route = route_for(ends);
-  if (!route) return false;
-  // A tunnel has no neighbours.
-  return !interfaces_.at(ends.local.vlan).is_ethernet ||
-         netlink::seek_neighbour(services_.netlink, route->via, ends.peer);
 }
 
 void KernelResolver::set_membership(const wire::IpAddress& group, bool is_member) {

@@ -66,6 +66,7 @@ class KernelResolver final : public net::RouteResolver {
   std::optional<wire::LocalAddress> source_for(const wire::IpAddress& peer,
                                                std::uint32_t scope) override;
   bool has_route(const wire::AddressPair& ends) override;
+  // This is in neighbour_search.cpp.
   bool seek_neighbour(const wire::AddressPair& ends) override;
   void set_membership(const wire::IpAddress& group, bool is_member) override;
   // Any core may call these two.

@@ -1,13 +1,15 @@
-#include "netlink/neighbour_search.hpp"
-
+// Whether the next hop to a peer exists, for rdma_cm, which asks before there is a packet to send.
 #include <linux/neighbour.h>
+#include <net/if.h>
 
+#include "netlink/kernel_resolver.hpp"
 #include "netlink/sockets.hpp"
 
 namespace spindrift::netlink {
 namespace {
 
-Request request_for(std::uint16_t type, unsigned flags, const Neighbour& via, std::uint8_t use) {
+Request neighbour_request(std::uint16_t type, unsigned flags, const Neighbour& via,
+                          std::uint8_t use) {
   ndmsg header{};
   header.ndm_family = family_of(via.address);
   header.ndm_ifindex = static_cast<int>(via.interface);
@@ -15,11 +17,21 @@ Request request_for(std::uint16_t type, unsigned flags, const Neighbour& via, st
   return Request{type, flags, header}.with(NDA_DST, via.address.on_wire());
 }
 
-unsigned state_of(Netlink& netlink, const Neighbour& via) {
+unsigned neighbour_state(Netlink& netlink, const Neighbour& via) {
   unsigned state = NUD_NONE;
-  netlink.ask(request_for(RTM_GETNEIGH, 0, via, 0),
+  netlink.ask(neighbour_request(RTM_GETNEIGH, 0, via, 0),
               [&](const nlmsghdr& message) { state = header_of<ndmsg>(message).ndm_state; });
   return state;
+}
+
+/// A tunnel is one such interface.
+bool lacks_arp(Netlink& netlink, std::uint32_t interface) {
+  ifinfomsg header{};
+  header.ifi_index = static_cast<int>(interface);
+  unsigned flags = 0;
+  netlink.ask(Request{RTM_GETLINK, 0, header},
+              [&](const nlmsghdr& message) { flags = header_of<ifinfomsg>(message).ifi_flags; });
+  return (flags & IFF_NOARP) != 0;
 }
 
 bool has_several_next_hops(Netlink& netlink, const wire::IpAddress& peer) {
@@ -38,7 +50,7 @@ bool has_several_next_hops(Netlink& netlink, const wire::IpAddress& peer) {
 /// Netlink takes CAP_NET_ADMIN for this. Anyone can send an empty datagram to the discard port.
 void make_kernel_ask(Netlink& netlink, const Neighbour& via) {
   constexpr std::uint16_t discard_port = 9;
-  if (netlink.ask(request_for(RTM_NEWNEIGH, NLM_F_CREATE, via, NTF_USE)) == 0) return;
+  if (netlink.ask(neighbour_request(RTM_NEWNEIGH, NLM_F_CREATE, via, NTF_USE)) == 0) return;
   const os::Descriptor socket = open_udp_socket(via.address.is_v4());
   if (!socket) return;
   try_option(socket, SOL_SOCKET, SO_BINDTOIFINDEX, static_cast<int>(via.interface));
@@ -48,15 +60,23 @@ void make_kernel_ask(Netlink& netlink, const Neighbour& via) {
 
 }  // namespace
 
-bool seek_neighbour(Netlink& netlink, const Neighbour& via, const wire::IpAddress& peer) {
-  unsigned state = state_of(netlink, via);
+/// A neighbour is missing only while the kernel is asking for it, or has asked in vain. Where
+/// nothing can be found out, it counts as there.
+bool KernelResolver::seek_neighbour(const wire::AddressPair& ends) {
+  if (ends.peer.is_multicast() || local_device(ends) != nullptr) return true;
+  const auto route = route_for(ends);
+  if (!route) return false;
+  Netlink& netlink = services_.netlink;
+  const Neighbour& via = route->via;
+  unsigned state = neighbour_state(netlink, via);
   if (state == NUD_NONE || state == NUD_FAILED) {
+    if (lacks_arp(netlink, via.interface)) return true;
     make_kernel_ask(netlink, via);
-    state = state_of(netlink, via);
+    state = neighbour_state(netlink, via);
   }
   if (state != NUD_INCOMPLETE && state != NUD_FAILED) return true;
   // One dead gateway of several leaves the other paths.
-  return via.address != peer && has_several_next_hops(netlink, peer);
+  return via.address != ends.peer && has_several_next_hops(netlink, ends.peer);
 }
 
 }  // namespace spindrift::netlink

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from harness import AS_NOBODY, assert_passed, eventually
-from hosts import Host, address, converse, neighbours
+from hosts import Host, address, neighbours
 
 ENTRANCES = {"ibv_devinfo": "ibv_open_device", "rping -s": "rdma_create_event_channel"}
 
@@ -51,10 +51,6 @@ def test_an_mtu_or_an_address_that_the_device_lacks_is_explained(machine):
         # libfabric binds to each of the host's addresses in turn, to see which have a device.
         assert complaints(host.verbs("fi_info -p verbs")) == []
 
-        [line] = complaints(converse(host, "rping -s", peer, f"rping -c -a {address(4, 1, 1)}",
-                                     host.has_cm_listener, status=255))
-        assert "cannot take this port's RoCE MTU of 4096" in line
-
 
 def reasons(host, variables):
     """Returns, for each way in, the call that complained and its reason."""
@@ -88,7 +84,8 @@ def test_no_engine_and_no_permission_are_told_apart(machine):
     check(user, own, listing, "user 65534 has no permission")
     host.script(f"kill -KILL {daemon.pid}")
     daemon.process.wait()
-    check(host, own, ENTRANCES.values(), "no engine is running in /run/spindrift;")
+    assert ["no engine is running in /run/spindrift;" in why for _, why in reasons(host, own)] == [
+        True, True]
     host.run("rm -r /run/spindrift")
     check(host, own, listing, "no engine is running in /run/spindrift;")
 

@@ -17,9 +17,8 @@ namespace {
 constexpr std::uint32_t address_error_event = 1;
 constexpr std::uint32_t unreachable_event = 7;
 constexpr std::uint32_t rejected_event = 8;
-// These are reasons of a REJ.
+// This is a REJ's reason.
 constexpr int invalid_transport = 9;
-constexpr int invalid_mtu = 26;
 
 /// Returns nothing for a family other than IP's.
 std::string ip_of(const void* address) {
@@ -80,10 +79,6 @@ void explain_cm_event(const rdma_ucm_event_resp& event,
                     " did not answer in time; check that its engine runs, "
                     "and that `spindrift doctor ",
                     peer(), "` gets through");
-  } else if (event.event == rejected_event && status == invalid_mtu) {
-    client::explain("rdma_connect: ", peer(), " cannot take this port's RoCE MTU of ",
-                    128U << query_route().ib_route[0].mtu,
-                    "; give the interfaces of both hosts the same MTU");
   } else if (event.event == rejected_event && status == invalid_transport) {
     client::explain("rdma_connect: ", peer(),
                     " listens for another type of queue pair; give both ends the same qp_type");
