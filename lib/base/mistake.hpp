@@ -28,7 +28,7 @@ class Mistake : public std::system_error {
 inline std::string in_hex(std::uint64_t value) {
   std::array<char, 16> digits{};
   char* end = std::to_chars(digits.begin(), digits.end(), value, 16).ptr;
-  return "0x" + std::string{digits.begin(), end};
+  return std::string{"0x"}.append(digits.begin(), end);
 }
 
 /// Joins strings and integers. What runs inside applications does without fmt, which would bring

@@ -32,19 +32,18 @@ bool EarlyRequests::withdraw(const Connection::Path& path, const wire::CmMessage
 }
 
 void EarlyRequests::offer(const std::function<bool(const Request&)>& take) {
-  waiting_.remove_if([&](const Waiting& each) { return take(each.request); });
+  std::erase_if(waiting_, [&](const Waiting& each) { return take(each.request); });
 }
 
 /// A REQ that nobody listens for is rejected as an invalid service id (12.6.7.2).
 void EarlyRequests::on_timer(Instant now) {
   constexpr Duration memory = 1s;
-  while (!waiting_.empty() && waiting_.front().deadline <= now) {
+  for (; !waiting_.empty() && waiting_.front().deadline <= now; waiting_.pop_front()) {
     const Request& late = waiting_.front().request;
     try_allocating(context_.allocation_failures, [&] {
       turn_down(context_, late.path, late.message, reject_reason::no_listener);
+      rejected_.push_back({late, now + memory});
     });
-    waiting_.front().deadline = now + memory;
-    rejected_.splice(rejected_.end(), waiting_, waiting_.begin());
   }
   while (!rejected_.empty() && (rejected_.front().deadline <= now || rejected_.size() > max_count))
     rejected_.pop_front();

@@ -2,8 +2,8 @@
 // request that finds no listener waits a little for one, before it is rejected.
 #pragma once
 
+#include <deque>
 #include <functional>
-#include <list>
 
 #include "cm/connection.hpp"
 
@@ -38,7 +38,7 @@ class EarlyRequests final : Timer {
     Instant deadline;
   };
 
-  using List = std::list<Waiting>;  // The oldest comes first.
+  using List = std::deque<Waiting>;  // The oldest comes first.
 
   static List::iterator find(List& list, const Connection::Path& path, std::uint32_t id);
   void on_timer(Instant now) override;
