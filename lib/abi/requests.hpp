@@ -13,7 +13,7 @@
 
 namespace spindrift::abi {
 
-inline constexpr std::uint16_t client_protocol_version = 2;
+inline constexpr std::uint16_t client_protocol_version = 3;
 inline constexpr const char* socket_name = "control";
 inline constexpr const char* run_directory_variable = "SPINDRIFT_RUN_DIR";
 
@@ -67,6 +67,7 @@ struct RequestHeader {
   std::uint32_t reserved = 0;
 };
 
+/// If the request was refused for a mistake, the rest of the reply is the reason, as text.
 struct ReplyHeader {
   std::int32_t error = 0;  // an errno
   std::uint32_t reserved = 0;

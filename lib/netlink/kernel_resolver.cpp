@@ -73,6 +73,7 @@ void KernelResolver::on_neighbour(const NeighbourEntry& entry) {
     if (is_absent && route_for(ends).value_or(Route{}).via == entry.neighbour)
       report_obstacle(ends);
   }
+  if (entry.mac) device_->manager().on_some_neighbour();
   const auto hop = entry.mac ? std::optional{net::NextHop{*entry.mac}} : std::nullopt;
   for (const auto& [ends, peer] : peers_) {
     if (peer.via != entry.neighbour) continue;

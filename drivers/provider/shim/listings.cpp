@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "provider/shim/absence.hpp"
 #include "provider/shim/attachments.hpp"
 #include "provider/shim/hidden.hpp"
 #include "provider/shim/overlay.hpp"
@@ -163,6 +164,7 @@ SPINDRIFT_HOOK(DIR*, opendir, (const char* given)) {
       return attend(real_opendir.get()(path), path);
     });
   }
+  if (opened == nullptr && given != nullptr) explain_if_no_devices(given);
   return opened;
 }
 
