@@ -8,21 +8,7 @@
 namespace spindrift::netlink {
 namespace {
 
-Request neighbour_request(std::uint16_t type, unsigned flags, const Neighbour& via,
-                          std::uint8_t use) {
-  ndmsg header{};
-  header.ndm_family = family_of(via.address);
-  header.ndm_ifindex = static_cast<int>(via.interface);
-  header.ndm_flags = use;
-  return Request{type, flags, header}.with(NDA_DST, via.address.on_wire());
-}
-
-unsigned neighbour_state(Netlink& netlink, const Neighbour& via) {
-  unsigned state = NUD_NONE;
-  netlink.ask(neighbour_request(RTM_GETNEIGH, 0, via, 0),
-              [&](const nlmsghdr& message) { state = header_of<ndmsg>(message).ndm_state; });
-  return state;
-}
+bool is_unsought(unsigned state) { return state == NUD_NONE || state == NUD_FAILED; }
 
 /// A tunnel is one such interface.
 bool lacks_arp(Netlink& netlink, std::uint32_t interface) {
@@ -50,7 +36,8 @@ bool has_several_next_hops(Netlink& netlink, const wire::IpAddress& peer) {
 /// Netlink takes CAP_NET_ADMIN for this. Anyone can send an empty datagram to the discard port.
 void make_kernel_ask(Netlink& netlink, const Neighbour& via) {
   constexpr std::uint16_t discard_port = 9;
-  if (netlink.ask(neighbour_request(RTM_NEWNEIGH, NLM_F_CREATE, via, NTF_USE)) == 0) return;
+  use_neighbour(netlink, via);
+  if (!is_unsought(find_neighbour(netlink, via).state)) return;
   const os::Descriptor socket = open_udp_socket(via.address.is_v4());
   if (!socket) return;
   try_option(socket, SOL_SOCKET, SO_BINDTOIFINDEX, static_cast<int>(via.interface));
@@ -68,11 +55,11 @@ bool KernelResolver::seek_neighbour(const wire::AddressPair& ends) {
   if (!route) return false;
   Netlink& netlink = services_.netlink;
   const Neighbour& via = route->via;
-  unsigned state = neighbour_state(netlink, via);
-  if (state == NUD_NONE || state == NUD_FAILED) {
+  unsigned state = find_neighbour(netlink, via).state;
+  if (is_unsought(state)) {
     if (lacks_arp(netlink, via.interface)) return true;
     make_kernel_ask(netlink, via);
-    state = neighbour_state(netlink, via);
+    state = find_neighbour(netlink, via).state;
   }
   if (state != NUD_INCOMPLETE && state != NUD_FAILED) return true;
   // One dead gateway of several leaves the other paths.

@@ -12,13 +12,20 @@ from roots import Root
 
 @pytest.fixture(scope="module")
 def checkout():
-    """Runs a script in a clone of this repository, and returns its output."""
+    """Runs a script in a clone of this repository, and returns its output. No compiler warns."""
     with tempfile.TemporaryDirectory(prefix="spindrift-test-") as name:
         shell = Shell(None, Path(name))
         shell.environment = dict(os.environ, CI="true")
         root = Root(shell, "trixie", "git")
         shell.run("git", "clone", ROOT.as_uri(), root.tree / "spindrift")
-        yield lambda script: root.run("bash", "-ec", f"cd /spindrift; {script}").stdout
+
+        def run(script):
+            done = root.run("bash", "-ec", f"cd /spindrift; {script}")
+            assert not re.findall(r".*warning: .*\[-W.*", done.stderr)
+            print(done.stdout[-500:])
+            return done.stdout
+
+        yield run
         shell.close()
 
 
@@ -28,8 +35,8 @@ def test_the_demonstration_runs(checkout):
     assert len(re.findall(r"(?m)^(no loss|1% loss).* \d+\.\d%$", output)) == 3, output
 
 
-def test_the_tests_pass_and_the_build_has_no_warning(checkout):
-    output = checkout("tools/build; meson configure build -Dwerror=true; tools/test -q")
+def test_the_tests_pass(checkout):
+    output = checkout("tools/test -q")
     assert re.search(r"\n\d{4} passed, 0 failed\n$", output)
 
 

@@ -84,8 +84,7 @@ def test_no_engine_and_no_permission_are_told_apart(machine):
     check(user, own, listing, "user 65534 has no permission")
     host.script(f"kill -KILL {daemon.pid}")
     daemon.process.wait()
-    assert ["no engine is running in /run/spindrift;" in why for _, why in reasons(host, own)] == [
-        True, True]
+    check(host, own, listing, "no engine is running in /run/spindrift;")
     host.run("rm -r /run/spindrift")
     check(host, own, listing, "no engine is running in /run/spindrift;")
 
