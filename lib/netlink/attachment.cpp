@@ -96,13 +96,15 @@ ServedAddress served_from(const Topology& host, const Holder& holder, const wire
     return std::ranges::count(each.addresses, ip) > 0;
   };
   // Linux takes a packet for any of its addresses on any interface, and lets any of them answer
-  // ARP. So a socket keeps to one interface only where the address alone is ambiguous.
-  const bool is_ambiguous = ip.is_link_local() || std::ranges::count_if(host.all(), has_it) > 1;
+  // ARP. So a socket keeps to one interface only where the address alone is ambiguous, and to a
+  // tunnel, which has no ARP and is often what keeps others out.
+  const bool keeps_to_exit = ip.is_link_local() || std::ranges::count_if(host.all(), has_it) > 1 ||
+                             !holder.exit->is_ethernet;
   const std::uint32_t exit = has_no_link(*holder.exit) && is_routable(ip) ? 0 : holder.exit->index;
   return {{ip, holder.vlan},
           holder.interface->name,
           exit,
-          is_ambiguous ? exit : host.vrf_of(*holder.exit)};
+          keeps_to_exit ? exit : host.vrf_of(*holder.exit)};
 }
 
 void add_rivals(const Topology& host, const NetworkInterface& named, const NetworkInterface& holder,

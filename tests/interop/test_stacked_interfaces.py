@@ -3,7 +3,7 @@
 import pytest
 from hosts import address, rping
 
-SERVER, CLIENT = address(4, 10, 1), address(4, 10, 2)
+SERVER, CLIENT = address(4, 12, 1), address(4, 12, 2)
 BOND = "ip link add bond0 type bond mode active-backup; ip link set eth0 master bond0"
 # Each makes the interface `upper`, and says how the client reaches it.
 STACKS = {

@@ -349,3 +349,14 @@ def test_doctor_says_why_a_link_is_down(machine):
             await_state("down", server)
             output = server.run(f"spindrift doctor {CLIENT}", status=1)
             assert f"eth0 {cause}" in output and output.count("PROBLEM") == 1
+
+
+def test_a_device_on_a_tunnel_takes_nothing_from_other_interfaces(machine):
+    host, outsider = neighbours(machine)
+    host.script(f"""ip tuntap add wg0 mode tun; ip address add {address(4, 2, 1)}/24 dev wg0
+                    ip link set wg0 up""")
+    outsider.route(1, 1)
+    _, log = host.watch("spindrift daemon --iface wg0")
+    eventually(lambda: "ready in" in log())
+    assert "Connection refused" in outsider.run(
+        f"bash -c 'exec 3<>/dev/udp/{address(4, 2, 1)}/4791; echo >&3; read -t 20 <&3'", status=1)
