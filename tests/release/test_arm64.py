@@ -18,10 +18,10 @@ def built():
     subprocess.run([ROOT / "tools/build-arm64", "--tests"], check=True, timeout=2400)
 
 
-@pytest.mark.parametrize("name, tags", cases("unit", "sim", "property"))
+# qemu-user has no process_vm_readv. A skip would be taken for a missing privilege.
+@pytest.mark.parametrize("name, tags", [case for case in cases("unit", "sim", "property")
+                                        if "[process_vm]" not in case.values[1]])
 def test_unit(shell, name, tags):
-    if "[process_vm]" in tags:
-        pytest.skip("qemu-user has no process_vm_readv")
     shell.environment["SPINDRIFT_TEST_SEEDS"] = "50"
     done = shell.run(*EMULATED, BUILD / "tests/unit-tests", name, timeout=8 * TIMEOUT)
     assert_passed(done.stdout)
