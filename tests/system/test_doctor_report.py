@@ -117,7 +117,7 @@ def test_a_report_on_a_device_that_fails(machine):
     assert "eth0 is set down" in report and "FAILED: it has no address" in report
 
 
-@pytest.mark.long
 def test_a_report_from_inside_an_engine_in_process(shell):
+    """The program has the shared DPDK, whose drivers list devices while the engine starts."""
     output = shell.run("spindrift", "lab", "--in-process", "--", "spindrift", "doctor", "--report")
     assert "spindrift1: 60 WRITEs" in report_of(shell, output.stdout)

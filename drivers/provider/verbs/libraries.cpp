@@ -89,7 +89,7 @@ std::optional<Library> examine(void* handle) {
   return Library{device_operations(), functions, *layout};
 }
 
-/// The process must be locked to use it. It is never destroyed, as devices point into it.
+/// Process::libraries_mutex guards it. It is never destroyed, as devices point into it.
 struct Copies {
   std::set<std::string> met;
   std::list<Library> served;
@@ -101,9 +101,9 @@ Copies& copies() {
 }
 
 void register_with(const std::string& path) {
-  std::unique_lock lock{Process::get().mutex};
+  std::unique_lock lock{Process::get().libraries_mutex};
   if (copies().met.contains(path)) return;
-  // A library's constructor may list devices, so the loader's lock must come before the process's.
+  // A library's constructor may list devices, so the loader's lock must come before ours.
   lock.unlock();
   // It is never closed, so that the copy stays what it was found to be.
   void* handle = ::dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);

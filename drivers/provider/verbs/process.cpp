@@ -48,9 +48,16 @@ client::Connection connect_to(const std::string& directory) {
 
 Process& Process::get() {
   static Process* const process = [] {
-    const auto before = [] { get().mutex.lock(); };
-    const auto in_parent = [] { get().mutex.unlock(); };
+    const auto before = [] {
+      get().mutex.lock();
+      get().libraries_mutex.lock();
+    };
+    const auto in_parent = [] {
+      get().libraries_mutex.unlock();
+      get().mutex.unlock();
+    };
     const auto in_child = [] {
+      get().libraries_mutex.unlock();
       ++forks;
       get().cm.reset();
       PageWatch::forsake();
