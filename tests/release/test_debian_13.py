@@ -1,5 +1,6 @@
 """What a user of Debian 13 does first, in one fresh root. Each test installs what it needs."""
 
+import contextlib
 import os
 import re
 import tempfile
@@ -13,8 +14,8 @@ from roots import Root
 @pytest.fixture(scope="module")
 def checkout():
     """Runs a script in a clone of this repository, and returns its output. No compiler warns."""
-    with tempfile.TemporaryDirectory(prefix="spindrift-test-") as name:
-        shell = Shell(None, Path(name))
+    with (tempfile.TemporaryDirectory(prefix="spindrift-test-") as name,
+          contextlib.closing(Shell(None, Path(name))) as shell):
         shell.environment = dict(os.environ, CI="true")
         root = Root(shell, "trixie", "git")
         shell.run("git", "clone", ROOT.as_uri(), root.tree / "spindrift")
@@ -26,7 +27,6 @@ def checkout():
             return done.stdout
 
         yield run
-        shell.close()
 
 
 def test_the_demonstration_runs(checkout):
