@@ -59,6 +59,8 @@ Child::Child(std::vector<std::string> command) : command_(std::move(command)) {
 }
 
 void Child::start(const Variables& variables) {
+  // An engine knows the command's processes by their ancestors, so its orphans stay ours.
+  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   const pid_t parent = ::getpid();
   process_ = os::check(::fork(), "fork");
   if (process_ != 0) return;

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <cstring>
 #include <nlohmann/json.hpp>
 #include <thread>
@@ -15,6 +16,7 @@
 #include "launch/interface_engine.hpp"
 #include "launch/output_file.hpp"
 #include "launch/private_engine.hpp"
+#include "launch/usage_report.hpp"
 #include "node/handover.hpp"
 #include "node/in_process_directory.hpp"
 #include "node/interface_backend.hpp"
@@ -63,7 +65,8 @@ void serve_lab(const node::LabOptions& options, node::Service service, os::Descr
 }
 
 /// Runs what is left to do with an engine. If that fails, a command's success is turned to failure.
-int finishing(int status, const char* what, auto&& action) {
+/// The action may change the status too.
+int finishing(const int& status, const char* what, auto&& action) {
   try {
     action();
     return status;
@@ -92,15 +95,18 @@ Keeper::Duties keeping(const LeasedEngine& engine, const RunDirectory& directory
               }};
 }
 
-/// Middleware that cannot use a device falls back to TCP or shared memory without a word.
-void report_disuse(abi::ReadUsage::Reply usage) {
-  using Usage = abi::ReadUsage::Reply;
-  if (usage == Usage::nothing) {
-    fmt::print(stderr, "spindrift: the command did not use a device: it opened none\n");
-  } else if (usage == Usage::prepared) {
-    fmt::print(stderr,
-               "spindrift: the command did not use a device: it set one up, but moved no data\n");
-  }
+int check_traffic(int status, const Command& command, client::Connection& lease) {
+  if (command.required_traffic == 0) return status;
+  return require_traffic(status, lease.call(abi::ReadPayload{}).total(), command.required_traffic);
+}
+
+/// Runs the command in a directory where engines may have carried others' traffic before.
+int run_counting(const node::InProcessDirectory& engines, const Command& command, auto&& run) {
+  if (command.required_traffic == 0) return run();
+  const std::uint64_t before = node::read_payload(engines).total();
+  const int status = run();
+  const std::uint64_t after = std::max(before, node::read_payload(engines).total());
+  return require_traffic(status, after - before, command.required_traffic);
 }
 
 fs::path directory_for(const std::optional<node::Config>& config) {
@@ -164,6 +170,11 @@ class InProcessCommand : NonMovable {
   const node::InProcessDirectory& shared() const { return shared_; }
 
   /// Each engine gets the `files`.
+  int run(const Command& command, Variables variables, const std::vector<int>& files) {
+    return run_counting(shared_, command, [&] { return run(std::move(variables), files); });
+  }
+
+ private:
   int run(Variables variables, const std::vector<int>& files) {
     variables.emplace_back(abi::engine_library_variable, engine_library());
     std::vector<int> kept = files;
@@ -180,7 +191,6 @@ class InProcessCommand : NonMovable {
     return status;
   }
 
- private:
   Child& child_;
   RunDirectory directory_;
   node::InProcessDirectory shared_{directory_.path()};
@@ -190,8 +200,8 @@ class InProcessCommand : NonMovable {
                                                 : node::InProcessDirectory::Users::owner);
 };
 
-int host_lab(const node::LabOptions& options, Child& child, Guise guise, const os::Descriptor& pcap,
-             const os::Descriptor& stats) {
+int host_lab(const node::LabOptions& options, Child& child, const Command& command,
+             const os::Descriptor& pcap, const os::Descriptor& stats) {
   InProcessCommand in_process{child, lab_directory()};
   node::write_lab_sysfs(options, node::sysfs_root(in_process.path()));
   const os::Descriptor trunk = in_process.shared().describe(options);
@@ -202,7 +212,8 @@ int host_lab(const node::LabOptions& options, Child& child, Guise guise, const o
     os::check(::fcntl(pcap.get(), F_SETFL, O_APPEND), "--pcap");
     files.push_back(pcap.get());
   }
-  int status = in_process.run(lab_variables(options, in_process.path(), guise), files);
+  int status =
+      in_process.run(command, lab_variables(options, in_process.path(), command.guise), files);
   status = finishing(status, "--pcap", [&] {
     if (const auto failure = in_process.shared().capture_failure())
       throw std::system_error(failure);
@@ -228,7 +239,7 @@ int launch_lab(const node::LabOptions& options, const Command& command) {
   os::Descriptor pcap = open_output(options.pcap_file);
   const os::Descriptor stats = open_output(options.stats_file);
 
-  if (options.in_process) return host_lab(options, child, command.guise, pcap, stats);
+  if (options.in_process) return host_lab(options, child, command, pcap, stats);
   RunDirectory directory = lab_directory();
   LeasedEngine engine = start_private_engine(
       control::Lifetime::with_founder, directory,
@@ -247,6 +258,7 @@ int launch_lab(const node::LabOptions& options, const Command& command) {
     const auto usage = engine.lease.call(abi::ReadUsage{});
     if (!child.has_survivors()) report_disuse(usage);
     if (stats) os::write_all(stats.get(), node::read_statistics(engine.lease));
+    status = check_traffic(status, command, engine.lease);
   });
   child.dismiss_keeper();
   if (child.has_survivors()) return status;
@@ -267,7 +279,7 @@ int launch_on_interfaces(const node::DaemonOptions& devices, const Command& comm
   InProcessCommand in_process{child, lab_directory()};
   node::write_interfaces_sysfs(config, node::sysfs_root(in_process.path()));
   in_process.shared().describe(config.text, devices.key_file);
-  return in_process.run(client_variables(in_process.path(), command.guise), {});
+  return in_process.run(command, client_variables(in_process.path(), command.guise), {});
 }
 
 int launch_run(const node::DaemonOptions& devices, const Command& command) {
@@ -284,8 +296,10 @@ int launch_run(const node::DaemonOptions& devices, const Command& command) {
     if (names_interfaces) require_interfaces(node::InProcessDirectory{directory}, *config);
     keys.require_of(node::InProcessDirectory{directory});
     variables.emplace_back(abi::engine_library_variable, engine_library());
-    child.start(variables);
-    return child.wait();
+    return run_counting(node::InProcessDirectory{directory}, command, [&] {
+      child.start(variables);
+      return child.wait();
+    });
   }
   LeasedEngine engine = lease_shared_engine(directory, config, devices.key_file);
   if (names_interfaces) require_interfaces(engine.lease, directory, *config);
@@ -297,12 +311,13 @@ int launch_run(const node::DaemonOptions& devices, const Command& command) {
   } else {
     child.start(variables);
   }
-  const int status = child.wait(engine.lease.socket());
+  int status = child.wait(engine.lease.socket());
   child.dismiss_keeper();
   if (child.has_lost_engine()) return after_lost_engine(status);
-  if (child.has_survivors()) return status;
   return finishing(status, "leaving the engine", [&] {
-    report_disuse(engine.lease.call(abi::ReadUsage{}));
+    if (!child.has_survivors()) report_disuse(engine.lease.call(abi::ReadUsage{}));
+    status = check_traffic(status, command, engine.lease);
+    if (child.has_survivors()) return;
     if (config && status != 0) {
       const auto statistics = nlohmann::json::parse(node::read_statistics(engine.lease));
       report_diagnoses(statistics, std::chrono::steady_clock::now() - start);

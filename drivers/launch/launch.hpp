@@ -1,6 +1,7 @@
 // Runs `spindrift lab` and `spindrift run`. Each function returns the wait status to end with.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,7 @@ namespace spindrift::launch {
 struct Command {
   std::vector<std::string> words;
   Guise guise;
+  std::uint64_t required_traffic = 0;  // It is in bytes of payload.
 };
 
 int launch_lab(const node::LabOptions& options, const Command& command);

@@ -5,6 +5,7 @@
 
 #include <fstream>
 
+#include "abi/encoding.hpp"
 #include "abi/in_process_engine.hpp"
 #include "fabric/trunk.hpp"
 #include "os/error.hpp"
@@ -17,12 +18,28 @@ namespace {
 constexpr std::string_view engine_prefix = "engine-";
 constexpr const char* files_name = "files";
 constexpr const char* statistics_name = "statistics";
+constexpr const char* payload_name = "payload";
 
 /// The kernel drops such a lock with its process, whatever children have the descriptor.
 void set_lock(const os::Descriptor& file, short type) {
   struct flock whole {};
   whole.l_type = type;
   os::retrying([&] { return ::fcntl(file.get(), F_SETLKW, &whole); });
+}
+
+void leave_in(const os::Descriptor& file, std::span<const std::byte> bytes) {
+  set_lock(file, F_WRLCK);
+  // Half would be worse than none.
+  const bool is_whole = ::pwrite(file.get(), bytes.data(), bytes.size(), 0) == std::ssize(bytes);
+  [[maybe_unused]] const int cut = ::ftruncate(file.get(), is_whole ? std::ssize(bytes) : 0);
+  set_lock(file, F_UNLCK);
+}
+
+std::string left_in(const fs::path& path) {
+  const os::Descriptor file{::open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)};
+  if (!file) return {};
+  set_lock(file, F_RDLCK);
+  return os::read_all(file.get());
 }
 
 }  // namespace
@@ -136,9 +153,12 @@ InProcessDirectory::Seat InProcessDirectory::add_engine() const {
   std::string name = (path_ / engine_prefix).string() + "XXXXXX";
   if (::mkdtemp(name.data()) == nullptr) os::check(-1, path_.c_str());
   share(name, fs::perms{0711});
-  const fs::path file = fs::path{name} / statistics_name;
-  return {name, os::Descriptor{os::check(::open(file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600),
-                                         file.c_str())}};
+  const auto create_file = [&](const char* its_name) {
+    const fs::path file = fs::path{name} / its_name;
+    return os::Descriptor{
+        os::check(::open(file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600), file.c_str())};
+  };
+  return {name, create_file(statistics_name), create_file(payload_name)};
 }
 
 std::vector<fs::path> InProcessDirectory::engines() const {
@@ -150,19 +170,20 @@ std::vector<fs::path> InProcessDirectory::engines() const {
 }
 
 void InProcessDirectory::Seat::leave_statistics(const std::string& json) const {
-  set_lock(statistics, F_WRLCK);
-  // Half of the statistics would be worse than none.
-  const bool is_whole = ::pwrite(statistics.get(), json.data(), json.size(), 0) == std::ssize(json);
-  [[maybe_unused]] const int cut = ::ftruncate(statistics.get(), is_whole ? std::ssize(json) : 0);
-  set_lock(statistics, F_UNLCK);
+  leave_in(statistics, std::as_bytes(std::span{json}));
+}
+
+void InProcessDirectory::Seat::leave_payload(const abi::Payload& carried) const {
+  leave_in(payload, std::as_bytes(std::span{&carried, 1}));
 }
 
 std::string InProcessDirectory::last_statistics(const fs::path& engine) {
-  const os::Descriptor file{
-      ::open((engine / statistics_name).c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)};
-  if (!file) return {};
-  set_lock(file, F_RDLCK);
-  return os::read_all(file.get());
+  return left_in(engine / statistics_name);
+}
+
+abi::Payload InProcessDirectory::last_payload(const fs::path& engine) {
+  const std::string bytes = left_in(engine / payload_name);
+  return abi::decode<abi::Payload>(std::as_bytes(std::span{bytes}));
 }
 
 }  // namespace spindrift::node

@@ -8,7 +8,8 @@
 //   files            a socket, at which the command's keeper hands out the trunk and the capture
 //   pcap-error       a link to the errno that has ended the capture
 //   usageN           exists once some engine has seen that much use
-//   engine-XXXXXX/   one engine's socket, and its statistics as of its last close or its exit
+//   engine-XXXXXX/   one engine's socket, and its statistics and payload as of its last close or
+//   exit
 //
 // Nothing here needs /proc, or the user that the command started as.
 #pragma once
@@ -38,9 +39,12 @@ class InProcessDirectory {
   /// One engine's own part of the directory.
   struct Seat {
     std::filesystem::path path;
-    os::Descriptor statistics;  // It is opened before the process can change its user.
+    // These are opened before the process can change its user.
+    os::Descriptor statistics;
+    os::Descriptor payload;
 
     void leave_statistics(const std::string& json) const;
+    void leave_payload(const abi::Payload& carried) const;
   };
 
   explicit InProcessDirectory(const std::filesystem::path& run_directory);
@@ -63,6 +67,7 @@ class InProcessDirectory {
   std::vector<std::filesystem::path> engines() const;
   /// Returns an empty string if that engine has left none.
   static std::string last_statistics(const std::filesystem::path& engine);
+  static abi::Payload last_payload(const std::filesystem::path& engine);
 
   // The engines call the rest.
   bool has_config() const { return ::access(config_file().c_str(), F_OK) == 0; }

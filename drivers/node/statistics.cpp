@@ -23,4 +23,16 @@ std::string read_statistics(const InProcessDirectory& lab, const abi::ReadStatis
   return monitor::sum_of(parts);
 }
 
+abi::Payload read_payload(const InProcessDirectory& lab) {
+  abi::Payload sum;
+  for (const std::filesystem::path& engine : lab.engines()) {
+    try {
+      sum += client::Connection{engine.string()}.call(abi::ReadPayload{});
+    } catch (const std::system_error&) {
+      sum += InProcessDirectory::last_payload(engine);
+    }
+  }
+  return sum;
+}
+
 }  // namespace spindrift::node

@@ -12,5 +12,6 @@ namespace spindrift::node {
 std::string read_statistics(client::Connection& engine, const abi::ReadStatistics& wanted = {});
 /// Returns the sum over all the engines that the lab has had.
 std::string read_statistics(const InProcessDirectory& lab, const abi::ReadStatistics& wanted = {});
+abi::Payload read_payload(const InProcessDirectory& lab);
 
 }  // namespace spindrift::node

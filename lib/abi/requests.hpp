@@ -9,11 +9,12 @@
 #include <array>
 #include <cstdint>
 
+#include "abi/payload.hpp"
 #include "base/handle_table.hpp"
 
 namespace spindrift::abi {
 
-inline constexpr std::uint16_t client_protocol_version = 3;
+inline constexpr std::uint16_t client_protocol_version = 4;
 inline constexpr const char* socket_name = "control";
 inline constexpr const char* run_directory_variable = "SPINDRIFT_RUN_DIR";
 
@@ -54,6 +55,7 @@ enum class Operation : std::uint16_t {
   open_cm_channel,
   cm_command,
   read_usage,
+  read_payload,
   query_port,
   map_counters,
   start_capture,
@@ -355,6 +357,12 @@ struct ReleaseLease {
 struct ReadUsage {
   static constexpr Operation operation = Operation::read_usage;
   enum class Reply : std::uint32_t { nothing, queried, prepared, transferred };
+};
+
+/// What they have carried so far. An engine inside a program answers for all its clients.
+struct ReadPayload {
+  static constexpr Operation operation = Operation::read_payload;
+  using Reply = Payload;
 };
 
 }  // namespace spindrift::abi

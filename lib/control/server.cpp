@@ -54,7 +54,13 @@ std::uint32_t as_advertised(const Quota& quota) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a session that has been torn down allocates nothing
 Server::Peer::~Peer() {
+  if (client) {
+    while (!client->session().tear_down()) {
+    }
+    for (const Tally& tally : tallies) *tally += client->session().payload();
+  }
   client.reset();
   capture.reset();
   if (path_probe) control.call(0, [this] { path_probe.reset(); });
@@ -79,7 +85,7 @@ Server::Server(runtime::CoreRuntime& runtime, Setup setup)
   listen(nullptr, setup.run_directory);
   if (!setup.founder) return;
   founder_ = add_peer(listeners_.front(), std::move(setup.founder));
-  peers_.at(*founder_).has_lease = true;
+  take_lease(peers_.at(*founder_));
 }
 
 void Server::send_refusal(const os::Descriptor& socket, int error, std::string_view reason) {
@@ -256,6 +262,9 @@ void Server::open(const Call& call) {
 
   const ucred who = os::credentials_of(peer.socket->descriptor());
   peer.lessees = lessees_of(who.pid);
+  peer.tallies = {past_payload_};
+  for (const std::uint64_t lessee : peer.lessees)
+    peer.tallies.push_back(peers_.at(lessee).past_payload);
   if (os::Descriptor process = os::watch_process(who.pid)) {
     peer.process.emplace(poller_, std::move(process), tag(Source::process, call.id));
   }

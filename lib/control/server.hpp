@@ -6,6 +6,7 @@
 #include <functional>
 #include <future>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -72,11 +73,16 @@ class Server : NonMovable {
   const ControlListener& own_listener() const { return listeners_.front(); }
   /// Returns the most that any present client has done.
   Usage usage() const;
+  /// Returns what all clients have carried, present and past.
+  abi::Payload payload() const { return payload_of(past_payload_); }
   std::vector<const Client*> clients() const;
   std::size_t cm_channel_count() const;
   monitor::Snapshot snapshot(const Viewer& viewer, const abi::ReadStatistics& wanted) const;
 
  private:
+  /// Clients add their payload to these as they leave.
+  using Tally = std::shared_ptr<abi::Payload>;
+
   /// The session goes first, so a client that sees its socket close knows that copies are over.
   struct Peer : NonMovable {
     Peer(ControlListener& through, engine::ControlPlane& plane)
@@ -98,6 +104,8 @@ class Server : NonMovable {
     bool has_lease = false;
     Usage usage = Usage::nothing;  // This is the most that any client under its lease has done.
     std::vector<std::uint64_t> lessees;  // Its client runs under these peers' leases.
+    Tally past_payload;                  // It is that of the clients under its lease.
+    std::vector<Tally> tallies;
   };
   struct Watcher {
     Watcher(os::Poller& poller, os::Descriptor descriptor, std::uint64_t tag, OnReadable callback)
@@ -143,9 +151,12 @@ class Server : NonMovable {
   static void read_echoes(const Call& call);
 
   // These are in server_leases.cpp.
+  static void take_lease(Peer& peer);
   void release_lease(const Call& call);
   std::vector<std::uint64_t> lessees_of(pid_t process) const;
   void note_usage();
+  abi::Payload payload_of(const Tally& tally) const;
+  void read_payload(const Call& call) const;
 
   /// A client with many objects is torn down over several calls of serve(), between other requests.
   void drop(std::uint64_t id);
@@ -168,6 +179,7 @@ class Server : NonMovable {
   std::atomic<bool> has_backlog_ = false;
   EventStream::OnBacklog on_backlog_;
   Instant next_flush_{};
+  Tally past_payload_ = std::make_shared<abi::Payload>();
   std::map<std::uint64_t, Peer> peers_;
   std::map<std::tuple<const engine::Device*, uid_t, std::string>, std::uint64_t> opened_;
   std::uint64_t next_id_ = 0;

@@ -1,6 +1,7 @@
 // Leases say which commands still want the engine, and what use their programs have made of it.
 #include <algorithm>
 
+#include "base/refusal.hpp"
 #include "control/server.hpp"
 #include "os/process.hpp"
 
@@ -31,6 +32,27 @@ void Server::note_usage() {
     }
     if (usage == Usage::transferred) peer.lessees.clear();
   }
+}
+
+abi::Payload Server::payload_of(const Tally& tally) const {
+  abi::Payload sum = *tally;
+  for (const auto& [id, peer] : peers_) {
+    if (peer.client && std::ranges::count(peer.tallies, tally) > 0)
+      sum += peer.client->session().payload();
+  }
+  return sum;
+}
+
+void Server::read_payload(const Call& call) const {
+  if (call.peer.past_payload) return call.reply(payload_of(call.peer.past_payload));
+  const uid_t user = os::credentials_of(call.peer.socket->descriptor()).uid;
+  require(call.peer.listener.tenant() == nullptr && os::is_operator(user), EACCES);
+  call.reply(payload());
+}
+
+void Server::take_lease(Peer& peer) {
+  peer.past_payload = std::make_shared<abi::Payload>();
+  peer.has_lease = true;
 }
 
 void Server::release_lease(const Call& call) {

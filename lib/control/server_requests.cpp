@@ -75,8 +75,9 @@ void Server::dispatch(Operation operation, const Call& call) {
       return call.reply(response);
     }
     case Operation::read_usage: return call.reply(call.peer.usage);
+    case Operation::read_payload: return read_payload(call);
     case Operation::take_lease:
-      call.peer.has_lease = true;
+      take_lease(call.peer);
       // In a tenant's namespace the number would be another process's.
       return call.reply(abi::TakeLease::Reply{listener.tenant() != nullptr ? 0 : ::getpid()});
     case Operation::release_lease: return release_lease(call);

@@ -45,11 +45,17 @@ class OpenQueuePair : NonMovable {
     qp.add_listener(events_);
   }
 
-  /// The last holder destroys the queue pair, and gets its storage.
-  Storage close() {
+  /// Only one holder is told of any.
+  abi::Payload payload() const {
+    return held_->is_first_listener(events_) ? held_->payload() : abi::Payload{};
+  }
+
+  /// The last holder destroys the queue pair, and gets its storage and its payload.
+  Storage close(abi::Payload& carried) {
     IntrusiveList<EventSource>::remove(events_);
     QueuePair* qp = std::exchange(held_, nullptr);
     if (qp->has_listeners()) return {};
+    carried += qp->payload();
     std::destroy_at(qp);
     return Storage{qp};
   }

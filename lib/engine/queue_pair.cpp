@@ -103,6 +103,18 @@ QueuePairStatus QueuePair::status() const {
           state >= IBV_QPS_SQE ? failure_ : transport::Failure{}};
 }
 
+abi::Payload QueuePair::payload() const {
+  const StandardHalves* halves = standard();
+  const wire::AddressPair ends = halves != nullptr ? halves->ends() : wire::AddressPair{};
+  const bool is_far =
+      ends != wire::AddressPair{} && std::ranges::none_of(core().devices, [&](DeviceSlice* other) {
+        return device().has_short_cut_to(other->device(), ends);
+      });
+  abi::Payload payload{.requested = completed_bytes_};
+  (is_far ? payload.served_far : payload.served_near) = context_.traffic.served_bytes;
+  return payload;
+}
+
 void QueuePair::modify(const ibv_qp_attr& change, int mask) {
   assert(core().is_current());
   transport::check_change(type(), context_.state(), change, mask, device().mtu());

@@ -50,10 +50,12 @@ class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueue
   }
   ibv_qp_attr attributes() const;
   QueuePairStatus status() const;
+  abi::Payload payload() const;
   std::size_t ring_bytes() const {
     return (sends_ ? sends_->bytes() : 0) + (receives_ ? receives_->bytes() : 0);
   }
   bool has_listeners() const { return !listeners_.empty(); }
+  bool is_first_listener(const EventSource& events) const { return listeners_.front() == &events; }
   void add_listener(EventSource& events) { listeners_.push_back(events); }
 
   /// Throws, having changed nothing, if the change is not allowed.

@@ -103,7 +103,7 @@ void Session::tear_down_qps() {
         const Duration deadline = slice.core().clock.timestamp() + max_time;
         do {
           slice.attach(handles[done], nullptr);
-          storage[handles[done] - first] = qps_.at(handles[done]).close();
+          storage[handles[done] - first] = qps_.at(handles[done]).close(past_payload_);
         } while (++done < count && slice.core().clock.timestamp() < deadline);
       });
     }
@@ -137,25 +137,36 @@ bool Session::tear_down() {
   return false;
 }
 
-std::vector<QueuePairStatus> Session::list_qps() const {
-  std::vector<const QueuePair*> all;
+void Session::for_each_qp(auto&& visit) const {
+  std::vector<const OpenQueuePair*> all;
   all.reserve(qps_.size());
-  qps_.for_each([&](const OpenQueuePair& open) { all.push_back(&open.get()); });
-  std::vector<QueuePairStatus> statuses(all.size());
+  qps_.for_each([&](const OpenQueuePair& open) { all.push_back(&open); });
   std::vector<std::size_t> batch;
   for (const SessionSlice& slice : slices_) {
     const CoreIndex core = slice.core().index;
     for (std::size_t next = 0; next < all.size(); batch.clear()) {
       for (; next < all.size() && batch.size() < ControlPlane::max_slice; ++next) {
-        if (wire::core_of(all[next]->number()) == core) batch.push_back(next);
+        if (all[next]->core() == core) batch.push_back(next);
       }
       if (batch.empty()) break;
       control().call(core, [&] {
-        for (const std::size_t index : batch) statuses[index] = all[index]->status();
+        for (const std::size_t index : batch) visit(*all[index], index);
       });
     }
   }
+}
+
+std::vector<QueuePairStatus> Session::list_qps() const {
+  std::vector<QueuePairStatus> statuses(qps_.size());
+  for_each_qp(
+      [&](const OpenQueuePair& open, std::size_t rank) { statuses[rank] = open.get().status(); });
   return statuses;
+}
+
+abi::Payload Session::payload() const {
+  abi::Payload sum = past_payload_;
+  for_each_qp([&](const OpenQueuePair& open, std::size_t /*rank*/) { sum += open.payload(); });
+  return sum;
 }
 
 abi::QueryPort::Reply Session::handle(const abi::QueryPort& /*request*/) const {

@@ -59,6 +59,8 @@ class Session : NonMovable {
   const Device& device() const { return device_; }
   const memory::ClientMemory& memory() const { return memory_; }
   abi::ReadUsage::Reply usage() const;
+  /// Once the session has been torn down, this needs no memory and no message.
+  abi::Payload payload() const;
   std::vector<QueuePairStatus> list_qps() const;
 
   /// Waits for a grace period: afterwards no core uses what the session had unpublished before, and
@@ -85,6 +87,8 @@ class Session : NonMovable {
   QueuePair::Parts parts_for(const abi::CreateQueuePair& request);
   abi::CreateQueuePair::Reply add_qp(SessionSlice& slice, OpenXrcd* xrcd, std::uint64_t cookie,
                                      std::size_t ring_bytes, auto&& take_hold);
+  /// Calls `visit` on each queue pair's core, with its rank among the handles.
+  void for_each_qp(auto&& visit) const;
   void tear_down_qps();
   void tear_down_srqs();
   UseCounted& pd(transport::PdId id) const { return pds_.at(static_cast<Handle>(id)); }
@@ -96,6 +100,7 @@ class Session : NonMovable {
   SessionSlice::All slices_;
   EventSource port_events_;
   bool has_made_a_pd_ = false;
+  abi::Payload past_payload_;  // The queue pairs that carried this have been destroyed.
   struct {
     Handle next_qp = 0;
     Handle next_srq = 0;

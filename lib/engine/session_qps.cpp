@@ -111,7 +111,7 @@ abi::CreateQueuePair::Reply Session::handle(const abi::CreateQueuePair& request)
     try {
       if (parts.xrcd) parts.xrcd->receivers[open.get().number()] = &open.get();
     } catch (...) {
-      storage = open.close();
+      storage = open.close(past_payload_);
       throw;
     }
   };
@@ -161,7 +161,7 @@ abi::Destroyed Session::handle(const abi::DestroyQueuePair& request) {
   OpenQueuePair::Storage storage;
   const abi::Destroyed destroyed = retire(open.events(), slice, [&] {
     slice.attach(request.handle, nullptr);
-    storage = open.close();
+    storage = open.close(past_payload_);
   });
   qp_quota_.give_back(1);
   ring_quota_.give_back(ring_bytes);

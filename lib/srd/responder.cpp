@@ -50,6 +50,7 @@ Responder::Refusal Responder::execute(const wire::SrdPacket& request, const wire
     receive->operation = wire::Operation::write;
   }
   if (is_first) ++counters.rx_write_requests;
+  context_.traffic.served_bytes += request.payload.size();
   const Copy store = Copy::store(start + request.offset, request.payload);
   submit({.listener = this, .kind = JobKind::store, .packet = frame, .request = receive}, pending,
          context_.scope.memory, {&store, store.length > 0 ? 1U : 0U});
@@ -100,6 +101,7 @@ Responder::Refusal Responder::on_send(const wire::SrdPacket& request, const wire
     offset += part.size();
   }
   ++context_.services.counters.rx_send_requests;
+  context_.traffic.served_bytes += request.payload.size();
   submit({.listener = this, .kind = JobKind::store, .packet = frame, .request = receive}, pending,
          scope.memory, list.copies());
   return {};
@@ -107,6 +109,7 @@ Responder::Refusal Responder::on_send(const wire::SrdPacket& request, const wire
 
 void Responder::fetch(PendingAck& block, transport::MaybeAddress address, wire::Packet packet) {
   ++context_.traffic.tx_packets;
+  context_.traffic.served_bytes += block.size;
   const Copy copy = Copy::fetch(address, packet, block.size);
   wire::wrap_srd(packet, block.reply);
   submit({.listener = this,

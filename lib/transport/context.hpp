@@ -75,6 +75,7 @@ struct Services {
 struct Traffic {
   std::uint64_t tx_packets = 0;
   std::uint64_t rx_packets = 0;
+  std::uint64_t served_bytes = 0;  // This is the payload of peers' requests, without resends.
 };
 
 struct Context {

@@ -131,6 +131,7 @@ void Responder::on_write(const wire::Stretch& request, const Scope& scope) {
   submit_store(receive, request.buffers, scope.memory, list);
   write_left_.address += size;
   write_left_.length -= size;
+  context_.traffic.served_bytes += size;
   if (info.position.last) ++context_.services.counters.rx_write_requests;
   accept(request, request.psns(context_.mtu_log()));
 }
@@ -149,6 +150,7 @@ void Responder::on_read(const wire::Stretch& request, const Scope& scope) {
                                     .stop = sge.length,
                                     .stage = Stage::answering})) {
     ++context_.services.counters.rx_read_requests;
+    context_.traffic.served_bytes += sge.length;
     accept(request, response->packets);
   }
 }
@@ -191,6 +193,7 @@ void Responder::on_atomic(const wire::Stretch& request, const Scope& scope) {
     submit({this, CopyJob::Kind::atomic, expected_}, scope.memory, {&execution, 1});
   }
   ++context_.services.counters.rx_atomic_requests;
+  context_.traffic.served_bytes += sge.length;
   accept(request, 1);
 }
 

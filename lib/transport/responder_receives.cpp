@@ -93,6 +93,7 @@ void Responder::on_send(const wire::Stretch& request) {
     }
   }
   if (!store(request.pieces, request.size, request.buffers)) return;
+  context_.traffic.served_bytes += request.size;
   if (info.position.last) {
     end_receive(request);
     ++context_.services.counters.rx_send_requests;
@@ -114,6 +115,7 @@ void Responder::on_datagram(const wire::Segment& datagram, wire::ByteView ip_hea
     receiving_->remote_qp = datagram.source;
     receiving_->ip_header_size = static_cast<std::uint8_t>(ip_header.size());
     end_receive(datagram);
+    context_.traffic.served_bytes += datagram.payload.size();
     ++context_.services.counters.rx_send_requests;
   }
 }

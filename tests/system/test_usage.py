@@ -28,6 +28,7 @@ def complaint(shell, *words, status=2):
     ("--path-policy", "best", "oblivious"), ("--path-policy", "pinned", "--source-ports"),
     ("--source-ports", "4791", "49152"), ("--weights", "1,2,3", "one for each"),
     ("--topology", "star", "--rate"), ("--fail-link", "leaf0@1s", "leaf0-spine1@2s"),
+    ("--require-traffic", "lots", "10M"), ("--require-traffic", "-1", "10M"),
     ("--pcap", "missing/lab.pcap", "writable"), ("--stats", ".", "writable"),
 ])
 def test_a_bad_value(shell, option, value, accepted):

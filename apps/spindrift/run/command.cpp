@@ -21,6 +21,15 @@ void add_efa(Parser& parser, bool& efa) {
   parser.add_flag("--efa", efa, "Answer as AWS's EFA, for programs written to its SRD");
 }
 
+void add_required_traffic(Parser& parser, launch::Command& command) {
+  const auto size = config::parsed("a number of bytes, such as 4096, 64K, 10M or 1G", parse_size);
+  parser.add_options<launch::Command>(
+      {{{"--require-traffic", "SIZE", "Fail if the command's devices carry less payload"},
+        size,
+        &launch::Command::required_traffic}},
+      command);
+}
+
 /// A lab has devices of its own, and so takes its guise from the option alone.
 launch::Guise own_guise(bool efa) { return efa ? launch::Guise::efa : launch::Guise::own; }
 
@@ -38,6 +47,7 @@ class RunCommand final : public Command {
     parser.add_option({"--config", "FILE",
                        "Use this configuration's daemon, or else serve its devices meanwhile"},
                       [this](const std::string& file) { devices_.file = file; });
+    add_required_traffic(parser, program_);
     add_efa(parser, efa_);
   }
 
@@ -50,19 +60,22 @@ class RunCommand final : public Command {
       throw config::UsageError{
           "--driver: there is no interface to drive; expected --iface NAME too"};
     launch::leave_shim(invocation.argv);
-    const launch::Command program{invocation.tail, inherited_guise(efa_)};
-    if (!in_process_) launch::exit_like(launch::launch_run(devices_, program));
+    program_.words = invocation.tail;
+    program_.guise = inherited_guise(efa_);
+    if (!in_process_) launch::exit_like(launch::launch_run(devices_, program_));
     if (devices_.names_devices())
-      launch::exit_like(launch::launch_on_interfaces(devices_, program));
+      launch::exit_like(launch::launch_on_interfaces(devices_, program_));
     node::LabOptions loopback{.in_process = true};
     config::apply_named(node::lab_options(), loopback, "--hosts", "1");
     if (devices_.key_file)
       config::apply_named(node::lab_options(), loopback, "--key", *devices_.key_file);
-    launch::exit_like(launch::launch_lab(loopback, {invocation.tail, own_guise(efa_)}));
+    program_.guise = own_guise(efa_);
+    launch::exit_like(launch::launch_lab(loopback, program_));
   }
 
  private:
   node::DaemonOptions devices_;
+  launch::Command program_{};
   bool in_process_ = false;
   bool efa_ = false;
 };
@@ -73,6 +86,7 @@ class LabCommand final : public Command {
     parser.set_footer("Give the command after `--`: spindrift lab -- ibv_devinfo");
     add_in_process(parser, options_.in_process);
     parser.add_options(node::lab_options(), options_);
+    add_required_traffic(parser, program_);
     add_efa(parser, efa_);
   }
 
@@ -81,11 +95,14 @@ class LabCommand final : public Command {
   bool run(const Invocation& invocation) override {
     node::check_together(options_);
     launch::leave_shim(invocation.argv);
-    launch::exit_like(launch::launch_lab(options_, {invocation.tail, own_guise(efa_)}));
+    program_.words = invocation.tail;
+    program_.guise = own_guise(efa_);
+    launch::exit_like(launch::launch_lab(options_, program_));
   }
 
  private:
   node::LabOptions options_;
+  launch::Command program_{};
   bool efa_ = false;
 };
 

@@ -107,6 +107,7 @@ class LoadedEngine final : public abi::InProcessEngine {
       if (!is_drained() && !linger_->has_expired()) return;
     }
     linger_.reset();
+    seat_.leave_payload(server_.payload());
     if (departure != Departure::immediate_exit) {
       seat_.leave_statistics(monitor::to_json(server_.snapshot({server_.own_listener(), 0}, {})));
       const std::vector<bool> is_in_use = devices_in_use();
