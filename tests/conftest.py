@@ -34,7 +34,8 @@ def installed():
         tools = next(Path(name).glob("**/bin/spindrift")).parent
         for helper in (ROOT / "tools/pair", BUILD / "tests/verbs-tests",
                        BUILD / "tests/extension-tests", BUILD / "control-load",
-                       BUILD / "tests/without", BUILD / "tests/mpi-collectives"):
+                       BUILD / "tests/without", BUILD / "tests/mpi-collectives",
+                       BUILD / "tests/libfabric-server"):
             os.chmod(shutil.copy(helper, tools), 0o755)
         yield tools
 

@@ -55,7 +55,7 @@ verbs_tests = executable('verbs-tests',
   override_options: quickly,
   dependencies: [catch, verbs, dependency('librdmacm', include_type: 'system'), threads],
 )
-test('verbs', spindrift, args: ['lab', '--', verbs_tests, '~[alone]'], timeout: 600,
+test('verbs', spindrift, args: ['lab', '--', verbs_tests], timeout: 600,
      depends: [provider_links, shim], is_parallel: false)
 
 executable('extension-tests',
@@ -75,6 +75,8 @@ shared_module('unknown-ioctl', 'support/unknown_ioctl.cpp')
 shared_module('combined-channels', 'support/combined_channels.cpp')
 if not meson.is_cross_build()
   shared_module('stand-in-driver', 'support/stand_in_driver.cpp', dependencies: dpdk[0])
+  executable('libfabric-server', 'support/libfabric_server.cpp',
+             dependencies: dependency('libfabric', include_type: 'system'))
   executable('mpi-collectives', 'support/mpi_collectives.cpp', cpp_args: '-DOMPI_SKIP_MPICXX',
              dependencies: dependency('ompi-c', include_type: 'system'))
 endif

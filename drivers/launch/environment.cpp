@@ -11,6 +11,7 @@
 #include "abi/requests.hpp"
 #include "node/run_directory.hpp"
 #include "os/error.hpp"
+#include "provider/shim/shim.hpp"
 
 namespace spindrift::launch {
 namespace fs = std::filesystem;
@@ -72,10 +73,15 @@ Variables client_variables(const fs::path& run_directory, Guise guise) {
   if (guise == Guise::efa) preloads.push_back(find_library(efa_file, "../../drivers/provider/efa"));
   preloads.push_back(find_library(shim_file, "../../drivers/provider/shim"));
   const fs::path provider = find_library(provider_file, "../../drivers/provider/verbs");
-  return {{abi::run_directory_variable, run_directory},
-          {"SYSFS_PATH", node::sysfs_root(run_directory)},
-          {"RDMAV_DRIVERS", provider.parent_path() / provider_stem},
-          {"LD_PRELOAD", joined(preloads)}};
+  Variables variables{{abi::run_directory_variable, run_directory},
+                      {"SYSFS_PATH", node::sysfs_root(run_directory)},
+                      {"RDMAV_DRIVERS", provider.parent_path() / provider_stem},
+                      {"LD_PRELOAD", joined(preloads)}};
+  // The shim gives this as a default too, but a program's own defaults would hide that.
+  const char* asan_options = std::getenv("ASAN_OPTIONS");
+  variables.emplace_back("ASAN_OPTIONS",
+                         asan_options != nullptr ? asan_options : shim::asan_options);
+  return variables;
 }
 
 Guise present_guise() {

@@ -63,7 +63,10 @@ class CopyGate {
 
   // The engine calls these around each batch of copies.
   View enter() { return {state_.fetch_add(1)}; }
-  void leave() { state_.fetch_sub(1, std::memory_order_release); }
+  void leave() {
+    state_.fetch_sub(1, std::memory_order_release);
+    batches_.store(batches() + 1, std::memory_order_relaxed);
+  }
 
   // The provider calls the rest. A batch that enters after one of these sees the marks made before
   // it.
@@ -73,6 +76,8 @@ class CopyGate {
   void close() { state_.fetch_add(closer); }
   void open() { state_.fetch_sub(closer); }
   bool is_copying() const { return state_.load() % marked != 0; }
+  /// It changes while the engine copies. With several cores it is no exact count.
+  std::uint32_t batches() const { return batches_.load(std::memory_order_relaxed); }
 
  private:
   // The bits below it count the batches under way.
@@ -81,6 +86,7 @@ class CopyGate {
   static constexpr std::uint64_t closer = 1ULL << 18;
 
   alignas(cache_line) std::atomic<std::uint64_t> state_;
+  alignas(cache_line) std::atomic<std::uint32_t> batches_;  // Pollers read it.
 };
 
 }  // namespace spindrift::abi

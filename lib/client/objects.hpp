@@ -62,8 +62,8 @@ class Srq {
   void modify(Caller auto& engine, const ibv_srq_attr& change, int mask) {
     const bool resizes = (mask & IBV_SRQ_MAX_WR) != 0;
     Arenas::Block ring = resizes ? new_ring(change.max_wr) : Arenas::Block{};
-    engine.call(
-        abi::ModifySrq{ring.place(), created_.handle, mask, change.max_wr, change.srq_limit});
+    engine.call(abi::ModifySrq{ring.place(), created_.handle, mask, resizes ? change.max_wr : 0,
+                               (mask & IBV_SRQ_LIMIT) != 0 ? change.srq_limit : 0});
     if (resizes) move_to(std::move(ring), change.max_wr);
   }
 

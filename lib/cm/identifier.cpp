@@ -102,7 +102,8 @@ void Identifier::set_v6_only(bool only) {
   binding_.is_v6_only = only;
 }
 
-void Identifier::bind(const SocketAddress& address) {
+void Identifier::bind(const SocketAddress& given) {
+  const SocketAddress address = manager_.without_alias(given);
   require_state(State::idle, "use a new id for each address");
   const auto path = address.is_any() ? Connection::Path{} : manager_.path_from(address);
   if (!path) {

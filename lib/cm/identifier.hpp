@@ -50,7 +50,7 @@ class Identifier final : public ListHook<EventQueue>,
   void set_reuse_address(bool reuses);
   void set_v6_only(bool only);
 
-  void bind(const SocketAddress& address);
+  void bind(const SocketAddress& given);
   void listen(std::uint32_t backlog);
   void resolve_address(const std::optional<SocketAddress>& source, const SocketAddress& destination,
                        Duration timeout);

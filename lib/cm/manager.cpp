@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/allocation.hpp"
+#include "base/loopback_alias.hpp"
 #include "base/mistake.hpp"
 
 namespace spindrift::cm {
@@ -158,6 +159,12 @@ std::optional<Connection::Path> Manager::path_from(const SocketAddress& address)
   return {};
 }
 
+SocketAddress Manager::without_alias(SocketAddress address) const {
+  if (address.ip == wire::IpAddress::v4(loopback_alias) && !path_from(address))
+    address.ip = v4_loopback;
+  return address;
+}
+
 std::string Manager::list_addresses() const {
   constexpr std::size_t max_listed = 4;
   std::string list;
@@ -189,7 +196,7 @@ void Manager::claim_any(const std::optional<SocketAddress>& peer) {
 
 std::optional<Manager::Way> Manager::find_way(const Connection::Path& from,
                                               const SocketAddress& to) const {
-  SocketAddress destination = to;
+  SocketAddress destination = without_alias(to);
   if (to.is_any()) {
     const bool has_own = from.adapter != nullptr && from.ends.local.ip.is_v4() == to.ip.is_v4();
     const wire::IpAddress loopback = to.ip.is_v4() ? v4_loopback : v6_loopback;

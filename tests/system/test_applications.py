@@ -183,6 +183,12 @@ def test_libfabric(engine, port, provider):
     assert engine.check_carried(20 * MIB)["cm"]["established"] >= 2  # so not ofi_rxd
 
 
+@pytest.mark.parametrize("host", [0, 1])
+def test_a_libfabric_server_listens_where_it_was_told_to(shell, host):
+    output, _ = shell.lab([], "libfabric-server", f"127.0.0.{host + 1}", "7000")
+    assert output == f"spindrift{host} 127.0.0.{host + 1}:7000\n"
+
+
 @RELIABLE
 @pytest.mark.parametrize("transport", ["rc_verbs", "ud_verbs"])
 def test_ucx(engine, port, transport):

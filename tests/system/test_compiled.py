@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from harness import AS_NOBODY, BUILD, HARSH, TIMEOUT, assert_passed, cases, eventually, total
 
-QUICK = "~[large]~[alone]"
+QUICK = "~[large]"
 
 
 @pytest.mark.parametrize("name, tags", cases("unit", "sim", "property"))

@@ -137,7 +137,7 @@ def test_cores_pass_the_verbs_tests(machine):
     host, _ = neighbours(machine, 9000)
     with host.daemon("--iface eth0 --cores 3"):
         assert_passed(host.verbs(f"env SPINDRIFT_TEST_ADDRESS={ENDS[0]} "
-                                 "verbs-tests ~[large]~[alone]~[cycles]", timeout=3 * TIMEOUT))
+                                 "verbs-tests ~[large]~[cycles]", timeout=3 * TIMEOUT))
         assert all(core["counters"]["rc_sent"] for core in host.stat()["devices"][0]["cores"])
 
 

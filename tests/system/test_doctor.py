@@ -19,7 +19,7 @@ def problem(host, arguments="", prefix=""):
 
 
 def paths_in(output):
-    return re.findall(r"(?m)^(\d{5}) +[\d.]+ .s +[\d.]+ .s +(\d+)% +(\d+)$", output)
+    return re.findall(r"(?m)^ *(\d{5}|all 64|other \d+) +[\d.]+ .s +[\d.]+ .s +(\d+)% +(\d+)$", output)
 
 
 @pytest.mark.parametrize("family", [4, 6])
@@ -30,8 +30,7 @@ def test_a_healthy_pair(machine, family):
     assert {"rdma-core", "daemon", "permission", "hugepages", "cores", "binding", "MTU", "peer",
             "paths"} <= set(re.findall(r"(?m)^(?:ok|note) +(\S+)", output))
     assert re.search(r"note +MTU +spindrift0 has RoCE MTU 1024\n +Fix: .*4208", output)
-    paths = paths_in(output)
-    assert len({port for port, *_ in paths}) == 64 and {size for *_, size in paths} == {"1136"}
+    assert paths_in(output) == [("all 64", "0", "1136")]
 
 
 def test_no_daemon_here_or_there(machine):
@@ -80,7 +79,9 @@ def test_one_dead_path_among_lossy_ones(machine):
         output = client.run(f"spindrift doctor {PEER}", status=1)
     assert re.findall("PROBLEM +(.*)", output) == [
         "paths      1 of 64 are dead, there or back: source ports 64672"]
-    assert len(paths_in(output)) == 63 and re.search(r"note +loss +\d\.\d%", output)
+    *lossy, (others, loss, _) = paths_in(output)
+    assert (others, loss) == (f"other {63 - len(lossy)}", "0") and lossy
+    assert re.search(r"note +loss +\d\.\d%", output)
 
 
 def test_a_configuration_that_this_host_cannot_serve(machine):

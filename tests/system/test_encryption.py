@@ -10,7 +10,7 @@ from harness import (BUILD, HARSH, MPI_TRANSPORTS, MPIRUN, TIMEOUT, assert_passe
 from hosts import Host, Transfer, address, converse, neighbours, routed, rping, run_the_usual
 
 ENDS = address(4, 1, 1), address(4, 1, 2)
-QUICK = "~[large]~[alone]~[multicast]"
+QUICK = "~[large]~[multicast]"
 
 
 def check_all_was_sealed(stats):

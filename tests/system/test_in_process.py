@@ -81,7 +81,7 @@ def test_rdma_cm_programs_take_a_device_each(shell, lab):
 def test_the_verbs_tests(shell, launcher):
     """A forked child is a client of its parent's engine."""
     assert_passed(shell.run("spindrift", launcher, *IN_PROCESS, "--", "verbs-tests",
-                            "~[large]~[alone]").stdout)
+                            "~[large]").stdout)
 
 
 def test_a_second_claim_is_refused_and_names_the_holder(shell, lab):

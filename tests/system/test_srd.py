@@ -25,7 +25,8 @@ def test_stock_perftest(shell, fabric, program):
 @pytest.mark.parametrize("fabric", [[], HARSH, ["--in-process", "--efa"]],
                          ids=["perfect", "harsh", "in-process"])
 def test_the_extension(shell, fabric):
-    assert_passed(shell.lab(fabric, "extension-tests")[0])
+    left_out = ["~[apart]~[.]"] * ("--in-process" in fabric)
+    assert_passed(shell.lab(fabric, "extension-tests", *left_out)[0])
 
 
 def test_the_example_builds_against_an_installation(shell, installed):

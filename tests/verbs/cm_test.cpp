@@ -330,9 +330,7 @@ TEST_CASE("a datagram service is found by its port, or is unreachable", "[cm]") 
   client.await(RDMA_CM_EVENT_UNREACHABLE);
 }
 
-/// librdmacm keeps the devices open for good, so a child can use it only if its parent never has.
-TEST_CASE("the peer of a killed client is told, and the client can come straight back",
-          "[cm][alone]") {
+TEST_CASE("the peer of a killed client is told, and the client can come straight back", "[cm]") {
   constexpr std::uint16_t port = 0x1234;
   constexpr int lives = 3;
   std::array<std::array<int, 2>, lives> starts{};
@@ -360,6 +358,61 @@ TEST_CASE("the peer of a killed client is told, and the client can come straight
     ::waitpid(clients.at(life), nullptr, 0);
     CHECK(server.await(RDMA_CM_EVENT_DISCONNECTED).id == passive.get());
   }
+}
+
+bool succeeds_in_a_child(const std::function<void()>& action,
+                         const std::function<void()>& meanwhile) {
+  const pid_t child = fork_dependant();
+  if (child == 0) {
+    try {
+      action();
+    } catch (...) {
+      ::_exit(1);
+    }
+    ::_exit(0);
+  }
+  meanwhile();
+  int status = -1;
+  return ::waitpid(child, &status, 0) == child && status == 0;
+}
+
+void send_word(const Id& id, std::uint64_t word) {
+  const Region region{made(rdma_reg_msgs(id.get(), &word, sizeof word))};
+  ibv_wc completion{};
+  REQUIRE(rdma_post_send(id.get(), nullptr, &word, sizeof word, region.get(), 0) == 0);
+  REQUIRE(rdma_get_send_comp(id.get(), &completion) == 1);
+  REQUIRE(completion.status == IBV_WC_SUCCESS);
+}
+
+TEST_CASE("a forked child connects after its parent has used librdmacm", "[cm][unpinned]") {
+  const Sides sides;  // Its listener keeps librdmacm's protection domain, which the child is given.
+  const auto send_own_word = [&](std::uint64_t word) {
+    const Events events;
+    const Id active = connect(events, sides.port);
+    events.await(RDMA_CM_EVENT_ESTABLISHED);
+    send_word(active, word);
+  };
+  const auto expect = [&](std::uint64_t word) {
+    const Id passive{sides.server.await(RDMA_CM_EVENT_CONNECT_REQUEST).id};
+    add_qp(passive);
+    std::uint64_t received = 0;
+    const Region region{made(rdma_reg_msgs(passive.get(), &received, sizeof received))};
+    REQUIRE(rdma_post_recv(passive.get(), nullptr, &received, sizeof received, region.get()) == 0);
+    REQUIRE(rdma_accept(passive.get(), nullptr) == 0);
+    sides.server.await(RDMA_CM_EVENT_ESTABLISHED);
+    CHECK(End::await(*passive->recv_cq).status == IBV_WC_SUCCESS);
+    CHECK(received == word);
+    sides.server.await(RDMA_CM_EVENT_DISCONNECTED);
+  };
+  const auto child = [&] {
+    send_own_word(1);
+    REQUIRE(succeeds_in_a_child([&] { send_own_word(2); }, [] {}));
+  };
+  CHECK(succeeds_in_a_child(child, [&] {
+    expect(1);
+    expect(2);
+  }));
+  sides.connect_and_disconnect();
 }
 
 TEST_CASE("5000 connections leave no memory or descriptor behind", "[cm][large][cycles]") {

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "inspect/silence_check.hpp"
 #include "netlink/reachability.hpp"
@@ -23,7 +24,31 @@ double loss_of(const SurveyedPath& path) {
   return 1 - static_cast<double>(path.round_trips.size()) / SurveyedPath::probes;
 }
 
-void print_paths(Findings& findings, const Paths& paths) {
+Duration median_of(const SurveyedPath& path) {
+  return path.round_trips[path.round_trips.size() / 2];
+}
+
+/// Lists the paths that differ from the rest, and gives one row for those.
+void print_paths(Findings& findings, Paths paths) {
+  constexpr Duration notable_delay = 1ms;
+  const auto is_alive = [](const SurveyedPath& path) { return !path.is_dead(); };
+  std::vector<Duration> leasts;
+  std::size_t largest = 0;
+  for (const SurveyedPath& path : paths | std::views::filter(is_alive)) {
+    leasts.push_back(path.round_trips.front());
+    largest = std::max(largest, path.max_packet);
+  }
+  std::ranges::sort(leasts);
+  const Duration slow = 2 * leasts[leasts.size() / 2] + notable_delay;
+  SurveyedPath usual{.max_packet = largest};
+  const std::size_t usual_count = std::erase_if(paths, [&](const SurveyedPath& path) {
+    if (loss_of(path) > 0 || path.max_packet < largest || path.round_trips.front() > slow)
+      return false;
+    std::ranges::copy(path.round_trips, std::back_inserter(usual.round_trips));
+    return true;
+  });
+  std::ranges::sort(usual.round_trips);
+
   Table table{{"PORT", "LEAST-RTT", "MEDIAN-RTT", "LOSS", "LARGEST"}};
   for (const SurveyedPath& path : paths) {
     auto& row = table.emplace_back(table.front().size(), "-");
@@ -31,8 +56,13 @@ void print_paths(Findings& findings, const Paths& paths) {
     row[3] = fmt::format("{:.0f}%", 100 * loss_of(path));
     if (path.is_dead()) continue;
     row[1] = time_of(path.round_trips.front());
-    row[2] = time_of(path.round_trips[path.round_trips.size() / 2]);
+    row[2] = time_of(median_of(path));
     row[4] = std::to_string(path.max_packet);
+  }
+  if (usual_count > 0) {
+    table.push_back({fmt::format("{} {}", paths.empty() ? "all" : "other", usual_count),
+                     time_of(usual.round_trips.front()), time_of(median_of(usual)), "0%",
+                     std::to_string(largest)});
   }
   findings.show("\n" + aligned(std::move(table), 0) + "\n");
 }

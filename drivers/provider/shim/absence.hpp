@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "abi/absence.hpp"
+#include "provider/shim/hidden.hpp"
 
 namespace spindrift::shim {
 
@@ -16,6 +17,7 @@ namespace spindrift::shim {
 /// libibverbs lists. It keeps errno.
 [[gnu::noinline]] inline void explain_if_no_devices(const char* path) {
   static std::atomic<bool> has_spoken = false;
+  const KeptErrno kept;
   const int error = errno;
   const char* root = std::getenv("SYSFS_PATH");
   if (root == nullptr || std::strncmp(path, root, std::strlen(root)) != 0 ||
@@ -26,7 +28,6 @@ namespace spindrift::shim {
   const auto reason = abi::explain_absence({root, last != nullptr ? last : root}, error);
   if (reason.front() != '\0' && !has_spoken.exchange(true))
     std::fprintf(stderr, "spindrift: ibv_get_device_list: %s\n", reason.data());
-  errno = error;
 }
 
 }  // namespace spindrift::shim

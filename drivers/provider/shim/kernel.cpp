@@ -1,5 +1,5 @@
-// Stands in for the little that libibverbs, librdmacm and libfabric ask of the kernel, apart from
-// finding devices.
+// Stands in for the little that libibverbs and librdmacm ask of the kernel, apart from finding
+// devices.
 #include <fcntl.h>
 #include <pthread.h>
 #include <rdma/ib_user_verbs.h>
@@ -170,18 +170,8 @@ SPINDRIFT_HOOK(void, _exit, (int status)) {
 
 SPINDRIFT_EXPORT(void, _Exit, (int status)) { hook__exit(status); }
 
-// libfabric skips a loopback interface. glibc frees its list as one block, so more can be hung
-// on the end.
-SPINDRIFT_HOOK(int, getifaddrs, (ifaddrs * *list)) {
-  const int result = real_getifaddrs.get()(list);
-  if (result != 0 || *list == nullptr || hooks() == nullptr ||
-      !is_in_libfabric(__builtin_return_address(0))) {
-    return result;
-  }
-  ifaddrs* last = *list;
-  while (last->ifa_next != nullptr) last = last->ifa_next;
-  last->ifa_next = hooks()->device_interfaces();
-  return 0;
-}
+// AddressSanitizer's shared runtime refuses to start behind a preloaded library, for fear that it
+// hides the allocator. The shim passes every call on.
+SPINDRIFT_EXPORT(const char*, __asan_default_options, ()) { return asan_options; }
 
 }  // namespace spindrift::shim

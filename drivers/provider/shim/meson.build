@@ -10,7 +10,8 @@ first_glibc = host_machine.cpu_family() == 'x86_64' ? 'GLIBC_2.2.5' : 'GLIBC_2.1
 versions = configure_file(input: 'versions.map.in', output: 'versions.map',
                           configuration: {'first_glibc': first_glibc})
 shim = shared_module('spindrift-shim',
-  'glob.cpp', 'heap.cpp', 'kernel.cpp', 'listings.cpp', 'mappings.cpp', 'netlink.cpp', 'nldev.cpp',
+  'glob.cpp', 'heap.cpp', 'kernel.cpp', 'libfabric.cpp',
+  'listings.cpp', 'mappings.cpp', 'netlink.cpp', 'nldev.cpp',
   'overlay.cpp', 'paths.cpp', 'ucx.cpp', 'walks.cpp',
   link_depends: versions,
   dependencies: [dl, needs, declare_dependency(

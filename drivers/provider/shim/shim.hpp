@@ -34,6 +34,7 @@ struct Hooks {
 };
 
 /// As in abi/requests.hpp, which needs more than libc.
+inline constexpr const char* asan_options = "verify_asan_link_order=0";
 inline constexpr const char* run_directory_variable = "SPINDRIFT_RUN_DIR";
 inline constexpr const char* socket_name = "control";
 

@@ -39,7 +39,7 @@ abi::Gid gid_of(ibv_context* context, int index) {
 
 ibv_ah* create_ah(ibv_pd* pd, ibv_ah_attr* wanted) {
   return pointer_from("ibv_create_ah", [&] {
-    const Context& context = context_of(pd->context);
+    const Context& context = own_context_of(pd->context);
     abi::check_route(*wanted, [&](int index) { return gid_of(pd->context, index); });
     require(context.address_handles().count() < long{limits::max_ah}, ENOMEM);
     return &AddressHandle::create(pd, wanted->grh)->fields;

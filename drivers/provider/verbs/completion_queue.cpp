@@ -63,26 +63,26 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue, ibv_cq> {
   int poll(int max_count, ibv_wc* completions) {
     if (context_.is_inherited()) return -(errno = refuse_to_child("ibv_poll_cq"));
     int count = 0;
-    context_.poll([&] {
+    context_.poll(spin_, [&] {
       const std::lock_guard lock{poll_mutex_};
       for (abi::CompletionEntry entry; count < max_count && take(entry); ++count)
         completions[count] = entry.completion;
       return count != 0;
     });
-    for (int index = 0; index < count; ++index) context_.note_polled(completions[index]);
+    for (int index = 0; index < count; ++index) context_.waiting().note_polled(completions[index]);
     return count;
   }
 
   // These serve ibv_start_poll and its kin.
   int start_poll() {
     if (context_.is_inherited()) return refuse_to_child("ibv_start_poll");
-    const bool found = context_.poll([this] {
+    const bool found = context_.poll(spin_, [this] {
       poll_mutex_.lock();
       if (next_poll() == 0) return true;
       end_poll();
       return false;
     });
-    if (found) context_.note_polled(current_.completion);
+    if (found) context_.waiting().note_polled(current_.completion);
     return found ? 0 : ENOENT;
   }
   int next_poll() {
@@ -117,6 +117,7 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue, ibv_cq> {
     const std::lock_guard lock{arm_mutex_};
     recovery_.is_owed_event.store(true, std::memory_order_relaxed);
     cq_.poller().arm(solicited_only);
+    spin_.end();
     context_.expect_to_block();
     return 0;
   }
@@ -165,6 +166,7 @@ class CompletionQueue : public Object<ibv_cq_ex, CompletionQueue, ibv_cq> {
   std::mutex arm_mutex_;
   client::CompletionQueue cq_;
   abi::CompletionEntry current_{};
+  Spin spin_;
   Timestamps timestamps_;
   CreditIndex credits_;
   DeadEngineFlusher::CompletionQueue recovery_;

@@ -6,15 +6,11 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 
 #include <cstdlib>
 #include <memory>
 
-#include <thread>
-
 #include "base/mistake.hpp"
-#include "base/units.hpp"
 #include "os/entropy.hpp"
 #include "os/error.hpp"
 #include "os/replacement.hpp"
@@ -112,46 +108,34 @@ client::Arenas& Context::arenas() {
 
 abi::Place Context::gate_place() { return {0, gate_offset}; }
 
+abi::CopyGate& Context::gate() {
+  return *reinterpret_cast<abi::CopyGate*>(&arenas_.first()[gate_offset]);
+}
+
 PageWatch::Subscriber& Context::page_watch() {
   require_opener();
   const std::lock_guard lock{mutex_};
   if (page_watch_) return *page_watch_;
-  return page_watch_.emplace(*reinterpret_cast<abi::CopyGate*>(&arenas_.first()[gate_offset]),
-                             connection_.socket().get());
+  return page_watch_.emplace(gate(), connection_.socket().get());
 }
 
 void Context::add_object(const void* exposed, abi::Handle handle) {
-  const std::lock_guard lock{objects_mutex_};
+  const std::lock_guard lock{Process::get().objects_mutex};
   objects_[exposed] = handle;
 }
 
 void Context::remove_object(const void* exposed) {
-  const std::lock_guard lock{objects_mutex_};
+  const std::lock_guard lock{Process::get().objects_mutex};
   objects_.erase(exposed);
 }
 
-bool Context::has_object(const void* exposed, abi::Handle handle) {
-  require_opener();
-  for (Context* each = this; each != nullptr; each = each->predecessor_.get()) {
-    const std::lock_guard lock{each->objects_mutex_};
+const Context* Context::owner_of(const void* exposed, abi::Handle handle) const {
+  const std::lock_guard lock{Process::get().objects_mutex};
+  for (const Context* each = this; each != nullptr; each = each->predecessor_.get()) {
     const auto found = each->objects_.find(exposed);
-    if (found != each->objects_.end() && found->second == handle) return true;
+    if (found != each->objects_.end() && found->second == handle) return each;
   }
-  return false;
-}
-
-/// The engine, or the peer, may be waiting for this very core. Yielding does not free it for a
-/// thread that waits on another one, and sleeping does.
-void Context::give_way() {
-  const unsigned left = patient_polls_.load(std::memory_order_relaxed);
-  if (left > 0) patient_polls_.store(left - 1, std::memory_order_relaxed);
-  if (left == 0 || left > max_naps) return std::this_thread::yield();
-  // The nap lasts half the time that the backlog would take at 100 Gbit/s.
-  const Duration half = backlog_.load(std::memory_order_relaxed) * 40us;
-  const timespec nap{0, std::min<Duration>(half, 300us).count()};
-  const int error = errno;
-  ::syscall(SYS_nanosleep, &nap, nullptr);  // libc's would be a cancellation point.
-  errno = error;
+  return nullptr;
 }
 
 bool Context::has_lost_engine(std::chrono::milliseconds wait) {
@@ -186,8 +170,8 @@ void Context::discard_events(int channel) const {
 }
 
 bool Context::read_last_event(int descriptor, std::span<std::byte> event) {
-  if (is_inherited()) return false;
-  for (Context* each = this; each != nullptr; each = each->predecessor_.get()) {
+  for (Context* each = this; each != nullptr && !each->is_inherited();
+       each = each->predecessor_.get()) {
     if (each->read_own_last_event(descriptor, event)) return true;
   }
   return false;

@@ -17,6 +17,7 @@
 #include "provider/verbs/page_watch.hpp"
 #include "provider/verbs/private_abi.hpp"
 #include "provider/verbs/process.hpp"
+#include "provider/verbs/waiting.hpp"
 
 namespace spindrift::verbs {
 
@@ -31,7 +32,8 @@ class Context : NonMovable {
   /// Returns once the engine has let go of the application's memory.
   ~Context();
 
-  /// Keeps the context of an engine that has gone, to which the old objects still belong.
+  /// Keeps the context that the old objects still belong to: one of an engine that has gone, or of
+  /// the parent process.
   void succeed(std::unique_ptr<Context> predecessor);
   /// If the engine has gone, this also flushes what has been posted.
   bool has_lost_engine(std::chrono::milliseconds wait);
@@ -48,8 +50,8 @@ class Context : NonMovable {
   // The application's objects are known by the addresses of their public structures.
   void add_object(const void* exposed, abi::Handle handle);
   void remove_object(const void* exposed);
-  /// Returns whether it is one of this context's, or of a predecessor's. Throws in a forked child.
-  bool has_object(const void* exposed, abi::Handle handle);
+  /// Returns this context, a predecessor or null.
+  const Context* owner_of(const void* exposed, abi::Handle handle) const;
 
   /// Returns whether this is a forked child, whose requests would act on its parent's objects.
   bool is_inherited() const { return generation_ != fork_generation(); }
@@ -83,7 +85,7 @@ class Context : NonMovable {
 
   /// Gets the engine to look at a doorbell that has just been rung.
   void on_doorbell(bool must_wake) {
-    streamed_.store(0, std::memory_order_relaxed);
+    waiting_.on_post();
     if (in_process_ != nullptr) {
       // The first post goes at once, and those that follow it go together. A lost count does no
       // harm.
@@ -94,33 +96,20 @@ class Context : NonMovable {
     if (must_wake) wake_engine();
   }
 
-  /// With enough for the engine to do, and few CPUs, pollers nap until one finds something.
-  void note_backlog(unsigned mebibytes) {
-    if (mebibytes < min_backlog || has_spare_cpus_) return;
-    backlog_.store(mebibytes, std::memory_order_relaxed);
-    patient_polls_.store(max_naps + polls_before_napping, std::memory_order_relaxed);
-  }
-
-  /// A stream of large messages that the application does not answer keeps the engine as busy.
-  void note_polled(const ibv_wc& completion) {
-    if (completion.byte_len < min_streamed_message || (completion.opcode & IBV_WC_RECV) == 0)
-      return;
-    const std::uint64_t bytes = streamed_.load(std::memory_order_relaxed) + completion.byte_len;
-    streamed_.store(bytes, std::memory_order_relaxed);
-    if (bytes >> 20 >= min_backlog) note_backlog(min_backlog);
-  }
+  Waiting& waiting() { return waiting_; }
 
   /// Polls with `look`, which returns whether it found anything. If not, it lets the engine work.
-  bool poll(auto&& look) {
+  bool poll(Spin& spin, auto&& look) {
     if (in_process_ == nullptr) {
       if (!look()) {
-        give_way();
+        waiting_.on_empty_poll(spin, gate());
         std::ignore = has_lost_engine_lately();  // which flushes
         // "Empty" must not be a time slice old. A program that next hears of a disconnection
         // destroys its queue pair, and with it what has completed meanwhile.
         if (!look()) return false;
       }
-      patient_polls_.store(0, std::memory_order_relaxed);
+      spin.end();
+      waiting_.on_found();
       return true;
     }
     posts_.store(0, std::memory_order_relaxed);
@@ -140,10 +129,6 @@ class Context : NonMovable {
  private:
   /// A burst is small, so that the peer works on one while the next is being posted.
   static constexpr unsigned posts_in_a_burst = 32;
-  static constexpr unsigned polls_before_napping = 3;
-  static constexpr unsigned max_naps = 50;
-  static constexpr unsigned min_backlog = 2;  // MiB
-  static constexpr std::uint32_t min_streamed_message = 16 << 10;
   /// The engine's descriptors do not all close at once.
   static constexpr std::chrono::milliseconds engines_last_moments{1000};
 
@@ -153,7 +138,7 @@ class Context : NonMovable {
   };
 
   void wake_engine() const;
-  void give_way();
+  abi::CopyGate& gate();
   bool read_own_last_event(int descriptor, std::span<std::byte> event);
   /// Unlike has_lost_engine(), this seldom makes a system call.
   bool has_lost_engine_lately();
@@ -168,10 +153,7 @@ class Context : NonMovable {
   client::Connection connection_;
   abi::InProcessEngine* in_process_;
   std::atomic<unsigned> posts_ = 0;  // since the last poll
-  bool has_spare_cpus_ = ::sysconf(_SC_NPROCESSORS_ONLN) > 4;
-  std::atomic<unsigned> patient_polls_ = 0;
-  std::atomic<unsigned> backlog_ = 0;
-  std::atomic<std::uint64_t> streamed_ = 0;  // bytes received since the last post
+  Waiting waiting_;
   client::SharedArenas arenas_;
   os::Mapping guard_;
   abi::Open::Reply device_;
@@ -181,8 +163,7 @@ class Context : NonMovable {
   std::atomic<std::int64_t> tick_of_last_check_ = 0;
   std::map<int, Channel> channels_;  // by the application's descriptor
   std::size_t channels_found_open_ = 0;
-  std::mutex objects_mutex_;
-  std::unordered_map<const void*, abi::Handle> objects_;
+  std::unordered_map<const void*, abi::Handle> objects_;  // Process::objects_mutex guards it.
   std::optional<PageWatch::Subscriber> page_watch_;
   std::unique_ptr<Context> predecessor_;
 };

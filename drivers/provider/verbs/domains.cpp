@@ -19,6 +19,11 @@ Domain::Domain(Domain& inner, const ThreadDomain* thread)
   exposed() = inner.exposed();
 }
 
+std::unique_ptr<Domain> Domain::make_stand_in() {
+  if (is_parent()) context_.require_opener();
+  return std::make_unique<Domain>(exposed().context);
+}
+
 void Domain::close() {
   if (const long count = dependents_.count()) {
     fail_because(EBUSY, "the protection domain is still in use, by ", count,
@@ -28,12 +33,18 @@ void Domain::close() {
   if (!is_parent()) context_.call_to_end(abi::DeallocPd{exposed().handle});
 }
 
-Xrcd::Xrcd(ibv_context* context, const ibv_xrcd_init_attr& wanted) : Object(context) {
+Xrcd::Xrcd(ibv_context* context, const ibv_xrcd_init_attr& wanted)
+    : Object(context), has_file(wanted.fd != -1) {
   const bool may_create = (wanted.oflags & O_CREAT) != 0;
   const bool must_create = may_create && (wanted.oflags & O_EXCL) != 0;
   const abi::OpenXrcd request{may_create ? 1U : 0U, must_create ? 1U : 0U};
   handle = context_.call(request, {&wanted.fd, wanted.fd == -1 ? 0U : 1U}).handle;
   exposed().context = context;
+}
+
+std::unique_ptr<Xrcd> Xrcd::make_stand_in() {
+  if (has_file) context_.require_opener();
+  return std::make_unique<Xrcd>(exposed().context, ibv_xrcd_init_attr{0, -1, O_CREAT});
 }
 
 void Xrcd::close() { context_.call_to_end(abi::CloseXrcd{handle}); }

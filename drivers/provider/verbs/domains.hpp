@@ -31,6 +31,8 @@ class Domain : public Object<ibv_pd, Domain> {
   bool is_parent() const { return inner_ != nullptr; }
   bool is_single_threaded() const { return thread_ != nullptr; }
   void close();
+  /// librdmacm gives all ids one domain, so a forked child needs its own in that one's place.
+  std::unique_ptr<Domain> make_stand_in();
 
  private:
   Dependents dependents_;
@@ -43,8 +45,11 @@ struct Xrcd : Object<ibv_xrcd, Xrcd> {
 
   Xrcd(ibv_context* context, const ibv_xrcd_init_attr& wanted);
   void close();
+  /// As for a protection domain. One that has a file is shared by opening that again.
+  std::unique_ptr<Xrcd> make_stand_in();
 
   abi::Handle handle;
+  bool has_file;
 };
 
 }  // namespace spindrift::verbs

@@ -43,7 +43,7 @@ int errno_of(const char* verb, auto&& action) noexcept {
 }
 
 inline constexpr const char* forked_child =
-    "the context belongs to the process that opened it; a forked child must open the device itself";
+    "the object belongs to the process that made it; a forked child must make its own";
 
 /// For the data path, where a forked child's call would act on its parent's rings.
 [[gnu::cold]] inline int refuse_to_child(const char* verb) {

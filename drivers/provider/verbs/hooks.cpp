@@ -23,8 +23,9 @@ int create_completion_channel(int command_fd) {
     Process& process = Process::get();
     const std::lock_guard lock{process.mutex};
     const auto found = process.contexts.find(command_fd);
-    if (found != process.contexts.end())
-      descriptor = context_of(found->second).create_channel().release();
+    if (found == process.contexts.end()) return;
+    reopen_if_inherited(found->second);
+    descriptor = context_of(found->second).create_channel().release();
   });
   return error != 0 ? -error : descriptor;
 }

@@ -4,6 +4,7 @@
 #include "client/explanation.hpp"
 #include "provider/verbs/context.hpp"
 #include "provider/verbs/domains.hpp"
+#include "provider/verbs/memcheck.hpp"
 #include "provider/verbs/objects.hpp"
 #include "provider/verbs/operations.hpp"
 #include "provider/verbs/own_mappings.hpp"
@@ -93,6 +94,7 @@ class Region : public Object<RegionFields, Region, ibv_mr> {
     if ((wanted.access & IBV_ACCESS_ON_DEMAND) != 0 || wanted.length == 0) return nullptr;
     auto pages = std::make_unique<WatchedPages>(context_, range_of(wanted), is_written(wanted));
     pages->add_to(wanted);
+    if (is_written(wanted)) expect_stores_by_engine(range_of(wanted));
     return pages;
   }
 
@@ -131,6 +133,7 @@ bool fault_in(std::uint64_t address, std::size_t length, bool for_writing) {
 
 ibv_mr* reg_mr(ibv_pd* pd, void* start, std::size_t length, std::uint64_t iova, int access) {
   return pointer_from("ibv_reg_mr", [&] {
+    Domain::within(pd->context, pd);  // In a forked child this may change its handle.
     const abi::RegisterRegion wanted{pd->handle, static_cast<std::uint32_t>(access),
                                      reinterpret_cast<std::uintptr_t>(start), iova, length};
     return &Region::create(pd, wanted)->region;

@@ -28,8 +28,10 @@ class Object : NonMovable {
 
   /// Throws ENOENT unless the structure is a live object's, with the handle that it was given.
   static Self& named(Head* exposed) {
-    if (!context_of(exposed->context).has_object(exposed, handle_in(*exposed)))
+    const Context* owner = owner_of(exposed);
+    if (owner == nullptr)
       fail_because(ENOENT, "the ", Self::noun, " has been destroyed, or its handle overwritten");
+    owner->require_opener();
     return of(exposed);
   }
 
@@ -39,6 +41,9 @@ class Object : NonMovable {
     if (exposed->context != context) {
       fail_because(EINVAL, "the ", Self::noun,
                    " is of another ibv_context; make all the objects on one");
+    }
+    if constexpr (requires { of(exposed).make_stand_in(); }) {
+      if (is_inherited(exposed)) replace(exposed);
     }
     Self& self = named(exposed);
     if (&self.context() != &context_of(context))
@@ -66,7 +71,7 @@ class Object : NonMovable {
   /// Returns an errno, having changed nothing, if its close() throws.
   static int destroy(const char* verb, Head* exposed) {
     // A forked child's exit handlers try this, and that they fail is no mistake.
-    if (context_of(exposed->context).is_inherited()) return errno = EPERM;
+    if (is_inherited(exposed)) return errno = EPERM;
     return errno_of(verb, [&] {
       Self& self = named(exposed);
       try {
@@ -82,13 +87,33 @@ class Object : NonMovable {
   }
 
  protected:
-  explicit Object(ibv_context* context) : context_(context_of(context)) {
+  explicit Object(ibv_context* context) : context_(own_context_of(context)) {
     context_.require_opener();
   }
 
   Context& context_;
 
  private:
+  static const Context* owner_of(const Head* exposed) {
+    return context_of(exposed->context).owner_of(exposed, handle_in(*exposed));
+  }
+
+  static bool is_inherited(const Head* exposed) {
+    const Context* owner = owner_of(exposed);
+    return owner != nullptr && owner->is_inherited();
+  }
+
+  /// Puts an object of this process's behind a structure that its parent has made.
+  static void replace(Head* exposed) {
+    own_context_of(exposed->context);
+    const std::lock_guard lock{Process::get().mutex};
+    if (!is_inherited(exposed)) return;
+    std::unique_ptr<Self> own = of(exposed).make_stand_in();
+    own->context().add_object(exposed, handle_in(own->exposed()));
+    *exposed = own->exposed();
+    Exposed<Public, Object>::at(exposed).object = own.release();
+  }
+
   static abi::Handle handle_in(const Head& exposed) {
     if constexpr (requires { exposed.handle; }) {
       return exposed.handle;

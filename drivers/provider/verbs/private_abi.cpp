@@ -39,6 +39,12 @@ ibv_context* find_context(void* block, const ibv_device* device) {
   return nullptr;
 }
 
+void reopen(ibv_context* context) {
+  auto fresh = std::make_unique<Context>(*context);
+  fresh->succeed(std::unique_ptr<Context>{tail_of(context).context});
+  tail_of(context).context = fresh.release();
+}
+
 void* open_context(ibv_device* device, int command_fd, void* /*private_data*/) {
   ibv_context* exposed = allocate_context(device, command_fd, library_of(device).layout.slots);
   if (exposed == nullptr) return nullptr;
@@ -99,10 +105,19 @@ Context& context_of(ibv_context* context) { return *tail_of(context).context; }
 
 void reopen_if_lost(ibv_context* context) {
   Context& old = context_of(context);
-  if (old.is_inherited() || !old.has_lost_engine({})) return;
-  auto fresh = std::make_unique<Context>(*context);
-  fresh->succeed(std::unique_ptr<Context>{&old});
-  tail_of(context).context = fresh.release();
+  if (!old.is_inherited() && old.has_lost_engine({})) reopen(context);
+}
+
+void reopen_if_inherited(ibv_context* context) {
+  if (context_of(context).is_inherited()) reopen(context);
+}
+
+Context& own_context_of(ibv_context* context) {
+  if (context_of(context).is_inherited()) {
+    const std::lock_guard lock{Process::get().mutex};
+    reopen_if_inherited(context);
+  }
+  return context_of(context);
 }
 
 bool has_batch_atomic_write(const ibv_context& context) {

@@ -19,7 +19,8 @@ struct Exposed {
   explicit Exposed(Object& behind) : object(&behind) {}
 
   /// From a pointer to the structure, or to what it starts with.
-  static Object& behind(void* exposed) { return *static_cast<Exposed*>(exposed)->object; }
+  static Exposed& at(void* exposed) { return *static_cast<Exposed*>(exposed); }
+  static Object& behind(void* exposed) { return *at(exposed).object; }
 
   Public fields{};
   /// libibverbs keeps private fields after the public ones, and zero means "ordinary" in all.
@@ -91,6 +92,11 @@ void free_context(ibv_context* context);
 Context& context_of(ibv_context* context);
 /// Opens the device on the present engine, for new objects. The process must be locked.
 void reopen_if_lost(ibv_context* context);
+/// Opens the device for a forked child, whose librdmacm has only its parent's contexts. The process
+/// must be locked.
+void reopen_if_inherited(ibv_context* context);
+/// Returns the context that new objects are made on. The process must not be locked.
+Context& own_context_of(ibv_context* context);
 
 /// Releases before 44 have no room for it in ibv_qp_ex.
 bool has_batch_atomic_write(const ibv_context& context);

@@ -51,12 +51,15 @@ Process& Process::get() {
     const auto before = [] {
       get().mutex.lock();
       get().libraries_mutex.lock();
+      get().objects_mutex.lock();
     };
     const auto in_parent = [] {
+      get().objects_mutex.unlock();
       get().libraries_mutex.unlock();
       get().mutex.unlock();
     };
     const auto in_child = [] {
+      get().objects_mutex.unlock();
       get().libraries_mutex.unlock();
       ++forks;
       get().cm.reset();

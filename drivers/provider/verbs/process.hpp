@@ -24,6 +24,7 @@ struct Process {
   /// It guards the list of libibverbs' copies, and comes after the other. DPDK's drivers may list
   /// devices on an engine's thread while that starts, and the other is then held.
   std::mutex libraries_mutex;
+  std::mutex objects_mutex;  // It guards the contexts' lists of objects, and comes last.
   std::map<int, ibv_context*> contexts;  // by command descriptor
   std::optional<client::Connection> cm;  // made on first use, and again in a child
   CmLedger cm_ledger;

@@ -7,6 +7,7 @@
 #include "client/explanation.hpp"
 #include "provider/verbs/completion_queue.hpp"
 #include "provider/verbs/domains.hpp"
+#include "provider/verbs/named_attributes.hpp"
 #include "provider/verbs/operations.hpp"
 #include "provider/verbs/spindrift_dv.h"
 #include "provider/verbs/srq.hpp"
@@ -202,7 +203,7 @@ void QueuePair::fill_in(ibv_context* context, ibv_pd* pd) {
 
 int QueuePair::finish(client::Posted posted) {
   if (posted.needs_doorbell) context_.on_doorbell(qp_.ring_doorbell());
-  if (posted.backlog > 0) context_.note_backlog(posted.backlog);
+  if (posted.backlog > 0) context_.waiting().note_backlog(posted.backlog);
   if (posted.error != 0) errno = posted.error;
   return posted.error;
 }
@@ -300,7 +301,8 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* wanted) {
 
 int modify_qp(ibv_qp* qp, ibv_qp_attr* change, int mask) {
   return errno_of("ibv_modify_qp", [&] {
-    const abi::ModifyQueuePair request{qp->handle, mask, *change};
+    abi::ModifyQueuePair request{qp->handle, mask};
+    copy_named(request.attributes, *change, mask);
     Context& context = QueuePair::named(qp).context();
     const bool is_to_fail = (mask & IBV_QP_STATE) != 0 && change->qp_state == IBV_QPS_ERR;
     is_to_fail ? context.call_to_end(request) : context.call(request);

@@ -15,11 +15,13 @@
 
 #include "os/alarm.hpp"
 #include "os/blocked_signals.hpp"
+#include "provider/verbs/memcheck.hpp"
 
 namespace spindrift::verbs {
 namespace {
 
 os::Descriptor open_userfaultfd() {
+  if (is_under_valgrind()) return {};  // It lacks the call, and would print a warning.
   constexpr std::uint64_t events =
       UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMAP | UFFD_FEATURE_EVENT_REMOVE;
   // From Linux 6.7 on, this lets any kind of mapping be watched.
