@@ -75,6 +75,8 @@ void Client::on_async_event(ibv_event_type type, std::uint64_t cookie) {
 
 void Client::on_failure(const engine::QueuePairStatus& failed,
                         const transport::FailedRequest& request) noexcept {
+  // A program that has ended takes its memory along, which is no fault of that memory's.
+  if (session_.memory().is_gone()) return;
   try {
     const engine::Device& device = session_.device();
     if (failures_.add(device.config().name, fmt::format("process {} ({})", process_, command_),

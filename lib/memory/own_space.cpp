@@ -1,5 +1,6 @@
 #include "memory/own_space.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 
@@ -32,6 +33,22 @@ void store_last(std::uint8_t* target, const Copy& copy) {
   }
 }
 
+/// memcpy stores its vectors in any order, and they may end anywhere. NCCL polls flags in the
+/// middle of short WRITEs, and in the upper half of each word of long ones.
+void store(std::uint8_t* target, const std::uint8_t* source, std::size_t size) {
+  constexpr std::size_t word = sizeof(std::uint64_t);
+  constexpr std::size_t max_in_order = 512;
+  std::size_t done = std::min(size, -reinterpret_cast<std::uintptr_t>(target) % word);
+  if (done > 0) std::memcpy(target, source, done);
+  const std::size_t end = size - (size - done) % word;
+  if (size > max_in_order) {
+    std::memcpy(target + done, source + done, end - done);
+  } else {
+    for (; done < end; done += word) store_whole<std::uint64_t>(target + done, source + done);
+  }
+  if (end < size) std::memcpy(target + end, source + end, size - end);
+}
+
 }  // namespace
 
 void copy_directly(const Copy& copy) {
@@ -44,7 +61,8 @@ void copy_directly(const Copy& copy) {
       break;
     case Copy::Kind::store_last:
     case Copy::Kind::atomic_write: return store_last(theirs, copy);
-    case Copy::Kind::store: std::memcpy(theirs, copy.local, copy.length); break;
+    case Copy::Kind::store:
+      return store(theirs, static_cast<std::uint8_t*>(copy.local), copy.length);
     case Copy::Kind::fetch_add:
     case Copy::Kind::compare_swap: execute_atomic(copy, theirs);
   }

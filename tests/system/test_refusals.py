@@ -34,6 +34,13 @@ def test_a_failed_request_is_named_at_both_ends_and_only_in_the_log(shell):
     assert "rkey" not in (shell.directory / "stats.json").read_text()
 
 
+def test_a_program_that_ends_under_traffic_is_not_blamed(shell):
+    done = shell.run("spindrift", "lab", "--", "verbs-tests", "a process that runs another*")
+    assert_passed(done.stdout)
+    [line] = done.stderr.splitlines()
+    assert "did not answer" in line
+
+
 def test_an_mtu_or_an_address_that_the_device_lacks_is_explained(machine):
     host, peer = neighbours(machine)
     host.script("ip address add 198.18.9.1/32 dev lo")

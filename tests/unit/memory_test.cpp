@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "host/process/process_space.hpp"
+#include "memory/own_space.hpp"
 #include "os/mapping.hpp"
 #include "support/catch.hpp"
 
@@ -206,6 +207,28 @@ TEST_CASE("copies go by pid only to a process of our own user", "[memory]") {
   CHECK_FALSE(host::is_as_privileged_as_us(::getpid(), ::geteuid() + 1, ::getegid()));
   CHECK_FALSE(
       host::is_as_privileged_as_us(0, ::geteuid(), ::getegid()));  // in another pid namespace
+}
+
+TEST_CASE("a short direct store is made word by word, in order", "[memory]") {
+  const auto page = static_cast<std::size_t>(::getpagesize());
+  const std::size_t before = GENERATE(8U, 40U, 104U, 296U, 496U);
+  std::vector<std::uint8_t> source(504, 0xab);
+  auto* pages = static_cast<std::uint8_t*>(
+      ::mmap(nullptr, 2 * page, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+  REQUIRE(::mprotect(pages + page, page, PROT_NONE) == 0);
+  const std::span first_part{pages + page - before, before};
+  // The first store to the second page ends the child, and shows what had been stored by then.
+  const pid_t child = ::fork();
+  if (child == 0) {
+    std::signal(SIGSEGV, ::_exit);
+    copy_directly(Copy::store(reinterpret_cast<std::uintptr_t>(first_part.data()), source));
+    ::_exit(0);
+  }
+  int status = 0;
+  REQUIRE(::waitpid(child, &status, 0) == child);
+  CHECK(WEXITSTATUS(status) == SIGSEGV);
+  CHECK(std::ranges::count(first_part, 0xab) == std::ssize(first_part));
+  ::munmap(pages, 2 * page);
 }
 
 }  // namespace

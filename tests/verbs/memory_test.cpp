@@ -50,6 +50,14 @@ TEST_CASE("stack, heap and static memory work, and their neighbours are untouche
   check_round_trip(on_heap);
 }
 
+TEST_CASE("memory mapped from /dev/zero works, as CUDA's page-locked memory is", "[memory]") {
+  const Pages pages{3 * page_size()};
+  const std::unique_ptr<FILE, Destroyer<std::fclose>> zero{std::fopen("/dev/zero", "r+")};
+  REQUIRE(::mmap(pages.bytes.data(), pages.bytes.size(), PROT_READ | PROT_WRITE,
+                 MAP_SHARED | MAP_FIXED, ::fileno(zero.get()), 0) != MAP_FAILED);
+  check_round_trip(pages.bytes);
+}
+
 TEST_CASE("a WRITE to a shared file mapping reaches the file, and to a private one does not",
           "[memory]") {
   const int sharing = GENERATE(MAP_SHARED, MAP_PRIVATE);
