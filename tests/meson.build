@@ -78,3 +78,6 @@ if not meson.is_cross_build()
   executable('mpi-collectives', 'support/mpi_collectives.cpp', cpp_args: '-DOMPI_SKIP_MPICXX',
              dependencies: dependency('ompi-c', include_type: 'system'))
 endif
+# Its test builds this one, so Gloo need not be installed when the build is set up.
+executable('gloo-allreduce', 'applications/gloo_allreduce.cpp', build_by_default: false,
+           override_options: quickly, link_args: '-lgloo', dependencies: [verbs, threads])
