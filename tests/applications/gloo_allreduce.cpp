@@ -19,8 +19,8 @@ namespace {
 constexpr int most_values = 1 << 20;
 
 std::uint32_t value_at(int index, int rank, int round) {
-  return static_cast<std::uint32_t>(index + round) * 2654435761U ^
-         static_cast<std::uint32_t>(rank) << 20;
+  return static_cast<std::uint32_t>(index + round) * 2654435761U ^ static_cast<std::uint32_t>(rank)
+                                                                       << 20;
 }
 
 /// Gloo's algorithms return with sends outstanding, and its thread then completes those into

@@ -69,14 +69,16 @@ def test_objects_are_replicated_and_read_back(shell, machine, case):
     for name, data in objects.items():
         (directory / "written" / name).write_bytes(data)
 
-    # Ceph's TCP ports are fixed, so it gets a network of its own. Each byte goes to an OSD, from
-    # there to the other, and back to the client.
-    shell.prefix = machine.namespace().prefix
+    # Ceph's TCP ports are fixed, so it gets a network of its own. Its daemons would outlive the
+    # lab's command, but they end with their namespace of processes.
+    shell.prefix = [*machine.namespace().prefix, "unshare", "--pid", "--kill-child", "--mount-proc"]
+    # Each byte goes to an OSD, from there to the other, and back to the client.
     _, stats = shell.lab(["--loss", "1%", "--require-traffic", 3 * sum(SIZES)],
                          "sh", "-ec", script(how_to_start))
 
     assert [name for name, data in objects.items()
             if (directory / "read" / name).read_bytes() != data] == []
-    assert [osd["up"] for osd in json.loads((directory / "osds.json").read_text())["osds"]] == [1, 1]
+    osds = json.loads((directory / "osds.json").read_text())["osds"]
+    assert [osd["up"] for osd in osds] == [1, 1]
     assert stats["fabric"]["lost"] > 0
     assert (stats["devices"][1]["counters"]["rx_bytes"] > 0) == (case == "two devices")

@@ -74,22 +74,22 @@ def test_live_migration(shell, pin_all):
     if pin_all:
         source.ask("migrate-set-capabilities",
                    capabilities=[{"capability": "rdma-pin-all", "state": True}])
-    eventually(source.laps)
     destination.ask("migrate-incoming", uri=URI)
+    laps_before = eventually(source.laps)
     source.ask("migrate", uri=URI)
     source.await_migration()
     destination.await_migration()
 
     # Both are stopped now. The guest ran meanwhile, so its pages had to be sent again.
-    sent = source.ask("query-migrate")["ram"]
-    assert sent["dirty-sync-count"] > 1
+    laps = destination.laps()
+    assert laps > laps_before
     arrived = destination.memory(0, MEMORY)
+    # Inside the assertion, a difference would have pytest print all of it.
     is_same = arrived == source.memory(0, MEMORY)
     assert is_same
     assert [at for at in range(0, len(PATTERN), STRIDE)
             if arrived[START + at + 4:START + at + STRIDE] != PATTERN[at + 4:at + STRIDE]] == []
 
-    laps = destination.laps()
     destination.ask("cont")
     eventually(lambda: destination.laps() > laps)
     for end in (source, destination):
