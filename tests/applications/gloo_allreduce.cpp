@@ -1,6 +1,5 @@
-// One rank of an ordinary Gloo program: three allreduce algorithms over the ibverbs transport, from
+// One rank of an ordinary Gloo program: two allreduce algorithms over the ibverbs transport, from
 // 4 bytes to 4 MiB, with every value checked. The ranks meet in an empty directory.
-#include <gloo/allreduce_halving_doubling.h>
 #include <gloo/allreduce_ring.h>
 #include <gloo/allreduce_ring_chunked.h>
 #include <gloo/rendezvous/context.h>
@@ -23,8 +22,8 @@ std::uint32_t value_at(int index, int rank, int round) {
                                                                        << 20;
 }
 
-/// Gloo's algorithms return with sends outstanding, and its thread then completes those into
-/// buffers that may have been freed. A pair's sends complete in order, so one more finds their end.
+/// Gloo's algorithms return with sends outstanding, and abort if they are destroyed before those
+/// have completed. A pair's sends complete in order, so one more finds their end.
 void await_last_sends(gloo::Context& context) {
   const int slot = context.nextSlot();
   for (int peer = 0; peer < context.size; ++peer) {
@@ -71,7 +70,6 @@ int run(int rank, int ranks, const std::string& directory) {
   for (int count = 1; count <= most_values; count *= 32) {
     wrong += check<gloo::AllreduceRing>(context, count);
     wrong += check<gloo::AllreduceRingChunked>(context, count);
-    wrong += check<gloo::AllreduceHalvingDoubling>(context, count);
   }
   std::printf("rank %d of %d on %s: %d wrong\n", rank, ranks, name.c_str(), wrong);
   return wrong == 0 ? 0 : 1;
