@@ -45,6 +45,14 @@ json = dependency('nlohmann_json')
 cli11 = dependency('CLI11')
 toml = dependency('tomlplusplus')
 mnl = dependency('libmnl')
+# Nothing in a bundle may meet an application's own C++ libraries, which can be older or newer.
+bundle = get_option('bundle')
+if bundle
+  add_project_link_arguments('-static-libstdc++', '-static-libgcc', language: 'cpp')
+  # Distributions have no archives of these two, whose headers hold all of their code.
+  fmt = declare_dependency(compile_args: '-DFMT_HEADER_ONLY')
+  toml = declare_dependency(compile_args: '-DTOML_HEADER_ONLY=1')
+endif
 threads = dependency('threads')
 dl = dependency('dl')
 
@@ -78,8 +86,10 @@ foreach line : import('fs').read('dependencies.txt').split('\n')
   )}
 endforeach
 
-executable('control-load', 'tools/benchmarks/control_load.cpp', dependencies: verbs)
-executable('tls-stream', 'tools/benchmarks/tls_stream.cpp', dependencies: shared_openssl)
+if not bundle
+  executable('control-load', 'tools/benchmarks/control_load.cpp', dependencies: verbs)
+  executable('tls-stream', 'tools/benchmarks/tls_stream.cpp', dependencies: shared_openssl)
+endif
 subdir('share')
 if get_option('tests')
   subdir('tests')

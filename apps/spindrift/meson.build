@@ -19,6 +19,6 @@ spindrift = executable('spindrift',
   'command_line.cpp', 'daemon/command.cpp', 'keygen/command.cpp', 'main.cpp', 'perf/client.cpp',
   'perf/command.cpp', 'perf/prompt.cpp', 'perf/report.cpp', 'run/command.cpp',
   link_with: [simulator, inspect],
-  dependencies: [cli11, needs, shared_dpdk, shared_openssl],
+  dependencies: [cli11, needs, bundle ? [bundled_dpdk, private_openssl] : [shared_dpdk, shared_openssl]],
   install: true,
 )

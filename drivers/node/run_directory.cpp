@@ -17,6 +17,7 @@
 #include "os/log.hpp"
 #include "os/process.hpp"
 #include "os/socket.hpp"
+#include "os/temporary.hpp"
 
 namespace spindrift::node {
 namespace fs = std::filesystem;
@@ -123,7 +124,9 @@ fs::path run_directory() {
 }
 
 /// It is not under TMPDIR or XDG_RUNTIME_DIR, which differ between one user's shells and jobs.
-fs::path user_directory() { return fmt::format("/tmp/spindrift-{}", ::geteuid()); }
+fs::path user_directory() {
+  return os::common_temporary_directory() / fmt::format("spindrift-{}", ::geteuid());
+}
 
 fs::path interface_directory(unsigned interface) {
   fs::path path = interface_prefix() + std::to_string(interface);
@@ -203,9 +206,7 @@ std::optional<RunDirectory> RunDirectory::claim_lasting(const fs::path& path) {
 }
 
 RunDirectory RunDirectory::create_private() {
-  const char* temporary = std::getenv("TMPDIR");
-  const bool is_usable = temporary != nullptr && ::access(temporary, W_OK | X_OK) == 0;
-  std::string outer = fs::absolute(is_usable ? temporary : "/tmp") / "spindrift-lab-XXXXXX";
+  std::string outer = os::temporary_directory() / "spindrift-lab-XXXXXX";
   if (::mkdtemp(outer.data()) == nullptr) os::check(-1, ("cannot make " + outer).c_str());
   const fs::path inner = fs::path{outer} / fmt::format("{:016x}", os::random_bits());
   fs::create_directory(inner);

@@ -7,7 +7,7 @@ sources = files('cluster_key.cpp', 'key_file.cpp', 'openssl.cpp', 'secret_memory
 internal = [fmt, shared_openssl.partial_dependency(compile_args: true, includes: true)]
 if host_machine.cpu_family() == 'x86_64'
   sources += files('aes_gcm_ipsec_mb.cpp')
-  internal += cpp.find_library('IPSec_MB', has_headers: 'intel-ipsec-mb.h')
+  internal += cpp.find_library('IPSec_MB', has_headers: 'intel-ipsec-mb.h', static: bundle)
   # Only the linter reads this.
   static_library('aes-gcm-openssl', 'aes_gcm_openssl.cpp', dependencies: [needs, internal],
                  build_by_default: false)

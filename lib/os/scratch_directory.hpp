@@ -5,13 +5,14 @@
 
 #include "base/non_movable.hpp"
 #include "os/error.hpp"
+#include "os/temporary.hpp"
 
 namespace spindrift::os {
 
 /// A fresh directory of this user's, which is removed with all that it holds.
 class ScratchDirectory : NonMovable {
  public:
-  ScratchDirectory() : path_(std::filesystem::temp_directory_path() / "spindrift-XXXXXX") {
+  ScratchDirectory() : path_(temporary_directory() / "spindrift-XXXXXX") {
     if (::mkdtemp(path_.data()) == nullptr) check(-1, path_.c_str());
   }
   ~ScratchDirectory() {

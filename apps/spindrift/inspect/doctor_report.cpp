@@ -14,6 +14,7 @@
 #include "inspect/doctor.hpp"
 #include "node/in_process_directory.hpp"
 #include "os/error.hpp"
+#include "os/temporary.hpp"
 #include "os/poller.hpp"
 
 namespace spindrift::app::inspect {
@@ -50,7 +51,7 @@ os::Descriptor create_new(const fs::path& path) {
 
 /// Returns the file's path. With no name it takes a free one, here if this user may write here.
 fs::path save_report(const std::string& name, const std::string& contents) {
-  const fs::path directory = can_create("file") ? fs::path{} : fs::temp_directory_path();
+  const fs::path directory = can_create("file") ? fs::path{} : os::temporary_directory();
   fs::path path = name;
   os::Descriptor file;
   for (int number = 1; !file; ++number) {

@@ -115,7 +115,7 @@ std::size_t free_hugepage_megabytes() {
 
 Eal::Eal(const Options& options) {
   // DPDK would say only that it cannot set up VFIO, even where no adapter is wanted.
-  if (!std::filesystem::exists("/sys/module")) {
+  if (!is_private_copy() && !std::filesystem::exists("/sys/module")) {
     throw std::runtime_error(
         "DPDK cannot start without /sys/module; mount sysfs, or give systemd-nspawn "
         "--bind-ro=/sys/module");
@@ -133,6 +133,8 @@ Eal::Eal(const Options& options) {
   const TemporaryVariable scratch{"RUNTIME_DIRECTORY", options.scratch};
   rte_openlog_stream(stderr);
   if (rte_eal_init(static_cast<int>(arguments.size()), arguments.data()) < 0) {
+    if (is_private_copy() && !options.arguments.empty())
+      fail(fmt::format("cannot start DPDK with those arguments ({})", bundle_drivers));
     fail("cannot start DPDK");
   }
   if (names_cpus(options)) named_cpus_ = cpus_of_lcores();

@@ -11,6 +11,12 @@ namespace spindrift::dpdk {
 
 std::size_t free_hugepage_megabytes();
 
+/// Returns whether this DPDK is linked in, as it is in the bundle and in process. It then loads no
+/// drivers, and has none for adapters.
+bool is_private_copy();
+inline constexpr const char* bundle_drivers =
+    "the bundle has only DPDK's net_af_packet, net_af_xdp and net_ring";
+
 /// DPDK's environment, with no files shared with other processes. It takes no device that is not
 /// named. A process can have one, once. The calling thread keeps its affinity.
 class Eal : NonMovable {

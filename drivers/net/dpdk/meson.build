@@ -30,6 +30,7 @@ args = dpdk_args
 
 # These stand in front of some of the shared DPDK's functions, which a private one would define twice.
 interposers = static_library('interposers', 'memif_handlers.cpp', 'no_custom_scans.cpp',
+  'shared_copy.cpp',
   dependencies: [dpdk_headers, needs],
 )
 shared_dpdk = declare_dependency(
@@ -40,12 +41,12 @@ shared_dpdk = declare_dependency(
 
 # An engine inside an application has a private copy of the little of DPDK that it needs. The shared
 # libraries would load every driver, and mlx5's changes how the application's own verbs treat fork.
-private_dpdk = ['-Wl,--whole-archive']
+archives = ['-Wl,--whole-archive']
 foreach part : ['bus_vdev', 'eal', 'ethdev', 'mbuf', 'mempool', 'mempool_ring', 'net_af_packet',
                 'net_ring']
-  private_dpdk += '-l:librte_@0@.a'.format(part)
+  archives += '-l:librte_@0@.a'.format(part)
 endforeach
-private_dpdk += '-Wl,--no-whole-archive'
+archives += '-Wl,--no-whole-archive'
 # What those are built on differs between releases, so the linker gets all the libraries that
 # pkg-config names, and takes what is referred to. The static libdpdk would bring every driver.
 pkg_config_environment = {}
@@ -59,8 +60,17 @@ foreach package : [['libdpdk'], ['--static', 'libdpdk-libs']]
   foreach word : run_command(find_program('pkg-config'), '--libs-only-L', '--libs-only-l', package,
                              env: pkg_config_environment, check: true).stdout().split()
     linked = word.startswith('-lrte_') ? '-l:lib@0@.a'.format(word.substring(2)) : word
-    if linked not in private_dpdk
-      private_dpdk += linked
+    if linked not in archives
+      archives += linked
     endif
   endforeach
 endforeach
+private_dpdk = declare_dependency(
+  link_whole: static_library('private-copy', 'private_copy.cpp', dependencies: needs),
+  link_args: [archives, '-Wl,--wrap=eal_plugins_init,--wrap=rte_eal_check_module'],
+)
+# The bundle's program has that copy too, with one more driver.
+bundled_dpdk = declare_dependency(
+  link_args: ['-Wl,--whole-archive,-l:librte_net_af_xdp.a,--no-whole-archive', '-lxdp', '-lbpf'],
+  dependencies: private_dpdk,
+)

@@ -7,6 +7,7 @@
 
 #include "config/syntax.hpp"
 #include "net/dpdk/adapters.hpp"
+#include "net/dpdk/eal.hpp"
 
 namespace spindrift::node {
 namespace fs = std::filesystem;
@@ -100,6 +101,10 @@ void check_driver(const config::Origins& origins, const char* key, const std::st
 }  // namespace
 
 void check_owned_port(const DeviceSettings& settings, const Config& config) {
+  if (dpdk::is_private_copy()) {
+    settings.origins.refuse("dpdk", "the bundle has no drivers for a port that DPDK owns",
+                            "the driver socket, af_packet or af_xdp, or the Debian package");
+  }
   const dpdk::Bus bus = dpdk::bus_of(settings.dpdk);
   if (bus == dpdk::Bus::pci) {
     check_pci(settings.origins, "dpdk", settings.dpdk);

@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdlib>
 #include <cstring>
+#include <string_view>
 
 #include "provider/shim/absence.hpp"
 #include "provider/shim/attachments.hpp"
@@ -153,6 +154,18 @@ int scan(DIR* stream, dirent*** result, Filter* filter, Order* order) {
   return count;
 }
 
+/// libibverbs warns on every start where the providers' package, which makes this directory, is not
+/// installed. A stream that has been read to its end stands for an empty one.
+DIR* stand_in_for_list_of_providers(const char* path) {
+  if (errno != ENOENT || tree_root() == nullptr ||
+      !std::string_view{path}.ends_with("/etc/libibverbs.d")) {
+    return nullptr;
+  }
+  DIR* stream = ::opendir(tree_root());
+  while (stream != nullptr && real_readdir.get()(stream) != nullptr) continue;
+  return stream;
+}
+
 }  // namespace
 
 SPINDRIFT_HOOK(DIR*, opendir, (const char* given)) {
@@ -164,6 +177,7 @@ SPINDRIFT_HOOK(DIR*, opendir, (const char* given)) {
       return attend(real_opendir.get()(path), path);
     });
   }
+  if (opened == nullptr && given != nullptr) opened = stand_in_for_list_of_providers(given);
   if (opened == nullptr && given != nullptr) explain_if_no_devices(given);
   return opened;
 }

@@ -1,0 +1,3 @@
+#include "net/dpdk/eal.hpp"
+
+bool spindrift::dpdk::is_private_copy() { return false; }

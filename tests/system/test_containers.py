@@ -1,0 +1,74 @@
+"""The installed program in a container that has no privilege, and can write only to /dev/shm."""
+
+import json
+import re
+
+import pytest
+from containers import USER, Container, check_pingpong, installed_at_opt, shell_command
+from harness import await_server
+from hosts import neighbours
+
+
+@pytest.fixture
+def contain(installed):
+    def make(host, *mounts, **options):
+        return Container(host, [*installed_at_opt(installed.parent), *mounts], **options)
+
+    return make
+
+
+def test_the_container_has_no_privilege(machine, contain):
+    container = contain(machine.namespace())
+    status = container.run("cat /proc/self/status")
+    assert re.findall(r"Cap\w+:\t(\w+)", status) == ["0" * 16] * 5
+    assert {"Pid:\t1", "NoNewPrivs:\t1", "Seccomp:\t2"} <= set(status.splitlines())
+    assert f"Uid:\t{USER}\t" in status
+    assert "Operation not permitted" in container.run("unshare --user true", status=1)
+    assert container.run("find / -maxdepth 2 -type d -writable -print -o -path /proc -prune "
+                         "-o ! -readable -prune") == "/dev/shm\n"
+
+
+@pytest.mark.parametrize("options", ["", "--in-process"])
+def test_two_containers_talk_from_their_own_addresses(machine, contain, options):
+    """Their image has no providers, and so libibverbs has no directory that lists them."""
+    etc = machine.shell.directory / "etc"
+    etc.mkdir(mode=0o755)
+    check_pingpong(*(contain(host, ("ro", etc, "/etc")) for host in neighbours(machine)), options)
+
+
+def test_commands_find_each_others_engine_and_leave_nothing(machine, contain):
+    output = contain(machine.namespace()).run(shell_command("""
+        spindrift run -- env -u SPINDRIFT_RUN_DIR spindrift stat --json
+        spindrift lab --hosts 32 -- ibv_devinfo -d spindrift31 >/dev/null
+        ls -A /dev/shm"""))
+    assert [device["name"] for device in json.loads(output)["devices"]] == ["spindrift0"]
+
+
+def test_perf_and_doctors_report_find_a_place_for_their_files(machine, contain):
+    output = contain(machine.namespace()).run(shell_command("""
+        spindrift perf write --check --duration 50ms >/dev/null
+        spindrift run -- spindrift doctor --report"""))
+    assert "/dev/shm/spindrift-report.txt" in output
+
+
+def test_the_containers_of_a_pod_share_an_engine(machine, contain):
+    """They have one network and one /dev/shm, and cannot see each other's processes."""
+    pod, shared = machine.namespace(), machine.shell.directory / "shm"
+    shared.mkdir()
+    shared.chmod(0o1777)
+    container = contain(pod, ("rw", shared, "/dev/shm"))
+    command = "spindrift run -- ibv_rc_pingpong -g 0 -c -n 100"
+    server = container.start(command)
+    await_server(server, pod.is_listening)
+    assert "100 iters" in container.run(f"{command} 127.0.0.1")
+    assert "invalid data" not in machine.shell.finish(server).stdout
+
+
+def test_an_engine_in_process_loads_none_of_the_hosts_dpdk_drivers(shell):
+    """Even where the application has the shared DPDK, as SPDK does."""
+    program = "from pyverbs.device import *; Context(name='spindrift0'); " \
+              "print(open('/proc/self/maps').read())"
+    maps = shell.run("env", "LD_PRELOAD=librte_eal.so", "spindrift", "run", "--in-process", "--",
+                     "/usr/bin/python3", "-c", program).stdout
+    assert "libspindrift-engine" in maps and "librte_eal" in maps
+    assert not re.findall(r"librte_(?:net|bus)_\w+|libbpf", maps)
