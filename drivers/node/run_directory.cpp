@@ -125,7 +125,10 @@ fs::path run_directory() {
 
 /// It is not under TMPDIR or XDG_RUNTIME_DIR, which differ between one user's shells and jobs.
 fs::path user_directory() {
-  return os::common_temporary_directory() / fmt::format("spindrift-{}", ::geteuid());
+  const fs::path parent = os::common_temporary_directory();
+  if (parent == "/tmp") return parent / fmt::format("spindrift-{}", ::geteuid());
+  // Containers often share /dev/shm, but an engine ends with the one that it was started in.
+  return parent / fmt::format("spindrift-{}-pid{}", ::geteuid(), os::pid_namespace());
 }
 
 fs::path interface_directory(unsigned interface) {

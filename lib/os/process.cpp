@@ -27,6 +27,11 @@ std::optional<unsigned long> status_field(pid_t process, std::string_view label)
   return {};
 }
 
+std::uint64_t inode_of(const char* path) {
+  struct stat status {};
+  return ::stat(path, &status) == 0 ? status.st_ino : 0;
+}
+
 }  // namespace
 
 pid_t parent_of(pid_t process) {
@@ -71,10 +76,9 @@ std::optional<std::uint64_t> effective_capabilities(pid_t process) {
   return std::uint64_t{sets[1].effective} << 32 | sets[0].effective;
 }
 
-std::uint64_t network_namespace() {
-  struct stat status {};
-  return ::stat("/proc/self/ns/net", &status) == 0 ? status.st_ino : 0;
-}
+std::uint64_t network_namespace() { return inode_of("/proc/self/ns/net"); }
+
+std::uint64_t pid_namespace() { return inode_of("/proc/self/ns/pid"); }
 
 std::size_t heap_in_use() {
   const struct mallinfo2 heap = ::mallinfo2();

@@ -23,6 +23,8 @@ std::string describe_process(pid_t process);
 std::optional<std::uint64_t> effective_capabilities(pid_t process);
 /// A number that differs between the network namespaces that exist, or 0 without /proc.
 std::uint64_t network_namespace();
+/// The same for the namespaces of process ids.
+std::uint64_t pid_namespace();
 /// In bytes.
 std::size_t heap_in_use();
 /// This process's, in rising order.

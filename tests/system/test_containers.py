@@ -5,7 +5,7 @@ import re
 
 import pytest
 from containers import USER, Container, check_pingpong, installed_at_opt, shell_command
-from harness import await_server
+from harness import ROOT
 from hosts import neighbours
 
 
@@ -38,7 +38,7 @@ def test_two_containers_talk_from_their_own_addresses(machine, contain, options)
 
 def test_commands_find_each_others_engine_and_leave_nothing(machine, contain):
     output = contain(machine.namespace()).run(shell_command("""
-        spindrift run -- env -u SPINDRIFT_RUN_DIR spindrift stat --json
+        spindrift run -- env -u SPINDRIFT_RUN_DIR spindrift stat --json 2>/dev/null
         spindrift lab --hosts 32 -- ibv_devinfo -d spindrift31 >/dev/null
         ls -A /dev/shm"""))
     assert [device["name"] for device in json.loads(output)["devices"]] == ["spindrift0"]
@@ -51,24 +51,35 @@ def test_perf_and_doctors_report_find_a_place_for_their_files(machine, contain):
     assert "/dev/shm/spindrift-report.txt" in output
 
 
-def test_the_containers_of_a_pod_share_an_engine(machine, contain):
-    """They have one network and one /dev/shm, and cannot see each other's processes."""
-    pod, shared = machine.namespace(), machine.shell.directory / "shm"
+def test_containers_that_share_dev_shm_do_not_depend_on_each_other(machine, contain):
+    """As those of a pod do, and those with --ipc=host. An engine ends with its container."""
+    shared = machine.shell.directory / "shm"
     shared.mkdir()
     shared.chmod(0o1777)
-    container = contain(pod, ("rw", shared, "/dev/shm"))
-    command = "spindrift run -- ibv_rc_pingpong -g 0 -c -n 100"
-    server = container.start(command)
-    await_server(server, pod.is_listening)
-    assert "100 iters" in container.run(f"{command} 127.0.0.1")
-    assert "invalid data" not in machine.shell.finish(server).stdout
+    container = contain(machine.namespace(), ("rw", shared, "/dev/shm"))
+    command = "spindrift run -- " + shell_command("echo started; read _ || ibv_devinfo")
+    both = []
+    for _ in range(2):
+        both.append(container.start(command))
+        assert both[-1].stdout.readline() == "started\n"
+    for process in both:
+        assert "PORT_ACTIVE" in machine.shell.finish(process).stdout
+
+
+def test_the_cdi_file_sets_the_variables_that_run_does(machine, contain):
+    """The bundle has its libraries in lib/, and this installation may have them a level down."""
+    printed = contain(machine.namespace()).run("env SPINDRIFT_RUN_DIR=/run/spindrift spindrift env")
+    listed = re.findall(r"(?m)^ +- (\w+=.*)", (ROOT / "config/cdi.yaml").read_text())
+    assert re.sub(r"/lib[^/]*(/[^/]+)?/spindrift/", "/lib/spindrift/", printed).split() == listed
 
 
 def test_an_engine_in_process_loads_none_of_the_hosts_dpdk_drivers(shell):
     """Even where the application has the shared DPDK, as SPDK does."""
-    program = "from pyverbs.device import *; Context(name='spindrift0'); " \
-              "print(open('/proc/self/maps').read())"
-    maps = shell.run("env", "LD_PRELOAD=librte_eal.so", "spindrift", "run", "--in-process", "--",
-                     "/usr/bin/python3", "-c", program).stdout
+    program = """import ctypes, pyverbs.device
+ctypes.CDLL("librte_eal.so")
+pyverbs.device.Context(name="spindrift0")
+print(open("/proc/self/maps").read())"""
+    maps = shell.run("spindrift", "run", "--in-process", "--", "/usr/bin/python3", "-c",
+                     program).stdout
     assert "libspindrift-engine" in maps and "librte_eal" in maps
     assert not re.findall(r"librte_(?:net|bus)_\w+|libbpf", maps)

@@ -14,8 +14,8 @@
 #include "inspect/doctor.hpp"
 #include "node/in_process_directory.hpp"
 #include "os/error.hpp"
-#include "os/temporary.hpp"
 #include "os/poller.hpp"
+#include "os/temporary.hpp"
 
 namespace spindrift::app::inspect {
 namespace {

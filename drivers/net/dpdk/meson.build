@@ -41,12 +41,12 @@ shared_dpdk = declare_dependency(
 
 # An engine inside an application has a private copy of the little of DPDK that it needs. The shared
 # libraries would load every driver, and mlx5's changes how the application's own verbs treat fork.
-archives = ['-Wl,--whole-archive']
+whole = '-Wl,--whole-archive'
 foreach part : ['bus_vdev', 'eal', 'ethdev', 'mbuf', 'mempool', 'mempool_ring', 'net_af_packet',
                 'net_ring']
-  archives += '-l:librte_@0@.a'.format(part)
+  whole += ',-l:librte_@0@.a'.format(part)
 endforeach
-archives += '-Wl,--no-whole-archive'
+archives = [whole + ',--no-whole-archive']
 # What those are built on differs between releases, so the linker gets all the libraries that
 # pkg-config names, and takes what is referred to. The static libdpdk would bring every driver.
 pkg_config_environment = {}
