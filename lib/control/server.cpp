@@ -261,7 +261,7 @@ void Server::open(const Call& call) {
   if (device.is_tenant()) finish_dropping(device);  // A restarted job needs its quotas back.
 
   const ucred who = os::credentials_of(peer.socket->descriptor());
-  peer.lessees = lessees_of(who.pid);
+  peer.lessees = lessees_of(peer);
   peer.tallies = {past_payload_};
   for (const std::uint64_t lessee : peer.lessees)
     peer.tallies.push_back(peers_.at(lessee).past_payload);

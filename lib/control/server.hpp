@@ -153,7 +153,7 @@ class Server : NonMovable {
   // These are in server_leases.cpp.
   static void take_lease(Peer& peer);
   void release_lease(const Call& call);
-  std::vector<std::uint64_t> lessees_of(pid_t process) const;
+  std::vector<std::uint64_t> lessees_of(const Peer& client) const;
   void note_usage();
   abi::Payload payload_of(const Tally& tally) const;
   void read_payload(const Call& call) const;

@@ -8,16 +8,21 @@
 namespace spindrift::control {
 
 /// A lab's lease covers every process in it. On a shared engine, each lease covers only its own
-/// command's processes.
-std::vector<std::uint64_t> Server::lessees_of(pid_t process) const {
-  const std::vector<pid_t> lineage = os::lineage_of(process);
+/// command's processes. An engine in a container sees no process of another container, and cannot
+/// tell one user's commands apart there.
+std::vector<std::uint64_t> Server::lessees_of(const Peer& client) const {
+  const ucred who = os::credentials_of(client.socket->descriptor());
+  const std::vector<pid_t> lineage = os::lineage_of(who.pid);
+  const auto covers = [&](const Peer& lessee) {
+    const ucred holder = os::credentials_of(lessee.socket->descriptor());
+    if (who.pid != 0) return std::ranges::count(lineage, holder.pid) > 0;
+    return holder.pid == 0 && holder.uid == who.uid && &lessee.listener == &client.listener;
+  };
   std::vector<std::uint64_t> lessees;
   for (const auto& [id, peer] : peers_) {
     if (!peer.has_lease) continue;
-    if ((id == founder_ && lifetime_ == Lifetime::with_founder) ||
-        std::ranges::count(lineage, os::credentials_of(peer.socket->descriptor()).pid) > 0) {
+    if ((id == founder_ && lifetime_ == Lifetime::with_founder) || covers(peer))
       lessees.push_back(id);
-    }
   }
   return lessees;
 }

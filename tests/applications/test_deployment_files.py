@@ -26,8 +26,8 @@ def kubectl(machine):
         "--service-account-issuer=tester")
     command = (f"{tools}/kubectl --server=https://127.0.0.1:6443 --token={TOKEN} "
                "--certificate-authority=certificates/apiserver.crt")
-    await_server(server, lambda: "Active" in host.script(f"{command} get namespace default || true"),
-                 log)
+    ask = f"{command} get namespace default || true"
+    await_server(server, lambda: "Active" in host.script(ask), log)
 
     def run(arguments, status=0):
         return host.run(f"{command} --warnings-as-errors {arguments}", status)

@@ -99,12 +99,9 @@ def test_it_has_the_licences_of_what_it_carries(bundle):
         assert re.search("(?i)copyright", (licences / name).read_text())
 
 
-def test_a_host_with_a_newer_glibc_is_refused(image):
-    tree = image()
-    shutil.copytree(ROOT / "tools", tree / "source/tools")
-    done = subprocess.run(["chroot", tree, "/source/tools/package", "--bundle"],
-                          capture_output=True, text=True, timeout=SLOW)
-    assert (done.returncode, done.stdout) == (1, "") and "run this on Debian 12" in done.stderr
+def test_a_host_with_a_newer_glibc_is_refused(machine, image):
+    container = Container(machine.namespace(), [("ro", ROOT / "tools", "/source/tools")], image())
+    assert "run this on Debian 12" in container.run("/source/tools/package --bundle", status=1)
 
 
 @pytest.mark.parametrize("engine", ["", "--in-process"])
@@ -117,8 +114,9 @@ def test_two_debian_13_containers_talk(shell, containers, engine, key):
 @pytest.mark.parametrize("suite", ["bookworm", "trixie"])
 def test_every_command_works_wherever_it_is_unpacked(machine, bundle, image, suite):
     host, _ = neighbours(machine)
-    container = Container(host, [("ro", bundle, "/some/where"), ("ro", ROOT / "tools/pair", "/pair")],
-                          image(suite), ["PATH=/some/where/bin:/usr/bin", "TMPDIR=/dev/shm"])
+    mounts = [("ro", bundle, "/some/where"), ("ro", ROOT / "tools/pair", "/pair")]
+    container = Container(host, mounts, image(suite),
+                          ["PATH=/some/where/bin:/usr/bin", "TMPDIR=/dev/shm"])
     pingpong = "/pair ibv_rc_pingpong -g 0 -c -e -n 100"
     for options in ("lab --loss 1%", "lab --loss 1% --in-process", "run", "run --iface eth0"):
         assert "100 iters" in container.run(f"spindrift {options} -- {pingpong}")
@@ -145,7 +143,7 @@ print(open("/proc/self/maps").read())"""
     maps = unpacked.run("spindrift", "lab", "--key", new_key(unpacked), *engine, "--",
                         "/usr/bin/python3", "-c", program).stdout
     assert "/lib/spindrift/libspindrift-rdmav34.so" in maps
-    assert not re.findall(r"/lib(?:stdc|gcc|fmt|toml|ssl|crypto|rte_|numa|isal|mnl|bsd|IPSec)", maps)
+    assert not re.findall(r"/lib(stdc|gcc|fmt|toml|ssl|crypto|rte_|numa|isal|mnl|bsd|IPSec)", maps)
 
 
 def test_the_verbs_tests_pass(unpacked):
@@ -179,8 +177,9 @@ def test_the_commands_of_the_kubernetes_example_work(machine, bundle, image):
     names.chmod(0o644)
 
     def start(host, pod, container, *mounts):
-        mounts += tuple(("ro" if mount.get("readOnly") else "rw", machine.shell.directory / host.pid,
-                         mount["mountPath"]) for mount in container["volumeMounts"])
+        volume = machine.shell.directory / host.pid
+        mounts += tuple(("ro" if mount.get("readOnly") else "rw", volume, mount["mountPath"])
+                        for mount in container["volumeMounts"])
         return Container(host, mounts, image(), user=pod["securityContext"]["runAsUser"]).start(
             shlex.join(container["command"] + container.get("args", [])))
 
@@ -232,24 +231,45 @@ def test_the_steps_of_the_ci_job_work(archive, root):
             return fresh.run("bash", "-c", f"PATH=$(cat /path):$PATH; ip link set lo up\n{script}"
                              "echo status $?", isolation=["--net"]).stdout
 
-        assert run(test).count("1000 iters") == 2 and run(test).endswith("status 0\n")
+        output = run(test)
+        assert output.count("1000 iters") == 2 and output.endswith("status 0\n")
         assert run(test.replace(" -c", " -c -n 1")).endswith("status 1\n")
 
 
-def test_podman_builds_the_containerfile(archive, machine):
-    """There is no registry, so a fresh root stands for the base image."""
-    with online_shell() as shell, online_shell() as other:
-        base, fresh = Root(other, "trixie", "apt"), Root(shell, "trixie", "podman")
-        shell.run("tar", "--create", "--file", fresh.tree / "base.tar", "-C", base.tree, ".")
-        (fresh.tree / "context").mkdir()
-        shutil.copy(archive, fresh.tree / "context/spindrift-bundle.tar.gz")
-        shutil.copy(EXAMPLES / "Containerfile", fresh.tree)
-        settings = json.loads(fresh.run("sh", "-ec", """export STORAGE_DRIVER=vfs
-            podman import /base.tar debian:13 >&2
-            podman build --pull=never --isolation=chroot --network=host -f /Containerfile \\
-              -t spindrift /context >&2
-            cp -a "$(podman image mount spindrift)" /built
-            podman image inspect spindrift""").stdout)[0]["Config"]
-        built = fresh.tree / "built"
-        check_pingpong(*(Container(host, [("ro", built / "opt", "/opt")], built, settings["Env"],
-                                   int(settings["User"])) for host in neighbours(machine)))
+@pytest.fixture(scope="module")
+def podman(image):
+    """A root that has it. There is no registry, so another root stands for the image debian:13."""
+    with online_shell() as shell:
+        fresh = Root(shell, "trixie", "podman")
+        shell.run("tar", "--create", "--file", fresh.tree / "base.tar", "-C", image(), ".")
+        fresh.run("STORAGE_DRIVER=vfs", "podman", "import", "/base.tar", "debian:13")
+        yield fresh
+
+
+def test_podman_builds_the_containerfile(archive, machine, podman):
+    (podman.tree / "context").mkdir()
+    shutil.copy(archive, podman.tree / "context/spindrift-bundle.tar.gz")
+    shutil.copy(EXAMPLES / "Containerfile", podman.tree)
+    # These options ask for neither cgroups nor higher limits, which a sandbox may not have to give.
+    settings = json.loads(podman.run("STORAGE_DRIVER=vfs", "sh", "-ec", """
+        podman build --pull=never --isolation=chroot --network=host --ulimit nofile=1024:1024 \\
+          --ulimit nproc=1024:1024 -f /Containerfile -t spindrift /context >&2
+        cp -a "$(podman image mount spindrift)" /built
+        podman image inspect spindrift""").stdout)[0]["Config"]
+    built = podman.tree / "built"
+    check_pingpong(*(Container(host, [("ro", built / "opt", "/opt")], built, settings["Env"],
+                               int(settings["User"])) for host in neighbours(machine)))
+
+
+def test_podman_applies_the_cdi_file(podman):
+    """It writes the runtime's configuration also where no runtime can start."""
+    shutil.copy(EXAMPLES / "cdi.yaml", podman.tree)
+    runtime = json.loads(podman.run("STORAGE_DRIVER=vfs", "sh", "-ec", """
+        install -D /cdi.yaml /etc/cdi/spindrift.yaml
+        podman create --name trial --cgroups=disabled --network=none \\
+          --device spindrift.local/tenant=training debian:13 ibv_devinfo >&2
+        podman init trial >&2 || true
+        cat "$(podman inspect trial --format '{{.StaticDir}}')/config.json" """).stdout)
+    assert "SPINDRIFT_RUN_DIR=/run/spindrift" in runtime["process"]["env"]
+    assert {mount["source"] for mount in runtime["mounts"] if "spindrift" in mount["source"]} == {
+        "/opt/spindrift", "/run/spindrift/tenants/training"}

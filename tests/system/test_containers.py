@@ -5,7 +5,7 @@ import re
 
 import pytest
 from containers import USER, Container, check_pingpong, installed_at_opt, shell_command
-from harness import ROOT
+from harness import ROOT, await_server
 from hosts import neighbours
 
 
@@ -64,6 +64,20 @@ def test_containers_that_share_dev_shm_do_not_depend_on_each_other(machine, cont
         assert both[-1].stdout.readline() == "started\n"
     for process in both:
         assert "PORT_ACTIVE" in machine.shell.finish(process).stdout
+
+
+def test_a_daemon_in_a_sidecar_knows_what_commands_have_carried(machine, contain):
+    """Though it cannot see their processes."""
+    pod, _ = neighbours(machine)
+    pod.run("mkdir -m 777 volume")
+    container = contain(pod, ("rw", machine.shell.directory / "volume", "/run/spindrift"),
+                        variables=["TMPDIR=/dev/shm"])
+    daemon, log = container.watch("spindrift daemon --iface eth0")
+    await_server(daemon, lambda: "ready in /run/spindrift" in log(), log)
+    run = "spindrift run --require-traffic 100K --"
+    output = container.run(f"{run} pair ibv_rc_pingpong -g 0 -c -n 100")
+    assert "100 iters" in output and "spindrift:" not in output
+    container.run(f"{run} ibv_devinfo", status=1)
 
 
 def test_the_cdi_file_sets_the_variables_that_run_does(machine, contain):
