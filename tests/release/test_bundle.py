@@ -14,7 +14,7 @@ import pytest
 import yaml
 from containers import USER, Container, check_pingpong, installed_at_opt, shell_command
 from harness import BUILD, ROOT, Shell, assert_passed, await_server, new_key
-from hosts import address, neighbours, run_the_usual
+from hosts import address, neighbours, on_this_machine, run_the_usual
 from roots import SLOW, Root
 
 EXAMPLES = ROOT / "config"
@@ -163,8 +163,10 @@ def test_its_other_ports_work(unpacked, machine, driver):
 
 def test_it_says_which_ports_it_lacks(unpacked, machine):
     host = machine.namespace()
+    (unpacked.directory / "port.toml").write_text(
+        on_this_machine(EXAMPLES / "dpdk-port.toml", "net_memif0"))
     assert "the bundle has no drivers for a port that DPDK owns" in host.run(
-        f"spindrift daemon --check --config {EXAMPLES}/dpdk-port.toml", status=2)
+        "spindrift daemon --check --config port.toml", status=2)
     assert "the bundle has only DPDK's net_af_packet" in host.run(
         "spindrift perf --server -- --vdev net_memif0", status=1)
 

@@ -11,7 +11,7 @@ USER = 54321  # It has no name and no home.
 PATH = "/opt/spindrift/bin:/usr/sbin:/usr/bin"
 SET_UP = """image=$1 without=$2; shift 2
 attach() { # MODE SOURCE TARGET
-  if [ -d "$2" ]; then mkdir -p ".$3"; else touch ".$3"; fi
+  if [ -d "$2" ]; then mkdir -p ".$3"; else [ -e ".$3" ] || touch ".$3"; fi
   mount --bind -o "$1" "$2" ".$3"
 }
 mount -t tmpfs -o mode=755 root /mnt; cd /mnt
