@@ -14,12 +14,13 @@
 #include <cerrno>
 #include <cstddef>
 #include <cstdio>
+#include <initializer_list>
 #include <string_view>
 #include <vector>
 
 namespace {
 
-constexpr unsigned privileged_calls[] = {
+constexpr std::initializer_list<unsigned> privileged_calls = {
     SYS_acct,
     SYS_add_key,
     SYS_bpf,

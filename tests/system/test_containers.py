@@ -87,6 +87,13 @@ def test_the_cdi_file_sets_the_variables_that_run_does(machine, contain):
     assert re.sub(r"/lib[^/]*(/[^/]+)?/spindrift/", "/lib/spindrift/", printed).split() == listed
 
 
+def test_an_engine_in_process_says_that_it_needs_sysfs(machine):
+    host = machine.namespace()
+    host.run("mount -t tmpfs none /sys")
+    assert "without /sys/devices/system/cpu; mount sysfs" in host.run(
+        "spindrift run --in-process -- ibv_rc_pingpong", status=1)
+
+
 def test_an_engine_in_process_loads_none_of_the_hosts_dpdk_drivers(shell):
     """Even where the application has the shared DPDK, as SPDK does."""
     program = """import ctypes, pyverbs.device

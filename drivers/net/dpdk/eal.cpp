@@ -120,6 +120,8 @@ Eal::Eal(const Options& options) {
         "DPDK cannot start without /sys/module; mount sysfs, or give systemd-nspawn "
         "--bind-ro=/sys/module");
   }
+  if (!std::filesystem::exists("/sys/devices/system/cpu"))
+    throw std::runtime_error("DPDK cannot start without /sys/devices/system/cpu; mount sysfs");
   const std::vector<unsigned> allowed = os::allowed_cpus();
   std::vector<std::string> words = arguments_for(options);
   std::vector<char*> arguments;

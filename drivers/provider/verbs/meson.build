@@ -16,6 +16,8 @@ provider = shared_module('spindrift-rdmav34',
   install: true,
   install_dir: private_libdir,
 )
+# Only the linter reads this.
+static_library('own-unwinder', 'own_unwinder.cpp', build_by_default: false)
 
 # libibverbs appends the version of its private interface to the name in RDMAV_DRIVERS. The provider
 # serves the first four of these too, and under the other names it says that it cannot.
