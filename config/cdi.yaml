@@ -28,6 +28,7 @@ containerEdits:
       type: bind
       options: [bind, ro, nosuid, nodev]
   # These are from `SPINDRIFT_RUN_DIR=/run/spindrift /opt/spindrift/bin/spindrift env`.
+  # ASAN_OPTIONS is left out, since it would replace the image's own.
   env:
     - SPINDRIFT_RUN_DIR=/run/spindrift
     - SYSFS_PATH=/run/spindrift/spindrift-sysfs

@@ -83,6 +83,7 @@ def test_a_daemon_in_a_sidecar_knows_what_commands_have_carried(machine, contain
 def test_the_cdi_file_sets_the_variables_that_run_does(machine, contain):
     """The bundle has its libraries in lib/, and this installation may have them a level down."""
     printed = contain(machine.namespace()).run("env SPINDRIFT_RUN_DIR=/run/spindrift spindrift env")
+    printed = re.sub("(?m)^ASAN_OPTIONS=.*", "", printed)
     listed = re.findall(r"(?m)^ +- (\w+=.*)", (ROOT / "config/cdi.yaml").read_text())
     assert re.sub(r"/lib[^/]*(/[^/]+)?/spindrift/", "/lib/spindrift/", printed).split() == listed
 
