@@ -7,6 +7,7 @@ provider = shared_module('spindrift-rdmav34',
   'named_attributes.cpp', 'opening.cpp', 'own_mappings.cpp',
   'page_watch.cpp', 'private_abi.cpp', 'process.cpp', 'queries.cpp', 'queue_pair.cpp', 'slots.cpp',
   'srq.cpp', 'userfault.cpp', 'waiting.cpp',
+  bundle ? 'own_unwinder.cpp' : [],
   cpp_args: packet_path_args,
   link_args: ['-static-libstdc++', '-Wl,-z,nodelete', '-Wl,-z,defs',
               '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
@@ -15,6 +16,8 @@ provider = shared_module('spindrift-rdmav34',
   install: true,
   install_dir: private_libdir,
 )
+# Only the linter reads this.
+static_library('own-unwinder', 'own_unwinder.cpp', build_by_default: false)
 
 # libibverbs appends the version of its private interface to the name in RDMAV_DRIVERS. The provider
 # serves the first four of these too, and under the other names it says that it cannot.
