@@ -60,6 +60,7 @@ test('verbs', spindrift, args: ['lab', '--', verbs_tests, '~[alone]'], timeout: 
 
 executable('extension-tests',
   'extensions/misbehaviour_test.cpp', 'extensions/srd_test.cpp', 'extensions/traffic_test.cpp',
+  'extensions/ucx_flush_test.cpp',
   'extensions/exit_test.cpp', 'extensions/removal_test.cpp', 'extensions/stall_test.cpp',
   'extensions/mistakes_test.cpp', 'extensions/unusual_test.cpp', 'extensions/yield_test.cpp',
   link_with: verbs_fixture,

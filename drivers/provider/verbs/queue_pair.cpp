@@ -10,6 +10,7 @@
 #include "provider/verbs/operations.hpp"
 #include "provider/verbs/spindrift_dv.h"
 #include "provider/verbs/srq.hpp"
+#include "provider/verbs/ucx_flush.hpp"
 
 namespace spindrift::verbs {
 namespace {
@@ -318,6 +319,7 @@ int query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int /*mask*/, ibv_qp_init_attr
 }
 
 int post_send(ibv_qp* qp, ibv_send_wr* list, ibv_send_wr** refused) {
+  if (is_ucx_flush(list, __builtin_return_address(0))) return post_ucx_flush(qp, *list, refused);
   return QueuePair::of(qp).post(list, refused);
 }
 
