@@ -1,6 +1,7 @@
 // glibc's allocator gives pages back by calls that no preloaded library sees, so this follows the
 // allocator itself. Other allocators call munmap and madvise as any program does.
 #include <gnu/libc-version.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstdint>
@@ -49,6 +50,15 @@ class Chunk {
   const std::uint64_t* words_;
 };
 
+/// The registration caches of libfabric and Open MPI watch brk, but once UCX is loaded the heap
+/// shrinks without it, and they go on using regions whose pages have left. They watch madvise too,
+/// and the kernel does nothing for an address that starts no page.
+void tell_caches(AddressRange released) {
+  if (released.empty()) return;
+  const KeptErrno kept;
+  ::madvise(reinterpret_cast<void*>(released.start + 1), released.size() - 1, MADV_DONTNEED);
+}
+
 /// Lives through a call that may lower the break.
 class Trim {
  public:
@@ -62,8 +72,9 @@ class Trim {
   Trim& operator=(const Trim&) = delete;
   ~Trim() {
     if (watcher_ == nullptr || (expected_.empty() && program_break() >= old_break_)) return;
-    watcher_->settle(ticket_, expected_,
-                     {round_up_to_page(program_break()), round_up_to_page(old_break_)});
+    const AddressRange released{round_up_to_page(program_break()), round_up_to_page(old_break_)};
+    watcher_->settle(ticket_, expected_, released);
+    tell_caches(released);
   }
 
  private:
