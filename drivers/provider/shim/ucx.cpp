@@ -1,7 +1,5 @@
-// From 1.19 on, UCX wants a kernel route to each peer through the interface of its GID. A tenant
-// or a port that DPDK owns has none, and from 1.21 on every device is checked against the first's
-// interface. A variable would turn the check off too, but it would overrule the user's own
-// configuration files, and earlier releases would warn that it is unused.
+// Spindrift's defaults for UCX. Variables would overrule the user's own configuration files, and
+// earlier releases would warn that they are unused.
 #include "provider/shim/ucx.hpp"
 
 #include <fcntl.h>
@@ -19,7 +17,15 @@ namespace spindrift::shim {
 namespace {
 
 /// Each later line, file and variable overrules these.
-constexpr std::string_view ucx_defaults = "UCX_IB_ROCE_REACHABILITY_MODE=all\n";
+constexpr std::string_view ucx_defaults =
+    // From 1.19 on, UCX wants a kernel route to each peer through the interface of its GID. A
+    // tenant or a port that DPDK owns has none, and from 1.21 on every device is checked against
+    // the first's interface.
+    "UCX_IB_ROCE_REACHABILITY_MODE=all\n"
+    // UCX shares a transfer among all that have a quarter of the best bandwidth, so part would go
+    // round the device, in clear. Open MPI also hangs when it frees a window that has used TCP.
+    // This is less than a quarter of the slowest rate that a device reports.
+    "UCX_TCP_MAX_BW=40MBs\n";
 
 /// UCX goes without a file that it cannot open.
 bool append_file(int to, const char* path) {
