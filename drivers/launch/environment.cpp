@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <sstream>
 
@@ -20,6 +21,16 @@ constexpr std::string_view shim_file = "libspindrift-shim.so";
 constexpr std::string_view efa_file = "libspindrift-efa.so";
 constexpr std::string_view provider_stem = "libspindrift";
 constexpr std::string_view provider_file = "libspindrift-rdmav34.so";
+
+/// Each changes only what one MPI prefers when it is left to choose, and names no device.
+constexpr std::array<std::pair<const char*, const char*>, 2> mpi_defaults{{
+    // This is the priority that Open MPI gives UCX's one-sided calls on ConnectX. Elsewhere it puts
+    // libfabric's ofi_rxd first, whose fetching atomics hang after any transfer of two packets.
+    {"OMPI_MCA_osc_ucx_priority", "60"},
+    // MPICH does without libfabric's atomics over verbs anyway, yet prefers `sockets` for having
+    // them. Its other spellings of this name overrule this one.
+    {"MPICH_CH4_OFI_ENABLE_ATOMICS", "0"},
+}};
 
 fs::path find_library(std::string_view file, const char* in_build_tree) {
   const fs::path here = fs::read_symlink("/proc/self/exe").parent_path();
@@ -72,10 +83,15 @@ Variables client_variables(const fs::path& run_directory, Guise guise) {
   if (guise == Guise::efa) preloads.push_back(find_library(efa_file, "../../drivers/provider/efa"));
   preloads.push_back(find_library(shim_file, "../../drivers/provider/shim"));
   const fs::path provider = find_library(provider_file, "../../drivers/provider/verbs");
-  return {{abi::run_directory_variable, run_directory},
-          {"SYSFS_PATH", node::sysfs_root(run_directory)},
-          {"RDMAV_DRIVERS", provider.parent_path() / provider_stem},
-          {"LD_PRELOAD", joined(preloads)}};
+  Variables variables{{abi::run_directory_variable, run_directory},
+                      {"SYSFS_PATH", node::sysfs_root(run_directory)},
+                      {"RDMAV_DRIVERS", provider.parent_path() / provider_stem},
+                      {"LD_PRELOAD", joined(preloads)}};
+  for (const auto& [name, preferred] : mpi_defaults) {
+    const char* own = std::getenv(name);
+    variables.emplace_back(name, own != nullptr ? own : preferred);
+  }
+  return variables;
 }
 
 Guise present_guise() {

@@ -1,0 +1,39 @@
+"""What Spindrift does for current middleware, as far as Debian's packages can show it."""
+
+import re
+import sys
+
+from harness import assert_passed
+
+DEFAULTS = {"OMPI_MCA_osc_ucx_priority": "60", "MPICH_CH4_OFI_ENABLE_ATOMICS": "0"}
+SHRINK_THE_HEAP = """import pyverbs.device, pyverbs.mr, pyverbs.pd
+domain = pyverbs.pd.PD(pyverbs.device.Context(name="spindrift0"))
+kept = pyverbs.mr.MR(domain, 100, 1)
+bytearray(10 << 20)"""
+
+
+def test_the_flush_of_ucx_needs_no_key(shell):
+    output, _ = shell.lab(["--loss", "1%"], "bash", "-c",
+                          "exec -a libuct_ib.so.0 extension-tests '[as-ucx]'")
+    assert_passed(output)
+    assert_passed(shell.lab([], "extension-tests", "[not-ucx]")[0])
+
+
+def test_those_who_watch_madvise_hear_of_a_shrinking_heap(shell):
+    """tests/applications has the caches that depend on it."""
+    shell.lab([], "env", "MALLOC_MMAP_THRESHOLD_=30000000", "MALLOC_TRIM_THRESHOLD_=1000000",
+              "strace", "-o", "calls", "-e", "brk,madvise", sys.executable, "-c", SHRINK_THE_HEAP)
+    calls = (shell.directory / "calls").read_text()
+    lowered = re.findall(r"brk\(0x(\w+)\).*\nmadvise\(0x(\w+), (\d+), MADV_DONTNEED\) += -1 EINVAL",
+                         calls)
+    assert any(int(start, 16) == int(end, 16) + 1 and int(size) > 9 << 20
+               for end, start, size in lowered), calls
+
+
+def test_the_defaults_for_mpi_show_and_give_way_to_the_users(shell):
+    shell.share_run_directory()
+    for users in ({}, {"OMPI_MCA_osc_ucx_priority": "1"}, {"MPICH_CH4_OFI_ENABLE_ATOMICS": ""}):
+        own = [f"{name}={value}" for name, value in users.items()]
+        wanted = {f"{name}={value}" for name, value in (DEFAULTS | users).items()}
+        for command in (["env"], ["run", "--", "env"], ["lab", "--", "env"]):
+            assert wanted <= set(shell.run("env", *own, "spindrift", *command).stdout.splitlines())
