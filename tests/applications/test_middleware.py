@@ -1,6 +1,6 @@
 """The newest UCX, libfabric, Open MPI, MPICH and mpi4py, with nothing set for Spindrift's sake.
 
-Only on one host are they told something, which is to do without shared memory.
+Only on one host is an MPI told something, which is to do without its own shared memory.
 """
 
 import re
@@ -41,7 +41,7 @@ class OpenMpi:
         self.mpirun = f"{self.bin}/mpirun --allow-run-as-root --oversubscribe --bind-to none"
 
     def on_one_host(self, ranks=2):
-        return f"env UCX_TLS=^sm {self.mpirun} --mca osc ^sm -n {ranks}"
+        return f"{self.mpirun} --mca osc ^sm -n {ranks}"
 
     def from_host(self, _address, remote_shell):
         return f"{self.mpirun} --prtemca plm_ssh_agent {remote_shell}"
@@ -55,7 +55,7 @@ class Mpich:
         self.mpirun = f"env {variables} {self.bin}/mpirun"
 
     def on_one_host(self, ranks=2):
-        return f"env UCX_TLS=^sm MPIR_CVAR_NOLOCAL=1 {self.mpirun} -n {ranks}"
+        return f"env MPIR_CVAR_NOLOCAL=1 {self.mpirun} -n {ranks}"
 
     def from_host(self, address, remote_shell):
         return f"{self.mpirun} -launcher ssh -launcher-exec {remote_shell} -localhost {address}"
@@ -70,15 +70,10 @@ def mpi(request):
     return MPIS[request.param]()
 
 
-def ucx_at(site):
-    """Returns the directory of its programs, and what to put before them."""
-    return OpenMpi().bin, "env UCX_TLS=^sm" * isinstance(site, OneHost)
-
-
 @at("lab", "tenants")
 def test_ucx_puts_gets_atomics_and_tags(site):
-    tools, setting = ucx_at(site)
-    checks = f"{setting} {tools}/python {HERE}/ucx_checks.py {tools}/../lib/libucp.so.0"
+    tools = OpenMpi().bin
+    checks = f"{tools}/python {HERE}/ucx_checks.py {tools}/../lib/libucp.so.0"
     # Each end puts, gets and sends 5 MiB.
     output = site.pair(f"{checks} 0", f"{checks} 1", 30 * MIB)
     assert output.count(": right") == 6 and "WARN" not in output, output
@@ -91,8 +86,7 @@ def test_ucx_puts_gets_atomics_and_tags(site):
         ("ucp_put_lat", 8), ("ucp_cswap", 8), ("tag_bw", 65536), ("ucp_am_bw", 65536)])])
 def test_ucx_perftest(site, test, size):
     """It checks no data, but fails if a request does."""
-    tools, setting = ucx_at(site)
-    perftest, count = f"{setting} {tools}/ucx_perftest", 500
+    perftest, count = f"{OpenMpi().bin}/ucx_perftest", 500
     output = site.pair(perftest,
                        f"{perftest} {site.server_address} -t {test} -s {size} -n {count} -w 10",
                        count * size, port=13337)
@@ -139,8 +133,8 @@ def test_mpi_on_four_ranks_without_threads(site, mpi):
 
 @pytest.mark.parametrize("site", ["lab"], indirect=True)
 def test_a_bare_mpirun_of_open_mpi_uses_the_device_on_one_host(site):
-    """Its messages go through libfabric, which has no shared memory here."""
+    """Only its allocated windows are in shared memory."""
     mpi, parts = OpenMpi(), ["messages", *WINDOWS]
     output = site.whole(f"{mpi.mpirun} -n 2 {mpi.bin}/python {HERE}/mpi_checks.py "
-                        f"{' '.join(parts)}", 13 * MIB)
+                        f"{' '.join(parts)}", (13 + 24) * MIB)
     check_mpi(output, parts)

@@ -344,5 +344,6 @@ def test_ucx_is_told_not_to_look_for_routes_and_its_user_has_the_last_word(shell
     assert "UCX_ZCOPY_THRESH=1234" in settings and "UCX_BCOPY_THRESH=567" in settings
     # Debian's UCX is too old to show the setting. Whatever is read later overrules it.
     assert re.findall(r'"(.*REACHABILITY.*)"', (shell.directory / "reads").read_text()) == [
-        r"UCX_IB_ROCE_REACHABILITY_MODE=all\nUCX_TCP_MAX_BW=40MBs\nUCX_ZCOPY_THRESH=1234\n"]
+        r"UCX_IB_ROCE_REACHABILITY_MODE=all\nUCX_TCP_MAX_BW=40MBs\nUCX_TLS=^sm\n"
+        r"UCX_ZCOPY_THRESH=1234\n"]
     assert "unused" not in host.verbs("ucx_info -p -u t")

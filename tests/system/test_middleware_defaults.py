@@ -4,6 +4,7 @@ import re
 import sys
 
 from harness import assert_passed
+from hosts import neighbours
 
 DEFAULTS = {"OMPI_MCA_osc_ucx_priority": "60", "MPICH_CH4_OFI_ENABLE_ATOMICS": "0"}
 SHRINK_THE_HEAP = """import pyverbs.device, pyverbs.mr, pyverbs.pd
@@ -37,3 +38,10 @@ def test_the_defaults_for_mpi_show_and_give_way_to_the_users(shell):
         wanted = {f"{name}={value}" for name, value in (DEFAULTS | users).items()}
         for command in (["env"], ["run", "--", "env"], ["lab", "--", "env"]):
             assert wanted <= set(shell.run("env", *own, "spindrift", *command).stdout.splitlines())
+
+
+def test_ucx_does_without_shared_memory_only_on_loopback_devices(machine):
+    host, _ = neighbours(machine)
+    for command, transports in (("lab --", "^sm"), ("run --", "^sm"),
+                                ("run --iface eth0 --", "all"), ("lab -- env UCX_TLS=sm", "sm")):
+        assert f"UCX_TLS={transports}" in host.run(f"spindrift {command} ucx_info -c").split()

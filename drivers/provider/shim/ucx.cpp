@@ -8,6 +8,7 @@
 
 #include <array>
 #include <atomic>
+#include <climits>
 #include <string_view>
 
 #include "provider/shim/hidden.hpp"
@@ -26,6 +27,27 @@ constexpr std::string_view ucx_defaults =
     // round the device, in clear. Open MPI also hangs when it frees a window that has used TCP.
     // This is less than a quarter of the slowest rate that a device reports.
     "UCX_TCP_MAX_BW=40MBs\n";
+
+/// All the peers of a device on loopback are on its host, so with shared memory it would be idle.
+constexpr std::string_view loopback_defaults = "UCX_TLS=^sm\n";
+
+/// That is so in a lab, and under `run` with no interface.
+bool are_devices_on_loopback() {
+  constexpr std::string_view loopback_gid = "0000:0000:0000:0000:0000:ffff:7f";
+  std::array<char, PATH_MAX> path{};
+  std::snprintf(path.data(), path.size(), "%s/class/infiniband/spindrift0/ports/1/gids/0",
+                tree_root());
+  const int file = ::open(path.data(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return false;
+  std::array<char, loopback_gid.size()> start{};
+  const bool is_read = ::read(file, start.data(), start.size()) == std::ssize(start);
+  ::close(file);
+  return is_read && std::string_view{start.data(), start.size()} == loopback_gid;
+}
+
+bool append_text(int to, std::string_view text) {
+  return ::write(to, text.data(), text.size()) == std::ssize(text);
+}
 
 /// UCX goes without a file that it cannot open.
 bool append_file(int to, const char* path) {
@@ -52,9 +74,9 @@ FILE* open_ucx_defaults(const char* path, const void* caller) {
   if (last_served.exchange(caller) == caller) return nullptr;
   const int file = ::memfd_create("ucx.conf", MFD_CLOEXEC);
   if (file < 0) return nullptr;
-  const bool is_written =
-      ::write(file, ucx_defaults.data(), ucx_defaults.size()) == std::ssize(ucx_defaults) &&
-      append_file(file, path) && ::lseek(file, 0, SEEK_SET) == 0;
+  const bool is_written = append_text(file, ucx_defaults) &&
+                          (!are_devices_on_loopback() || append_text(file, loopback_defaults)) &&
+                          append_file(file, path) && ::lseek(file, 0, SEEK_SET) == 0;
   FILE* stream = is_written ? ::fdopen(file, "r") : nullptr;
   if (stream == nullptr) ::close(file);
   return stream;
