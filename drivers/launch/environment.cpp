@@ -12,6 +12,7 @@
 #include "abi/requests.hpp"
 #include "node/run_directory.hpp"
 #include "os/error.hpp"
+#include "provider/shim/shim.hpp"
 
 namespace spindrift::launch {
 namespace fs = std::filesystem;
@@ -91,6 +92,10 @@ Variables client_variables(const fs::path& run_directory, Guise guise) {
     const char* own = std::getenv(name);
     variables.emplace_back(name, own != nullptr ? own : preferred);
   }
+  // The shim gives this as a default too, but a program's own defaults would hide that.
+  const char* asan_options = std::getenv("ASAN_OPTIONS");
+  variables.emplace_back("ASAN_OPTIONS",
+                         asan_options != nullptr ? asan_options : shim::asan_options);
   return variables;
 }
 
