@@ -34,3 +34,6 @@ containerEdits:
     - SYSFS_PATH=/run/spindrift/spindrift-sysfs
     - RDMAV_DRIVERS=/opt/spindrift/lib/spindrift/libspindrift
     - LD_PRELOAD=/opt/spindrift/lib/spindrift/libspindrift-shim.so
+    - OMPI_MCA_osc_ucx_priority=60
+    - MPICH_CH4_OFI_ENABLE_ATOMICS=0
+    - NCCL_GIN_TYPE=2

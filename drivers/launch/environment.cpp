@@ -23,14 +23,19 @@ constexpr std::string_view efa_file = "libspindrift-efa.so";
 constexpr std::string_view provider_stem = "libspindrift";
 constexpr std::string_view provider_file = "libspindrift-rdmav34.so";
 
-/// Each changes only what one MPI prefers when it is left to choose, and names no device.
-constexpr std::array<std::pair<const char*, const char*>, 2> mpi_defaults{{
+/// Each changes only what one library prefers when it is left to choose, and names no device.
+constexpr std::array<std::pair<const char*, const char*>, 4> library_defaults{{
     // This is the priority that Open MPI gives UCX's one-sided calls on ConnectX. Elsewhere it puts
     // libfabric's ofi_rxd first, whose fetching atomics hang after any transfer of two packets.
     {"OMPI_MCA_osc_ucx_priority", "60"},
     // MPICH does without libfabric's atomics over verbs anyway, yet prefers `sockets` for having
     // them. Its other spellings of this name overrule this one.
     {"MPICH_CH4_OFI_ENABLE_ATOMICS", "0"},
+    // This is the proxy, the only type that is not for ConnectX. Left to choose on another device,
+    // NCCL 2.28.7 to 2.29.3 chooses none, and follows a pointer that stands for that.
+    {"NCCL_GIN_TYPE", "2"},
+    // The shim gives this as a default too, but a program's own defaults would hide that.
+    {"ASAN_OPTIONS", shim::asan_options},
 }};
 
 fs::path find_library(std::string_view file, const char* in_build_tree) {
@@ -88,14 +93,10 @@ Variables client_variables(const fs::path& run_directory, Guise guise) {
                       {"SYSFS_PATH", node::sysfs_root(run_directory)},
                       {"RDMAV_DRIVERS", provider.parent_path() / provider_stem},
                       {"LD_PRELOAD", joined(preloads)}};
-  for (const auto& [name, preferred] : mpi_defaults) {
+  for (const auto& [name, preferred] : library_defaults) {
     const char* own = std::getenv(name);
     variables.emplace_back(name, own != nullptr ? own : preferred);
   }
-  // The shim gives this as a default too, but a program's own defaults would hide that.
-  const char* asan_options = std::getenv("ASAN_OPTIONS");
-  variables.emplace_back("ASAN_OPTIONS",
-                         asan_options != nullptr ? asan_options : shim::asan_options);
   return variables;
 }
 

@@ -1,4 +1,4 @@
-// The variables that make stock libibverbs find an engine, and MPI use its devices.
+// The variables that make stock libibverbs find an engine, and libraries use its devices.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@ using Variables = std::vector<std::pair<std::string, std::string>>;
 /// The kind of adapter that the devices claim to be.
 enum class Guise : std::uint8_t { own, efa };
 
-/// The variables keep what the user already preloads, and the user's own settings for MPI.
+/// The variables keep what the user already preloads, and the user's own settings for libraries.
 Variables client_variables(const std::filesystem::path& run_directory, Guise guise);
 /// Returns the guise of the command that this process is part of.
 Guise present_guise();

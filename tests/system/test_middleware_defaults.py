@@ -6,7 +6,8 @@ import sys
 from harness import assert_passed
 from hosts import neighbours
 
-DEFAULTS = {"OMPI_MCA_osc_ucx_priority": "60", "MPICH_CH4_OFI_ENABLE_ATOMICS": "0"}
+DEFAULTS = {"OMPI_MCA_osc_ucx_priority": "60", "MPICH_CH4_OFI_ENABLE_ATOMICS": "0",
+            "NCCL_GIN_TYPE": "2"}
 SHRINK_THE_HEAP = """import pyverbs.device, pyverbs.mr, pyverbs.pd
 domain = pyverbs.pd.PD(pyverbs.device.Context(name="spindrift0"))
 kept = pyverbs.mr.MR(domain, 100, 1)
