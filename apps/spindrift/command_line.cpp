@@ -26,6 +26,7 @@ constexpr auto entries = std::to_array<Entry>({
      "Run a command with a device on an interface, the running engine's, or a loopback one"},
     {"lab", lab_command, "Run a command with devices on an emulated fabric"},
     {"daemon", daemon_command, "Serve real ports, in the foreground"},
+    {"reload", reload_command, "Have the daemon take new tenants, keys, weights and limits"},
     {"keygen", keygen_command, "Write a new key, with which a cluster encrypts its traffic"},
     {"perf", perf_command, "Measure the engine: a local pair, or client and server on DPDK ports"},
     {"sim", sim_command, "Run real engines on a modelled fabric, in virtual time"},

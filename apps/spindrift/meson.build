@@ -16,8 +16,8 @@ simulator = static_library('simulator',
 )
 
 spindrift = executable('spindrift',
-  'command_line.cpp', 'daemon/command.cpp', 'keygen/command.cpp', 'main.cpp', 'perf/client.cpp',
-  'perf/command.cpp', 'perf/prompt.cpp', 'perf/report.cpp', 'run/command.cpp',
+  'command_line.cpp', 'daemon/command.cpp', 'daemon/reload.cpp', 'keygen/command.cpp', 'main.cpp',
+  'perf/client.cpp', 'perf/command.cpp', 'perf/prompt.cpp', 'perf/report.cpp', 'run/command.cpp',
   link_with: [simulator, inspect],
   dependencies: [cli11, needs, shared_dpdk, shared_openssl],
   install: true,

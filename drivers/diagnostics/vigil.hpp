@@ -34,8 +34,8 @@ class Vigil {
   }
 
   /// Throws if the engine's end was the reason.
-  void finish() const {
-    if (has_lost_engine_) throw std::runtime_error("the engine has gone");
+  void finish(const char* reason = "the engine has gone") const {
+    if (has_lost_engine_) throw std::runtime_error(reason);
   }
 
  private:

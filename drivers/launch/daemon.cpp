@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "launch/environment.hpp"
+#include "launch/reload.hpp"
 #include "node/handover.hpp"
 #include "node/interface_backend.hpp"
 #include "node/run_directory.hpp"
@@ -44,7 +45,9 @@ void print_summary(const node::Config& config) {
 
 using InterfaceClaim = decltype(node::InterfaceBackend::Setup::claim_interface);
 
+/// Only a daemon has `options`, which it reads again for a reload.
 void serve_node(const node::Config& config, node::Service service, InterfaceClaim claim,
+                const node::DaemonOptions* options = nullptr,
                 const std::function<void()>& on_ready = {}) {
   const bool is_daemon = service.lifetime == control::Lifetime::until_stopped;
   node::InterfaceBackend backend{config,
@@ -59,6 +62,8 @@ void serve_node(const node::Config& config, node::Service service, InterfaceClai
   // Standard error belongs to the user's command, unless this is a daemon.
   backend.log_ports(!is_daemon);
   service.spare_cpus = spare_cpus(config);
+  if (options != nullptr)
+    service.reload = std::bind_front(reload_daemon, std::ref(backend), std::cref(*options));
   std::move(service).serve(node, on_ready);
 }
 
@@ -87,7 +92,7 @@ void run_daemon(const node::DaemonOptions& options) {
     directory.reserve();
     // A daemon that is new here has no better right to an interface than the job that is on it.
     serve_node(config, {path, control::Lifetime::until_stopped},
-               is_restart ? node::take_interface : netlink::claim_interface, [&] {
+               is_restart ? node::take_interface : netlink::claim_interface, &options, [&] {
                  has_served = true;
                  os::log("ready in " + path.string());
                  os::tell_service_manager("READY=1");

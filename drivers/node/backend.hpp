@@ -31,6 +31,9 @@ class Backend : public Interface {
 
   /// Has the server watch whatever else needs the control thread.
   virtual void attach(control::Server& /*server*/) {}
+  /// It may keep all three until the cores have stopped.
+  virtual void start_tenants(control::Server& /*server*/, monitor::CounterBoard& /*board*/,
+                             monitor::Subjects& /*subjects*/) {}
   /// Adds what only the port knows of a device.
   virtual void complete(engine::Device& /*device*/, monitor::Subject& /*subject*/) {}
   /// The fabric belongs to the first core, and only a lab has one.

@@ -4,6 +4,7 @@
 
 #include "monitor/sysfs_tree.hpp"
 #include "node/handover.hpp"
+#include "node/service.hpp"
 #include "os/alarm.hpp"
 #include "os/log.hpp"
 #include "os/scheduling.hpp"
@@ -59,9 +60,14 @@ Backend::Shape InterfaceBackend::shape() const {
 
 void InterfaceBackend::add_devices(runtime::CoreRuntime& runtime) {
   netlink_monitor_.emplace(runtime.engine(), sysfs_root(setup_.run_directory));
-  for (std::size_t index = 0; index < ports_.size(); ++index)
-    devices_.push_back(&add_device(config_.devices[index], *ports_[index]));
-  tenants_.add_devices(runtime.engine(), *netlink_monitor_);
+  engine_ = &runtime.engine();
+  for (std::size_t index = 0; index < ports_.size(); ++index) {
+    const DeviceSettings& settings = config_.devices[index];
+    devices_.push_back(&add_device(settings, *ports_[index]));
+    room_for_tenants_.push_back(dpdk::room_for_tenants(ports_[index]->has_growing_pool(),
+                                                       config_.tenants_on(settings).size()));
+    reported_keys_.push_back(devices_.back()->keys().exchange().key_ids());
+  }
   if (!setup_.is_in_process) return;
   netlink_monitor_->log_troubles();
   // The addresses may have changed since the command started.
@@ -76,6 +82,16 @@ InterfaceBackend::Ports InterfaceBackend::open_ports() const {
   return ports;
 }
 
+netlink::PortFacts InterfaceBackend::own_facts(const Config& config, const DeviceSettings& settings,
+                                               dpdk::Port& port) {
+  std::set<wire::IpAddress> let;
+  for (const TenantSettings* tenant : config.tenants_on(settings))
+    let.insert(tenant->tenancy.addresses.begin(), tenant->tenancy.addresses.end());
+  netlink::PortFacts facts = facts_of(settings, port);
+  facts.has_address = [let](const wire::IpAddress& address) { return !let.contains(address); };
+  return facts;
+}
+
 engine::Device& InterfaceBackend::add_device(const DeviceSettings& settings, dpdk::Port& port) {
   engine::DeviceConfig device = settings.device;
   device.notify = os::log;
@@ -87,13 +103,8 @@ engine::Device& InterfaceBackend::add_device(const DeviceSettings& settings, dpd
     device.send_burst = engine::burst_for_direct_copies;
   device.outlives_applications = !setup_.is_in_process;
 
-  std::set<wire::IpAddress> let;
-  for (const TenantSettings* tenant : config_.tenants_on(settings))
-    let.insert(tenant->tenancy.addresses.begin(), tenant->tenancy.addresses.end());
-  netlink::PortFacts facts = facts_of(settings, port);
-  facts.has_address = [let](const wire::IpAddress& address) { return !let.contains(address); };
-  engine::Device& added =
-      netlink_monitor_->add_device(std::move(device), std::move(facts), port.driver_queues());
+  engine::Device& added = netlink_monitor_->add_device(
+      std::move(device), own_facts(config_, settings, port), port.driver_queues());
   if (const auto& trouble = added.link_state().trouble)
     throw std::runtime_error(trouble->to_string());
   return added;
@@ -134,8 +145,14 @@ void InterfaceBackend::attach(control::Server& server) {
   server.watch(netlink_monitor_->descriptor(),
                [this](const os::Descriptor& /*ready*/) { netlink_monitor_->serve(); });
   if (std::ranges::any_of(ports_, &dpdk::Port::needs_carrier_checks)) watch_carriers(server);
-  tenants_.open_listeners(server);
   if (!setup_.is_daemon) offer_interfaces(server, config_);
+}
+
+void InterfaceBackend::start_tenants(control::Server& server, monitor::CounterBoard& board,
+                                     monitor::Subjects& subjects) {
+  server_ = &server;
+  if (config_.has_tenant_with_key()) hide_memory();
+  tenants_.start({*engine_, *netlink_monitor_, server, board, subjects}, config_);
 }
 
 void InterfaceBackend::watch_carriers(control::Server& server) {
@@ -148,8 +165,6 @@ void InterfaceBackend::watch_carriers(control::Server& server) {
 }
 
 void InterfaceBackend::complete(engine::Device& device, monitor::Subject& subject) {
-  subject.sysfs_root = netlink_monitor_->sysfs_root_of(device);
-  if (device.is_tenant()) return;
   const auto index = std::ranges::find(devices_, &device) - devices_.begin();
   if (const auto read = ports_[index]->pause_reader())
     subject.ask_link = [read, &device] { read(device.link_counters()); };

@@ -28,18 +28,28 @@ class InterfaceBackend final : public Backend {
   void add_devices(runtime::CoreRuntime& runtime) override;
   std::vector<net::PortPoller*> pollers() override;
   std::vector<unsigned> cpus_for(std::size_t core) const override;
-  /// The server follows the kernel and the carriers, and opens the tenants' sockets.
+  /// The server follows the kernel and the carriers.
   void attach(control::Server& server) override;
+  void start_tenants(control::Server& server, monitor::CounterBoard& board,
+                     monitor::Subjects& subjects) override;
   void complete(engine::Device& device, monitor::Subject& subject) override;
   void forsake() noexcept override;
 
   /// Logs a line for each device that has a port, or only for those that cannot be used, and
   /// then what stands in their way.
   void log_ports(bool only_unusable);
+  /// Brings a configuration into force while the cores poll, and says what has changed. Throws
+  /// UsageError, having changed nothing, if it is bad or needs a restart.
+  Report reload(Config next);
 
  private:
   using Ports = std::vector<std::unique_ptr<dpdk::Port>>;
 
+  class Change;
+
+  /// Returns the facts of a port's own device, which lacks the addresses of its tenants.
+  static netlink::PortFacts own_facts(const Config& config, const DeviceSettings& settings,
+                                      dpdk::Port& port);
   Ports open_ports() const;
   engine::Device& add_device(const DeviceSettings& settings, dpdk::Port& port);
   void watch_carriers(control::Server& server);
@@ -52,7 +62,12 @@ class InterfaceBackend final : public Backend {
   dpdk::Eal eal_;
   Ports ports_;
   std::optional<netlink::NetlinkMonitor> netlink_monitor_;
-  std::vector<const engine::Device*> devices_;  // one for each port
+  engine::Engine* engine_ = nullptr;
+  control::Server* server_ = nullptr;
+  // Each port has one of these three.
+  std::vector<engine::Device*> devices_;
+  std::vector<std::size_t> room_for_tenants_;
+  std::vector<std::vector<wire::KeyId>> reported_keys_;
 };
 
 /// Throws UsageError for what only a daemon can serve.

@@ -24,10 +24,7 @@ netlink::NetworkInterface interface_of(const DeviceSettings& settings) {
 }
 
 SocketPort::Plan socket_plan(const DeviceSettings& settings, const Config& config) {
-  return {interface_of(settings),
-          config.cores,
-          config.tenants_on(settings).size(),
-          settings.device.udp_port,
+  return {interface_of(settings), config.cores, settings.device.udp_port,
           settings.device.paths.pinned_ports,
           [name = settings.device.name](const std::string& text) { os::log(name + ": " + text); }};
 }

@@ -23,6 +23,7 @@ namespace fs = std::filesystem;
 namespace {
 
 constexpr const char* reservation_name = "spindrift-daemon";
+constexpr const char* removal_name = "spindrift-removed";
 
 bool is_system_directory(const fs::path& path) {
   std::error_code missing;
@@ -159,6 +160,12 @@ bool is_reserved(const fs::path& directory) {
 }
 
 std::string explain_daemon_down(const fs::path& directory) {
+  if (::access((directory / removal_name).c_str(), F_OK) == 0) {
+    return fmt::format(
+        "the tenant of {} has been removed; add it to the daemon's configuration again and run "
+        "`spindrift reload`, or set {} to another directory",
+        directory.string(), abi::run_directory_variable);
+  }
   return fmt::format(
       "the daemon of {} is down; start it, or do without it: set {} to another directory, or "
       "remove {}",
@@ -189,17 +196,16 @@ std::optional<RunDirectory> RunDirectory::claim(const fs::path& path, Access acc
 }
 
 std::optional<RunDirectory> RunDirectory::claim_lasting(const fs::path& path) {
-  std::error_code reported_below;
   refuse_if_planted(path);
-  fs::create_directories(path, reported_below);
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (error) fail(error.value(), "cannot make " + path.string());
   // Whoever could write there could steer the engine's own writes elsewhere, with a link.
   if (is_open_to_others(path)) {
     throw std::runtime_error(fmt::format(
         "others can write to {}; expected a directory of the daemon's alone", path.string()));
   }
-  auto claimed = claim(path, Access::everyone);
-  if (claimed) claimed->reserve();
-  return claimed;
+  return claim(path, Access::everyone);
 }
 
 RunDirectory RunDirectory::create_private() {
@@ -221,12 +227,19 @@ RunDirectory RunDirectory::served(const fs::path& path) {
 }
 
 void RunDirectory::reserve() const {
+  ::unlink((path_ / removal_name).c_str());
   if (is_reserved(path_)) return;
   const fs::path mark = path_ / reservation_name;
   os::check(::mknod(mark.c_str(), S_IFREG | 0644, 0), mark.c_str());
 }
 
 void RunDirectory::cancel_reservation() const { ::unlink((path_ / reservation_name).c_str()); }
+
+void RunDirectory::retire() const {
+  // The mark only improves a message, so a failure does not matter.
+  ::mknod((path_ / removal_name).c_str(), S_IFREG | 0644, 0);
+  clear();
+}
 
 void RunDirectory::remove_if_abandoned() const {
   const os::Descriptor lock = open_directory(path_);

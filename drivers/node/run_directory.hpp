@@ -35,7 +35,8 @@ std::filesystem::path sysfs_root(const std::filesystem::path& run_directory);
 
 /// Returns whether a daemon has made the directory its own. That lasts while the daemon is down.
 bool is_reserved(const std::filesystem::path& directory);
-/// Returns a message which says that the daemon is down, and how to go on.
+/// Returns a message which says that the daemon is down, or has removed the directory's tenant, and
+/// how to go on.
 std::string explain_daemon_down(const std::filesystem::path& directory);
 /// Returns whether an engine holds the directory, even one that is starting or ending.
 bool is_claimed(const std::filesystem::path& directory);
@@ -66,6 +67,8 @@ class RunDirectory {
   /// A daemon marks its directory with this: see is_reserved().
   void reserve() const;
   void cancel_reservation() const;
+  /// Clears a tenant's directory, and marks it so that explain_daemon_down() gives the true reason.
+  void retire() const;
   /// Removes what an engine puts there.
   void clear() const;
   /// Does what clear() does, and removes the directories that were made for the engine.

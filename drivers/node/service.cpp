@@ -45,6 +45,8 @@ void prepare_process() {
   ::setrlimit(RLIMIT_NOFILE, &files);
 }
 
+void hide_memory() { os::check(::prctl(PR_SET_DUMPABLE, 0), "prctl"); }
+
 std::filesystem::path Service::make_sysfs_root() const {
   std::filesystem::path root = sysfs_root(directory);
   std::filesystem::create_directory(root);
@@ -53,10 +55,9 @@ std::filesystem::path Service::make_sysfs_root() const {
 
 void Service::serve(Node& node, const std::function<void()>& on_ready) && {
   engine::Engine& engine = node.engine();
-  // A client of the engine's own user could otherwise trace it, or read the keys in its memory.
   if (std::ranges::any_of(engine.devices(),
                           [](const auto& each) { return each->config().has_key(); }))
-    os::check(::prctl(PR_SET_DUMPABLE, 0), "prctl");
+    hide_memory();
   monitor::write_sysfs_tree(sysfs_root(directory), engine);
   monitor::CounterBoard board{engine};
   for (const auto& core : engine.cores())
@@ -64,8 +65,11 @@ void Service::serve(Node& node, const std::function<void()>& on_ready) && {
       board.publish(index);
     });
   monitor::Subjects subjects;
-  for (const auto& device : engine.devices())
-    node.backend().complete(*device, subjects.emplace_back(*device, board, sysfs_root(directory)));
+  for (const auto& device : engine.devices()) {
+    monitor::Subject subject{*device, board, sysfs_root(directory)};
+    node.backend().complete(*device, subject);
+    subjects.add(std::move(subject));
+  }
   // New threads inherit this affinity, and each core then picks its own.
   if (!spare_cpus.empty()) os::run_only_on(spare_cpus);
   const monitor::Recorder recorder{subjects, board};
@@ -87,7 +91,7 @@ void Service::serve(Node& node, const std::function<void()>& on_ready) && {
   control::Server server{
       node.runtime(),
       {directory, lifetime, std::move(founder), watch_stop_signals(), host::open_address_space,
-       node.fabric_counters(), &board, logged, opens ? admits : nullptr}};
+       node.fabric_counters(), &board, logged, opens ? admits : nullptr, std::move(reload)}};
   ::umask(mask);
   // A default ACL would have overruled the mask.
   std::filesystem::permissions(directory / abi::socket_name, std::filesystem::perms{0666});
@@ -102,6 +106,7 @@ void Service::serve(Node& node, const std::function<void()>& on_ready) && {
     });
   }
   node.backend().attach(server);
+  node.backend().start_tenants(server, board, subjects);
   {
     const runtime::CoreRuntime::Threads cores = node.start();
     if (on_ready) on_ready();

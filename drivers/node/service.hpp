@@ -19,6 +19,7 @@ struct Service {
   std::vector<unsigned> spare_cpus{};
   /// If this is given, root's engine opens its directory to the processes that it admits.
   bool (*admits)(pid_t) = nullptr;
+  control::Reload reload{};  // Only a daemon has this.
 
   std::filesystem::path make_sysfs_root() const;
   /// Offers the node's devices to applications until the engine is no longer wanted. The caller
@@ -28,5 +29,8 @@ struct Service {
 
 /// Call before any thread starts.
 void prepare_process();
+/// An engine with a key calls this. A client of its own user could otherwise trace it, or read the
+/// keys in its memory.
+void hide_memory();
 
 }  // namespace spindrift::node

@@ -1,126 +1,114 @@
 #include "node/tenants.hpp"
 
-#include <endian.h>
-#include <linux/posix_acl.h>
-#include <linux/posix_acl_xattr.h>
-#include <sys/xattr.h>
+#include <fmt/format.h>
 
-#include "monitor/sysfs_tree.hpp"
-#include "os/error.hpp"
+#include <algorithm>
+
 #include "os/log.hpp"
 
 namespace spindrift::node {
 namespace fs = std::filesystem;
-namespace {
 
-constexpr const char* access_list = "system.posix_acl_access";
-
-bool lies_in(const fs::path& inner, const fs::path& outer) {
-  return std::ranges::mismatch(outer, inner).in1 == outer.end();
-}
-
-/// It uses an access control list, since an owner could plant links where the daemon writes.
-int let_user_read(const fs::path& directory, uid_t user, bool group_too) {
-  constexpr std::uint16_t reading = ACL_READ | ACL_EXECUTE;
-  const auto entry = [](std::uint16_t tag, std::uint16_t rights, std::uint32_t id = 0) {
-    return posix_acl_xattr_entry{htole16(tag), htole16(rights), htole32(id)};
-  };
-  const struct {
-    posix_acl_xattr_header header;
-    std::array<posix_acl_xattr_entry, 5> entries;
-  } list{{htole32(POSIX_ACL_XATTR_VERSION)},
-         {entry(ACL_USER_OBJ, reading | ACL_WRITE), entry(ACL_USER, reading, user),
-          entry(ACL_GROUP_OBJ, group_too ? reading : 0), entry(ACL_MASK, reading),
-          entry(ACL_OTHER, 0)}};
-  return ::lsetxattr(directory.c_str(), access_list, &list, sizeof list, 0);
-}
-
-/// The directory has the tenant's addresses and counters, so it is only for those who may use its
-/// socket.
-void close_to_others(const fs::path& directory, const TenantSettings& settings) {
-  ::lremovexattr(directory.c_str(), access_list);  // The list may name an earlier user.
-  fs::permissions(directory, fs::perms::owner_all);
-  if (settings.group) {
-    os::check(::lchown(directory.c_str(), -1, *settings.group),
-              (settings.name + ": cannot give its directory to its group").c_str());
-    fs::permissions(directory, fs::perms{0750});
-  }
-  if (settings.user && *settings.user != ::geteuid()) {
-    const std::string what =
-        fmt::format("{}: cannot open {} to its user, which takes a file system with ACLs",
-                    settings.name, directory.string());
-    os::check(let_user_read(directory, *settings.user, settings.group.has_value()), what.c_str());
+Tenants::Tenants(const Config& config, fs::path run_directory)
+    : run_directory_(std::move(run_directory)) {
+  const std::vector<fs::path> paths = tenants_directories(config, run_directory_);
+  for (std::size_t index = 0; index < paths.size(); ++index) {
+    claimed_early_
+        .emplace_back(std::make_shared<TenantDirectory>(paths[index], config.tenants[index]))
+        ->reserve();
   }
 }
 
-}  // namespace
+void Tenants::start(const Tenant::Services& services, const Config& config) {
+  services_.emplace(services);
+  if (config.tenants.empty()) return;
+  Report unheard;
+  Change{*this, config}.commit(unheard);
+  claimed_early_.clear();
+  for (const Tenant& tenant : all_) os::log(tenant.describe());
+}
 
-Tenants::Tenants(const Config& config, const fs::path& run_directory) {
-  const auto directory_of = [&](const TenantSettings& settings) {
-    return fs::weakly_canonical(
-        settings.directory.value_or(run_directory / "tenants" / settings.name));
-  };
-  for (const TenantSettings& settings : config.tenants) {
-    const fs::path path = directory_of(settings);
-    const auto would_show = [&](const TenantSettings& other) {
-      return &other != &settings && lies_in(directory_of(other), path);
-    };
-    if (lies_in(fs::weakly_canonical(run_directory), path) ||
-        std::ranges::any_of(config.tenants, would_show)) {
-      settings.origins.refuse("directory", path.string() + " holds another's socket",
-                              "one that can be mounted for this tenant alone");
-    }
-  }
-  for (const TenantSettings& settings : config.tenants) {
-    auto claimed = RunDirectory::claim_lasting(directory_of(settings));
-    if (!claimed)
-      throw std::runtime_error("another engine serves " + directory_of(settings).string());
-    close_to_others(claimed->path(), settings);
-    tenants_.emplace_back(settings, std::move(*claimed));
-  }
-  // A listing would name the tenants.
-  const fs::path parent = fs::weakly_canonical(run_directory / "tenants");
-  if (std::ranges::any_of(tenants_, [&](const Tenant& each) {
-        return each.directory.path().parent_path() == parent;
+/// A listing would name the tenants.
+void Tenants::hide_names() const {
+  const fs::path parent = fs::weakly_canonical(run_directory_ / "tenants");
+  if (std::ranges::any_of(all_, [&](const Tenant& each) {
+        return each.directory()->path().parent_path() == parent;
       })) {
     fs::permissions(parent, fs::perms::group_read | fs::perms::others_read,
                     fs::perm_options::remove);
   }
 }
 
-void Tenants::add_devices(engine::Engine& engine, netlink::NetlinkMonitor& netlink_monitor) {
-  for (Tenant& tenant : tenants_) {
-    const TenantSettings& settings = tenant.settings;
-    engine::Device& parent =
-        **std::ranges::find(engine.devices(), settings.device,
-                            [](const auto& device) { return device->config().name; });
-    engine::DeviceConfig config = parent.config();
-    config.name = settings.name;
-    config.weight = settings.weight;
-    config.tenancy = settings.tenancy;
-    use_key_file(config, settings.key_file);
-    const fs::path root = sysfs_root(tenant.directory.path());
-    tenant.device = &netlink_monitor.add_tenant(std::move(config), parent, root);
-    monitor::write_sysfs_tree(root, std::vector<monitor::SysfsDevice>{*tenant.device});
-    os::log(fmt::format("{} on {}, in {}: {}", settings.name, settings.device,
-                        tenant.directory.path().string(), netlink::describe_link(*tenant.device)));
+Tenants::Change::Change(Tenants& tenants, const Config& next) : tenants_(tenants) {
+  const std::vector<fs::path> paths = tenants_directories(next, tenants.run_directory_);
+  try {
+    for (std::size_t index = 0; index < paths.size(); ++index)
+      plan(next.tenants[index], paths[index], next.key_file_of(next.tenants[index]));
+  } catch (...) {
+    abandon();
+    throw;
   }
 }
 
-void Tenants::open_listeners(control::Server& server) const {
-  for (const Tenant& tenant : tenants_) {
-    const fs::path socket = tenant.directory.path() / abi::socket_name;
-    server.add_listener(*tenant.device, tenant.directory.path());
-    // The socket's owner changes last, since until then the other changes take no privilege.
-    fs::permissions(socket, fs::perms{0600});
-    const TenantSettings& settings = tenant.settings;
-    const std::string what = settings.name + ": cannot give its socket to its user or group";
-    if (settings.group) {
-      os::check(::lchown(socket.c_str(), -1, *settings.group), what.c_str());
-      fs::permissions(socket, fs::perms{0660});
+void Tenants::Change::abandon() {
+  for (Tenant& tenant : added_) tenant.remove();
+}
+
+void Tenants::Change::plan(const TenantSettings& next, const fs::path& path,
+                           const KeyFile& key_file) {
+  const auto running = std::ranges::find(tenants_.all_, next.name,
+                                         [](const Tenant& each) { return each.settings().name; });
+  if (running != tenants_.all_.end()) {
+    // A seal changes the size of packets, so a device has a key all its life or never.
+    const bool has_same_protection = running->has_key() == key_file.has_value();
+    if (!has_same_protection && running->is_in_use()) {
+      next.origins.refuse(
+          "key_file",
+          fmt::format("turning encryption {} for {} needs a restart of its programs",
+                      key_file ? "on" : "off", next.name),
+          "none of them to be running, or a reload without the tenant first");
     }
-    if (settings.user) os::check(::lchown(socket.c_str(), *settings.user, -1), what.c_str());
+    if (has_same_protection && running->settings().device == next.device &&
+        running->directory()->path() == path) {
+      changed_.emplace_back(*running, next, key_file);
+      return kept_.push_back(&*running);
+    }
   }
+  added_.emplace_back(tenants_.services_.value(), next, directory_at(path, next)).prepare(key_file);
+}
+
+std::shared_ptr<TenantDirectory> Tenants::Change::directory_at(const fs::path& path,
+                                                               const TenantSettings& settings) {
+  for (const Tenant& tenant : tenants_.all_) {
+    if (tenant.directory()->path() == path) return tenant.directory();
+  }
+  for (const auto& directory : tenants_.claimed_early_) {
+    if (directory->path() == path) return directory;
+  }
+  made_.expect(path);
+  return std::make_shared<TenantDirectory>(path, settings);
+}
+
+void Tenants::Change::commit(Report& report) {
+  std::list<Tenant>& all = tenants_.all_;
+  for (auto next = all.begin(); next != all.end();) {
+    const auto tenant = next++;
+    if (std::ranges::count(kept_, &*tenant) > 0) continue;
+    std::list<Tenant> gone;
+    gone.splice(gone.end(), all, tenant);
+    const std::size_t processes = tenant->remove();
+    report.push_back("removed tenant " + tenant->settings().name + losses_text(processes));
+  }
+  for (Tenant::Change& change : changed_) change.commit(report);
+  for (Tenant& tenant : added_) tenant.take_addresses();
+  tenants_.services_.value().netlink_monitor.follow_changes();
+  while (!added_.empty()) {
+    added_.front().open();
+    all.splice(all.end(), added_, added_.begin());
+    report.push_back("added tenant " + all.back().describe());
+  }
+  made_.keep();
+  tenants_.hide_names();
 }
 
 }  // namespace spindrift::node

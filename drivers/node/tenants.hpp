@@ -1,36 +1,52 @@
-// A daemon's tenants: their devices, and the directories through which they are reached.
+// A daemon's tenants. It starts them just as a reload adds them.
 #pragma once
 
-#include <deque>
+#include <list>
 
-#include "control/server.hpp"
-#include "netlink/netlink_monitor.hpp"
-#include "node/config/config.hpp"
-#include "node/run_directory.hpp"
+#include "node/tenant.hpp"
 
 namespace spindrift::node {
 
 class Tenants : NonMovable {
  public:
-  /// Claims their directories.
-  Tenants(const Config& config, const std::filesystem::path& run_directory);
+  /// Takes the tenants from what they are to what a configuration says.
+  class Change : NonMovable {
+   public:
+    /// Does all that can fail for a reason in the configuration, and changes nothing that lasts.
+    Change(Tenants& tenants, const Config& next);
+    /// It undoes whatever has not been committed.
+    ~Change() { abandon(); }
 
-  /// Call it once the engine has the tenants' parent devices.
-  void add_devices(engine::Engine& engine, netlink::NetlinkMonitor& netlink_monitor);
-  void open_listeners(control::Server& server) const;
+    /// The ports' own devices must have been told which addresses they keep.
+    void commit(Report& report);
 
- private:
-  struct Tenant : NonMovable {
-    Tenant(const TenantSettings& its_settings, RunDirectory its_directory)
-        : settings(its_settings), directory(std::move(its_directory)) {}
-    ~Tenant() { directory.remove(); }
+   private:
+    void plan(const TenantSettings& next, const std::filesystem::path& path,
+              const KeyFile& key_file);
+    std::shared_ptr<TenantDirectory> directory_at(const std::filesystem::path& path,
+                                                  const TenantSettings& settings);
+    void abandon();
 
-    const TenantSettings& settings;
-    RunDirectory directory;
-    engine::Device* device = nullptr;
+    Tenants& tenants_;
+    NewDirectories made_;
+    std::list<Tenant> added_;
+    std::list<Tenant::Change> changed_;
+    std::vector<const Tenant*> kept_;
   };
 
-  std::deque<Tenant> tenants_;
+  /// Claims their directories, so that `run` waits there while the daemon starts.
+  Tenants(const Config& config, std::filesystem::path run_directory);
+
+  /// Call it once the engine has the tenants' parent devices.
+  void start(const Tenant::Services& services, const Config& config);
+
+ private:
+  void hide_names() const;
+
+  std::filesystem::path run_directory_;
+  std::vector<std::shared_ptr<TenantDirectory>> claimed_early_;
+  std::optional<Tenant::Services> services_;
+  std::list<Tenant> all_;
 };
 
 }  // namespace spindrift::node

@@ -1,4 +1,5 @@
-// The part of the client protocol with which an operator's commands look at an engine.
+// The part of the client protocol with which an operator's commands look at an engine, or reload
+// it.
 #pragma once
 
 #include <bit>
@@ -86,6 +87,21 @@ struct ReadEchoes {
   using Reply = std::array<std::uint32_t, SendProbes::max_probes>;
 
   std::uint32_t first = 0;
+};
+
+/// Has a daemon read its configuration again. The reply comes when that is over, and brings a file
+/// of text: a line for each change, or else the reason.
+struct Reload {
+  static constexpr Operation operation = Operation::reload;
+  enum class Reply : std::uint32_t {
+    applied,
+    refused,  // The configuration is bad, and nothing has changed.
+    failed,
+  };
+
+  // Unless the inode is 0, the daemon's configuration must be this file.
+  std::uint64_t file_device = 0;
+  std::uint64_t file_inode = 0;
 };
 
 }  // namespace spindrift::abi

@@ -13,7 +13,7 @@
 
 namespace spindrift::abi {
 
-inline constexpr std::uint16_t client_protocol_version = 3;
+inline constexpr std::uint16_t client_protocol_version = 4;
 inline constexpr const char* socket_name = "control";
 inline constexpr const char* run_directory_variable = "SPINDRIFT_RUN_DIR";
 
@@ -59,6 +59,7 @@ enum class Operation : std::uint16_t {
   start_capture,
   send_probes,
   read_echoes,
+  reload,
 };
 
 struct RequestHeader {

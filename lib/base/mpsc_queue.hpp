@@ -30,21 +30,29 @@ class MpscQueue : NonMovable {
     }
   }
 
-  // These two are for the consumer.
+  // The rest is for the consumer.
 
   /// Returns the oldest item, or null.
   T* front() {
-    if (oldest_ == nullptr && newest_ != nullptr) {
-      for (Node* node = newest_.exchange(nullptr); node != nullptr;)
-        oldest_ = std::exchange(node, std::exchange(node->next, oldest_));
-    }
+    if (oldest_ == nullptr && newest_ != nullptr) oldest_ = take_newest();
     return oldest_ != nullptr ? &oldest_->item : nullptr;
   }
 
   /// Removes the item that front() has returned.
-  void pop() {
-    const std::unique_ptr<Node> taken{std::exchange(oldest_, oldest_->next)};
-    --size_;
+  void pop() { unlink(oldest_); }
+
+  /// It sees all that was added before the call. The others keep their order.
+  void remove_if(auto&& is_unwanted) {
+    Node** end = &oldest_;
+    while (*end != nullptr) end = &(*end)->next;
+    *end = take_newest();
+    for (Node** link = &oldest_; *link != nullptr;) {
+      if (is_unwanted((*link)->item)) {
+        unlink(*link);
+      } else {
+        link = &(*link)->next;
+      }
+    }
   }
 
  private:
@@ -53,7 +61,19 @@ class MpscQueue : NonMovable {
     Node* next;
   };
 
-  // Producers make a stack, which the consumer takes whole and reverses.
+  /// Producers make a stack, which the consumer takes whole and reverses.
+  Node* take_newest() {
+    Node* first = nullptr;
+    for (Node* node = newest_.exchange(nullptr); node != nullptr;)
+      first = std::exchange(node, std::exchange(node->next, first));
+    return first;
+  }
+
+  void unlink(Node*& link) {
+    const std::unique_ptr<Node> taken{std::exchange(link, link->next)};
+    --size_;
+  }
+
   std::atomic<Node*> newest_ = nullptr;
   Node* oldest_ = nullptr;
   std::atomic<std::size_t> size_ = 0;

@@ -19,7 +19,7 @@ class Quota : NonMovable {
    public:
     /// Throws ENOMEM if there is not so much left.
     explicit Claim(Quota& quota, std::uint64_t amount = 0) : quota_(quota), amount_(amount) {
-      if (amount > quota.limit_ - quota.used_) {
+      if (amount > quota.room()) {
         ++quota.refusals_;
         fail(ENOMEM, "over the quota");
       }
@@ -55,6 +55,9 @@ class Quota : NonMovable {
   explicit Quota(std::uint64_t limit = unlimited) : limit_(limit) {}
 
   std::uint64_t limit() const { return limit_; }
+  /// A limit below what is used takes nothing back, and only refuses more.
+  void set_limit(std::uint64_t limit) { limit_ = limit; }
+  std::uint64_t room() const { return limit_ - std::min(used_, limit_); }
   std::uint64_t used() const { return used_; }
   std::uint64_t refusals() const { return refusals_; }
 

@@ -59,6 +59,8 @@ class Controller : public Interface {
 
   // The rest is only for an algorithm that needs telemetry.
   virtual void on_telemetry(Hops /*hops*/, Instant /*now*/) {}
+  /// This call comes before each claim(), since a tenant's weight may change.
+  virtual void set_weight(double /*weight*/) {}
   /// Returns the rate to claim in the next probe, when this many of the tenant's channels are busy.
   virtual BitRate claim(std::size_t /*busy_channels*/) { return BitRate{0}; }
   virtual bool wants_another_path() const { return false; }

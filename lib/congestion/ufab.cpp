@@ -17,9 +17,9 @@ constexpr int round_trips_before_moving = 5;
 Ufab::Ufab(const LineProfile& profile, const UfabParameters& parameters)
     : parameters_(parameters),
       pipe_(profile),
-      tenant_guarantee_(profile.weight * (parameters.unit
-                                              ? parameters.unit->bits_per_second()
-                                              : unit_of_link * profile.rate.bits_per_second())) {}
+      unit_(parameters.unit ? parameters.unit->bits_per_second()
+                            : unit_of_link * profile.rate.bits_per_second()),
+      tenant_guarantee_(profile.weight * unit_) {}
 
 BitRate Ufab::claim(std::size_t busy_channels) {
   guarantee_ = tenant_guarantee_ / static_cast<double>(std::max<std::size_t>(busy_channels, 1));

@@ -28,6 +28,7 @@ class Ufab final : public Controller {
 
   void on_acknowledgement(const Acknowledgement& ack) override { pipe_.measure(ack.round_trip); }
   void on_telemetry(Hops hops, Instant now) override;
+  void set_weight(double weight) override { tenant_guarantee_ = weight * unit_; }
   BitRate claim(std::size_t busy_channels) override;
   bool wants_another_path() const override { return wants_another_path_; }
   bool on_scouted(Hops hops) override;
@@ -53,6 +54,7 @@ class Ufab final : public Controller {
   UfabParameters parameters_;
   Pipe pipe_;
   // These are in bits per second. A window is such a rate for one base round trip.
+  double unit_;
   double tenant_guarantee_;
   double guarantee_ = tenant_guarantee_;
   double rate_ = guarantee_;

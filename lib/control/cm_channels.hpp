@@ -11,6 +11,7 @@
 #include "abi/requests.hpp"
 #include "base/quota.hpp"
 #include "cm/manager.hpp"
+#include "control/identity.hpp"
 #include "os/poller.hpp"
 
 namespace spindrift::control {
@@ -24,21 +25,27 @@ class CmChannels : NonMovable {
   std::size_t size() const { return channels_.size(); }
 
   /// Returns the application's socket.
-  os::Descriptor open();
+  os::Descriptor open(Identity opener);
   abi::CmCommand::Reply execute(const abi::CmCommand& command,
                                 std::span<const os::Descriptor> sockets);
   /// Destroys the channels that have been closed, with their identifiers.
   void reap();
+  /// Destroys the channels of those whom it names.
+  void close_if(auto&& is_barred) {
+    std::erase_if(channels_, [&](const auto& entry) { return is_barred(entry.second.opener()); });
+  }
 
  private:
   class Channel final : public cm::EventQueue {
    public:
-    Channel(CmChannels& owner, os::Descriptor our_end, std::uint64_t inode)
+    Channel(CmChannels& owner, Identity opener, os::Descriptor our_end, std::uint64_t inode)
         : manager_(owner.manager_),
+          opener_(std::move(opener)),
           claim_(owner.sockets_, 1),
           our_end_(owner.poller_, std::move(our_end), inode) {}
     ~Channel() override { manager_.destroy_all(*this); }
 
+    const Identity& opener() const { return opener_; }
     /// Takes the byte back if the last event has gone.
     void update(const os::Descriptor& application_end);
 
@@ -46,6 +53,7 @@ class CmChannels : NonMovable {
     void on_push() override;
 
     cm::Manager& manager_;
+    Identity opener_;
     Quota::Claim claim_;
     os::Poller::Watch our_end_;
     bool is_readable_ = false;

@@ -2,6 +2,8 @@
 // alone, or all that are no tenant's.
 #pragma once
 
+#include <memory>
+
 #include "control/cm_channels.hpp"
 #include "engine/engine.hpp"
 #include "monitor/failure_log.hpp"
@@ -19,7 +21,8 @@ class ControlListener : NonMovable {
                   os::Poller& poller, Tags tags, monitor::FailureLog::Scope logged)
       : tenant_(tenant),
         failures_(logged),
-        listener_(poller, std::move(listener), tags.listener),
+        tags_(tags),
+        listener_(std::make_unique<os::Poller::Watch>(poller, std::move(listener), tags.listener)),
         cm_channels_(tenant != nullptr ? tenant->manager() : engine.cm(), sockets()),
         cm_closures_(poller, os::duplicate(cm_channels_.closures().get()), tags.cm_closures) {}
 
@@ -29,7 +32,14 @@ class ControlListener : NonMovable {
     return tenant_ != nullptr ? &device == tenant_ : !device.is_tenant();
   }
 
-  const os::Descriptor& listener() const { return listener_.descriptor(); }
+  const os::Descriptor& listener() const { return listener_->descriptor(); }
+  bool has_tag(std::uint64_t tag) const {
+    return tag == tags_.listener || tag == tags_.cm_closures;
+  }
+  /// Those who have come in already stay.
+  void replace_listener(os::Poller& poller, os::Descriptor listener) {
+    listener_ = std::make_unique<os::Poller::Watch>(poller, std::move(listener), tags_.listener);
+  }
   Quota& sockets() { return tenant_ != nullptr ? tenant_->quotas().sockets : own_sockets_; }
   monitor::FailureLog& failures() { return failures_; }
   CmChannels& cm_channels() { return cm_channels_; }
@@ -39,7 +49,8 @@ class ControlListener : NonMovable {
   engine::Device* tenant_;
   monitor::FailureLog failures_;
   Quota own_sockets_;
-  os::Poller::Watch listener_;
+  Tags tags_;
+  std::unique_ptr<os::Poller::Watch> listener_;
   CmChannels cm_channels_;
   os::Poller::Watch cm_closures_;
 };

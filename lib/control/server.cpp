@@ -70,13 +70,14 @@ Server::Server(runtime::CoreRuntime& runtime, Setup setup)
       board_(setup.board),
       logged_(setup.logged),
       admits_(std::move(setup.admits)),
+      reload_(std::move(setup.reload)),
       poller_(runtime.control_poller()),
       stop_(poller_, std::move(setup.stop), tag(Source::stop)),
       spare_(open_spare()),
       on_backlog_([this] {
         if (!has_backlog_.exchange(true)) runtime_.wake_control_thread();
       }) {
-  listen(nullptr, setup.run_directory);
+  listen(nullptr, os::listen_in(setup.run_directory, abi::socket_name));
   if (!setup.founder) return;
   founder_ = add_peer(listeners_.front(), std::move(setup.founder));
   peers_.at(*founder_).has_lease = true;
@@ -92,14 +93,14 @@ void Server::send_refusal(const os::Descriptor& socket, int error, std::string_v
                    std::as_bytes(std::span{&refusal, 1}).first(sizeof refusal.header + size));
 }
 
-void Server::add_listener(engine::Device& tenant, const std::string& directory) {
-  listen(&tenant, directory);
+void Server::add_listener(engine::Device& tenant, os::Descriptor socket) {
+  listen(&tenant, std::move(socket));
 }
 
-void Server::listen(engine::Device* tenant, const std::string& directory) {
-  const std::size_t index = listeners_.size();
+void Server::listen(engine::Device* tenant, os::Descriptor socket) {
+  const std::uint64_t index = next_listener_++;
   listeners_.emplace_back(
-      runtime_.engine(), tenant, os::listen_in(directory, abi::socket_name), poller_,
+      runtime_.engine(), tenant, std::move(socket), poller_,
       ControlListener::Tags{tag(Source::listener, index), tag(Source::cm_closure, index)}, logged_);
 }
 
@@ -116,7 +117,7 @@ std::uint64_t Server::add_peer(ControlListener& listener, os::Descriptor socket)
     Peer& peer = peers_.try_emplace(id, listener, runtime_.engine().control()).first->second;
     peer.socket.emplace(poller_, std::move(socket), tag(Source::socket, id));
   } catch (...) {
-    const bool is_over_quota = listener.sockets().used() == listener.sockets().limit();
+    const bool is_over_quota = listener.sockets().room() == 0;
     if (socket) send_refusal(socket, ENOMEM, is_over_quota ? over_quota : out_of_memory);
     peers_.erase(id);
     throw;
@@ -164,12 +165,18 @@ void Server::on_event(std::uint64_t tagged) {
   if (source == Source::wake) return;
   if (source == Source::watcher) return watchers_[id].on_readable(watchers_[id].watch.descriptor());
   runtime_.read_control_clock();
+  // A reload may have removed the listener since the poller reported it.
+  const auto with_listener = [&](auto&& action) {
+    for (ControlListener& each : listeners_) {
+      if (each.has_tag(tagged)) action(each);
+    }
+  };
   try {
     switch (source) {
-      case Source::listener: accept_peer(listeners_[id]); break;
+      case Source::listener: with_listener([this](auto& each) { accept_peer(each); }); break;
       case Source::socket: on_readable(id); break;
       case Source::process: drop(id); break;  // A child may be keeping its socket open.
-      case Source::cm_closure: listeners_[id].cm_channels().reap(); break;
+      case Source::cm_closure: with_listener([](auto& each) { each.cm_channels().reap(); }); break;
       default: stopped_ = true;
     }
   } catch (const std::exception&) {

@@ -5,6 +5,7 @@
 #include <deque>
 #include <functional>
 #include <future>
+#include <list>
 #include <map>
 #include <optional>
 #include <span>
@@ -12,6 +13,7 @@
 #include <tuple>
 
 #include "abi/encoding.hpp"
+#include "abi/inspection.hpp"
 #include "control/client.hpp"
 #include "control/control_listener.hpp"
 #include "control/viewer.hpp"
@@ -31,6 +33,12 @@ enum class Lifetime : std::uint8_t {
   until_stopped,
 };
 
+struct Reloaded {
+  abi::Reload::Reply outcome;
+  std::string text;
+};
+using Reload = std::function<Reloaded(const abi::Reload&)>;
+
 class Server : NonMovable {
  public:
   using Usage = abi::ReadUsage::Reply;
@@ -49,12 +57,19 @@ class Server : NonMovable {
     /// This decides on each ordinary user that connects, if the directory lets in more than it
     /// should.
     std::function<bool(pid_t)> admits{};
+    Reload reload{};  // Only a daemon has this.
   };
 
   Server(runtime::CoreRuntime& runtime, Setup setup);
 
-  /// Listens for a tenant's applications.
-  void add_listener(engine::Device& tenant, const std::string& directory);
+  /// Takes a tenant's applications from a socket that is listening.
+  void add_listener(engine::Device& tenant, os::Descriptor socket);
+  /// Takes them from another socket, and drops those who may no longer use the tenant. Returns how
+  /// many processes have lost its device.
+  std::size_t replace_listener(const engine::Device& tenant, os::Descriptor socket,
+                               const std::function<bool(const Identity&)>& may_stay);
+  /// Drops all that refers to the tenant, if anything does. Returns the same.
+  std::size_t remove_listener(const engine::Device& tenant);
   /// Calls back whenever the descriptor is readable, with its own copy of that.
   void watch(const os::Descriptor& descriptor, OnReadable on_readable);
 
@@ -124,7 +139,7 @@ class Server : NonMovable {
 
   static void send_refusal(const os::Descriptor& socket, int error, std::string_view reason = {});
 
-  void listen(engine::Device* tenant, const std::string& directory);
+  void listen(engine::Device* tenant, os::Descriptor socket);
   std::uint64_t add_peer(ControlListener& listener, os::Descriptor socket);
   void accept_peer(ControlListener& listener);
   void on_event(std::uint64_t tagged);
@@ -141,6 +156,11 @@ class Server : NonMovable {
   void start_capture(const Call& call);
   void send_probes(const Call& call);
   static void read_echoes(const Call& call);
+
+  // These are in server_reload.cpp.
+  void reload(const Call& call);
+  std::list<ControlListener>::iterator listener_of(const engine::Device& tenant);
+  std::size_t evict(ControlListener& listener, const std::function<bool(const Peer&)>& is_barred);
 
   // These are in server_leases.cpp.
   void release_lease(const Call& call);
@@ -160,9 +180,11 @@ class Server : NonMovable {
   monitor::CounterBoard* board_;
   monitor::FailureLog::Scope logged_;
   std::function<bool(pid_t)> admits_;
+  Reload reload_;
   os::Poller& poller_;
   os::Poller::Watch stop_;
-  std::deque<ControlListener> listeners_;  // The engine's own comes first.
+  std::list<ControlListener> listeners_;  // The engine's own comes first.
+  std::uint64_t next_listener_ = 0;
   os::Descriptor spare_;  // It is given up to turn a client away when descriptors have run out.
   std::deque<Watcher> watchers_;
   std::atomic<bool> has_backlog_ = false;

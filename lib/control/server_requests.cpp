@@ -65,8 +65,10 @@ void Server::dispatch(Operation operation, const Call& call) {
     case Operation::close_xrcd: return call.forward<abi::CloseXrcd>();
     case Operation::open_qp: return call.forward<abi::OpenQueuePair>();
     case Operation::change_membership: return call.forward<abi::ChangeMembership>();
-    case Operation::open_cm_channel:
-      return call.reply(abi::Done{}, {listener.cm_channels().open().get()});
+    case Operation::open_cm_channel: {
+      Identity opener = Identity::of(call.peer.socket->descriptor());
+      return call.reply(abi::Done{}, {listener.cm_channels().open(std::move(opener)).get()});
+    }
     case Operation::cm_command: {
       const auto response =
           listener.cm_channels().execute(abi::decode<abi::CmCommand>(call.body), call.descriptors);
@@ -85,6 +87,7 @@ void Server::dispatch(Operation operation, const Call& call) {
     case Operation::start_capture: return start_capture(call);
     case Operation::send_probes: return send_probes(call);
     case Operation::read_echoes: return read_echoes(call);
+    case Operation::reload: return reload(call);
   }
   fail(EOPNOTSUPP, "unknown request");
 }

@@ -24,6 +24,10 @@ void ControlPlane::synchronize() {
   for (const auto& core : cores_) deliver(core->index, [] {});
 }
 
+void ControlPlane::withdraw(const Budget& budget) {
+  posts_.remove_if([&](const Post& post) { return post.budget == &budget; });
+}
+
 void ControlPlane::poll() {
   // Each may take a message, and clients' requests wait meanwhile.
   constexpr std::size_t max_posts = 16;

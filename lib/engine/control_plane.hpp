@@ -60,6 +60,9 @@ class ControlPlane : NonMovable {
   /// Waits for a grace period: afterwards no core is in a burst that had begun before.
   void synchronize();
 
+  /// Drops the posts that wait under the budget, for an owner that is about to go.
+  void withdraw(const Budget& budget);
+
   /// Holds the control thread's time, timers and random numbers.
   const cm::Context& context() const { return context_; }
   void set_time(Instant now) { now_ = now; }

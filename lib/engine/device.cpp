@@ -29,15 +29,19 @@ Device::Device(DeviceConfig config, net::RouteResolver& resolver, cm::Manager& m
       link_(std::make_unique<DeviceLink>(DeviceLink::of(config_.link_state))),
       guid_(guid_of(link_state().mac)),
       port_(port),
-      parent_(parent) {
-  const Tenancy tenancy = config_.tenancy.value_or(Tenancy{});
-  // A port's devices have one MAC address, so the filler in the middle of the EUI-64 tells them
-  // apart.
-  guid_ ^= std::uint64_t{port.add_device(config_.weight, tenancy.rate_limit, tenancy.addresses)}
-           << 24;
+      parent_(parent),
+      share_(std::make_unique<sched::Shares::Tenant>(config_.weight, rate_limit())) {
   for (net::PortQueue& queue : port.queues())
     slices_.push_back(std::make_unique<DeviceSlice>(*this, *cores.at(slices_.size()), queue));
   manager.add_adapter(*this);
+  place_ = port.take_place();
+  // A port's devices have one MAC address, so the filler in the middle of the EUI-64 tells them
+  // apart.
+  guid_ ^= std::uint64_t{place_} << 24;
+}
+
+std::optional<BitRate> Device::rate_limit() const {
+  return config_.tenancy ? config_.tenancy->rate_limit : std::nullopt;
 }
 
 bool Device::has_short_cut_to(const Device& other, const wire::AddressPair& ends) const {
@@ -50,7 +54,7 @@ bool Device::has_short_cut_to(const Device& other, const wire::AddressPair& ends
 
 congestion::LineProfile Device::profile_of(const net::LinkState& link) const {
   return {link.rate, transport::mtu_bytes(link.mtu), config_.min_round_trip, config_.lateness,
-          config_.weight};
+          share_->weight()};
 }
 
 spray::Settings Device::channel_settings(const net::LinkState& link,

@@ -92,6 +92,7 @@ class Device final : public cm::Adapter {
 
   // Any thread may call these. What they return of the link lasts until a core's burst ends.
 
+  /// Its `weight` and what its `tenancy` holds may change, so a core reads those only in a message.
   const DeviceConfig& config() const { return config_; }
   bool is_tenant() const { return config_.tenancy.has_value(); }
   /// Returns the device whose port a tenant is on.
@@ -125,6 +126,16 @@ class Device final : public cm::Adapter {
   [[gnu::cold]] bool on_cm_message(const wire::AddressPair& ends, const wire::CmMessage& message);
 
   // The rest is for the control thread, and in device_control.cpp.
+
+  /// Each core begins to serve its slice.
+  void join_cores();
+  /// Each core frees its slice, after which the device can only be destroyed. It must have no
+  /// session, and no device may have a short cut to it.
+  void leave_cores();
+  void forget_short_cuts_to(const Device& other);
+  void set_weight(double weight);
+  /// Changes a tenant's limits, and which frames its port gives it. Its link is for update().
+  void set_tenancy(Tenancy tenancy);
 
   cm::Manager& manager() const { return manager_; }
   Quotas& quotas() { return quotas_; }
@@ -168,6 +179,9 @@ class Device final : public cm::Adapter {
  private:
   congestion::LineProfile profile_of(const net::LinkState& link) const;
   void on_each_slice(auto&& message) const;
+  std::vector<spray::Settings> settings_for_slices(const net::LinkState& link) const;
+  void give_to_slices(std::vector<spray::Settings> settings);
+  std::optional<BitRate> rate_limit() const;
   void join(const wire::IpAddress& group, wire::Qpn member);
   void send_cm_message(CoreIndex core, std::optional<wire::Qpn> after_ack_of,
                        const wire::AddressPair& ends, std::uint8_t traffic_class,
@@ -181,7 +195,9 @@ class Device final : public cm::Adapter {
   std::uint64_t guid_;
   net::PortQueues& port_;
   const Device* parent_;
-  Quotas quotas_ = config_.tenancy ? Quotas{*config_.tenancy} : Quotas{};
+  std::size_t place_ = 0;  // This is its number among the port's devices.
+  std::unique_ptr<sched::Shares::Tenant> share_;
+  Quotas quotas_;
   net::LinkCounters link_counters_;
   Groups groups_;
   std::set<std::pair<wire::Qpn, wire::IpAddress>> memberships_;

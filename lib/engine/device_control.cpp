@@ -11,6 +11,57 @@ void Device::on_each_slice(auto&& message) const {
   for (const auto& slice : slices_) control_.call(slice->core().index, [&] { message(*slice); });
 }
 
+void Device::join_cores() {
+  on_each_slice([&](DeviceSlice& slice) { slice.join_core(*share_); });
+  if (config_.tenancy) set_tenancy(*config_.tenancy);
+}
+
+void Device::leave_cores() {
+  // Slices hand frames to each other, so none is freed until all have left.
+  on_each_slice([](DeviceSlice& slice) { slice.leave_core(); });
+  for (std::unique_ptr<DeviceSlice>& slice : slices_) {
+    const CoreIndex core = slice->core().index;
+    while (control_.call(core, [&] { return slice->shed_some(); })) {
+    }
+    control_.call(core, [&] { slice.reset(); });
+  }
+  control_.withdraw(posts_);
+  keys_.withdraw_posts();
+  port_.give_back_place(place_);
+}
+
+void Device::forget_short_cuts_to(const Device& other) {
+  on_each_slice([&](DeviceSlice& slice) { slice.next_hops().forget_short_cuts_to(other); });
+}
+
+void Device::set_weight(double weight) {
+  config_.weight = weight;
+  share_->set(weight, rate_limit());
+  give_to_slices(settings_for_slices(link_state()));
+}
+
+void Device::set_tenancy(Tenancy tenancy) {
+  Tenancy& own = config_.tenancy.value();
+  own = std::move(tenancy);
+  quotas_.set_limits(own);
+  share_->set(config_.weight, own.rate_limit);
+  // This also wakes a core that sleeps until the old limit lets it send.
+  on_each_slice([&](DeviceSlice& slice) { slice.set_tenancy(own); });
+}
+
+std::vector<spray::Settings> Device::settings_for_slices(const net::LinkState& link) const {
+  std::vector<spray::Settings> settings;
+  settings.reserve(slices_.size());
+  for (const auto& slice : slices_) settings.push_back(channel_settings(link, slice->driver()));
+  return settings;
+}
+
+void Device::give_to_slices(std::vector<spray::Settings> settings) {
+  on_each_slice([&](DeviceSlice& slice) {
+    slice.endpoint().set_settings(std::move(settings[slice.core().index]));
+  });
+}
+
 std::vector<ibv_event_type> Device::update(net::LinkState link_state) {
   auto next = std::make_unique<DeviceLink>(DeviceLink{std::move(link_state), link_->gids});
   std::vector<ibv_event_type> events;
@@ -18,15 +69,10 @@ std::vector<ibv_event_type> Device::update(net::LinkState link_state) {
   if (next->state.is_up != link_->state.is_up)
     events.push_back(next->state.is_up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
   // Without memory nothing changes, so that the caller can try again.
-  std::vector<spray::Settings> settings;
-  settings.reserve(slices_.size());
-  for (const auto& slice : slices_)
-    settings.push_back(channel_settings(next->state, slice->driver()));
+  std::vector<spray::Settings> settings = settings_for_slices(next->state);
   link_.replace(std::move(next), [this] { control_.synchronize(); });
   if (!is_tenant()) port_.follow(link_->state);
-  on_each_slice([&](DeviceSlice& slice) {
-    slice.endpoint().set_settings(std::move(settings[slice.core().index]));
-  });
+  give_to_slices(std::move(settings));
   return events;
 }
 

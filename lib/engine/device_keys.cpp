@@ -15,6 +15,11 @@ bool DeviceKeys::post(ControlPlane::Budget& budget, auto&& task) {
   return device_.control().post(budget, [&failures, task] { try_allocating(failures, task); });
 }
 
+void DeviceKeys::withdraw_posts() {
+  device_.control().withdraw(from_wire_);
+  device_.control().withdraw(from_cores_);
+}
+
 void DeviceKeys::ask_for_keys(CoreIndex core, const net::ChannelKey& key) {
   post(from_cores_, [this, core, key] { exchange_.begin(core, key); });
 }

@@ -16,6 +16,13 @@ class DeviceKeys final : handshake::Host {
   /// Only its counters are for other threads.
   const handshake::Exchange& exchange() const { return exchange_; }
 
+  /// The device must have had a key, since its packets' sizes depend on that.
+  void follow(handshake::ReadKeys source, crypto::Keyring keys) {
+    exchange_.follow(std::move(source), std::move(keys));
+  }
+  /// Call it once the device's slices have gone.
+  void withdraw_posts();
+
   // Cores call these, which post to the exchange. What finds no room is lost, and is repeated.
 
   void ask_for_keys(CoreIndex core, const net::ChannelKey& key);

@@ -26,7 +26,7 @@ std::size_t max_ip_packet_in(const wire::Packet& frame) {
 
 std::optional<spray::Resources> resources_for(const Device& device, Core& core) {
   if (!device.config().tenancy) return {};
-  return spray::Resources{core.index, core.timers, core.random, Tenancy::buffers, Tenancy::buffers};
+  return spray::Resources{core.index, core.timers, core.random, {}, {}};
 }
 
 }  // namespace
@@ -48,8 +48,29 @@ DeviceSlice::DeviceSlice(Device& device, Core& core, net::PortQueue& port)
         *this, pool_, core.now, core.timers, counters_, transport_counters_.allocation_failures,
         device.config().keys.lifetime});
   }
-  core.devices.push_back(this);
-  port.add(*this);
+}
+
+void DeviceSlice::join_core(sched::Shares::Tenant& share) {
+  core_.devices.push_back(this);
+  port_.add(*this, share);
+}
+
+void DeviceSlice::set_tenancy(const Tenancy& tenancy) {
+  port_.set_addresses(*this, tenancy.addresses);
+  spray::Resources& resources = own_resources_.value();
+  for (spray::Budget* budget : {&resources.retained, &resources.early})
+    budget->limit = budget->limit_per_channel = tenancy.buffers * wire::buffer_room;
+}
+
+void DeviceSlice::leave_core() {
+  port_.remove(*this);
+  std::erase(core_.devices, this);
+}
+
+bool DeviceSlice::shed_some() {
+  constexpr std::size_t max_channels = 16;
+  return endpoint_.drop_unused(max_channels) ||
+         (associations_ && associations_->drop_some(ControlPlane::max_slice));
 }
 
 void DeviceSlice::make_room_for_qp() {

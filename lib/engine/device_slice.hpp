@@ -12,6 +12,7 @@
 #include "base/inbox.hpp"
 #include "engine/core.hpp"
 #include "engine/groups.hpp"
+#include "engine/tenancy.hpp"
 #include "engine/time_wait.hpp"
 #include "handshake/context.hpp"
 #include "net/associations.hpp"
@@ -35,7 +36,18 @@ class DeviceSlice final : public spray::Host,
   /// A slice holds at most so many frames, apart from its channels' and the port's own.
   static constexpr std::size_t max_frames = 4096;
 
+  /// It touches nothing of the core's, which may be polling.
   DeviceSlice(Device& device, Core& core, net::PortQueue& port);
+
+  // The control thread's messages call these four.
+
+  /// The core serves the slice from now on.
+  void join_core(sched::Shares::Tenant& share);
+  void set_tenancy(const Tenancy& tenancy);
+  /// The slice gets no more frames or turns. Only its timers go on, until it is destroyed.
+  void leave_core();
+  /// Frees a little of what a slice that has left still holds. Returns whether there is more.
+  bool shed_some();
 
   Device& device() const { return device_; }
   Core& core() const { return core_; }

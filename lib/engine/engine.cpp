@@ -32,14 +32,36 @@ Device& Engine::add_device(DeviceConfig config, net::RouteResolver& resolver,
     Core& core = *cores_.at(port.queues().size());
     core.ports.push_back(&port.add_queue(*queue, core.clock));
   }
-  return *devices_.emplace_back(
+  Device& added = *devices_.emplace_back(
       std::make_unique<Device>(std::move(config), resolver, cm_, control_, cores_, port, nullptr));
+  added.join_cores();
+  return added;
 }
 
 Device& Engine::add_tenant(DeviceConfig config, net::RouteResolver& resolver, Device& parent) {
-  cm::Manager& manager = tenants_cms_.emplace_back(control_.context());
-  return *devices_.emplace_back(std::make_unique<Device>(std::move(config), resolver, manager,
-                                                         control_, cores_, parent.port(), &parent));
+  devices_.reserve(devices_.size() + 1);
+  std::list<cm::Manager> manager;
+  Device& added = *devices_.emplace_back(std::make_unique<Device>(
+      std::move(config), resolver, manager.emplace_back(control_.context()), control_, cores_,
+      parent.port(), &parent));
+  tenants_cms_.splice(tenants_cms_.end(), manager);
+  try {
+    added.join_cores();
+  } catch (...) {
+    remove_tenant(added);
+    throw;
+  }
+  return added;
+}
+
+void Engine::remove_tenant(Device& tenant) {
+  for (const auto& device : devices_) {
+    if (&device->port() == &tenant.port()) device->forget_short_cuts_to(tenant);
+  }
+  tenant.leave_cores();
+  const cm::Manager* manager = &tenant.manager();
+  devices_.erase(std::ranges::find(devices_, &tenant, &std::unique_ptr<Device>::get));
+  tenants_cms_.remove_if([&](const cm::Manager& each) { return &each == manager; });
 }
 
 bool Engine::poll() {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <deque>
+#include <list>
 #include <memory>
 #include <span>
 #include <vector>
@@ -21,14 +22,15 @@ class Engine : NonMovable {
   Engine(std::span<net::Clock* const> clocks, std::uint64_t seed, const BufferLimits& limits = {},
          Messenger* messenger = nullptr);
 
-  // Devices are added before any core polls.
-
-  /// The device is served by as many cores, from the first on, as the driver has queues.
+  /// Call it before any core polls. The device is served by as many cores, from the first on, as
+  /// the driver has queues.
   Device& add_device(DeviceConfig config, net::RouteResolver& resolver,
                      std::span<net::DriverQueue* const> queues);
   /// A tenant is on the port of another device. It has a connection manager of its own, which knows
-  /// no other device.
+  /// no other device. It may come and go while the cores poll. If this throws, nothing has changed.
   Device& add_tenant(DeviceConfig config, net::RouteResolver& resolver, Device& parent);
+  /// Its sessions and its rdma_cm identifiers must have gone.
+  void remove_tenant(Device& tenant);
 
   const std::vector<std::unique_ptr<Device>>& devices() const { return devices_; }
   const Core::All& cores() const { return cores_; }
@@ -46,7 +48,7 @@ class Engine : NonMovable {
   Core::All cores_;
   ControlPlane control_;
   cm::Manager cm_;
-  std::deque<cm::Manager> tenants_cms_;
+  std::list<cm::Manager> tenants_cms_;
   std::deque<net::PortQueues> ports_;
   std::vector<std::unique_ptr<Device>> devices_;
 };

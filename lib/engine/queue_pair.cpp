@@ -92,7 +92,8 @@ QueuePairStatus QueuePair::status() const {
   std::optional<QueuePairStatus::Peer> peer;
   if (const StandardHalves* halves = standard();
       halves != nullptr && halves->ends() != wire::AddressPair{})
-    peer = {halves->ends().peer, wire::Qpn{context_.attributes.dest_qp_num}};
+    peer = {halves->ends().peer, wire::Qpn{context_.attributes.dest_qp_num},
+            halves->ends().local.ip};
   return {number(),
           type(),
           state,

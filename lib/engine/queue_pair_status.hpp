@@ -13,6 +13,7 @@ struct QueuePairStatus {
   struct Peer {
     wire::IpAddress address;
     wire::Qpn number;
+    wire::IpAddress source{};  // The queue pair sends from this address.
   };
 
   wire::Qpn number;

@@ -6,7 +6,6 @@
 
 #include "base/quota.hpp"
 #include "base/units.hpp"
-#include "spray/budget.hpp"
 #include "wire/address.hpp"
 
 namespace spindrift::engine {
@@ -14,7 +13,7 @@ namespace spindrift::engine {
 struct Tenancy {
   /// A tenant has buffers of its own on each core, so that its silent peers hold up no other
   /// tenant.
-  static constexpr spray::Budget buffers = spray::Budget::of_buffers(1024, 1024);
+  static constexpr std::size_t usual_buffers = 1024;
   static constexpr std::size_t max_on_a_port = 64;
   /// A tenant may take this much of the engine's address space. Without a limit it could take all,
   /// since memory that holds no ring costs a client nothing to offer.
@@ -28,18 +27,19 @@ struct Tenancy {
   /// This also counts whatever else takes one of the engine's descriptors or mappings, which all
   /// tenants share.
   std::uint64_t max_sockets = 1024;
+  std::size_t buffers = usual_buffers;  // Its channels may hold so many in each direction.
 };
 
 /// The quotas that all applications on a device share.
 struct Quotas {
   /// A device that is no tenant has no limits.
-  Quotas() = default;
-  explicit Quotas(const Tenancy& tenancy)
-      : qps(tenancy.max_qps),
-        regions(tenancy.max_regions),
-        ring_bytes(tenancy.max_ring_bytes),
-        sockets(tenancy.max_sockets),
-        mapped_bytes(Tenancy::max_mapped_bytes) {}
+  void set_limits(const Tenancy& tenancy) {
+    qps.set_limit(tenancy.max_qps);
+    regions.set_limit(tenancy.max_regions);
+    ring_bytes.set_limit(tenancy.max_ring_bytes);
+    sockets.set_limit(tenancy.max_sockets);
+    mapped_bytes.set_limit(Tenancy::max_mapped_bytes);
+  }
 
   void for_each(auto&& visit) const {
     visit("queue_pairs", qps);

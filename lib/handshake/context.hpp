@@ -14,9 +14,11 @@
 
 namespace spindrift::handshake {
 
+/// Returns the keys as they are now, or throws BadValue.
+using ReadKeys = std::function<crypto::Keyring()>;
+
 struct Settings {
-  /// Returns the keys as they are now, or throws BadValue. A device without this has no key.
-  std::function<crypto::Keyring()> read_keys{};
+  ReadKeys read_keys{};  // This is only the first source. A device without one has no key.
   net::KeyLifetime lifetime{};
   std::function<std::unique_ptr<net::Cipher>(const crypto::PacketKey&)> create_cipher =
       crypto::create_aes_gcm;

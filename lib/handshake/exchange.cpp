@@ -217,6 +217,13 @@ bool Exchange::install(Handshake& handshake) {
   return is_installed;
 }
 
+/// One of those could otherwise still install an epoch of a key that is no longer accepted.
+void Exchange::end_handshakes_under_old_keys() {
+  const auto is_old = [this](const auto& each) { return !store_.find(each.second.key->id()); };
+  std::erase_if(initiated_, is_old);
+  std::erase_if(answered_, is_old);
+}
+
 void Exchange::on_completed(const wire::AddressPair& ends) {
   ++counters_.completed;
   troubles_.clear(ends);

@@ -35,6 +35,10 @@ class Exchange : NonMovable {
   /// A peer has sent a greeting or a probe that was not sealed.
   void on_unsealed(const wire::AddressPair& ends);
 
+  void follow(ReadKeys source, crypto::Keyring keys) {
+    store_.follow(std::move(source), std::move(keys));
+  }
+
   std::vector<wire::KeyId> key_ids() const { return store_.ids(); }
   std::vector<PeerStatus> peers() const;
   bool has_trouble_with(const wire::AddressPair& ends) const {
@@ -84,13 +88,14 @@ class Exchange : NonMovable {
   /// Gives TLS the peer's flight, and makes its reply our next packet.
   static bool advance(Handshake& handshake, wire::ByteView flight, Message::Kind next);
   bool install(Handshake& handshake);
+  void end_handshakes_under_old_keys();
   void on_completed(const wire::AddressPair& ends);
   void send_last(Handshake& handshake);
   void send(const wire::AddressPair& ends, Message message, const Key& key);
   void refuse(const wire::AddressPair& ends, Protection cause);
 
   Context context_;
-  KeyStore store_{context_};
+  KeyStore store_{context_, [this] { end_handshakes_under_old_keys(); }};
   Troubles troubles_{context_};
   EventLimit refusals_{16, 10ms};  // Each may cost a look-up of a next hop.
   Counters counters_;

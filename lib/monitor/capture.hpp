@@ -14,6 +14,8 @@ class Capture : NonMovable {
   Capture(engine::Device& device, const abi::StartCapture& request, const os::Descriptor& rings);
   ~Capture();
 
+  const engine::Device& device() const { return device_; }
+
  private:
   class Tap final : public net::FrameTap {
    public:

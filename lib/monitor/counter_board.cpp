@@ -57,44 +57,60 @@ std::vector<std::uint64_t> CounterView::read() const {
   return sums;
 }
 
-CounterBoard::CounterBoard(const engine::Engine& engine) {
-  for (const auto& device : engine.devices()) {
-    std::vector<std::string_view> names;
-    const auto note = [&](const char* name, std::uint64_t /*value*/) { names.emplace_back(name); };
-    device->slices().front()->for_each_counter(note);
-    const std::size_t first_of_link = names.size();
-    device->link_counters().for_each(note);
+CounterBoard::CounterBoard(const engine::Engine& engine) : by_core_(engine.cores().size()) {
+  for (const auto& device : engine.devices()) add_sheet(first_sheets_, *device);
+}
 
-    const Layout layout{device->slices().size() + 1, names.size()};
-    auto [mapping, file] =
-        os::Mapping::for_readers("spindrift-counters", layout.row_offset(layout.rows));
-    std::memcpy(mapping.bytes().data(), &layout, sizeof layout);
-    for (std::size_t column = 0; column < names.size(); ++column) {
-      names[column].copy(reinterpret_cast<char*>(&mapping.bytes()[Layout::name_offset(column)]),
-                         Layout::name_size - 1);
-    }
-    sheets_.push_back({*device, std::move(mapping), std::move(file), first_of_link});
+void CounterBoard::add_sheet(std::list<Sheet>& sheets, const engine::Device& device) {
+  std::vector<std::string_view> names;
+  const auto note = [&](const char* name, std::uint64_t /*value*/) { names.emplace_back(name); };
+  device.control().call(0, [&] { device.slices().front()->for_each_counter(note); });
+  const std::size_t first_of_link = names.size();
+  device.link_counters().for_each(note);
+
+  const Layout layout{device.slices().size() + 1, names.size()};
+  auto [mapping, file] =
+      os::Mapping::for_readers("spindrift-counters", layout.row_offset(layout.rows));
+  std::memcpy(mapping.bytes().data(), &layout, sizeof layout);
+  for (std::size_t column = 0; column < names.size(); ++column) {
+    names[column].copy(reinterpret_cast<char*>(&mapping.bytes()[Layout::name_offset(column)]),
+                       Layout::name_size - 1);
   }
+  sheets.push_back({device, std::move(mapping), std::move(file), first_of_link});
+  for (const auto& slice : device.slices()) {
+    const engine::CoreIndex core = slice->core().index;
+    device.control().call(core, [&] { by_core_[core].push_back(&sheets.back()); });
+  }
+}
+
+void CounterBoard::add(const engine::Device& tenant) { add_sheet(later_sheets_, tenant); }
+
+void CounterBoard::remove(const engine::Device& tenant) {
+  const auto is_its = [&](const Sheet* sheet) { return &sheet->device == &tenant; };
+  for (const auto& slice : tenant.slices()) {
+    const engine::CoreIndex core = slice->core().index;
+    tenant.control().call(core, [&] { std::erase_if(by_core_[core], is_its); });
+  }
+  later_sheets_.remove_if([&](const Sheet& sheet) { return is_its(&sheet); });
 }
 
 void CounterBoard::publish(engine::CoreIndex core) {
-  for (const Sheet& sheet : sheets_) {
-    const auto slices = sheet.device.slices();
-    if (core < slices.size())
-      slices[core]->for_each_counter(storing_from(row_in(sheet.mapping, core)));
-  }
+  for (const Sheet* sheet : by_core_[core])
+    sheet->device.slices()[core]->for_each_counter(storing_from(row_in(sheet->mapping, core)));
 }
 
+/// A tenant has no link of its own.
 void CounterBoard::publish_links() {
-  for (const Sheet& sheet : sheets_) {
+  for (const Sheet& sheet : first_sheets_) {
     Cell* row = row_in(sheet.mapping, sheet.device.slices().size());
     sheet.device.link_counters().for_each(storing_from(row + sheet.first_of_link));
   }
 }
 
 const os::Descriptor& CounterBoard::file_of(const engine::Device& device) const {
-  return std::ranges::find(sheets_, &device, [](const Sheet& sheet) { return &sheet.device; })
-      ->file;
+  const auto is_its = [&](const Sheet& sheet) { return &sheet.device == &device; };
+  const auto first = std::ranges::find_if(first_sheets_, is_its);
+  return (first != first_sheets_.end() ? first : std::ranges::find_if(later_sheets_, is_its))->file;
 }
 
 }  // namespace spindrift::monitor

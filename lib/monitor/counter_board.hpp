@@ -5,7 +5,7 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
+#include <list>
 #include <string>
 #include <vector>
 
@@ -44,7 +44,12 @@ class CounterBoard : NonMovable {
     CounterBoard& board_;
   };
 
+  /// It starts with the devices that the engine has now.
   explicit CounterBoard(const engine::Engine& engine);
+
+  // The control thread calls these two for a tenant that comes or goes later.
+  void add(const engine::Device& tenant);
+  void remove(const engine::Device& tenant);
 
   /// Call it on that core's thread.
   void publish(engine::CoreIndex core);
@@ -64,7 +69,11 @@ class CounterBoard : NonMovable {
     std::size_t first_of_link;
   };
 
-  std::deque<Sheet> sheets_;
+  void add_sheet(std::list<Sheet>& sheets, const engine::Device& device);
+
+  std::list<Sheet> first_sheets_;  // These never change, so any thread may read them.
+  std::list<Sheet> later_sheets_;
+  std::vector<std::vector<const Sheet*>> by_core_;  // Only that core's messages change each.
   std::atomic<int> samplers_ = 0;
   os::Descriptor on_sampler_ = os::create_alarm();
 };

@@ -35,9 +35,9 @@ std::map<std::string, std::uint64_t> files_of(const CounterView& counters) {
 }  // namespace
 
 Recorder::Recorder(const Subjects& subjects, CounterBoard& board)
-    : subjects_(subjects), board_(board), written_(subjects.size()) {
+    : subjects_(subjects), board_(board) {
   read_links();
-  write_files();
+  subjects_.for_each(write_counter_files);
   thread_ = std::jthread{[this](const std::stop_token& stop) { work(stop); }};
 }
 
@@ -54,7 +54,7 @@ void Recorder::work(const std::stop_token& stop) {
       read_links();
       if (Clock::now() < due) continue;
       due = Clock::now() + lifespan;
-      write_files();
+      subjects_.for_each(write_counter_files);
     } catch (const std::exception& error) {
       if (has_complained) continue;
       has_complained = try_allocating(
@@ -64,21 +64,17 @@ void Recorder::work(const std::stop_token& stop) {
 }
 
 void Recorder::read_links() {
-  for (const Subject& subject : subjects_) {
+  subjects_.for_each([](const Subject& subject) {
     if (subject.ask_link) subject.ask_link();
-  }
+  });
   board_.publish_links();
 }
 
-void Recorder::write_files() {
-  for (std::size_t index = 0; index < subjects_.size(); ++index) {
-    const Subject& subject = subjects_[index];
-    auto& written = written_[index];
-    for (const auto& [file, value] : files_of(subject.counters)) {
-      if (written.contains(file) && written[file] == value) continue;
-      replace_port_file(subject.sysfs_root, subject.name, file, std::to_string(value));
-      written[file] = value;
-    }
+void write_counter_files(const Subject& subject) {
+  for (const auto& [file, value] : files_of(subject.counters)) {
+    if (subject.written.contains(file) && subject.written[file] == value) continue;
+    replace_port_file(subject.sysfs_root, subject.name, file, std::to_string(value));
+    subject.written[file] = value;
   }
 }
 

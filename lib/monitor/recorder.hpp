@@ -1,12 +1,14 @@
 // A thread that reads the links' counters, and keeps those in the sysfs trees fresh.
 #pragma once
 
-#include <map>
 #include <thread>
 
 #include "monitor/subject.hpp"
 
 namespace spindrift::monitor {
+
+/// Brings the files of the subject's counters up to date.
+void write_counter_files(const Subject& subject);
 
 class Recorder : NonMovable {
  public:
@@ -16,11 +18,9 @@ class Recorder : NonMovable {
  private:
   void work(const std::stop_token& stop);
   void read_links();
-  void write_files();
 
   const Subjects& subjects_;
   CounterBoard& board_;
-  std::vector<std::map<std::string, std::uint64_t>> written_;  // by subject and file
   std::jthread thread_;
 };
 

@@ -28,6 +28,12 @@ void Associations::on_expired(const ChannelKey& key) {
   by_key_.erase(key);
 }
 
+bool Associations::drop_some(std::size_t count) {
+  latest_ = nullptr;
+  for (; count > 0 && !by_key_.empty(); --count) by_key_.erase(by_key_.begin());
+  return !by_key_.empty();
+}
+
 std::variant<wire::ByteView, Associations::Failure> Associations::open(
     const wire::Envelope& from, const wire::SealedHeader& header, std::span<std::uint8_t> payload) {
   Association::Slot* slot = context_.slots.find(header.epoch);

@@ -30,6 +30,8 @@ class Associations final : Association::Owner {
 
   void confirm(wire::KeyEpochId id);
   void on_forgotten(const wire::AddressPair& ends, wire::KeyEpochId peers, const wire::Tag& tag);
+  /// Drops up to so many associations. Returns whether any are left.
+  bool drop_some(std::size_t count);
   /// Visits so many, from the first or after a given key. Returns where to go on, if it must.
   std::optional<ChannelKey> visit_some(const std::optional<ChannelKey>& after, std::size_t count,
                                        auto&& visit) {

@@ -61,6 +61,14 @@ std::vector<wire::Packet> NextHops::learn(const wire::AddressPair& ends,
   return hop ? take_waiting(found->second) : std::vector<wire::Packet>{};
 }
 
+void NextHops::forget_short_cuts_to(const engine::Device& device) {
+  for (auto& [ends, entry] : entries_) {
+    if (!entry.hop || entry.hop->local != &device) continue;
+    entry.hop.reset();
+    entry.has_asked = false;
+  }
+}
+
 void NextHops::review(Census& census, std::size_t max_count) {
   latest_ = nullptr;
   auto at = census.next ? entries_.lower_bound(*census.next) : entries_.begin();

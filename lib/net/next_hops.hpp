@@ -28,6 +28,8 @@ class NextHops {
   const NextHop* find(const wire::Packet& frame);
   /// Returns the frames that have waited for it. With no hop, the next frame asks again.
   std::vector<wire::Packet> learn(const wire::AddressPair& ends, const std::optional<NextHop>& hop);
+  /// The next frame that would have taken a short cut to the device asks again.
+  void forget_short_cuts_to(const engine::Device& device);
   /// Ages some entries, and forgets peers that have long been idle. Review all about once a second.
   void review(Census& census, std::size_t max_count);
 

@@ -26,9 +26,23 @@ PortQueue::PortQueue(PortQueues& port, wire::CoreIndex core, DriverQueue& driver
       shares_(port.shares_, core),
       incoming_(receive_burst) {}
 
-void PortQueue::add(Member& member) {
+void PortQueue::add(Member& member, sched::Shares::Tenant& share) {
+  members_.reserve(members_.size() + 1);
+  shares_.add(share, member.scheduler_);
   members_.push_back(&member);
-  shares_.add(member.scheduler_);
+}
+
+void PortQueue::set_addresses(Member& tenant, std::span<const wire::IpAddress> addresses) {
+  for (const wire::IpAddress& address : addresses) tenants_[address] = &tenant;
+  std::erase_if(tenants_, [&](const auto& entry) {
+    return entry.second == &tenant && std::ranges::count(addresses, entry.first) == 0;
+  });
+}
+
+void PortQueue::remove(Member& tenant) {
+  set_addresses(tenant, {});
+  shares_.remove(tenant.scheduler_);
+  std::erase(members_, &tenant);
 }
 
 bool PortQueue::receive() {
@@ -43,8 +57,8 @@ bool PortQueue::receive() {
 PortQueue::Member& PortQueue::demultiplex(const wire::Packet& frame) const {
   const auto flow = is_shared() ? wire::flow_of(frame.bytes()) : std::nullopt;
   if (!flow) return *members_.front();
-  if (const auto found = port_.tenants_.find(flow->ends.peer); found != port_.tenants_.end())
-    return *members_[found->second];
+  if (const auto found = tenants_.find(flow->ends.peer); found != tenants_.end())
+    return *found->second;
   if (flow->ends.peer.is_multicast()) {
     for (Member* tenant : std::span{members_}.subspan(1)) {
       if (tenant->is_in_group(flow->ends.peer)) tenant->on_arrival(frame);
@@ -106,11 +120,10 @@ PortQueue& PortQueues::add_queue(DriverQueue& driver, Clock& clock) {
   return queues_.emplace_back(*this, static_cast<wire::CoreIndex>(queues_.size()), driver, clock);
 }
 
-std::size_t PortQueues::add_device(double weight, std::optional<BitRate> limit,
-                                   std::span<const wire::IpAddress> addresses) {
-  shares_.add(weight, limit);
-  for (const wire::IpAddress& address : addresses) tenants_[address] = devices_;
-  return devices_++;
+std::size_t PortQueues::take_place() {
+  std::size_t place = 0;
+  while (!places_.insert(place).second) ++place;
+  return place;
 }
 
 void PortQueues::follow(const LinkState& link) { shares_.set_rate(pace_of(link)); }

@@ -8,6 +8,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -57,8 +58,15 @@ class PortQueue : NonMovable {
   PortQueue(PortQueues& port, wire::CoreIndex core, DriverQueue& driver, Clock& clock);
 
   DriverQueue& driver() const { return driver_; }
-  /// Members come in the order of PortQueues::add_device().
-  void add(Member& member);
+
+  // These three are called between bursts.
+
+  /// Throws, having added nothing, if there is no memory.
+  void add(Member& member, sched::Shares::Tenant& share);
+  /// A tenant gets the frames for these addresses and no others, whoever had them before.
+  void set_addresses(Member& tenant, std::span<const wire::IpAddress> addresses);
+  /// Does nothing if it is no member.
+  void remove(Member& tenant);
 
   // These are the steps of a burst. Each returns whether it did anything.
 
@@ -85,6 +93,7 @@ class PortQueue : NonMovable {
   DriverQueue& driver_;
   Clock& clock_;
   std::vector<Member*> members_;
+  std::map<wire::IpAddress, Member*> tenants_;
   sched::Shares::Scheduler shares_;
   std::vector<wire::Packet> incoming_;
   bool is_full_ = false;  // The driver has left some frames.
@@ -96,12 +105,12 @@ class PortQueues : NonMovable {
   /// `lateness` is how late a core may come round to a deadline.
   PortQueues(const LinkState& link, sched::Allowance burst, Duration lateness);
 
-  // These two come before any core polls.
-
+  /// This comes before any core polls.
   PortQueue& add_queue(DriverQueue& driver, Clock& clock);
-  /// Returns the device's place among the members. The port's own device names no addresses.
-  std::size_t add_device(double weight, std::optional<BitRate> limit,
-                         std::span<const wire::IpAddress> addresses);
+
+  /// Returns the lowest number that none of the port's devices has. It is for the control thread.
+  std::size_t take_place();
+  void give_back_place(std::size_t place) { places_.erase(place); }
 
   std::deque<PortQueue>& queues() { return queues_; }
   /// Any thread may call this.
@@ -112,8 +121,7 @@ class PortQueues : NonMovable {
 
   sched::Allowance burst_;
   sched::Shares shares_;
-  std::size_t devices_ = 0;
-  std::map<wire::IpAddress, std::size_t> tenants_;
+  std::set<std::size_t> places_;
   std::deque<PortQueue> queues_;
 };
 

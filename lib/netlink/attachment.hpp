@@ -27,6 +27,7 @@ struct Attachment {
   /// This counts the interface's departures, since one may come back with its old index.
   std::uint32_t incarnation = 0;
   bool is_running = false;
+  bool has_tenants = false;
   std::uint32_t mtu = 0;
   wire::MacAddress mac{};
   std::vector<ServedAddress> addresses{};

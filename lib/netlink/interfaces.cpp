@@ -69,6 +69,16 @@ void read_address(const nlmsghdr& message, std::vector<NetworkInterface>& interf
   }
 }
 
+/// Returns an errno, or 0.
+int change_address(std::uint16_t type, std::uint16_t flags, const std::string& interface,
+                   const Prefix& prefix) {
+  const ifaddrmsg header{family_of(prefix.address), prefix.length, 0, RT_SCOPE_UNIVERSE,
+                         ::if_nametoindex(interface.c_str())};
+  return Netlink{}.ask(Request{type, flags, header}
+                           .with(IFA_LOCAL, prefix.address.on_wire())
+                           .with(IFA_ADDRESS, prefix.address.on_wire()));
+}
+
 }  // namespace
 
 bool Prefix::contains(const wire::IpAddress& other) const {
@@ -165,14 +175,17 @@ void bring_up(const std::string& interface, const wire::MacAddress& mac, std::ui
     change.with(IFLA_ADDRESS, mac);
   if (const int error = netlink.ask(change.with(IFLA_MTU, mtu)))
     fail(error, "cannot set up " + interface);
-  for (const auto& [address, length] : addresses) {
-    const ifaddrmsg header{family_of(address), length, 0, RT_SCOPE_UNIVERSE, index};
-    if (const int error =
-            netlink.ask(Request{RTM_NEWADDR, NLM_F_CREATE | NLM_F_REPLACE, header}.with(
-                IFA_LOCAL, address.on_wire()))) {
-      fail(error, "cannot give " + interface + " the address " + address.to_string());
-    }
-  }
+  for (const Prefix& prefix : addresses) add_address(interface, prefix);
+}
+
+void add_address(const std::string& interface, const Prefix& prefix) {
+  if (const int error =
+          change_address(RTM_NEWADDR, NLM_F_CREATE | NLM_F_REPLACE, interface, prefix))
+    fail(error, "cannot give " + interface + " the address " + prefix.address.to_string());
+}
+
+void remove_address(const std::string& interface, const Prefix& prefix) {
+  change_address(RTM_DELADDR, 0, interface, prefix);
 }
 
 }  // namespace spindrift::netlink

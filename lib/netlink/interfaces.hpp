@@ -14,6 +14,7 @@ struct Prefix {
   wire::IpAddress address;
   std::uint8_t length = 0;
 
+  bool operator==(const Prefix&) const = default;
   bool contains(const wire::IpAddress& other) const;
 };
 
@@ -57,5 +58,9 @@ std::uint16_t receive_queues_of(const std::string& interface);
 /// Throws if the kernel refuses.
 void bring_up(const std::string& interface, const wire::MacAddress& mac, std::uint32_t mtu,
               const std::vector<Prefix>& addresses);
+/// Throws if the kernel refuses. The interface may have the address already.
+void add_address(const std::string& interface, const Prefix& prefix);
+/// The interface need not have it.
+void remove_address(const std::string& interface, const Prefix& prefix);
 
 }  // namespace spindrift::netlink

@@ -35,6 +35,8 @@ std::optional<Route> KernelResolver::route_for(const wire::AddressPair& ends) co
 }
 
 KernelResolver::Peer KernelResolver::resolve(const wire::AddressPair& ends) const {
+  // A queue pair keeps its address when that goes to another device, and must not pose as that.
+  if (!facts_.has_address(ends.local.ip)) return {};
   if (engine::Device* local = local_device(ends)) {
     return {.hop = net::NextHop{.local = local}, .is_fresh = true};
   }

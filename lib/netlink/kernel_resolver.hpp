@@ -63,7 +63,14 @@ class KernelResolver final : public net::RouteResolver {
   /// This is the last call in the child of a fork.
   void forsake() noexcept { claims_.clear(); }
   void attach(engine::Device& device) { device_ = &device; }
+  /// Call it once the device has left the engine.
+  void withdraw_posts() { services_.engine.control().withdraw(diagnoses_); }
   const PortFacts& facts() const { return facts_; }
+  /// Takes the `rate` and `has_address` of these, which count from the next follow().
+  void revise(const PortFacts& facts) {
+    facts_.rate = facts.rate;
+    facts_.has_address = facts.has_address;
+  }
   engine::Device& device() const { return *device_; }
 
   void answer_questions();

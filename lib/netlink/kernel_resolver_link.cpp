@@ -115,6 +115,9 @@ Attachment KernelResolver::find_attachment(const Topology& host) {
   Attachment found = attachment_to(host, index, !facts_.kernel_routes, claim);
   found.incarnation = departures_;
   found.groups = own_.groups;
+  found.has_tenants = std::ranges::any_of(services_.engine.devices(), [this](const auto& each) {
+    return each->is_tenant() && &each->parent() == device_;
+  });
   std::erase_if(claims_, [&](const auto& entry) { return !wanted.contains(entry.first); });
   return found;
 }

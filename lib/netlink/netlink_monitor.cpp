@@ -32,6 +32,18 @@ std::vector<wire::IpAddress> addresses_of(const Attachment& attachment) {
   return addresses;
 }
 
+KernelResolver& resolver_of(const engine::Device& device) {
+  return static_cast<KernelResolver&>(device.resolver());
+}
+
+PortFacts tenants_facts(const engine::Device& parent, const engine::DeviceConfig& tenant) {
+  PortFacts facts = resolver_of(parent).facts();
+  facts.has_address = [own = tenant.tenancy.value().addresses](const wire::IpAddress& address) {
+    return std::ranges::count(own, address) > 0;
+  };
+  return facts;
+}
+
 std::vector<net::Trouble> troubles_of(const KernelResolver& resolver, const Topology& host,
                                       const std::vector<wire::IpAddress>& served) {
   const engine::DeviceConfig& config = resolver.device().config();
@@ -98,15 +110,42 @@ engine::Device& NetlinkMonitor::add_device(engine::DeviceConfig config, PortFact
 
 engine::Device& NetlinkMonitor::add_tenant(engine::DeviceConfig config, engine::Device& parent,
                                            std::filesystem::path sysfs_root) {
-  auto& owner = static_cast<KernelResolver&>(parent.resolver());
-  PortFacts facts = owner.facts();
-  facts.has_address = [own = config.tenancy.value().addresses](const wire::IpAddress& address) {
-    return std::ranges::count(own, address) > 0;
-  };
-  KernelResolver& resolver = add_resolver(std::move(facts), config, &owner);
-  resolver.attach(engine_.add_tenant(std::move(config), resolver, parent));
-  tenants_roots_[&resolver.device()] = std::move(sysfs_root);
-  return resolver.device();
+  const std::size_t before = resolvers_.size();
+  engine::Device* tenant = nullptr;
+  try {
+    KernelResolver& resolver =
+        add_resolver(tenants_facts(parent, config), config, &resolver_of(parent));
+    tenant = &engine_.add_tenant(std::move(config), resolver, parent);
+    resolver.attach(*tenant);
+    tenants_roots_[tenant] = std::move(sysfs_root);
+    return *tenant;
+  } catch (...) {
+    if (tenant != nullptr) engine_.remove_tenant(*tenant);
+    if (resolvers_.size() > before) resolvers_.pop_back();
+    throw;
+  }
+}
+
+void NetlinkMonitor::remove_tenant(engine::Device& tenant) {
+  KernelResolver& resolver = resolver_of(tenant);
+  if (changed_ == &tenant) changed_ = nullptr;
+  tenants_roots_.erase(&tenant);
+  engine_.remove_tenant(tenant);
+  resolver.withdraw_posts();
+  resolvers_.remove_if([&](const KernelResolver& each) { return &each == &resolver; });
+}
+
+void NetlinkMonitor::revise(const engine::Device& device, const PortFacts& facts) {
+  resolver_of(device).revise(facts);
+}
+
+void NetlinkMonitor::follow_changes() {
+  for (KernelResolver& resolver : resolvers_) {
+    const engine::Device& device = resolver.device();
+    if (device.is_tenant()) resolver.revise(tenants_facts(device.parent(), device.config()));
+  }
+  follow_interfaces(false);
+  for (KernelResolver& resolver : resolvers_) resolver.on_routes_changed();
 }
 
 void NetlinkMonitor::serve() {
@@ -187,7 +226,7 @@ void NetlinkMonitor::announce() {
   changed_ = nullptr;
 }
 
-void NetlinkMonitor::follow_interfaces() {
+void NetlinkMonitor::follow_interfaces(bool logs_tenants) {
   announce();
   const std::vector<NetworkInterface> all = read_interfaces(requests_);
   for (KernelResolver& resolver : resolvers_) {
@@ -200,7 +239,8 @@ void NetlinkMonitor::follow_interfaces() {
     changed_ = &device;
     announce();
     const std::string after = describe_link(device);
-    if (after != before) os::log(fmt::format("{}: {}", device.config().name, after));
+    if (after != before && (logs_tenants || !device.is_tenant()))
+      os::log(fmt::format("{}: {}", device.config().name, after));
   }
   log_troubles(Topology{all});
 }

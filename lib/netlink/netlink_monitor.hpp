@@ -1,8 +1,8 @@
 // Keeps an engine's devices in step with the kernel's links, addresses, routes and neighbours.
 #pragma once
 
-#include <deque>
 #include <filesystem>
+#include <list>
 
 #include "netlink/kernel_resolver.hpp"
 #include "os/poller.hpp"
@@ -19,10 +19,12 @@ class NetlinkMonitor : NonMovable {
   /// Adds a tenant, which has a sysfs tree of its own and the addresses that its tenancy names.
   engine::Device& add_tenant(engine::DeviceConfig config, engine::Device& parent,
                              std::filesystem::path sysfs_root);
-
-  const std::filesystem::path& sysfs_root_of(const engine::Device& device) const {
-    return device.is_tenant() ? tenants_roots_.at(&device) : sysfs_root_;
-  }
+  /// Its sessions must have gone. Call follow_changes() afterwards, if it had addresses.
+  void remove_tenant(engine::Device& tenant);
+  /// Gives a port's own device the `rate` and `has_address` of these, from follow_changes() on.
+  static void revise(const engine::Device& device, const PortFacts& facts);
+  /// Brings links, sysfs trees and next hops into line with the tenants and ports as they now are.
+  void follow_changes();
 
   /// The descriptor is readable when serve() has work.
   const os::Descriptor& descriptor() const { return poller_.descriptor(); }
@@ -34,13 +36,16 @@ class NetlinkMonitor : NonMovable {
   void forsake() noexcept;
 
  private:
+  const std::filesystem::path& sysfs_root_of(const engine::Device& device) const {
+    return device.is_tenant() ? tenants_roots_.at(&device) : sysfs_root_;
+  }
   KernelResolver& add_resolver(PortFacts facts, engine::DeviceConfig& config,
                                KernelResolver* parent);
   void log_troubles(const Topology& host);
   void on_event(std::uint64_t source);
   void catch_up();
   void read_notifications();
-  void follow_interfaces();
+  void follow_interfaces(bool logs_tenants = true);
   void announce();
 
   engine::Engine& engine_;
@@ -59,7 +64,7 @@ class NetlinkMonitor : NonMovable {
   engine::Device* changed_ = nullptr;
   std::vector<ibv_event_type> events_;
   std::vector<std::string> logged_troubles_;
-  std::deque<KernelResolver> resolvers_;
+  std::list<KernelResolver> resolvers_;
 };
 
 /// Returns text such as "up, RoCE MTU 1024, 192.0.2.1".

@@ -30,6 +30,19 @@ void Endpoint::set_settings(Settings settings) {
   for (const auto& [key, channel] : by_key_) channel->start_again();
 }
 
+bool Endpoint::drop_unused(std::size_t max_count) {
+  for (auto at = by_key_.begin(); at != by_key_.end() && max_count > 0;) {
+    if (at->second->is_expired(never - Duration{1})) {
+      by_id_.erase(at->second->id());
+      at = by_key_.erase(at);
+      --max_count;
+    } else {
+      ++at;
+    }
+  }
+  return max_count == 0;
+}
+
 void Endpoint::for_channels_between(const wire::AddressPair& ends, auto&& visit) {
   for (auto at = by_key_.lower_bound({ends}); at != by_key_.end() && at->first.ends == ends; ++at) {
     visit(*at->second);

@@ -32,6 +32,9 @@ class Endpoint : NonMovable {
   /// The link has changed. Channels start again if they have to.
   void set_settings(Settings settings);
 
+  /// Drops up to so many of the channels that have no flow. Returns whether there may be more.
+  bool drop_unused(std::size_t max_count);
+
   /// Forgets what has arrived early from a peer for one queue pair.
   void void_for(const wire::AddressPair& ends, wire::Qpn destination);
 

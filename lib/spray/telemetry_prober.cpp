@@ -60,6 +60,7 @@ std::optional<Probe> TelemetryProber::poll(const Situation& situation) {
 wire::Claim TelemetryProber::claim_for(const Probe& probe, wire::Epoch epoch) {
   wire::Claim claim{.id = static_cast<std::uint32_t>(epoch)};
   if (probe.purpose != Purpose::sample) return claim;
+  controller_.set_weight(context_.settings.profile.weight);
   claim.guarantee = controller_.claim(context_.busy_probers);
   if (claim.guarantee != BitRate{0}) {
     claim.window = controller_.window();

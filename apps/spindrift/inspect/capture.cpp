@@ -34,7 +34,8 @@ void capture(const Request& request) {
   if (failure == std::errc::broken_pipe) return;  // The reader has seen enough.
   if (failure) throw std::system_error(failure, "capture");
   os::log(fmt::format("{} frames captured, {} missed", written, rings.missed()));
-  vigil.finish();
+  is_tenant(device) ? vigil.finish("the tenant has been removed, or the engine has gone")
+                    : vigil.finish();
 }
 
 }  // namespace spindrift::app::inspect

@@ -34,8 +34,9 @@ Ethdev::Setup setup_for(const Ethdev::Offer& offer, const PmdPort::Plan& plan) {
 }  // namespace
 
 MbufPool::Shape PmdPort::Plan::pool(MbufPool::Layout layout) const {
-  return {buffers_for(buffer_limits(layout == MbufPool::Layout::dense), cores, cores,
-                      std::size_t{2} * Ethdev::usual_descriptors, tenants),
+  const bool grows = layout == MbufPool::Layout::dense;
+  return {buffers_for(buffer_limits(grows), cores, cores,
+                      std::size_t{2} * Ethdev::usual_descriptors, room_for_tenants(grows, tenants)),
           mtu + link_overhead, layout};
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -35,6 +36,10 @@ class Port : public net::PortPoller {
                                              engine::ControlPlane& /*control*/) {
     return {};
   }
+  /// Returns what has kept follow() from serving that one address, if anything has.
+  virtual std::optional<net::Trouble> trouble_with(const wire::IpAddress& /*address*/) const {
+    return {};
+  }
   /// The kernel cannot see the carrier of some ports. An adapter may be slow to tell it, so the
   /// control thread asks, by check_carrier().
   virtual bool needs_carrier_checks() const { return false; }
@@ -54,6 +59,12 @@ constexpr engine::BufferLimits buffer_limits(bool pools_grow) {
   return pools_grow ? engine::BufferLimits::growing() : engine::BufferLimits{};
 }
 
+/// Returns for how many tenants a pool has room, if the port starts with so many. More may come,
+/// and a higher limit costs nothing where the pool grows on demand.
+constexpr std::size_t room_for_tenants(bool pool_grows, std::size_t at_start = 0) {
+  return pool_grows ? engine::Tenancy::max_on_a_port : std::max<std::size_t>(at_start, 1);
+}
+
 /// Returns enough buffers that a port's cores and its queues never starve each other.
 inline std::size_t buffers_for(const engine::BufferLimits& limits, std::size_t cores,
                                std::size_t queues, std::size_t held_by_a_queue,
@@ -61,7 +72,7 @@ inline std::size_t buffers_for(const engine::BufferLimits& limits, std::size_t c
   constexpr std::size_t cached = 768;  // The pool caches so many for each thread.
   // A tenant has one budget for retained packets, one for early packets, and as much again for
   // frames that wait for next hops. Whatever else a slice holds, it soon gives up.
-  const std::size_t for_tenants = tenants * 3 * engine::Tenancy::buffers.buffers();
+  const std::size_t for_tenants = tenants * 3 * engine::Tenancy::usual_buffers;
   return cores * (for_tenants + limits.retained.buffers() + limits.early.buffers() +
                   engine::DeviceSlice::max_frames + cached) +
          queues * held_by_a_queue;

@@ -45,9 +45,10 @@ std::uint16_t RawSocketPort::Plan::queues() const {
 MbufPool::Shape RawSocketPort::Plan::pool() const {
   const bool is_xdp = driver == SocketDriver::af_xdp;
   const std::uint16_t sending = std::min(cores, queues());
-  return {.buffers = buffers_for(buffer_limits(!is_xdp), sending, sending,
-                                 is_xdp ? 3 * xdp_descriptors : 0, tenants),
-          .layout = is_xdp ? MbufPool::Layout::one_page_each : MbufPool::Layout::dense};
+  return {
+      .buffers = buffers_for(buffer_limits(!is_xdp), sending, sending,
+                             is_xdp ? 3 * xdp_descriptors : 0, room_for_tenants(!is_xdp, tenants)),
+      .layout = is_xdp ? MbufPool::Layout::one_page_each : MbufPool::Layout::dense};
 }
 
 std::size_t RawSocketPort::Plan::megabytes() const {

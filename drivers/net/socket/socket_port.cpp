@@ -14,14 +14,16 @@ constexpr std::size_t max_main_addresses = 4;
 constexpr std::uint16_t sockets_for_main_address = 16;
 constexpr std::uint16_t sockets_for_other_address = 2;
 
+constexpr std::size_t max_tenants = dpdk::room_for_tenants(true);
+
 std::size_t max_packets_for(const SocketPort::Plan& plan) {
-  return dpdk::buffers_for(engine::BufferLimits::growing(), plan.cores, 0, 0, plan.tenants);
+  return dpdk::buffers_for(engine::BufferLimits::growing(), plan.cores, 0, 0, max_tenants);
 }
 
 /// Budgets count a buffer by its room. The frames that a device holds outside them may all be runs.
 std::size_t max_runs_for(const SocketPort::Plan& plan) {
   return max_packets_for(plan) * wire::buffer_room / wire::run_room +
-         plan.cores * (1 + plan.tenants) * engine::DeviceSlice::max_frames;
+         plan.cores * (1 + max_tenants) * engine::DeviceSlice::max_frames;
 }
 
 }  // namespace
@@ -38,10 +40,10 @@ SocketPort::SocketPort(Plan plan)
   while (cores_.size() < plan_.cores) cores_.emplace_back(*this);
 }
 
-std::map<Inlet, std::uint16_t> SocketPort::inlets_of(const netlink::Attachment& attachment) const {
+std::map<Inlet, std::uint16_t> SocketPort::inlets_of(const netlink::Attachment& attachment) {
   // VLANs keep tenants apart, so there a packet must arrive on the interface of its address.
   const bool is_strict =
-      plan_.tenants > 0 && std::ranges::any_of(attachment.addresses, [](const auto& each) {
+      attachment.has_tenants && std::ranges::any_of(attachment.addresses, [](const auto& each) {
         return each.address.vlan != wire::Vlan::none;
       });
   std::map<Inlet, std::uint16_t> inlets;
@@ -111,15 +113,20 @@ std::optional<Trouble> SocketPort::follow(const netlink::Attachment& attachment,
     stop_listening(inlet, control);
     return true;
   });
-  std::optional<Trouble> trouble;
+  troubles_.clear();
   for (const auto& [inlet, max_sockets] : wanted) {
     try {
       if (!inlets_.contains(inlet)) listen_on(inlet, max_sockets, control);
     } catch (const std::system_error& error) {
-      if (!trouble) trouble = trouble_of(error, inlet);  // The other addresses go on.
+      troubles_.emplace(inlet.address.ip, trouble_of(error, inlet));  // The other addresses go on.
     }
   }
-  return trouble;
+  return troubles_.empty() ? std::nullopt : std::optional{troubles_.begin()->second};
+}
+
+std::optional<Trouble> SocketPort::trouble_with(const wire::IpAddress& address) const {
+  const auto found = troubles_.find(address);
+  return found != troubles_.end() ? std::optional{found->second} : std::nullopt;
 }
 
 void SocketPort::forsake() noexcept {

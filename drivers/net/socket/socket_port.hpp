@@ -25,7 +25,6 @@ class SocketPort final : public dpdk::Port {
   struct Plan {
     netlink::NetworkInterface interface;
     std::uint16_t cores;
-    std::size_t tenants;
     std::uint16_t udp_port;
     std::vector<std::uint16_t> source_ports;  // multiples of 16, at least one
     Notify notify;
@@ -46,6 +45,7 @@ class SocketPort final : public dpdk::Port {
   bool sees_ipv4_identification() const override { return has_raw_socket_; }
   std::optional<Trouble> follow(const netlink::Attachment& attachment,
                                 engine::ControlPlane& control) override;
+  std::optional<Trouble> trouble_with(const wire::IpAddress& address) const override;
   void forsake() noexcept override;
   std::vector<int> descriptors(wire::CoreIndex core) const override;
   bool is_level_triggered() const override { return true; }
@@ -81,7 +81,7 @@ class SocketPort final : public dpdk::Port {
   };
 
   /// Gives each inlet the most sockets that a core may have for it.
-  std::map<Inlet, std::uint16_t> inlets_of(const netlink::Attachment& attachment) const;
+  static std::map<Inlet, std::uint16_t> inlets_of(const netlink::Attachment& attachment);
   void listen_on(const Inlet& inlet, std::uint16_t max_sockets, engine::ControlPlane& control);
   void stop_listening(const Inlet& inlet, engine::ControlPlane& control);
   Trouble trouble_of(const std::system_error& error, const Inlet& inlet) const;
@@ -92,6 +92,7 @@ class SocketPort final : public dpdk::Port {
   dpdk::RunPool pool_;
   std::deque<Queue> cores_;
   std::set<Inlet> inlets_;
+  std::map<wire::IpAddress, Trouble> troubles_;
   std::atomic<bool> has_explained_drop_ = false;
 };
 

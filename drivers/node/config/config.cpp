@@ -52,6 +52,8 @@ Config read_config(const std::string& path) {
       for (const toml::node& table : file.tables_in(name, value)) {
         config.devices.push_back(read_table(file, table, device_keys(), daemon_keys(),
                                             " (it belongs above the first [[device]])"));
+        for (const auto& [key, given] : *table.as_table())
+          config.devices.back().spellings.emplace(key.str(), config::joined_text_of(given));
       }
     } else if (name == "tenant") {
       for (const toml::node& table : file.tables_in(name, value)) {
@@ -102,6 +104,26 @@ std::vector<const TenantSettings*> Config::tenants_on(const DeviceSettings& devi
     if (tenant.device == device.device.name) found.push_back(&tenant);
   }
   return found;
+}
+
+KeyFile Config::key_file_of(const TenantSettings& tenant) const {
+  const auto name_of_device = [](const DeviceSettings& each) { return each.device.name; };
+  return tenant.key_file ? tenant.key_file
+                         : std::ranges::find(devices, tenant.device, name_of_device)->key_file;
+}
+
+bool Config::has_tenant_with_key() const {
+  return std::ranges::any_of(tenants, [](const auto& each) { return each.key_file.has_value(); });
+}
+
+std::optional<std::filesystem::path> run_directory_in(const std::string& file) {
+  const config::TomlFile toml{file, "--config"};
+  Config config;
+  if (const auto given = toml.top().find("run_directory"); given != toml.top().end()) {
+    config::read_key(daemon_keys(), config, "run_directory", given->second,
+                     toml.origin(given->first.source()));
+  }
+  return config.run_directory;
 }
 
 config::Schema<DaemonOptions> interface_options() {

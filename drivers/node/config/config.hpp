@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -46,6 +47,7 @@ struct DeviceSettings {
   std::string vf{};  // A VMBus device sends through this PCI function while it is there.
   std::uint16_t mtu = 1500;
   std::vector<netlink::Prefix> addresses{};
+  std::map<std::string, std::string> spellings{};  // This has the file's text for each key.
 };
 
 enum class Hugepages : std::uint8_t { where_present, always, none };
@@ -53,6 +55,8 @@ enum class Hugepages : std::uint8_t { where_present, always, none };
 struct Endpoint {
   std::string host;
   std::uint16_t port = 0;
+
+  bool operator==(const Endpoint&) const = default;
 };
 
 struct Config {
@@ -69,10 +73,16 @@ struct Config {
   std::string text{};  // It is its file's, or would give the same interfaces and drivers.
 
   std::vector<const TenantSettings*> tenants_on(const DeviceSettings& device) const;
+  /// Returns the tenant's own, or else its device's.
+  KeyFile key_file_of(const TenantSettings& tenant) const;
+  /// Returns whether one has a key file of its own.
+  bool has_tenant_with_key() const;
 };
 
 // These throw UsageError.
 Config load_config(const DaemonOptions& options);
+/// Reads only this one key of a file.
+std::optional<std::filesystem::path> run_directory_in(const std::string& file);
 // These look for what it needs on this host, and change nothing.
 void check_cpus(const Config& config);
 void check_ports(const Config& config);
@@ -80,5 +90,7 @@ void check_hugepages(const Config& config);
 void check_keys(const Config& config);
 /// Makes all four checks.
 void check_against_host(const Config& config);
+/// This is the part of check_ports() that a reload repeats.
+void check_tenants_addresses(const Config& config);
 
 }  // namespace spindrift::node

@@ -93,6 +93,12 @@ void check_ports(const Config& config) {
     } else {
       check_owned_port(settings, config);
     }
+  }
+  check_tenants_addresses(config);
+}
+
+void check_tenants_addresses(const Config& config) {
+  for (const DeviceSettings& settings : config.devices) {
     for (const TenantSettings* tenant : config.tenants_on(settings))
       check_addresses(*tenant, settings);
   }

@@ -2,8 +2,13 @@
 
 namespace spindrift::node {
 
+handshake::ReadKeys reader_of(const KeyFile& file) {
+  if (!file) return {};
+  return [path = *file] { return crypto::read_key_file(path); };
+}
+
 void use_key_file(engine::DeviceConfig& device, const KeyFile& file) {
-  if (file) device.keys.read_keys = [path = *file] { return crypto::read_key_file(path); };
+  if (file) device.keys.read_keys = reader_of(file);
 }
 
 std::vector<wire::KeyId> check_key_file(const std::string& origin, const KeyFile& file) {

@@ -29,6 +29,8 @@ config::Setting<Target> key_setting(KeyFile Target::*field) {
   return setting;
 }
 
+/// Returns none if there is no file.
+handshake::ReadKeys reader_of(const KeyFile& file);
 /// Has the device follow that file, if there is one.
 void use_key_file(engine::DeviceConfig& device, const KeyFile& file);
 /// Returns the ids of its keys, if there is one. Throws UsageError, which begins with `origin`.
