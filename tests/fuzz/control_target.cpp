@@ -7,6 +7,9 @@ namespace {
 
 using Words = std::vector<std::uint32_t>;
 
+/// These include an unknown one at each end.
+constexpr std::size_t operations = static_cast<std::size_t>(abi::Operation::reload) + 2;
+
 /// Most fields are small, and keys cannot be guessed.
 std::uint32_t word_from(Script& script, const Words& handles) {
   const std::uint8_t value = script.byte();
@@ -40,7 +43,7 @@ void control_socket(Input input) {
   if (script.byte() != 0xff) engine.open_device();
   Words handles{0};
   for (int step = 0; step < 100 && script.has_more(); ++step) {
-    const auto operation = static_cast<abi::Operation>(script.below(40));
+    const auto operation = static_cast<abi::Operation>(script.below(operations));
     Words words = body_from(script, handles);
     if (operation == abi::Operation::send_probes && !words.empty()) address_probes(words);
     std::vector<int> descriptors(script.below(3));

@@ -15,11 +15,13 @@ const wire::IpAddress own_address = wire::IpAddress::v4(0x7f000001);
 
 ServedEngine::ServedEngine()
     : network_(own_address, [](const wire::IpAddress& /*any*/) { return true; }),
-      server_(runtime_, {directory_.path(),
-                         control::Lifetime::until_stopped,
-                         {},
-                         os::create_alarm(),
-                         host::open_address_space}) {
+      server_(runtime_,
+              {.run_directory = directory_.path(),
+               .lifetime = control::Lifetime::until_stopped,
+               .founder = {},
+               .stop = os::create_alarm(),
+               .open_address_space = host::open_address_space,
+               .reload = [](const abi::Reload& /*any*/) { return control::Reloaded{}; }}) {
   for (const auto& core : runtime_.engine().cores())
     core->random = Random{1};  // so that an input repeats
   runtime_.engine().control().context().random = Random{2};

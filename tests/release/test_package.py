@@ -25,6 +25,11 @@ for user in 0 65534; do
   setpriv --reuid=$user spindrift run -- bash /pair ibv_rc_pingpong -g 0 -c -e -n 200
 done
 spindrift doctor
+ip address add 192.0.2.77 dev eth0
+printf '\\n[[tenant]]\\nname = "blue"\\naddresses = ["192.0.2.77"]\\nuser = 65534' \\
+  >>/etc/spindrift/spindrift.toml
+systemctl reload spindrift
+SPINDRIFT_RUN_DIR=/run/spindrift/tenants/blue setpriv --reuid=65534 spindrift run -- ibv_devinfo
 spindrift capture --duration 10ms >/dev/null
 grep ^Seccomp: /proc/$(systemctl show --value -p MainPID spindrift)/status
 systemctl stop spindrift
@@ -75,6 +80,7 @@ def test_the_package_runs_in_a_fresh_root_and_purges_cleanly(online, root):
     assert any("multi-user.target.wants" in path for path in traces())
     trial = boot(shell, tree, SERVICE_TRIAL)
     assert trial.count("200 iters") >= 2 and "Seccomp:\t2" in trial, trial
+    assert "hca_id:\tblue" in trial, trial
     assert "\nResult=success" in trial and "\nNRestarts=0" in trial, trial
     assert "Warning" not in trial, "libibverbs wants its directory, even if it is empty"
     inside("apt-get", "purge", "--yes", "spindrift")
