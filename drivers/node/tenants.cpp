@@ -8,6 +8,16 @@
 
 namespace spindrift::node {
 namespace fs = std::filesystem;
+namespace {
+
+/// A listing would name the tenants.
+void hide_name(const TenantDirectory& directory, const fs::path& run_directory) {
+  const fs::path parent = directory.path().parent_path();
+  if (parent != fs::weakly_canonical(run_directory / "tenants")) return;
+  fs::permissions(parent, fs::perms::group_read | fs::perms::others_read, fs::perm_options::remove);
+}
+
+}  // namespace
 
 Tenants::Tenants(const Config& config, fs::path run_directory)
     : run_directory_(std::move(run_directory)) {
@@ -16,6 +26,7 @@ Tenants::Tenants(const Config& config, fs::path run_directory)
     claimed_early_
         .emplace_back(std::make_shared<TenantDirectory>(paths[index], config.tenants[index]))
         ->reserve();
+    hide_name(*claimed_early_.back(), run_directory_);
   }
 }
 
@@ -26,17 +37,6 @@ void Tenants::start(const Tenant::Services& services, const Config& config) {
   Change{*this, config}.commit(unheard);
   claimed_early_.clear();
   for (const Tenant& tenant : all_) os::log(tenant.describe());
-}
-
-/// A listing would name the tenants.
-void Tenants::hide_names() const {
-  const fs::path parent = fs::weakly_canonical(run_directory_ / "tenants");
-  if (std::ranges::any_of(all_, [&](const Tenant& each) {
-        return each.directory()->path().parent_path() == parent;
-      })) {
-    fs::permissions(parent, fs::perms::group_read | fs::perms::others_read,
-                    fs::perm_options::remove);
-  }
 }
 
 Tenants::Change::Change(Tenants& tenants, const Config& next) : tenants_(tenants) {
@@ -86,7 +86,9 @@ std::shared_ptr<TenantDirectory> Tenants::Change::directory_at(const fs::path& p
     if (directory->path() == path) return directory;
   }
   made_.expect(path);
-  return std::make_shared<TenantDirectory>(path, settings);
+  auto directory = std::make_shared<TenantDirectory>(path, settings);
+  hide_name(*directory, tenants_.run_directory_);
+  return directory;
 }
 
 void Tenants::Change::commit(Report& report) {
@@ -108,7 +110,6 @@ void Tenants::Change::commit(Report& report) {
     report.push_back("added tenant " + all.back().describe());
   }
   made_.keep();
-  tenants_.hide_names();
 }
 
 }  // namespace spindrift::node

@@ -41,8 +41,6 @@ class Tenants : NonMovable {
   void start(const Tenant::Services& services, const Config& config);
 
  private:
-  void hide_names() const;
-
   std::filesystem::path run_directory_;
   std::vector<std::shared_ptr<TenantDirectory>> claimed_early_;
   std::optional<Tenant::Services> services_;

@@ -51,7 +51,7 @@ class CheckedWriter : NonMovable {
 class Estate : NonMovable {
  public:
   struct Lodger {
-    Lodger(const wire::IpAddress& its_address)
+    explicit Lodger(const wire::IpAddress& its_address)
         : address(its_address), network(address, [](const auto& /*any*/) { return true; }) {}
 
     wire::IpAddress address;
@@ -106,7 +106,7 @@ class Estate : NonMovable {
 
   void require_progress(const CheckedWriter& writer) {
     const std::size_t goal = writer.completed + 2;
-    run(5s, [&] { return writer.completed >= goal; });
+    run(200ms, [&] { return writer.completed >= goal; });
     REQUIRE(writer.completed >= goal);
   }
 
@@ -134,16 +134,23 @@ class Estate : NonMovable {
 
  private:
   static PairOptions& with_rate(PairOptions& options) {
-    options.fabric.rate = estate_rate;
+    options.fabric.rate = options.fabric.rate.value_or(estate_rate);
     return options;
   }
 
   static HostOptions options_for(const PairOptions& options, bool has_key) {
     HostOptions made = options.device();
+    made.device.link_state.rate = estate_rate;
     if (has_key) give_key(made);
     return made;
   }
 };
+
+/// The windows limit the traffic here. A simulated link that is full would serve only the first
+/// core of a host without tenants.
+fabric::Conditions roomy_fabric(double loss) {
+  return {.rate = BitRate::gigabits(100), .delay = 50us, .loss = loss};
+}
 
 bool is_about(double share, double wanted) { return std::abs(share / wanted - 1) <= 0.12; }
 
@@ -172,7 +179,7 @@ TEST_CASE("tenants come, change and go under traffic, and leave nothing behind",
   CAPTURE(seed);
   Random random{seed};
   const bool has_key = seed % 3 == 0;
-  Estate estate{{.fabric = {.delay = 5us, .loss = seed % 2 == 0 ? 0.01 : 0},
+  Estate estate{{.fabric = roomy_fabric(seed % 2 == 0 ? 0.01 : 0),
                  .spray = has_key || seed % 4 != 1,
                  .seed = seed,
                  .cores = 1 + random.next() % 3,
@@ -264,8 +271,7 @@ TEST_CASE("a rotation in quick steps loses nothing", "[reload]") {
   const std::uint64_t seed = GENERATE(range(1, 9));
   CAPTURE(seed);
   Random random{seed};
-  Estate estate{{.fabric = {.delay = 5us, .loss = 0.01}, .seed = seed, .cores = 1 + seed % 2},
-                true};
+  Estate estate{{.fabric = roomy_fabric(0.01), .seed = seed, .cores = 1 + seed % 2}, true};
   estate.bystanders.emplace_back(estate.world, estate.host, 0, estate.far, 0);
   estate.bystanders.emplace_back(estate.world, estate.far, 0, estate.host, 0);
   for (const std::string& text :

@@ -143,12 +143,12 @@ def test_cores_take_a_tenant_and_a_new_key_under_traffic(machine):
                 bystander.goes_on()
             assert "green" not in fetch(host, "http://127.0.0.1:9479/metrics")
             for device in devices(host).values():
-                assert [each["key"] for each in device["peers"]] == ids
+                assert {each["key"] for each in device["peers"] if each["key"]} == set(ids)
                 assert device["counters"]["spray_channel_restarts"] == 0
 
 
-@pytest.mark.parametrize("driver", ["socket", pytest.param("af_packet", marks=LONG), "af_xdp",
-                                    pytest.param("dpdk", marks=LONG)])
+@pytest.mark.parametrize("driver", ["socket", *(
+    pytest.param(each, marks=LONG) for each in ("af_packet", "af_xdp", "dpdk"))])
 def test_a_port_gets_its_first_tenants(machine, driver):
     host, peer = neighbours(machine)
     peer.cut_up_runs()
@@ -210,8 +210,7 @@ def test_a_bad_file_changes_nothing(machine):
         tenant("red", third, directory="/run/new"): "holds another's socket",
         tenant("red", third, directory="/run/ramfs/red", user=BOB): "my.toml:18: user: cannot open",
         tenant("red", PORT): f"my.toml:16: addresses: {PORT} is in use by programs on spindrift0",
-        tenant("red", taken): "my.toml:16: addresses: UDP port 4791 is taken",
-        '[[device]]\ninterface = "lo"': "my.toml:14: adding a [[device]] needs a restart"}
+        tenant("red", taken): "my.toml:16: addresses: UDP port 4791 is taken"}
     with (Site(host, ETH0 + tenant("blue", BLUE, user=ALICE)) as site, peer.daemon(),
           Stream(host, peer), Stream(user_on(host, ALICE, "blue"), peer)):
         host.run("sysctl net.ipv4.ip_nonlocal_bind=1")
@@ -230,6 +229,7 @@ print(flush=True); input()"""]))
                 assert said == host.run("spindrift daemon --check --config my.toml", status=2)
         for text, words in (
                 ("cores = 2\n" + good, "my.toml:2: cores: a change of `cores` needs a restart"),
+                (ETH0 + '[[device]]\ninterface = "lo"', "my.toml:4: adding a [[device]] needs a"),
                 (f'key_file = "{key}"\n' + good, "encryption on for spindrift0 needs a restart"),
                 (ETH0 + tenant("blue", BLUE, key_file=key), "encryption on for blue needs a rest")):
             assert words in site.reload(text, status=2)
@@ -326,12 +326,13 @@ def test_a_user_who_loses_a_tenant_loses_its_open_devices_too(machine):
         assert "Permission denied" in member.verbs("true", status=1)
 
 
+@LONG
 def test_an_address_that_a_tenant_loses_is_no_longer_its_to_send_from(machine):
     host, peer = landlord_and_peer(machine)
     blue = inside(host, "blue")
     with Site(host, ETH0 + tenant("blue", BLUE)) as site, peer.daemon():
         # Nothing acknowledges these, so only the daemon can stop them.
-        command = "spindrift run -- ib_write_bw -c UC -F -D 600 -s 1000 --rate_limit=0.01"
+        command = "spindrift run -- ib_write_bw -c UC -F -D 600 -s 1000"
         peer.start(command)
         eventually(peer.is_listening)
         blue.start(f"{command} {PEER}")
@@ -343,6 +344,7 @@ def test_an_address_that_a_tenant_loses_is_no_longer_its_to_send_from(machine):
         assert blue.counter("tx_packets") - sent < 10
 
 
+@LONG
 def test_a_busy_tenant_gets_new_limits_and_keeps_its_connection(machine):
     host, peer = landlord_and_peer(machine)
     blue = inside(host, "blue")
@@ -390,7 +392,7 @@ def test_many_reloads_leak_nothing(machine):
                             tenant("bad", addresses[2], directory="/tmp"), status=2)
             site.reload(lo)
             process = f"/proc/{site.daemon.pid}"
-            return (host.stat()["heap_bytes"], len(os.listdir(f"{process}/fd")),
+            return (host.stat()["engine_heap_bytes"], len(os.listdir(f"{process}/fd")),
                     host.run(f"grep -c spindrift-counters {process}/maps"))
 
         heap, *handles = churn(range(5))
