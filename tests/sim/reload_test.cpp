@@ -260,7 +260,7 @@ TEST_CASE("a removed key is refused at once, also by a handshake under way", "[r
   REQUIRE(exchange_of(*pair.b).under_way() == before + 1);
 
   follow(*pair.b, key_line(3));
-  CHECK(exchange_of(*pair.b).under_way() == 0);
+  CHECK(exchange_of(*pair.b).under_way() == 1);  // This is its own offer, under key 3.
   pair.passes = [](const Recorded& /*any*/) { return true; };
   CHECK(pair.transfer(IBV_WR_RDMA_WRITE, 100) == IBV_WC_RETRY_EXC_ERR);
   CHECK(pair.b->is_blank());
