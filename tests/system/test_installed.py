@@ -16,7 +16,7 @@ ENDS = address(4, 1, 1), address(4, 1, 2)
 @pytest.fixture
 def unit(installed):
     text = (installed.parent / "lib/systemd/system/spindrift.service").read_text()
-    return re.sub(r"(Exec\w+)=\S+", rf"\1={installed}/spindrift", text)
+    return re.sub(r"(ExecStart|ExecReload)=\S+", rf"\1={installed}/spindrift", text)
 
 
 def commands(shell):

@@ -399,7 +399,8 @@ def test_many_reloads_leak_nothing(machine):
         later_heap, *later_handles = churn(range(5, 75))
         assert later_handles == handles and later_heap - heap < 70 * 512
         site.reload(lo + "".join(tenant(f"t{index}", each) for index, each in enumerate(addresses)))
-        assert len({device["guid"] for device in devices(host).values()}) == 65
+        assert [addresses_of(each) for each in host.stat()["devices"][1:]] == [
+            {each} for each in addresses]
 
 
 def test_only_the_operator_of_a_daemon_may_reload(machine):
