@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <set>
 
@@ -131,6 +132,10 @@ Report InterfaceBackend::reload(Config next) {
   netlink_monitor_.value().serve();
   std::optional<Change> change;
   try {
+    // The commit opens a few files and sockets, and must not find that there is no descriptor left.
+    std::array<os::Descriptor, 8> set_aside;
+    for (os::Descriptor& each : set_aside)
+      each = os::duplicate(netlink_monitor_->descriptor().get());
     change.emplace(*this, std::move(next));
   } catch (const std::exception& error) {
     if (!is_shortage(error)) throw config::UsageError{error.what()};

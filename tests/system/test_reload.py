@@ -141,6 +141,7 @@ def test_cores_take_a_tenant_and_a_new_key_under_traffic(machine):
                 green.end()
                 lodger.goes_on()
                 bystander.goes_on()
+            assert f"{PEER} is protected by {ids[0]}" in host.run(f"spindrift doctor {PEER}")
             assert "green" not in fetch(host, "http://127.0.0.1:9479/metrics")
             for device in devices(host).values():
                 assert {each["key"] for each in device["peers"] if each["key"]} == set(ids)
@@ -269,10 +270,10 @@ def test_each_key_is_either_taken_or_said_to_need_a_restart(machine):
         assert site.host.stat()["devices"][0]["settings"]["rate_bits_per_s"] == 1e9
 
 
-def checked_traffic(user):
+def checked_traffic(user, kind="rc-blocking"):
     """It goes round inside the device. Under `run` it would end with the engine's status."""
     variables = user.run("spindrift env").splitlines()
-    process = user.start(shlex.join(["env", *variables, "extension-tests", "rc-blocking"]))
+    process = user.start(shlex.join(["env", *variables, "extension-tests", kind]))
     expect([process], "flowing")
     return process
 
@@ -282,11 +283,11 @@ def test_a_tenant_is_removed_under_its_programs_and_comes_back(machine):
     blue = tenant("blue", BLUE, user=NOBODY)
     with Site(host, ETH0 + blue) as site:
         container = Container(host, peer, "blue", NOBODY, 5)
-        program = checked_traffic(container)
+        programs = [checked_traffic(container, kind) for kind in ("rc-blocking", "srd-blocking")]
         capture, captured = host.watch("spindrift capture --device blue --output /dev/null")
         eventually(lambda: "capturing" in captured())
-        assert site.reload(ETH0) == "removed tenant blue; 1 program lost its device\n"
-        expect([program], "lost")
+        assert site.reload(ETH0) == "removed tenant blue; 2 programs lost its device\n"
+        expect(programs, "lost")
         assert capture.wait(timeout=TIMEOUT) == 1 and "tenant has been removed" in captured()
         assert list(devices(host)) == ["spindrift0"]
         for command in ("run -- true", "stat"):
@@ -296,9 +297,10 @@ def test_a_tenant_is_removed_under_its_programs_and_comes_back(machine):
         with_key = tenant("blue", BLUE, user=NOBODY, key_file=new_key(machine.shell))
         assert ": up, key " in site.reload(ETH0 + with_key)
         assert re.match("removed tenant blue\nadded .*: up, RoCE", site.reload(ETH0 + blue))
-        tell([program])
-        expect([program], "flowing")
-        assert_passed(machine.shell.finish(program).stdout)
+        tell(programs)
+        expect(programs, "flowing")
+        for program in programs:
+            assert_passed(machine.shell.finish(program).stdout)
     assert "is down" in container.run("spindrift run -- true", 1)
 
 
@@ -366,7 +368,7 @@ def test_a_busy_tenant_gets_new_limits_and_keeps_its_connection(machine):
 def test_a_removed_key_ends_the_traffic_that_was_under_it(machine):
     host, peer = neighbours(machine)
     old, new = (new_key(machine.shell, name) for name in ("old", "new"))
-    with Site(host, f'key_file = "{old}"\n{ETH0}') as site, peer.daemon(f"--iface eth0 --key {old}"):
+    with Site(host, f'key_file = "{old}"\n{ETH0}') as site, peer.daemon("--iface eth0 --key old"):
         stream = Stream(host, peer)
         stream.goes_on()
         assert "encryption off for spindrift0 needs a restart" in site.reload(ETH0, status=2)
@@ -401,6 +403,25 @@ def test_many_reloads_leak_nothing(machine):
         site.reload(lo + "".join(tenant(f"t{index}", each) for index, each in enumerate(addresses)))
         assert [addresses_of(each) for each in host.stat()["devices"][1:]] == [
             {each} for each in addresses]
+
+
+@LONG
+def test_a_daemon_that_is_short_of_descriptors_adds_a_whole_tenant_or_none(machine):
+    host, _ = landlord_and_peer(machine)
+    with Site(host, ETH0) as site:
+        before = state_of(host)
+        site.write(ETH0 + tenant("blue", BLUE))
+        in_use = len(os.listdir(f"/proc/{site.daemon.pid}/fd"))
+        for limit in itertools.count(in_use + 4):
+            host.run(f"prlimit --pid {site.daemon.pid} --nofile={limit}:")
+            reload = host.start("spindrift reload")
+            _, complaint = reload.communicate(timeout=TIMEOUT)
+            host.run(f"prlimit --pid {site.daemon.pid} --nofile=1000:")
+            if reload.returncode == 0:
+                break
+            assert "Too many open files" in complaint and state_of(host) == before
+        assert limit > in_use + 8
+        assert BLUE in inside(host, "blue").verbs("ibv_devinfo -v")
 
 
 def test_only_the_operator_of_a_daemon_may_reload(machine):
