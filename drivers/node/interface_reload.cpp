@@ -36,11 +36,15 @@ bool is_shortage(const std::exception& error) {
 
 }  // namespace
 
-/// Its constructor does all that can fail for a reason in the configuration.
+/// It undoes whatever has not been committed.
 class InterfaceBackend::Change : NonMovable {
  public:
-  Change(InterfaceBackend& backend, Config next) : backend_(backend), next_(std::move(next)) {
-    const Config& running = backend.config_;
+  Change(InterfaceBackend& backend, Config next)
+      : backend_(backend), next_(std::move(next)), tenants_(backend.tenants_) {}
+
+  /// Does all that can fail for a reason in the configuration.
+  void prepare() {
+    const Config& running = backend_.config_;
     check_keys(next_);
     require_no_restart(running, next_);
     check_tenants_addresses(next_);
@@ -48,10 +52,10 @@ class InterfaceBackend::Change : NonMovable {
       for (const TenantSettings* tenant : next_.tenants_on(next_.devices[port]))
         check_addresses_are_free(port, *tenant);
       divide_buffers(port);
-      keys_.emplace_back(*backend.devices_[port], next_.devices[port].key_file);
+      keys_.emplace_back(*backend_.devices_[port], next_.devices[port].key_file);
       taps_.emplace_back(running.devices[port], next_.devices[port]);
     }
-    tenants_.emplace(backend.tenants_, next_);
+    tenants_.prepare(next_);
     for (TapChange& tap : taps_) tap.prepare();
   }
 
@@ -59,7 +63,7 @@ class InterfaceBackend::Change : NonMovable {
     Report report;
     if (next_.has_tenant_with_key()) hide_memory();
     for (std::size_t port = 0; port < next_.devices.size(); ++port) commit_port(port, report);
-    tenants_.value().commit(report);
+    tenants_.commit(report);
     std::ranges::move(notes_, std::back_inserter(report));
     backend_.config_ = next_;
     return report;
@@ -123,26 +127,26 @@ class InterfaceBackend::Change : NonMovable {
   Config next_;
   std::deque<KeyChange> keys_;  // by port
   std::deque<TapChange> taps_;  // by port
-  std::optional<Tenants::Change> tenants_;
+  Tenants::Change tenants_;
   Report notes_;
 };
 
 Report InterfaceBackend::reload(Config next) {
   // The operator may just have given the interface an address.
   netlink_monitor_.value().serve();
-  std::optional<Change> change;
+  Change change{*this, std::move(next)};
   try {
-    // The commit opens a few files and sockets, and must not find that there is no descriptor left.
-    std::array<os::Descriptor, 8> set_aside;
+    // Both a commit and an undoing open files, and must not find that no descriptor is left.
+    std::array<os::Descriptor, 16> set_aside;
     for (os::Descriptor& each : set_aside)
       each = os::duplicate(netlink_monitor_->descriptor().get());
-    change.emplace(*this, std::move(next));
+    change.prepare();
   } catch (const std::exception& error) {
     if (!is_shortage(error)) throw config::UsageError{error.what()};
     throw std::runtime_error(fmt::format("nothing has changed: {}", error.what()));
   }
   try {
-    return change->commit();
+    return change.commit();
   } catch (const std::exception& error) {
     throw std::runtime_error(
         fmt::format("only part of the change is in force: {}; reload again", error.what()));

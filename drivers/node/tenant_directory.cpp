@@ -114,8 +114,10 @@ TenantDirectory::Draft::Draft(const TenantDirectory& directory, const TenantSett
 }
 
 TenantDirectory::Draft::~Draft() {
+  // Without a tree in it, this takes no descriptor.
+  ::unlink((path_ / abi::socket_name).c_str());
   std::error_code ignored;
-  fs::remove_all(path_, ignored);
+  if (::rmdir(path_.c_str()) != 0) fs::remove_all(path_, ignored);
 }
 
 os::Descriptor TenantDirectory::Draft::listen() const {

@@ -34,24 +34,21 @@ void Tenants::start(const Tenant::Services& services, const Config& config) {
   services_.emplace(services);
   if (config.tenants.empty()) return;
   Report unheard;
-  Change{*this, config}.commit(unheard);
+  Change change{*this};
+  change.prepare(config);
+  change.commit(unheard);
   claimed_early_.clear();
   for (const Tenant& tenant : all_) os::log(tenant.describe());
 }
 
-Tenants::Change::Change(Tenants& tenants, const Config& next) : tenants_(tenants) {
-  const std::vector<fs::path> paths = tenants_directories(next, tenants.run_directory_);
-  try {
-    for (std::size_t index = 0; index < paths.size(); ++index)
-      plan(next.tenants[index], paths[index], next.key_file_of(next.tenants[index]));
-  } catch (...) {
-    abandon();
-    throw;
-  }
+Tenants::Change::~Change() {
+  for (Tenant& tenant : added_) tenant.remove();
 }
 
-void Tenants::Change::abandon() {
-  for (Tenant& tenant : added_) tenant.remove();
+void Tenants::Change::prepare(const Config& next) {
+  const std::vector<fs::path> paths = tenants_directories(next, tenants_.run_directory_);
+  for (std::size_t index = 0; index < paths.size(); ++index)
+    plan(next.tenants[index], paths[index], next.key_file_of(next.tenants[index]));
 }
 
 void Tenants::Change::plan(const TenantSettings& next, const fs::path& path,

@@ -12,11 +12,12 @@ class Tenants : NonMovable {
   /// Takes the tenants from what they are to what a configuration says.
   class Change : NonMovable {
    public:
-    /// Does all that can fail for a reason in the configuration, and changes nothing that lasts.
-    Change(Tenants& tenants, const Config& next);
+    explicit Change(Tenants& tenants) : tenants_(tenants) {}
     /// It undoes whatever has not been committed.
-    ~Change() { abandon(); }
+    ~Change();
 
+    /// Does all that can fail for a reason in the configuration, and changes nothing that lasts.
+    void prepare(const Config& next);
     /// The ports' own devices must have been told which addresses they keep.
     void commit(Report& report);
 
@@ -25,7 +26,6 @@ class Tenants : NonMovable {
               const KeyFile& key_file);
     std::shared_ptr<TenantDirectory> directory_at(const std::filesystem::path& path,
                                                   const TenantSettings& settings);
-    void abandon();
 
     Tenants& tenants_;
     NewDirectories made_;

@@ -420,7 +420,7 @@ def test_a_daemon_that_is_short_of_descriptors_adds_a_whole_tenant_or_none(machi
             if reload.returncode == 0:
                 break
             assert "Too many open files" in complaint and state_of(host) == before
-        assert limit > in_use + 8
+        assert limit > in_use + 16
         assert BLUE in inside(host, "blue").verbs("ibv_devinfo -v")
 
 
