@@ -82,8 +82,8 @@ std::vector<fs::path> tenants_directories(const Config& config, const fs::path& 
   }
   for (std::size_t index = 0; index < paths.size(); ++index) {
     const fs::path& path = paths[index];
-    const auto would_show = [&](const fs::path& other) {
-      return &other != &path && lies_in(other, path);
+    const auto would_show = [&](const fs::path& each) {
+      return &each != &path && lies_in(each, path);
     };
     if (lies_in(fs::weakly_canonical(run_directory), path) ||
         std::ranges::any_of(paths, would_show)) {

@@ -10,7 +10,8 @@ namespace spindrift::control {
 Identity Identity::of(const os::Descriptor& socket) {
   // A call with no room fails, and says how much the list needs.
   socklen_t size = 0;
-  ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERGROUPS, nullptr, &size);
+  gid_t unused = 0;
+  ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERGROUPS, &unused, &size);
   std::vector<gid_t> groups(size / sizeof(gid_t));
   if (!groups.empty()) {
     os::check(::getsockopt(socket.get(), SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size),

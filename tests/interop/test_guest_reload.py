@@ -3,6 +3,7 @@
 import shlex
 
 import pytest
+from harness import eventually
 from hosts import address, await_path, rping
 from test_reload import ETH0, Stream, inside, tenant
 
@@ -24,16 +25,18 @@ def test_a_port_gets_its_first_tenant_on_a_vlan(world, driver):
         text = f'version = 1\n{ETH0}driver = "{driver}"\n{tenants}'
         host.script(f"echo {shlex.quote(text)} >/run/my.toml")
 
-    def keeps_vlans_apart():
-        return f"{tagged}%eth0.7:4791" in host.run("ss -H4uan")
+    def refusals():
+        return int(host.run("grep ^Udp: /proc/net/snmp").splitlines()[1].split()[2])
 
     write()
     with (host.daemon("--config /run/my.toml"), peer.daemon(),
           Stream(host, peer, address(4, 12, 2))):
         write(tenant("blue", tagged))
         assert f"{tagged} on VLAN 7" in host.run("spindrift reload")
-        assert keeps_vlans_apart() == (driver == "socket")
         rping(inside(host, "blue"), peer, tagged, count=10)
+        if driver == "socket":  # From another VLAN, a packet finds no socket.
+            before = refusals()
+            peer.script(f"ip route add {tagged} dev eth0; echo >/dev/udp/{tagged}/4791")
+            eventually(lambda: refusals() > before)
         write()
         assert host.run("spindrift reload") == "removed tenant blue\n"
-        assert not keeps_vlans_apart()
