@@ -61,6 +61,7 @@ enum class Operation : std::uint16_t {
   start_capture,
   send_probes,
   read_echoes,
+  reload,
 };
 
 struct RequestHeader {
