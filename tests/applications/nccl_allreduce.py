@@ -1,4 +1,4 @@
-"""PyTorch's collectives over NCCL, with every element checked, on two ranks that may share a GPU."""
+"""PyTorch's collectives over NCCL, with checked results, on two ranks that may share a GPU."""
 
 import datetime
 import os

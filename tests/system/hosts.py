@@ -164,6 +164,9 @@ class Transfer:
     def __exit__(self, kind, *_):
         if not kind:
             self.goes_on()
+        self.end()
+
+    def end(self):
         for process, _ in self.processes:
             process.terminate()
             process.wait(timeout=TIMEOUT)

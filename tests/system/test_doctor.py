@@ -19,7 +19,8 @@ def problem(host, arguments="", prefix=""):
 
 
 def paths_in(output):
-    return re.findall(r"(?m)^ *(\d{5}|all 64|other \d+) +[\d.]+ .s +[\d.]+ .s +(\d+)% +(\d+)$", output)
+    return re.findall(r"(?m)^ *(\d{5}|all 64|other \d+) +[\d.]+ .s +[\d.]+ .s +(\d+)% +(\d+)$",
+                      output)
 
 
 @pytest.mark.parametrize("family", [4, 6])

@@ -7,7 +7,7 @@ import shlex
 
 import pytest
 from harness import AS_NOBODY, NOBODY, ROOT, TIMEOUT, assert_passed, eventually, new_key
-from hosts import Host, address, neighbours, rping
+from hosts import Host, Transfer, address, neighbours, rping
 from test_faults import expect, tell
 from test_monitoring import fetch
 from test_privacy import ALICE, BOB, TENANTS, user_on
@@ -52,7 +52,7 @@ def inside(host, name):
     return Host(host.shell, [*host.prefix, "env", f"SPINDRIFT_RUN_DIR={TENANTS}/{name}"])
 
 
-class Stream:
+class Stream(Transfer):
     """rping checks each byte that it has had read and written, until the block ends."""
 
     def __init__(self, client, server, to=PEER):
@@ -66,28 +66,11 @@ class Stream:
     def pings(self):
         return self.client.stat()["devices"][0]["counters"]["rx_read_requests"]
 
-    def has_ended(self):
-        return any(process.poll() is not None for process, _ in self.processes)
-
     def goes_on(self):
         goal = self.pings() + 10
         eventually(lambda: self.has_ended() or self.pings() > goal)
         said = [log() for _, log in self.processes]
         assert not self.has_ended() and said == ["", ""], said
-
-    def __enter__(self):
-        self.goes_on()
-        return self
-
-    def __exit__(self, kind, *_):
-        if not kind:
-            self.goes_on()
-        self.end()
-
-    def end(self):
-        for process, _ in self.processes:
-            process.terminate()
-            process.wait(timeout=TIMEOUT)
 
 
 def write_keys(path, *keys):
