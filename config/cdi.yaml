@@ -37,3 +37,4 @@ containerEdits:
     - OMPI_MCA_osc_ucx_priority=60
     - MPICH_CH4_OFI_ENABLE_ATOMICS=0
     - NCCL_GIN_TYPE=2
+    - NCCL_NET_MERGE_LEVEL=LOC

@@ -24,7 +24,7 @@ constexpr std::string_view provider_stem = "libspindrift";
 constexpr std::string_view provider_file = "libspindrift-rdmav34.so";
 
 /// Each changes only what one library prefers when it is left to choose, and names no device.
-constexpr std::array<std::pair<const char*, const char*>, 4> library_defaults{{
+constexpr std::array<std::pair<const char*, const char*>, 5> library_defaults{{
     // This is the priority that Open MPI gives UCX's one-sided calls on ConnectX. Elsewhere it puts
     // libfabric's ofi_rxd first, whose fetching atomics hang after any transfer of two packets.
     {"OMPI_MCA_osc_ucx_priority", "60"},
@@ -34,6 +34,9 @@ constexpr std::array<std::pair<const char*, const char*>, 4> library_defaults{{
     // This is the proxy, the only type that is not for ConnectX. Left to choose on another device,
     // NCCL 2.28.7 to 2.29.3 chooses none, and follows a pointer that stands for that.
     {"NCCL_GIN_TYPE", "2"},
+    // NCCL takes all devices that are not on PCI for one adapter's ports, and fuses them into one
+    // that its own topology then leaves out.
+    {"NCCL_NET_MERGE_LEVEL", "LOC"},
     // The shim gives this as a default too, but a program's own defaults would hide that.
     {"ASAN_OPTIONS", shim::asan_options},
 }};

@@ -21,13 +21,12 @@ void CmChannels::Channel::update(const os::Descriptor& application_end) {
   ::recv(application_end.get(), &byte, 1, MSG_DONTWAIT);
 }
 
-os::Descriptor CmChannels::open(Identity opener) {
+os::Descriptor CmChannels::open(const Identity& opener) {
   auto [ours, theirs] = os::socket_pair();
   os::check(::fchmod(theirs.get(), abi::cm_channel_mode & ~S_IFMT), "fchmod");
   const auto [device, inode] = os::id_of(theirs);
   socket_device_ = device;
-  require(channels_.try_emplace(inode, *this, std::move(opener), std::move(ours), inode).second,
-          EBUSY);
+  require(channels_.try_emplace(inode, *this, opener, std::move(ours), inode).second, EBUSY);
   return std::move(theirs);
 }
 

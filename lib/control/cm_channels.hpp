@@ -25,7 +25,7 @@ class CmChannels : NonMovable {
   std::size_t size() const { return channels_.size(); }
 
   /// Returns the application's socket.
-  os::Descriptor open(Identity opener);
+  os::Descriptor open(const Identity& opener);
   abi::CmCommand::Reply execute(const abi::CmCommand& command,
                                 std::span<const os::Descriptor> sockets);
   /// Destroys the channels that have been closed, with their identifiers.

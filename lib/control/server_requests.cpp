@@ -66,8 +66,8 @@ void Server::dispatch(Operation operation, const Call& call) {
     case Operation::open_qp: return call.forward<abi::OpenQueuePair>();
     case Operation::change_membership: return call.forward<abi::ChangeMembership>();
     case Operation::open_cm_channel: {
-      Identity opener = Identity::of(call.peer.socket->descriptor());
-      return call.reply(abi::Done{}, {listener.cm_channels().open(std::move(opener)).get()});
+      const Identity opener = Identity::of(call.peer.socket->descriptor());
+      return call.reply(abi::Done{}, {listener.cm_channels().open(opener).get()});
     }
     case Operation::cm_command: {
       const auto response =

@@ -7,7 +7,7 @@ from harness import assert_passed
 from hosts import neighbours
 
 DEFAULTS = {"OMPI_MCA_osc_ucx_priority": "60", "MPICH_CH4_OFI_ENABLE_ATOMICS": "0",
-            "NCCL_GIN_TYPE": "2"}
+            "NCCL_GIN_TYPE": "2", "NCCL_NET_MERGE_LEVEL": "LOC"}
 SHRINK_THE_HEAP = """import pyverbs.device, pyverbs.mr, pyverbs.pd
 domain = pyverbs.pd.PD(pyverbs.device.Context(name="spindrift0"))
 kept = pyverbs.mr.MR(domain, 100, 1)

@@ -25,19 +25,20 @@ int list_devices(const char* /*command*/, const char* /*parameter*/, rte_tel_dat
   return 0;
 }
 
-int list_counters(const char* /*command*/, const char* device, rte_tel_data* answer) {
 #if RTE_VERSION >= RTE_VERSION_NUM(23, 3, 0, 0)
-  constexpr auto add = rte_tel_data_add_dict_uint;
+constexpr auto add_count = rte_tel_data_add_dict_uint;
 #else
-  constexpr auto add = rte_tel_data_add_dict_u64;
+constexpr auto add_count = rte_tel_data_add_dict_u64;
 #endif
+
+int list_counters(const char* /*command*/, const char* device, rte_tel_data* answer) {
   int result = -ENODEV;
   for_each_offered([&](const monitor::Subject& subject) {
     if (device == nullptr || subject.name != device) return;
     const std::vector<std::uint64_t> values = subject.counters.read();
     rte_tel_data_start_dict(answer);
     for (std::size_t index = 0; index < values.size(); ++index)
-      add(answer, subject.counters.names()[index].c_str(), values[index]);
+      add_count(answer, subject.counters.names()[index].c_str(), values[index]);
     result = 0;
   });
   return result;
