@@ -376,13 +376,18 @@ def test_many_reloads_leak_nothing(machine):
                 site.reload(lo + tenant(f"t{name}", addresses[1], key_file=key, user=BOB) +
                             tenant("bad", addresses[2], directory="/tmp"), status=2)
             site.reload(lo)
-            process = f"/proc/{site.daemon.pid}"
-            return (host.stat()["engine_heap_bytes"], len(os.listdir(f"{process}/fd")),
-                    host.run(f"grep -c spindrift-counters {process}/maps"))
+            return (host.stat()["engine_heap_bytes"],
+                    host.run(f"grep -c spindrift-counters /proc/{site.daemon.pid}/maps"))
 
-        heap, *handles = churn(range(5))
-        later_heap, *later_handles = churn(range(5, 75))
-        assert later_handles == handles and later_heap - heap < 70 * 512
+        def descriptors():
+            return len(os.listdir(f"/proc/{site.daemon.pid}/fd"))
+
+        heap, mappings = churn(range(5))
+        at_first = descriptors()
+        later_heap, later_mappings = churn(range(5, 75))
+        assert later_mappings == mappings and later_heap - heap < 70 * 512
+        # The daemon closes the last command's connection some time after that has ended.
+        eventually(lambda: descriptors() <= at_first)
         site.reload(lo + "".join(tenant(f"t{index}", each) for index, each in enumerate(addresses)))
         assert [addresses_of(each) for each in host.stat()["devices"][1:]] == [
             {each} for each in addresses]
