@@ -171,11 +171,6 @@ class InProcessCommand : NonMovable {
 
   /// Each engine gets the `files`.
   int run(const Command& command, Variables variables, const std::vector<int>& files) {
-    return run_counting(shared_, command, [&] { return run(std::move(variables), files); });
-  }
-
- private:
-  int run(Variables variables, const std::vector<int>& files) {
     variables.emplace_back(abi::engine_library_variable, engine_library());
     std::vector<int> kept = files;
     kept.push_back(directory_.lock().get());
@@ -188,9 +183,11 @@ class InProcessCommand : NonMovable {
     listener_ = {};  // If the keeper is killed, a caller must be refused and not kept waiting.
     const int status = child_.wait();
     if (!child_.has_survivors()) report_disuse(shared_.usage());
-    return status;
+    if (command.required_traffic == 0) return status;
+    return require_traffic(status, node::read_payload(shared_).total(), command.required_traffic);
   }
 
+ private:
   Child& child_;
   RunDirectory directory_;
   node::InProcessDirectory shared_{directory_.path()};

@@ -36,8 +36,7 @@ client::Connection connect_to_daemon(const std::filesystem::path& directory) {
   if (node::InProcessDirectory{directory}.is_in_use()) {
     throw std::runtime_error(
         "reload: the engines of --in-process are no daemon; end their commands, and start them "
-        "again "
-        "with the new settings");
+        "again with the new settings");
   }
   try {
     return client::Connection{directory.string()};

@@ -8,8 +8,7 @@
 //   files            a socket, at which the command's keeper hands out the trunk and the capture
 //   pcap-error       a link to the errno that has ended the capture
 //   usageN           exists once some engine has seen that much use
-//   engine-XXXXXX/   one engine's socket, and its statistics and payload as of its last close or
-//   exit
+//   engine-XXXXXX/   one engine's socket, and its statistics and payload at its last close or exit
 //
 // Nothing here needs /proc, or the user that the command started as.
 #pragma once

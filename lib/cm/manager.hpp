@@ -70,8 +70,8 @@ class Manager final : Connection::Keeper {
   void add_wait(NeighbourWait& wait) { waits_.push_back(wait); }
   /// Gives a new listener the requests that came just before it.
   void on_listen();
-  /// Returns some of the devices' addresses, as text.
   SocketAddress without_alias(SocketAddress address) const;
+  /// Returns some of the devices' addresses, as text.
   std::string list_addresses() const;
   /// Returns the near half of a path, if the address is ours.
   std::optional<Connection::Path> path_from(const SocketAddress& address) const;

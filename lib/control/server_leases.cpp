@@ -50,8 +50,7 @@ abi::Payload Server::payload_of(const Tally& tally) const {
 
 void Server::read_payload(const Call& call) const {
   if (call.peer.past_payload) return call.reply(payload_of(call.peer.past_payload));
-  const uid_t user = os::credentials_of(call.peer.socket->descriptor()).uid;
-  require(call.peer.listener.tenant() == nullptr && os::is_operator(user), EACCES);
+  require(call.peer.listener.tenant() == nullptr && os::is_operator(call.viewer().user), EACCES);
   call.reply(payload());
 }
 

@@ -40,7 +40,7 @@ void print_paths(Findings& findings, Paths paths) {
   }
   std::ranges::sort(leasts);
   const Duration slow = 2 * leasts[leasts.size() / 2] + notable_delay;
-  SurveyedPath usual{.max_packet = largest};
+  SurveyedPath usual;
   const std::size_t usual_count = std::erase_if(paths, [&](const SurveyedPath& path) {
     if (loss_of(path) > 0 || path.max_packet < largest || path.round_trips.front() > slow)
       return false;

@@ -33,8 +33,10 @@ struct Hooks {
   const std::atomic<PageWatcher*>* page_watcher;
 };
 
-/// As in abi/requests.hpp, which needs more than libc.
+/// With these, AddressSanitizer starts behind the shim.
 inline constexpr const char* asan_options = "verify_asan_link_order=0";
+
+/// As in abi/requests.hpp, which needs more than libc.
 inline constexpr const char* run_directory_variable = "SPINDRIFT_RUN_DIR";
 inline constexpr const char* socket_name = "control";
 

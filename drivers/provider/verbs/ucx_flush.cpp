@@ -1,10 +1,8 @@
 #include "provider/verbs/ucx_flush.hpp"
 
-#include <dlfcn.h>
-
 #include <atomic>
-#include <cstring>
 
+#include "provider/shim/hidden.hpp"
 #include "provider/verbs/queue_pair.hpp"
 
 namespace spindrift::verbs {
@@ -13,9 +11,7 @@ bool is_posted_by_ucx(const void* caller) {
   // Looking an address up takes longer than the READ does.
   static constinit std::atomic<const void*> known{nullptr};
   if (known.load(std::memory_order_relaxed) == caller) return true;
-  Dl_info library{};
-  if (::dladdr(caller, &library) == 0 || std::strstr(library.dli_fname, "libuct_ib") == nullptr)
-    return false;
+  if (!shim::is_in_library(caller, "libuct_ib")) return false;
   known.store(caller, std::memory_order_relaxed);
   return true;
 }
