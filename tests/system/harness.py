@@ -22,6 +22,9 @@ MPI_TRANSPORTS = {
            "-x UCX_TLS=rc_verbs,ud_verbs,self",
     "libfabric": "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include verbs;ofi_rxm",
 }
+# Open MPI warns if its remote shell wins a harmless race to exec, or if the user has no shell.
+MPIRUN_NOISE = re.compile(r"plm:rsh: Warning: setpgid\(\S+\) failed in parent|"
+                          r"WARNING: local probe returned unhandled shell")
 TIMEOUT = 120
 
 
@@ -93,6 +96,12 @@ def cases(*folders):
 
 def assert_passed(output):
     assert re.search(r"All tests passed \([1-9]", output), output
+
+
+def assert_ranks_agree(output, ranks):
+    """`mpi-collectives` found nothing wrong, and no library or engine had a complaint."""
+    lines = [line for line in output.splitlines() if not MPIRUN_NOISE.search(line)]
+    assert sorted(lines) == [f"rank {rank} of {ranks}: 0 wrong" for rank in range(ranks)], output
 
 
 class Shell:

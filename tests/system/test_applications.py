@@ -9,7 +9,8 @@ import re
 import socket
 
 import pytest
-from harness import AS_NOBODY, MPI_TRANSPORTS, MPIRUN, await_server, is_listening, total
+from harness import (AS_NOBODY, MPI_TRANSPORTS, MPIRUN, assert_ranks_agree, await_server,
+                     is_listening, total)
 
 FABRICS = {"perfect": ["lab"], "lossy": ["lab", "--loss", "1%", "--jitter", "50us"], "run": ["run"]}
 RELIABLE = pytest.mark.parametrize("engine", FABRICS, indirect=True)
@@ -211,7 +212,7 @@ def test_ucx(engine, port, transport):
 @pytest.mark.parametrize("over", MPI_TRANSPORTS)
 def test_open_mpi(engine, over):
     output = engine.run(f"{MPIRUN} -n 4 {MPI_TRANSPORTS[over]} mpi-collectives")
-    assert sorted(output.splitlines()) == [f"rank {rank} of 4: 0 wrong" for rank in range(4)]
+    assert_ranks_agree(output, 4)
     # In the last round alone, each rank sends three quarters of its buffer three times.
     engine.check_carried(4 * 3 * 12 * MIB)
 

@@ -5,8 +5,8 @@ import re
 
 import independent
 import pytest
-from harness import (BUILD, HARSH, MPI_TRANSPORTS, MPIRUN, TIMEOUT, assert_passed, eventually,
-                     memif, new_key, total)
+from harness import (BUILD, HARSH, MPI_TRANSPORTS, MPIRUN, TIMEOUT, assert_passed,
+                     assert_ranks_agree, eventually, memif, new_key, total)
 from hosts import Host, Transfer, address, converse, neighbours, routed, rping, run_the_usual
 
 ENDS = address(4, 1, 1), address(4, 1, 2)
@@ -41,7 +41,7 @@ def test_srd(shell):
 def test_open_mpi(shell, over):
     output, stats = shell.lab([*HARSH, "--key", new_key(shell)],
                               *f"{MPIRUN} -n 4 {MPI_TRANSPORTS[over]} mpi-collectives".split())
-    assert sorted(output.splitlines()) == [f"rank {rank} of 4: 0 wrong" for rank in range(4)]
+    assert_ranks_agree(output, 4)
     assert total(stats, "rx_bytes") > 4 * 3 * 12 << 20 and total(stats, "rx_tag_errors") > 0
     check_all_was_sealed(stats)
 

@@ -5,7 +5,7 @@ import re
 import sys
 
 import pytest
-from harness import AS_NOBODY, MPI_TRANSPORTS, MPIRUN, assert_passed, total
+from harness import AS_NOBODY, MPI_TRANSPORTS, MPIRUN, assert_passed, assert_ranks_agree, total
 
 ENGINES = pytest.mark.parametrize("engine", [[], ["--in-process"]], ids=["daemon", "in-process"])
 
@@ -82,7 +82,7 @@ def test_registration_caches_work_over_memory_that_comes_and_goes(shell, over, s
     done = shell.run("spindrift", "lab", "--stats", "stats.json", "--", "env", setting,
                      "FI_LOG_LEVEL=info", *MPIRUN.split(), "-n", "2", *MPI_TRANSPORTS[over].split(),
                      "mpi-collectives", "churn")
-    assert sorted(done.stdout.splitlines()) == [f"rank {rank} of 2: 0 wrong" for rank in range(2)]
+    assert_ranks_agree(done.stdout, 2)
     stats = json.loads((shell.directory / "stats.json").read_text())
     assert total(stats, "rx_read_requests") + total(stats, "rx_write_requests") > 50
     if over == "libfabric" and "disabled" not in setting:

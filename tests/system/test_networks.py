@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from harness import MPI_TRANSPORTS, eventually, new_key
+from harness import MPI_TRANSPORTS, assert_ranks_agree, eventually, new_key
 from hosts import (address, await_path, converse, exchange, neighbours, routed, rping,
                    run_the_usual)
 
@@ -209,7 +209,7 @@ def test_an_mpi_job_with_no_inherited_environment(machine, installed, over, each
             f"mpirun --allow-run-as-root --host localhost:2,{address(4, 1, 2)}:2 --bind-to none "
             f"--mca plm_rsh_agent {ssh} --mca btl self {MPI_TRANSPORTS[over]} "
             f"{each_rank.format(installed)} {installed}/mpi-collectives")
-        assert sorted(output.splitlines()) == [f"rank {rank} of 4: 0 wrong" for rank in range(4)]
+        assert_ranks_agree(output, 4)
         for host in (first, second):
             assert host.counter("rx_bytes") > 16 << 20 and host.counter("tx_looped_back") > 0
             assert (host.counter("handshakes") > 0) == has_key

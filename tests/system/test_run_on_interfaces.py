@@ -4,7 +4,7 @@ import re
 import sys
 
 import pytest
-from harness import AS_NOBODY, MPI_TRANSPORTS, eventually
+from harness import AS_NOBODY, MPI_TRANSPORTS, assert_ranks_agree, eventually
 from hosts import Host, address, converse, neighbours, rping
 
 SERVER = address(4, 1, 1)
@@ -86,9 +86,8 @@ def test_an_mpi_job(machine, installed, placement):
         f"mpirun --host localhost,{address(4, 1, 2)} --bind-to none --mca plm_rsh_agent {ssh} "
         f"--mca btl self {MPI_TRANSPORTS['ucx']} {installed}/{first.launcher} "
         f"{installed}/mpi-collectives")
-    # Open MPI warns that this user has no shell. Any other line would be an unused device.
-    assert sorted(line for line in output.splitlines() if "unhandled shell" not in line) == [
-        f"rank {rank} of 2: 0 wrong" for rank in range(2)]
+    # A rank that left its device unused would add a line.
+    assert_ranks_agree(output, 2)
 
 
 def test_commands_share_an_engine_only_if_it_is_on_their_interface(machine):
