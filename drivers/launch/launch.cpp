@@ -64,12 +64,11 @@ void serve_lab(const node::LabOptions& options, node::Service service, os::Descr
   }
 }
 
-/// Runs what is left to do with an engine. If that fails, a command's success is turned to failure.
-/// The action may change the status too.
-int finishing(const int& status, const char* what, auto&& action) {
+/// Runs what is left to do with an engine, which returns the final status. If that fails, a
+/// command's success is turned to failure.
+int finishing(int status, const char* what, auto&& action) {
   try {
-    action();
-    return status;
+    return action();
   } catch (const std::system_error& error) {
     fmt::print(stderr, "spindrift: {}: {}\n", what, error.code().message());
     return status == 0 ? failed : status;
@@ -214,9 +213,11 @@ int host_lab(const node::LabOptions& options, Child& child, const Command& comma
   status = finishing(status, "--pcap", [&] {
     if (const auto failure = in_process.shared().capture_failure())
       throw std::system_error(failure);
+    return status;
   });
   return finishing(status, "--stats", [&] {
     if (stats) os::write_all(stats.get(), node::read_statistics(in_process.shared()));
+    return status;
   });
 }
 
@@ -255,7 +256,7 @@ int launch_lab(const node::LabOptions& options, const Command& command) {
     const auto usage = engine.lease.call(abi::ReadUsage{});
     if (!child.has_survivors()) report_disuse(usage);
     if (stats) os::write_all(stats.get(), node::read_statistics(engine.lease));
-    status = check_traffic(status, command, engine.lease);
+    return check_traffic(status, command, engine.lease);
   });
   child.dismiss_keeper();
   if (child.has_survivors()) return status;
@@ -314,17 +315,18 @@ int launch_run(const node::DaemonOptions& devices, const Command& command) {
   return finishing(status, "leaving the engine", [&] {
     if (!child.has_survivors()) report_disuse(engine.lease.call(abi::ReadUsage{}));
     status = check_traffic(status, command, engine.lease);
-    if (child.has_survivors()) return;
+    if (child.has_survivors()) return status;
     if (config && status != 0) {
       const auto statistics = nlohmann::json::parse(node::read_statistics(engine.lease));
       report_diagnoses(statistics, std::chrono::steady_clock::now() - start);
       report_unverified_packets(statistics);
       report_key_troubles(statistics);
     }
-    if (engine.lease.call(abi::ReleaseLease{}).engine_is_ending == 0) return;
+    if (engine.lease.call(abi::ReleaseLease{}).engine_is_ending == 0) return status;
     // The last to leave sees the engine out, so that nothing is left when it returns.
     engine.await_exit();
     ::waitpid(engine.process, nullptr, WNOHANG);
+    return status;
   });
 }
 
