@@ -5,14 +5,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 #include <sstream>
 
 #include "abi/requests.hpp"
+#include "launch/library_defaults.hpp"
 #include "node/run_directory.hpp"
 #include "os/error.hpp"
-#include "provider/shim/shim.hpp"
 
 namespace spindrift::launch {
 namespace fs = std::filesystem;
@@ -22,24 +21,6 @@ constexpr std::string_view shim_file = "libspindrift-shim.so";
 constexpr std::string_view efa_file = "libspindrift-efa.so";
 constexpr std::string_view provider_stem = "libspindrift";
 constexpr std::string_view provider_file = "libspindrift-rdmav34.so";
-
-/// Each changes only what one library prefers when it is left to choose, and names no device.
-constexpr std::array<std::pair<const char*, const char*>, 5> library_defaults{{
-    // This is the priority that Open MPI gives UCX's one-sided calls on ConnectX. Elsewhere it puts
-    // libfabric's ofi_rxd first, whose fetching atomics hang after any transfer of two packets.
-    {"OMPI_MCA_osc_ucx_priority", "60"},
-    // MPICH does without libfabric's atomics over verbs anyway, yet prefers `sockets` for having
-    // them. Its other spellings of this name overrule this one.
-    {"MPICH_CH4_OFI_ENABLE_ATOMICS", "0"},
-    // This is the proxy, the only type that is not for ConnectX. Left to choose on another device,
-    // NCCL 2.28.7 to 2.29.3 chooses none, and follows a pointer that stands for that.
-    {"NCCL_GIN_TYPE", "2"},
-    // NCCL takes all devices that are not on PCI for one adapter's ports, and fuses them into one
-    // that its own topology then leaves out.
-    {"NCCL_NET_MERGE_LEVEL", "LOC"},
-    // The shim gives this as a default too, but a program's own defaults would hide that.
-    {"ASAN_OPTIONS", shim::asan_options},
-}};
 
 fs::path find_library(std::string_view file, const char* in_build_tree) {
   const fs::path here = fs::read_symlink("/proc/self/exe").parent_path();
@@ -96,10 +77,7 @@ Variables client_variables(const fs::path& run_directory, Guise guise) {
                       {"SYSFS_PATH", node::sysfs_root(run_directory)},
                       {"RDMAV_DRIVERS", provider.parent_path() / provider_stem},
                       {"LD_PRELOAD", joined(preloads)}};
-  for (const auto& [name, preferred] : library_defaults) {
-    const char* own = std::getenv(name);
-    variables.emplace_back(name, own != nullptr ? own : preferred);
-  }
+  std::ranges::move(library_defaults(), std::back_inserter(variables));
   return variables;
 }
 

@@ -3,6 +3,7 @@
 import re
 import sys
 
+import pytest
 from harness import assert_passed
 from hosts import neighbours
 
@@ -39,6 +40,35 @@ def test_the_defaults_for_mpi_show_and_give_way_to_the_users(shell):
         wanted = {f"{name}={value}" for name, value in (DEFAULTS | users).items()}
         for command in (["env"], ["run", "--", "env"], ["lab", "--", "env"]):
             assert wanted <= set(shell.run("env", *own, "spindrift", *command).stdout.splitlines())
+
+
+@pytest.mark.parametrize("line, priority", [
+    ("osc_ucx_priority = 7", 7), ("\t osc_ucx_priority=7\r", 7), ("--mca osc_ucx_priority 7", 7),
+    ("# osc_ucx_priority = 7", 60), ("osc_ucx_priority_not = 7", 60), ("osc = ucx", 60)])
+@pytest.mark.parametrize("is_named", [False, True], ids=["at home", "named"])
+def test_the_default_for_open_mpi_gives_way_to_the_users_file(shell, line, priority, is_named):
+    path = shell.directory / ("mine.conf" if is_named else ".openmpi/mca-params.conf")
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f"# Mine\n{line}\n")
+    if is_named:
+        shell.environment["OMPI_MCA_mca_base_param_files"] = f"/dev/null,{path}"
+    variables = shell.run("spindrift", "env").stdout.splitlines()
+    settings = [variable for variable in variables if variable.startswith("OMPI_")]
+    output = shell.run("env", *settings, "ompi_info", "--parsable", "--param", "osc", "ucx",
+                       "--level", "9").stdout
+    assert f"osc_ucx_priority:value:{priority}\n" in output
+
+
+@pytest.mark.parametrize("path", [".nccl.conf", "mine.conf"])
+def test_the_defaults_for_nccl_give_way_to_the_users_file(shell, path):
+    shell.share_run_directory()
+    # NCCL would not know the second name, for its space.
+    (shell.directory / path).write_text("NCCL_NET_MERGE_LEVEL=PORT\r\nNCCL_GIN_TYPE = 3\r\n")
+    if path == "mine.conf":
+        shell.environment["NCCL_CONF_FILE"] = path
+    for command in (["env"], ["run", "--", "env"], ["lab", "--", "env"]):
+        output = shell.run("spindrift", *command).stdout
+        assert re.findall(r"(?m)^NCCL_(?!CONF_FILE).*", output) == ["NCCL_GIN_TYPE=2"]
 
 
 def test_ucx_does_without_shared_memory_only_on_loopback_devices(machine):
