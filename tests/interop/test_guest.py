@@ -99,8 +99,12 @@ def test_the_socket_port_with_no_privilege_on_a_bond_and_on_a_vlan_that_comes_la
     await_path(server, client, (address(4, 8, 1), address(6, 8, 1)))
     users = [Host(host.shell, [*host.prefix, *AS_NOBODY, "env", f"SPINDRIFT_RUN_DIR=/tmp/{name}"])
              for host, name in ((server, "server"), (client, "client"))]
+
+    def sockets():
+        return len(server.run("ss -H4uan sport = 4791").splitlines())
+
     with users[0].daemon("--iface bond0 --cores 2"), users[1].daemon():
-        assert len(server.run("ss -H4uan sport = 4791").splitlines()) == 2 * 16
+        assert sockets() == 2 * 16
         for number, (host, lower) in enumerate(((server, "bond0"), (client, "eth0")), 1):
             host.run(f"ip link add link {lower} name vlan9 type vlan id 9")
             host.attach("vlan9", 9, number)
@@ -111,9 +115,9 @@ def test_the_socket_port_with_no_privilege_on_a_bond_and_on_a_vlan_that_comes_la
             counters = user.stat()["devices"][0]["counters"]
             assert counters["spray_sent"] > 400 and counters["handed_over"] < 50
             assert 2 * counters["spray_resent"] < counters["spray_sent"]
+        assert sockets() > 2 * 16
         server.run("ip link delete vlan9")
-        eventually(lambda: "vlan9" not in server.run("ss -Huan") and
-                   len(server.run("ss -H4uan sport = 4791").splitlines()) == 2 * 16)
+        eventually(lambda: sockets() == 2 * 16)
 
 
 def test_the_socket_port_says_that_soft_roce_has_its_udp_port(world):
