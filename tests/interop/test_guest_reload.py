@@ -35,6 +35,8 @@ def test_a_port_gets_its_first_tenant_on_a_vlan(world, driver):
         assert f"{tagged} on VLAN 7" in host.run("spindrift reload")
         rping(inside(host, "blue"), peer, tagged, count=10)
         if driver == "socket":  # From another VLAN, a packet finds no socket.
+            # A namespace inherits this from the guest, where other tests set it.
+            host.run("sysctl net.ipv4.conf.all.arp_ignore=0")
             before = refusals()
             peer.script(f"ip route add {tagged} dev eth0; echo >/dev/udp/{tagged}/4791")
             eventually(lambda: refusals() > before)
