@@ -45,6 +45,8 @@ json = dependency('nlohmann_json')
 cli11 = dependency('CLI11')
 toml = dependency('tomlplusplus')
 mnl = dependency('libmnl')
+# The provider speaks to Valgrind, which may be installed long after the build.
+cpp.check_header('valgrind/memcheck.h', required: true)
 # Nothing in a bundle may meet an application's own C++ libraries, which can be older or newer.
 bundle = get_option('bundle')
 if bundle
