@@ -98,9 +98,10 @@ def assert_passed(output):
     assert re.search(r"All tests passed \([1-9]", output), output
 
 
-def assert_ranks_agree(output, ranks):
+def assert_ranks_agree(output, ranks, has_remote_shell=False):
     """`mpi-collectives` found nothing wrong, and no library or engine had a complaint."""
-    lines = [line for line in output.splitlines() if not MPIRUN_NOISE.search(line)]
+    lines = [line for line in output.splitlines()
+             if not (has_remote_shell and MPIRUN_NOISE.search(line))]
     assert sorted(lines) == [f"rank {rank} of {ranks}: 0 wrong" for rank in range(ranks)], output
 
 

@@ -209,7 +209,7 @@ def test_an_mpi_job_with_no_inherited_environment(machine, installed, over, each
             f"mpirun --allow-run-as-root --host localhost:2,{address(4, 1, 2)}:2 --bind-to none "
             f"--mca plm_rsh_agent {ssh} --mca btl self {MPI_TRANSPORTS[over]} "
             f"{each_rank.format(installed)} {installed}/mpi-collectives")
-        assert_ranks_agree(output, 4)
+        assert_ranks_agree(output, 4, has_remote_shell=True)
         for host in (first, second):
             assert host.counter("rx_bytes") > 16 << 20 and host.counter("tx_looped_back") > 0
             assert (host.counter("handshakes") > 0) == has_key

@@ -87,7 +87,7 @@ def test_an_mpi_job(machine, installed, placement):
         f"--mca btl self {MPI_TRANSPORTS['ucx']} {installed}/{first.launcher} "
         f"{installed}/mpi-collectives")
     # A rank that left its device unused would add a line.
-    assert_ranks_agree(output, 2)
+    assert_ranks_agree(output, 2, has_remote_shell=True)
 
 
 def test_commands_share_an_engine_only_if_it_is_on_their_interface(machine):
