@@ -14,7 +14,7 @@
 
 namespace spindrift::abi {
 
-inline constexpr std::uint16_t client_protocol_version = 4;
+inline constexpr std::uint16_t client_protocol_version = 5;
 inline constexpr const char* socket_name = "control";
 inline constexpr const char* run_directory_variable = "SPINDRIFT_RUN_DIR";
 
@@ -76,7 +76,7 @@ struct ReplyHeader {
   std::uint32_t reserved = 0;
 };
 
-/// Where a ring lies in the client's arenas.
+/// Where a ring lies in the client's arenas. For a card, `offset` is its I/O address.
 struct Place {
   std::uint64_t arena = 0;
   std::uint64_t offset = 0;
@@ -99,6 +99,9 @@ struct Destroyed {
 /// Brings the first arena, which starts with a doorbell for each core, and if possible the
 /// process's `mem` and `maps` from /proc. The reply brings the eventfd that wakes the engine, and
 /// the socket of asynchronous events. EPERM means that the engine cannot reach the memory.
+///
+/// An agent's reply also brings its VFIO container, in which the provider pins its own memory at
+/// the I/O addresses that it is given. The first of them is for a DoorbellQueue.
 struct Open {
   static constexpr Operation operation = Operation::open;
   struct Reply {
@@ -108,11 +111,17 @@ struct Open {
     // These are a tenant's quotas, or 0.
     std::uint32_t max_qps = 0;
     std::uint32_t max_regions = 0;
+    // Only an agent gives these.
+    std::uint64_t first_io_address = 0;
+    std::uint64_t io_addresses = 0;
+
+    bool is_on_card() const { return io_addresses != 0; }
   };
 
   DeviceName device{};
-  std::uint64_t guard = 0;          // See drivers/host/process/process_space.hpp.
-  std::uint64_t arena_address = 0;  // See drivers/host/process/process_files.hpp.
+  std::uint64_t guard = 0;  // See drivers/host/process/process_space.hpp.
+  /// See drivers/host/process/process_files.hpp. A card is told where the DoorbellQueue is.
+  std::uint64_t arena_address = 0;
 };
 
 struct QueryPort {
@@ -142,7 +151,7 @@ struct RegisterRegion {
 
   Handle pd = 0;
   std::uint32_t access = 0;
-  std::uint64_t address = 0;
+  std::uint64_t address = 0;  // For a card, it is an I/O address.
   std::uint64_t iova = 0;
   std::uint64_t length = 0;
   // See page_map.hpp. Without these the region follows its addresses, as one on demand does.
@@ -200,7 +209,8 @@ struct CreateCompletionQueue {
   std::uint32_t reserved = 0;
 };
 
-/// The engine moves the waiting completions into the new rings.
+/// The engine moves the waiting completions into the new rings. A card only goes on in the new ring
+/// at the same index, and the client moves them.
 struct ResizeCompletionQueue {
   static constexpr Operation operation = Operation::resize_completion_queue;
   using Reply = Done;
@@ -208,6 +218,8 @@ struct ResizeCompletionQueue {
   Place ring{};
   Handle handle = 0;
   std::uint32_t entries = 0;
+  std::uint32_t consumed = 0;  // Only a card needs to be told.
+  std::uint32_t reserved = 0;
 };
 
 struct CreateSrq {

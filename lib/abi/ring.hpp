@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <bit>
 #include <cassert>
@@ -23,6 +24,8 @@ struct RingHeader {
   /// The consumer tells the producer a queue pair's state here, or how a completion queue is armed.
   /// It has a cache line of its own because it is read often and seldom changes.
   alignas(cache_line) std::atomic<std::uint32_t> notice;
+  /// A card cannot take an arming back, so these count them: for solicited, and for any.
+  std::array<std::atomic<std::uint32_t>, 2> armings;
 };
 
 struct RingShape {
@@ -47,6 +50,8 @@ class Ring {
 
   const RingShape& shape() const { return shape_; }
   std::atomic<std::uint32_t>& notice() const { return header().notice; }
+  // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.UndefReturn): it supposes a slot to be null
+  RingHeader& header() const { return *header_; }
   std::byte* slot(std::uint32_t index) const {
     return reinterpret_cast<std::byte*>(header_ + 1) +
            std::size_t{index & (shape_.capacity - 1)} * shape_.stride;
@@ -61,9 +66,6 @@ class Ring {
     fresh.notice().store(notice().load());
     fresh.header_->produced.store(count, std::memory_order_release);
   }
-
-  // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.UndefReturn): it supposes a slot to be null
-  RingHeader& header() const { return *header_; }
 
  private:
   RingHeader* header_;
@@ -146,6 +148,19 @@ class RingConsumer : public Ring {
     copy_to(fresh, taken_, count);
     *this = fresh;
     return true;
+  }
+
+  /// Has a fresh ring go on at the index where another is, with the same armings.
+  void follow(const RingConsumer& old) {
+    taken_ = released_ = produced_ = old.released_;
+    header().consumed = header().produced = released_;
+    for (std::size_t kind = 0; kind < header().armings.size(); ++kind)
+      header().armings[kind] = old.header().armings[kind].load();
+  }
+  /// After follow(), and once the producer has moved over, this brings the old ring's entries.
+  void take_over(RingConsumer& old) {
+    for (std::uint32_t index = taken_; const std::byte* entry = old.take(); ++index)
+      std::memcpy(slot(index), entry, shape().stride);
   }
 
   /// Returns the index of the oldest slot that has not been handed back.

@@ -5,7 +5,8 @@ namespace spindrift::client {
 CompletionQueue::CompletionQueue(Arenas& arenas, std::uint32_t entries, std::size_t cores)
     : rings_(arenas.allocate(cores * abi::completion_ring_shape(entries).bytes())),
       poller_(rings_.memory(), entries, cores),
-      entries_(entries) {}
+      entries_(entries),
+      is_on_card_(arenas.card_doorbell() != nullptr) {}
 
 CompletionPoller CompletionQueue::poller_for(std::size_t core) const {
   return {abi::completion_ring_shape(entries_).for_core(rings_.memory(), core), entries_, 1};
@@ -45,7 +46,13 @@ QueuePair::QueuePair(Arenas& arenas, ibv_qp_type type, const ibv_qp_cap& capacit
 
 void QueuePair::attach(const abi::CreateQueuePair::Reply& created) {
   created_ = created;
-  doorbell_ = &arenas_.doorbell(created.core);
+  if (arenas_.card_doorbell() == nullptr) doorbell_ = &arenas_.doorbell(created.core);
+}
+
+bool QueuePair::ring_card() {
+  CardDoorbell& card = *arenas_.card_doorbell();
+  if (sends_) card.ring(abi::RingKind::sends, created_.handle, send_ring());
+  return card.must_wake();
 }
 
 }  // namespace spindrift::client

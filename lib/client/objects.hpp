@@ -27,7 +27,11 @@ class CompletionQueue {
 
   /// Takes over the rings of `fresh`, into which the engine moves the waiting completions.
   void resize(Caller auto& engine, CompletionQueue fresh) {
-    engine.call(abi::ResizeCompletionQueue{fresh.rings_.place(), handle_, fresh.entries_});
+    abi::RingConsumer& old = poller_.first_ring();
+    if (is_on_card_) fresh.poller_.first_ring().follow(old);
+    engine.call(
+        abi::ResizeCompletionQueue{fresh.rings_.place(), handle_, fresh.entries_, old.oldest()});
+    if (is_on_card_) fresh.poller_.first_ring().take_over(old);
     fresh.handle_ = handle_;
     *this = std::move(fresh);
   }
@@ -44,6 +48,7 @@ class CompletionQueue {
   CompletionPoller poller_;
   std::uint32_t entries_;
   abi::Handle handle_ = abi::no_handle;
+  bool is_on_card_;
 };
 
 class Srq {
@@ -71,9 +76,12 @@ class Srq {
   /// Only a queue of XRC has a number other than 0.
   std::uint32_t number() const { return created_.number; }
   std::uint32_t max_sge() const { return max_sge_; }
-  /// This is ibv_post_srq_recv. The engine looks when a message comes, so there is no doorbell.
+  /// This is ibv_post_srq_recv. The engine looks when a message comes, so it is never woken.
   int post(ibv_recv_wr* list, ibv_recv_wr** refused = nullptr) {
-    return receives_.post(list, refused).error;
+    const Posted posted = receives_.post(list, refused);
+    if (CardDoorbell* card = arenas_.card_doorbell(); card != nullptr && posted.has_posted)
+      card->ring(abi::RingKind::shared_receives, created_.handle, ring_.memory());
+    return posted.error;
   }
 
  private:
@@ -117,24 +125,38 @@ class QueuePair : NonMovable {
   std::optional<SendQueue>& sends() { return sends_; }
   std::optional<ReceiveQueue>& receives() { return receives_; }
   /// Returns whether the queue pair's core has to be woken.
-  bool ring_doorbell() { return doorbell_->ring(created_.handle); }
+  bool ring_doorbell() {
+    if (doorbell_ != nullptr) [[likely]]
+      return doorbell_->ring(created_.handle);
+    return ring_card();
+  }
+  /// Call it after posting receives, before ring_doorbell(). Only a card needs to hear of them.
+  void announce_receives(const Posted& posted) {
+    if (doorbell_ == nullptr && posted.has_posted) [[unlikely]]
+      arenas_.card_doorbell()->ring(abi::RingKind::receives, created_.handle, receive_ring());
+  }
 
-  // These take both steps, for an engine that never sleeps. They return an errno.
+  // These take both steps, and return an errno.
   int post(ibv_send_wr* list) { return announce(sends_->post(list, nullptr)); }
   int post_to(const abi::SendEntry::Datagram& destination, ibv_send_wr* list) {
     return announce(sends_->post_to(destination, list));
   }
-  int post(ibv_recv_wr* list) { return announce(receives_->post(list, nullptr)); }
+  int post(ibv_recv_wr* list) {
+    const Posted posted = receives_->post(list, nullptr);
+    announce_receives(posted);
+    return announce(posted);
+  }
 
  private:
   void attach(const abi::CreateQueuePair::Reply& created);
+  bool ring_card();
   int announce(Posted posted) {
-    if (posted.needs_doorbell) ring_doorbell();
+    if (posted.needs_doorbell && ring_doorbell()) arenas_.wake_engine();
     return posted.error;
   }
 
   // What a post reads comes first.
-  abi::Doorbell* doorbell_ = nullptr;
+  abi::Doorbell* doorbell_ = nullptr;  // It is null if the engine is on a card.
   abi::CreateQueuePair::Reply created_;
   std::optional<SendQueue> sends_;
   std::optional<ReceiveQueue> receives_;

@@ -244,7 +244,7 @@ Posted ReceiveQueue::post(ibv_recv_wr* list, ibv_recv_wr** refused) {
   if (ring_.position() == before) return {error};
   ring_.publish();
   // The engine looks for a receive when a message comes, and needs telling only to flush it.
-  return {error, state_of(ring_) == IBV_QPS_ERR};
+  return {error, state_of(ring_) == IBV_QPS_ERR, true};
 }
 
 int ReceiveQueue::add(const ibv_recv_wr& request) {
@@ -331,6 +331,8 @@ void CompletionPoller::remove_those_of(
 }
 
 void CompletionPoller::arm(bool solicited_only) {
+  std::atomic<std::uint32_t>& count = rings_.front().header().armings[solicited_only ? 0 : 1];
+  count.store(count.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   rings_.front().notice().fetch_or(solicited_only ? abi::for_solicited : abi::for_any);
   // Either the engine sees this, or the caller's next poll sees the engine's completion.
   std::atomic_thread_fence(std::memory_order_seq_cst);

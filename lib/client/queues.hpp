@@ -20,6 +20,7 @@ namespace spindrift::client {
 struct Posted {
   int error = 0;
   bool needs_doorbell = false;
+  bool has_posted = needs_doorbell;
   /// This many MiB seem to wait before the latest request, to judge by its size.
   std::uint8_t backlog = 0;
 };
@@ -139,6 +140,8 @@ class CompletionPoller {
   void remove_those_of(std::uint32_t qp,
                        const std::function<void(const abi::CompletionEntry&)>& visit = {});
   void arm(bool solicited_only);
+  /// A card has only this one.
+  abi::RingConsumer& first_ring() { return rings_.front(); }
 
  private:
   abi::RingConsumer& next_ring();

@@ -17,11 +17,16 @@
 
 namespace spindrift::engine {
 
+class HostInterface;
+
 class Session : NonMovable {
  public:
   /// The first arena starts with the doorbells. Arenas and `events` must outlive the session.
   Session(Device& device, std::unique_ptr<memory::AddressSpace> space, EventSink& events,
           std::span<std::byte> first_arena);
+  /// This one is a host's, whose DoorbellQueue is at that I/O address. It has no arenas, and to it
+  /// the device has one core.
+  Session(HostInterface& host, std::uint64_t doorbell, EventSink& events);
   ~Session();
 
   void add_arena(std::span<std::byte> arena) { arenas_.push_back(arena); }

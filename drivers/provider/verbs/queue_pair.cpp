@@ -226,6 +226,7 @@ int QueuePair::post(ibv_recv_wr* list, ibv_recv_wr** refused) {
   std::unique_lock lock{receive_mutex_};
   const client::Posted posted = receives->post(list, refused);
   lock.unlock();
+  qp_.announce_receives(posted);
   return finish(posted);
 }
 

@@ -1,0 +1,1 @@
+#include "engine/host_interface.hpp"
