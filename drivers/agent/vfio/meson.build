@@ -1,1 +1,1 @@
-sources = []
+sources = files('device.cpp', 'host_mailbox.cpp', 'sysfs_function.cpp')
