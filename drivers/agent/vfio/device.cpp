@@ -26,6 +26,7 @@ namespace {
 /// Linux widens an invalidation to an aligned power of two. Programs get the upper half of all
 /// addresses, so none of theirs can reach down to this.
 constexpr std::uint64_t mailbox_io_address = 1ULL << 30;
+constexpr std::uint64_t spare_io_address = 1ULL << 29;
 
 os::Descriptor open_vfio_node(const SysfsFunction& function, const std::string& name) {
   const std::string path = "/dev/vfio/" + name;
@@ -110,9 +111,10 @@ class VfioContainer {
 /// Virtio's registers (virtio 1.2, section 4.1.4), through the device's descriptor.
 class VirtioRegisters final : public HostMailbox::Registers {
  public:
-  VirtioRegisters(const SysfsFunction& function, os::Descriptor device)
+  VirtioRegisters(const SysfsFunction& function, const VfioContainer& container)
       : function_(function),
-        device_(std::move(device)),
+        container_(container),
+        device_(container.open_device(function.address())),
         common_(offset_of(function.places().common)) {
     const auto mark = read<std::array<char, pci::virtio::mark.size()>>(
         offset_of(function.places().configuration) + off_t{pci::virtio::mark_offset});
@@ -161,6 +163,13 @@ class VirtioRegisters final : public HostMailbox::Registers {
     request.fd = kick.get();
     os::check(::ioctl(device_.get(), VFIO_DEVICE_IOEVENTFD, &request), "VFIO_DEVICE_IOEVENTFD");
     return kick;
+  }
+
+  /// QEMU waits for the card's answer to each unmapping.
+  void await_card() override {
+    const os::Mapping page = os::Mapping::anonymous(static_cast<std::size_t>(::getpagesize()));
+    container_.map(page.bytes(), spare_io_address);
+    container_.unmap({spare_io_address, spare_io_address + page.bytes().size()});
   }
 
   /// QEMU has finished, and has heard from the card, when the write returns.
@@ -238,6 +247,7 @@ class VirtioRegisters final : public HostMailbox::Registers {
   void set_status(std::uint8_t status) const { write(common_ + VIRTIO_PCI_COMMON_STATUS, status); }
 
   const SysfsFunction& function_;
+  const VfioContainer& container_;
   os::Descriptor device_;
   off_t common_;
   std::array<off_t, pci::virtio::queue_count> notify_{};
@@ -257,7 +267,7 @@ struct Device::Parts {
   explicit Parts(const std::string& address)
       : function(address),
         container(take_function(function)),
-        registers(function, container.open_device(function.address())),
+        registers(function, container),
         kick(registers.make_kick()),
         io_addresses(container.upper_half()) {
     function.require_ats();  // The kernel decides on it when it attaches the domain.

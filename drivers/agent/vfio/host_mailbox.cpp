@@ -88,20 +88,25 @@ void HostMailbox::start() {
 bool HostMailbox::is_card_lost(bool is_time_to_look) {
   using Card = virtio::Presence::Card;
   const Card card = load_shared(shared_.presence.card);
-  if (card != Card::present) return has_card_ || card != Card::awaited;
+  if (card != Card::present && card != Card::leaving) return has_card_ || card != Card::awaited;
   // A sender that tried before serve() must hear that there is room now.
   if (!std::exchange(has_card_, true)) os::ring(alarm_.descriptor());
   if (!is_time_to_look) return false;
   const std::uint64_t beats = load_shared(shared_.presence.beats);
   silent_looks_ = std::exchange(beats_, beats) == beats ? silent_looks_ + 1 : 0;
+  if (card == Card::leaving) silent_looks_ = std::max(silent_looks_, max_silent_looks - 1);
+  // Before 9.1, QEMU never reconnects if it finds the card gone while the device is reset. So it is
+  // made to find out first, and gets until the next look to act on that.
+  if (silent_looks_ == max_silent_looks - 1) registers_.await_card();
   return silent_looks_ >= max_silent_looks;
 }
 
 void HostMailbox::serve(Listener& listener) {
   const bool is_time_to_look = std::ranges::any_of(
       poller_.wait(0s), [](const epoll_event& event) { return event.data.u64 == from_timer; });
+  const bool is_lost = is_card_lost(is_time_to_look);
   if (is_time_to_look) os::set_timer(timer_.descriptor(), look_period_);
-  if (!is_card_lost(is_time_to_look) && (!has_card_ || receive(listener))) return;
+  if (!is_lost && (!has_card_ || receive(listener))) return;
   registers_.reset();
   if (std::exchange(has_card_, false)) listener.on_reset();
   start();

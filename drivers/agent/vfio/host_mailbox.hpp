@@ -20,6 +20,8 @@ class HostMailbox final : public pci::Mailbox {
 
   class Registers : public Interface {
    public:
+    /// Returns once a card that is only held up has gone on, or has been ended.
+    virtual void await_card() = 0;
     /// When this returns, the card no longer reaches the host's memory.
     virtual void reset() = 0;
     virtual void start(const Layouts& queues) = 0;
@@ -30,11 +32,11 @@ class HostMailbox final : public pci::Mailbox {
   static constexpr std::size_t memory_size = (1 + 2 * queue_size) * max_message;
   /// The card is dead once so many looks in a row have found no heartbeat. Looks are counted, and
   /// not time, so that a pause of the host itself counts as one.
-  static constexpr int max_silent_looks = 16;
+  static constexpr int max_silent_looks = 32;
 
   /// The device reaches `memory` at `io_address`, and raises `interrupt`, which is an eventfd.
   HostMailbox(Registers& registers, std::span<std::byte> memory, std::uint64_t io_address,
-              os::Descriptor interrupt, Duration look_period = 500ms);
+              os::Descriptor interrupt, Duration look_period = 250ms);
 
   const os::Descriptor& events() const override { return poller_.descriptor(); }
   void serve(Listener& listener) override;

@@ -53,7 +53,12 @@ inline constexpr std::size_t ring_entries_offset = 4;
 /// hands the new card the old one's queues, so this is how both find out.
 struct alignas(16) Presence {
   static constexpr std::uint64_t this_version = 0x0001'5446'4952'4453;
-  enum class Card : std::uint64_t { awaited, present, gone };
+  enum class Card : std::uint64_t {
+    awaited,
+    present,
+    leaving,      // It is about to hang up on QEMU.
+    wants_reset,  // It has found an earlier card's queues, or a mistake in its own.
+  };
 
   std::uint64_t version;  // The host writes it, and zeroes the rest, before it starts the device.
   Card card;

@@ -151,15 +151,15 @@ void CardMailbox::greet() {
   }
 }
 
-void CardMailbox::say_gone() {
-  if (!store(presence() + offsetof(Presence, card), Presence::Card::gone)) return;
+void CardMailbox::say_last(Presence::Card word) {
+  if (!store(presence() + offsetof(Presence, card), word)) return;
   state_ = State::silent;
   interrupt_host(queues_[virtio::to_host]);
 }
 
 void CardMailbox::leave() {
   guarded([&] {
-    if (has_host()) say_gone();
+    if (has_host()) say_last(Presence::Card::leaving);
     return true;
   });
 }
@@ -181,7 +181,7 @@ std::optional<std::size_t> CardMailbox::receive(std::span<std::byte> into) {
 bool CardMailbox::serve(Mailbox::Listener& listener) {
   guarded([&] {
     if (state_ == State::greeting) greet();
-    if (state_ == State::dismissing) say_gone();
+    if (state_ == State::dismissing) say_last(Presence::Card::wants_reset);
     if (has_host() && beats_ != beats_shown_ &&
         store(presence() + offsetof(Presence, beats), beats_))
       beats_shown_ = beats_;

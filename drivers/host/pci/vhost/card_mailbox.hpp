@@ -73,7 +73,7 @@ class CardMailbox : NonMovable {
 
   std::uint64_t presence() const;
   void greet();
-  void say_gone();
+  void say_last(virtio::Presence::Card word);
   std::optional<std::size_t> receive(std::span<std::byte> into);
   bool fail_disk_request();
   bool guarded(const std::function<bool()>& step);

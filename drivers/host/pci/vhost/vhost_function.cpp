@@ -433,6 +433,11 @@ void VhostFunction::start_if_ready() {
       (has_both_queues() && !frontend.is_enabled[virtio::to_host])) {
     return;
   }
+  if (frontend.protocol_features == 0) {
+    return complain(
+        "the guest is not served, since QEMU has reconnected without setting the function up. "
+        "Before 9.1 it does so if the engine has restarted while no agent ran; restart QEMU");
+  }
   if ((frontend.features & virtio::access_platform) == 0) {
     return complain(
         "the guest is not served, since the function is not behind an IOMMU; give QEMU -device "
