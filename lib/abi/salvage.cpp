@@ -22,20 +22,24 @@ void stand_in(const Ring& sends, std::uint32_t finished, std::uint32_t oldest) {
   keep_order();
 }
 
-const CompletionEntry* AbandonedRing::publish_remains() {
-  const CompletionEntry* last = nullptr;
-  for (std::uint32_t index = produced();; ++index) {
-    const auto* entry = reinterpret_cast<const CompletionEntry*>(slot(index));
-    // When the index wraps, a slot that was never written has the right serial number.
-    if (entry->serial != index + 1 || entry->completion.qp_num == 0) return last;
-    header().produced.store(index + 1, std::memory_order_release);
-    last = entry;
-  }
+bool stands_in_since(const Ring& sends, std::uint32_t index, std::uint32_t oldest) {
+  const SendEntry& entry = send_at(sends, index);
+  return entry.opcode == stand_in_opcode && entry.immediate - oldest < index - oldest;
+}
+
+const CompletionEntry* AbandonedRing::publish_next() {
+  const std::uint32_t index = produced();
+  const auto* entry = reinterpret_cast<const CompletionEntry*>(slot(index));
+  // When the index wraps, a slot that was never written has the right serial number.
+  if (entry->serial != index + 1 || entry->completion.qp_num == 0) return nullptr;
+  header().produced.store(index + 1, std::memory_order_release);
+  return entry;
 }
 
 void AbandonedRing::retire(Origin origin) {
-  const std::uint32_t oldest = consumed();
-  if (origin.oldest != static_cast<std::uint16_t>(oldest)) return;
+  const auto passed = static_cast<std::uint16_t>(origin.oldest - consumed());
+  if (passed >= produced() - consumed()) return;
+  const std::uint32_t oldest = consumed() + passed;
   if (origin.slot != origin.oldest) stand_in(*this, origin.slot, oldest);
   header().consumed.store(oldest + 1, std::memory_order_release);
 }

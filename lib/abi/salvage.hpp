@@ -1,8 +1,9 @@
 // Every request completes once, though the engine may be killed between any two of its stores.
 //
 // The engine writes a completion, then hands back a slot, and publishes completions only at the end
-// of its burst. A completion's serial number shows that it is whole, published or not. Only the
-// last in a ring can still have its slot, and its origin says whether it does.
+// of its burst. A completion's serial number shows that it is whole, published or not. Its origin
+// says whether it still has its slot. A card writes many completions before it hands their slots
+// back, all at once.
 //
 // Slots go back oldest first, and SRD completes in any order. The slot of a finished request then
 // takes over the id in the oldest, so the ring always holds the ids of all that are unfinished.
@@ -28,6 +29,9 @@ inline void set_serial(const Ring& completions, std::uint32_t index) {
 /// handed back.
 void stand_in(const Ring& sends, std::uint32_t finished, std::uint32_t oldest);
 
+/// Returns whether the slot has come to stand in since the oldest slot was `oldest`.
+bool stands_in_since(const Ring& sends, std::uint32_t index, std::uint32_t oldest);
+
 /// The engine's end of a ring, once the engine has gone.
 class AbandonedRing : public Ring {
  public:
@@ -36,11 +40,11 @@ class AbandonedRing : public Ring {
   bool is_empty() const { return produced() == consumed(); }
 
   // This one is for a completion ring.
-  /// Publishes what the engine had not, and returns the last of those entries, if any.
-  const CompletionEntry* publish_remains();
+  /// Publishes the next entry that the engine had not, and returns it, or null.
+  const CompletionEntry* publish_next();
 
   // These are for a work ring.
-  /// Hands back the slot of a completed request, unless the engine did.
+  /// Hands back the slot of a completed request and those before it, unless the engine did.
   void retire(Origin origin);
   /// Hands back the slot of an unsignalled request that the engine was retiring from a send ring.
   void finish_standing_in();

@@ -38,11 +38,12 @@ bool CompletionRing::publish() {
   ring_.publish();
   if (arming_ == nullptr) return false;
   const std::uint32_t satisfied = std::exchange(satisfies_, 0);
-  // Of several cores, only the one that takes the arming away sends the event.
-  if (whole_.channel_ != abi::no_handle && (arming_->load() & satisfied) != 0) {
+  if (mirror_) [[unlikely]] {
+    mirror_->note_change(satisfied);
+  } else if (has_channel() && (arming_->load() & satisfied) != 0) {
+    // Of several cores, only the one that takes the arming away sends the event.
     const std::uint32_t arming = arming_->exchange(0);
-    if (arming != 0 && !whole_.events_.notify(whole_.channel_)) {
-      ++core_.allocation_failures;
+    if (arming != 0 && !notify()) {
       arming_->fetch_or(arming);
       satisfies_ = satisfied;
       return false;
@@ -51,13 +52,26 @@ bool CompletionRing::publish() {
   return !owes_overrun_ || report_overrun();
 }
 
+bool CompletionRing::has_channel() const { return whole_.channel_ != abi::no_handle; }
+
+bool CompletionRing::notify() {
+  if (whole_.events_.notify(whole_.channel_)) return true;
+  ++core_.allocation_failures;
+  return false;
+}
+
+void CompletionRing::withdraw() {
+  IntrusiveList<CompletionRing>::remove(*this);
+  if (mirror_) mirror_->detach();
+}
+
 std::uint32_t CompletionRing::begin_resize() {
   arming_ = nullptr;
   return ring_.unconsumed();
 }
 
 void CompletionRing::move_to(std::byte* memory, abi::RingShape shape) {
-  std::byte* const own = shape.for_core(memory, core_.index);
+  std::byte* const own = shape.for_core(memory, core_.index - whole_.first_core_);
   const std::uint32_t waiting = ring_.unconsumed();
   const bool has_overrun = waiting > shape.capacity;
   // As in any overrun, the oldest are kept.
@@ -80,6 +94,20 @@ CompletionQueue::CompletionQueue(const Device& device, EventSink& events,
     rings_.emplace_back(*this, slice->core(), shape.for_core(memory, rings_.size()), shape);
   }
   for (CompletionRing& ring : rings_) ring.end_resize();
+}
+
+CompletionQueue::CompletionQueue(Core& core, EventSink& events,
+                                 const abi::CreateCompletionQueue& request,
+                                 std::unique_ptr<CompletionMirror> mirror)
+    : events_(events, request.cookie),
+      channel_(request.channel),
+      wants_timestamps_(request.wants_timestamps != 0),
+      first_core_(core.index) {
+  const Shadow& shadow = mirror->shadow();
+  CompletionRing& ring = rings_.emplace_back(*this, core, shadow.memory(), shadow.ring().shape());
+  mirror->attach(ring);
+  ring.mirror_ = std::move(mirror);
+  ring.end_resize();
 }
 
 }  // namespace spindrift::engine

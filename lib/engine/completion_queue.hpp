@@ -2,12 +2,14 @@
 
 #include <atomic>
 #include <deque>
+#include <memory>
 
 #include "abi/entries.hpp"
 #include "base/handle_table.hpp"
 #include "base/intrusive_list.hpp"
 #include "engine/device.hpp"
 #include "engine/events.hpp"
+#include "engine/ring_mirror.hpp"
 
 namespace spindrift::engine {
 
@@ -30,6 +32,16 @@ class CompletionRing : public ListHook<> {
   /// since they are held back or an event has found no memory.
   bool publish();
 
+  // A host's ring has a mirror, which sends its events once the completions have landed.
+
+  CompletionMirror* mirror() const { return mirror_.get(); }
+  bool has_channel() const;
+  /// Returns whether there was memory for the event.
+  bool notify();
+  [[gnu::cold, gnu::noinline]] void on_overrun();
+  /// Takes the ring off every list of its core's, before its end.
+  void withdraw();
+
   // A queue is resized in two rounds of messages, while its cores go on completing. All rings share
   // one word for arming, which moves with the first, so no ring raises events in between.
 
@@ -42,13 +54,13 @@ class CompletionRing : public ListHook<> {
  private:
   friend class CompletionQueue;
 
-  [[gnu::cold, gnu::noinline]] void on_overrun();
   [[gnu::cold]] bool report_overrun();
 
   CompletionQueue& whole_;
   Core& core_;
   SessionSlice* session_ = nullptr;
   abi::RingProducer ring_;
+  std::unique_ptr<CompletionMirror> mirror_;
   std::atomic<std::uint32_t>* arming_ = nullptr;  // It is null during a resize.
   std::uint32_t satisfies_ = 0;  // The unpublished completions answer these kinds of arming.
   bool owes_overrun_ = false;
@@ -59,8 +71,11 @@ class CompletionQueue : public UseCounted {
  public:
   CompletionQueue(const Device& device, EventSink& events,
                   const abi::CreateCompletionQueue& request, std::byte* memory);
+  /// A host's queue has one ring, on that core.
+  CompletionQueue(Core& core, EventSink& events, const abi::CreateCompletionQueue& request,
+                  std::unique_ptr<CompletionMirror> mirror);
 
-  CompletionRing& on(const Core& core) { return rings_[core.index]; }
+  CompletionRing& on(const Core& core) { return rings_[core.index - first_core_]; }
   std::size_t ring_bytes() const { return rings_.size() * rings_.front().ring_.shape().bytes(); }
   abi::Destroyed recall_events() { return events_.recall(channel_); }
 
@@ -71,6 +86,7 @@ class CompletionQueue : public UseCounted {
   EventSource events_;
   abi::Handle channel_;
   bool wants_timestamps_;
+  CoreIndex first_core_ = 0;
   std::atomic<bool> overrun_ = false;
 };
 

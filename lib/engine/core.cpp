@@ -5,6 +5,7 @@
 
 #include "base/allocation.hpp"
 #include "engine/device_slice.hpp"
+#include "engine/host_interface.hpp"
 #include "engine/queue_pair.hpp"
 #include "engine/session_slice.hpp"
 
@@ -40,6 +41,12 @@ bool Core::for_devices(bool (DeviceSlice::*step)()) {
   return any;
 }
 
+bool Core::for_hosts(bool (HostInterface::*step)()) {
+  bool any = false;
+  for (HostInterface* host : hosts) any |= (host->*step)();
+  return any;
+}
+
 bool Core::poll() {
   assert(is_current() && phase() % 2 == 0);
   read_clock();
@@ -50,6 +57,8 @@ bool Core::poll() {
     for (const net::PortQueue* port : ports) port->driver().put_off_polling();
   }
   for (net::PortQueue* port : ports) worked |= port->receive();
+  const bool has_hosts = !hosts.empty();
+  worked |= has_hosts && for_hosts(&HostInterface::fetch);
   worked |= for_devices(&DeviceSlice::end_arrivals);
   worked |= timers.fire(now);
   if (!put_off.empty() && now >= resume_at_) resume_put_off();
@@ -59,6 +68,7 @@ bool Core::poll() {
   std::size_t copied = 0;
   for_sessions([&](SessionSlice& session) { return (copied += session.run_copies()) > 0; });
   copied += xrc_copies.run();
+  if (has_hosts && for_hosts(&HostInterface::run_copies)) copied += max_untimed_copies + 1;
   advance_phase();
   if (copied > 0) {
     worked = true;
@@ -68,6 +78,7 @@ bool Core::poll() {
   worked |= for_devices(&DeviceSlice::end_burst);
   for (net::PortQueue* port : ports) worked |= port->flush();
   publish();
+  worked |= has_hosts && for_hosts(&HostInterface::post);
   was_idle_ = !worked && runnable.empty();
   return !was_idle_;
 }
@@ -120,6 +131,7 @@ Instant Core::next_deadline() {
                        !xrc_copies.is_idle() || !unpublished.empty();
   Instant next = std::min(timers.next_deadline(), held_up ? retry_time() : never);
   if (!put_off.empty()) next = std::min(next, resume_at_);
+  for (const HostInterface* host : hosts) next = std::min(next, host->next_deadline());
   for (const net::PortQueue* port : ports) {
     if (const auto wait = port->wait())
       next = std::min(next, *wait > Duration{} ? now + *wait : retry_time());
@@ -130,6 +142,7 @@ Instant Core::next_deadline() {
 bool Core::fall_asleep() {
   asleep_ = true;
   return !for_devices(&DeviceSlice::has_mail) &&
+         std::ranges::none_of(hosts, &HostInterface::has_mail) &&
          !for_sessions([](SessionSlice& session) { return !session.doorbell().fall_asleep(); });
 }
 

@@ -24,6 +24,7 @@ namespace spindrift::engine {
 
 class CompletionRing;
 class DeviceSlice;
+class HostInterface;
 class QueuePair;
 class SessionSlice;
 
@@ -88,7 +89,8 @@ class Core : NonMovable {
   transport::CopyQueue xrc_copies;
   std::vector<DeviceSlice*> devices;
   std::vector<net::PortQueue*> ports;
-  IntrusiveList<SessionSlice> sessions;
+  IntrusiveList<SessionSlice> sessions;  // A host's sessions are its interface's to serve.
+  std::vector<HostInterface*> hosts;
   std::uint64_t allocation_failures = 0;  // These are the failures that belong to no one device.
 
   // Work is noted here as it arises, and done once for the whole burst.
@@ -100,6 +102,7 @@ class Core : NonMovable {
  private:
   bool for_sessions(auto&& step);
   bool for_devices(bool (DeviceSlice::*step)());
+  [[gnu::noinline]] bool for_hosts(bool (HostInterface::*step)());
   [[gnu::cold]] void resume_put_off();
   Instant retry_time();
   void advance_phase();

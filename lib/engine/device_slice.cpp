@@ -264,7 +264,7 @@ void DeviceSlice::show_to_tap(const wire::Packet& frame) {
 }
 
 bool DeviceSlice::has_been_busy_since(Instant when) const {
-  return last_transmission_ > when ||
+  return last_transmission_ > when || is_data_paused() ||
          (port_.is_holding_back() && scheduler().demand().data && device_.link_state().is_up);
 }
 

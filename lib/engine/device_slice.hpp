@@ -15,6 +15,7 @@
 #include "engine/tenancy.hpp"
 #include "engine/time_wait.hpp"
 #include "handshake/context.hpp"
+#include "memory/transfers.hpp"
 #include "net/associations.hpp"
 #include "net/next_hops.hpp"
 #include "net/port_counters.hpp"
@@ -25,6 +26,7 @@
 namespace spindrift::engine {
 
 class Device;
+class HostInterface;
 
 class DeviceSlice final : public spray::Host,
                           public srd::Host,
@@ -66,6 +68,7 @@ class DeviceSlice final : public spray::Host,
     counters_.for_each(visit);
     transport_counters_.for_each(visit);
     endpoint_.counters().for_each(visit);
+    host_counters_.for_each(visit);
     // The cores' counters are added up, so the first one answers for the control thread.
     handshake_counters().for_each(
         [&](const char* name, std::uint64_t count) { visit(name, core_.index == 0 ? count : 0); });
@@ -80,6 +83,15 @@ class DeviceSlice final : public spray::Host,
 
   net::FrameTap* tap() const { return tap_; }
   void set_tap(net::FrameTap* tap) { tap_ = tap; }
+
+  // A host's interface calls these.
+
+  /// From now on the frames that arrive go to the host's interface, which hands them to take_in().
+  void set_host(HostInterface* host) { host_ = host; }
+  void take_in(const wire::Packet& buffer);
+  void pause_data(bool is_paused) { scheduler().set_paused(is_paused); }
+  bool is_data_paused() const { return scheduler().is_paused(); }
+  memory::HostCounters& host_counters() { return host_counters_; }
 
   // These are the slice's steps of a burst, around the port queue's. Those with a result return
   // whether they found any work.
@@ -153,6 +165,7 @@ class DeviceSlice final : public spray::Host,
   void share_multicast(wire::ByteView frame, const wire::Envelope& envelope, bool with_this_core);
   void on_run(const wire::Frame& frame, const wire::Packet& run);
   void on_frame(const wire::Frame& frame, const wire::Packet& buffer);
+  void take_in(const wire::Frame& frame, const wire::Packet& buffer);
   void on_lone_frame(const wire::Frame& frame, const wire::Packet& buffer);
   /// The frame has passed its ICRC, or has come out of a seal.
   void on_checked(const wire::Frame& frame, const wire::Packet& buffer);
@@ -202,6 +215,7 @@ class DeviceSlice final : public spray::Host,
   transport::Counters transport_counters_;
   std::optional<spray::Resources> own_resources_;  // Only a tenant has its own.
   net::FrameTap* tap_ = nullptr;
+  HostInterface* host_ = nullptr;
   std::unique_ptr<net::Associations> associations_;
   EventLimit answers_to_strangers_{16, 10ms};
   std::pair<wire::IpAddress, wire::KeyEpochId> latest_stranger_{};
@@ -212,6 +226,7 @@ class DeviceSlice final : public spray::Host,
   Groups groups_;
   TimeWait time_wait_;
   Instant last_transmission_{};
+  memory::HostCounters host_counters_;
   Inbox<wire::Packet> inbox_{inbox_capacity};  // No frame in it has any other reference.
 };
 

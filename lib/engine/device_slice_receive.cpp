@@ -3,6 +3,7 @@
 #include <bitset>
 
 #include "engine/device.hpp"
+#include "engine/host_interface.hpp"
 #include "engine/queue_pair.hpp"
 #include "net/run_view.hpp"
 #include "wire/greeting.hpp"
@@ -128,6 +129,16 @@ void DeviceSlice::on_run(const wire::Frame& frame, const wire::Packet& run) {
 }
 
 void DeviceSlice::on_frame(const wire::Frame& frame, const wire::Packet& buffer) {
+  if (host_ != nullptr) [[unlikely]]
+    return host_->hold(buffer);
+  take_in(frame, buffer);
+}
+
+void DeviceSlice::take_in(const wire::Packet& buffer) {
+  if (const auto frame = wire::parse_frame(buffer.bytes())) take_in(*frame, buffer);
+}
+
+void DeviceSlice::take_in(const wire::Frame& frame, const wire::Packet& buffer) {
   if (associations_) return on_frame_under_key(frame, buffer);
   buffer.stride() > 0 ? on_run(frame, buffer) : on_lone_frame(frame, buffer);
 }

@@ -5,6 +5,7 @@
 
 #include "abi/route_check.hpp"
 #include "base/allocation.hpp"
+#include "engine/ring_mirror.hpp"
 #include "engine/session_slice.hpp"
 
 namespace spindrift::engine {
@@ -33,6 +34,7 @@ QueuePair::QueuePair(const Parts& parts, const abi::CreateQueuePair& request)
       srq_(parts.srq),
       pd_(parts.pd),
       xrcd_(parts.xrcd),
+      has_shadows_(parts.has_shadows),
       context_{.services = {parts.copies, core().requests, slice_.transport_counters()},
                .queues = *this,
                .scope = {parts.memory, {transport::PdId{request.pd}, slice_.add(*this)}},
@@ -138,6 +140,8 @@ void QueuePair::modify(const ibv_qp_attr& change, int mask) {
 void QueuePair::publish_state() {
   if (sends_) sends_->publish_state(context_.state());
   if (receives_) receives_->publish_state(context_.state());
+  if (has_shadows_ && sends_) WorkMirror::of(*sends_).note_change();
+  if (has_shadows_ && receives_) WorkMirror::of(*receives_).note_change();
 }
 
 void QueuePair::end_connection() {
@@ -218,7 +222,8 @@ bool QueuePair::take_send(transport::WorkRequest& request) {
       !with_halves(halves_, [&](auto& halves) { return halves.take_send(*sends_, request); }))
     return false;
   if (follows_bind_ || request.local == transport::LocalAction::bind) [[unlikely]]
-    follows_bind_ = request.local == transport::LocalAction::bind && device().slices().size() > 1;
+    follows_bind_ = request.local == transport::LocalAction::bind && !has_shadows_ &&
+                    device().slices().size() > 1;
   if (is_addressed() && request.status == IBV_WC_SUCCESS) {
     if (!ends_of(request)) {
       request.status = IBV_WC_LOC_QP_OP_ERR;
@@ -267,6 +272,8 @@ void QueuePair::complete_send(const transport::WorkRequest& request) {
   }
   // An unsignalled request still completes visibly if it fails (InfiniBand, 10.7.3.1).
   const bool is_silent = !request.signalled && request.status == IBV_WC_SUCCESS;
+  if (has_shadows_) [[unlikely]]
+    note_sent(request);
   const bool fits = with_halves(halves_, [&](auto& halves) {
     const bool is_reported = is_silent || report(*send_completions_, send_completion(request),
                                                  false, halves.origin_of(*sends_, request));
@@ -275,6 +282,13 @@ void QueuePair::complete_send(const transport::WorkRequest& request) {
     return is_reported;
   });
   if (!fits) on_overrun();
+}
+
+void QueuePair::note_sent(const transport::WorkRequest& request) const {
+  WorkMirror& mirror = WorkMirror::of(*sends_);
+  mirror.note_change();
+  if (type() == abi::srd_type && request.slot != sends_->ring().oldest())
+    mirror.note_stand_in(request.slot);
 }
 
 void QueuePair::complete_receive(const transport::WorkRequest& request) {
@@ -290,7 +304,11 @@ void QueuePair::complete_receive(const transport::WorkRequest& request) {
                            receives_ ? receives_->oldest()
                                      : abi::Origin::of_xrc_queue(static_cast<std::uint32_t>(
                                            xrcd_ ? request.srq : wire::Srqn{})));
-  if (receives_) receives_->release();
+  if (receives_) {
+    receives_->release();
+    if (has_shadows_) [[unlikely]]
+      WorkMirror::of(*receives_).note_change();
+  }
   if (!fits) on_overrun();
 }
 

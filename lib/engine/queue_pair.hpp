@@ -34,6 +34,7 @@ class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueue
     std::byte* receive_ring = nullptr;
     Srq* srq = nullptr;
     std::shared_ptr<Xrcd> xrcd{};
+    bool has_shadows = false;  // Its rings are a host's.
   };
 
   QueuePair(const Parts& parts, const abi::CreateQueuePair& request);
@@ -78,6 +79,8 @@ class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueue
     core().put_off.push_back(*this);
   }
   void progress();
+  /// A completion of its own has found no room.
+  void on_overrun();
 
  private:
   using Halves = std::variant<StandardHalves, SrdHalves>;
@@ -106,7 +109,7 @@ class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueue
   Srq* find_srq(wire::Srqn srqn) const;
   /// Returns false if the queue has overrun.
   bool report(CompletionQueue& completions, ibv_wc completion, bool solicited, abi::Origin origin);
-  void on_overrun();
+  [[gnu::noinline]] void note_sent(const transport::WorkRequest& request) const;
   [[gnu::cold, gnu::noinline]] void diagnose(const std::optional<wire::AddressPair>& ends,
                                              bool has_timed_out) const;
   [[gnu::cold]] void raise_owed_events();
@@ -133,6 +136,7 @@ class QueuePair final : public ListHook<QueuePair>, private transport::WorkQueue
   bool is_put_off_ : 1 = false;
   /// The latest request was a bind, on a device of several cores.
   bool follows_bind_ : 1 = false;
+  bool has_shadows_ : 1;
   /// The responder has been flushed in ERR, and time-wait has begun.
   bool has_responded_last_ = false;
   std::uint8_t owed_events_ = 0;  // It has a bit for each event that has found no memory.

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/mistake.hpp"
+#include "engine/host_interface.hpp"
+#include "memory/host_space.hpp"
 
 namespace spindrift::engine {
 
@@ -19,6 +21,23 @@ Session::Session(Device& device, std::unique_ptr<memory::AddressSpace> space, Ev
   for (const auto& slice : device.slices())
     slices_.emplace_back(slices_, slice->core(), control(), doorbells[slices_.size()], memory_);
   device.add_listener(port_events_);
+}
+
+Session::Session(HostInterface& host, std::uint64_t doorbell, EventSink& events)
+    : device_(host.device().device()),
+      events_(events),
+      memory_(
+          std::make_unique<memory::HostSpace>(host.transfers()),
+          {.synchronize = [this] { synchronize(); }, .on_change = [this] { control().wake(); }}),
+      port_events_(events, 1) {
+  require(doorbell % abi::cache_line == 0, EINVAL);
+  SessionSlice& slice = slices_.emplace_back(slices_, host, memory_);
+  on_host_ = std::make_unique<HostSession>(doorbell, slice, memory_);
+  control().call(slice.core().index, [&] {
+    slice.activate();
+    host.add(*on_host_);
+  });
+  device_.add_listener(port_events_);
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): it destroys only the handles that it has found
@@ -41,6 +60,26 @@ std::byte* Session::locate(const abi::Place& place, std::size_t size) const {
   return arena.data() + place.offset;
 }
 
+Session::WorkRingMemory Session::locate(const abi::Place& place, abi::RingShape shape,
+                                        abi::RingKind kind) const {
+  if (!on_host_) return {kind, locate(place, shape.bytes())};
+  auto mirror = std::make_unique<WorkMirror>(kind, Shadow{place.offset, shape});
+  return {kind, mirror->memory(), std::move(mirror)};
+}
+
+void Session::reserve_mirror(const WorkRingMemory& ring, Handle handle) {
+  if (ring.mirror) on_host_->fetcher.reserve(ring.kind, handle);
+}
+
+void Session::exchange_mirror(WorkRingMemory& ring, Handle handle) {
+  if (on_host_) on_host_->exchange(ring.kind, handle, ring.mirror);
+}
+
+DeviceSlice& Session::place_for_queue(bool is_xrc) const {
+  if (is_xrc || on_host_) return *device_.slices()[slices_.front().core().index];
+  return device_.least_loaded();
+}
+
 void Session::while_quiet(SessionSlice& slice, FunctionRef step) {
   if (!slice.is_active()) return step();
   bool has_run = false;
@@ -49,7 +88,7 @@ void Session::while_quiet(SessionSlice& slice, FunctionRef step) {
     if (!slice.quiesce()) return;
     step();
     has_run = true;
-    slice.quiesce();  // A flush is visible by the time that the request is answered.
+    slice.end_quiet();  // A flush is visible by the time that the request is answered.
     if (!slice.may_publish()) held_since = slice.releases();
   };
   while (!has_run) control().call(slice.core().index, message);
@@ -130,7 +169,11 @@ bool Session::tear_down() {
     tear_down_srqs();
   } else {
     for (SessionSlice& slice : slices_) {
-      if (slice.is_active()) while_quiet(slice, [&] { slice.deactivate(); });
+      if (!slice.is_active()) continue;
+      while_quiet(slice, [&] {
+        slice.deactivate();
+        if (on_host_) IntrusiveList<HostSession>::remove(*on_host_);
+      });
     }
     return true;
   }

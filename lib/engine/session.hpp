@@ -12,6 +12,7 @@
 #include "abi/requests.hpp"
 #include "base/handle_table.hpp"
 #include "engine/completion_queue.hpp"
+#include "engine/host_session.hpp"
 #include "engine/open_queue_pair.hpp"
 #include "engine/session_slice.hpp"
 
@@ -79,6 +80,21 @@ class Session : NonMovable {
   /// Throws EBUSY, with the reason, if other objects depend on this one.
   static void require_unused(const UseCounted& object, const char* noun, const char* users);
   std::byte* locate(const abi::Place& place, std::size_t size) const;
+  /// A ring's memory is in an arena, or else it is the shadow of a host's ring.
+  struct WorkRingMemory {
+    abi::RingKind kind{};
+    std::byte* memory = nullptr;
+    std::unique_ptr<WorkMirror> mirror{};
+  };
+  WorkRingMemory locate(const abi::Place& place, abi::RingShape shape, abi::RingKind kind) const;
+  // These two run on the core, and do nothing for a local client. After the first, the second needs
+  // no memory. It leaves in `ring` the mirror that had the handle.
+  void reserve_mirror(const WorkRingMemory& ring, Handle handle);
+  void exchange_mirror(WorkRingMemory& ring, Handle handle);
+  void resize_on_host(CompletionQueue& cq, const abi::ResizeCompletionQueue& request);
+  SessionSlice& slice_on(CoreIndex core) { return slices_[core - slices_.front().core().index]; }
+  /// Returns where a new queue goes. Those of XRC are all on the session's first core.
+  DeviceSlice& place_for_queue(bool is_xrc) const;
   memory::Region region_of(const abi::RegisterRegion& request);
   std::size_t completion_rings_size(std::uint32_t entries) const;
   ControlPlane& control() const { return device_.control(); }
@@ -89,7 +105,8 @@ class Session : NonMovable {
   abi::Destroyed retire(EventSource& events, SessionSlice& slice, FunctionRef end);
   /// Waits until the completions that a bind holds back have been published.
   void await_release(SessionSlice& slice, std::uint32_t releases);
-  QueuePair::Parts parts_for(const abi::CreateQueuePair& request);
+  using QueuePairRings = std::array<WorkRingMemory, 2>;
+  QueuePair::Parts parts_for(const abi::CreateQueuePair& request, QueuePairRings& rings);
   abi::CreateQueuePair::Reply add_qp(SessionSlice& slice, OpenXrcd* xrcd, std::uint64_t cookie,
                                      std::size_t ring_bytes, auto&& take_hold);
   /// Calls `visit` on each queue pair's core, with its rank among the handles.
@@ -103,6 +120,7 @@ class Session : NonMovable {
   std::vector<std::span<std::byte>> arenas_;
   memory::ClientMemory memory_;
   SessionSlice::All slices_;
+  std::unique_ptr<HostSession> on_host_;
   EventSource port_events_;
   bool has_made_a_pd_ = false;
   abi::Payload past_payload_;  // The queue pairs that carried this have been destroyed.

@@ -8,7 +8,9 @@ memory::Region Session::region_of(const abi::RegisterRegion& request) {
   const bool is_zero_based = (request.access & IBV_ACCESS_ZERO_BASED) != 0;
   memory::Region region{transport::PdId{request.pd}, request.address,
                         is_zero_based ? 0 : request.iova, request.length, request.access};
-  if ((request.access & IBV_ACCESS_ON_DEMAND) != 0) memory_.expect_faults();
+  const bool is_on_demand = (request.access & IBV_ACCESS_ON_DEMAND) != 0;
+  require(!on_host_ || (!is_on_demand && request.has_page_map == 0), EOPNOTSUPP);
+  if (is_on_demand) memory_.expect_faults();
   if (request.has_page_map == 0) return region;
   const AddressRange range{request.address, request.address + request.length};
   require(!range.empty(), EINVAL);

@@ -40,12 +40,13 @@ std::size_t ring_bytes_of(const QueuePair::Parts& parts, const abi::CreateQueueP
 
 }  // namespace
 
-QueuePair::Parts Session::parts_for(const abi::CreateQueuePair& request) {
+QueuePair::Parts Session::parts_for(const abi::CreateQueuePair& request, QueuePairRings& rings) {
+  rings = {{{abi::RingKind::sends}, {abi::RingKind::receives}}};
   if (request.type == IBV_QPT_XRC_RECV) {
     // An XRC receiver may use any receive queue of its domain, so they are all on the first core.
-    DeviceSlice& first = *device_.slices().front();
-    return {
-        .device = first, .copies = first.core().xrc_copies, .xrcd = xrcds_.at(request.xrcd).xrcd};
+    return {.device = place_for_queue(true),
+            .copies = slices_.front().xrc_copies(),
+            .xrcd = xrcds_.at(request.xrcd).xrcd};
   }
   require(request.type == IBV_QPT_RC || request.type == IBV_QPT_UC || request.type == IBV_QPT_UD ||
               request.type == IBV_QPT_XRC_SEND ||
@@ -53,22 +54,25 @@ QueuePair::Parts Session::parts_for(const abi::CreateQueuePair& request) {
           EOPNOTSUPP);
   require(abi::is_within_limits(request.capacity), EINVAL);
   const bool shares = request.type != IBV_QPT_XRC_SEND && request.srq != abi::no_handle;
-  DeviceSlice& owner = shares ? srqs_.at(request.srq).device() : device_.least_loaded();
-  SessionSlice& slice = slices_[owner.core().index];
-  QueuePair::Parts parts{
-      .device = owner,
-      .copies = slice.copies(),
-      .memory = &memory_,
-      .pd = &pds_.at(request.pd),
-      .send_completions = &completion_queues_.at(request.send_completions),
-      .send_ring = locate(request.send_ring,
-                          abi::send_ring_shape(request.capacity, request.qp_type()).bytes())};
+  DeviceSlice& owner = shares ? srqs_.at(request.srq).device() : place_for_queue(false);
+  SessionSlice& slice = slice_on(owner.core().index);
+  auto& [sends, receives] = rings;
+  sends = locate(request.send_ring, abi::send_ring_shape(request.capacity, request.qp_type()),
+                 sends.kind);
+  QueuePair::Parts parts{.device = owner,
+                         .copies = slice.copies(),
+                         .memory = &memory_,
+                         .pd = &pds_.at(request.pd),
+                         .send_completions = &completion_queues_.at(request.send_completions),
+                         .send_ring = sends.memory,
+                         .has_shadows = on_host_ != nullptr};
   if (request.type == IBV_QPT_XRC_SEND) return parts;
 
   parts.receive_completions = &completion_queues_.at(request.receive_completions);
   if (request.srq == abi::no_handle) {
-    parts.receive_ring =
-        locate(request.receive_ring, abi::receive_ring_shape(request.capacity).bytes());
+    receives =
+        locate(request.receive_ring, abi::receive_ring_shape(request.capacity), receives.kind);
+    parts.receive_ring = receives.memory;
   } else {
     parts.srq = &srqs_.at(request.srq);
     if (parts.srq->completions() != nullptr)
@@ -87,7 +91,7 @@ abi::CreateQueuePair::Reply Session::add_qp(SessionSlice& slice, OpenXrcd* xrcd,
       control().call(slice.core().index, [&] {
         slice.activate();
         slice.reserve(handle);
-        take_hold(open);
+        take_hold(open, handle);
         slice.attach(handle, &open.get());
       });
     } catch (...) {
@@ -99,14 +103,16 @@ abi::CreateQueuePair::Reply Session::add_qp(SessionSlice& slice, OpenXrcd* xrcd,
   const Handle handle =
       qp_quota_.pay_for(1, [&] { return ring_quota_.pay_for(ring_bytes, create); });
   const wire::Qpn number = qps_.at(handle).get().number();
-  return {handle, static_cast<std::uint32_t>(number), wire::core_of(number)};
+  return {handle, static_cast<std::uint32_t>(number), on_host_ ? 0U : wire::core_of(number)};
 }
 
 abi::CreateQueuePair::Reply Session::handle(const abi::CreateQueuePair& request) {
-  const QueuePair::Parts parts = parts_for(request);
+  QueuePairRings rings;
+  const QueuePair::Parts parts = parts_for(request, rings);
   parts.device.make_room_for_qp();
   OpenQueuePair::Storage storage = OpenQueuePair::allocate();
-  const auto create = [&](OpenQueuePair& open) {
+  const auto create = [&](OpenQueuePair& open, Handle handle) {
+    for (const WorkRingMemory& ring : rings) reserve_mirror(ring, handle);
     open.create(storage, parts, request);
     try {
       if (parts.xrcd) parts.xrcd->receivers[open.get().number()] = &open.get();
@@ -114,9 +120,11 @@ abi::CreateQueuePair::Reply Session::handle(const abi::CreateQueuePair& request)
       storage = open.close(past_payload_);
       throw;
     }
+    for (WorkRingMemory& ring : rings) exchange_mirror(ring, handle);
   };
-  return add_qp(slices_[parts.device.core().index], parts.xrcd ? &xrcds_.at(request.xrcd) : nullptr,
-                request.cookie, ring_bytes_of(parts, request), create);
+  return add_qp(slice_on(parts.device.core().index),
+                parts.xrcd ? &xrcds_.at(request.xrcd) : nullptr, request.cookie,
+                ring_bytes_of(parts, request), create);
 }
 
 abi::CreateQueuePair::Reply Session::handle(const abi::OpenQueuePair& request) {
@@ -127,13 +135,13 @@ abi::CreateQueuePair::Reply Session::handle(const abi::OpenQueuePair& request) {
                  "; expected the number of an XRC_RECV in it");
   }
   return add_qp(slices_.front(), &xrcd, request.cookie, 0,
-                [&](OpenQueuePair& open) { open.hold(*found->second); });
+                [&](OpenQueuePair& open, Handle /*handle*/) { open.hold(*found->second); });
 }
 
 abi::Done Session::handle(const abi::ModifyQueuePair& request) {
   const OpenQueuePair& open = qps_.at(request.handle);
   const ibv_qp_attr attributes = with_valid_enumerations(request);
-  while_quiet(slices_[open.core()], [&] { open.get().modify(attributes, request.mask); });
+  while_quiet(slice_on(open.core()), [&] { open.get().modify(attributes, request.mask); });
   return {};
 }
 
@@ -156,12 +164,14 @@ abi::Destroyed Session::handle(const abi::DestroyQueuePair& request) {
     fail_because(EBUSY, "the queue pair is still in the multicast group ", group->to_string(),
                  "; call ibv_detach_mcast or rdma_leave_multicast first");
   }
-  SessionSlice& slice = slices_[open.core()];
+  SessionSlice& slice = slice_on(open.core());
   const std::size_t ring_bytes = open.get().ring_bytes();
   OpenQueuePair::Storage storage;
+  QueuePairRings rings{{{abi::RingKind::sends}, {abi::RingKind::receives}}};
   const abi::Destroyed destroyed = retire(open.events(), slice, [&] {
     slice.attach(request.handle, nullptr);
     storage = open.close(past_payload_);
+    for (WorkRingMemory& ring : rings) exchange_mirror(ring, request.handle);
   });
   qp_quota_.give_back(1);
   ring_quota_.give_back(ring_bytes);

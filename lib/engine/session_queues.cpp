@@ -6,9 +6,18 @@
 namespace spindrift::engine {
 namespace {
 
-std::size_t shared_ring_size(std::uint32_t entries, std::uint32_t max_sge) {
+abi::RingShape shared_ring_shape(std::uint32_t entries, std::uint32_t max_sge) {
   require(abi::is_within_limits(entries, max_sge), EINVAL);
-  return abi::receive_ring_shape(entries, max_sge).bytes();
+  return abi::receive_ring_shape(entries, max_sge);
+}
+
+Shadow completion_shadow(const abi::Place& place, std::uint32_t entries) {
+  return {place.offset, abi::completion_ring_shape(entries), CompletionMirror::scale};
+}
+
+[[noreturn]] void refuse_resize(std::uint32_t entries, std::uint64_t waiting) {
+  fail_because(EINVAL, "cqe is ", entries, ", and ", waiting,
+               " completions are waiting; poll them first, or ask for that many");
 }
 
 }  // namespace
@@ -27,22 +36,48 @@ abi::Destroyed Session::retire(EventSource& events, SessionSlice& slice, Functio
 
 std::size_t Session::completion_rings_size(std::uint32_t entries) const {
   require(entries > 0 && entries <= limits::completion_queue_depth, EINVAL);
-  return slices_.size() * abi::completion_ring_shape(entries).bytes();
+  const std::uint32_t scale = on_host_ ? CompletionMirror::scale : 1;
+  return slices_.size() * abi::completion_ring_shape(entries * scale).bytes();
 }
 
 abi::Created Session::handle(const abi::CreateCompletionQueue& request) {
   const std::size_t size = completion_rings_size(request.entries);
-  std::byte* ring = locate(request.ring, size);
-  const Handle handle = ring_quota_.pay_for(
-      size, [&] { return completion_queues_.create(device_, events_, request, ring); });
+  const Handle handle = ring_quota_.pay_for(size, [&] {
+    if (!on_host_)
+      return completion_queues_.create(device_, events_, request, locate(request.ring, size));
+    DeviceSlice& owner = place_for_queue(false);
+    return completion_queues_.create(
+        owner.core(), events_, request,
+        std::make_unique<CompletionMirror>(completion_shadow(request.ring, request.entries), owner,
+                                           on_host_->poster.changed_completions));
+  });
   for (SessionSlice& slice : slices_)
     completion_queues_.at(handle).on(slice.core()).set_session(slice);
   return {handle};
 }
 
+void Session::resize_on_host(CompletionQueue& cq, const abi::ResizeCompletionQueue& request) {
+  Shadow shadow = completion_shadow(request.ring, request.entries);
+  CompletionRing& ring = cq.on(slices_.front().core());
+  while_quiet(slices_.front(), [&] {
+    CompletionMirror& mirror = *ring.mirror();
+    const std::uint64_t waiting =
+        std::uint64_t{ring.begin_resize()} + mirror.posted_since(request.consumed);
+    ring.end_resize();
+    if (waiting > shadow.shape().capacity) refuse_resize(request.entries, waiting);
+    ring.move_to(shadow.memory(), shadow.ring().shape());
+    mirror.move_to(shadow, request.consumed);
+    ring.end_resize();
+  });
+}
+
 abi::Done Session::handle(const abi::ResizeCompletionQueue& request) {
   CompletionQueue& cq = completion_queues_.at(request.handle);
   const std::size_t size = completion_rings_size(request.entries);
+  if (on_host_) {
+    ring_quota_.exchange(cq.ring_bytes(), size, [&] { resize_on_host(cq, request); });
+    return {};
+  }
   std::byte* memory = locate(request.ring, size);
   const abi::RingShape shape = abi::completion_ring_shape(request.entries);
   // An adapter would have begun on what was posted before this call, and programs count on it.
@@ -60,10 +95,7 @@ abi::Done Session::handle(const abi::ResizeCompletionQueue& request) {
         cq.on(slice.core()).end_resize();
       });
     }
-    if (!fits) {
-      fail_because(EINVAL, "cqe is ", request.entries, ", and ", waiting,
-                   " completions are waiting; poll them first, or ask for that many");
-    }
+    if (!fits) refuse_resize(request.entries, waiting);
   });
   return {};
 }
@@ -72,8 +104,7 @@ abi::Destroyed Session::handle(const abi::DestroyCompletionQueue& request) {
   CompletionQueue& cq = completion_queues_.at(request.handle);
   require_unused(cq, "completion queue", "queue pairs and XRC queues");
   // A ring whose event has found no memory is still on its core's list.
-  for (SessionSlice& slice : slices_)
-    while_quiet(slice, [&] { IntrusiveList<CompletionRing>::remove(cq.on(slice.core())); });
+  for (SessionSlice& slice : slices_) while_quiet(slice, [&] { cq.on(slice.core()).withdraw(); });
   const abi::Destroyed destroyed = cq.recall_events();
   ring_quota_.give_back(cq.ring_bytes());
   completion_queues_.destroy(request.handle);
@@ -92,23 +123,27 @@ abi::Done Session::handle(const abi::CloseXrcd& request) {
 
 abi::CreateSrq::Reply Session::handle(const abi::CreateSrq& request) {
   const bool is_xrc = request.xrcd != abi::no_handle;
-  const std::size_t size = shared_ring_size(request.entries, request.max_sge);
+  const abi::RingShape shape = shared_ring_shape(request.entries, request.max_sge);
+  WorkRingMemory ring = locate(request.ring, shape, abi::RingKind::shared_receives);
   const Srq::Parts parts{
-      .device = is_xrc ? *device_.slices().front() : device_.least_loaded(),
+      .device = place_for_queue(is_xrc),
       .memory = memory_,
       .pd = pds_.at(request.pd),
       .events = events_,
-      .ring = locate(request.ring, size),
+      .ring = ring.memory,
       .xrc = is_xrc ? &xrcds_.at(request.xrcd) : nullptr,
-      .completions = is_xrc ? &completion_queues_.at(request.completions) : nullptr};
-  const Handle handle = ring_quota_.pay_for(size, [&] {
+      .completions = is_xrc ? &completion_queues_.at(request.completions) : nullptr,
+      .has_shadow = on_host_ != nullptr};
+  const Handle handle = ring_quota_.pay_for(shape.bytes(), [&] {
     const Handle created = srqs_.create(parts, request);
-    if (!is_xrc) return created;
+    if (!is_xrc && !on_host_) return created;
     // Receivers of other sessions store into it, so the first core now uses this one's keys.
     try {
-      control().call(0, [&] {
+      control().call(slices_.front().core().index, [&] {
         slices_.front().activate();
+        reserve_mirror(ring, created);
         srqs_.at(created).offer();
+        exchange_mirror(ring, created);
       });
     } catch (...) {
       srqs_.destroy(created);
@@ -125,15 +160,20 @@ abi::Done Session::handle(const abi::ModifySrq& request) {
     fail_because(EINVAL, "the mask is ", in_hex(static_cast<unsigned>(request.mask)),
                  "; expected IBV_SRQ_MAX_WR, IBV_SRQ_LIMIT or both");
   }
-  const auto modify = [&](std::byte* ring) {
-    control().call(srq.device().core().index, [&] { srq.modify(request, ring); });
-  };
+  const CoreIndex core = srq.device().core().index;
   if ((request.mask & IBV_SRQ_MAX_WR) == 0) {
-    modify(nullptr);
+    control().call(core, [&] { srq.modify(request, nullptr); });
     return {};
   }
-  const std::size_t size = shared_ring_size(request.entries, srq.max_sge());
-  ring_quota_.exchange(srq.ring_bytes(), size, [&] { modify(locate(request.ring, size)); });
+  const abi::RingShape shape = shared_ring_shape(request.entries, srq.max_sge());
+  ring_quota_.exchange(srq.ring_bytes(), shape.bytes(), [&] {
+    WorkRingMemory ring = locate(request.ring, shape, abi::RingKind::shared_receives);
+    while_quiet(slice_on(core), [&] {
+      srq.modify(request, ring.memory);
+      if (ring.mirror) ring.mirror->adopt_entries();
+      exchange_mirror(ring, request.handle);
+    });
+  });
   return {};
 }
 
@@ -145,9 +185,12 @@ ibv_srq_attr Session::handle(const abi::QuerySrq& request) const {
 abi::Destroyed Session::handle(const abi::DestroySrq& request) {
   Srq& srq = srqs_.at(request.handle);
   require_unused(srq, "shared receive queue", "queue pairs");
+  WorkRingMemory ring{abi::RingKind::shared_receives};
   // An XRC receiver may be storing into one of its receives.
-  const abi::Destroyed destroyed =
-      retire(srq.events(), slices_[srq.device().core().index], [&] { srq.withdraw(); });
+  const abi::Destroyed destroyed = retire(srq.events(), slice_on(srq.device().core().index), [&] {
+    srq.withdraw();
+    exchange_mirror(ring, request.handle);
+  });
   ring_quota_.give_back(srq.ring_bytes());
   srqs_.destroy(request.handle);
   return destroyed;

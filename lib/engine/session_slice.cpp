@@ -2,14 +2,30 @@
 
 #include <cassert>
 
+#include "engine/host_interface.hpp"
 #include "engine/queue_pair.hpp"
 
 namespace spindrift::engine {
 
+SessionSlice::SessionSlice(const All& all, HostInterface& host, const memory::ClientMemory& memory)
+    : all_(all),
+      core_(host.device().core()),
+      control_(host.device().device().control()),
+      host_(&host),
+      memory_(memory) {}
+
+transport::CopyQueue& SessionSlice::copies() {
+  return host_ != nullptr ? host_->copies() : copies_;
+}
+
+transport::CopyQueue& SessionSlice::xrc_copies() {
+  return host_ != nullptr ? host_->copies() : core_.xrc_copies;
+}
+
 void SessionSlice::activate() {
   assert(core_.is_current());
   is_active_ = true;
-  core_.sessions.push_back(*this);
+  if (host_ == nullptr) core_.sessions.push_back(*this);
 }
 
 void SessionSlice::deactivate() {
@@ -29,6 +45,7 @@ void SessionSlice::reserve(abi::Handle handle) {
 bool SessionSlice::quiesce() {
   assert(core_.is_current());
   core_.read_clock();
+  if (host_ != nullptr) return host_->quiesce();
   // Progress may queue a job of its own, such as an ACK for the stores that have just finished.
   const auto is_idle = [this] { return copies_.is_idle() && core_.xrc_copies.is_idle(); };
   std::size_t finished = 0;
@@ -40,19 +57,35 @@ bool SessionSlice::quiesce() {
   return is_idle();
 }
 
+void SessionSlice::end_quiet() {
+  if (host_ != nullptr) return host_->end_quiet();
+  quiesce();
+}
+
+void SessionSlice::attend_to(abi::Handle handle) {
+  // The application can ring any bit, also for another core's queue pair.
+  if (QueuePair* qp = handle < qps_.size() ? qps_[handle] : nullptr) qp->needs_attention();
+}
+
 bool SessionSlice::answer_doorbell() {
-  return doorbell_.collect([this](abi::Handle handle) {
-    // The application can ring any bit, also for another core's queue pair.
-    if (QueuePair* qp = handle < qps_.size() ? qps_[handle] : nullptr) qp->needs_attention();
-  });
+  return doorbell_->collect([this](abi::Handle handle) { attend_to(handle); });
+}
+
+void SessionSlice::ring(abi::Handle handle) {
+  note_use();
+  attend_to(handle);
+}
+
+void SessionSlice::note_use() {
+  if (has_run_copies()) [[likely]]
+    return;
+  has_run_copies_ = true;
+  control_.wake();  // The launcher is told whether its command has moved data.
 }
 
 std::size_t SessionSlice::run_copies(transport::Urgency urgency) {
   if (!has_copies()) return 0;
-  if (!has_run_copies()) [[unlikely]] {
-    has_run_copies_ = true;
-    control_.wake();  // The launcher is told whether its command has moved data.
-  }
+  note_use();
   const std::uint32_t binds = memory_.keys().binds_by(core_.index);
   if (std::exchange(binds_seen_, binds) != binds) await_other_cores();
   return copies_.run(urgency);

@@ -18,7 +18,9 @@ class SessionSlice : public ListHook<> {
 
   SessionSlice(const All& all, Core& core, ControlPlane& control, abi::Doorbell& doorbell,
                const memory::ClientMemory& memory)
-      : all_(all), core_(core), control_(control), doorbell_(doorbell), memory_(memory) {}
+      : all_(all), core_(core), control_(control), doorbell_(&doorbell), memory_(memory) {}
+  /// The host's interface stands in for this one's doorbell and its queue of copies.
+  SessionSlice(const All& all, HostInterface& host, const memory::ClientMemory& memory);
 
   // Any thread may call these.
 
@@ -26,7 +28,8 @@ class SessionSlice : public ListHook<> {
   /// A core knows nothing of a session until it is given one of its queues.
   bool is_active() const { return is_active_; }
   bool has_run_copies() const { return has_run_copies_.load(std::memory_order_relaxed); }
-  transport::CopyQueue& copies() { return copies_; }
+  transport::CopyQueue& copies();
+  transport::CopyQueue& xrc_copies();
 
   // Messages call these.
 
@@ -39,11 +42,15 @@ class SessionSlice : public ListHook<> {
   /// Finishes the copies under way, and makes their completions visible. Returns false if a copy
   /// has to wait, so that the core can go on with its other work.
   bool quiesce();
+  /// Makes visible what a message has done since quiesce().
+  void end_quiet();
 
   // Bursts call these.
 
-  abi::Doorbell& doorbell() { return doorbell_; }
+  abi::Doorbell& doorbell() { return *doorbell_; }
   bool answer_doorbell();
+  /// A host has posted to this queue pair.
+  void ring(abi::Handle handle);
   bool has_copies() const { return !copies_.is_idle(); }
   std::size_t run_copies(transport::Urgency urgency = transport::Urgency::may_wait);
   /// A window's old key may have let another core begin a copy. So after a bind, the session's
@@ -57,13 +64,16 @@ class SessionSlice : public ListHook<> {
   std::uint32_t releases() const { return releases_; }
 
  private:
+  void attend_to(abi::Handle handle);
+  void note_use();
   [[gnu::cold]] void await_other_cores();
   [[gnu::cold]] bool have_other_bursts_ended();
 
   const All& all_;
   Core& core_;
   ControlPlane& control_;
-  abi::Doorbell& doorbell_;
+  abi::Doorbell* doorbell_ = nullptr;
+  HostInterface* host_ = nullptr;
   const memory::ClientMemory& memory_;
   std::deque<QueuePair*> qps_;  // The index is the handle. Other cores' queue pairs are null.
   transport::CopyQueue copies_;

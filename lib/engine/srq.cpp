@@ -1,6 +1,7 @@
 #include "engine/srq.hpp"
 
 #include "base/mistake.hpp"
+#include "engine/ring_mirror.hpp"
 
 namespace spindrift::engine {
 
@@ -12,7 +13,8 @@ Srq::Srq(const Parts& parts, const abi::CreateSrq& request)
       completions_(parts.completions),
       uses_{Use{&parts.pd}, Use{xrc_}, Use{completions_}, Use{&device_}},
       events_(parts.events, request.cookie),
-      ring_(parts.ring, request.entries, request.max_sge) {
+      ring_(parts.ring, request.entries, request.max_sge),
+      has_shadow_(parts.has_shadow) {
   ring_.publish_state(IBV_QPS_RTS);
 }
 
@@ -27,6 +29,8 @@ void Srq::withdraw() {
 bool Srq::take(transport::WorkRequest& request) {
   if (!ring_.take(request)) return false;
   ring_.release();
+  if (has_shadow_) [[unlikely]]
+    WorkMirror::of(ring_).note_change();
   if (limit_ > 0 && ring_.waiting() < limit_) {
     if (events_.raise(IBV_EVENT_SRQ_LIMIT_REACHED)) {
       limit_ = 0;

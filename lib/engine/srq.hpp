@@ -19,6 +19,7 @@ class Srq : public UseCounted {
     // Only an XRC queue has these two.
     OpenXrcd* xrc;
     CompletionQueue* completions;
+    bool has_shadow;  // Its ring is a host's.
   };
 
   Srq(const Parts& parts, const abi::CreateSrq& request);
@@ -54,6 +55,7 @@ class Srq : public UseCounted {
   ReceiveRing ring_;
   std::uint32_t limit_ = 0;
   wire::Srqn number_{};
+  bool has_shadow_;
 };
 
 }  // namespace spindrift::engine

@@ -26,10 +26,10 @@ class WorkRing {
   void discard() { ring_.discard(); }
   /// Tells the application which posts are in order, and whether receives need a doorbell.
   void publish_state(ibv_qp_state state);
+  const abi::RingConsumer& ring() const { return ring_; }
 
  protected:
   abi::RingConsumer& ring() { return ring_; }
-  const abi::RingConsumer& ring() const { return ring_; }
 
  private:
   // The ring lends its padding to both kinds, since every byte of an idle queue pair counts.

@@ -30,6 +30,10 @@ class ClientMemory final : public transport::Memory {
   /// There is a gate once a region with a page map has been registered.
   void set_gate(abi::CopyGate& gate) { gate_ = &gate; }
   bool is_gone() const { return gone_; }
+  /// No copy may be under way.
+  void set_gone() {
+    if (!gone_.exchange(true)) on_change_();
+  }
   bool was_touched() const { return touched_; }
 
   transport::MaybeAddress translate(KeyUser user, const transport::Sge& sge,

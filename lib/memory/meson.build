@@ -1,2 +1,2 @@
-sources = files('client_memory.cpp', 'keys.cpp', 'own_space.cpp')
+sources = files('client_memory.cpp', 'host_space.cpp', 'keys.cpp', 'own_space.cpp', 'transfers.cpp')
 args = packet_path_args

@@ -21,7 +21,7 @@ void TxScheduler::serve(Allowance& allowance, Instant now) {
     Source& source = *acknowledging_.pop_front();
     if (!give_turn(source, 0, allowance, now) && source.demand().acknowledgement) return;
   }
-  while (allowance.permits_data() && !sending_.empty()) {
+  while (allowance.permits_data() && !sending_.empty() && !is_paused_) {
     Source& source = *sending_.pop_front();
     // Among many sources, the next has long left the cache and the TLB.
     __builtin_prefetch(sending_.front());

@@ -53,13 +53,17 @@ class TxScheduler {
   void offer(Source& source);
   static void withdraw(Source& source);
 
-  Demand demand() const { return {!acknowledging_.empty(), !sending_.empty()}; }
+  Demand demand() const { return {!acknowledging_.empty(), !sending_.empty() && !is_paused_}; }
   void serve(Allowance& allowance, Instant now);
+  /// While it is paused, only acknowledgements get turns.
+  void set_paused(bool is_paused) { is_paused_ = is_paused; }
+  bool is_paused() const { return is_paused_; }
 
  private:
   bool give_turn(Source& source, Bytes bytes, Allowance& allowance, Instant now);
 
   Bytes turn_;
+  bool is_paused_ = false;
   IntrusiveList<Source, AcknowledgementTurn> acknowledging_;
   IntrusiveList<Source, DataTurn> sending_;
 };

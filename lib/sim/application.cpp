@@ -5,7 +5,7 @@ namespace spindrift::sim {
 Application::Application(World& world, engine::Device& device, MemoryBehaviour behaviour)
     : address_(device.addresses().front().ip),
       behaviour_(std::move(behaviour)),
-      context_(client::PrivateArenas::Layout::separate, device.slices().size(), device,
+      context_(device, world.card_of(device),
                std::make_unique<Memory>(behaviour_, world.random().next()),
                static_cast<engine::EventSink&>(*this)),
       pd_(context_.call(abi::AllocPd{}).handle),
@@ -17,10 +17,17 @@ std::uint32_t Application::register_memory(std::span<std::uint8_t> bytes, unsign
 
 std::uint32_t Application::register_memory(std::uint64_t address, std::uint64_t size,
                                            unsigned access) {
-  return context_.call(abi::RegisterRegion{pd_, access, address, address, size}).handle;
+  Card* card = context_.card();
+  const std::uint64_t pinned =
+      card != nullptr ? card->copy_engine().map(address, behaviour_) : address;
+  const std::uint32_t key =
+      context_.call(abi::RegisterRegion{pd_, access, pinned, address, size}).handle;
+  if (card != nullptr) io_addresses_[key] = pinned;
+  return key;
 }
 
 std::uint32_t Application::register_pages(std::span<std::uint8_t> bytes) {
+  if (context_.card() != nullptr) return register_memory(bytes);
   const auto address = reinterpret_cast<std::uintptr_t>(bytes.data());
   const AddressRange range{address, address + bytes.size()};
   if (!gate_) gate_ = context_.arenas().allocate(sizeof(abi::CopyGate));
@@ -34,11 +41,16 @@ std::uint32_t Application::register_pages(std::span<std::uint8_t> bytes) {
 }
 
 void Application::begin_unmapping(std::uint32_t key, AddressRange range) {
+  if (Card* card = context_.card()) return card->copy_engine().unmap(io_addresses_.at(key), range);
   page_maps_.at(key).set_leaving(range, true);
   if (gate_) reinterpret_cast<abi::CopyGate*>(gate_->memory())->note_marked_pages();
 }
 
 void Application::end_unmapping(std::uint32_t key, AddressRange range, bool has_left) {
+  if (Card* card = context_.card()) {
+    if (!has_left) card->copy_engine().map_again(io_addresses_.at(key), range);
+    return;
+  }
   if (has_left) page_maps_.at(key).set_gone(range);
   page_maps_.at(key).set_leaving(range, false);
 }
@@ -51,7 +63,12 @@ ibv_mw Application::create_window(ibv_mw_type type) {
 Completions::Completions(Application& application, std::uint32_t entries)
     : application_(application),
       cq_(application.context_.arenas(), entries, application.context_.cores()) {
-  cq_.create(application.context_);
+  cq_.create(application.context_, {.channel = 0});
+}
+
+void Completions::resize(std::uint32_t entries) {
+  Context& context = application_.context_;
+  cq_.resize(context, {context.arenas(), entries, context.cores()});
 }
 
 Completions::~Completions() {

@@ -11,9 +11,8 @@
 #include <vector>
 
 #include "client/connecting.hpp"
-#include "client/local_context.hpp"
 #include "client/objects.hpp"
-#include "engine/session.hpp"
+#include "sim/context.hpp"
 #include "sim/memory.hpp"
 #include "sim/world.hpp"
 
@@ -30,6 +29,8 @@ class Completions : NonMovable {
 
   abi::Handle handle() const { return cq_.handle(); }
   std::optional<ibv_wc> poll();
+  void arm() { cq_.poller().arm(false); }
+  void resize(std::uint32_t entries);
 
  private:
   Application& application_;
@@ -55,6 +56,9 @@ class Application final : engine::EventSink {
     std::uint32_t number() const { return srq_.number(); }
     int post(ibv_recv_wr request) { return srq_.post(&request); }
     std::optional<ibv_wc> poll() { return completions_.poll(); }
+    void resize(std::uint32_t depth) {
+      srq_.modify(application_.context_, {depth, 0, 0}, IBV_SRQ_MAX_WR);
+    }
 
    private:
     Application& application_;
@@ -114,13 +118,17 @@ class Application final : engine::EventSink {
   ibv_mw create_window(ibv_mw_type type);
   /// Returns its doorbells, and then each of its rings.
   std::vector<std::span<std::byte>> arenas() { return context_.arenas().all(); }
+  Context& context() { return context_; }
   MemoryBehaviour& memory() { return behaviour_; }
   const std::vector<ibv_event_type>& events() const { return events_; }
+  std::size_t completion_events() const { return completion_events_; }
 
  private:
   friend class Completions;
 
-  void on_completion_event(abi::Handle /*channel*/, std::uint64_t /*cookie*/) override {}
+  void on_completion_event(abi::Handle /*channel*/, std::uint64_t /*cookie*/) override {
+    ++completion_events_;
+  }
   void on_async_event(ibv_event_type type, std::uint64_t /*cookie*/) override {
     events_.push_back(type);
   }
@@ -129,11 +137,13 @@ class Application final : engine::EventSink {
   wire::IpAddress address_;
   MemoryBehaviour behaviour_;
   std::vector<ibv_event_type> events_;
-  client::LocalContext<engine::Session> context_;
+  std::size_t completion_events_ = 0;
+  Context context_;
   abi::Handle pd_;
   abi::Handle xrcd_;
   std::optional<client::Arenas::Block> gate_;
   std::map<std::uint32_t, abi::PageMap> page_maps_;
+  std::map<std::uint32_t, std::uint64_t> io_addresses_;  // These are by key, behind a card.
 };
 
 void connect(Application::QueuePair& a, Application::QueuePair& b,

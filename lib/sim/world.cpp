@@ -35,7 +35,18 @@ void Host::attach(engine::DeviceConfig& device, const wire::IpAddress& address) 
   world_.fabric_.add_address(id_, address);
 }
 
+Card& Host::add_card(std::size_t index) {
+  engine::Device& served = device(index);
+  return cards_.try_emplace(&served, *engine_, served, world_.random_).first->second;
+}
+
+Card* Host::card_of(const engine::Device& device) {
+  const auto found = cards_.find(&device);
+  return found != cards_.end() ? &found->second : nullptr;
+}
+
 void Host::restart() {
+  cards_.clear();
   const std::vector<net::Clock*> clocks(queues_.size(), &world_);
   std::vector<net::DriverQueue*> ports;
   ports.reserve(queues_.size());
@@ -106,10 +117,12 @@ bool Host::poll_engine() {
 
 bool Host::poll() {
   const auto has_arrivals = [](const Queue& queue) { return !queue.arrived.empty(); };
+  for (auto& [device, card] : cards_) card.serve();
   return world_.now_ >= resumes_ && (poll_engine() || std::ranges::any_of(queues_, has_arrivals));
 }
 
 Instant Host::next_deadline() {
+  for (auto& [device, card] : cards_) card.serve();
   return world_.now_ < resumes_ ? resumes_ : engine_->next_deadline();
 }
 
@@ -127,6 +140,13 @@ Host& World::add_host(HostOptions options) {
   }
   roused_.reserve(hosts_.size() + 1);  // the fabric rouses hosts, and must not fail
   return *hosts_.emplace_back(std::make_unique<Host>(*this, std::move(options)));
+}
+
+Card* World::card_of(const engine::Device& device) {
+  for (const auto& host : hosts_) {
+    if (Card* card = host->card_of(device)) return card;
+  }
+  return nullptr;
 }
 
 void World::advance_fabric() {

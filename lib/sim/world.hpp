@@ -4,11 +4,13 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 #include <vector>
 
 #include "engine/engine.hpp"
 #include "fabric/fabric.hpp"
+#include "sim/card.hpp"
 #include "sim/heap_pool.hpp"
 
 namespace spindrift::sim {
@@ -39,6 +41,11 @@ class Host final : Timer {
   /// In the order in which they were added.
   std::size_t index() const { return static_cast<std::size_t>(id_); }
   const wire::IpAddress& address() const { return options_.address; }
+
+  /// From now on the device's new applications are on a host, behind this card. It lasts until a
+  /// restart.
+  Card& add_card(std::size_t device = 0);
+  Card* card_of(const engine::Device& device);
 
   /// The engine loses its core for a while. Frames wait for it.
   void pause(Duration length);
@@ -80,6 +87,7 @@ class Host final : Timer {
   std::deque<net::EmulatedResolver> networks_;  // by device
   std::deque<Queue> queues_;
   std::unique_ptr<engine::Engine> engine_;
+  std::map<const engine::Device*, Card> cards_;
   Instant resumes_{};
   bool is_link_full_ = false;
   bool is_roused_ = false;
@@ -91,6 +99,7 @@ class World final : public net::Clock {
 
   Host& add_host(HostOptions options = {});
   Host& host(std::size_t index) { return *hosts_.at(index); }
+  Card* card_of(const engine::Device& device);
 
   Instant now() override { return now_; }
   Random& random() { return random_; }

@@ -77,6 +77,8 @@ class CopyQueue : NonMovable {
   /// Returns how many did.
   std::size_t run(Urgency urgency = Urgency::may_wait);
   bool is_idle() const { return jobs_.empty(); }
+  std::size_t jobs() const { return jobs_.size(); }
+  std::size_t copies() const { return copies_.size(); }
 
  private:
   struct Entry {

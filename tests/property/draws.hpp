@@ -83,4 +83,11 @@ inline void draw_port(Random& random, sim::HostOptions& options) {
   if (options.takes_runs && random.chance(0.3)) options.device.link_state.frame_limit = 9000;
 }
 
+/// Puts the host's later applications behind a card.
+inline void draw_card(Random& random, sim::Host& host) {
+  sim::SlowCopyEngine& engine = host.add_card().copy_engine();
+  engine.lateness = one_of(random, {0.0, 0.3, 0.8});
+  engine.miss_rate = one_of(random, {0.0, 0.02, 0.3});
+}
+
 }  // namespace spindrift::property

@@ -50,6 +50,18 @@ TEST_CASE("RC keeps to its model when most copies finish late", "[property]") {
   CHECK(tally["requests that succeeded"] > 0);
 }
 
+TEST_CASE("RC keeps to its model with rings and payloads behind a slow copy engine",
+          "[property][card]") {
+  Tally tally;
+  if (!for_seeds(300, [&](std::uint64_t seed) { run_trial_behind_cards(seed, tally); })) return;
+  CHECK(tally["overtakings"] > 100'000);
+  for (const char* event : {"requests that succeeded", "resets", "deregistrations", "unmappings",
+                            "peer restarts", "handed_over", "allocation_failures"}) {
+    INFO(event);
+    CHECK(tally[event] >= 15);
+  }
+}
+
 TEST_CASE("RC keeps to its model when allocations fail", "[property]") {
   Tally tally;
   if (for_seeds(200, [&](std::uint64_t seed) { run_trial_short_of_memory(seed, tally); }))

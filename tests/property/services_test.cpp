@@ -16,10 +16,16 @@ using sim::Application;
 constexpr std::uint32_t slot_size = 2000;
 constexpr std::uint32_t messages = 100;
 
+sim::Host& with_card(sim::World& world, sim::Host& host) {
+  draw_card(world.random(), host);
+  return host;
+}
+
 /// An application with a registered slot for each message.
 struct Slotted : NonMovable {
-  Slotted(sim::World& world, sim::Host& host)
-      : application(world, host, {.lateness = one_of(world.random(), {0.0, 0.7})}),
+  Slotted(sim::World& world, sim::Host& host, bool has_card)
+      : application(world, has_card ? with_card(world, host) : host,
+                    {.lateness = one_of(world.random(), {0.0, 0.7})}),
         bytes(std::size_t{slot_size} * messages),
         key(application.register_memory(bytes)) {}
 
@@ -51,14 +57,14 @@ ibv_send_wr request_for(std::uint32_t index, ibv_wr_opcode opcode, ibv_sge& rang
 }
 
 /// Returns how many messages arrived.
-std::uint32_t run_uc(std::uint64_t seed, bool is_short_of_memory = false) {
+std::uint32_t run_uc(std::uint64_t seed, bool is_short_of_memory = false, bool has_cards = false) {
   Random random{seed};
   const fabric::Conditions conditions = draw_conditions(random);
   sim::World world{conditions, random.next()};
   std::optional<sim::Shortages> shortages;
   if (is_short_of_memory) shortages.emplace(world, sim::Shortages::draw(seed, 1ms));
-  Slotted sender{world, world.add_host(keyed_by_seed(seed))};
-  Slotted receiver{world, world.add_host(keyed_by_seed(seed))};
+  Slotted sender{world, world.add_host(keyed_by_seed(seed)), has_cards};
+  Slotted receiver{world, world.add_host(keyed_by_seed(seed)), has_cards};
   std::ranges::copy(random_bytes(random, sender.bytes.size()), sender.bytes.begin());
   Application::QueuePair from{sender.application, {IBV_QPT_UC}};
   Application::QueuePair to{receiver.application, {IBV_QPT_UC}};
@@ -106,14 +112,15 @@ TEST_CASE("UC delivers a message whole and in order, or not at all", "[property]
 /// different times.
 class XrcTrial : NonMovable {
  public:
-  explicit XrcTrial(std::uint64_t seed)
+  explicit XrcTrial(std::uint64_t seed, bool has_cards = false)
       : random_(seed),
         world_(draw_conditions(random_), random_.next()),
-        sender_(world_, world_.add_host({.device = {.name = "a", .spray = random_.chance(0.7)}})),
+        sender_(world_, world_.add_host({.device = {.name = "a", .spray = random_.chance(0.7)}}),
+                has_cards),
         from_(sender_.application, {IBV_QPT_XRC_SEND}) {
     sim::Host& far = world_.add_host({.cores = 1 + random_.below(2)});
     for (int count = 0; count < 3; ++count) {
-      queues_.emplace_back(receivers_.emplace_back(world_, far).application, messages);
+      queues_.emplace_back(receivers_.emplace_back(world_, far, has_cards).application, messages);
     }
     to_.emplace(receivers_.front().application, sim::QueuePairOptions{IBV_QPT_XRC_RECV});
     sim::connect(from_, *to_, {.mtu = IBV_MTU_256, .timeout = 16});
@@ -163,6 +170,9 @@ class XrcTrial : NonMovable {
              "a request completed before its bytes were in place");
     }
     if (message.opcode != IBV_WR_SEND) return;
+    // An acknowledgement may overtake a completion that is crossing the bus.
+    if (sim::Card* card = receivers_[message.receiver].application.context().card())
+      const sim::Card::Request posted{card};
     const auto received = queues_[message.receiver].poll();
     expect(received && received->status == IBV_WC_SUCCESS && received->wr_id == index &&
                received->byte_len == message.data.size() && received->qp_num == to_->number(),
@@ -182,6 +192,13 @@ class XrcTrial : NonMovable {
 TEST_CASE("XRC reaches the application that each request names, before it completes",
           "[property]") {
   for_seeds(200, [](std::uint64_t seed) { XrcTrial{seed}.run(); });
+}
+
+TEST_CASE("UC and XRC keep their promises behind a slow copy engine", "[property][card]") {
+  for_seeds(100, [](std::uint64_t seed) {
+    run_uc(seed, false, true);
+    XrcTrial{seed, true}.run();
+  });
 }
 
 TEST_CASE("UC and XRC keep their promises when allocations fail", "[property]") {

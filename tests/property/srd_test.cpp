@@ -16,8 +16,9 @@ using SrdEvents = std::map<std::string, std::uint64_t>;
 
 class SrdTrial : NonMovable {
  public:
-  SrdTrial(std::uint64_t seed, SrdEvents& events)
+  SrdTrial(std::uint64_t seed, SrdEvents& events, bool has_cards = false)
       : events_(events),
+        has_cards_(has_cards),
         random_(seed),
         world_(draw_conditions(random_), random_.next()),
         is_eventful_(random_.chance(0.4)) {
@@ -96,6 +97,7 @@ class SrdTrial : NonMovable {
 
   void start(Node& node) {
     if (!node.application) {
+      if (has_cards_) draw_card(random_, node.host);
       node.application.emplace(world_, node.host,
                                sim::MemoryBehaviour{.lateness = one_of(random_, {0.0, 0.7})});
       node.receive_key = node.application->register_memory(node.receives);
@@ -249,6 +251,7 @@ class SrdTrial : NonMovable {
   }
 
   SrdEvents& events_;
+  bool has_cards_;
   Random random_;
   sim::World world_;
   bool is_eventful_;
@@ -266,6 +269,12 @@ TEST_CASE("SRD keeps its promises when allocations fail", "[property]") {
     trial.run();
   };
   if (for_seeds(300, run)) CHECK(events["allocation_failures"] > 300);
+}
+
+TEST_CASE("SRD keeps its promises behind a slow copy engine", "[property][card]") {
+  SrdEvents events;
+  if (for_seeds(150, [&](std::uint64_t seed) { SrdTrial{seed, events, true}.run(); }))
+    CHECK(events["out of order"] > 150);
 }
 
 TEST_CASE("SRD delivers each message once, with the right bytes", "[property]") {

@@ -47,7 +47,7 @@ struct Connection {
 class Trial {
  public:
   Trial(std::uint64_t seed, Tally& tally, std::optional<double> lateness,
-        const std::function<void(sim::HostOptions&)>& give_key = {});
+        const std::function<void(sim::HostOptions&)>& give_key = {}, bool has_cards = false);
   void run();
   sim::World& world() { return world_; }
 
@@ -66,6 +66,7 @@ class Trial {
 
   Tally& tally_;
   std::optional<double> lateness_;
+  bool has_cards_;
   Random random_;
   fabric::Conditions conditions_;
   sim::World world_;
@@ -82,9 +83,10 @@ class Trial {
 };
 
 Trial::Trial(std::uint64_t seed, Tally& tally, std::optional<double> lateness,
-             const std::function<void(sim::HostOptions&)>& give_key)
+             const std::function<void(sim::HostOptions&)>& give_key, bool has_cards)
     : tally_(tally),
       lateness_(lateness),
+      has_cards_(has_cards),
       random_(seed),
       conditions_(with_switches(draw_conditions(random_), random_)),
       world_(conditions_, random_.next()),
@@ -126,6 +128,7 @@ void Trial::start_application(std::size_t host) {
     has_strayed_ |= !ledger_.covers(copy.address, copy.length);
     return true;
   };
+  if (has_cards_ && random_.chance(0.8)) draw_card(random_, *hosts_[host]);
   applications_[host] = std::make_unique<Application>(
       world_, *hosts_[host],
       sim::MemoryBehaviour{lateness_.value_or(one_of(random_, {0.0, 0.0, 0.1})), is_lent});
@@ -178,6 +181,9 @@ void Trial::finish(Connection& connection) {
     return connection.is_finished();
   };
   expect(world_.run_until(has_ended, 60s), "requests never completed");
+  // An acknowledgement may overtake a completion that is crossing the bus.
+  for (const auto& application : applications_)
+    const sim::Card::Request posted{application->context().card()};
   for (End& end : connection.ends) {
     if (!end.discarded && connection.disturbed) end.qp->move_to(IBV_QPS_ERR);
   }
@@ -299,6 +305,8 @@ void Trial::run_for(Duration length) {
 }
 
 void Trial::count(std::size_t host) {
+  if (sim::Card* card = world_.card_of(hosts_[host]->device()))
+    tally_["overtakings"] += card->copy_engine().overtakings;
   for (const auto& slice : hosts_[host]->device().slices()) {
     slice->for_each_counter(
         [this](const char* name, std::uint64_t value) { tally_[name] += value; });
@@ -334,6 +342,15 @@ void Trial::run() {
 
 void run_trial(std::uint64_t seed, Tally& tally, std::optional<double> lateness) {
   Trial{seed, tally, lateness}.run();
+}
+
+void run_trial_behind_cards(std::uint64_t seed, Tally& tally) {
+  std::function<void(sim::HostOptions&)> give_key;
+  if (seed % 5 == 0) give_key = [](sim::HostOptions& host) { sim::give_key(host); };
+  Trial trial{seed, tally, {}, give_key, true};
+  std::optional<sim::Shortages> shortages;
+  if (seed % 4 == 0) shortages.emplace(trial.world(), sim::Shortages::draw(seed, 40ms));
+  trial.run();
 }
 
 void run_trial_short_of_memory(std::uint64_t seed, Tally& tally) {

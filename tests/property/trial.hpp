@@ -14,6 +14,9 @@ using Tally = std::map<std::string, std::uint64_t>;
 /// Throws std::logic_error at the first disagreement.
 /// With `lateness`, both hosts have that sim::MemoryBehaviour.
 void run_trial(std::uint64_t seed, Tally& tally, std::optional<double> lateness = {});
+/// The same, with one host or both behind a sim::Card. Allocations fail in some, and some have a
+/// key.
+void run_trial_behind_cards(std::uint64_t seed, Tally& tally);
 /// The same, with a few times at which the engines and the fabric have no memory.
 void run_trial_short_of_memory(std::uint64_t seed, Tally& tally);
 /// The same under a key, with short key lifetimes. It also fails if a key has a nonce twice.

@@ -67,7 +67,7 @@ def test_nonsense_on_the_control_socket_is_refused(shell):
         control.settimeout(TIMEOUT)
         control.connect(str(directory / "control"))
 
-        def ask(operation, body=b"", version=4):
+        def ask(operation, body=b"", version=5):
             control.send(struct.pack("=HHI", version, operation, 0) + body)
             return struct.unpack_from("=i", control.recv(512))[0]
 

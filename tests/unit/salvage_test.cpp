@@ -42,7 +42,7 @@ class MortalEngine {
     abi::AbandonedRing sends{sends_.bytes.data(),
                              abi::send_ring_shape(wanted_.capacity, wanted_.qp_type())};
     abi::AbandonedRing results{completions_.bytes.data(), results_.shape()};
-    if (const abi::CompletionEntry* last = results.publish_remains()) sends.retire(last->origin);
+    while (const abi::CompletionEntry* next = results.publish_next()) sends.retire(next->origin);
     sends.finish_standing_in();
     client::CompletionPoller poller{completions_.bytes.data(), results_.shape().capacity, 1};
     Ids seen;

@@ -46,13 +46,13 @@ void DeadEngineFlusher::begin() {
   qps_.for_each([&](QueuePair& each) { by_number[each.number] = &each; });
   completion_queues_.for_each([&](CompletionQueue& queue) {
     for (abi::AbandonedRing& ring : queue.rings) {
-      const abi::CompletionEntry* last = ring.publish_remains();
-      const auto found =
-          last != nullptr ? by_number.find(last->completion.qp_num) : by_number.end();
-      if (found == by_number.end()) continue;
-      const bool is_receive = (last->completion.opcode & IBV_WC_RECV) != 0;
-      if (auto& work = is_receive ? found->second->receives : found->second->sends)
-        work->ring.retire(last->origin);
+      while (const abi::CompletionEntry* entry = ring.publish_next()) {
+        const auto found = by_number.find(entry->completion.qp_num);
+        if (found == by_number.end()) continue;
+        const bool is_receive = (entry->completion.opcode & IBV_WC_RECV) != 0;
+        if (auto& work = is_receive ? found->second->receives : found->second->sends)
+          work->ring.retire(entry->origin);
+      }
     }
   });
   qps_.for_each([](QueuePair& each) {
