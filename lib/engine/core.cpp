@@ -67,7 +67,7 @@ bool Core::poll() {
   for (net::PortQueue* port : ports) worked |= port->pull(now);
   std::size_t copied = 0;
   for_sessions([&](SessionSlice& session) { return (copied += session.run_copies()) > 0; });
-  copied += xrc_copies.run();
+  if (!xrc_copies.is_idle()) copied += xrc_copies.run();
   if (has_hosts && for_hosts(&HostInterface::run_copies)) copied += max_untimed_copies + 1;
   advance_phase();
   if (copied > 0) {

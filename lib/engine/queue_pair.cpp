@@ -272,8 +272,6 @@ void QueuePair::complete_send(const transport::WorkRequest& request) {
   }
   // An unsignalled request still completes visibly if it fails (InfiniBand, 10.7.3.1).
   const bool is_silent = !request.signalled && request.status == IBV_WC_SUCCESS;
-  if (has_shadows_) [[unlikely]]
-    note_sent(request);
   const bool fits = with_halves(halves_, [&](auto& halves) {
     const bool is_reported = is_silent || report(*send_completions_, send_completion(request),
                                                  false, halves.origin_of(*sends_, request));
@@ -282,12 +280,14 @@ void QueuePair::complete_send(const transport::WorkRequest& request) {
     return is_reported;
   });
   if (!fits) on_overrun();
+  if (has_shadows_) [[unlikely]]
+    note_sent(request);
 }
 
 void QueuePair::note_sent(const transport::WorkRequest& request) const {
   WorkMirror& mirror = WorkMirror::of(*sends_);
   mirror.note_change();
-  if (type() == abi::srd_type && request.slot != sends_->ring().oldest())
+  if (type() == abi::srd_type && request.slot + 1 != sends_->ring().oldest())
     mirror.note_stand_in(request.slot);
 }
 
