@@ -10,7 +10,19 @@ namespace {
 constexpr std::size_t max_channels = 4096;
 constexpr std::size_t max_arenas = 64;
 
+std::uint32_t as_advertised(const Quota& quota) {
+  return quota.limit() <= UINT32_MAX ? static_cast<std::uint32_t>(quota.limit()) : 0;
+}
+
 }  // namespace
+
+abi::Open::Reply describe_to_opener(const engine::Device& device) {
+  return {.guid = device.guid(),
+          .cores = static_cast<std::uint32_t>(device.slices().size()),
+          .lacks_multicast = device.has_multicast() ? 0U : 1U,
+          .max_qps = as_advertised(device.quotas().qps),
+          .max_regions = as_advertised(device.quotas().regions)};
+}
 
 Client::Client(const EventStream::OnBacklog& on_backlog, OpenAddressSpace open_space,
                Opening opening)
@@ -18,11 +30,21 @@ Client::Client(const EventStream::OnBacklog& on_backlog, OpenAddressSpace open_s
       user_(opening.peer.uid),
       command_(os::name_of(process_)),
       failures_(opening.failures),
-      on_backlog_(on_backlog),
-      async_events_(sizeof(ib_uverbs_async_event_desc), on_backlog),
+      on_backlog_(&on_backlog),
+      async_events_(std::make_unique<EventStream>(sizeof(ib_uverbs_async_event_desc), on_backlog)),
       socket_quota_(opening.device.quotas().sockets),
       mapping_quota_(opening.device.quotas().mapped_bytes),
       session_(opening.device, open_space(opening), *this, map_arena(opening.first_arena)) {}
+
+Client::Client(HostsOpening opening)
+    : process_(opening.process),
+      user_(opening.user),
+      command_(std::move(opening.command)),
+      failures_(opening.failures),
+      hosts_events_(&opening.events),
+      socket_quota_(opening.device.quotas().sockets),
+      mapping_quota_(opening.device.quotas().mapped_bytes),
+      session_(opening.host, opening.doorbell, *this) {}
 
 std::span<std::byte> Client::map_arena(const os::Descriptor& file) {
   os::Mapping arena = os::Mapping::shared(file);
@@ -44,7 +66,7 @@ abi::Handle Client::create_channel() {
            channels_.find(last_channel_) != nullptr);
   return socket_quota_.pay_for(1, [this] {
     channels_.insert(last_channel_,
-                     std::make_unique<EventStream>(sizeof(ib_uverbs_comp_event_desc), on_backlog_),
+                     std::make_unique<EventStream>(sizeof(ib_uverbs_comp_event_desc), *on_backlog_),
                      [this] { session_.synchronize(); });
     return last_channel_;
   });
@@ -61,16 +83,18 @@ void Client::destroy_channel(abi::Handle channel) {
 }
 
 void Client::flush_events() {
-  async_events_.flush();
+  async_events_->flush();
   channels_.for_each([](EventStream& stream) { stream.flush(); });
 }
 
 void Client::on_completion_event(abi::Handle channel, std::uint64_t cookie) {
+  if (is_hosts()) return hosts_events_->on_completion_event(channel, cookie);
   if (EventStream* stream = channels_.find(channel)) stream->push({cookie, 0, 0});
 }
 
 void Client::on_async_event(ibv_event_type type, std::uint64_t cookie) {
-  async_events_.push({cookie, type, 0});
+  if (is_hosts()) return hosts_events_->on_async_event(type, cookie);
+  async_events_->push({cookie, type, 0});
 }
 
 void Client::on_failure(const engine::QueuePairStatus& failed,
@@ -79,17 +103,18 @@ void Client::on_failure(const engine::QueuePairStatus& failed,
   if (session_.memory().is_gone()) return;
   try {
     const engine::Device& device = session_.device();
-    if (failures_.add(device.config().name, fmt::format("process {} ({})", process_, command_),
-                      failed, request))
-      device.control().wake();
+    const std::string holder =
+        fmt::format("{}process {} ({})", is_hosts() ? "the host's " : "", process_, command_);
+    if (failures_.add(device.config().name, holder, failed, request)) device.control().wake();
   } catch (const std::exception&) {
     return;  // A line in the log is not worth ending the engine for.
   }
 }
 
 abi::Destroyed Client::recall(abi::Handle channel, std::uint64_t cookie) {
+  if (is_hosts()) return hosts_events_->recall(channel, cookie);
   EventStream* stream = channels_.find(channel);
-  return {stream != nullptr ? stream->recall(cookie) : 0, async_events_.recall(cookie)};
+  return {stream != nullptr ? stream->recall(cookie) : 0, async_events_->recall(cookie)};
 }
 
 }  // namespace spindrift::control

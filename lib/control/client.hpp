@@ -3,7 +3,7 @@
 
 #include <sys/socket.h>
 
-#include <optional>
+#include <memory>
 #include <vector>
 
 #include "base/rcu.hpp"
@@ -27,17 +27,34 @@ class Client final : engine::EventSink {
     std::uint64_t arena_address;
   };
 
+  /// A program on a card's host has no kernel objects here.
+  struct HostsOpening {
+    engine::Device& device;
+    monitor::FailureLog& failures;
+    engine::HostInterface& host;
+    std::uint64_t doorbell;
+    // Only the host's word vouches for these three.
+    pid_t process;
+    uid_t user;
+    std::string command;
+    engine::EventSink& events;
+  };
+
   using OpenAddressSpace = std::unique_ptr<memory::AddressSpace> (*)(Opening&);
 
   Client(const EventStream::OnBacklog& on_backlog, OpenAddressSpace open_space, Opening opening);
+  explicit Client(HostsOpening opening);
 
+  /// If so, its process and its user are not this machine's.
+  bool is_hosts() const { return hosts_events_ != nullptr; }
   pid_t process() const { return process_; }
   uid_t user() const { return user_; }
   const std::string& command() const { return command_; }
   engine::Session& session() { return session_; }
   const engine::Session& session() const { return session_; }
-  const os::Descriptor& async_events() const { return async_events_.application_end(); }
 
+  // These are only for a local program.
+  const os::Descriptor& async_events() const { return async_events_->application_end(); }
   void add_arena(const os::Descriptor& file);
   abi::Handle create_channel();
   const os::Descriptor& channel_events(abi::Handle channel) const;
@@ -56,8 +73,9 @@ class Client final : engine::EventSink {
   uid_t user_;
   std::string command_;
   monitor::FailureLog& failures_;
-  const EventStream::OnBacklog& on_backlog_;
-  EventStream async_events_;
+  engine::EventSink* hosts_events_ = nullptr;
+  const EventStream::OnBacklog* on_backlog_ = nullptr;
+  std::unique_ptr<EventStream> async_events_;
   Quota::Claim socket_quota_;
   Quota::Claim mapping_quota_;
   RcuIndex<EventStream> channels_;  // by their handles
@@ -65,5 +83,7 @@ class Client final : engine::EventSink {
   std::vector<os::Mapping> arenas_;
   engine::Session session_;
 };
+
+abi::Open::Reply describe_to_opener(const engine::Device& device);
 
 }  // namespace spindrift::control

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/mistake.hpp"
+#include "control/host.hpp"
 #include "control/snapshot.hpp"
 #include "os/alarm.hpp"
 #include "os/error.hpp"
@@ -47,10 +48,6 @@ constexpr std::string_view out_of_descriptors =
     "the engine has no descriptor left for another program; raise its limit of open files";
 
 os::Descriptor open_spare() { return os::Descriptor{::open("/", O_PATH | O_CLOEXEC)}; }
-
-std::uint32_t as_advertised(const Quota& quota) {
-  return quota.limit() <= UINT32_MAX ? static_cast<std::uint32_t>(quota.limit()) : 0;
-}
 
 }  // namespace
 
@@ -110,6 +107,13 @@ void Server::listen(engine::Device* tenant, os::Descriptor socket) {
       ControlListener::Tags{tag(Source::listener, index), tag(Source::cm_closure, index)}, logged_);
 }
 
+ControlListener& Server::add_host(Host& host) {
+  hosts_.push_back(&host);
+  return *listener_of(host.device());
+}
+
+void Server::remove_host(const Host& host) { std::erase(hosts_, &host); }
+
 void Server::watch(const os::Descriptor& descriptor, OnReadable on_readable) {
   watchers_.emplace_back(poller_, os::duplicate(descriptor.get()),
                          tag(Source::watcher, watchers_.size()), std::move(on_readable));
@@ -156,13 +160,24 @@ void Server::accept_peer(ControlListener& listener) {
 
 void Server::serve(std::optional<Duration> timeout) {
   if (has_backlog_) timeout = std::min(timeout.value_or(backlog_retry), backlog_retry);
-  if (std::ranges::any_of(peers_, [](const auto& entry) { return entry.second.is_closing; }))
+  if (has_busy_host_ ||
+      std::ranges::any_of(peers_, [](const auto& entry) { return entry.second.is_closing; }))
     timeout = Duration{};
   const auto events = runtime_.wait_for_events(timeout);
   for (ControlListener& listener : listeners_) listener.failures().flush();
   note_usage();
   for (const epoll_event& event : events) on_event(event.data.u64);
   sweep();
+  serve_hosts();
+}
+
+/// Each has one request served in a turn, as a peer does.
+void Server::serve_hosts() {
+  has_busy_host_ = false;
+  for (Host* host : hosts_) {
+    runtime_.read_control_clock();
+    has_busy_host_ |= host->serve();
+  }
 }
 
 void Server::on_event(std::uint64_t tagged) {
@@ -286,13 +301,7 @@ void Server::open(const Call& call) {
     peer.client.reset();
     throw;
   }
-  const engine::Quotas& quotas = device.quotas();
-  call.reply(abi::Open::Reply{.guid = device.guid(),
-                              .cores = static_cast<std::uint32_t>(device.slices().size()),
-                              .lacks_multicast = device.has_multicast() ? 0U : 1U,
-                              .max_qps = as_advertised(quotas.qps),
-                              .max_regions = as_advertised(quotas.regions)},
-             {peer.doorbell.get(), client.async_events().get()});
+  call.reply(describe_to_opener(device), {peer.doorbell.get(), client.async_events().get()});
 }
 
 /// Only the cores that have one of a context's queue pairs are woken by it.
@@ -329,6 +338,7 @@ void Server::forsake() noexcept {
 std::size_t Server::cm_channel_count() const {
   std::size_t count = 0;
   for (const ControlListener& listener : listeners_) count += listener.cm_channels().size();
+  for (const Host* host : hosts_) count += host->cm_channel_count();
   return count;
 }
 
@@ -338,6 +348,11 @@ monitor::Snapshot Server::snapshot(const Viewer& viewer, const abi::ReadStatisti
     const auto& [device, user, method] = kind;
     if (viewer.sees(*device, user)) taken.opened[method] += count;
   }
+  for (const Host* host : hosts_) {
+    if (viewer.listener.leads_to(host->device())) taken.cm.channels += host->cm_channel_count();
+    if (!viewer.sees(host->device()) || !(viewer.is_host || viewer.is_operator())) continue;
+    for (const auto& [method, count] : host->opened()) taken.opened[method] += count;
+  }
   return taken;
 }
 
@@ -346,6 +361,7 @@ std::vector<const Client*> Server::clients() const {
   for (const auto& [id, peer] : peers_) {
     if (peer.client) open.push_back(&*peer.client);
   }
+  for (const Host* host : hosts_) host->list_clients(open);
   return open;
 }
 

@@ -27,6 +27,8 @@
 
 namespace spindrift::control {
 
+class Host;
+
 enum class Lifetime : std::uint8_t {
   with_founder,  // It lasts until the command that started the engine has finished.
   // It lasts until no command holds a lease and no application has a device or channel open.
@@ -71,6 +73,9 @@ class Server : NonMovable {
                                const std::function<bool(const Identity&)>& may_stay);
   /// Drops all that refers to the tenant, if anything does. Returns the same.
   std::size_t remove_listener(const engine::Device& tenant);
+  /// A Host calls these two itself. Returns its tenant's listener, which must outlive it.
+  ControlListener& add_host(Host& host);
+  void remove_host(const Host& host);
   /// Calls back whenever the descriptor is readable, with its own copy of that.
   void watch(const os::Descriptor& descriptor, OnReadable on_readable);
 
@@ -86,6 +91,7 @@ class Server : NonMovable {
   void forsake() noexcept;
 
   const ControlListener& own_listener() const { return listeners_.front(); }
+  const monitor::CounterBoard* board() const { return board_; }
   /// Returns the most that any present client has done.
   Usage usage() const;
   /// Returns what all clients have carried, present and past.
@@ -183,6 +189,7 @@ class Server : NonMovable {
   /// Gives back at once all that the device's departed clients still hold.
   void finish_dropping(const engine::Device& device);
   void sweep();
+  void serve_hosts();
 
   runtime::CoreRuntime& runtime_;
   Lifetime lifetime_;
@@ -203,6 +210,8 @@ class Server : NonMovable {
   Instant next_flush_{};
   Tally past_payload_ = std::make_shared<abi::Payload>();
   std::map<std::uint64_t, Peer> peers_;
+  std::vector<Host*> hosts_;
+  bool has_busy_host_ = false;
   std::map<std::tuple<const engine::Device*, uid_t, std::string>, std::uint64_t> opened_;
   std::uint64_t next_id_ = 0;
   std::optional<std::uint64_t> founder_;

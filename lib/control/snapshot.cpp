@@ -18,7 +18,8 @@ Snapshot::Client snapshot_of(const Client& client) {
           session.device().config().name,
           std::string{session.memory().method()},
           session.memory().keys().region_count(),
-          session.list_qps()};
+          session.list_qps(),
+          client.is_hosts()};
 }
 
 Snapshot::Device snapshot_of(const engine::Device& device) {
@@ -74,18 +75,18 @@ Snapshot take_snapshot(runtime::CoreRuntime& runtime, std::span<const Client* co
   engine::Engine& engine = runtime.engine();
   const engine::Device* tenant = viewer.listener.tenant();
   Snapshot snapshot{.lists_qps = wanted.with_qps != 0, .lists_paths = wanted.with_paths != 0};
+  snapshot.is_for_host = viewer.is_host;
   if (tenant == nullptr) {
     snapshot.process = ::getpid();
     snapshot.heap_bytes = os::heap_in_use();
   }
   for (const Client* client : clients) {
-    if (viewer.sees(client->session().device(), client->user()))
-      snapshot.clients.push_back(snapshot_of(*client));
+    if (viewer.sees(*client)) snapshot.clients.push_back(snapshot_of(*client));
   }
   for (const auto& device : engine.devices()) {
     if (!viewer.sees(*device)) continue;
     snapshot.devices.push_back(snapshot_of(*device));
-    if (os::is_operator(viewer.user)) {
+    if (viewer.is_operator()) {
       snapshot.devices.back().diagnoses = device->resolver().recent_diagnoses();
     } else {
       hide_others_peers(snapshot.devices.back(), snapshot.clients, viewer.probed);

@@ -37,6 +37,18 @@ auto storing_from(Cell* cell) {
   };
 }
 
+std::pair<os::Mapping, os::Descriptor> create_sheet(std::size_t rows, const auto& names) {
+  const Layout layout{rows, names.size()};
+  auto sheet = os::Mapping::for_readers("spindrift-counters", layout.row_offset(layout.rows));
+  const std::span<std::byte> bytes = sheet.first.bytes();
+  std::memcpy(bytes.data(), &layout, sizeof layout);
+  for (std::size_t column = 0; column < names.size(); ++column) {
+    names[column].copy(reinterpret_cast<char*>(&bytes[Layout::name_offset(column)]),
+                       Layout::name_size - 1);
+  }
+  return sheet;
+}
+
 }  // namespace
 
 CounterView::CounterView(const os::Descriptor& file) : mapping_(os::Mapping::read_only(file)) {
@@ -57,6 +69,13 @@ std::vector<std::uint64_t> CounterView::read() const {
   return sums;
 }
 
+CounterCopy::CounterCopy(const std::vector<std::string>& names) : shared_(create_sheet(1, names)) {}
+
+void CounterCopy::write(const std::vector<std::uint64_t>& values) {
+  auto store = storing_from(row_in(shared_.first, 0));
+  for (const std::uint64_t value : values) store("", value);
+}
+
 CounterBoard::CounterBoard(const engine::Engine& engine) : by_core_(engine.cores().size()) {
   for (const auto& device : engine.devices()) add_sheet(first_sheets_, *device);
 }
@@ -68,14 +87,7 @@ void CounterBoard::add_sheet(std::list<Sheet>& sheets, const engine::Device& dev
   const std::size_t first_of_link = names.size();
   device.link_counters().for_each(note);
 
-  const Layout layout{device.slices().size() + 1, names.size()};
-  auto [mapping, file] =
-      os::Mapping::for_readers("spindrift-counters", layout.row_offset(layout.rows));
-  std::memcpy(mapping.bytes().data(), &layout, sizeof layout);
-  for (std::size_t column = 0; column < names.size(); ++column) {
-    names[column].copy(reinterpret_cast<char*>(&mapping.bytes()[Layout::name_offset(column)]),
-                       Layout::name_size - 1);
-  }
+  auto [mapping, file] = create_sheet(device.slices().size() + 1, names);
   sheets.push_back({device, std::move(mapping), std::move(file), first_of_link});
   for (const auto& slice : device.slices()) {
     const engine::CoreIndex core = slice->core().index;

@@ -29,6 +29,19 @@ class CounterView {
   std::vector<std::string> names_;
 };
 
+/// A file for the counters of a device that is on another machine.
+class CounterCopy {
+ public:
+  explicit CounterCopy(const std::vector<std::string>& names);
+
+  const os::Descriptor& file() const { return shared_.second; }
+  /// Takes a value for each name.
+  void write(const std::vector<std::uint64_t>& values);
+
+ private:
+  std::pair<os::Mapping, os::Descriptor> shared_;
+};
+
 class CounterBoard : NonMovable {
  public:
   /// While one lives, the links' counters are wanted every millisecond.

@@ -60,6 +60,7 @@ struct Snapshot {
     std::string copy_method;
     std::size_t regions;
     std::vector<engine::QueuePairStatus> qps;
+    bool is_hosts = false;  // It runs on a card's host.
   };
 
   struct Core {
@@ -80,6 +81,7 @@ struct Snapshot {
 
   bool lists_qps = false;
   bool lists_paths = false;
+  bool is_for_host = false;  // The viewer is on another machine, which has this one as its card.
   pid_t process = 0;
   std::size_t heap_bytes = 0;
   std::vector<Core> cores{};

@@ -189,6 +189,7 @@ Json describe(const Snapshot::Device& device, bool with_paths) {
 Json describe(const Snapshot::Client& client, bool with_qps) {
   Json described{{"pid", client.process},
                  {"command", client.command},
+                 {"on_host", client.is_hosts},
                  {"device", client.device},
                  {"copy_method", client.copy_method},
                  {"regions", client.regions},
@@ -223,7 +224,9 @@ Json describe(const Snapshot& snapshot) {
   return {{"version", 1},
           {"engine_pid", snapshot.process},
           {"engine_heap_bytes", snapshot.heap_bytes},
-          {"network_namespace", os::network_namespace()},
+          // Two machines have the same numbers for their first namespaces.
+          {"network_namespace", snapshot.is_for_host ? 0 : os::network_namespace()},
+          {"on_card", snapshot.is_for_host},
           {"cores", std::move(cores)},
           {"devices", std::move(devices)},
           {"clients", std::move(clients)},

@@ -20,6 +20,12 @@ struct Subject {
         is_tenant(device.is_tenant()),
         counters(board.file_of(device)),
         sysfs_root(std::move(root)) {}
+  /// This one is a card's tenant, on its host.
+  Subject(std::string tenant, const CounterCopy& copy, std::filesystem::path root)
+      : name(std::move(tenant)),
+        is_tenant(true),
+        counters(copy.file()),
+        sysfs_root(std::move(root)) {}
 
   std::string name;
   std::string interface;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <fstream>
 
 #include "abi/capabilities.hpp"
@@ -93,23 +94,42 @@ void write_device(const fs::path& device, const SysfsDevice& described) {
   write_line(device / "hca_type", "Spindrift");
   write_line(device / "board_id", "spindrift");
   write_line(device / "device/numa_node", "-1");
-  write_interface(device / "device/net", as_seen(described, described.link.state.interface));
+  write_interface(device / "device/net", as_seen(described, described.interface));
   write_port(device / "ports/1");
 }
 
 }  // namespace
 
 SysfsDevice::SysfsDevice(const engine::Device& device)
-    : name(device.config().name),
-      guid(device.guid()),
-      is_tenant(device.is_tenant()),
-      link(device.link()) {}
+    : name(device.config().name), guid(device.guid()), is_tenant(device.is_tenant()) {
+  set_link(device.link());
+}
 
 SysfsDevice::SysfsDevice(const engine::DeviceConfig& config)
-    : name(config.name),
-      guid(engine::guid_of(config.link_state.mac)),
-      is_tenant(false),
-      link(engine::DeviceLink::of(config.link_state)) {}
+    : name(config.name), guid(engine::guid_of(config.link_state.mac)), is_tenant(false) {
+  set_link(engine::DeviceLink::of(config.link_state));
+}
+
+SysfsDevice::SysfsDevice(const abi::mailbox::Description& description)
+    : name(description.name.begin(), std::ranges::find(description.name, '\0')),
+      guid(description.guid),
+      is_tenant(true),
+      is_up(description.is_up != 0),
+      rate(static_cast<double>(description.bits_per_second)) {
+  for (std::size_t index = 0; index < gids.size(); ++index) {
+    const wire::IpAddress address{description.gids[index]};
+    if (address != wire::IpAddress{}) gids[index] = {{address}, {}};
+  }
+}
+
+void SysfsDevice::set_link(const engine::DeviceLink& link) {
+  interface = link.state.interface;
+  is_up = link.state.is_up;
+  rate = link.state.rate;
+  for (std::size_t index = 0; index < gids.size(); ++index) {
+    if (const net::Gid* gid = link.gids.at(index)) gids[index] = *gid;
+  }
+}
 
 void replace_port_file(const fs::path& root, const std::string& device, const fs::path& file,
                        std::string_view text) {
@@ -127,17 +147,15 @@ void update_sysfs_port(const fs::path& root, const SysfsDevice& device) {
   };
   for (int index = 0; index < abi::gid_table_size; ++index) {
     const std::string name = std::to_string(index);
-    const net::Gid* gid = device.link.gids.at(index);
-    if (gid != nullptr) replace("gid_attrs/ndevs/" + name, as_seen(device, gid->interface));
-    replace("gids/" + name,
-            in_groups((gid != nullptr ? gid->address.ip : wire::IpAddress{}).bytes));
-    if (gid == nullptr) fs::remove(port_directory(root, device.name) / "gid_attrs/ndevs" / name);
+    const std::optional<net::Gid>& gid = device.gids[index];
+    if (gid) replace("gid_attrs/ndevs/" + name, as_seen(device, gid->interface));
+    replace("gids/" + name, in_groups((gid ? gid->address.ip : wire::IpAddress{}).bytes));
+    if (!gid) fs::remove(port_directory(root, device.name) / "gid_attrs/ndevs" / name);
   }
-  const net::LinkState& link = device.link.state;
-  const LinkSpeed speed = LinkSpeed::of(link.rate);
+  const LinkSpeed speed = LinkSpeed::of(device.rate);
   replace("rate", fmt::format("{} Gb/sec ({})", speed.gigabits, speed.name));
-  replace("phys_state", link.is_up ? "5: LinkUp" : "3: Disabled");
-  replace("state", link.is_up ? "4: ACTIVE" : "1: DOWN");
+  replace("phys_state", device.is_up ? "5: LinkUp" : "3: Disabled");
+  replace("state", device.is_up ? "4: ACTIVE" : "1: DOWN");
 }
 
 void write_sysfs_tree(const fs::path& root, const engine::Engine& engine) {

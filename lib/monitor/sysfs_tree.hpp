@@ -1,7 +1,10 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
+#include <optional>
 
+#include "abi/mailbox.hpp"
 #include "engine/engine.hpp"
 
 namespace spindrift::monitor {
@@ -11,11 +14,19 @@ struct SysfsDevice {
   SysfsDevice(const engine::Device& device);
   /// Describes the device that an engine will make of this.
   explicit SysfsDevice(const engine::DeviceConfig& config);
+  /// Describes a card's tenant to its host. The name must be fit for a path.
+  explicit SysfsDevice(const abi::mailbox::Description& description);
 
   std::string name;
   std::uint64_t guid;
   bool is_tenant;
-  engine::DeviceLink link;
+  std::string interface {};
+  bool is_up = false;
+  BitRate rate{0};
+  std::array<std::optional<net::Gid>, abi::gid_table_size> gids{};
+
+ private:
+  void set_link(const engine::DeviceLink& link);
 };
 
 /// Writes the files in which libibverbs, librdmacm and tools such as ibstat look for devices.

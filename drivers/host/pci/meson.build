@@ -1,1 +1,1 @@
-sources = []
+sources = files('courier.cpp', 'relay.cpp')

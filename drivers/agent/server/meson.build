@@ -1,0 +1,3 @@
+sources = files(
+  'card.cpp', 'cm_channels.cpp', 'device_files.cpp', 'server.cpp', 'server_requests.cpp',
+)
