@@ -21,9 +21,10 @@ std::size_t Arenas::next_size(std::size_t size) const {
 
 Arenas::Block Arenas::allocate(std::size_t size) {
   size = in_whole_lines(size);
+  if (const auto alone = add_alone(size)) return {*this, {}, alone->name, alone->bytes};
   const std::lock_guard lock{mutex_};
   const abi::Place place = take(size);
-  return {*this, place, arenas_[place.arena].subspan(place.offset, size)};
+  return {*this, place, name_of(place), arenas_[place.arena].subspan(place.offset, size)};
 }
 
 abi::Place Arenas::take(std::size_t size) {

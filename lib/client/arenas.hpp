@@ -49,8 +49,8 @@ class Arenas : public Interface {
 
    private:
     friend class Arenas;
-    Block(Arenas& arenas, abi::Place place, std::span<std::byte> bytes)
-        : arenas_(&arenas), place_(place), name_(arenas.name_of(place)), bytes_(bytes) {}
+    Block(Arenas& arenas, abi::Place place, abi::Place name, std::span<std::byte> bytes)
+        : arenas_(&arenas), place_(place), name_(name), bytes_(bytes) {}
 
     Arenas* arenas_ = nullptr;
     abi::Place place_;
@@ -74,6 +74,12 @@ class Arenas : public Interface {
  protected:
   static constexpr std::size_t first_size = std::size_t{1} << 20;
 
+  /// A block that lies in no arena. reclaim() frees it, and returns false.
+  struct Alone {
+    abi::Place name;
+    std::span<std::byte> bytes;
+  };
+
   /// Blocks leave the first `reserved` bytes of this arena alone.
   void start_with(std::span<std::byte> arena, std::size_t reserved);
   /// For an engine on a card. The memory holds a DoorbellQueue.
@@ -84,6 +90,8 @@ class Arenas : public Interface {
  private:
   /// Returns a zeroed arena of at least `size` bytes, which the engine has been given.
   virtual std::span<std::byte> add(std::size_t size) = 0;
+  /// Gives none if a block of this size belongs in an arena.
+  virtual std::optional<Alone> add_alone(std::size_t /*size*/) { return {}; }
   /// Returns what the engine calls a place in an arena, which for a card is its I/O address.
   virtual abi::Place name_of(abi::Place place) const { return place; }
   /// Zeroes a released block, or returns false if blocks are not used again.

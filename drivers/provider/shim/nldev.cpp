@@ -254,7 +254,7 @@ void answer_nldev(const nlmsghdr& request, std::span<const char> attributes, std
   } else if (is_command(request, RDMA_NLDEV_CMD_SYS_GET)) {
     answer.begin(request.nlmsg_type, 0);
     answer.add(RDMA_NLDEV_SYS_ATTR_NETNS_MODE, std::uint8_t{1});  // shared by all namespaces
-    // Nothing is pinned, so a fork needs no preparation.
+    // Pages are pinned only for a card, and Linux copies those for a forked child.
     answer.add(RDMA_NLDEV_SYS_ATTR_COPY_ON_FORK, std::uint8_t{1});
   } else {
     error = EOPNOTSUPP;

@@ -238,8 +238,9 @@ ibv_cq* create_cq(ibv_context* context, int entries, ibv_comp_channel* channel, 
 
 ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted) {
   return pointer_from("ibv_create_cq", [&] {
+    const std::uint64_t times = context_of(context).device().is_on_card() ? 0 : timestamp_flags;
     require(
-        (wanted->wc_flags & ~(IBV_WC_STANDARD_FLAGS | timestamp_flags)) == 0 &&
+        (wanted->wc_flags & ~(IBV_WC_STANDARD_FLAGS | times)) == 0 &&
             (wanted->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) == 0 &&
             (flags_of(*wanted) & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED) == 0,
         EOPNOTSUPP);

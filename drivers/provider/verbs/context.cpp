@@ -49,7 +49,8 @@ Context::Context(ibv_context& exposed)
       opener_(::getpid()),
       connection_(Process::get().connect()),
       in_process_(Process::get().in_process),
-      arenas_(
+      shared_arenas_(
+          std::in_place,
           [this](const os::Descriptor& file) { call(abi::AddArena{}, std::array{file.get()}); }),
       guard_(map_guard()) {
   if (!has_shim()) {
@@ -57,13 +58,16 @@ Context::Context(ibv_context& exposed)
                  "libspindrift-shim.so is not preloaded; keep the LD_PRELOAD that `spindrift run` "
                  "or `spindrift env` sets");
   }
-  const os::Descriptor arena = arenas_.start(gate_offset + sizeof(abi::CopyGate));
+  const os::Descriptor arena = shared_arenas_->start(gate_offset + sizeof(abi::CopyGate));
+  const std::span<std::byte> first = shared_arenas_->first();
+  gate_ = reinterpret_cast<abi::CopyGate*>(&first[gate_offset]);
   abi::Open request{.guard = reinterpret_cast<std::uintptr_t>(guard_.bytes().data()),
-                    .arena_address = reinterpret_cast<std::uintptr_t>(arenas_.first().data())};
+                    .arena_address = reinterpret_cast<std::uintptr_t>(first.data())};
   std::string_view{exposed.device->name}.copy(request.device.data(), request.device.size() - 1);
   device_ = open_device(connection_, request, arena);
   wake_ = connection_.take_descriptor(0);
   os::Descriptor events = connection_.take_descriptor(1);
+  if (device_.is_on_card()) move_to_card(connection_.take_descriptor(2));
   port_ = call(abi::QueryPort{});
   if (exposed.async_fd >= 0) {
     os::replace_file(exposed.async_fd, events);
@@ -74,12 +78,24 @@ Context::Context(ibv_context& exposed)
   exposed.num_comp_vectors = 1;
 }
 
+void Context::move_to_card(os::Descriptor container) {
+  // A card passes through no gate, so pollers watch one that never moves.
+  static constinit abi::CopyGate unused{};
+  gate_ = &unused;
+  waiting_.never_nap();
+  shared_arenas_.reset();
+  const std::uint64_t start = device_.first_io_address;
+  pinned_arenas_.emplace(pinner_.emplace(client::vfio_iommu(std::move(container)),
+                                         AddressRange{start, start + device_.io_addresses}));
+}
+
 void Context::succeed(std::unique_ptr<Context> predecessor) {
   predecessor->async_events_ = -1;
   predecessor_ = std::move(predecessor);
 }
 
 Context::~Context() {
+  if (pinner_) pinner_->forsake();  // The agent unmaps the window, and may then give it to another.
   if (::getpid() != opener_) {
     guard_.forget();  // A child never had the page, and may have put something else there.
     return;
@@ -103,20 +119,24 @@ void Context::require_opener() const {
 
 client::Arenas& Context::arenas() {
   require_opener();
-  return arenas_;
+  if (shared_arenas_) return *shared_arenas_;
+  client::PinnedArenas& pinned = pinned_arenas_.value();
+  pinned.pin_doorbell();
+  return pinned;
+}
+
+client::Pinner& Context::pinner() {
+  require_opener();
+  return pinner_.value();
 }
 
 abi::Place Context::gate_place() { return {0, gate_offset}; }
-
-abi::CopyGate& Context::gate() {
-  return *reinterpret_cast<abi::CopyGate*>(&arenas_.first()[gate_offset]);
-}
 
 PageWatch::Subscriber& Context::page_watch() {
   require_opener();
   const std::lock_guard lock{mutex_};
   if (page_watch_) return *page_watch_;
-  return page_watch_.emplace(gate(), connection_.socket().get());
+  return page_watch_.emplace(*gate_, connection_.socket().get());
 }
 
 void Context::add_object(const void* exposed, abi::Handle handle) {

@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "client/connection.hpp"
+#include "client/pinned_arenas.hpp"
 #include "client/shared_arenas.hpp"
 #include "provider/verbs/dead_engine_flusher.hpp"
 #include "provider/verbs/dependents.hpp"
@@ -44,6 +45,8 @@ class Context : NonMovable {
   const Dependents& address_handles() const { return address_handles_; }
   /// Throws EPERM in a forked child, which shares their memory with its parent.
   client::Arenas& arenas();
+  /// Only a context on a card has one. Throws EPERM in a forked child.
+  client::Pinner& pinner();
   PageWatch::Subscriber& page_watch();
   static abi::Place gate_place();
 
@@ -102,7 +105,7 @@ class Context : NonMovable {
   bool poll(Spin& spin, auto&& look) {
     if (in_process_ == nullptr) {
       if (!look()) {
-        waiting_.on_empty_poll(spin, gate());
+        waiting_.on_empty_poll(spin, *gate_);
         std::ignore = has_lost_engine_lately();  // which flushes
         // "Empty" must not be a time slice old. A program that next hears of a disconnection
         // destroys its queue pair, and with it what has completed meanwhile.
@@ -138,7 +141,7 @@ class Context : NonMovable {
   };
 
   void wake_engine() const;
-  abi::CopyGate& gate();
+  void move_to_card(os::Descriptor container);
   bool read_own_last_event(int descriptor, std::span<std::byte> event);
   /// Unlike has_lost_engine(), this seldom makes a system call.
   bool has_lost_engine_lately();
@@ -154,7 +157,11 @@ class Context : NonMovable {
   abi::InProcessEngine* in_process_;
   std::atomic<unsigned> posts_ = 0;  // since the last poll
   Waiting waiting_;
-  client::SharedArenas arenas_;
+  // It has either the first of these, or the other two.
+  std::optional<client::SharedArenas> shared_arenas_;
+  std::optional<client::Pinner> pinner_;
+  std::optional<client::PinnedArenas> pinned_arenas_;
+  abi::CopyGate* gate_ = nullptr;
   os::Mapping guard_;
   abi::Open::Reply device_;
   abi::QueryPort::Reply port_;

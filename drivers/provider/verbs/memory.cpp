@@ -8,6 +8,7 @@
 #include "provider/verbs/objects.hpp"
 #include "provider/verbs/operations.hpp"
 #include "provider/verbs/own_mappings.hpp"
+#include "provider/verbs/pinned_pages.hpp"
 #include "provider/verbs/queue_pair.hpp"
 
 namespace spindrift::verbs {
@@ -53,9 +54,10 @@ class Region : public Object<RegionFields, Region, ibv_mr> {
       : Object(pd->context),
         domain_(Domain::within(pd->context, pd).hold()),
         pages_(watch(wanted)),
+        pin_(pin(wanted)),
         registered_(wanted) {
     ibv_mr& fields = exposed().region;
-    fields.handle = fields.lkey = fields.rkey = context_.call(wanted).handle;
+    fields.handle = fields.lkey = fields.rkey = context_.call(as_sent(wanted, pin_.get())).handle;
     exposed().access = static_cast<int>(wanted.access);
   }
 
@@ -65,12 +67,17 @@ class Region : public Object<RegionFields, Region, ibv_mr> {
   void change(ibv_pd* pd, abi::RegisterRegion wanted, bool moves) {
     Dependents::Hold domain = Domain::within(exposed().region.context, pd).hold();
     wanted.pd = pd->handle;
-    const bool keeps_pages = !moves && pages_ && (wanted.access & IBV_ACCESS_ON_DEMAND) == 0;
+    const bool keeps_pages = !moves && pages_ && !is_on_demand(wanted);
     if (keeps_pages && !is_usable(range_of(wanted), is_written(wanted)))
       fail_as_unusable(range_of(wanted), is_written(wanted));
     std::unique_ptr<WatchedPages> pages = keeps_pages ? nullptr : watch(wanted);
-    context_.call(abi::ReregisterRegion{wanted, exposed().region.handle});
+    const bool keeps_pin =
+        !moves && pin_ && pin_->is_writable() == is_written(wanted) && !is_on_demand(wanted);
+    std::unique_ptr<Pin> fresh = keeps_pin ? nullptr : pin(wanted);
+    context_.call(abi::ReregisterRegion{as_sent(wanted, (keeps_pin ? pin_ : fresh).get()),
+                                        exposed().region.handle});
     if (!keeps_pages) pages_ = std::move(pages);
+    if (!keeps_pin) pin_ = std::move(fresh);
     registered_ = wanted;
     domain_ = std::move(domain);
     exposed().access = static_cast<int>(wanted.access);
@@ -79,6 +86,8 @@ class Region : public Object<RegionFields, Region, ibv_mr> {
   void close() { context_.call_to_end(abi::DeregisterRegion{exposed().region.handle}); }
 
  private:
+  using Pin = client::Pinner::Pin;
+
   static AddressRange range_of(const abi::RegisterRegion& region) {
     return {region.address, region.address + region.length};
   }
@@ -87,19 +96,40 @@ class Region : public Object<RegionFields, Region, ibv_mr> {
     return (region.access & IBV_ACCESS_LOCAL_WRITE) != 0;
   }
 
+  static bool is_on_demand(const abi::RegisterRegion& region) {
+    return (region.access & IBV_ACCESS_ON_DEMAND) != 0;
+  }
+
+  static abi::RegisterRegion as_sent(abi::RegisterRegion region, const Pin* pin) {
+    if (pin != nullptr) region.address = pin->io_address();
+    return region;
+  }
+
   /// A region on demand follows its addresses, which need not be mapped yet.
   std::unique_ptr<WatchedPages> watch(abi::RegisterRegion& wanted) {
     wanted.has_page_map = 0;
-    if (wanted.address + wanted.length < wanted.address) return nullptr;  // The engine refuses it.
-    if ((wanted.access & IBV_ACCESS_ON_DEMAND) != 0 || wanted.length == 0) return nullptr;
+    // An empty range may also be one that wraps round, which the engine refuses.
+    if (context_.device().is_on_card() || is_on_demand(wanted) || range_of(wanted).empty())
+      return nullptr;
     auto pages = std::make_unique<WatchedPages>(context_, range_of(wanted), is_written(wanted));
     pages->add_to(wanted);
     if (is_written(wanted)) expect_stores_by_engine(range_of(wanted));
     return pages;
   }
 
+  std::unique_ptr<Pin> pin(const abi::RegisterRegion& wanted) {
+    if (!context_.device().is_on_card()) return nullptr;
+    require(!is_on_demand(wanted), EOPNOTSUPP);
+    if (range_of(wanted).empty()) return nullptr;
+    auto pinned = pin_pages(context_.pinner(), range_of(wanted), is_written(wanted));
+    if (is_written(wanted)) expect_stores_by_engine(range_of(wanted));
+    return pinned;
+  }
+
   Dependents::Hold domain_;
+  // It has at most one of these two, which goes only once the engine has let go of the region.
   std::unique_ptr<WatchedPages> pages_;
+  std::unique_ptr<Pin> pin_;
   abi::RegisterRegion registered_;
 };
 
@@ -159,7 +189,9 @@ int dereg_mr(ibv_mr* mr) { return Region::destroy("ibv_dereg_mr", mr); }
 int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, std::uint32_t flags, ibv_sge* ranges,
               std::uint32_t count) {
   return errno_of("ibv_advise_mr", [&] {
-    require(advice <= IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT, EOPNOTSUPP);
+    require(advice <= IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT &&
+                !context_of(pd->context).device().is_on_card(),
+            EOPNOTSUPP);
     require((flags & ~IBV_ADVISE_MR_FLAG_FLUSH) == 0, EINVAL);
     const bool for_writing = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
     for (const ibv_sge& range : std::span{ranges, count}) {

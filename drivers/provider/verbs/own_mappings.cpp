@@ -26,7 +26,7 @@ os::MemoryMap::Lookup OwnMappings::find(std::uint64_t address) const {
   return is_unknown() ? map_.scan(address) : found;
 }
 
-void fail_as_unusable(AddressRange range, bool for_writing) {
+void fail_as_unusable(AddressRange range, bool for_writing, bool has_on_demand) {
   const OwnMappings mappings;
   std::uint64_t first = range.start;
   mappings.for_each(range, for_writing, [&](const os::Vma& usable) { first = usable.range.end; });
@@ -35,7 +35,9 @@ void fail_as_unusable(AddressRange range, bool for_writing) {
       "is read-only; leave IBV_ACCESS_LOCAL_WRITE and remote writes out, or register writable "
       "memory";
   if (outcome != os::MemoryMap::Outcome::found) {
-    fault = "is not mapped; check the address and the length, or give IBV_ACCESS_ON_DEMAND";
+    fault = has_on_demand
+                ? "is not mapped; check the address and the length, or give IBV_ACCESS_ON_DEMAND"
+                : "is not mapped; check the address and the length";
   } else if (!vma.is_readable) {
     fault = "cannot be read, as a guard page or a GPU's memory cannot; register host memory";
   }

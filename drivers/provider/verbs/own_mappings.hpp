@@ -33,6 +33,6 @@ class OwnMappings {
 };
 
 /// Throws EFAULT for a range that for_each() has turned down, and says which byte is at fault.
-[[noreturn]] void fail_as_unusable(AddressRange range, bool for_writing);
+[[noreturn]] void fail_as_unusable(AddressRange range, bool for_writing, bool has_on_demand = true);
 
 }  // namespace spindrift::verbs

@@ -22,6 +22,8 @@ namespace {
 
 constexpr std::uint8_t link_disabled = 3;
 constexpr std::uint8_t link_up = 5;
+/// This is Linux's default, which all programs on a card share.
+constexpr int max_vfio_mappings = 65535;
 
 /// Middleware takes a vendor of 0 or 0xffffff for Soft-RoCE.
 void identify(ibv_device_attr& about) {
@@ -35,7 +37,8 @@ int within_quota(std::uint32_t limit, std::uint32_t quota) {
   return static_cast<int>(quota != 0 ? std::min(limit, quota) : limit);
 }
 
-void describe_extensions(ibv_device_attr_ex& about) {
+/// A card has no paging on demand, and its clock is not the one that its host can read.
+void describe_local_extensions(ibv_device_attr_ex& about) {
   constexpr std::uint32_t messages =
       IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
   constexpr std::uint32_t all =
@@ -45,8 +48,6 @@ void describe_extensions(ibv_device_attr_ex& about) {
   about.xrc_odp_caps = all & ~IBV_ODP_SUPPORT_RECV;
   about.completion_timestamp_mask = ~std::uint64_t{0};
   about.hca_core_clock = 1'000'000;  // in kHz: it counts nanoseconds
-  about.device_cap_flags_ex = about.orig_attr.device_cap_flags;
-  about.phys_port_cnt_ex = about.orig_attr.phys_port_cnt;
 }
 
 ibv_device_attr_ex describe_device(const abi::Open::Reply& device) {
@@ -81,7 +82,14 @@ ibv_device_attr_ex describe_device(const abi::Open::Reply& device) {
   about.max_pkeys = 1;
   about.local_ca_ack_delay = 11;
   about.phys_port_cnt = 1;
-  describe_extensions(extended);
+  extended.device_cap_flags_ex = about.device_cap_flags;
+  extended.phys_port_cnt_ex = about.phys_port_cnt;
+  if (device.is_on_card()) {
+    about.max_mr_size = client::Pinner::max_length(device.io_addresses);
+    about.max_mr = std::min(about.max_mr, max_vfio_mappings);
+  } else {
+    describe_local_extensions(extended);
+  }
   return extended;
 }
 
@@ -123,7 +131,8 @@ int query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* attribute
   });
 }
 
-int query_rt_values(ibv_context* /*context*/, ibv_values_ex* values) {
+int query_rt_values(ibv_context* context, ibv_values_ex* values) {
+  if (context_of(context).device().is_on_card()) return errno = EOPNOTSUPP;
   if ((values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK) != 0) return errno = EINVAL;
   timespec now{};
   ::clock_gettime(CLOCK_MONOTONIC, &now);

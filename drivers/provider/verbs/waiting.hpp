@@ -35,6 +35,9 @@ class Spin {
 /// There is one for each context whose engine is in another process.
 class Waiting {
  public:
+  /// Naps leave the CPU to the engine, which a card has no use for.
+  void never_nap() { has_spare_cpus_ = true; }
+
   void on_post() {
     streamed_.store(0, std::memory_order_relaxed);
     has_traffic_.store(true, std::memory_order_relaxed);
