@@ -1,5 +1,5 @@
-fuzz_sources = files('control_target.cpp', 'party.cpp', 'rings_target.cpp', 'served_engine.cpp',
-                     'wire_targets.cpp')
+fuzz_sources = files('control_target.cpp', 'mailbox_target.cpp', 'party.cpp', 'rings_target.cpp',
+                     'served_engine.cpp', 'served_host.cpp', 'wire_targets.cpp')
 
 # See tools/fuzz. Other builds list it only for the linter's sake.
 executable('fuzzer', 'main.cpp', fuzz_sources,

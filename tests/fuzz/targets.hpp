@@ -37,6 +37,7 @@ void sealed_packets(Input input);
 void cm_messages(Input input);
 void shared_rings(Input input);
 void control_socket(Input input);
+void card_mailbox(Input input);
 
 struct Target {
   std::string_view name;
@@ -45,9 +46,9 @@ struct Target {
 
 /// The configuration has one too, which only the fuzzer's own program links.
 inline constexpr std::array targets{
-    Target{"frames", plain_frames},   Target{"channel", channel_packets},
-    Target{"cm", cm_messages},        Target{"handshake", handshake_packets},
-    Target{"sealed", sealed_packets}, Target{"rings", shared_rings},
-    Target{"control", control_socket}};
+    Target{"frames", plain_frames},    Target{"channel", channel_packets},
+    Target{"cm", cm_messages},         Target{"handshake", handshake_packets},
+    Target{"sealed", sealed_packets},  Target{"rings", shared_rings},
+    Target{"control", control_socket}, Target{"mailbox", card_mailbox}};
 
 }  // namespace spindrift::fuzz
