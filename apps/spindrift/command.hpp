@@ -51,13 +51,14 @@ class Command : public Interface {
   virtual bool run(const Invocation& invocation) = 0;
 };
 
-// Each of these is in its command's folder, with `lab` and `env` beside `run`, and `reload` beside
-// `daemon`.
+// Each of these is in its command's folder, with `lab` and `env` beside `run`, and `reload` and
+// `agent` beside `daemon`.
 std::unique_ptr<Command> run_command();
 std::unique_ptr<Command> lab_command();
 std::unique_ptr<Command> env_command();
 std::unique_ptr<Command> daemon_command();
 std::unique_ptr<Command> reload_command();
+std::unique_ptr<Command> agent_command();
 std::unique_ptr<Command> keygen_command();
 std::unique_ptr<Command> perf_command();
 std::unique_ptr<Command> sim_command();

@@ -27,6 +27,7 @@ constexpr auto entries = std::to_array<Entry>({
     {"lab", lab_command, "Run a command with devices on an emulated fabric"},
     {"daemon", daemon_command, "Serve real ports, in the foreground"},
     {"reload", reload_command, "Have the daemon take new tenants, keys, weights and limits"},
+    {"agent", agent_command, "Serve this host from the engine behind a PCI function"},
     {"keygen", keygen_command, "Write a new key, with which a cluster encrypts its traffic"},
     {"perf", perf_command, "Measure the engine: a local pair, or client and server on DPDK ports"},
     {"sim", sim_command, "Run real engines on a modelled fabric, in virtual time"},

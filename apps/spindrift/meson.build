@@ -4,7 +4,7 @@ inspect = static_library('inspect',
   'inspect/capture.cpp', 'inspect/command.cpp', 'inspect/doctor.cpp', 'inspect/doctor_report.cpp',
   'inspect/link_check.cpp', 'inspect/peer_check.cpp', 'inspect/sample.cpp',
   'inspect/silence_check.cpp', 'inspect/stat.cpp', 'inspect/terminal.cpp', 'inspect/top.cpp',
-  'inspect/views.cpp', 'table.cpp',
+  'inspect/views.cpp', 'inspect/agent_check.cpp', 'table.cpp',
   override_options: quickly_built,
   dependencies: needs,
 )
@@ -16,7 +16,8 @@ simulator = static_library('simulator',
 )
 
 spindrift = executable('spindrift',
-  'command_line.cpp', 'daemon/command.cpp', 'daemon/reload.cpp', 'keygen/command.cpp', 'main.cpp',
+  'command_line.cpp', 'daemon/agent.cpp', 'daemon/command.cpp', 'daemon/reload.cpp',
+  'keygen/command.cpp', 'main.cpp',
   'perf/client.cpp', 'perf/command.cpp', 'perf/prompt.cpp', 'perf/report.cpp', 'run/command.cpp',
   link_with: [simulator, inspect],
   dependencies: [cli11, needs, bundle ? [bundled_dpdk, private_openssl] : [shared_dpdk, shared_openssl]],

@@ -1,1 +1,1 @@
-sources = []
+sources = files('agent.cpp')

@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 
+#include "base/text.hpp"
 #include "launch/environment.hpp"
 #include "launch/reload.hpp"
+#include "node/function_socket.hpp"
 #include "node/handover.hpp"
 #include "node/interface_backend.hpp"
 #include "node/run_directory.hpp"
@@ -25,6 +27,13 @@ std::string key_text(const node::KeyFile& file) {
   return file ? ", key " + to_string(node::check_key_file("key_file", file).front()) : "";
 }
 
+std::string function_text(const node::TenantSettings& tenant) {
+  if (!tenant.vhost_user_socket) return {};
+  return fmt::format(", function at {}, copies by {}",
+                     printable(tenant.vhost_user_socket->native()),
+                     tenant.dma_device.empty() ? "its core" : tenant.dma_device);
+}
+
 void print_summary(const node::Config& config) {
   std::string text;
   for (const node::DeviceSettings& settings : config.devices) {
@@ -38,8 +47,8 @@ void print_summary(const node::Config& config) {
         to_seconds(settings.device.min_round_trip) * 1e6, key_text(settings.key_file));
   }
   for (const node::TenantSettings& tenant : config.tenants)
-    text += fmt::format("{} on {}: weight {:g}{}\n", tenant.name, tenant.device, tenant.weight,
-                        key_text(tenant.key_file));
+    text += fmt::format("{} on {}: weight {:g}{}{}\n", tenant.name, tenant.device, tenant.weight,
+                        key_text(tenant.key_file), function_text(tenant));
   os::write_all(STDOUT_FILENO, fmt::format("{}ok: {}\n", text, node::cores_text(config.cores)));
 }
 
@@ -81,10 +90,15 @@ void serve_interfaces(const node::Config& config, node::Service service) {
 void run_daemon(const node::DaemonOptions& options) {
   const node::Config config = node::load_config(options);
   node::check_against_host(config);
-  if (options.only_check) return print_summary(config);
+  const auto path = run_directory_of(config).value_or(node::default_daemon_directory());
+  if (options.only_check) {
+    // A running daemon may have the sockets, and its reload finds out whether it does.
+    node::check_function_sockets(config, path,
+                                 [&](const auto& /*socket*/) { return node::is_claimed(path); });
+    return print_summary(config);
+  }
 
   node::prepare_process();
-  const auto path = run_directory_of(config).value_or(node::default_daemon_directory());
   const bool is_restart = node::is_reserved(path);
   const node::RunDirectory directory = node::take_directory(path);
   bool has_served = is_restart;

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "net/socket/listener.hpp"
+#include "node/agent_record.hpp"
 #include "node/run_directory.hpp"
 #include "node/statistics.hpp"
 #include "os/log.hpp"
@@ -36,6 +37,8 @@ const Json* device_on(const Json& engine, const std::string& interface) {
 }
 
 bool serves(const fs::path& directory, const node::Config& wanted) {
+  // A card's interfaces and namespaces may well be called as this host's are.
+  if (node::AgentRecord::in(directory)) return false;
   try {
     client::Connection connection{directory.string()};
     return device_on(Json::parse(node::read_statistics(connection)),
@@ -77,6 +80,8 @@ fs::path directory_for_interfaces(const node::Config& wanted) {
 
 void require_interfaces(client::Connection& engine, const fs::path& directory,
                         const node::Config& wanted) {
+  node::refuse_on_agent(directory, "--iface",
+                        "and has none of this host's interfaces; leave the option out");
   const Json statistics = Json::parse(node::read_statistics(engine));
   for (const node::DeviceSettings& settings : wanted.devices) {
     const Json* device = device_on(statistics, settings.interface);

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "abi/in_process_engine.hpp"
+#include "base/mistake.hpp"
 #include "launch/child.hpp"
 #include "launch/daemon.hpp"
 #include "launch/engine_keys.hpp"
@@ -17,6 +18,7 @@
 #include "launch/output_file.hpp"
 #include "launch/private_engine.hpp"
 #include "launch/usage_report.hpp"
+#include "node/agent_record.hpp"
 #include "node/handover.hpp"
 #include "node/in_process_directory.hpp"
 #include "node/interface_backend.hpp"
@@ -152,6 +154,15 @@ LeasedEngine lease_shared_engine(const fs::path& directory,
     } else if (const auto claimed = RunDirectory::claim(directory)) {
       return start_shared_engine(*claimed, config, key_file);
     }
+  }
+}
+
+/// An agent answers while its card does not, and the command would then find no device.
+void require_card(client::Connection& agent) {
+  try {
+    node::read_statistics(agent);
+  } catch (const Mistake& absence) {
+    throw std::runtime_error(absence.reason());
   }
 }
 
@@ -301,6 +312,7 @@ int launch_run(const node::DaemonOptions& devices, const Command& command) {
   }
   LeasedEngine engine = lease_shared_engine(directory, config, devices.key_file);
   if (names_interfaces) require_interfaces(engine.lease, directory, *config);
+  if (node::AgentRecord::in(directory)) require_card(engine.lease);
   keys.require_of(engine.lease, directory);
   const RunDirectory served = RunDirectory::served(directory);
   // A daemon or a lab does not depend on this command, and so needs no keeper.

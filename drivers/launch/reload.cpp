@@ -6,6 +6,7 @@
 #include "base/mistake.hpp"
 #include "base/text.hpp"
 #include "client/connection.hpp"
+#include "node/agent_record.hpp"
 #include "node/in_process_directory.hpp"
 #include "node/run_directory.hpp"
 #include "os/error.hpp"
@@ -33,6 +34,7 @@ void check_file(const std::optional<std::string>& file, const abi::Reload& reque
 }
 
 client::Connection connect_to_daemon(const std::filesystem::path& directory) {
+  node::refuse_on_agent(directory, "reload", "and only the card's operator can reload it, there");
   if (node::InProcessDirectory{directory}.is_in_use()) {
     throw std::runtime_error(
         "reload: the engines of --in-process are no daemon; end their commands, and start them "

@@ -34,6 +34,8 @@ class Backend : public Interface {
   /// It may keep all three until the cores have stopped.
   virtual void start_tenants(control::Server& /*server*/, monitor::CounterBoard& /*board*/,
                              monitor::Subjects& /*subjects*/) {}
+  /// Ends whatever of theirs uses the server, which is about to close.
+  virtual void stop_tenants() {}
   /// Adds what only the port knows of a device.
   virtual void complete(engine::Device& /*device*/, monitor::Subject& /*subject*/) {}
   /// The fabric belongs to the first core, and only a lab has one.

@@ -32,6 +32,7 @@ class InterfaceBackend final : public Backend {
   void attach(control::Server& server) override;
   void start_tenants(control::Server& server, monitor::CounterBoard& board,
                      monitor::Subjects& subjects) override;
+  void stop_tenants() override { tenants_.stop_functions(); }
   void complete(engine::Device& device, monitor::Subject& subject) override;
   void forsake() noexcept override;
 

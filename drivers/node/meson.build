@@ -5,5 +5,6 @@ sources = files(
   'handover.cpp', 'in_process_directory.cpp', 'interface_backend.cpp', 'lab.cpp', 'node.cpp',
   'ports.cpp', 'run_directory.cpp', 'service.cpp', 'statistics.cpp', 'stop_signals.cpp',
   'interface_reload.cpp', 'key_change.cpp', 'tap_change.cpp', 'tenant.cpp',
-  'tenant_directory.cpp', 'tenants.cpp',
+  'tenant_directory.cpp', 'tenants.cpp', 'agent_record.cpp', 'function_socket.cpp',
+  'tenant_function.cpp',
 )

@@ -12,6 +12,7 @@
 #include "abi/in_process_engine.hpp"
 #include "abi/requests.hpp"
 #include "base/quantity.hpp"
+#include "node/agent_record.hpp"
 #include "os/entropy.hpp"
 #include "os/error.hpp"
 #include "os/log.hpp"
@@ -173,9 +174,10 @@ std::string explain_daemon_down(const fs::path& directory) {
         directory.string(), abi::run_directory_variable);
   }
   return fmt::format(
-      "the daemon of {} is down; start it, or do without it: set {} to another directory, or "
+      "the {} of {} is down; start it, or do without it: set {} to another directory, or "
       "remove {}",
-      directory.string(), abi::run_directory_variable,
+      AgentRecord::in(directory) ? "agent" : "daemon", directory.string(),
+      abi::run_directory_variable,
       (is_system_directory(directory) ? directory : directory / reservation_name).string());
 }
 
@@ -198,6 +200,7 @@ std::optional<RunDirectory> RunDirectory::claim(const fs::path& path, Access acc
   os::check(::access(path.c_str(), W_OK), what.c_str());
   RunDirectory directory{path, std::move(lock), made || is_own ? 1 : 0};
   directory.clear();  // An engine that was killed may have left its files.
+  AgentRecord::remove_from(path);
   return directory;
 }
 

@@ -106,8 +106,14 @@ void Service::serve(Node& node, const std::function<void()>& on_ready) && {
     });
   }
   node.backend().attach(server);
-  node.backend().start_tenants(server, board, subjects);
   {
+    // This goes after the cores have stopped, and also if anything throws.
+    struct Tenancies : NonMovable {
+      explicit Tenancies(Backend& of) : backend(of) {}
+      ~Tenancies() { backend.stop_tenants(); }
+      Backend& backend;
+    } const tenancies{node.backend()};
+    node.backend().start_tenants(server, board, subjects);
     const runtime::CoreRuntime::Threads cores = node.start();
     if (on_ready) on_ready();
     // A shared engine may outlive the command whose standard error this is.

@@ -30,7 +30,8 @@ Tenant::Tenant(const Services& services, TenantSettings settings,
                std::shared_ptr<TenantDirectory> directory)
     : services_(services), settings_(std::move(settings)), directory_(std::move(directory)) {}
 
-void Tenant::prepare(const KeyFile& key_file) {
+void Tenant::prepare(const KeyFile& key_file, std::unique_ptr<TenantFunction> function) {
+  function_ = std::move(function);
   const TenantDirectory::Draft& draft = draft_.emplace(*directory_, settings_);
   os::Descriptor socket = draft.listen();
   engine::Device& parent =
@@ -65,9 +66,28 @@ void Tenant::open() {
   draft_.reset();
 }
 
+void Tenant::start_function(wire::CoreIndex core) {
+  if (!function_ || function_->core()) return;
+  try {
+    function_->start(services_.server, *device_, core);
+  } catch (...) {
+    // The next reload then sees a change, and tries again.
+    function_.reset();
+    settings_.vhost_user_socket.reset();
+    settings_.dma_device.clear();
+    throw;
+  }
+}
+
+std::size_t Tenant::stop_function() {
+  const std::unique_ptr<TenantFunction> stopped = std::move(function_);
+  return stopped ? stopped->process_count() : 0;
+}
+
 std::size_t Tenant::remove() {
+  std::size_t processes = stop_function();
   if (device_ == nullptr) return 0;
-  const std::size_t processes = services_.server.remove_listener(*device_);
+  processes += services_.server.remove_listener(*device_);
   // Until it is open, the name may be that of the tenant whose place it was to take.
   if (is_open_) services_.subjects.remove(settings_.name);
   services_.board.remove(*device_);
@@ -83,8 +103,10 @@ bool Tenant::is_in_use() const {
 }
 
 std::string Tenant::describe() const {
-  return fmt::format("{} on {}, in {}: {}", settings_.name, settings_.device,
-                     directory_->path().string(), netlink::describe_link(*device_));
+  const auto& socket = settings_.vhost_user_socket;
+  return fmt::format(
+      "{} on {}, in {}{}: {}", settings_.name, settings_.device, directory_->path().string(),
+      socket ? ", with a function at " + socket->string() : "", netlink::describe_link(*device_));
 }
 
 Tenant::Change::Change(Tenant& tenant, TenantSettings next, const KeyFile& key_file)
@@ -97,9 +119,13 @@ Tenant::Change::Change(Tenant& tenant, TenantSettings next, const KeyFile& key_f
 void Tenant::Change::commit(Report& report) {
   engine::Device& device = *tenant_.device_;
   std::size_t processes = 0;
+  if (function_) {
+    processes = tenant_.stop_function();
+    tenant_.function_ = std::move(*function_);
+  }
   if (draft_) {
     draft_->publish_socket();
-    processes = tenant_.services_.server.replace_listener(
+    processes += tenant_.services_.server.replace_listener(
         device, std::move(socket_), std::bind_front(lets_in, std::cref(next_)));
   }
   device.set_weight(next_.weight);

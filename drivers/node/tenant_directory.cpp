@@ -20,10 +20,6 @@ namespace {
 constexpr const char* access_list = "system.posix_acl_access";
 constexpr const char* draft_name = "spindrift-draft";
 
-bool lies_in(const fs::path& inner, const fs::path& outer) {
-  return std::ranges::mismatch(outer, inner).in1 == outer.end();
-}
-
 /// It uses an access control list, since an owner could plant links where the daemon writes.
 int let_user_read(const fs::path& directory, uid_t user, bool group_too) {
   constexpr std::uint16_t reading = ACL_READ | ACL_EXECUTE;
@@ -71,6 +67,22 @@ RunDirectory claim_for(const fs::path& path, const TenantSettings& settings) {
 }
 
 }  // namespace
+
+bool lies_in(const fs::path& inner, const fs::path& outer) {
+  return std::ranges::mismatch(outer, inner).in1 == outer.end();
+}
+
+void give_socket_to(const TenantSettings& settings, const fs::path& socket) {
+  const auto give = [&](const char* key, uid_t user, gid_t group) {
+    const std::string what = fmt::format("{}: cannot give the tenant's socket to this {}",
+                                         settings.origins.of(key), key);
+    os::check(::lchown(socket.c_str(), user, group), what.c_str());
+  };
+  // The socket's owner changes last, since until then the other changes take no privilege.
+  fs::permissions(socket, settings.group ? fs::perms{0660} : fs::perms{0600});
+  if (settings.group) give("group", -1, *settings.group);
+  if (settings.user) give("user", *settings.user, -1);
+}
 
 std::vector<fs::path> tenants_directories(const Config& config, const fs::path& run_directory) {
   std::vector<fs::path> paths;
@@ -122,16 +134,7 @@ TenantDirectory::Draft::~Draft() {
 
 os::Descriptor TenantDirectory::Draft::listen() const {
   os::Descriptor listener = os::listen_in(path_, abi::socket_name);
-  const fs::path socket = path_ / abi::socket_name;
-  const auto give = [&](const char* key, uid_t user, gid_t group) {
-    const std::string what = fmt::format("{}: cannot give the tenant's socket to this {}",
-                                         settings_.origins.of(key), key);
-    os::check(::lchown(socket.c_str(), user, group), what.c_str());
-  };
-  // The socket's owner changes last, since until then the other changes take no privilege.
-  fs::permissions(socket, settings_.group ? fs::perms{0660} : fs::perms{0600});
-  if (settings_.group) give("group", -1, *settings_.group);
-  if (settings_.user) give("user", *settings_.user, -1);
+  give_socket_to(settings_, path_ / abi::socket_name);
   return listener;
 }
 

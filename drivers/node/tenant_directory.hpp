@@ -13,6 +13,11 @@ namespace spindrift::node {
 std::vector<std::filesystem::path> tenants_directories(const Config& config,
                                                        const std::filesystem::path& run_directory);
 
+/// Returns whether the first is the second, or lies beneath it.
+bool lies_in(const std::filesystem::path& inner, const std::filesystem::path& outer);
+/// Opens a socket of the daemon's to the tenant's user and group, and to no others.
+void give_socket_to(const TenantSettings& settings, const std::filesystem::path& socket);
+
 /// It stays when its tenant or its daemon goes, since containers have it mounted.
 class TenantDirectory : NonMovable {
  public:

@@ -21,6 +21,7 @@ void hide_name(const TenantDirectory& directory, const fs::path& run_directory) 
 
 Tenants::Tenants(const Config& config, fs::path run_directory)
     : run_directory_(std::move(run_directory)) {
+  check_function_sockets(config, run_directory_);
   const std::vector<fs::path> paths = tenants_directories(config, run_directory_);
   for (std::size_t index = 0; index < paths.size(); ++index) {
     claimed_early_
@@ -41,11 +42,33 @@ void Tenants::start(const Tenant::Services& services, const Config& config) {
   for (const Tenant& tenant : all_) os::log(tenant.describe());
 }
 
+void Tenants::start_functions() {
+  for (Tenant& tenant : all_) {
+    if (tenant.function() == nullptr) continue;
+    std::vector<std::size_t> loads(services_.value().engine.cores().size());
+    for (const Tenant& each : all_) {
+      if (const auto core = each.function() != nullptr ? each.function()->core() : std::nullopt)
+        ++loads[*core];
+    }
+    tenant.start_function(
+        static_cast<wire::CoreIndex>(std::ranges::min_element(loads) - loads.begin()));
+  }
+}
+
+void Tenants::stop_functions() {
+  for (Tenant& tenant : all_) tenant.stop_function();
+}
+
 Tenants::Change::~Change() {
   for (Tenant& tenant : added_) tenant.remove();
 }
 
 void Tenants::Change::prepare(const Config& next) {
+  check_function_sockets(next, tenants_.run_directory_, [this](const fs::path& path) {
+    return std::ranges::any_of(tenants_.all_, [&](const Tenant& tenant) {
+      return tenant.function() != nullptr && tenant.function()->socket().is_at(path);
+    });
+  });
   const std::vector<fs::path> paths = tenants_directories(next, tenants_.run_directory_);
   for (std::size_t index = 0; index < paths.size(); ++index)
     plan(next.tenants[index], paths[index], next.key_file_of(next.tenants[index]));
@@ -67,11 +90,24 @@ void Tenants::Change::plan(const TenantSettings& next, const fs::path& path,
     }
     if (has_same_protection && running->settings().device == next.device &&
         running->directory()->path() == path) {
-      changed_.emplace_back(*running, next, key_file);
+      Tenant::Change& change = changed_.emplace_back(*running, next, key_file);
+      if (!has_same_function(running->settings(), next))
+        change.replace_function(function_for(next));
       return kept_.push_back(&*running);
     }
   }
-  added_.emplace_back(tenants_.services_.value(), next, directory_at(path, next)).prepare(key_file);
+  Tenant& added = added_.emplace_back(tenants_.services_.value(), next, directory_at(path, next));
+  added.prepare(key_file, function_for(next));
+}
+
+std::unique_ptr<TenantFunction> Tenants::Change::function_for(const TenantSettings& next) {
+  if (!next.vhost_user_socket) return nullptr;
+  made_.expect(next.vhost_user_socket->parent_path());
+  const auto has_its_dma_device = [&](const Tenant& running) {
+    return !next.dma_device.empty() && running.settings().dma_device == next.dma_device;
+  };
+  return std::make_unique<TenantFunction>(next,
+                                          std::ranges::any_of(tenants_.all_, has_its_dma_device));
 }
 
 std::shared_ptr<TenantDirectory> Tenants::Change::directory_at(const fs::path& path,
@@ -107,6 +143,8 @@ void Tenants::Change::commit(Report& report) {
     report.push_back("added tenant " + all.back().describe());
   }
   made_.keep();
+  // Only now have all the old ones given up their sockets and DMA devices.
+  tenants_.start_functions();
 }
 
 }  // namespace spindrift::node

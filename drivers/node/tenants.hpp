@@ -24,6 +24,8 @@ class Tenants : NonMovable {
    private:
     void plan(const TenantSettings& next, const std::filesystem::path& path,
               const KeyFile& key_file);
+    /// Returns null if the settings ask for none.
+    std::unique_ptr<TenantFunction> function_for(const TenantSettings& next);
     std::shared_ptr<TenantDirectory> directory_at(const std::filesystem::path& path,
                                                   const TenantSettings& settings);
 
@@ -39,8 +41,13 @@ class Tenants : NonMovable {
 
   /// Call it once the engine has the tenants' parent devices.
   void start(const Tenant::Services& services, const Config& config);
+  /// Call it before the server closes.
+  void stop_functions();
 
  private:
+  /// Each goes to the core that has the fewest.
+  void start_functions();
+
   std::filesystem::path run_directory_;
   std::vector<std::shared_ptr<TenantDirectory>> claimed_early_;
   std::optional<Tenant::Services> services_;

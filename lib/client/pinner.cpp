@@ -44,7 +44,7 @@ class VfioIommu final : public Iommu {
   os::Descriptor container_;
 };
 
-rlim_t memlock_limit() {
+rlim_t soft_memlock_limit() {
   rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
   ::getrlimit(RLIMIT_MEMLOCK, &limit);
   return limit.rlim_cur;
@@ -60,13 +60,13 @@ bool may_exceed_memlock_limit() {
 [[noreturn]] void fail_at_memlock_limit(std::uint64_t size) {
   fail_because(ENOMEM, "pinning ", size >> 10,
                " KiB more for the card would pass the memlock limit (RLIMIT_MEMLOCK) of ",
-               memlock_limit() >> 10,
+               soft_memlock_limit() >> 10,
                " KiB; raise it with `ulimit -l`, /etc/security/limits.conf or a service's "
                "LimitMEMLOCK");
 }
 
 [[noreturn]] void fail_to_pin(int error, AddressRange pages) {
-  if (error == ENOMEM && memlock_limit() != RLIM_INFINITY) fail_at_memlock_limit(pages.size());
+  if (error == ENOMEM && soft_memlock_limit() != RLIM_INFINITY) fail_at_memlock_limit(pages.size());
   if (error == ENOSPC) {
     fail_because(ENOMEM,
                  "the card's programs have as many mappings as Linux allows; register fewer "
@@ -93,8 +93,14 @@ AddressRange pages_of(AddressRange range) {
   return {range.start & -page, (range.end + page - 1) & -page};
 }
 
+std::optional<std::uint64_t> memlock_limit() {
+  const rlim_t limit = soft_memlock_limit();
+  if (limit == RLIM_INFINITY || may_exceed_memlock_limit()) return {};
+  return limit;
+}
+
 void check_memlock_limit(std::uint64_t size) {
-  if (size > memlock_limit() && !may_exceed_memlock_limit()) fail_at_memlock_limit(size);
+  if (size > memlock_limit().value_or(size)) fail_at_memlock_limit(size);
 }
 
 Pinner::Pinner(std::unique_ptr<Iommu> iommu, AddressRange window)

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "base/non_movable.hpp"
 #include "client/io_window.hpp"
@@ -72,6 +73,8 @@ class Pinner : NonMovable {
 
 /// Returns the whole pages that the range touches.
 AddressRange pages_of(AddressRange range);
+/// Returns how much this process may pin in all, or none if it is not limited.
+std::optional<std::uint64_t> memlock_limit();
 /// Throws as a Pin would, if the size alone is past the memlock limit.
 void check_memlock_limit(std::uint64_t size);
 

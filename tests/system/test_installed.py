@@ -30,6 +30,14 @@ def test_systemd_accepts_the_unit_and_finds_it_hardened(shell, unit):
               "./spindrift.service")
 
 
+def test_systemd_accepts_the_agents_unit(shell, installed):
+    text = (installed.parent / "lib/systemd/system/spindrift-agent@.service").read_text()
+    unit = shell.directory / "spindrift-agent@function.service"
+    unit.write_text(re.sub(r"ExecStart=\S+", f"ExecStart={installed}/spindrift", text))
+    assert "spindrift" not in shell.run("systemd-analyze", "verify", "--man=no", unit).stderr
+    shell.run("systemd-analyze", "security", "--offline=true", "--threshold=35", unit)
+
+
 @pytest.mark.parametrize("driver", ["socket", "af_packet", "af_xdp"])
 def test_the_units_capabilities_are_enough_also_after_a_crash(machine, unit, driver):
     server, client = neighbours(machine)
@@ -64,6 +72,7 @@ def test_the_manual_page_has_every_command_and_only_real_options(shell, installe
 def test_completion(shell, installed):
     def offers(*words):
         return shell.run("bash", "-c", 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); '
+                         'COMP_LINE="$*"; COMP_POINT=${#COMP_LINE}; '
                          '_spindrift spindrift; echo "${COMPREPLY[@]}"',
                          shared_file(installed, "bash-completion/completions/spindrift"),
                          "spindrift", *words).stdout.split()
@@ -72,6 +81,7 @@ def test_completion(shell, installed):
     assert offers("d") == ["daemon", "doctor"]
     assert offers("lab", "--fail") == ["--fail-path", "--fail-link"]
     assert offers("run", "--driver", "") == ["socket", "af_packet", "af_xdp"]
+    assert offers("agent", "--user", "nobod") == ["nobody"]
     assert offers("stat", "--by", "p") == ["peer", "path"]
     assert offers("capture", "--output", "") == offers("run", "--", "ls", "--he") == []
 

@@ -102,6 +102,7 @@ TEST_CASE("a refused WRITE with immediate fails its own receive", "[completions]
 }
 
 TEST_CASE("timestamps never run backwards, on either clock", "[completions]") {
+  if (lacks_timestamps()) return;
   Pair pair;
   ibv_cq_init_attr_ex wanted{};
   wanted.cqe = 512;

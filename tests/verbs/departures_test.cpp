@@ -114,6 +114,7 @@ void attach_segment_at(Memory memory, int flags) {
 }
 
 TEST_CASE("a key does not reach what comes in the place of its pages", "[departure][unpinned]") {
+  if (lacks_paging_on_demand()) return;
   const Pages other{part};
   const auto move = [](Memory from, Memory to) {
     REQUIRE(::mremap(from.data(), part, part, MREMAP_MAYMOVE | MREMAP_FIXED, to.data()) ==
@@ -145,6 +146,7 @@ TEST_CASE("a key does not reach what comes in the place of its pages", "[departu
 
 TEST_CASE("the kernel tells of pages that leave behind the shim's back",
           "[departure][unpinned][userfaultfd]") {
+  if (lacks_paging_on_demand()) return;
   check_departure([](Memory memory) {
     in_libc<decltype(::munmap)>("munmap")(memory.data(), part);
     map_afresh(memory);
@@ -166,6 +168,7 @@ Memory aligned_part_of(std::uintptr_t block) {
 }
 
 TEST_CASE("a key loses the pages that free and realloc give back", "[departure][unpinned]") {
+  if (lacks_paging_on_demand()) return;
   constexpr std::size_t large = 64 << 20;  // which glibc always maps alone
   Owner owner;
   auto* block = static_cast<std::uint8_t*>(std::malloc(large));
@@ -186,6 +189,7 @@ TEST_CASE("a key loses the pages that free and realloc give back", "[departure][
 
 TEST_CASE("a key loses the end of the heap, and keeps what is freed within it",
           "[departure][unpinned]") {
+  if (lacks_paging_on_demand()) return;
   constexpr std::size_t size = 24 << 20;  // more than any hole in the heap
   REQUIRE(::mallopt(M_MMAP_THRESHOLD, 32 << 20) + ::mallopt(M_TRIM_THRESHOLD, 1 << 20) == 2);
   Owner owner;
@@ -210,6 +214,7 @@ TEST_CASE("a key loses the end of the heap, and keeps what is freed within it",
 }
 
 TEST_CASE("a key loses a detached segment and an unloaded library", "[departure][unpinned]") {
+  if (lacks_paging_on_demand()) return;
   Owner owner;
   const Pages pages{part};
   attach_segment_at(pages.bytes, SHM_REMAP);
@@ -231,6 +236,7 @@ TEST_CASE("a key loses a detached segment and an unloaded library", "[departure]
 }
 
 TEST_CASE("pages that stay keep their key, whatever is tried on them", "[departure][unpinned]") {
+  if (lacks_paging_on_demand()) return;
   Owner owner;
   const Pages pages{4 * part};
   std::uint8_t* base = pages.bytes.data();
@@ -254,6 +260,7 @@ TEST_CASE("pages that stay keep their key, whatever is tried on them", "[departu
 }
 
 TEST_CASE("a window loses its region's pages", "[departure][unpinned]") {
+  if (lacks_paging_on_demand()) return;
   Owner owner;
   const Pages pages{part};
   owner.take(pages.bytes, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
@@ -272,6 +279,7 @@ TEST_CASE("a window loses its region's pages", "[departure][unpinned]") {
 }
 
 TEST_CASE("a region on demand follows its addresses, and their rights", "[departure][unpinned]") {
+  if (lacks_paging_on_demand()) return;
   Owner owner;
   const Pages pages{part};
   const Region pinned = owner.pair.b.register_memory(pages.bytes);
@@ -290,6 +298,7 @@ TEST_CASE("a region on demand follows its addresses, and their rights", "[depart
 
 TEST_CASE("a page that is protected or truncated fails its request, and not the process",
           "[departure][unpinned]") {
+  if (lacks_paging_on_demand()) return;
   Owner owner;
   const Pages pages{part};
   const std::unique_ptr<FILE, Destroyer<std::fclose>> file{std::tmpfile()};
@@ -312,6 +321,7 @@ TEST_CASE("a page that is protected or truncated fails its request, and not the 
 
 TEST_CASE("a stream of WRITEs stops at the moment when its pages are replaced",
           "[departure][unpinned]") {
+  if (lacks_paging_on_demand()) return;
   Pair pair{{.size = 1 << 20}};
   for (int round = 0; round < 30; ++round) {
     const Pages pages{pair.a.bytes.size()};
@@ -336,6 +346,7 @@ TEST_CASE("a stream of WRITEs stops at the moment when its pages are replaced",
 
 TEST_CASE("one thread's munmap never takes the pages that another maps there next",
           "[departure][unpinned]") {
+  if (lacks_paging_on_demand()) return;
   const auto unmap = GENERATE(&::munmap, in_libc<decltype(::munmap)>("munmap"));
   const Pair pair;
   const auto with_fresh_region = [&](auto&& use) {
@@ -360,6 +371,7 @@ TEST_CASE("one thread's munmap never takes the pages that another maps there nex
 
 TEST_CASE("the application can have a userfaultfd of its own on registered memory",
           "[departure][unpinned][userfaultfd]") {
+  if (lacks_paging_on_demand()) return;
   const bool is_first = GENERATE(true, false);
   const auto faults = static_cast<int>(::syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY));
   uffdio_api api{UFFD_API, 0, 0};

@@ -99,12 +99,14 @@ TEST_CASE("an atomic write must be aligned and allowed", "[extended]") {
 }
 
 TEST_CASE("an extended completion has its fields, and the time of both clocks", "[extended]") {
+  const bool has_times = !lacks_timestamps();
   Pair pair;
   ibv_cq_init_attr_ex wanted{};
   wanted.cqe = 4;
   wanted.wc_flags = IBV_WC_STANDARD_FLAGS;
-  wanted.wc_flags |=
-      IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+  if (has_times)
+    wanted.wc_flags |=
+        IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
   ibv_cq_ex* cq = made(ibv_create_cq_ex(pair.b.context.get(), &wanted));
   pair.b.qp.reset();
   pair.b.receive_cq.reset(ibv_cq_ex_to_cq(cq));
@@ -112,7 +114,7 @@ TEST_CASE("an extended completion has its fields, and the time of both clocks", 
   ibv_poll_cq_attr options{};
   CHECK(ibv_start_poll(cq, &options) == ENOENT);
 
-  const std::array before{device_clock(pair.b), wall_clock()};
+  const std::array before{has_times ? device_clock(pair.b) : 0, wall_clock()};
   for (const std::uint32_t id : {1, 2}) {
     pair.b.receive({pair.b.range(0, 8)}, id);
     REQUIRE(pair.a.perform({.opcode = IBV_WR_SEND_WITH_IMM,
@@ -120,15 +122,17 @@ TEST_CASE("an extended completion has its fields, and the time of both clocks", 
                             .immediate = id}) == IBV_WC_SUCCESS);
   }
   REQUIRE(eventually([&] { return ibv_start_poll(cq, &options) == 0; }));
-  const std::uint64_t first = ibv_wc_read_completion_ts(cq);
+  const std::uint64_t first = has_times ? ibv_wc_read_completion_ts(cq) : 0;
   REQUIRE(eventually([&] { return ibv_next_poll(cq) == 0; }));
   CHECK((cq->wr_id == 2 && cq->status == IBV_WC_SUCCESS && ibv_wc_read_opcode(cq) == IBV_WC_RECV));
   CHECK((ibv_wc_read_byte_len(cq) == 2 && ibv_wc_read_imm_data(cq) == 2));
   CHECK(
       (ibv_wc_read_qp_num(cq) == pair.b.qp->qp_num && ibv_wc_read_wc_flags(cq) == IBV_WC_WITH_IMM));
-  const std::array stamps{ibv_wc_read_completion_ts(cq), ibv_wc_read_completion_wallclock_ns(cq)};
+  const std::array stamps{has_times ? ibv_wc_read_completion_ts(cq) : 0,
+                          has_times ? ibv_wc_read_completion_wallclock_ns(cq) : 0};
   CHECK(ibv_next_poll(cq) == ENOENT);
   ibv_end_poll(cq);
+  if (!has_times) return;
   CHECK(std::ranges::is_sorted(std::array{before[0], first, stamps[0], device_clock(pair.b)}));
   CHECK(std::ranges::is_sorted(std::array{before[1], stamps[1], wall_clock()}));
   CHECK(pair.b.device().hca_core_clock > 0);

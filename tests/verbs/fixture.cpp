@@ -101,6 +101,26 @@ End::End(Role role, const Options& wanted)
   options.capacity = attributes.cap;
 }
 
+bool lacks_paging_on_demand() {
+  End end{End::Role::first, {.size = 4096}};
+  if ((end.device().odp_caps.general_caps & IBV_ODP_SUPPORT) != 0) return false;
+  CHECK_FALSE(Region{ibv_reg_mr(end.domain.get(), end.bytes.data(), end.bytes.size(),
+                                any_access | IBV_ACCESS_ON_DEMAND)});
+  WARN("the device pins its regions, and has no paging on demand");
+  return true;
+}
+
+bool lacks_timestamps() {
+  const End end{End::Role::first, {.size = 4096}};
+  if (end.device().completion_timestamp_mask != 0) return false;
+  ibv_cq_init_attr_ex wanted{};
+  wanted.cqe = 1;
+  wanted.wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
+  CHECK(refusal(ibv_create_cq_ex(end.context.get(), &wanted)) == EOPNOTSUPP);
+  WARN("the device has no timestamps");
+  return true;
+}
+
 ibv_qp_init_attr_ex End::recipe() const {
   ibv_qp_init_attr_ex attributes{};
   attributes.send_cq = send_cq.get();

@@ -169,6 +169,11 @@ class End {
   Qp qp;
 };
 
+// A device that does not advertise one of these must refuse it, which they check. A case that needs
+// it then ends, with a warning.
+bool lacks_paging_on_demand();
+bool lacks_timestamps();
+
 /// Two connected ends. `a` starts with a pattern in its buffer.
 struct Pair {
   explicit Pair(const Options& options = {});

@@ -167,6 +167,7 @@ TEST_CASE("a region is changed in place, or not at all", "[keys]") {
 }
 
 TEST_CASE("an on-demand region follows what is mapped at the time", "[keys]") {
+  if (lacks_paging_on_demand()) return;
   Pair pair;
   Pages pages{1 << 20};
   void* address = pages.bytes.data();
@@ -189,6 +190,7 @@ TEST_CASE("an on-demand region follows what is mapped at the time", "[keys]") {
 }
 
 TEST_CASE("advice brings in the pages of an on-demand region, and changes no byte", "[keys]") {
+  if (lacks_paging_on_demand()) return;
   const End end{End::Role::first, {}};
   const Pages pages{1 << 20};
   const Region region =

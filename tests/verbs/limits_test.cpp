@@ -1,10 +1,18 @@
 // Each advertised capability has a test, and each advertised count can be reached.
 #include <algorithm>
+#include <cstdlib>
+#include <filesystem>
 
 #include "verbs/fixture.hpp"
 
 namespace verbs_test {
 namespace {
+
+bool is_served_by_an_agent() {
+  const char* directory = std::getenv("SPINDRIFT_RUN_DIR");
+  return directory != nullptr &&
+         std::filesystem::exists(std::filesystem::path{directory} / "spindrift-agent");
+}
 
 TEST_CASE("the capabilities that are advertised are those that have tests", "[limits][unpinned]") {
   const End end{End::Role::first, {}};
@@ -16,7 +24,11 @@ TEST_CASE("the capabilities that are advertised are those that have tests", "[li
                                        IBV_DEVICE_XRC |                  // shared_test
                                        IBV_DEVICE_MEM_WINDOW |           // keys_test
                                        IBV_DEVICE_MEM_WINDOW_TYPE_2B));  // keys_test
-  CHECK(device.odp_caps.general_caps == (IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT));  // keys_test
+  // The cases in keys_test, departures_test and extended_test go by these two.
+  const bool is_local = !is_served_by_an_agent();
+  CHECK(device.odp_caps.general_caps ==
+        (is_local ? IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT : 0U));
+  CHECK((device.completion_timestamp_mask != 0) == is_local);
   CHECK(device.orig_attr.atomic_cap == IBV_ATOMIC_HCA);  // transfer_test
   ibv_port_attr port{};
   REQUIRE(ibv_query_port(end.context.get(), 1, &port) == 0);
@@ -26,6 +38,7 @@ TEST_CASE("the capabilities that are advertised are those that have tests", "[li
 
 TEST_CASE("every operation that claims paging on demand works on untouched pages",
           "[limits][lossless]") {
+  if (lacks_paging_on_demand()) return;
   const ibv_qp_type type = GENERATE(IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD);
   const bool shares_receives = GENERATE(false, true);
   const Pages pages{1 << 20};

@@ -141,6 +141,7 @@ TEST_CASE("after deregistration returns, a WRITE under way stores no more", "[me
 // An adapter that pins pages behaves otherwise in these two.
 
 TEST_CASE("registering touches no page and locks none", "[memory][unpinned]") {
+  if (lacks_paging_on_demand()) return;
   const End end{End::Role::first, {}};
   const Pages pages{std::size_t{1} << 30};
   const Region region = end.register_memory(pages.bytes);
@@ -150,6 +151,7 @@ TEST_CASE("registering touches no page and locks none", "[memory][unpinned]") {
 }
 
 TEST_CASE("registered memory that has been unmapped fails the request", "[memory][unpinned]") {
+  if (lacks_paging_on_demand()) return;
   const Pair pair;
   const Pages pages{3 * page_size()};
   const Region region = pair.b.register_memory(pages.bytes);

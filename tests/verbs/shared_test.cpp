@@ -203,7 +203,8 @@ TEST_CASE("XRC writes, reads and adds, also on untouched pages of an on-demand r
   End sender{End::Role::first, {.type = IBV_QPT_XRC_SEND}};
   XrcMember member{nullptr};
   member.accept(sender);
-  member.region = member.register_memory(pages.bytes, any_access | IBV_ACCESS_ON_DEMAND);
+  member.region = member.register_memory(
+      pages.bytes, lacks_paging_on_demand() ? any_access : any_access | IBV_ACCESS_ON_DEMAND);
   std::ranges::fill(sender.bytes, 1);
   for (const ibv_wr_opcode opcode :
        {IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ}) {

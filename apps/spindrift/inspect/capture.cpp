@@ -7,11 +7,15 @@
 #include "inspect/commands.hpp"
 #include "inspect/fields.hpp"
 #include "launch/output_file.hpp"
+#include "node/agent_record.hpp"
+#include "node/run_directory.hpp"
 #include "os/log.hpp"
 
 namespace spindrift::app::inspect {
 
 void capture(const Request& request) {
+  node::refuse_on_agent(node::run_directory(), "capture",
+                        "and no frame comes to this host; capture there");
   const std::string output = request.output == "-" ? "" : request.output;
   if (output.empty() && ::isatty(STDOUT_FILENO) != 0)
     throw config::UsageError{

@@ -1,6 +1,7 @@
 #include "inspect/doctor.hpp"
 
 #include "diagnostics/rdma_core.hpp"
+#include "inspect/agent_check.hpp"
 #include "inspect/commands.hpp"
 #include "inspect/link_check.hpp"
 #include "inspect/peer_check.hpp"
@@ -8,6 +9,7 @@
 #include "net/socket/listener.hpp"
 #include "node/config/config.hpp"
 #include "node/in_process_directory.hpp"
+#include "node/run_directory.hpp"
 #include "os/scheduling.hpp"
 #include "provider/verbs/known_versions.hpp"
 
@@ -149,8 +151,27 @@ Examination::Examination(const Request& request)
       directory_(
           diagnostics::expected_run_directory(config_ ? config_->run_directory : std::nullopt)) {}
 
+/// Hugepages, cores, adapters and the port's counters are the card's affair.
+void Examination::examine_agent(const node::AgentRecord& agent) {
+  statistics_ = check_agent(findings_, directory_, agent, device_);
+  if (statistics_.is_null()) return;
+  for (const Json& device : statistics_.at("devices")) {
+    check_link_on_card(findings_, device);
+    check_key(findings_, device);
+    check_counters(findings_, device);
+  }
+  if (peer_) {
+    findings_.problem("peer", "a card's host sends no probes",
+                      "have its operator run `spindrift doctor PEER` there");
+  }
+}
+
 void Examination::run() {
   check_rdma_core(findings_);
+  // Whoever gives a configuration asks about a daemon.
+  if (const auto agent = node::AgentRecord::in(directory_);
+      agent && (!config_ || node::is_claimed(directory_)))
+    return examine_agent(*agent);
   if (node::InProcessDirectory{directory_}.is_in_use())
     diagnostics::connect_to_engine("doctor");  // It throws, and says why.
   auto engine = reach_engine(findings_, directory_);

@@ -8,6 +8,7 @@
 #include "inspect/fields.hpp"
 #include "inspect/findings.hpp"
 #include "inspect/request.hpp"
+#include "node/agent_record.hpp"
 #include "node/config/config.hpp"
 
 namespace spindrift::app::inspect {
@@ -26,6 +27,8 @@ class Examination {
   const Json& statistics() const { return statistics_; }
 
  private:
+  void examine_agent(const node::AgentRecord& agent);
+
   std::string device_;
   std::optional<node::Config> config_;
   std::optional<diagnostics::Peer> peer_;

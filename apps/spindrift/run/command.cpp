@@ -7,6 +7,7 @@
 #include "launch/child.hpp"
 #include "launch/environment.hpp"
 #include "launch/launch.hpp"
+#include "node/agent_record.hpp"
 #include "node/run_directory.hpp"
 
 namespace spindrift::app {
@@ -65,6 +66,10 @@ class RunCommand final : public Command {
     if (!in_process_) launch::exit_like(launch::launch_run(devices_, program_));
     if (devices_.names_devices())
       launch::exit_like(launch::launch_on_interfaces(devices_, program_));
+    // A private loopback device would quietly take the place of the card's.
+    node::refuse_on_agent(
+        node::named_run_directory().value_or(node::system_directory), "--in-process",
+        "and cannot be put inside a program; leave the option out, or use `spindrift lab`");
     node::LabOptions loopback{.in_process = true};
     config::apply_named(node::lab_options(), loopback, "--hosts", "1");
     if (devices_.key_file)

@@ -28,6 +28,9 @@ struct TenantSettings {
   std::optional<uid_t> user{};
   std::optional<gid_t> group{};
   KeyFile key_file{};  // Without one, it has its device's.
+  // These are for one that has a PCI function.
+  std::optional<std::filesystem::path> vhost_user_socket{};
+  std::string dma_device{};
 };
 
 enum class Driver : std::uint8_t { socket, af_packet, af_xdp, dpdk };
@@ -78,6 +81,9 @@ struct Config {
   /// Returns whether one has a key file of its own.
   bool has_tenant_with_key() const;
 };
+
+/// Takes a number, or the name of a user of this host.
+config::Syntax<uid_t> user_syntax();
 
 // These throw UsageError.
 Config load_config(const DaemonOptions& options);

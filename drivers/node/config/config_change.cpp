@@ -111,7 +111,9 @@ std::vector<std::string> changed_keys(const TenantSettings& running, const Tenan
                     {"max_queue_pairs", was.max_qps == is.max_qps},
                     {"max_regions", was.max_regions == is.max_regions},
                     {"max_ring_memory", was.max_ring_bytes == is.max_ring_bytes},
-                    {"max_sockets", was.max_sockets == is.max_sockets}});
+                    {"max_sockets", was.max_sockets == is.max_sockets},
+                    {"vhost_user_socket", running.vhost_user_socket == next.vhost_user_socket},
+                    {"dma_device", running.dma_device == next.dma_device}});
 }
 
 }  // namespace spindrift::node

@@ -1,7 +1,10 @@
 // These are the keys of a [[tenant]], and what they must say together.
 #include <grp.h>
 #include <pwd.h>
+#include <sys/un.h>
 
+#include <algorithm>
+#include <cctype>
 #include <set>
 
 #include "config/values.hpp"
@@ -13,6 +16,8 @@ namespace {
 using engine::Tenancy;
 
 constexpr std::uint64_t max_count = 1U << 30;
+/// The card keeps a copy of its host's rings, so a host without a limit could take all its memory.
+constexpr std::uint64_t usual_ring_memory_of_a_host = 256 << 20;
 
 bool read_tenant_address(TenantSettings& settings, const std::string& text) {
   const auto address = wire::IpAddress::parse(text);
@@ -46,6 +51,34 @@ std::optional<std::filesystem::path> parse_directory(const std::string& text) {
   return is_usable ? std::optional{path} : std::nullopt;
 }
 
+/// A hypervisor has to fit it into a socket's address.
+std::optional<std::filesystem::path> parse_socket_path(const std::string& text) {
+  const std::filesystem::path path{text};
+  const bool is_usable = parse_directory(text) && text.size() < sizeof(sockaddr_un::sun_path) &&
+                         path.lexically_normal().has_filename();
+  return is_usable ? std::optional{path} : std::nullopt;
+}
+
+std::optional<std::string> parse_dma_device(const std::string& text) {
+  const auto is_of_a_name = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           std::string_view{"_-.:"}.find(static_cast<char>(letter)) != std::string_view::npos;
+  };
+  const bool is_usable =
+      !text.empty() && text.size() < 64 && std::ranges::all_of(text, is_of_a_name);
+  return is_usable ? std::optional{text} : std::nullopt;
+}
+
+void complete_function(TenantSettings& tenant) {
+  if (tenant.vhost_user_socket) {
+    if (!tenant.origins.has("max_ring_memory"))
+      tenant.tenancy.max_ring_bytes = usual_ring_memory_of_a_host;
+  } else if (!tenant.dma_device.empty()) {
+    tenant.origins.refuse("dma_device", "a DMA device for a tenant with no PCI function",
+                          "`vhost_user_socket` too");
+  }
+}
+
 std::optional<std::uint64_t> parse_ring_memory(const std::string& text) {
   const auto size = parse_size(text);
   return size && *size >= 4096 ? size : std::nullopt;
@@ -65,6 +98,10 @@ void find_device(TenantSettings& tenant, const Config& config) {
 
 }  // namespace
 
+config::Syntax<uid_t> user_syntax() {
+  return config::parsed("a number, or the name of a user of this host", parse_user);
+}
+
 const config::Schema<TenantSettings>& tenant_keys() {
   using T = TenantSettings;
   static const config::Schema<T> all{
@@ -73,8 +110,7 @@ const config::Schema<TenantSettings>& tenant_keys() {
       {"addresses", "a list of up to 32 of its device's addresses, such as [\"192.0.2.11\"]",
        read_tenant_address, config::Form::list},
       {"directory", config::parsed("an absolute path", parse_directory), &T::directory},
-      {"user", config::parsed("a number, or the name of a user of this host", parse_user),
-       &T::user},
+      {"user", user_syntax(), &T::user},
       {"group", config::parsed("a number, or the name of a group of this host", parse_group),
        &T::group},
       key_setting(&T::key_file),
@@ -89,6 +125,12 @@ const config::Schema<TenantSettings>& tenant_keys() {
        config::nested<&TenantSettings::tenancy, &Tenancy::max_ring_bytes>},
       {"max_sockets", config::number(4, max_count),
        config::nested<&TenantSettings::tenancy, &Tenancy::max_sockets>},
+      {"vhost_user_socket",
+       config::parsed("a file's absolute path, of up to 107 bytes", parse_socket_path),
+       &T::vhost_user_socket},
+      {"dma_device",
+       config::parsed("DPDK's name for a DMA device, such as dma_skeleton0", parse_dma_device),
+       &T::dma_device},
   };
   return all;
 }
@@ -103,6 +145,7 @@ void complete_tenants(Config& config) {
     if (tenant.tenancy.addresses.empty())
       origins.refuse("addresses", "a tenant with no address", "at least one in `addresses`");
     find_device(tenant, config);
+    complete_function(tenant);
     for (const DeviceSettings& each : config.devices) {
       if (tenant.key_file && each.device.name == tenant.device)
         require_channels_for_key(each, origins, "key_file");
@@ -119,6 +162,8 @@ void complete_tenants(Config& config) {
     for (const wire::IpAddress& address : tenant.tenancy.addresses)
       take("addresses", address.to_string());
     if (tenant.directory) take("directory", *tenant.directory);
+    if (tenant.vhost_user_socket) take("vhost_user_socket", *tenant.vhost_user_socket);
+    if (!tenant.dma_device.empty()) take("dma_device", tenant.dma_device);
   }
 }
 
