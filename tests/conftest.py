@@ -35,7 +35,7 @@ def installed():
         for helper in (ROOT / "tools/pair", BUILD / "tests/verbs-tests",
                        BUILD / "tests/extension-tests", BUILD / "control-load",
                        BUILD / "tests/without", BUILD / "tests/mpi-collectives",
-                       BUILD / "tests/libfabric-server"):
+                       BUILD / "tests/libfabric-server", BUILD / "tests/host-tests"):
             os.chmod(shutil.copy(helper, tools), 0o755)
         yield tools
 

@@ -69,6 +69,15 @@ executable('extension-tests',
   dependencies: [catch, roots, verbs, dependency('librdmacm', include_type: 'system'), threads],
 )
 
+# It takes the place of ioctl, which no other test should meet.
+executable('host-tests', 'extensions/host_test.cpp',
+  link_with: verbs_fixture,
+  include_directories: test_includes,
+  override_options: quickly,
+  export_dynamic: true,
+  dependencies: [catch, verbs],
+)
+
 executable('without', 'support/without.cpp')
 executable('libc-views', 'support/libc_views.cpp', override_options: quickly)
 shared_module('stalled-calibration', 'support/stalled_calibration.cpp')

@@ -1,4 +1,5 @@
-"""One guest for the whole run, on a switch with one test host.
+"""The guests, which last for the whole run. Those of a card are in cards.py. The other is on a
+switch with one test host.
 
     near ── switch ── rxe, virtio, e1000 and vfio, which are the guest's
 """
@@ -9,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from cards import Card
 from harness import BUILD, TIMEOUT, Shell, eventually
 from hosts import Host, address, await_path, this_machine
 
@@ -104,6 +106,37 @@ def world(installed):
                 yield made
         finally:
             shell.close()
+
+
+@pytest.fixture(scope="session")
+def lasting_card(installed):
+    with tempfile.TemporaryDirectory(prefix="spindrift-test-") as name:
+        shared, work = Path(name, "shared"), Path(name, "work")
+        for directory in (shared, work):
+            directory.mkdir(mode=0o755)
+        shell = Shell(installed, shared)
+        this_machine(shell)
+        made = Card(shell, installed, work)
+        with made.rig:
+            made.set_up()
+            yield made
+
+
+@pytest.fixture
+def card_rig(lasting_card):
+    """The test configures it."""
+    sizes = {log: log.stat().st_size for log in lasting_card.work.glob("*.log")}
+    yield lasting_card
+    lasting_card.shell.close()
+    lasting_card.shell.started.clear()
+    for log in sorted(lasting_card.work.glob("*.log")):
+        print(f"{log.name}:", log.read_bytes()[sizes.get(log, 0):].decode(errors="replace"))
+
+
+@pytest.fixture
+def card(card_rig):
+    card_rig.configure()
+    return card_rig
 
 
 @pytest.fixture

@@ -34,7 +34,13 @@ Context open_device(End::Role role) {
     if (matches) chosen = device;
   }
   if (chosen == nullptr) FAIL("no device; run under `spindrift lab`, or set SPINDRIFT_TEST_DEVICE");
-  return Context{ibv_open_device(chosen)};
+  const char* other_engine = is_peer ? std::getenv("SPINDRIFT_TEST_PEER_RUN_DIR") : nullptr;
+  if (other_engine == nullptr) return Context{ibv_open_device(chosen)};
+  const std::string own_engine = made(std::getenv("SPINDRIFT_RUN_DIR"));
+  ::setenv("SPINDRIFT_RUN_DIR", other_engine, 1);
+  Context context{ibv_open_device(chosen)};
+  ::setenv("SPINDRIFT_RUN_DIR", own_engine.c_str(), 1);
+  return context;
 }
 
 }  // namespace

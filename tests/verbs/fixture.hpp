@@ -2,6 +2,7 @@
 //
 //   SPINDRIFT_TEST_DEVICE        the first end's device (the first one listed)
 //   SPINDRIFT_TEST_PEER_DEVICE   the second end's (the last one listed, or the one named above)
+//   SPINDRIFT_TEST_PEER_RUN_DIR  where the second end's engine is, if Spindrift has two
 //   SPINDRIFT_TEST_GID_INDEX     of both (0)
 #pragma once
 

@@ -69,12 +69,13 @@ def percentage(text: str) -> float:
 def work(options: argparse.Namespace, rig: Rig) -> int:
     loss = options.loss if options.loss is not None else 0 if options.command else 1
     if not options.command:
-        print(f"Booting a guest on an emulated card, with {loss:g}% loss to its peer.\n", flush=True)
+        print(f"Booting a guest on an emulated card. Its link loses {loss:g}%.\n", flush=True)
     rig.wire_up(TENANT)
     if loss:
         rig.lose(loss)
-    rig.start_engines(rig.new_key() if options.encrypt else None,
-                      **{TENANT: 'dma_device = "dma_skeleton0"' * options.dma})
+    key = rig.new_key() if options.encrypt else None
+    rig.start_card(key, **{TENANT: 'dma_device = "dma_skeleton0"' * options.dma})
+    rig.peer.start(key=key)
     guest = rig.boot(TENANT)
     guest.await_boot()
     guest.start_agent()
@@ -99,7 +100,7 @@ def main() -> int:
         prog="tools/demo-dpu", usage="%(prog)s [OPTION]... [-- COMMAND [ARGUMENT]...]",
         description=__doc__, allow_abbrev=False)
     parser.add_argument("--peer", metavar="SERVER",
-                        help="first start this shell command on the peer, and wait until it listens")
+                        help="start this shell command on the peer, and wait until it listens")
     parser.add_argument("--loss", type=percentage, metavar="P%",
                         help="each way, to the peer (1%% in the demonstration, or else none)")
     parser.add_argument("--encrypt", action="store_true", help="the card and the peer have a key")

@@ -40,6 +40,17 @@ def choose_user(shared: Path) -> tuple[int, int, list[str]]:
     return USUAL_ID, USUAL_ID, ["unshare", f"--map-user={USUAL_ID}", f"--map-group={USUAL_ID}"]
 
 
+def root_port(bus: int) -> list[str]:
+    """Buses are numbered from 1, with none left out."""
+    return ["-device", f"pcie-root-port,id=rp{bus},chassis={bus},addr={0x10 + bus:x}"]
+
+
+def function_options(bus: int, socket: Path, *, has_ats: bool = True) -> list[str]:
+    return [*root_port(bus), "-chardev", f"socket,id=card{bus},path={socket},reconnect=1",
+            "-device", f"vhost-user-blk-pci,chardev=card{bus},bus=rp{bus},num-queues=2,"
+            f"disable-legacy=on,iommu_platform=on,ats={'on' if has_ats else 'off'},page-per-vq=on"]
+
+
 def share(tag: str, path: Path, options: str = ",readonly=on") -> list[str]:
     return ["-virtfs", f"local,path={str(path).replace(',', ',,')},mount_tag={tag},"
                        f"security_model=none,multidevs=remap{options}"]
@@ -64,13 +75,10 @@ class Guest:
             -object memory-backend-memfd,id=ram,size=2G,share=on
             -nodefaults -display none -serial stdio {"" if may_reboot else "-no-reboot"}
             -device intel-iommu,intremap=on,device-iotlb=on,aw-bits=48
-            -device pcie-root-port,id=rp,chassis=1,addr=2
-            -chardev socket,id=card,path={socket.function},reconnect=1
             -netdev tap,id=tap,ifname={socket.tap},script=no,downscript=no
-            -device virtio-net-pci,netdev=tap,romfile=,addr=3
+            -device virtio-net-pci,netdev=tap,romfile=
             -kernel {stage}/vmlinuz -initrd {stage}/initramfs""".split(),
-            "-device", "vhost-user-blk-pci,chardev=card,bus=rp,num-queues=2,disable-legacy=on,"
-                       "iommu_platform=on,ats=on,page-per-vq=on", *devices,
+            *function_options(1, socket.function), *devices,
             "-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests "
                        "intel_iommu=on rdinit=/init-dpu",
             *share("host", Path("/")), *share("stage", stage), *share("tools", files.installation),

@@ -106,13 +106,12 @@ class Rig(ExitStack):
         self.outside.run("spindrift", "keygen", key)
         return key
 
-    def start_engines(self, key: Path | None = None, **settings: str) -> None:
+    def start_card(self, key: Path | None = None, **settings: str) -> None:
         """`settings` has more lines for the tenant of each name."""
         self.card.start("".join(
             f'[[tenant]]\nname = "{name}"\naddresses = ["{socket.address}"]\n'
             f'vhost_user_socket = "{socket.function}"\n{settings.get(name, "")}\n'
             for name, socket in self.sockets.items()), key)
-        self.peer.start(key=key)
 
     def boot(self, name: str, *, may_reboot: bool = False, devices: tuple[str, ...] = ()) -> Guest:
         guest = Guest(self.router, self.files, self.sockets[name], may_reboot=may_reboot,
