@@ -157,8 +157,12 @@ LeasedEngine lease_shared_engine(const fs::path& directory,
   }
 }
 
-/// An agent answers while its card does not, and the command would then find no device.
-void require_card(client::Connection& agent) {
+/// An agent also answers those whom it cannot give a device, and middleware would then use TCP.
+void require_card(client::Connection& agent, const node::AgentRecord& record) {
+  if (!record.users.empty() && !record.serves(::geteuid())) {
+    fail(EACCES, fmt::format("the agent serves only {}, and needs a --user for user {} too",
+                             record.users_text(), ::geteuid()));
+  }
   try {
     node::read_statistics(agent);
   } catch (const Mistake& absence) {
@@ -312,7 +316,7 @@ int launch_run(const node::DaemonOptions& devices, const Command& command) {
   }
   LeasedEngine engine = lease_shared_engine(directory, config, devices.key_file);
   if (names_interfaces) require_interfaces(engine.lease, directory, *config);
-  if (node::AgentRecord::in(directory)) require_card(engine.lease);
+  if (const auto agent = node::AgentRecord::in(directory)) require_card(engine.lease, *agent);
   keys.require_of(engine.lease, directory);
   const RunDirectory served = RunDirectory::served(directory);
   // A daemon or a lab does not depend on this command, and so needs no keeper.

@@ -31,6 +31,11 @@ dpdk::Eal::Options eal_options_for(const Config& config, const InterfaceBackend:
     if (settings.driver == Driver::dpdk) options.devices.push_back(settings.dpdk);
     if (!settings.vf.empty()) options.devices.push_back(settings.vf);
   }
+  for (const TenantSettings& tenant : config.tenants) {
+    const std::string adapter = tenant.dma_adapter();
+    if (!adapter.empty() && std::ranges::count(options.devices, adapter) == 0)
+      options.devices.push_back(adapter);
+  }
   // A socket gains nothing from hugepages, and they may have been set aside for something else.
   options.hugepages = config.hugepages == Hugepages::always ||
                       (config.hugepages == Hugepages::where_present && !options.devices.empty() &&

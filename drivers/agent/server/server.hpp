@@ -52,6 +52,8 @@ class Server final : Card::Observer {
   bool is_ready() const { return is_ready_; }
   /// Returns nothing until the card has answered.
   std::string device_name() const { return files_.name(); }
+  /// Returns those whom it serves besides root.
+  const std::vector<uid_t>& users() const { return users_; }
 
  private:
   using Clock = std::chrono::steady_clock;

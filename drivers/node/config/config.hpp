@@ -31,6 +31,9 @@ struct TenantSettings {
   // These are for one that has a PCI function.
   std::optional<std::filesystem::path> vhost_user_socket{};
   std::string dma_device{};
+
+  /// Returns the PCI address with which the DMA device's name begins, or nothing.
+  std::string dma_adapter() const;
 };
 
 enum class Driver : std::uint8_t { socket, af_packet, af_xdp, dpdk };
@@ -94,7 +97,7 @@ void check_cpus(const Config& config);
 void check_ports(const Config& config);
 void check_hugepages(const Config& config);
 void check_keys(const Config& config);
-/// Makes all four checks.
+/// Makes all four checks, and looks for tenants' DMA devices.
 void check_against_host(const Config& config);
 /// This is the part of check_ports() that a reload repeats.
 void check_tenants_addresses(const Config& config);

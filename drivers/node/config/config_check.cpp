@@ -75,6 +75,14 @@ void check_addresses(const TenantSettings& tenant, const DeviceSettings& setting
   }
 }
 
+void check_dma_device(const TenantSettings& tenant) {
+  if (tenant.dma_device.empty() || tenant.dma_device.starts_with("dma_skeleton")) return;
+  const std::string adapter = tenant.dma_adapter();
+  if (!adapter.empty() && std::filesystem::exists(dpdk::sysfs_directory_of(adapter))) return;
+  tenant.origins.refuse("dma_device", fmt::format("no DMA device {:?}", tenant.dma_device),
+                        "dma_skeleton0, or a name that begins with the PCI address of one");
+}
+
 }  // namespace
 
 void check_cpus(const Config& config) {
@@ -137,6 +145,7 @@ void check_against_host(const Config& config) {
   check_cpus(config);
   check_ports(config);
   check_hugepages(config);
+  std::ranges::for_each(config.tenants, check_dma_device);
 }
 
 }  // namespace spindrift::node

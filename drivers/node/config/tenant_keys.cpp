@@ -8,6 +8,7 @@
 #include <set>
 
 #include "config/values.hpp"
+#include "net/dpdk/adapters.hpp"
 #include "node/config/config_keys.hpp"
 
 namespace spindrift::node {
@@ -97,6 +98,12 @@ void find_device(TenantSettings& tenant, const Config& config) {
 }
 
 }  // namespace
+
+std::string TenantSettings::dma_adapter() const {
+  // A driver with several channels adds a number to the address, after a dash.
+  const std::string address = dma_device.substr(0, dma_device.find('-'));
+  return dpdk::bus_of(address) == dpdk::Bus::pci ? address : "";
+}
 
 config::Syntax<uid_t> user_syntax() {
   return config::parsed("a number, or the name of a user of this host", parse_user);
