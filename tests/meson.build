@@ -26,7 +26,7 @@ unit_tests = executable('unit-tests',
   'unit/network_test.cpp', 'unit/nscc_test.cpp', 'unit/perf_test.cpp', 'unit/queue_test.cpp',
   'unit/spray_test.cpp', 'unit/transport_test.cpp', 'unit/trunk_test.cpp', 'unit/wire_test.cpp',
   'sim/departure_test.cpp', 'unit/monitor_test.cpp',
-  'unit/concurrency_test.cpp', 'unit/os_test.cpp',
+  'unit/concurrency_test.cpp', 'unit/os_test.cpp', 'unit/pinner_test.cpp',
   'sim/encryption_test.cpp', 'sim/forgery_test.cpp', 'unit/crypto_test.cpp',
   'unit/agent_test.cpp', 'unit/run_test.cpp', 'unit/salvage_test.cpp',
   cpp_args: ['-DCAPTURES="@0@"'.format(meson.current_source_dir() / 'captures'),
@@ -49,7 +49,7 @@ verbs_tests = executable('verbs-tests',
   'verbs/objects_test.cpp', 'verbs/processes_test.cpp', 'verbs/shared_test.cpp',
   'verbs/completions_test.cpp', 'verbs/departures_test.cpp',
   'verbs/parallel_test.cpp', 'verbs/transfer_test.cpp', 'verbs/unreliable_test.cpp',
-  'verbs/write_end_test.cpp',
+  'verbs/pinning_test.cpp', 'verbs/write_end_test.cpp',
   link_with: verbs_fixture,
   include_directories: test_includes,
   override_options: quickly,
@@ -67,6 +67,15 @@ executable('extension-tests',
   include_directories: test_includes,
   override_options: quickly,
   dependencies: [catch, roots, verbs, dependency('librdmacm', include_type: 'system'), threads],
+)
+
+# It takes the place of ioctl, which no other test should meet.
+executable('host-tests', 'extensions/host_test.cpp',
+  link_with: verbs_fixture,
+  include_directories: test_includes,
+  override_options: quickly,
+  export_dynamic: true,
+  dependencies: [catch, verbs],
 )
 
 executable('without', 'support/without.cpp')
