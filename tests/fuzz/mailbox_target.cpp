@@ -42,7 +42,7 @@ class WildHost : NonMovable {
 
   void map() { card_.memory.map(base, memory_.bytes(), true); }
   abi::Place place() { return {0, base + script_.below(slots) * slot_size}; }
-  std::uint32_t small() { return script_.below(4); }
+  std::uint32_t small() { return script_.byte() % 4U; }
 
   void take_turn() {
     card_.turn();
