@@ -34,7 +34,13 @@ Context open_device(End::Role role) {
     if (matches) chosen = device;
   }
   if (chosen == nullptr) FAIL("no device; run under `spindrift lab`, or set SPINDRIFT_TEST_DEVICE");
-  return Context{ibv_open_device(chosen)};
+  const char* other_engine = is_peer ? std::getenv("SPINDRIFT_TEST_PEER_RUN_DIR") : nullptr;
+  if (other_engine == nullptr) return Context{ibv_open_device(chosen)};
+  const std::string own_engine = made(std::getenv("SPINDRIFT_RUN_DIR"));
+  ::setenv("SPINDRIFT_RUN_DIR", other_engine, 1);
+  Context context{ibv_open_device(chosen)};
+  ::setenv("SPINDRIFT_RUN_DIR", own_engine.c_str(), 1);
+  return context;
 }
 
 }  // namespace
@@ -99,6 +105,26 @@ End::End(Role role, const Options& wanted)
   ibv_qp_init_attr_ex attributes = recipe();
   qp.reset(made(ibv_create_qp_ex(context.get(), &attributes)));
   options.capacity = attributes.cap;
+}
+
+bool lacks_paging_on_demand() {
+  End end{End::Role::first, {.size = 4096}};
+  if ((end.device().odp_caps.general_caps & IBV_ODP_SUPPORT) != 0) return false;
+  CHECK_FALSE(Region{ibv_reg_mr(end.domain.get(), end.bytes.data(), end.bytes.size(),
+                                any_access | IBV_ACCESS_ON_DEMAND)});
+  WARN("the device pins its regions, and has no paging on demand");
+  return true;
+}
+
+bool lacks_timestamps() {
+  const End end{End::Role::first, {.size = 4096}};
+  if (end.device().completion_timestamp_mask != 0) return false;
+  ibv_cq_init_attr_ex wanted{};
+  wanted.cqe = 1;
+  wanted.wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
+  CHECK(refusal(ibv_create_cq_ex(end.context.get(), &wanted)) == EOPNOTSUPP);
+  WARN("the device has no timestamps");
+  return true;
 }
 
 ibv_qp_init_attr_ex End::recipe() const {

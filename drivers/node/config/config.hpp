@@ -28,6 +28,12 @@ struct TenantSettings {
   std::optional<uid_t> user{};
   std::optional<gid_t> group{};
   KeyFile key_file{};  // Without one, it has its device's.
+  // These are for one that has a PCI function.
+  std::optional<std::filesystem::path> vhost_user_socket{};
+  std::string dma_device{};
+
+  /// Returns the PCI address with which the DMA device's name begins, or nothing.
+  std::string dma_adapter() const;
 };
 
 enum class Driver : std::uint8_t { socket, af_packet, af_xdp, dpdk };
@@ -79,6 +85,9 @@ struct Config {
   bool has_tenant_with_key() const;
 };
 
+/// Takes a number, or the name of a user of this host.
+config::Syntax<uid_t> user_syntax();
+
 // These throw UsageError.
 Config load_config(const DaemonOptions& options);
 /// Reads only this one key of a file.
@@ -88,7 +97,7 @@ void check_cpus(const Config& config);
 void check_ports(const Config& config);
 void check_hugepages(const Config& config);
 void check_keys(const Config& config);
-/// Makes all four checks.
+/// Makes all four checks, and looks for tenants' DMA devices.
 void check_against_host(const Config& config);
 /// This is the part of check_ports() that a reload repeats.
 void check_tenants_addresses(const Config& config);
