@@ -226,7 +226,6 @@ Json describe(const Snapshot& snapshot) {
           {"engine_heap_bytes", snapshot.heap_bytes},
           // Two machines have the same numbers for their first namespaces.
           {"network_namespace", snapshot.is_for_host ? 0 : os::network_namespace()},
-          {"on_card", snapshot.is_for_host},
           {"cores", std::move(cores)},
           {"devices", std::move(devices)},
           {"clients", std::move(clients)},

@@ -74,10 +74,11 @@ std::string summary_of(const Json& all) {
   }
   for (const Json& client : all.at("clients")) {
     table +=
-        fmt::format("process {} on {}: {} queue pairs ({} sprayed), {} regions, copies by {}\n",
-                    text(client.at("pid")), text(client.at("device")),
-                    text(client.at("queue_pairs")), text(client.at("sprayed_queue_pairs")),
-                    text(client.at("regions")), text(client.at("copy_method")));
+        fmt::format("{}process {} on {}: {} queue pairs ({} sprayed), {} regions, copies by {}\n",
+                    client.value("on_host", false) ? "host's " : "", text(client.at("pid")),
+                    text(client.at("device")), text(client.at("queue_pairs")),
+                    text(client.at("sprayed_queue_pairs")), text(client.at("regions")),
+                    text(client.at("copy_method")));
   }
   for (const char* section : {"cm", "fabric"}) {
     const std::string counters = nonzero(all.at(section));

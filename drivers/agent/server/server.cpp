@@ -226,8 +226,9 @@ void Server::on_ended(std::uint32_t session, const abi::mailbox::Tally& tally) {
   Peer* peer = find(session);
   if (peer == nullptr || !peer->context) return;
   if (!peer->has_left) {
-    os::log(concatenate("process ", peer->who.pid,
-                        " has lost its device, since it overwrote or unmapped its rings"));
+    os::log(concatenate(
+        "process ", peer->who.pid,
+        " has lost its device, whose rings were overwritten, unmapped or out of reach"));
   }
   peer->context->tally = tally;
   cut_off(session);
