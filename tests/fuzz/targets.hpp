@@ -38,6 +38,7 @@ void cm_messages(Input input);
 void shared_rings(Input input);
 void control_socket(Input input);
 void card_mailbox(Input input);
+void vhost_messages(Input input);
 
 struct Target {
   std::string_view name;
@@ -49,6 +50,7 @@ inline constexpr std::array targets{
     Target{"frames", plain_frames},    Target{"channel", channel_packets},
     Target{"cm", cm_messages},         Target{"handshake", handshake_packets},
     Target{"sealed", sealed_packets},  Target{"rings", shared_rings},
-    Target{"control", control_socket}, Target{"mailbox", card_mailbox}};
+    Target{"control", control_socket}, Target{"mailbox", card_mailbox},
+    Target{"vhost", vhost_messages}};
 
 }  // namespace spindrift::fuzz

@@ -120,6 +120,7 @@ class VhostFunction final : public Function, Mailbox {
   void complain(const std::string& text);
   bool has_both_queues() const { return frontend_->kicks[virtio::to_host].has_value(); }
 
+  void serve_once(Listener& listener);
   void on_timer();
   void accept_caller();
   void talk(void (VhostFunction::*step)());
@@ -171,6 +172,15 @@ void VhostFunction::complain(const std::string& text) {
 }
 
 void VhostFunction::serve(Listener& listener) {
+  try {
+    serve_once(listener);
+  } catch (...) {
+    serve_again();  // The edges that announced the rest of the work have been taken.
+    throw;
+  }
+}
+
+void VhostFunction::serve_once(Listener& listener) {
   bool has_news = false;
   for (const epoll_event& event : poller_.wait(0s)) {
     const std::uint64_t source = event.data.u64;
