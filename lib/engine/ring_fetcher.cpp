@@ -27,11 +27,11 @@ void RingFetcher::exchange(abi::RingKind kind, Handle handle, std::unique_ptr<Wo
   IntrusiveList<WorkMirror, Posting>::remove(*mirror);
 }
 
-void RingFetcher::for_each_mirror(auto&& visit) {
-  for (auto& table : mirrors_) {
-    for (const auto& mirror : table) {
-      if (mirror) visit(*mirror);
-    }
+void RingFetcher::for_mirrors_in_slice(auto&& visit) {
+  const auto& table = mirrors_.at(scan_.kind);
+  for (std::size_t handle = scan_.first; handle < std::min(scan_.first + slice_size, table.size());
+       ++handle) {
+    if (table[handle]) visit(*table[handle]);
   }
 }
 
@@ -57,8 +57,10 @@ void RingFetcher::plan() {
     list_.fetch(doorbell_ + offsetof(DoorbellQueue, records) + first * sizeof(DoorbellRecord),
                 records_.data(), window_ * sizeof(DoorbellRecord), announces_nap_);
   } else if (phase_ == Phase::indices) {
-    list_.fetch(doorbell_ + offsetof(DoorbellQueue, rung), &rung_, sizeof rung_);
-    for_each_mirror([this](WorkMirror& mirror) { mirror.plan_index(list_); });
+    // All that the records up to this count announce is in the indices that are fetched after it.
+    if (scan_.kind == 0 && scan_.first == 0)
+      list_.fetch(doorbell_ + offsetof(DoorbellQueue, rung), &read_, sizeof read_);
+    for_mirrors_in_slice([this](WorkMirror& mirror) { mirror.plan_index(list_); });
   } else {
     behind_.for_each([this](const WorkMirror& mirror) { mirror.plan_entries(list_); });
   }
@@ -74,6 +76,7 @@ void RingFetcher::on_records() {
       const bool is_due = lead == DoorbellRecord::serial_mask + 1 - DoorbellQueue::capacity ||
                           std::bit_cast<std::uint64_t>(record) == 0;
       phase_ = is_due ? Phase::entries : Phase::indices;
+      if (!is_due) scan_ = {0, 0};
       return;
     }
     ++read_;
@@ -87,10 +90,11 @@ void RingFetcher::on_records() {
 }
 
 void RingFetcher::on_indices() {
-  read_ = rung_;
-  for_each_mirror([this](WorkMirror& mirror) {
+  for_mirrors_in_slice([this](WorkMirror& mirror) {
     if (mirror.announce_fetched_index()) behind_.push_back(mirror);
   });
+  scan_.first += slice_size;
+  if (scan_.first >= mirrors_.at(scan_.kind).size()) scan_ = {scan_.kind + 1, 0};
   phase_ = Phase::entries;
 }
 
@@ -100,7 +104,7 @@ void RingFetcher::on_entries() {
     slice_.ring(mirror->handle());
     empty_rounds_ = 0;
   }
-  phase_ = Phase::idle;
+  phase_ = scan_.kind < mirrors_.size() ? Phase::indices : Phase::idle;
 }
 
 RingFetcher::State RingFetcher::advance(memory::Transfers& transfers) {

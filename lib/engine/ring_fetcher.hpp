@@ -48,16 +48,18 @@ class RingFetcher : NonMovable {
   static constexpr unsigned patience = 4;
   static constexpr std::uint32_t min_window = 4;
   static constexpr std::uint32_t max_window = 128;
+  static constexpr std::size_t kinds = 3;
+  static constexpr std::size_t slice_size = 256;
 
   void plan();
   void on_records();
   void on_indices();
   void on_entries();
-  void for_each_mirror(auto&& visit);
+  void for_mirrors_in_slice(auto&& visit);
 
   std::uint64_t doorbell_;
   SessionSlice& slice_;
-  std::array<std::deque<std::unique_ptr<WorkMirror>>, 3> mirrors_;  // by kind and handle
+  std::array<std::deque<std::unique_ptr<WorkMirror>>, kinds> mirrors_;  // by kind and handle
   std::size_t rings_ = 0;
   IntrusiveList<WorkMirror, Behind> behind_;
 
@@ -69,7 +71,11 @@ class RingFetcher : NonMovable {
   std::uint32_t naps_ = 0;
   std::uint32_t read_ = 0;  // So many records have been dealt with.
   std::uint32_t read_before_round_ = 0;
-  std::uint32_t rung_ = 0;
+  /// A card that has been lapped reads the indices of this slice of the rings next.
+  struct {
+    std::size_t kind = kinds;
+    std::size_t first = 0;
+  } scan_;
   std::uint32_t window_ = min_window;
   std::array<abi::DoorbellRecord, max_window> records_{};
 };

@@ -1,4 +1,5 @@
 // What is particular to a host behind a card. The property tests run the transports there.
+#include <deque>
 #include <set>
 
 #include "abi/salvage.hpp"
@@ -63,9 +64,17 @@ TEST_CASE("a card that a host's doorbell has lapped loses no request", "[card]")
   Application::QueuePair from{pair.a.application, {.depth = 8192}};
   Application::QueuePair to{pair.b.application, {.depth = 8192}};
   connect(from, to, {.rnr_retries = 0});
-  // Only the overwritten records tell of these.
-  pair.b.post_receive(8);
-  pair.a.post(IBV_WR_SEND, pair.b, 8);
+  // Only overwritten records tell of these.
+  std::deque<Application::QueuePair> ends;
+  for (int index = 0; index < 300; ++index) {
+    auto& near = ends.emplace_back(pair.a.application, QueuePairOptions{.depth = 1});
+    auto& far = ends.emplace_back(pair.b.application, QueuePairOptions{.depth = 1});
+    connect(near, far, {.rnr_retries = 0});
+  }
+  for (std::size_t index = 0; index < ends.size(); index += 2) {
+    REQUIRE(ends[index + 1].post(ibv_recv_wr{}) == 0);
+    pair.a.post(ends[index], IBV_WR_SEND, pair.b, 0);
+  }
   for (int index = 0; index < count; ++index) {
     REQUIRE(to.post(ibv_recv_wr{}) == 0);
     pair.a.post(from, IBV_WR_SEND, pair.b, 0);
@@ -73,7 +82,8 @@ TEST_CASE("a card that a host's doorbell has lapped loses no request", "[card]")
   pair.world.run_for(1s);
   CHECK(count_all([&] { return from.poll_send(); }) == count);
   CHECK(count_all([&] { return to.poll_receive(); }) == count);
-  CHECK(count_all([&] { return pair.b.qp.poll_receive(); }) == 1);
+  for (std::size_t index = 1; index < ends.size(); index += 2)
+    REQUIRE(count_all([&] { return ends[index].poll_receive(); }) == 1);
 }
 
 TEST_CASE("a host that sees the end of a WRITE sees all of it", "[card]") {
