@@ -159,8 +159,8 @@ class RingConsumer : public Ring {
   }
   /// After follow(), and once the producer has moved over, this brings the old ring's entries.
   void take_over(RingConsumer& old) {
-    for (std::uint32_t index = taken_; const std::byte* entry = old.take(); ++index)
-      std::memcpy(slot(index), entry, shape().stride);
+    for (std::uint32_t index = taken_; old.has_any(); ++index)
+      std::memcpy(slot(index), old.take(), shape().stride);
   }
 
   /// Returns the index of the oldest slot that has not been handed back.

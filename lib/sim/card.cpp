@@ -1,8 +1,9 @@
 #include "sim/card.hpp"
 
 #include <algorithm>
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
-#include <stdexcept>
 
 namespace spindrift::sim {
 namespace {
@@ -97,12 +98,14 @@ void Card::settle() {
   constexpr int max_bursts = 1'000'000;
   const engine::HostInterface::Ticket ticket = host_.settle();
   for (int bursts = 0; !host_.has_settled(ticket); ++bursts) {
-    if (bursts == max_bursts) throw std::logic_error("the card never settles");
+    if (bursts == max_bursts) {
+      std::fputs("The simulated card never settles.\n", stderr);
+      std::abort();  // Destructors settle too, and cannot throw.
+    }
     engine_.poll();
   }
 }
 
-// NOLINTNEXTLINE(bugprone-exception-escape): a card that never settles ends the test
 Card::Request::~Request() {
   if (card_ == nullptr) return;
   card_->settle();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "client/local_context.hpp"
@@ -20,10 +21,10 @@ class Context : NonMovable {
                      std::move(memory), events);
     } else {
       const std::byte* doorbell = arenas_.emplace(*card).first().data();
-      session_.emplace(card->host(), reinterpret_cast<std::uintptr_t>(doorbell), events);
+      session_ = std::make_unique<engine::Session>(
+          card->host(), reinterpret_cast<std::uintptr_t>(doorbell), events);
     }
   }
-  // NOLINTNEXTLINE(bugprone-exception-escape): a card that never settles ends the test
   ~Context() {
     const Card::Request request{card_};
     session_.reset();
@@ -33,7 +34,7 @@ class Context : NonMovable {
   typename Request::Reply call(const Request& request, More&&... more) {
     if (local_) return local_->call(request, std::forward<More>(more)...);
     const Card::Request still{card_};
-    return session_.value().handle(request, std::forward<More>(more)...);
+    return session_->handle(request, std::forward<More>(more)...);
   }
 
   Card* card() const { return card_; }
@@ -45,7 +46,7 @@ class Context : NonMovable {
   Card* card_;
   std::optional<client::LocalContext<engine::Session>> local_;
   std::optional<CardArenas> arenas_;
-  std::optional<engine::Session> session_;
+  std::unique_ptr<engine::Session> session_;
 };
 
 }  // namespace spindrift::sim
