@@ -103,7 +103,8 @@ Pins pins_of(const abi::CreateQueuePair& request) {
 class Host::Context final : engine::EventSink {
  public:
   Context(Host& host, std::uint32_t number, const mailbox::Opening& opening)
-      : host_(host),
+      : unimported_doorbell{opening.doorbell, opening.doorbell + sizeof(abi::DoorbellQueue)},
+        host_(host),
         number_(number),
         claim_(claim_socket(host.tenant_)),
         client_({host.tenant_,
@@ -124,6 +125,8 @@ class Host::Context final : engine::EventSink {
       host_.post(Broken{number_});
   }
 
+  /// A program pins its doorbell only once it makes a queue.
+  AddressRange unimported_doorbell;
   /// It has each shared receive queue's max_sge, which a request to resize one leaves out.
   std::map<abi::Handle, std::uint32_t> srq_widths;
 
@@ -351,7 +354,6 @@ abi::Open::Reply Host::open(std::uint32_t number, const mailbox::Opening& openin
   auto context = std::make_unique<Context>(*this, number, opening);
   ++opened_[std::string{context->session().memory().method()}];
   contexts_.emplace(number, std::move(context));
-  post(Pinned{{opening.doorbell, opening.doorbell + sizeof(abi::DoorbellQueue)}, true});
   abi::Open::Reply reply = describe_to_opener(tenant_);
   reply.cores = 1;
   return reply;
@@ -362,6 +364,9 @@ std::string Host::forward(Context& context, std::span<const std::byte> body) {
   const auto request = abi::decode<Request>(body);
   const auto reply = context.session().handle(request);
   Pins pins = pins_of(request);
+  if constexpr (std::is_same_v<Request, abi::CreateQueuePair> ||
+                std::is_same_v<Request, abi::CreateSrq>)
+    pins.push_back({std::exchange(context.unimported_doorbell, {}), true});
   if constexpr (std::is_same_v<Request, abi::CreateSrq>) {
     context.srq_widths[reply.handle] = request.max_sge;
   } else if constexpr (std::is_same_v<Request, abi::DestroySrq>) {

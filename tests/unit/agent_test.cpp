@@ -102,7 +102,13 @@ TEST_CASE("a program sends through an agent, and leaves nothing behind", "[agent
   Caller command{rig};
   command.call(abi::TakeLease{});
   CHECK(command.call(abi::ReadUsage{}) == abi::ReadUsage::Reply::nothing);
+  // A card may look at what it imports, and a program that only queries has pinned nothing.
+  Caller idle{rig};
+  const std::uint64_t unpinned = idle.open().first_io_address;
+  CHECK_FALSE(rig.card.has_imported({unpinned, unpinned + 1}));
+  idle.socket = {};
   Program program{rig};
+  CHECK(rig.card.has_imported({program.window().start, program.window().start + 1}));
   CHECK(program.device.cores == 1);
   CHECK(program.device.guid == rig.card.tenant().guid());
   CHECK(rig.card.has_imported({program.pin.io_address(), program.pin.io_address() + 16384}));
