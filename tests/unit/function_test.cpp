@@ -308,6 +308,23 @@ TEST_CASE("imported pages are translated ahead of need, behind those that are wa
   for (std::size_t page = 10; page < pages; ++page) CHECK(is_cached(page));
 }
 
+TEST_CASE("no miss is left over when the host hears that it may unmap", "[function]") {
+  Linked link;
+  // After these, each of the mailbox's buffers is in the IOTLB.
+  for (int i = 0; i < MockGuest::HostMailbox::queue_size; ++i) REQUIRE(link.carries_messages());
+  link.qemu.map(guest_window, MockGuest::spare, 100 * guest_page);
+  link.card.function->import({guest_window, guest_window + 100 * guest_page}, true);
+  link.card.serve();
+  link.card.function->expect_unmap();
+  CHECK_FALSE(send_text(link.mailbox(), "done"));
+  link.qemu.misses.clear();
+  link.guest.run();
+  CHECK(std::ranges::count_if(link.qemu.misses, [](const vhost::IotlbMessage& miss) {
+          return miss.address >= guest_window;
+        }) == 4);
+  CHECK(link.carries_messages());
+}
+
 TEST_CASE("a false import costs few misses", "[function]") {
   Linked link;
   link.qemu.misses.clear();

@@ -29,6 +29,15 @@ bool send_message(Mailbox& mailbox, const Header& header, std::span<const std::b
   return mailbox.send(std::span{message}.first(sizeof header + body.size()));
 }
 
+bool precedes_unmap(const control::Host::Job& job) {
+  if (job.header.kind != Kind::request) return job.header.kind == Kind::end;
+  using enum abi::Operation;
+  return std::ranges::count(
+             std::array{deregister_region, reregister_region, resize_completion_queue,
+                        destroy_completion_queue, modify_srq, destroy_srq, destroy_qp},
+             abi::decode<abi::RequestHeader>(job.body).operation) > 0;
+}
+
 void append(auto& to, auto& from) {
   std::ranges::move(from, std::back_inserter(to));
   from.clear();
@@ -185,6 +194,7 @@ bool Courier::advance() {
     case Phase::stopping:
       if (!interface_->has_settled(ticket_)) return false;
       being_served_ = batch_.size();
+      if (std::ranges::any_of(batch_, precedes_unmap)) function_->expect_unmap();
       for (Host::Job& job : batch_) host_.submit(std::move(job));
       batch_.clear();
       phase_ = Phase::serving;

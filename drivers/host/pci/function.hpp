@@ -44,6 +44,9 @@ class Function : public Interface {
   /// mailbox's thread calls this. It neither waits nor fails: a false claim shows as a refused
   /// copy.
   virtual void import(AddressRange range, bool is_writable) = 0;
+  /// The host will unmap something once it has the next reply. A function that looks imports up
+  /// ahead of need stops, or the host would log a fault. The same thread calls this.
+  virtual void expect_unmap() {}
   virtual memory::CopyEngine& copy_engine() = 0;
   /// The function calls the waker, from any thread, when the host rings for a sleeping engine, and
   /// when a transfer that it has put off is worth offering again. It is set once, before any use.

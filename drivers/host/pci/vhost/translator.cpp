@@ -46,6 +46,11 @@ void Translator::import(AddressRange range, bool is_writable) {
   look_ahead(added, import_prefetch);
 }
 
+void Translator::stop_looking_ahead() {
+  ahead_.clear();
+  before_mail_ = unanswered_.size();
+}
+
 void Translator::admit_host() {
   has_host_ = true;
   forget_refusals();
@@ -147,6 +152,7 @@ void Translator::on_reply(bool is_granted, const MemoryTable& memory) {
   if (unanswered_.empty()) throw std::runtime_error("it has answered a miss that was not sent");
   const Miss miss = unanswered_.front();
   unanswered_.pop_front();
+  if (before_mail_ > 0) --before_mail_;
   if (!miss.is_stale && !(is_granted && grant(miss, memory))) refuse(miss);
 }
 
@@ -200,6 +206,11 @@ void Translator::invalidate(AddressRange range) {
   iotlb_.remove(range);
   for (Miss& miss : unanswered_) miss.is_stale |= miss.update.has_value();
   std::erase_if(ahead_, [&](const Import& each) { return range.contains(each.pages.start); });
+}
+
+void Translator::forget_misses() {
+  unanswered_.clear();
+  before_mail_ = 0;
 }
 
 void Translator::flush() {

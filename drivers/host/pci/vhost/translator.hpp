@@ -29,6 +29,9 @@ class Translator : NonMovable {
   std::optional<std::uint64_t> take_refusal() { return std::exchange(refusal_, {}); }
 
   void import(AddressRange range, bool is_writable);
+  void stop_looking_ahead();
+  /// Whether a miss from before that is unanswered, which an unmapping would turn into a fault.
+  bool must_precede_mail() const { return before_mail_ > 0; }
   /// The host may have mapped more, so earlier refusals no longer count.
   void forget_refusals() { ++demands_.era; }
   /// Without a host, the core is refused everything.
@@ -49,7 +52,7 @@ class Translator : NonMovable {
   /// Empties the IOTLB, and disregards the answers that are yet to come.
   void flush();
   /// No answers will come.
-  void forget_misses() { unanswered_.clear(); }
+  void forget_misses();
 
  private:
   /// QEMU answers one at a time, so more would only keep an urgent miss waiting.
@@ -89,6 +92,7 @@ class Translator : NonMovable {
   std::vector<Access> for_mailbox_;
   std::optional<std::uint64_t> refusal_;
   std::deque<Miss> unanswered_;
+  std::size_t before_mail_ = 0;  // It counts the first of those.
   /// Asking for a page outside these would put a fault in the guest's log. The key is their end.
   std::map<std::uint64_t, Import> imports_;
   std::deque<Import> ahead_;  // The most urgent is first.

@@ -84,6 +84,7 @@ class VhostFunction final : public Function, Mailbox {
     translator_.import(range, is_writable);
     serve_again();
   }
+  void expect_unmap() override { translator_.stop_looking_ahead(); }
   memory::CopyEngine& copy_engine() override { return engine_; }
   void set_waker(std::function<void()> waker) override { waker_ = std::move(waker); }
 
@@ -205,7 +206,7 @@ void VhostFunction::serve_once(Listener& listener) {
 
 bool VhostFunction::send(std::span<const std::byte> message) {
   const bool had_host = queues_.has_host();
-  if (is_running_ && queues_.send(message)) return true;
+  if (is_running_ && !translator_.must_precede_mail() && queues_.send(message)) return true;
   // The failure may have left a miss to send, or a reset to report.
   if (translator_.take_new_want() || had_host != queues_.has_host()) serve_again();
   awaits_room_ = true;
