@@ -62,7 +62,9 @@ class VfioContainer {
                   "VFIO_GROUP_GET_DEVICE_FD")};
   }
 
+  /// It replaces whatever is there, since any holder of the container may have changed that.
   void map(std::span<std::byte> memory, std::uint64_t io_address) const {
+    unmap({io_address, io_address + memory.size()});
     vfio_iommu_type1_dma_map request{
         sizeof request, VFIO_DMA_MAP_FLAG_READ | VFIO_DMA_MAP_FLAG_WRITE,
         reinterpret_cast<std::uintptr_t>(memory.data()), io_address, memory.size()};
@@ -111,9 +113,11 @@ class VfioContainer {
 /// Virtio's registers (virtio 1.2, section 4.1.4), through the device's descriptor.
 class VirtioRegisters final : public HostMailbox::Registers {
  public:
-  VirtioRegisters(const SysfsFunction& function, const VfioContainer& container)
+  VirtioRegisters(const SysfsFunction& function, const VfioContainer& container,
+                  std::span<std::byte> rings)
       : function_(function),
         container_(container),
+        rings_(rings),
         device_(container.open_device(function.address())),
         common_(offset_of(function.places().common)) {
     const auto mark = read<std::array<char, pci::virtio::mark.size()>>(
@@ -181,6 +185,7 @@ class VirtioRegisters final : public HostMailbox::Registers {
 
   void start(const HostMailbox::Layouts& queues) override {
     constexpr std::uint8_t driven = VIRTIO_CONFIG_S_ACKNOWLEDGE | VIRTIO_CONFIG_S_DRIVER;
+    container_.map(rings_, mailbox_io_address);
     set_status(driven);
     // The lower word stays 0. Writing it first would make QEMU start the device at any kick.
     write<std::uint32_t>(common_ + VIRTIO_PCI_COMMON_GFSELECT, 1);
@@ -248,6 +253,7 @@ class VirtioRegisters final : public HostMailbox::Registers {
 
   const SysfsFunction& function_;
   const VfioContainer& container_;
+  std::span<std::byte> rings_;
   os::Descriptor device_;
   off_t common_;
   std::array<off_t, pci::virtio::queue_count> notify_{};
@@ -267,11 +273,10 @@ struct Device::Parts {
   explicit Parts(const std::string& address)
       : function(address),
         container(take_function(function)),
-        registers(function, container),
+        registers(function, container, memory.bytes()),
         kick(registers.make_kick()),
         io_addresses(container.upper_half()) {
     function.require_ats();  // The kernel decides on it when it attaches the domain.
-    container.map(memory.bytes(), mailbox_io_address);
     mailbox.emplace(registers, memory.bytes(), mailbox_io_address, registers.take_interrupt());
   }
 
