@@ -28,8 +28,9 @@ class VirtualMachine:
     def signal_agent(self, name):
         self.root.run(f"pkill -{name} --full '^spindrift agent --function {FUNCTION}'")
 
-    def await_device(self):
-        eventually(lambda: "PORT_ACTIVE" in self.user.script("spindrift run -- ibv_devinfo || :"))
+    def await_device(self, directory="/run/spindrift"):
+        eventually(lambda: "PORT_ACTIVE" in self.user.script(
+            f"SPINDRIFT_RUN_DIR={directory} spindrift run -- ibv_devinfo || :"))
 
 
 class Card:
@@ -51,9 +52,9 @@ class Card:
         self.key = self.rig.new_key()
 
     def configure(self, has_key=False, **tenants):
-        """Starts the engines again, unless they run with these settings."""
+        """Starts the engines again, and returns true, unless they run with these settings."""
         if self.settings == (has_key, tenants) and not self.rig.card.daemon.has_ended():
-            return
+            return False
         for engine in (self.rig.card, self.rig.peer):
             engine.close()
         self.rig.start_card(self.key if has_key else None, **tenants)
@@ -65,6 +66,7 @@ class Card:
         self.settings = has_key, tenants
         for machine in self.machines:
             machine.await_device()
+        return True
 
     def boot(self, name, *devices):
         guest = self.rig.boot(name, may_reboot=True, devices=devices)

@@ -137,7 +137,7 @@ def test_a_guest_at_its_quota_leaves_the_other_alone(card_rig):
 
 
 @LONG
-@pytest.mark.parametrize("function, reason", [(WITHOUT_ATS, "ATS"), (DISK, "disk")],
+@pytest.mark.parametrize("function, reason", [(WITHOUT_ATS, "ATS"), (DISK, "not Spindrift")],
                          ids=["without ATS", "a disk"])
 def test_the_agent_refuses_a_function_and_leaves_it_as_it_was(card, function, reason):
     root = card.green.root

@@ -48,7 +48,7 @@ def root_port(bus: int) -> list[str]:
 def function_options(bus: int, socket: Path, *, has_ats: bool = True) -> list[str]:
     return [*root_port(bus), "-chardev", f"socket,id=card{bus},path={socket},reconnect=1",
             "-device", f"vhost-user-blk-pci,chardev=card{bus},bus=rp{bus},num-queues=2,"
-            f"disable-legacy=on,iommu_platform=on,ats={'on' if has_ats else 'off'},page-per-vq=on"]
+            f"disable-legacy=on,iommu_platform=on,ats={'on' if has_ats else 'off'}"]
 
 
 def share(tag: str, path: Path, options: str = ",readonly=on") -> list[str]:
