@@ -84,6 +84,7 @@ class VhostFunction final : public Function, Mailbox {
     translator_.import(range, is_writable);
     serve_again();
   }
+  void expect_unmap() override { translator_.stop_looking_ahead(); }
   memory::CopyEngine& copy_engine() override { return engine_; }
   void set_waker(std::function<void()> waker) override { waker_ = std::move(waker); }
 
@@ -120,6 +121,7 @@ class VhostFunction final : public Function, Mailbox {
   void complain(const std::string& text);
   bool has_both_queues() const { return frontend_->kicks[virtio::to_host].has_value(); }
 
+  void serve_once(Listener& listener);
   void on_timer();
   void accept_caller();
   void talk(void (VhostFunction::*step)());
@@ -171,6 +173,15 @@ void VhostFunction::complain(const std::string& text) {
 }
 
 void VhostFunction::serve(Listener& listener) {
+  try {
+    serve_once(listener);
+  } catch (...) {
+    serve_again();  // The edges that announced the rest of the work have been taken.
+    throw;
+  }
+}
+
+void VhostFunction::serve_once(Listener& listener) {
   bool has_news = false;
   for (const epoll_event& event : poller_.wait(0s)) {
     const std::uint64_t source = event.data.u64;
@@ -195,7 +206,7 @@ void VhostFunction::serve(Listener& listener) {
 
 bool VhostFunction::send(std::span<const std::byte> message) {
   const bool had_host = queues_.has_host();
-  if (is_running_ && queues_.send(message)) return true;
+  if (is_running_ && !translator_.must_precede_mail() && queues_.send(message)) return true;
   // The failure may have left a miss to send, or a reset to report.
   if (translator_.take_new_want() || had_host != queues_.has_host()) serve_again();
   awaits_room_ = true;
@@ -432,6 +443,11 @@ void VhostFunction::start_if_ready() {
   if (is_running_ || !frontend.kicks[virtio::to_card] || !frontend.is_enabled[virtio::to_card] ||
       (has_both_queues() && !frontend.is_enabled[virtio::to_host])) {
     return;
+  }
+  if (frontend.protocol_features == 0) {
+    return complain(
+        "the guest is not served, since QEMU has reconnected without setting the function up. "
+        "Before 9.1 it does so if the engine has restarted while no agent ran; restart QEMU");
   }
   if ((frontend.features & virtio::access_platform) == 0) {
     return complain(
