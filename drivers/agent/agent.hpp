@@ -14,7 +14,7 @@ namespace spindrift::agent {
 
 struct Options {
   std::string function{};      // It is a PCI address, as sysfs spells it.
-  std::vector<uid_t> users{};  // Without any, it serves the first who comes.
+  std::vector<uid_t> users{};  // Without any, it serves the first who opens the device.
   std::optional<std::filesystem::path> run_directory{};
 };
 

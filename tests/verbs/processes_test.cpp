@@ -131,9 +131,11 @@ TEST_CASE("whatever a forked child does with its parent's objects, the parent go
 
 TEST_CASE("a process that runs another program loses its queue pairs", "[processes][unpinned]") {
   const End end{End::Role::first, {}};
-  const Peer peer{end, [](const End& /*theirs*/, const Address& /*ours*/) {
+  // Pinned pages are not the next program's, so such a device goes by its descriptors alone.
+  const bool is_hidden = !lacks_paging_on_demand();
+  const Peer peer{end, [=](const End& /*theirs*/, const Address& /*ours*/) {
                     // A child keeps the descriptors open, which hides the exec from the device.
-                    if (fork_dependant() == 0) return;
+                    if (is_hidden && fork_dependant() == 0) return;
                     ::execlp("sleep", "sleep", "100", nullptr);
                   }};
   CHECK(write_until_failure(peer, end) == IBV_WC_RETRY_EXC_ERR);
