@@ -155,7 +155,7 @@ class MockQemu final : public agent::vfio::HostMailbox::Registers {
     if (!message) return {};
     return misses.emplace_back(message->read<vhost::IotlbMessage>());
   }
-  void end_miss(bool is_granted) {
+  void end_miss(bool is_granted) const {
     vhost::send_value(miss_socket, Request::backend_iotlb, vhost::Header::is_reply,
                       std::uint64_t{is_granted ? 0U : 1U});
   }

@@ -47,7 +47,7 @@ class WildHypervisor : NonMovable {
   void act() {
     MockQemu& qemu = guest_->qemu;
     pci::Function& function = *card_.function;
-    const std::vector<std::byte> message(script_.byte() * 16U);
+    const std::vector<std::byte> message(script_.byte() * std::size_t{16});
     switch (script_.below(12)) {
       case 0: return send_anything();
       case 1: {
@@ -96,8 +96,9 @@ class WildHypervisor : NonMovable {
     const auto verdict =
         engine.submit({number(), local.data(), static_cast<std::uint32_t>(local.size()),
                        static_cast<memory::Transfer::Direction>(script_.below(2))});
-    property::expect(engine.poll().count == (verdict == memory::CopyEngine::Verdict::accepted),
-                     "a transfer is miscounted");
+    property::expect(
+        engine.poll().count == (verdict == memory::CopyEngine::Verdict::accepted ? 1U : 0U),
+        "a transfer is miscounted");
   }
 
   Script script_;
