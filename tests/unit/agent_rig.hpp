@@ -131,7 +131,7 @@ class Caller {
 class Program : NonMovable {
  public:
   static constexpr std::uint64_t queue_cookie = 0xc0;
-  static constexpr std::uint32_t size = 8192;
+  static constexpr std::size_t size = 8192;
 
   explicit Program(Rig& rig) : Program(rig, Caller{rig}) {}
   Program(Rig& rig, Caller connected)

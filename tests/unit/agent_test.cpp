@@ -282,7 +282,7 @@ TEST_CASE("a program that unmaps its rings loses only its own device", "[agent]"
 
 TEST_CASE("a dead program's memory is unmapped, though another has its socket", "[agent]") {
   Rig rig;
-  os::Descriptor socket{::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0)};
+  os::Descriptor socket{os::check(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), "socket")};
   const os::Descriptor directory{::open(rig.directory.path().c_str(), O_PATH | O_CLOEXEC)};
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
   (os::path_of(directory.get()) + "/control").copy(address.sun_path, sizeof address.sun_path - 1);
@@ -290,8 +290,10 @@ TEST_CASE("a dead program's memory is unmapped, though another has its socket", 
   const pid_t child = os::check(::fork(), "fork");
   if (char byte = 0; child == 0) {
     ours = {};
-    ::_exit(::connect(socket.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 ||
-            ::write(theirs.get(), &byte, 1) != 1 || ::read(theirs.get(), &byte, 1) < 0);
+    const bool has_waited =
+        ::connect(socket.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) == 0 &&
+        ::write(theirs.get(), &byte, 1) == 1 && ::read(theirs.get(), &byte, 1) == 0;
+    ::_exit(has_waited ? 0 : 1);
   }
   rig.until([&ours = ours] { return is_readable(ours); });
   const Program program{rig, Caller{rig, std::move(socket)}};
