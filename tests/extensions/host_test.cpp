@@ -91,7 +91,8 @@ void in_a_child(const std::function<void()>& misdeed) {
   const pid_t child = fork_dependant();
   if (child == 0) {
     container.mappings.clear();
-    misdeed();
+    // A failed check must not take the child on to the next cases.
+    [&]() noexcept { misdeed(); }();
     ::_exit(1);
   }
   int status = -1;
@@ -215,17 +216,11 @@ TEST_CASE("a host unmaps its rings under traffic", "[host]") {
   });
 }
 
-TEST_CASE("a host names rings that it never mapped", "[host]") {
+TEST_CASE("a program whose rings were never mapped loses its device", "[host]") {
   in_a_child([] {
     container.lie = Lie::not_mapped;
     const End end{End::Role::first, {}};
-    for (const ibv_qp_state to : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
-      auto [attributes, mask] = end.step(to, end.address());
-      ibv_modify_qp(end.qp.get(), &attributes, mask);
-    }
-    end.try_receive({end.range(0, 64)});
-    end.try_post({IBV_WR_SEND, {end.range(0, 64)}});
-    end.move_to(IBV_QPS_ERR);
+    if (end.next_event() != IBV_EVENT_DEVICE_FATAL) return;
     ::_exit(0);
   });
 }

@@ -11,6 +11,7 @@ from hosts import Host
 # Besides its own function, the blue guest has the first of these, and the green one the others.
 PEERS_FUNCTION, WITHOUT_ATS, DISK = (f"0000:0{bus}:00.0" for bus in (2, 2, 3))
 PEERS_TENANT = "198.51.100.2"
+NEAR, FAR = "/run/spindrift", "/run/far"
 DMA = 'dma_device = "dma_skeleton0"'
 
 
@@ -19,18 +20,26 @@ class VirtualMachine:
         self.guest, self.address = guest, guest.address
         self.user, self.other, self.root = (
             Host(shell, place.prefix) for place in (guest.user, guest.other, guest.root))
+        self.functions = {NEAR: FUNCTION} | ({FAR: PEERS_FUNCTION} if guest.name == "blue" else {})
         self.start()
 
     def start(self):
+        """QEMU 7.2 gives up on a function whose daemon restarts while it has no agent."""
         self.guest.await_boot()
-        self.guest.start_agent()
+        for directory, function in reversed(self.functions.items()):
+            self.agent = self.guest.start_agent(function, directory)
 
     def signal_agent(self, name):
         self.root.run(f"pkill -{name} --full '^spindrift agent --function {FUNCTION}'")
 
-    def await_device(self, directory="/run/spindrift"):
-        eventually(lambda: "PORT_ACTIVE" in self.user.script(
-            f"SPINDRIFT_RUN_DIR={directory} spindrift run -- ibv_devinfo || :"))
+    def replace_agent(self):
+        eventually(self.agent.has_ended)
+        self.agent = self.guest.start_agent()
+
+    def await_devices(self):
+        for directory in self.functions:
+            eventually(lambda: "PORT_ACTIVE" in self.user.script(
+                f"SPINDRIFT_RUN_DIR={directory} spindrift run -- ibv_devinfo || :"))
 
 
 class Card:
@@ -52,9 +61,9 @@ class Card:
         self.key = self.rig.new_key()
 
     def configure(self, has_key=False, **tenants):
-        """Starts the engines again, and returns true, unless they run with these settings."""
+        """Starts the engines again, unless they run with these settings."""
         if self.settings == (has_key, tenants) and not self.rig.card.daemon.has_ended():
-            return False
+            return
         for engine in (self.rig.card, self.rig.peer):
             engine.close()
         self.rig.start_card(self.key if has_key else None, **tenants)
@@ -65,8 +74,7 @@ class Card:
             """, self.key if has_key else None)
         self.settings = has_key, tenants
         for machine in self.machines:
-            machine.await_device()
-        return True
+            machine.await_devices()
 
     def boot(self, name, *devices):
         guest = self.rig.boot(name, may_reboot=True, devices=devices)

@@ -72,7 +72,7 @@ def test_it_needs_no_root(shell, root):
         shutil.copy(path, copy, follow_symlinks=False)
     shell.run("chown", "-R", str(NOBODY), ".")
     command = "ibv_rc_pingpong -g 0 -c -e -n 20"
-    output = shell.run(*AS_NOBODY, "tools/demo-dpu", "--build", "build", "--encrypt", "--loss", "1%",
+    output = shell.run(*AS_NOBODY, "tools/demo-dpu", "--build=build", "--encrypt", "--loss=1%",
                        "--peer", command, "--", *command.split(), "198.51.100.1").stdout
     assert "20 iters in" in output
 

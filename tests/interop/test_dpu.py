@@ -125,7 +125,7 @@ def test_registration_pins_and_says_so_at_the_limit(card):
     user = card.blue.user
     assert "ODP_SUPPORT" not in user.verbs("ibv_devinfo -v")
     output = user.verbs("prlimit --memlock=2097152 ibv_rc_pingpong -g 0 -s 4194304", status=1)
-    [line] = [line for line in output.splitlines() if line.startswith("spindrift")]
+    [line] = [line for line in output.splitlines() if "ibv_reg_mr" in line]
     assert "memlock" in line and "2048 KiB" in line and "ulimit -l" in line
 
 
@@ -148,7 +148,7 @@ def test_stat_and_doctor_speak_of_the_guests_own_device(card):
 @pytest.mark.parametrize("ending", [signal.SIGKILL, pytest.param(signal.SIGTERM, marks=LONG)],
                          ids=["killed", "stopped"])
 def test_programs_hear_of_an_engines_restart_and_new_ones_work(card, ending):
-    user, agent = card.blue.user, card.blue.guest.agent
+    user, agent = card.blue.user, card.blue.agent
     # It checks for IBV_EVENT_DEVICE_FATAL, and that all its requests are flushed.
     program, log = user.watch("spindrift run -- extension-tests rc-blocking")
     await_line(program, log, "flowing")
@@ -171,8 +171,8 @@ def test_programs_hear_of_an_agents_end_and_a_new_one_serves(card, ending):
     await_line(program, log, "flowing")
     card.blue.signal_agent(ending)
     await_line(program, log, "lost")
-    eventually(card.blue.guest.agent.has_ended)
-    assert ending == "KILL" or card.blue.guest.agent.process.returncode == 0
+    eventually(card.blue.agent.has_ended)
+    assert ending == "KILL" or card.blue.agent.process.returncode == 0
     eventually(lambda: not card.own.stat()["clients"])
-    card.blue.guest.start_agent()
+    card.blue.replace_agent()
     card.rping(card.blue.user)

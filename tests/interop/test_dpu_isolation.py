@@ -62,9 +62,8 @@ def test_so_does_one_that_unmaps_even_its_mailbox(card, neighbour):
     await_line(program, log, "unmapped")
     neighbour.goes_on()
     card.blue.signal_agent("KILL")
-    eventually(card.blue.guest.agent.has_ended)
     eventually(lambda: queue_pairs_of(card, "blue") == 0)
-    card.blue.guest.start_agent()
+    card.blue.replace_agent()
     assert_passed(card.blue.user.verbs("verbs-tests 'a READ sees the WRITE before it*'"))
     neighbour.goes_on()
 
@@ -100,7 +99,6 @@ def test_a_host_that_reboots_under_traffic_starts_afresh(card, neighbour):
     blue.root.start("sh -c 'echo b >/proc/sysrq-trigger'")
     eventually(lambda: queue_pairs_of(card, "blue") == 0)
     neighbour.goes_on()
-    blue.guest.agent.kill()
     blue.start()
     assert_passed(blue.user.verbs("verbs-tests 'a READ sees the WRITE before it*'"))
     neighbour.goes_on()

@@ -6,15 +6,13 @@ Both ends are in one process, so the peer serves this guest a function too, with
 import re
 
 import pytest
-from cards import PEERS_FUNCTION
-from dpu.places import Service
+from cards import FAR, NEAR
 from harness import assert_passed, cases
 
-NEAR, FAR = "/run/spindrift", "/run/far"
 BOTH = f"""rm -rf /run/both; cp -r {NEAR}/spindrift-sysfs /run/both; cd {FAR}/spindrift-sysfs
 cp -r class/infiniband/far /run/both/class/infiniband
-cp -r class/infiniband_verbs/uverbs* /run/both/class/infiniband_verbs/uverbs9
-cp -r dev/infiniband/uverbs* /run/both/dev/infiniband/uverbs9; chmod -R a+rX /run/both"""
+cp -r class/infiniband_verbs/uverbs* /run/both/class/infiniband_verbs/uverbs1
+cp -r dev/infiniband/uverbs* /run/both/dev/infiniband/uverbs1; chmod -R a+rX /run/both"""
 BULKY = "each operation moves exactly its bytes"
 SHORT = (BULKY, "atomics return the old", "a bad remote key", "an armed completion queue",
          "a connection carries its private data")
@@ -25,22 +23,15 @@ CASES = [pytest.param(has_key, *case.values, id=f"{'key' if has_key else 'no key
 
 
 @pytest.fixture(scope="module")
-def far_agent(lasting_card):
+def both_devices(lasting_card):
     lasting_card.configure()
-    blue = lasting_card.blue
-    agent = Service(blue.guest.root, lasting_card.work / "far-agent.log", "spindrift", "agent",
-                    "--function", PEERS_FUNCTION, "--user", "user", "--run-dir", FAR)
-    agent.wait_for("ready in")
-    blue.root.script(BOTH)
-    yield
-    assert agent.stop() == 0
+    lasting_card.blue.root.script(BOTH)
 
 
 @pytest.mark.parametrize("has_key, name, tags", CASES)
-def test_case(far_agent, card_rig, has_key, name, tags):
+def test_case(both_devices, card_rig, has_key, name, tags):
+    card_rig.configure(has_key)
     blue = card_rig.blue
-    if card_rig.configure(has_key):
-        blue.await_device(FAR)
     ends = ["SYSFS_PATH=/run/both", "SPINDRIFT_TEST_DEVICE=blue", "SPINDRIFT_TEST_PEER_DEVICE=far",
             f"SPINDRIFT_TEST_PEER_RUN_DIR={FAR}"]
     # A process has one rdma_cm, and nothing resends what is lossless. These stay on the card.

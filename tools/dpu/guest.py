@@ -64,7 +64,7 @@ class Guest:
         """`devices` are more of QEMU's options. This does not wait for the boot."""
         self.files, self.name, self.address = files, socket.name, socket.address
         self.boots = 0
-        self.agent: Service | None = None
+        self.agents: list[Service] = []
         client = outside.within("/usr/bin/python3", "-IS", remote.__file__, "run", socket.address)
         self.root, self.user, self.other = map(client.within, ("root", "user", "other"))
         uid, gid, mapping = choose_user(files.shared)
@@ -110,13 +110,13 @@ class Guest:
         self.boots += 1
         self.qemu.wait_until(lambda: self.qemu.log().count(remote.READY) >= self.boots)
 
-    def start_agent(self) -> Service:
-        self.agent = Service(self.root, self.files.logs / f"{self.name}-agent.log", "spindrift",
-                             "agent", "--function", FUNCTION, "--user", "user")
-        self.agent.wait_for("ready in")
-        return self.agent
+    def start_agent(self, function: str = FUNCTION, directory: str = "/run/spindrift") -> Service:
+        agent = Service(self.root, self.files.logs / f"{self.name}-agent.log", "spindrift", "agent",
+                        "--function", function, "--user", "user", "--run-dir", directory)
+        self.agents.append(agent)
+        agent.wait_for(f"ready in {directory}")
+        return agent
 
     def close(self) -> None:
-        if self.agent:
-            self.agent.kill()
-        self.qemu.kill()
+        for service in (*self.agents, self.qemu):
+            service.kill()
