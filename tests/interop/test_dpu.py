@@ -57,7 +57,8 @@ def test_rping_with_its_server_in_the_guest(card_rig, user):
     "ibv_rc_pingpong -c -e", *(pytest.param(name, marks=LONG) for name in (
         "ibv_rc_pingpong -c", "ibv_srq_pingpong -c -q 4 -r 40", "ibv_xsrq_pingpong"))])
 def test_pingpong(card_rig, user, program):
-    assert card_rig.converse(f"{program} -g 0 -s 10000 -n 50", user).count("50 iters in") == 2
+    last_words = "success" if "xsrq" in program else "50 iters in"
+    assert card_rig.converse(f"{program} -g 0 -s 10000 -n 50", user).count(last_words) == 2
 
 
 @LONG

@@ -83,7 +83,7 @@ def test_a_host_that_stops_answering_holds_up_nobody(card, beside):
         blue.guest.qemu.process.send_signal(signal.SIGSTOP)
         try:
             bystander.goes_on()
-            assert "spindrift0" in card.own.run("spindrift stat --by qp")
+            assert bystander.device in card.own.run("spindrift stat --by qp")
             before = card.counters("blue")["host_stored_bytes"]
         finally:
             blue.guest.qemu.process.send_signal(signal.SIGCONT)

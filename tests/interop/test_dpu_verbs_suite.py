@@ -16,10 +16,13 @@ cp -r dev/infiniband/uverbs* /run/both/dev/infiniband/uverbs1; chmod -R a+rX /ru
 BULKY = "each operation moves exactly its bytes"
 SHORT = (BULKY, "atomics return the old", "a bad remote key", "an armed completion queue",
          "a connection carries its private data")
+# Only in the lab is an address of 127.0.0.0/8 out of reach.
+OF_THE_LAB = "an address with no route"
 CASES = [pytest.param(has_key, *case.values, id=f"{'key' if has_key else 'no key'}-{case.id}",
                       marks=() if has_key and case.id.startswith(SHORT) else pytest.mark.long)
          for has_key in (False, True) for case in cases("verbs")
-         if not re.search("unpinned|large" + "|multicast" * has_key, case.values[1])]
+         if not re.search("large" + "|multicast" * has_key, case.values[1])
+         and not case.id.startswith(OF_THE_LAB)]
 
 
 @pytest.fixture(scope="module")

@@ -109,7 +109,7 @@ def test_a_reload_adds_changes_and_removes_functions_or_changes_nothing(machine)
     with Site(host, config({})) as site:
         assert site.reload(config(blue)) == (
             "changed tenant blue: user, max_ring_memory, vhost_user_socket, dma_device\n")
-        assert ring_limit("blue") == 512 << 20
+        assert ring_limit("blue") == 1 << 30
         assert answers(host, first, *AS_NOBODY)
         stranger = f"setpriv --reuid={OTHER_USER} --regid={OTHER_USER} --clear-groups"
         assert "PermissionError" in host.run(f"{stranger} {python(HYPERVISOR, first)}", status=1)

@@ -4,25 +4,14 @@
 
 #include "agent/vfio/container.hpp"
 #include "agent/vfio/host_mailbox.hpp"
-#include "agent/vfio/sysfs_function.hpp"
 #include "agent/vfio/virtio_registers.hpp"
 #include "os/mapping.hpp"
 
 namespace spindrift::agent::vfio {
-namespace {
-
-VfioContainer take_function(const SysfsFunction& function) {
-  const std::string group = function.own_group();
-  function.bind_to_vfio();
-  return {function, group};
-}
-
-}  // namespace
 
 struct Device::Parts {
-  explicit Parts(const std::string& address)
-      : function(address),
-        container(take_function(function)),
+  Parts(const SysfsFunction& function, const std::string& group)
+      : container(function, group),
         registers(function, container, memory.bytes()),
         kick(registers.make_kick()),
         io_addresses(container.upper_half()) {
@@ -31,7 +20,6 @@ struct Device::Parts {
                     registers.take_interrupt());
   }
 
-  SysfsFunction function;
   os::Mapping memory = os::Mapping::anonymous(HostMailbox::memory_size);
   VfioContainer container;
   VirtioRegisters registers;
@@ -40,7 +28,17 @@ struct Device::Parts {
   std::optional<HostMailbox> mailbox;
 };
 
-Device::Device(const std::string& address) : parts_(std::make_unique<Parts>(address)) {}
+Device::Device(const std::string& address) : function_(address) {
+  const std::string group = function_.own_group();
+  const std::string former = function_.bind_to_vfio();
+  try {
+    parts_ = std::make_unique<Parts>(function_, group);
+  } catch (...) {
+    function_.give_back_to(former);
+    throw;
+  }
+}
+
 Device::~Device() = default;
 
 pci::Mailbox& Device::mailbox() { return *parts_->mailbox; }

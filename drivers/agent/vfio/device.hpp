@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "agent/vfio/sysfs_function.hpp"
 #include "base/address_range.hpp"
 #include "base/non_movable.hpp"
 #include "host/pci/function.hpp"
@@ -14,7 +15,8 @@ namespace spindrift::agent::vfio {
 class Device : NonMovable {
  public:
   /// Takes the function at a PCI address such as "0000:01:00.0", but only if it is Spindrift's and
-  /// its translation is safe. It does not wait for the card. Throws a message for a person.
+  /// its translation is safe. It does not wait for the card. Otherwise it leaves the function to
+  /// its driver, and throws a message for a person.
   explicit Device(const std::string& address);
   ~Device();
 
@@ -32,6 +34,8 @@ class Device : NonMovable {
 
  private:
   struct Parts;
+
+  SysfsFunction function_;
   std::unique_ptr<Parts> parts_;
 };
 

@@ -7,16 +7,15 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
-#include <cctype>
 #include <cstddef>
 #include <stdexcept>
 #include <system_error>
+#include <utility>
 
-#include "base/text.hpp"
 #include "host/pci/virtio_layout.hpp"
 #include "os/error.hpp"
+#include "os/log.hpp"
 
 namespace spindrift::agent::vfio {
 namespace {
@@ -27,20 +26,7 @@ constexpr std::uint16_t virtio_vendor = 0x1af4;
 constexpr std::uint16_t modern_block_device = 0x1042;
 constexpr std::uint16_t transitional_block_device = 0x1001;
 constexpr int max_capabilities = 64;
-
-/// lspci leaves the domain out.
-std::string full_pci_address(const std::string& given) {
-  constexpr std::string_view form = "xxxx:xx:xx.x";
-  std::string address = std::ranges::count(given, ':') == 1 ? "0000:" + given : given;
-  for (char& each : address)
-    each = static_cast<char>(std::tolower(static_cast<unsigned char>(each)));
-  const auto fits = [](char each, char pattern) {
-    return pattern == 'x' ? std::isxdigit(static_cast<unsigned char>(each)) != 0 : each == pattern;
-  };
-  if (!std::ranges::equal(address, form, fits))
-    throw std::runtime_error(quote(given) + " is not a PCI address, such as 0000:01:00.0");
-  return address;
-}
+constexpr std::string_view pci_drivers = "/sys/bus/pci/drivers";
 
 void write_attribute(const fs::path& path, const std::string& text) {
   const os::Descriptor file{os::check(::open(path.c_str(), O_WRONLY | O_CLOEXEC), path.c_str())};
@@ -57,8 +43,8 @@ void load_module(std::string name) {
 
 }  // namespace
 
-SysfsFunction::SysfsFunction(const std::string& address)
-    : address_(full_pci_address(address)), directory_("/sys/bus/pci/devices/" + address_) {
+SysfsFunction::SysfsFunction(std::string address)
+    : address_(std::move(address)), directory_("/sys/bus/pci/devices/" + address_) {
   configuration_ = os::Descriptor{::open((directory_ / "config").c_str(), O_RDWR | O_CLOEXEC)};
   if (!configuration_) {
     const int error = errno;
@@ -183,14 +169,27 @@ void SysfsFunction::require_ats() const {
       "put it on a -device pcie-root-port");
 }
 
-void SysfsFunction::bind_to_vfio() const {
-  if (driver() == "vfio-pci") return;
-  const fs::path vfio = "/sys/bus/pci/drivers/vfio-pci";
+std::string SysfsFunction::bind_to_vfio() const {
+  std::string former = driver();
+  if (former == "vfio-pci") return former;
+  const fs::path vfio = fs::path{pci_drivers} / "vfio-pci";
   if (!fs::exists(vfio)) load_module("vfio-pci");
   if (!fs::exists(vfio)) refuse("needs the kernel's module vfio-pci, which modprobe did not load");
   write_attribute(directory_ / "driver_override", "vfio-pci");
-  if (!driver().empty()) write_attribute(directory_ / "driver/unbind", address_);
+  if (!former.empty()) write_attribute(directory_ / "driver/unbind", address_);
   write_attribute(vfio / "bind", address_);
+  return former;
+}
+
+void SysfsFunction::give_back_to(const std::string& former) const {
+  if (former == "vfio-pci") return;
+  try {
+    write_attribute(directory_ / "driver_override", "\n");
+    write_attribute(directory_ / "driver/unbind", address_);
+    if (!former.empty()) write_attribute(fs::path{pci_drivers} / former / "bind", address_);
+  } catch (const std::system_error& error) {
+    os::log("the PCI function " + address_ + " was not given back: " + error.what());
+  }
 }
 
 }  // namespace spindrift::agent::vfio

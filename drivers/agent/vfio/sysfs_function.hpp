@@ -26,7 +26,7 @@ class SysfsFunction {
   };
 
   /// Throws unless the function is Spindrift's. That is found out without disturbing its driver.
-  explicit SysfsFunction(const std::string& address);
+  explicit SysfsFunction(std::string address);
 
   const std::string& address() const { return address_; }
   const Places& places() const { return places_; }
@@ -34,7 +34,10 @@ class SysfsFunction {
   std::string own_group() const;
   /// Without ATS, QEMU loses invalidations, and the card could write to memory that was unmapped.
   void require_ats() const;
-  void bind_to_vfio() const;
+  /// Returns the name of the driver that had it, which may be empty or vfio-pci too.
+  std::string bind_to_vfio() const;
+  /// Undoes that, once nothing of VFIO's is open. What fails is left.
+  void give_back_to(const std::string& former) const;
 
   [[noreturn]] void refuse(const std::string& why) const;
   [[noreturn]] void refuse_as_foreign() const;

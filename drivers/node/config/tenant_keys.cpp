@@ -19,7 +19,7 @@ using engine::Tenancy;
 constexpr std::uint64_t max_count = 1U << 30;
 /// The card keeps a copy of its host's rings, so a host without a limit could take all its memory.
 /// This much has room for the largest queues that are advertised.
-constexpr std::uint64_t usual_ring_memory_of_a_host = 512 << 20;
+constexpr std::uint64_t usual_ring_memory_of_a_host = 1 << 30;
 
 bool read_tenant_address(TenantSettings& settings, const std::string& text) {
   const auto address = wire::IpAddress::parse(text);
