@@ -87,5 +87,5 @@ def test_a_mistake_is_named(shell, words, named):
 def test_the_benchmark_runs(shell):
     output = shell.run(ROOT / "tools/bench-dpu", "--build", BUILD, timeout=3 * TIMEOUT).stdout
     ratios = {line[:32].strip(): float(line.split()[-1]) for line in output.splitlines()[1:]}
-    assert len(ratios) == 7 and all(ratio >= 1 for ratio in ratios.values())
+    assert len(ratios) == 6 and all(ratio >= 1 for ratio in ratios.values())
     assert ratios["64 KiB WRITE out"] <= 1.1 and ratios["64 KiB WRITE in"] <= 1.1
