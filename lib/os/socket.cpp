@@ -8,16 +8,13 @@
 #include <cstring>
 
 #include "os/error.hpp"
+#include "os/message_header.hpp"
 #include "os/poller.hpp"
 
 namespace spindrift::os {
 namespace {
 
 constexpr int socket_type = SOCK_SEQPACKET | SOCK_CLOEXEC;
-
-struct alignas(cmsghdr) Ancillary {
-  std::array<char, CMSG_SPACE(sizeof(int) * max_descriptors)> bytes{};
-};
 
 Descriptor open_in(const std::string& directory, const std::string& name, int type,
                    int (*attach)(int, const sockaddr*, socklen_t)) {
@@ -93,44 +90,18 @@ bool has_hung_up(int socket, std::chrono::milliseconds wait) {
 
 void send_message(const Descriptor& socket, std::span<const std::byte> message,
                   std::span<const int> descriptors) {
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): sendmsg only reads it
-  iovec data{const_cast<std::byte*>(message.data()), message.size()};
-  Ancillary ancillary;
-  msghdr header{};
-  header.msg_iov = &data;
-  header.msg_iovlen = 1;
-  if (!descriptors.empty()) {
-    header.msg_control = ancillary.bytes.data();
-    header.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
-    cmsghdr* rights = CMSG_FIRSTHDR(&header);
-    rights->cmsg_level = SOL_SOCKET;
-    rights->cmsg_type = SCM_RIGHTS;
-    rights->cmsg_len = CMSG_LEN(descriptors.size_bytes());
-    std::memcpy(CMSG_DATA(rights), descriptors.data(), descriptors.size_bytes());
-  }
-  check(retrying([&] { return ::sendmsg(socket.get(), &header, MSG_NOSIGNAL); }), "sendmsg");
+  MessageHeader<max_descriptors> header{message, descriptors};
+  check(retrying([&] { return ::sendmsg(socket.get(), header.get(), MSG_NOSIGNAL); }), "sendmsg");
 }
 
 Received receive_message(const Descriptor& socket, std::span<std::byte> into) {
-  iovec data{into.data(), into.size()};
-  Ancillary ancillary;
-  msghdr header{};
-  header.msg_iov = &data;
-  header.msg_iovlen = 1;
-  header.msg_control = ancillary.bytes.data();
-  header.msg_controllen = ancillary.bytes.size();
+  MessageHeader<max_descriptors> header{into};
   Received received;
   received.descriptors.reserve(max_descriptors);
-  received.size = static_cast<std::size_t>(check(
-      retrying([&] { return ::recvmsg(socket.get(), &header, MSG_CMSG_CLOEXEC); }), "recvmsg"));
-  const cmsghdr* rights = CMSG_FIRSTHDR(&header);
-  if (rights != nullptr && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
-    for (std::size_t at = 0; CMSG_LEN(at) < rights->cmsg_len; at += sizeof(int)) {
-      int number = -1;
-      std::memcpy(&number, CMSG_DATA(rights) + at, sizeof number);
-      received.descriptors.emplace_back(number);
-    }
-  }
+  received.size = static_cast<std::size_t>(
+      check(retrying([&] { return ::recvmsg(socket.get(), header.get(), MSG_CMSG_CLOEXEC); }),
+            "recvmsg"));
+  header.take_descriptors(received.descriptors);
   return received;
 }
 
