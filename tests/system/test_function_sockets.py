@@ -14,7 +14,7 @@ import socket, struct, sys
 with socket.socket(socket.AF_UNIX) as link:
     link.connect(sys.argv[1])
     link.sendall(struct.pack("III", 1, 1, 0))
-    print(struct.unpack("IIIQ", link.recv(20, socket.MSG_WAITALL))[3] >> 32 & 1, flush=True)
+    print(struct.unpack("=IIIQ", link.recv(20, socket.MSG_WAITALL))[3] >> 32 & 1, flush=True)
     assert len(sys.argv) == 2 or link.recv(1) == b""
 """
 LISTENER = """
@@ -121,9 +121,9 @@ def test_a_reload_adds_changes_and_removes_functions_or_changes_nothing(machine)
         assert "my.toml:15: " in said and "none" in said
         assert host.run("find /run -printf '%p %i\\n'") == before
 
-        green = {"vhost_user_socket": second, "group": OTHER_USER, "max_ring_memory": "1G"}
+        green = {"vhost_user_socket": second, "group": OTHER_USER, "max_ring_memory": "2G"}
         assert f"with a function at {second}" in site.reload(config(blue | {"weight": 2}, green))
-        assert ring_limit("green") == 1 << 30
+        assert ring_limit("green") == 2 << 30
         assert answers(host, second, *stranger.split())
         assert qemu.poll() is None
 

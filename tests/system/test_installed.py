@@ -64,7 +64,7 @@ def test_the_manual_page_has_every_command_and_only_real_options(shell, installe
                      shared_file(installed, "man/man1/spindrift.1"))
     assert page.stderr == ""
     for command in commands(shell):
-        [usage] = re.findall(rf"(?m)^ {{7}}{command} [\[(sf].*", page.stdout)
+        [usage] = re.findall(rf"(?m)^ {{7}}{command} (?:[\[(sf]|--).*", page.stdout)
         helped = shell.run("spindrift", command, "--help").stdout
         assert [name for name in re.findall(r"--[\w-]+", usage) if name not in helped] == []
 
