@@ -11,8 +11,11 @@ from hosts import this_machine
 
 
 def pytest_configure():
-    # A shell's background job ignores SIGINT, and the programs under test would inherit that.
+    # A shell's background job ignores SIGINT, and nohup SIGHUP. Programs under test would inherit
+    # that, but not a handler.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)

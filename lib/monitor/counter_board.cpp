@@ -71,7 +71,7 @@ std::vector<std::uint64_t> CounterView::read() const {
 
 CounterCopy::CounterCopy(const std::vector<std::string>& names) : shared_(create_sheet(1, names)) {}
 
-void CounterCopy::write(const std::vector<std::uint64_t>& values) {
+void CounterCopy::write(const std::vector<std::uint64_t>& values) const {
   auto store = storing_from(row_in(shared_.first, 0));
   for (const std::uint64_t value : values) store("", value);
 }

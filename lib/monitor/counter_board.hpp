@@ -36,7 +36,7 @@ class CounterCopy {
 
   const os::Descriptor& file() const { return shared_.second; }
   /// Takes a value for each name.
-  void write(const std::vector<std::uint64_t>& values);
+  void write(const std::vector<std::uint64_t>& values) const;
 
  private:
   std::pair<os::Mapping, os::Descriptor> shared_;

@@ -44,7 +44,7 @@ class Host final : Timer {
 
   /// From now on the device's new applications are on a host, behind this card. It lasts until a
   /// restart.
-  Card& add_card(std::size_t device = 0);
+  Card& add_card(std::size_t index = 0);
   Card* card_of(const engine::Device& device);
 
   /// The engine loses its core for a while. Frames wait for it.
