@@ -10,9 +10,13 @@ void deliver(const Pair& pair, unsigned flags = 0) {
   REQUIRE(pair.b.received().status == IBV_WC_SUCCESS);
 }
 
-/// A further round trip has passed, so an event for anything earlier would have come.
-bool has_event_after_round_trip(const Pair& pair) {
+/// After this the device has raised any earlier event. A card's may still be with the agent.
+void make_round_trip(const Pair& pair) {
   REQUIRE(pair.a.perform(pair.request(IBV_WR_RDMA_READ, 8)) == IBV_WC_SUCCESS);
+}
+
+bool has_event_after_round_trip(const Pair& pair) {
+  make_round_trip(pair);
   return is_readable(pair.b.channel->fd);
 }
 
@@ -47,7 +51,7 @@ TEST_CASE("events that are not read for a long time are all kept", "[events]") {
   for (int index = 0; index < count; ++index) {
     REQUIRE(ibv_req_notify_cq(pair.b.receive_cq.get(), 0) == 0);
     deliver(pair);
-    REQUIRE(has_event_after_round_trip(pair));
+    make_round_trip(pair);
   }
   for (int index = 0; index < count; ++index) pair.b.next_completion_event();
   CHECK_FALSE(has_event_after_round_trip(pair));
@@ -61,7 +65,7 @@ TEST_CASE("destroying an object takes back its unread events", "[events]") {
   bad.rkey ^= 0x5a5a5a;
   REQUIRE(pair.a.perform(bad) == IBV_WC_REM_ACCESS_ERR);
   REQUIRE(eventually([&] { return is_readable(pair.b.context->async_fd); }));
-  REQUIRE(is_readable(pair.b.channel->fd));
+  REQUIRE(eventually([&] { return is_readable(pair.b.channel->fd); }));
   CHECK(ibv_destroy_qp(pair.b.qp.release()) == 0);
   CHECK(ibv_destroy_cq(pair.b.receive_cq.release()) == 0);
   CHECK_FALSE(is_readable(pair.b.channel->fd));

@@ -157,7 +157,7 @@ TEST_CASE("a resized completion queue keeps its completions and its arming", "[e
   REQUIRE(ibv_resize_cq(cq, 100) == 0);
   CHECK(cq->cqe >= 100);
   deliver(96);
-  CHECK(is_readable(pair.b.channel->fd));
+  CHECK(eventually([&] { return is_readable(pair.b.channel->fd); }));
   for (std::uint64_t id = 2; id < delivered; ++id) CHECK(pair.b.received().wr_id == id);
 }
 
