@@ -1,4 +1,4 @@
-"""A daemon's side of its tenants' PCI functions, and the agent's command line. No guest is booted."""
+"""A daemon's side of its tenants' PCI functions, and the agent's command line, with no guest."""
 
 import shlex
 
@@ -8,7 +8,7 @@ from test_config import TENANT, complaint
 from test_reload import ETH0, Site, tenant
 from test_tenants import BLUE, GREEN, OTHER_USER, devices, landlord_and_peer
 
-# It asks for the features, as QEMU does first, and then waits for the daemon to hang up, if told to.
+# It asks for the features, as QEMU does first, and then, if told to, waits for a hang-up.
 HYPERVISOR = """
 import socket, struct, sys
 with socket.socket(socket.AF_UNIX) as link:
