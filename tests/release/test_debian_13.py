@@ -45,6 +45,10 @@ def test_its_kernel_and_its_qemus_adapters_work(checkout):
     assert "net_e1000_igb" in output and re.search(r"\n\d+ passed, 0 failed\n$", output)
 
 
+def test_its_kernel_and_its_qemu_work_on_a_card(checkout):
+    assert re.search(r"\n\d+ passed, 0 failed\n$", checkout("tools/interop --short -q -k dpu"))
+
+
 def test_the_package_builds_and_runs(checkout):
     assert "200 iters" in checkout("""apt-get install --yes "./$(tools/package)"
         /usr/bin/spindrift lab --loss 1% -- tools/pair ibv_rc_pingpong -g 0 -c -n 200""")
