@@ -16,6 +16,9 @@ from containers import USER, Container, check_pingpong, installed_at_opt, shell_
 from harness import BUILD, ROOT, Shell, assert_passed, await_server, new_key
 from hosts import address, neighbours, on_this_machine, run_the_usual
 from roots import SLOW, Root
+from test_function_sockets import answers
+from test_reload import ETH0, Site, tenant
+from test_tenants import BLUE, landlord_and_peer
 
 EXAMPLES = ROOT / "config"
 
@@ -169,6 +172,16 @@ def test_it_says_which_ports_it_lacks(unpacked, machine):
         "spindrift daemon --check --config port.toml", status=2)
     assert "the bundle has only DPDK's net_af_packet" in host.run(
         "spindrift perf --server -- --vdev net_memif0", status=1)
+
+
+def test_it_serves_a_function_and_says_that_it_lacks_dma_devices(unpacked, machine):
+    host, _ = landlord_and_peer(machine)
+    path = "/run/vm/blue"
+    with Site(host, ETH0 + tenant("blue", BLUE, vhost_user_socket=path)) as site:
+        assert answers(host, path)
+        with_dma = tenant("blue", BLUE, vhost_user_socket=path, dma_device="dma_skeleton0")
+        assert "the bundle has only" in site.reload(ETH0 + with_dma, 2)
+        assert answers(host, path)
 
 
 def test_the_commands_of_the_kubernetes_example_work(machine, bundle, image):
