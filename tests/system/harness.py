@@ -4,9 +4,11 @@ import contextlib
 import json
 import os
 import re
+import select
 import signal
 import subprocess
 import time
+import uuid
 from pathlib import Path
 
 import pytest
@@ -53,6 +55,24 @@ def is_running(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except OSError:
         return False
+
+
+def kill_marked(mark):
+    """Ends the processes with that text in their environment, and says whether there were any."""
+    found = False
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with (contextlib.suppress(ProcessLookupError, FileNotFoundError, PermissionError),
+              contextlib.ExitStack() as stack):
+            if mark.encode() not in Path(f"/proc/{pid}/environ").read_bytes():
+                continue
+            found = True
+            process = os.pidfd_open(int(pid))
+            stack.callback(os.close, process)
+            signal.pidfd_send_signal(process, signal.SIGKILL)
+            ending = select.poll()
+            ending.register(process, select.POLLIN)  # It is readable once every thread has ended.
+            assert ending.poll(1000 * TIMEOUT), f"process {pid} does not end"
+    return found
 
 
 def names_in(directory):
@@ -112,14 +132,15 @@ class Shell:
         self.directory = directory
         self.prefix = []
         self.started = []
+        self.mark = uuid.uuid4().hex
         self.environment = {"PATH": f"{tools}:{os.environ['PATH']}:/usr/sbin:/sbin",
                             "TMPDIR": str(directory), "HOME": str(directory)}
 
     def start(self, *command, **options):
         pipes = {name: subprocess.PIPE for name in ("stdin", "stdout", "stderr")}
         process = subprocess.Popen([*self.prefix, *map(str, command)], cwd=self.directory,
-                                   env=self.environment, text=True, start_new_session=True,
-                                   **pipes | options)
+                                   env=self.environment | {"TEST_SHELL": self.mark}, text=True,
+                                   start_new_session=True, **pipes | options)
         self.started.append(process)
         return process
 
@@ -162,3 +183,5 @@ class Shell:
                 if process.returncode is None:
                     os.killpg(process.pid, signal.SIGKILL)
             process.wait(timeout=TIMEOUT)
+        # An engine or a keeper has a session of its own, and would go on writing in the directory.
+        eventually(lambda: not kill_marked(self.mark))
